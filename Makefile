@@ -1,0 +1,57 @@
+# Everything is installed into .venv, compiled. `PYTHONPATH=src` runs the same code interpreted.
+
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet
+FOLDERS := journal cluster engine venue gateway client ops chaos cli
+SOURCES := $(shell find $(FOLDERS) src/quorumex -name '*.py') setup.py pyproject.toml
+PROTOS := $(wildcard proto/quorumex/v1/*.proto)
+GENERATED ?= src
+
+.PHONY: demo install test lint generate check-generated clean
+
+demo: install
+	$(BIN)/quorumex demo
+
+install: .venv/installed
+
+test: install
+	$(BIN)/python -m pytest -n 2 -m "not outside"
+	PYTHONPATH=src $(BIN)/python -m pytest -n 2 -m "not outside" tests/venue tests/cli/test_match.py
+
+lint: .venv/lint-tools check-generated
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	PYTHONPATH=src $(BIN)/lint-imports
+	$(BIN)/buf lint proto
+	$(BIN)/buf format --diff --exit-code proto
+
+generate: .venv/lint-tools
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m grpc_tools.protoc -I proto \
+		--python_out=$(GENERATED) --mypy_out=quiet:$(GENERATED) $(PROTOS)
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m grpc_tools.protoc -I proto \
+		--grpc_python_out=$(GENERATED) --mypy_grpc_out=quiet:$(GENERATED) \
+		$(shell grep -l '^service' $(PROTOS))
+
+check-generated: .venv/lint-tools
+	rm -rf build/generated && mkdir -p build/generated
+	$(MAKE) --no-print-directory generate GENERATED=build/generated
+	diff -r -x __init__.py -x __pycache__ build/generated/quorumex/v1 src/quorumex/v1
+
+clean:
+	rm -rf .venv build dist src/*.egg-info
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Quorumex needs Python 3.11 or later")'
+	$(PYTHON) -m venv .venv
+
+.venv/installed: $(SOURCES) | $(BIN)/python
+	@echo "Installing and compiling; this takes about a minute"
+	rm -rf build/lib*
+	$(PIP) ".[test]"
+	touch $@
+
+.venv/lint-tools: pyproject.toml | $(BIN)/python
+	$(PIP) $$($(BIN)/python -c 'import tomllib; p = tomllib.load(open("pyproject.toml", "rb"))["project"]; print(*p["dependencies"], *p["optional-dependencies"]["lint"])')
+	touch $@

@@ -1,0 +1,1 @@
+"""Internal. The simulator, and load for demos and benchmarks."""

@@ -1,0 +1,46 @@
+"""Compares what a client was told with what the log holds."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from xxhash import xxh3_64_intdigest
+
+from quorumex.v1.commands_pb2 import Result
+from quorumex.v1.events_pb2 import Event
+from quorumex.v1.exchange_pb2 import TradeRequest
+
+
+@dataclass(frozen=True)
+class Findings:
+    lost: int  # Acknowledged events that the log does not hold, in their place and unchanged.
+    doubled: int  # Events that no acknowledgement accounts for, or that show a second application.
+
+
+class Audit:
+    """For a client that is alone on its cluster, and never repeats an order id."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()  # By kind of event.
+        self.first = 0  # The acknowledged events lie from here
+        self.end = 0  # up to here.
+        self._told: dict[int, int] = {}  # A hash of each event, by sequence number.
+
+    def observe(self, _request: TradeRequest, results: Sequence[Result]) -> None:
+        for result in results:
+            for event in result.events:
+                self.counts[event.WhichOneof("kind") or ""] += 1
+                self._told[event.sequence] = _fingerprint(event)
+                self.first, self.end = self.first or event.sequence, event.sequence + 1
+
+    def compare(self, log: Iterable[Event]) -> Findings:
+        """`log` is the events from `first` up to `end`, as the cluster now has them."""
+        found = doubled = 0
+        for event in log:
+            found += self._told.get(event.sequence) == _fingerprint(event)
+            doubled += event.sequence not in self._told or event.rejected.reason == "duplicate"
+        return Findings(len(self._told) - found, doubled)
+
+
+def _fingerprint(event: Event) -> int:
+    return xxh3_64_intdigest(event.SerializeToString(deterministic=True))

@@ -1,0 +1,102 @@
+"""The `bench` verb."""
+
+import json
+import os
+import secrets
+import signal
+import statistics
+import time
+from contextlib import closing
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from quorumex.cli import target
+from quorumex.cli.errors import FailedError, UsageError
+from quorumex.cli.terminal import progress
+
+if TYPE_CHECKING:
+    from quorumex.chaos.load import Load
+    from quorumex.ops.config import ConfigFile
+
+_SYMBOLS = 50
+_ACCOUNTS = 1000
+_TIMEOUT_S = 15.0
+_RECOVERY_TIMEOUT_S = 120.0
+_CAUGHT_UP_ENTRIES = 50
+
+
+def bench(
+    directory: target.Dir = None,
+    connect: target.Connect = None,
+    seconds: Annotated[float, typer.Option(callback=target.seconds)] = 10.0,
+    batch: Annotated[int, typer.Option(min=1, max=1000, help="Commands per batch.")] = 1000,
+    in_flight: Annotated[int, typer.Option(min=1, max=16, help="Unanswered batches.")] = 4,
+    kills: Annotated[
+        int,
+        typer.Option(
+            min=0, max=100, help="SIGKILL a local cluster's leader this often, and time each."
+        ),
+    ] = 0,
+    as_json: target.Json = False,
+) -> None:
+    """Drive load through gRPC, and report what was acknowledged.
+
+    It lists the symbols BENCH1 to BENCH50 and trades them for real, so use a cluster for testing.
+    """
+    from quorumex.chaos.load import Load
+    from quorumex.chaos.traders import Traders
+    from quorumex.client.gateways import Gateways
+
+    local = target.local_cluster(directory, connect)
+    if kills and local is None:
+        raise UsageError("--kills needs a local cluster: give --dir")
+    traders = Traders(1, "bench", _SYMBOLS, _ACCOUNTS, run=f"{secrets.token_hex(3)}-")
+    failovers_ms: list[int] = []
+    with (
+        closing(Gateways(target.gateway_addresses(directory, connect), _TIMEOUT_S)) as gateways,
+        Load(gateways, traders, batch=batch, in_flight=in_flight) as load,
+        progress("Measuring") as advance,
+    ):
+        start = time.monotonic()
+        while (elapsed := time.monotonic() - start) < seconds or len(failovers_ms) < kills:
+            load.check()
+            advance(elapsed, seconds)
+            if local and len(failovers_ms) < min(kills, int(elapsed / seconds * (kills + 1))):
+                failovers_ms.append(round(_time_failover(local, load) * 1000))
+            time.sleep(0.05)
+
+    figures: dict[str, object] = {
+        "commands_per_second": round(load.acknowledged / (load.elapsed_s or seconds)),
+        "p50_us": load.latency_us.get_value_at_percentile(50),
+        "p99_us": load.latency_us.get_value_at_percentile(99),
+        "commands": load.acknowledged,
+    }
+    if failovers_ms:
+        figures |= {"failover_p50_ms": statistics.median(failovers_ms), "failover_ms": failovers_ms}
+    if as_json:
+        print(json.dumps(figures))
+    else:
+        for name, value in figures.items():
+            print(f"{name:<20} {value}")
+
+
+def _time_failover(local: "ConfigFile", load: "Load") -> float:
+    """Wait until the shard is whole, so that each trial starts from health. Kill its leader."""
+    import asyncio
+
+    from quorumex.cluster.net.probe import probe
+
+    deadline = time.monotonic() + _RECOVERY_TIMEOUT_S
+    while time.monotonic() < deadline:
+        load.check()
+        statuses = asyncio.run(probe(local.config.shard_settings())).values()
+        leader = next((status for status in statuses if status and status.serving), None)
+        if leader and all(
+            status and status.applied_index + _CAUGHT_UP_ENTRIES >= leader.applied_index
+            for status in statuses
+        ):
+            return load.time_to_next_ack_s(partial(os.kill, leader.pid, signal.SIGKILL))
+        time.sleep(0.1)
+    raise FailedError("a node has not come back; is the cluster running with --no-restart?")

@@ -1,0 +1,109 @@
+"""The `demo` verb."""
+
+import signal
+import tempfile
+import time
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from quorumex.cli import target
+from quorumex.cli.cluster import verify_nodes
+from quorumex.cli.errors import FailedError
+from quorumex.cli.terminal import note
+
+if TYPE_CHECKING:
+    from quorumex.chaos.audit import Audit
+    from quorumex.chaos.load import Load
+    from quorumex.ops.local import LocalCluster
+
+_TIMEOUT_S = 30.0
+_LINE_INTERVAL_S = 0.5
+
+
+def demo(
+    seconds: Annotated[float, typer.Option(callback=target.seconds, help="How long to trade.")] = 8,
+    seed: Annotated[int, typer.Option(help="Decides what the simulated traders do.")] = 1,
+) -> None:
+    """Trade on a throwaway cluster, kill its leader, and check that nothing was lost."""
+    from quorumex.chaos.audit import Audit
+    from quorumex.chaos.load import Load
+    from quorumex.chaos.traders import Traders
+    from quorumex.client.gateways import Gateways
+    from quorumex.ops.local import LocalCluster, free_base_port
+    from quorumex.ops.process import is_compiled
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it cleans up too.
+    note(f"Starting three nodes and a gateway ({'compiled' if is_compiled() else 'interpreted'})")
+    audit, traders = Audit(), Traders(seed, "demo", symbols=5, accounts=40)
+    with tempfile.TemporaryDirectory(prefix="quorumex-demo-") as directory:
+        with (
+            LocalCluster(Path(directory), free_base_port(), restart=False) as cluster,
+            closing(Gateways(cluster.address, _TIMEOUT_S)) as gateways,
+        ):
+            cluster.wait_until_ready()
+            note(f"40 simulated traders are sending orders to {cluster.address}")
+            load = Load(
+                gateways, traders, batch=25, in_flight=8, pause_s=0.005, observer=audit.observe
+            )
+            with load:
+                failover_s = _trade_through_a_failover(cluster, load, audit, seconds)
+            note("Comparing every acknowledgement with the log, and the replicas with each other")
+            findings = audit.compare(gateways.events(audit.first, audit.end - audit.first))
+            converged = _wait_until_replicas_agree(cluster)
+        report = verify_nodes(cluster.file, list(cluster.nodes))
+
+    agree = converged and not report.problems
+    print(f"acknowledged    {load.acknowledged} commands, {audit.counts['trade']} trades")
+    print(f"failover        {failover_s * 1000:.0f} ms from SIGKILL to the next acknowledgement")
+    print(f"orders lost     {findings.lost}")
+    print(f"orders doubled  {findings.doubled}")
+    print(f"replicas agree  {'yes' if agree else 'NO'} (state hash {report.state_hash})")
+    for problem in report.problems:
+        note(problem)
+    if findings.lost or findings.doubled or not agree:
+        raise FailedError("the exchange broke its promise")
+
+
+def _trade_through_a_failover(
+    cluster: "LocalCluster", load: "Load", audit: "Audit", seconds: float
+) -> float:
+    start = time.monotonic()
+
+    def say(text: str) -> None:
+        note(f"{time.monotonic() - start:5.1f}s  {text}")
+
+    def watch_until(fraction: float) -> None:
+        while (left_s := start + fraction * seconds - time.monotonic()) > 0:
+            time.sleep(min(left_s, _LINE_INTERVAL_S))
+            load.check()
+            roles = "  ".join(
+                f"node {node} {status.role if status else 'DOWN':<9}"
+                for node, status in cluster.statuses().items()
+            )
+            say(f"{roles} {load.acknowledged:>7} acknowledged {audit.counts['trade']:>6} trades")
+
+    watch_until(0.35)
+    while (leader := cluster.leader()) is None:
+        load.check()
+    say(f">>> SIGKILL to node {leader}, the leader")
+    failover_s = load.time_to_next_ack_s(partial(cluster.kill, cluster.nodes[leader]))
+    say(f">>> node {cluster.leader()} has taken over, after {failover_s * 1000:.0f} ms")
+    watch_until(0.65)
+    say(f">>> restarting node {leader}")
+    cluster.start(cluster.nodes[leader])
+    watch_until(1.0)
+    return failover_s
+
+
+def _wait_until_replicas_agree(cluster: "LocalCluster") -> bool:
+    deadline = time.monotonic() + _TIMEOUT_S
+    while time.monotonic() < deadline:
+        states = {s and (s.applied_index, s.state_hash) for s in cluster.statuses().values()}
+        if len(states) == 1 and None not in states:
+            return True
+        time.sleep(0.05)
+    return False

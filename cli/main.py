@@ -1,0 +1,89 @@
+"""The `quorumex` command: its verbs, and how errors become exit statuses."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+import quorumex
+from quorumex.cli import bench, cluster, demo, files, processes, trading
+from quorumex.cli.errors import FailedError, UsageError
+from quorumex.cli.terminal import note
+
+app = typer.Typer(
+    help="An exchange that never loses an acknowledged order, and never applies one twice.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+for verb in (
+    demo.demo,
+    processes.up,
+    cluster.status,
+    trading.instrument,
+    trading.order,
+    trading.cancel,
+    trading.book,
+    files.match,
+    files.send,
+    cluster.transfer,
+    cluster.verify,
+    bench.bench,
+    processes.init,
+    processes.node,
+    processes.gateway,
+):
+    app.command()(verb)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from quorumex.ops.process import is_compiled
+
+        print(f"quorumex {quorumex.__version__} ({'compiled' if is_compiled() else 'interpreted'})")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the build."),
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    # gRPC would otherwise write its own diagnostics among ours, and stall around each new process.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    try:
+        app(prog_name="quorumex")
+    except Exception as error:
+        status = _exit_status(error)
+        if status is None:
+            raise
+        if isinstance(error, OSError) and error.filename:
+            note(f"error: {error.filename}: {error.strerror}")
+        else:
+            note(f"error: {error}")
+        sys.exit(status)
+
+
+def _exit_status(error: Exception) -> int | None:
+    """None for a bug of ours, which should show its traceback."""
+    from quorumex.client.errors import QuorumexError
+    from quorumex.journal.errors import StorageError
+    from quorumex.ops.config import ConfigError
+    from quorumex.ops.local import LaunchError
+
+    if isinstance(error, UsageError | ConfigError):
+        return 2
+    if isinstance(error, FailedError | QuorumexError | StorageError | LaunchError | OSError):
+        return 1
+    return None

@@ -1,0 +1,1 @@
+"""Order files: reading them, running them, and printing their events."""

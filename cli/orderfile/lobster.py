@@ -1,0 +1,124 @@
+"""LOBSTER message files: Nasdaq's order flow, as time, type, order id, size, price and direction.
+
+An execution is replayed as an IOC order from the other side. If our matching is Nasdaq's, it hits
+the very order that Nasdaq filled; the reader keeps score of that.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from decimal import Decimal
+from itertools import chain
+from typing import Final
+
+from quorumex.cli.errors import UsageError
+from quorumex.cli.orderfile import values
+from quorumex.cli.orderfile.rows import DELIMITERS, read_cells
+from quorumex.cli.orderfile.source import Source
+from quorumex.cli.orderfile.steps import Collector, Step
+from quorumex.engine.price import ONE, format_price
+from quorumex.v1 import types_pb2
+from quorumex.v1.events_pb2 import Trade
+
+_NEW: Final = 1
+_REDUCE: Final = 2
+_CANCEL: Final = 3
+_EXECUTION: Final = 4
+_ACCOUNT: Final = "lobster"
+_PRICE_UNIT: Final = ONE // 10_000
+_COLUMNS: Final = ("time", "type", "order id", "size", "price", "direction")
+_MAX_TITLE_LINES: Final = 20
+
+
+def symbol_in(file_name: str) -> str:
+    """LOBSTER names its files TICKER_DATE_..."""
+    return re.sub(r"_.*|(\.(csv|txt|gz|xz))+$", "", file_name, flags=re.IGNORECASE)
+
+
+class LobsterReader:
+    def __init__(self, source: Source, symbol: str) -> None:
+        self._source = source
+        self._symbol = symbol
+        self._collector = Collector()
+        self._expected: dict[int, tuple[str, int, Decimal]] = {}  # By line: id, size, price.
+        self._executions = 0
+        self._hits = 0
+        self._skipped: Counter[int] = Counter()
+
+    def steps(self) -> Iterator[Step]:
+        source, collector = self._source, self._collector
+        try:
+            for count, cells in enumerate(self._rows()):
+                if count == 0:
+                    collector.add(source.line).add_instrument.symbol = self._symbol
+                if filled := [cell.strip() for cell in cells if cell.strip()]:
+                    self._read(filled)
+                if collector.is_full or not (cells or source.is_regular):
+                    yield from collector.take()
+        except UsageError:
+            yield from collector.take()
+            raise
+        yield from collector.take()
+
+    def score(self, line: int, trade: Trade) -> None:
+        resting = trade.sell if trade.aggressor == types_pb2.SIDE_BUY else trade.buy
+        made = resting.client_order_id, trade.qty, Decimal(trade.price)
+        self._hits += self._expected.pop(line, None) == made
+
+    def summary(self) -> str:
+        text = f"{self._hits} of {self._executions} executions hit the order that Nasdaq filled"
+        skipped = ", ".join(f"{n} of type {kind}" for kind, n in sorted(self._skipped.items()))
+        return f"{text}; skipped {skipped}" if skipped else text
+
+    def _rows(self) -> Iterator[list[str]]:
+        """Everything from the first line to start with a time. Titles or a header may precede."""
+        source, lines = self._source, self._source.lines()
+        titles = 0
+        for line in lines:
+            if re.match(rf'\s*"?[0-9][0-9.,]*"?\s*[{DELIMITERS}]', line):
+                delimiter = max(DELIMITERS, key=line.count)
+                return read_cells(source, chain([line], lines), delimiter)
+            titles += bool(line.strip())
+            if titles > _MAX_TITLE_LINES:
+                break
+        if titles > 1:
+            raise source.error(f"expected LOBSTER messages: {', '.join(_COLUMNS)}", 1)
+        return iter(())
+
+    def _read(self, cells: list[str]) -> None:
+        source = self._source
+        if len(cells) < len(_COLUMNS):
+            raise source.error(f"expected {', '.join(_COLUMNS)}, but there are {len(cells)} cells")
+        kind, order_id, size, price, direction = (
+            self._integer(_COLUMNS[column], cells[column]) for column in range(1, len(_COLUMNS))
+        )
+        if kind not in (_NEW, _REDUCE, _CANCEL, _EXECUTION):
+            self._skipped[kind] += 1
+            return
+        if direction not in (1, -1):
+            raise source.error(f"direction {direction} is neither 1 nor -1")
+
+        command, name = self._collector.add(source.line), str(order_id)
+        if kind in (_REDUCE, _CANCEL):
+            change = command.reduce_order if kind == _REDUCE else command.cancel_order
+            change.account, change.symbol, change.client_order_id = _ACCOUNT, self._symbol, name
+            if kind == _REDUCE:
+                command.reduce_order.qty = size
+            return
+
+        order = command.submit_order
+        order.account, order.symbol, order.client_order_id = _ACCOUNT, self._symbol, name
+        order.qty, order.price = size, format_price(price * _PRICE_UNIT)
+        order.stp = types_pb2.SELF_TRADE_PREVENTION_ALLOW
+        buys = (direction == 1) == (kind == _NEW)  # An execution's direction is the resting side's.
+        order.side = types_pb2.SIDE_BUY if buys else types_pb2.SIDE_SELL
+        if kind == _EXECUTION:
+            order.client_order_id, order.tif = f"x{source.line}", types_pb2.TIME_IN_FORCE_IOC
+            self._expected[source.line] = name, size, Decimal(order.price)
+            self._executions += 1
+
+    def _integer(self, column: str, text: str) -> int:
+        try:
+            return values.whole_number(text)
+        except ValueError as error:
+            raise self._source.error(f"{column} {text[:40]!r} {error}") from None

@@ -1,0 +1,71 @@
+"""Runs steps through a venue in this process, by the same translations that a gateway uses."""
+
+from collections.abc import Iterable
+
+from quorumex.cli.orderfile.printer import Printer
+from quorumex.cli.orderfile.steps import Advance, Commands, ShowBook, Step
+from quorumex.cluster.answers import Applied
+from quorumex.cluster.events import EventChunk
+from quorumex.cluster.machine import FIRST_EPOCH
+from quorumex.gateway import inbound, outbound
+from quorumex.v1.exchange_pb2 import TradeRequest
+from quorumex.venue import views
+from quorumex.venue.commands import encode
+from quorumex.venue.venue import Venue
+
+_SHARD = 0
+
+
+class LoneVenue:
+    """A venue with no cluster. This stands in for the cluster's side of each step."""
+
+    def __init__(self, printer: Printer, time_ns: int) -> None:
+        self._venue = Venue(_SHARD)
+        self._printer = printer
+        self._chunks: list[EventChunk] = []
+        self._next_event = 1
+        self.time_ns = time_ns
+        self.rules = self._venue.rules
+
+    def run(self, steps: Iterable[Step]) -> None:
+        for step in steps:
+            self._chunks.clear()
+            match step:
+                case Commands():
+                    self._apply(step)
+                case ShowBook():
+                    self._show_book(step)
+                case Advance():
+                    self._advance(step)
+
+    def emit(self, count: int, payload: bytes) -> None:
+        chunk = EventChunk(FIRST_EPOCH, self._next_event, count, 0, self.time_ns, 0, payload)
+        self._chunks.append(chunk)
+        self._next_event += count
+
+    def breathe(self) -> None:
+        """There is no lease to keep."""
+
+    def _apply(self, step: Commands) -> None:
+        first = self._next_event
+        request = inbound.encode_batch(_SHARD, TradeRequest.FromString(step.request).commands)
+        reply = self._venue.apply(self, request)
+        applied = Applied(reply, FIRST_EPOCH, first, self._next_event - first, tuple(self._chunks))
+        self._printer.results(step.lines, outbound.trade_response(_SHARD, 0, applied).results)
+
+    def _show_book(self, step: ShowBook) -> None:
+        question = encode(views.GetBook(step.symbol, views.MAX_BOOK_DEPTH))
+        view = views.decode_view(self._venue.query(question, self.breathe))
+        if isinstance(view, views.NotFound):
+            self._printer.no_book(step.line, step.symbol, view.reason, view.message)
+        elif isinstance(view, views.BookView):
+            self._printer.book(step.line, step.symbol, outbound.book(view))
+
+    def _advance(self, step: Advance) -> None:
+        end_ns = min(self.time_ns + step.ms * 1_000_000, (1 << 63) - 1)
+        while (due_ns := self._venue.next_timer_ns()) is not None and due_ns <= end_ns:
+            self.time_ns = due_ns
+            self._venue.fire_timers(self)
+        self.time_ns = end_ns
+        for chunk in self._chunks:
+            self._printer.events(step.line, outbound.events_of(_SHARD, chunk, 0, chunk.end))

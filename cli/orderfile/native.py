@@ -1,0 +1,118 @@
+"""Quorumex's own format: each row names an `op`. docs/order-files.md describes it.
+
+A row that cannot be read is an error. A row that can be read but breaks a market rule is not: it
+goes to the exchange, which rejects it.
+"""
+
+import difflib
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, Final
+
+from quorumex.cli.errors import UsageError
+from quorumex.cli.orderfile import values
+from quorumex.cli.orderfile.rows import Row, read_rows
+from quorumex.cli.orderfile.source import Source
+from quorumex.cli.orderfile.steps import Advance, Collector, ShowBook, Step
+from quorumex.gateway.inbound import clip
+
+_ORDER: Final = "account id symbol"
+_OPS: Final = {  # The API's name for each command, and the fields that it takes.
+    "instrument": ("add_instrument", "symbol tick lot max_qty band_percent reference_price"),
+    "new": ("submit_order", f"{_ORDER} side qty type price tif expire_at post_only hidden stp"),
+    "cancel": ("cancel_order", f"{_ORDER} request_id"),
+    "amend": ("amend_order", f"{_ORDER} qty price request_id"),
+    "reduce": ("reduce_order", f"{_ORDER} qty request_id"),
+    "replace": ("replace_order", f"{_ORDER} qty price request_id"),
+    "mass_cancel": ("mass_cancel", "account symbol side request_id"),
+    "session": ("set_market_state", "symbol state"),
+    "account": ("set_account", "account enabled"),
+    "limits": (
+        "set_limits",
+        "max_accounts max_instruments max_open_orders remembered_ids max_text_length",
+    ),
+    "advance": ("", "ms"),
+    "book": ("", "symbol"),
+}
+_FIELDS: Final = {op: frozenset(fields.split()) for op, (_, fields) in _OPS.items()}
+_MAX_ADVANCE_MS: Final = 100 * 365 * 86_400_000
+
+
+class NativeReader:
+    def __init__(self, source: Source, warn: Callable[[str], None]) -> None:
+        self._source = source
+        self._warn = warn
+        self._warned: set[tuple[str, str]] = set()
+        self._collector = Collector()
+        prices, counts = values.Prices(), ["qty", "lot", "max_qty", "ms", *_FIELDS["limits"]]
+        self._parsers: dict[str, Callable[[str], Any]] = {
+            **dict.fromkeys(("account", "id", "symbol", "request_id"), clip),
+            **dict.fromkeys(("price", "tick", "band_percent", "reference_price"), prices.read),
+            **dict.fromkeys(counts, values.whole_number),
+            **dict.fromkeys(("post_only", "hidden", "enabled"), values.boolean),
+            "side": partial(values.choice, "Side"),
+            "type": partial(values.choice, "OrderType"),
+            "tif": partial(values.choice, "TimeInForce"),
+            "stp": partial(values.choice, "SelfTradePrevention"),
+            "state": partial(values.choice, "MarketState"),
+            "expire_at": values.time_ns,
+        }
+
+    def steps(self) -> Iterator[Step]:
+        source, collector = self._source, self._collector
+        try:
+            for row in read_rows(source, frozenset(_OPS)):
+                step = self._read(row) if row else None
+                if step is not None or collector.is_full or not (row or source.is_regular):
+                    yield from collector.take()
+                if step is not None:
+                    yield step
+        except UsageError:
+            yield from collector.take()  # From a pipe, everything before a bad line is carried out.
+            raise
+        yield from collector.take()
+
+    def _read(self, row: Row) -> Step | None:
+        """Collect a command, or return a step that is not one."""
+        source = self._source
+        op = self._op(row.pop("op", ""))
+        fields = self._fields(op, row)
+        if op == "book":
+            return ShowBook(source.line, fields.get("symbol", ""))
+        if op == "advance":
+            if not 0 <= fields.get("ms", -1) <= _MAX_ADVANCE_MS:
+                raise source.error(f"advance needs ms, from 0 to {_MAX_ADVANCE_MS}")
+            return Advance(source.line, fields["ms"])
+
+        body = getattr(self._collector.add(source.line), _OPS[op][0])
+        body.SetInParent()
+        for name, value in fields.items():
+            if name == "expire_at":
+                body.expire_at.FromNanoseconds(value)
+            else:
+                setattr(body, "client_order_id" if name == "id" else name, value)
+        return None
+
+    def _op(self, text: str) -> str:
+        op = text if text in _OPS else values.word(text)
+        if op not in _OPS:
+            cause = f"op {text[:40]!r} is not one of {', '.join(_OPS)}" if op else "op is missing"
+            raise self._source.error(cause)
+        return op
+
+    def _fields(self, op: str, row: Row) -> dict[str, Any]:
+        fields, taken = {}, _FIELDS[op]
+        for name, text in row.items():
+            if name in taken:
+                try:
+                    fields[name] = self._parsers[name](text)
+                except ValueError as error:
+                    raise self._source.error(f"{name} {text[:40]!r} {error}") from None
+            elif name not in self._parsers:
+                guesses = difflib.get_close_matches(name, taken, n=1, cutoff=0.7)
+                hint = f"did you mean {guesses[0]}?" if guesses else f"{op} takes {_OPS[op][1]}"
+                raise self._source.error(f"unknown field {name[:40]!r}; {hint}")
+            elif (op, name) not in self._warned:
+                self._warned.add((op, name))
+                self._warn(str(self._source.error(f"{op} takes no {name}; ignoring it")))
+        return fields

@@ -1,0 +1,112 @@
+"""Lines of JSON or CSV into rows: the fields that are present, as stripped text, by name."""
+
+import csv
+import re
+from collections.abc import Iterator
+from itertools import chain
+from typing import Final
+
+import msgspec
+
+from quorumex.cli.orderfile.source import PAUSE, Source
+
+Row = dict[str, str]
+"""An empty row stands for a pause in the input."""
+
+DELIMITERS: Final = ",;\t|"
+
+_MAX_TITLE_LINES: Final = 20
+_COMMENT_MARKS: Final = ("#", "//")
+_decode_json: Final = msgspec.json.Decoder(float_hook=str).decode  # A price never sees a float.
+
+
+def read_rows(source: Source, ops: frozenset[str]) -> Iterator[Row]:
+    """The first line that has content tells the format. Lines above a CSV header are titles."""
+    lines = source.lines()
+    titles = first_title = 0
+    for line in lines:
+        text = line.strip()
+        if not text or text.startswith(_COMMENT_MARKS):
+            continue
+        if text.startswith("{") and not titles:
+            return _json_rows(source, chain([line], lines))
+        if text.startswith("[") and not titles and text[1:].lstrip()[:1] in ("", "{"):
+            raise source.error("this is a JSON array; write one object per line instead")
+        is_data = text.startswith("{")
+        for delimiter in DELIMITERS:
+            header = [_field_name(cell) for cell in next(csv.reader([text], delimiter=delimiter))]
+            if "op" in header and len(header) > 1:
+                return _csv_rows(source, lines, header, delimiter)
+            is_data = is_data or (header[0] in ops and any(header[1:]))
+        titles, first_title = titles + 1, first_title or source.line
+        if is_data or titles > _MAX_TITLE_LINES:
+            break
+    if titles:
+        cause = "expected a JSON object, or a CSV header with a column named op"
+        raise source.error(cause, first_title)
+    return iter(())
+
+
+def read_cells(source: Source, lines: Iterator[str], delimiter: str) -> Iterator[list[str]]:
+    """An empty list stands for a pause, or a blank line."""
+    try:
+        yield from csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    except csv.Error as error:
+        raise source.error(f"not valid CSV: {error}") from None
+
+
+def _field_name(text: str) -> str:
+    return re.sub(r"[\s-]+", "_", text.strip().strip('"').lower())
+
+
+def _json_rows(source: Source, lines: Iterator[str]) -> Iterator[Row]:
+    names: dict[str, str] = {}
+    for line in lines:
+        text = line.strip()
+        if line == PAUSE:
+            yield {}
+        if not text or text.startswith(_COMMENT_MARKS):
+            continue
+        try:
+            fields = _decode_json(text)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise source.error(f"not valid JSON: {error}") from None
+        if not isinstance(fields, dict):
+            raise source.error("expected a JSON object")
+
+        row: Row = {}
+        for key, value in fields.items():
+            name = names.get(key) or names.setdefault(key, _field_name(key))
+            if isinstance(value, str):
+                value = value.strip()  # noqa: PLW2901
+            elif isinstance(value, list | dict) and row.get("op") != "multi_leg":
+                raise source.error(f"{name} must be a single value")
+            if name in row:
+                raise source.error(f"{name} is given twice")
+            if value is not None and value != "":
+                row[name] = str(value).lower() if isinstance(value, bool) else str(value)
+        if not row:
+            raise source.error("op is missing")
+        yield row
+
+
+def _csv_rows(
+    source: Source, lines: Iterator[str], header: list[str], delimiter: str
+) -> Iterator[Row]:
+    for name in header:
+        if name and header.count(name) > 1:
+            raise source.error(f"there are two columns named {name}")
+    last_line = source.line
+    for cells in read_cells(source, lines, delimiter):
+        row: Row = {}
+        for column, cell in enumerate(cells):
+            if text := cell.strip():
+                if "\n" in text:
+                    raise source.error("a quote is not closed on its line", last_line + 1)
+                if column >= len(header) or not header[column]:
+                    raise source.error(f"cell {column + 1} ({text[:40]!r}) has no column name")
+                row[header[column]] = text
+        last_line = source.line
+        is_comment = bool(cells) and cells[0].startswith(_COMMENT_MARKS) and header[0] == "op"
+        if not is_comment and row.get("op", "").lower() != "op":  # Joined files repeat the header.
+            yield row

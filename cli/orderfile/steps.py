@@ -1,0 +1,78 @@
+"""What an order file asks for, in the API's terms, whatever its format."""
+
+import struct
+import tempfile
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from quorumex.v1.commands_pb2 import Command
+from quorumex.v1.exchange_pb2 import TradeRequest
+from quorumex.venue.commands import MAX_BATCH_COMMANDS
+
+_LENGTH = struct.Struct("<I")
+_IN_MEMORY_BYTES = 64 << 20
+
+
+class Commands(msgspec.Struct, array_like=True, tag=1):
+    lines: list[int]
+    request: bytes  # A TradeRequest with one command for each line, and nothing else.
+
+
+class ShowBook(msgspec.Struct, array_like=True, tag=2):
+    line: int
+    symbol: str
+
+
+class Advance(msgspec.Struct, array_like=True, tag=3):
+    line: int
+    ms: int
+
+
+Step = Commands | ShowBook | Advance
+
+
+class Collector:
+    """Gathers commands into batches."""
+
+    def __init__(self) -> None:
+        self._request = TradeRequest()
+        self._lines: list[int] = []
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._lines) >= MAX_BATCH_COMMANDS
+
+    def add(self, line: int) -> Command:
+        self._lines.append(line)
+        return self._request.commands.add()
+
+    def take(self) -> list[Commands]:
+        if not self._lines:
+            return []
+        step = Commands(self._lines, self._request.SerializeToString())
+        self._request, self._lines = TradeRequest(), []
+        return [step]
+
+
+class Spool:
+    """Holds all of a file's steps, so that it can be checked to its end before any of it runs."""
+
+    def __init__(self) -> None:
+        self.command_count = 0
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
+
+    def fill(self, steps: Iterable[Step]) -> Iterator[int]:
+        """Yields the number of commands so far."""
+        for step in steps:
+            data = msgspec.msgpack.encode(step)
+            self._file.write(_LENGTH.pack(len(data)) + data)
+            self.command_count += len(step.lines) if isinstance(step, Commands) else 0
+            yield self.command_count
+
+    def steps(self) -> Iterator[Step]:
+        decode = msgspec.msgpack.Decoder(Step).decode
+        with self._file as file:
+            file.seek(0)
+            while header := file.read(_LENGTH.size):
+                yield decode(file.read(*_LENGTH.unpack(header)))

@@ -1,0 +1,110 @@
+"""Verbs that run the exchange: `up`, `init`, `node` and `gateway`."""
+
+import signal
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from quorumex.cli.errors import UsageError
+from quorumex.cli.terminal import note
+
+ConfigPath = Annotated[
+    Path, typer.Option("--config", envvar="QUORUMEX_CONFIG", help="The cluster's config file.")
+]
+NodeId = Annotated[int, typer.Option("--id", envvar="QUORUMEX_NODE", help="This node's id.")]
+Supervised = Annotated[bool, typer.Option("--supervised", hidden=True)]
+
+
+def up(
+    directory: Annotated[
+        Path, typer.Option("--dir", envvar="QUORUMEX_DIR", help="Where the cluster keeps its data.")
+    ],
+    shards: Annotated[int, typer.Option(help="This release runs one.")] = 1,
+    base_port: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=65_336, help="The gateway's port; nodes use the next ones. At first, 7400."
+        ),
+    ] = None,
+    config: Annotated[Path | None, typer.Option(help="A TOML file of settings.")] = None,
+    restart: Annotated[bool, typer.Option(help="Restart a process that dies.")] = True,
+) -> None:
+    """Run a local cluster in the foreground: three nodes and a gateway.
+
+    It resumes the cluster that the directory holds, if there is one. Stop it with Ctrl-C.
+    """
+    from quorumex.ops.config import Tunables, read
+    from quorumex.ops.local import LocalCluster
+
+    if shards != 1:
+        raise UsageError(f"--shards {shards}: this release runs one shard")
+    tunables = read(config, Tunables) if config else None
+    stop_signals: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda received, _: stop_signals.append(received))
+
+    with LocalCluster(directory, base_port, tunables, restart=restart, report=note) as cluster:
+        if cluster.wait_until_ready(give_up=lambda: bool(stop_signals)):
+            print(f"ready: gRPC on {cluster.address}, data and logs in {cluster.root}", flush=True)
+        while not stop_signals:
+            time.sleep(0.05)
+    note("stopped")
+
+
+def init(config: ConfigPath, node_id: NodeId) -> None:
+    """Prepare one node's data directory, once, when a cluster is first formed.
+
+    Never run it for a node that has lost its disk: that node would vote without what it has
+    acknowledged, and orders could be lost.
+    """
+    from quorumex.cluster.storage import found
+    from quorumex.ops.config import ConfigFile
+
+    file = ConfigFile(config)
+    found(file.config.shard_settings(), node_id, file.data_dir(node_id))
+    note(f"{file.data_dir(node_id)} is ready for node {node_id}")
+
+
+def node(config: ConfigPath, node_id: NodeId, supervised: Supervised = False) -> None:
+    """Run one node of a deployment."""
+    from quorumex.cluster.node import run_node
+    from quorumex.ops.config import ConfigFile
+    from quorumex.ops.process import serve
+    from quorumex.venue.venue import Venue
+
+    file = ConfigFile(config)
+    settings, root = file.config.shard_settings(), file.data_dir(node_id)
+    serve(
+        f"node {node_id}",
+        lambda stop: run_node(settings, node_id, root, Venue(settings.shard), stop),
+        supervised=supervised,
+    )
+
+
+def gateway(
+    config: ConfigPath,
+    listen: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="In place of the config's address.")
+    ] = None,
+    supervised: Supervised = False,
+) -> None:
+    """Run one gateway of a deployment."""
+    from quorumex.gateway.server import run_gateway
+    from quorumex.gateway.settings import GatewaySettings
+    from quorumex.ops.config import ConfigFile
+    from quorumex.ops.process import serve
+
+    cluster = ConfigFile(config).config
+    try:
+        settings = GatewaySettings(
+            listen or cluster.gateway.listen, cluster.gateway.call_timeout_ms
+        )
+    except ValueError as error:
+        raise UsageError(f"--listen: {error}") from None
+    serve(
+        "gateway",
+        lambda stop: run_gateway(settings, cluster.shard_settings(), stop),
+        supervised=supervised,
+    )

@@ -1,0 +1,60 @@
+"""Which cluster a command talks to, and the flags that say so."""
+
+import math
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from quorumex.cli.errors import UsageError
+
+if TYPE_CHECKING:
+    from quorumex.ops.config import ConfigFile
+
+
+def seconds(value: float) -> float:
+    """Checks a flag that gives a length of time."""
+    if not (math.isfinite(value) and 0 < value <= 86_400):
+        raise typer.BadParameter("must be more than 0 and at most 86400")
+    return value
+
+
+Dir = Annotated[
+    Path | None,
+    typer.Option("--dir", help="The directory of a local cluster. Also QUORUMEX_DIR."),
+]
+Connect = Annotated[
+    str | None,
+    typer.Option(metavar="HOST:PORT[,...]", help="Gateways to use. Also QUORUMEX_CONNECT."),
+]
+Timeout = Annotated[float, typer.Option(help="Seconds to keep trying.", callback=seconds)]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def local_cluster(directory: Path | None, connect: str | None) -> "ConfigFile | None":
+    """The local cluster that the flags name or, without flags, the environment."""
+    from quorumex.ops.config import LOCAL_CONFIG_NAME, ConfigFile
+
+    if directory and connect:
+        raise UsageError("give --dir or --connect, not both")
+    if not (directory or connect) and os.environ.get("QUORUMEX_DIR"):
+        directory = Path(os.environ["QUORUMEX_DIR"])
+    if directory is None:
+        return None
+    if not (directory / LOCAL_CONFIG_NAME).exists():
+        raise UsageError(f"{directory} holds no cluster; start one with `quorumex up --dir`")
+    return ConfigFile(directory / LOCAL_CONFIG_NAME)
+
+
+def gateway_addresses(directory: Path | None, connect: str | None) -> list[str]:
+    from quorumex.cluster.settings import Address
+    from quorumex.gateway.settings import GatewaySettings
+
+    if local := local_cluster(directory, connect):
+        return [local.config.gateway.listen]
+    text = connect or os.environ.get("QUORUMEX_CONNECT") or GatewaySettings().listen
+    try:
+        return [str(Address.parse(address)) for address in text.split(",")]
+    except ValueError as error:
+        raise UsageError(str(error)) from None

@@ -1,0 +1,40 @@
+"""Output. Data goes to standard output; progress and summaries go to standard error."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+Advance = Callable[[float, float | None], None]  # Done, and the total if it is known.
+
+
+def note(message: str) -> None:
+    with suppress(OSError):  # Nobody is listening, which is no reason to stop.
+        print(printable(message), file=sys.stderr, flush=True)
+
+
+def printable(text: str) -> str:
+    """Users' text stays text: it cannot carry a terminal's escape sequences."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def print_table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    cells = [list(header)] + [
+        ["-" if value is None else printable(str(value)) for value in row] for row in rows
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+@contextmanager
+def progress(label: str, *, show: bool = True) -> Iterator[Advance]:
+    """A progress bar, if a person is watching. It leaves nothing behind."""
+    if not (show and sys.stderr.isatty()):
+        yield lambda _done, _total: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(label, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

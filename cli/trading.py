@@ -1,0 +1,160 @@
+"""One-line verbs for a person at a terminal: `instrument`, `order`, `cancel` and `book`."""
+
+import secrets
+from collections.abc import Callable
+from decimal import Decimal
+from itertools import zip_longest
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import msgspec
+import typer
+
+from quorumex.cli import target
+from quorumex.cli.errors import FailedError, UsageError
+from quorumex.cli.terminal import print_table, printable
+
+if TYPE_CHECKING:
+    from quorumex.client import Command, Result
+
+_TIMEOUT_S = 5.0
+_T = TypeVar("_T")
+
+Account = Annotated[str, typer.Option(envvar="QUORUMEX_ACCOUNT", help="Whose order it is.")]
+
+
+def instrument(
+    symbol: str,
+    tick: Annotated[str, typer.Option(help="Prices are multiples of this.")] = "0.01",
+    lot: Annotated[int, typer.Option(help="Quantities are multiples of this.")] = 1,
+    directory: target.Dir = None,
+    connect: target.Connect = None,
+    timeout: target.Timeout = _TIMEOUT_S,
+    as_json: target.Json = False,
+) -> None:
+    """List a symbol and open it for trading."""
+    from quorumex.client import AddInstrument
+
+    command = AddInstrument(symbol, _price("--tick", tick), lot)
+    result = _execute(command, directory, connect, timeout)
+    _show(result, f"{symbol} is open", as_json=as_json)
+
+
+def order(
+    side: Annotated[str, typer.Argument(metavar="buy|sell")],
+    qty: Annotated[int, typer.Argument(metavar="QTY")],
+    symbol: Annotated[str, typer.Argument(metavar="SYMBOL")],
+    price: Annotated[str, typer.Argument(metavar="PRICE|market")],
+    account: Account = "me",
+    order_id: Annotated[
+        str | None, typer.Option("--id", help="Your id for it. Repeating one is always safe.")
+    ] = None,
+    tif: Annotated[str, typer.Option(metavar="day|gtc|ioc|fok", help="Time in force.")] = "day",
+    post_only: Annotated[bool, typer.Option("--post-only", help="Never take.")] = False,
+    hidden: Annotated[bool, typer.Option("--hidden", help="Keep it out of the book.")] = False,
+    directory: target.Dir = None,
+    connect: target.Connect = None,
+    timeout: target.Timeout = _TIMEOUT_S,
+    as_json: target.Json = False,
+) -> None:
+    """Place one order: quorumex order buy 100 ACME 10.25"""
+    from quorumex.client import NewOrder, OrderType, OutcomeUnknownError, Side, TimeInForce
+
+    is_market = price.lower() == "market"
+    command = NewOrder(
+        account,
+        symbol,
+        _parsed("the side", side.lower(), Side, "is neither buy nor sell"),
+        qty,
+        None if is_market else _price("the price", price),
+        id=order_id or secrets.token_hex(4),
+        type=OrderType.MARKET if is_market else OrderType.LIMIT,
+        tif=_parsed("--tif", tif.lower(), TimeInForce, "is not one of day, gtc, ioc, fok"),
+        post_only=post_only,
+        hidden=hidden,
+    )
+    try:
+        result = _execute(command, directory, connect, timeout)
+    except OutcomeUnknownError as error:
+        raise FailedError(f"{error}. It is safe to repeat with --id {command.id}") from None
+    summary = f"order {command.id}: {result.status}, {result.filled_qty} filled"
+    _show(result, f"{summary}, {result.open_qty} open", as_json=as_json, id=command.id)
+
+
+def cancel(
+    symbol: str,
+    order_id: Annotated[str, typer.Argument(metavar="ID")],
+    account: Account = "me",
+    directory: target.Dir = None,
+    connect: target.Connect = None,
+    timeout: target.Timeout = _TIMEOUT_S,
+    as_json: target.Json = False,
+) -> None:
+    """Cancel one order, by your id for it."""
+    from quorumex.client import Cancel
+
+    result = _execute(Cancel(account, symbol, order_id), directory, connect, timeout)
+    summary = f"order {order_id}: {result.status}, {result.filled_qty} filled"
+    _show(result, summary, as_json=as_json, id=order_id)
+
+
+def book(
+    symbol: str,
+    depth: Annotated[int, typer.Option(min=1, max=100_000, help="Levels per side.")] = 10,
+    directory: target.Dir = None,
+    connect: target.Connect = None,
+    timeout: target.Timeout = _TIMEOUT_S,
+    as_json: target.Json = False,
+) -> None:
+    """Show the displayed book."""
+    from quorumex.client import Client
+
+    with Client(target.gateway_addresses(directory, connect), timeout_s=timeout) as client:
+        try:
+            shown = client.book(symbol, depth)
+        except UnicodeError:
+            raise UsageError("the symbol is not UTF-8 text") from None
+    if as_json:
+        print(msgspec.json.encode(shown).decode())
+        return
+    print(printable(f"{symbol} is {shown.state}; last trade: {shown.last_price or 'none'}"))
+    levels = zip_longest(shown.bids, shown.asks, fillvalue=(None, None))
+    print_table(("QTY", "BID", "ASK", "QTY"), ((*reversed(bid), *ask) for bid, ask in levels))
+
+
+def _execute(
+    command: "Command", directory: Path | None, connect: str | None, timeout_s: float
+) -> "Result":
+    from quorumex.client import Client
+
+    with Client(target.gateway_addresses(directory, connect), timeout_s=timeout_s) as client:
+        try:
+            return client.execute(command)
+        except ValueError as error:
+            raise UsageError(str(error)) from None
+
+
+def _show(result: "Result", summary: str, *, as_json: bool, **extra: str) -> None:
+    if as_json:
+        print(msgspec.json.encode(extra | msgspec.to_builtins(result)).decode())
+    elif result.rejected:
+        print(printable(f"rejected ({result.reason}): {result.message}"))
+    else:
+        for trade in result.trades:
+            print(f"traded {trade.qty} at {trade.price}")
+        for gone in result.cancelled:
+            print(printable(f"cancelled {gone.qty} of order {gone.id} ({gone.reason})"))
+        print(printable(summary))
+
+
+def _price(name: str, text: str) -> Decimal:
+    from quorumex.cli.orderfile.values import Prices
+
+    return Decimal(_parsed(name, text, Prices().read))
+
+
+def _parsed(name: str, text: str, parse: Callable[[str], _T], complaint: str = "") -> _T:
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise UsageError(f"{name} {text!r} {complaint or error}") from None

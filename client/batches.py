@@ -1,0 +1,142 @@
+"""The client's half of exactly once: which commands are in which numbered batch. No I/O.
+
+Commands wait in *groups*, and groups are merged into batches. A batch keeps its number and its
+contents until it is answered, unless a gateway has sworn that it never went anywhere. So resending
+it is always safe, and a command that fails is known either never to have left, or to be in doubt.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+
+from quorumex.client.errors import NotAppliedError, OutcomeUnknownError
+from quorumex.v1.commands_pb2 import Result
+
+MAX_BATCH_COMMANDS = 1000
+MAX_GROUP_BYTES = 3 << 20
+_MAX_BATCH_BYTES = 1 << 20  # Unless it is one group.
+_MAX_SMALL_BATCHES = 2  # With this many unanswered, commands gather into larger ones.
+_MAX_BATCHES = 16
+
+
+@dataclass(slots=True)
+class Group:
+    """Commands that travel together, encoded as the `commands` of a TradeRequest."""
+
+    data: bytes
+    count: int
+    deadline: float
+    future: Future[Sequence[Result]]
+    given_up: bool = False
+
+
+@dataclass(slots=True)
+class Batch:
+    number: int
+    groups: list[Group]
+    attempts: int = 0  # That may have reached the shard.
+
+
+Failed = list[tuple[Group, Exception]]
+
+
+class Batches:
+    def __init__(self) -> None:
+        self.queued_commands = 0
+        self._queued: deque[Group] = deque()
+        self._unanswered: deque[Batch] = deque()
+        self._sent = 0  # How many of the unanswered have gone out on the current stream.
+        self._last_number = 0
+
+    @property
+    def is_idle(self) -> bool:
+        """Nobody is waiting for anything."""
+        return self.next_deadline() is None
+
+    @property
+    def confirmed(self) -> int:
+        return self._last_number - len(self._unanswered)
+
+    def next_deadline(self) -> float | None:
+        for batch in self._unanswered:
+            for group in batch.groups:
+                if not group.given_up:
+                    return group.deadline
+        return self._queued[0].deadline if self._queued else None
+
+    def add(self, group: Group) -> None:
+        self._queued.append(group)
+        self.queued_commands += group.count
+
+    def next_to_send(self) -> Batch | None:
+        if self._sent == len(self._unanswered):
+            is_full = self.queued_commands >= MAX_BATCH_COMMANDS
+            if not self._queued or self._sent >= (_MAX_BATCHES if is_full else _MAX_SMALL_BATCHES):
+                return None
+            self._last_number += 1
+            self._unanswered.append(Batch(self._last_number, self._take_groups()))
+        batch = self._unanswered[self._sent]
+        batch.attempts += 1
+        self._sent += 1
+        return batch
+
+    def answered(self, number: int) -> Batch:
+        if not self._sent or self._unanswered[0].number != number:
+            raise ValueError(f"the gateway answered batch {number} out of turn")
+        self._sent -= 1
+        return self._unanswered.popleft()
+
+    def stream_ended(self, not_applied_from: int | None) -> None:
+        """With a number: the gateway says that this stream applied neither it nor any later one."""
+        for position, batch in enumerate(self._unanswered):
+            if position < self._sent and not_applied_from is not None:
+                batch.attempts -= batch.number >= not_applied_from
+        self._sent = 0
+        while self._unanswered and self._unanswered[-1].attempts == 0:
+            self._last_number -= 1
+            for group in reversed(self._unanswered.pop().groups):
+                if not group.given_up:
+                    self._queued.appendleft(group)
+                    self.queued_commands += group.count
+
+    def drop_oldest(self, cause: str) -> Failed:
+        """Give up on the answer to the oldest batch."""
+        return _in_doubt(self._unanswered.popleft().groups, cause)
+
+    def session_ended(self, cause: str) -> Failed:
+        failed = [pair for batch in self._unanswered for pair in _in_doubt(batch.groups, cause)]
+        self._unanswered.clear()
+        self._sent = self._last_number = 0
+        return failed
+
+    def expire(self, now: float, cause: str) -> Failed:
+        """Fail every group whose deadline has come."""
+        sent = (group for batch in self._unanswered for group in batch.groups)
+        failed = _in_doubt([group for group in sent if group.deadline <= now], cause)
+        while self._queued and self._queued[0].deadline <= now:
+            failed.append((self._take_group(), NotAppliedError(f"not applied: {cause}")))
+        return failed
+
+    def _take_group(self) -> Group:
+        self.queued_commands -= self._queued[0].count
+        return self._queued.popleft()
+
+    def _take_groups(self) -> list[Group]:
+        groups = [self._take_group()]
+        count, size = groups[0].count, len(groups[0].data)
+        while self._queued:
+            count, size = count + self._queued[0].count, size + len(self._queued[0].data)
+            if count > MAX_BATCH_COMMANDS or size > _MAX_BATCH_BYTES:
+                break
+            groups.append(self._take_group())
+        return groups
+
+
+def _in_doubt(groups: list[Group], cause: str) -> Failed:
+    failed: Failed = []
+    for group in groups:
+        if not group.given_up:
+            group.given_up = True
+            failed.append((group, OutcomeUnknownError(f"outcome unknown: {cause}")))
+    return failed

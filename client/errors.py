@@ -1,0 +1,28 @@
+"""What the SDK raises. A rejected command is not an error: it is a `Result`."""
+
+
+class QuorumexError(Exception):
+    """The base of all the others."""
+
+
+class NotAppliedError(QuorumexError):
+    """The command was not applied and never will be. It is safe to send again."""
+
+
+class OutcomeUnknownError(QuorumexError):
+    """The command may have been applied, or may still be: once at most, and before any later one.
+
+    To find out, look the order up, or send it again with the same id or request id.
+    """
+
+
+class UnavailableError(QuorumexError):
+    """A read got no answer in time."""
+
+
+class RefusedError(QuorumexError):
+    """The exchange refused a call, and would refuse it again."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason

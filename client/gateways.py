@@ -1,0 +1,127 @@
+"""Channels to a cluster's gateways, and calls that are harmless to repeat on any of them."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+
+import grpc
+
+from quorumex.client.errors import RefusedError, UnavailableError
+from quorumex.v1.admin_pb2 import FollowEventsRequest
+from quorumex.v1.admin_pb2_grpc import AdminServiceStub
+from quorumex.v1.events_pb2 import Cursor, Event
+from quorumex.v1.exchange_pb2 import TradeResponse
+from quorumex.v1.exchange_pb2_grpc import ExchangeServiceStub
+
+RETRY_PAUSE_S = 0.05
+
+_Response = TypeVar("_Response")
+_OPTIONS = (
+    ("grpc.max_receive_message_length", 64 << 20),
+    ("grpc.enable_retries", 0),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 500),
+    ("grpc.min_reconnect_backoff_ms", 2000),  # Despite its name, the timeout for connecting.
+    # A frozen gateway closes nothing, so ask it for signs of life.
+    ("grpc.keepalive_time_ms", 2000),
+    ("grpc.keepalive_timeout_ms", 3000),
+    ("grpc.http2.ping_timeout_ms", 3000),
+    ("grpc.http2.max_pings_without_data", 0),
+)
+_PASSING = (
+    grpc.StatusCode.UNAVAILABLE,
+    grpc.StatusCode.DEADLINE_EXCEEDED,
+    grpc.StatusCode.CANCELLED,
+    grpc.StatusCode.INTERNAL,
+    grpc.StatusCode.UNKNOWN,
+)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A failed call, as the gateway or gRPC itself described it."""
+
+    message: str
+    may_pass: bool  # Trying again, perhaps elsewhere, could work.
+    reason: str = ""  # These three come only from a gateway.
+    not_applied: bool = False
+    batch: int | None = None
+
+
+class Gateway:
+    def __init__(self, address: str) -> None:
+        self.address = address
+        self.channel = grpc.insecure_channel(address, options=_OPTIONS)
+        self.exchange = ExchangeServiceStub(self.channel)
+        self.admin = AdminServiceStub(self.channel)
+        # Takes requests that are already bytes.
+        self.trade: Any = self.channel.stream_stream(
+            "/quorumex.v1.ExchangeService/Trade", response_deserializer=TradeResponse.FromString
+        )
+
+
+class Gateways:
+    def __init__(self, addresses: str | Sequence[str], timeout_s: float) -> None:
+        names = addresses.split(",") if isinstance(addresses, str) else addresses
+        if not names or not all(name.strip() for name in names):
+            raise ValueError("give at least one gateway, as HOST:PORT")
+        if not timeout_s > 0:
+            raise ValueError("timeout_s must be above 0")
+        self.timeout_s = timeout_s
+        self._all = [Gateway(name.strip()) for name in names]
+        self.current = self._all[0]
+
+    def failed(self, gateway: Gateway, error: grpc.RpcError) -> Failure:
+        """Interpret an error, and move on to the next gateway if that could help."""
+        trailers = dict(cast(Any, error.trailing_metadata()) or ())
+        may_pass = error.code() in _PASSING
+        if may_pass and self.current is gateway:
+            self.current = self._all[(self._all.index(gateway) + 1) % len(self._all)]
+        if "quorumex-reason" not in trailers:
+            if error.code() is grpc.StatusCode.UNAVAILABLE:
+                return Failure(f"no gateway answers at {gateway.address}", may_pass)
+            return Failure(f"{gateway.address}: {error.details()}", may_pass)
+        return Failure(
+            (error.details() or "").partition("; the ")[0],
+            may_pass,
+            trailers["quorumex-reason"],
+            trailers.get("quorumex-outcome") == "not_applied",
+            int(trailers["quorumex-batch"]) if "quorumex-batch" in trailers else None,
+        )
+
+    def call(
+        self, attempt: Callable[[Gateway, float], _Response], timeout_s: float | None = None
+    ) -> _Response:
+        """Repeat `attempt(gateway, seconds_left)` until it works or the time is up."""
+        deadline = time.monotonic() + (timeout_s or self.timeout_s)
+        message = ""
+        while True:
+            gateway = self.current
+            try:
+                return attempt(gateway, deadline - time.monotonic())
+            except grpc.RpcError as error:
+                failure = self.failed(gateway, error)
+            if not failure.may_pass:
+                raise RefusedError(failure.reason.lower(), failure.message)
+            message = failure.message if failure.reason or not message else message
+            if time.monotonic() + 2 * RETRY_PAUSE_S >= deadline:
+                raise UnavailableError(message)
+            time.sleep(RETRY_PAUSE_S)
+
+    def events(self, first: int, count: int) -> Iterator[Event]:
+        """A range of events that have already happened."""
+        end, cursor = first + count, Cursor(sequence=first)
+        while cursor.sequence < end:
+            request = FollowEventsRequest(start=cursor, limit=min(end - cursor.sequence, 20_000))
+            for response in self.call(
+                lambda gateway, left_s: list(gateway.admin.FollowEvents(request, timeout=left_s))  # noqa: B023
+            ):
+                yield from response.events
+                cursor = response.next
+
+    def close(self) -> None:
+        for gateway in self._all:
+            gateway.channel.close()

@@ -1,0 +1,263 @@
+"""Keeps a session's batches flowing over a Trade stream, through any failure of stream or gateway.
+
+One thread opens streams and reads their answers, gRPC's own thread pulls the requests, and a third
+fails commands whose time is up. They share one lock. Futures are resolved outside it.
+"""
+
+import math
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass
+
+import grpc
+
+from quorumex.client.batches import (
+    MAX_BATCH_COMMANDS,
+    MAX_GROUP_BYTES,
+    Batch,
+    Batches,
+    Failed,
+    Group,
+)
+from quorumex.client.errors import NotAppliedError, QuorumexError
+from quorumex.client.gateways import RETRY_PAUSE_S, Failure, Gateway, Gateways
+from quorumex.v1.commands_pb2 import Command, Result
+from quorumex.v1.exchange_pb2 import (
+    CloseSessionRequest,
+    OpenSessionRequest,
+    TradeRequest,
+    TradeResponse,
+)
+
+_MAX_QUEUED_COMMANDS = 20_000
+_OPEN_TIMEOUT_S = 5.0
+_CLOSE_TIMEOUT_S = 1.0
+_MAX_TIMEOUT_MS = 3_600_000
+_NO_ANSWER = "no answer came in time"
+_CLOSED = "the client has been closed"
+
+
+@dataclass
+class _Stream:
+    session: str
+    ready: bool = False
+    over: bool = False
+
+
+class Pipeline:
+    def __init__(self, gateways: Gateways, *, with_events: bool, no_gaps: bool = False) -> None:
+        """With `no_gaps`, the first command to fail takes every later one with it."""
+        self._gateways = gateways
+        self._with_events = with_events
+        self._no_gaps = no_gaps
+        self._lock = threading.Lock()
+        self._work = threading.Condition(self._lock)  # There may be something to send.
+        self._room = threading.Condition(self._lock)  # The queue has shrunk.
+        self._batches = Batches()
+        self._session: str | None = None
+        self._trouble = _NO_ANSWER  # The latest explanation for why commands are not done.
+        self._closed = threading.Event()
+        self._call: grpc.Future[object] | None = None
+        for target in (self._run_streams, self._run_deadlines):
+            threading.Thread(target=target, name="quorumex-client", daemon=True).start()
+
+    @property
+    def has_room(self) -> bool:
+        return self._batches.queued_commands < _MAX_QUEUED_COMMANDS or self._closed.is_set()
+
+    def wait_for_room(self) -> None:
+        with self._room:
+            self._room.wait_for(lambda: self.has_room)
+
+    def submit(self, commands: Sequence[Command]) -> Future[Sequence[Result]]:
+        """Queue commands to travel in one batch. Never blocks, so call `wait_for_room` first."""
+        return self.submit_encoded(
+            TradeRequest(commands=commands).SerializeToString(), len(commands)
+        )
+
+    def submit_encoded(self, data: bytes, count: int) -> Future[Sequence[Result]]:
+        """`data` is a TradeRequest that has `count` commands and nothing else."""
+        if count > MAX_BATCH_COMMANDS or len(data) > MAX_GROUP_BYTES:
+            raise ValueError(f"{count} commands in {len(data)} bytes are too much for one batch")
+        future: Future[Sequence[Result]] = Future()
+        future.set_running_or_notify_cancel()  # A command cannot be called back.
+        with self._lock:
+            if self._closed.is_set():
+                future.set_exception(NotAppliedError(f"not applied: {self._trouble}"))
+            else:
+                deadline = time.monotonic() + self._gateways.timeout_s
+                self._batches.add(Group(data, count, deadline, future))
+                self._work.notify_all()
+        return future
+
+    def wait_until_idle(self) -> None:
+        with self._room:
+            self._room.wait_for(lambda: self._batches.is_idle)
+
+    def close(self) -> None:
+        """Fail whatever is still unanswered, and end the session."""
+        with self._lock:
+            failed = self._shut(_CLOSED)
+            session, self._session, call = self._session, None, self._call
+        _raise_in(failed)
+        if call is not None:
+            call.cancel()
+        if session is not None:
+            with suppress(grpc.RpcError):  # It will expire by itself.
+                self._gateways.current.exchange.CloseSession(
+                    CloseSessionRequest(session=session), timeout=_CLOSE_TIMEOUT_S
+                )
+
+    # The stream thread
+
+    def _run_streams(self) -> None:
+        while True:
+            with self._work:
+                self._work.wait_for(lambda: self._closed.is_set() or not self._batches.is_idle)
+            if self._closed.is_set():
+                return
+            gateway, stream = self._gateways.current, None
+            try:
+                stream = _Stream(self._session or self._open_session(gateway))
+                self._run_stream(gateway, stream)
+                failure = Failure("the gateway ended the stream", may_pass=True)
+            except grpc.RpcError as error:
+                failure = self._gateways.failed(gateway, error)
+            except ValueError as error:  # The channel is closed, or the gateway makes no sense.
+                failure = Failure(str(error), may_pass=False)
+            with self._lock:
+                failed = self._recover(stream, failure)
+            _raise_in(failed)
+            self._closed.wait(RETRY_PAUSE_S)
+
+    def _open_session(self, gateway: Gateway) -> str:
+        timeout_s = min(_OPEN_TIMEOUT_S, self._gateways.timeout_s)
+        self._session = gateway.exchange.OpenSession(
+            OpenSessionRequest(), timeout=timeout_s
+        ).session
+        return self._session
+
+    def _run_stream(self, gateway: Gateway, stream: _Stream) -> None:
+        call = self._call = gateway.trade(self._requests(stream))
+        try:
+            # Until the gateway has a leader, commands are safer here: they can still be withdrawn.
+            if any(key == "quorumex-ready" for key, _ in call.initial_metadata()):
+                with self._lock:
+                    stream.ready = True
+                    self._work.notify_all()
+            for response in call:
+                self._on_response(response)
+        finally:
+            call.cancel()
+
+    def _on_response(self, response: TradeResponse) -> None:
+        with self._lock:
+            if self._closed.is_set():
+                return
+            groups = self._batches.answered(response.batch).groups
+            self._trouble = _NO_ANSWER
+            self._work.notify_all()
+        if self._with_events:
+            self._fetch_omitted_events(response.results)
+        start = 0
+        for group in groups:
+            if not group.given_up:
+                group.future.set_result(response.results[start : start + group.count])
+            start += group.count
+        with self._lock:
+            self._room.notify_all()
+
+    def _fetch_omitted_events(self, results: Sequence[Result]) -> None:
+        caused = next((result for result in results if result.event_count), None)
+        if caused is None or caused.events:
+            return
+        count = sum(result.event_count for result in results)
+        events = self._gateways.events(caused.first_event, count)
+        with suppress(QuorumexError):  # The commands are done, which matters more.
+            for result in results:
+                result.events.extend(next(events) for _ in range(result.event_count))
+
+    def _recover(self, stream: _Stream | None, failure: Failure) -> Failed:
+        if stream is not None:
+            stream.over = True
+        self._work.notify_all()
+        if self._closed.is_set():
+            return []
+        self._trouble = failure.message
+        batches = self._batches
+        batches.stream_ended(failure.batch if failure.not_applied else None)
+        if failure.may_pass:
+            return []
+        if failure.reason == "REPLY_FORGOTTEN":
+            failed = batches.drop_oldest(failure.message)
+        else:
+            self._session = None
+            failed = batches.session_ended(failure.message)
+            if failure.reason != "UNKNOWN_SESSION":
+                failed += batches.expire(math.inf, failure.message)
+        return self._after(failed)
+
+    # gRPC's thread
+
+    def _requests(self, stream: _Stream) -> Iterator[bytes]:
+        while True:
+            with self._work:
+                batch = None
+                while not (stream.over or self._closed.is_set()):
+                    if stream.ready and (batch := self._batches.next_to_send()):
+                        break
+                    self._work.wait()
+                if batch is None:
+                    return
+                request = self._encode(stream, batch)
+                self._room.notify_all()
+            yield request
+
+    def _encode(self, stream: _Stream, batch: Batch) -> bytes:
+        header = TradeRequest(
+            session=stream.session,
+            batch=batch.number,
+            confirmed=self._batches.confirmed,
+            with_events=self._with_events,
+        )
+        deadlines = [group.deadline for group in batch.groups if not group.given_up]
+        if not deadlines:
+            # Nobody waits for it, so only its number has to be used up. Resending the orders after
+            # a long outage would trade them at stale prices.
+            return header.SerializeToString()
+        # Have the gateway give up first, so that we hear whether the batch went anywhere.
+        left_ms = min((deadlines[0] - time.monotonic()) * 1000, _MAX_TIMEOUT_MS)
+        header.timeout_ms = max(1, int(left_ms - min(250, left_ms / 5)))
+        return b"".join((header.SerializeToString(), *(group.data for group in batch.groups)))
+
+    # The deadline thread
+
+    def _run_deadlines(self) -> None:
+        # Every command gets the same time, so a new one is never due before this wait is over.
+        wait_s = self._gateways.timeout_s
+        while not self._closed.wait(min(wait_s, threading.TIMEOUT_MAX)):
+            with self._lock:
+                now = time.monotonic()
+                failed = self._after(self._batches.expire(now, self._trouble))
+                deadline = self._batches.next_deadline()
+            _raise_in(failed)
+            wait_s = self._gateways.timeout_s if deadline is None else deadline - now
+
+    def _after(self, failed: Failed) -> Failed:
+        self._room.notify_all()
+        return failed + self._shut(self._trouble) if failed and self._no_gaps else failed
+
+    def _shut(self, cause: str) -> Failed:
+        self._closed.set()
+        self._trouble = cause
+        self._work.notify_all()
+        self._room.notify_all()
+        return self._batches.expire(math.inf, cause)
+
+
+def _raise_in(failed: Failed) -> None:
+    for group, error in failed:
+        group.future.set_exception(error)

@@ -1,0 +1,1 @@
+"""Replicates any deterministic service. Only `quorumex.cluster.service` is public."""

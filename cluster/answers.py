@@ -1,0 +1,64 @@
+"""What a shard answers to its clients."""
+
+import enum
+
+import msgspec
+
+from quorumex.cluster.events import EventChunk
+from quorumex.cluster.inputs import SessionId
+
+
+class Cause(enum.StrEnum):
+    TOO_MANY_SESSIONS = "too_many_sessions"
+    UNKNOWN_SESSION = "unknown_session"
+    OUT_OF_ORDER = "out_of_order"
+    REPLY_FORGOTTEN = "reply_forgotten"
+    BAD_TRANSFER = "bad_transfer"
+
+
+class _Answer(msgspec.Struct, array_like=True):
+    pass
+
+
+class Refused(_Answer, tag=1):
+    """This attempt changed nothing. An earlier attempt may have."""
+
+    cause: Cause
+    message: str
+
+
+class Opened(_Answer, tag=2):
+    session: SessionId
+    idle_timeout_ms: int
+
+
+class Closed(_Answer, tag=3):
+    pass
+
+
+class Applied(_Answer, tag=4):
+    """A batch has been applied, by this attempt or an earlier one."""
+
+    reply: bytes
+    epoch: int
+    first_event: int
+    event_count: int
+    chunks: tuple[EventChunk, ...] = ()  # Its events, if they were asked for and are few.
+
+
+class QueryReply(_Answer, tag=5):
+    reply: bytes
+    epoch: int
+    next_event: int  # The reply reflects exactly the events before this one.
+
+
+class Events(_Answer, tag=6):
+    epoch: int
+    chunks: tuple[EventChunk, ...]
+
+
+class Transferring(_Answer, tag=7):
+    heir: int
+
+
+Answer = Refused | Opened | Closed | Applied | QueryReply | Events | Transferring

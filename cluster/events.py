@@ -1,0 +1,118 @@
+"""The event log: what the service emitted, numbered from 1 and readable from any number.
+
+Events are derived from the inputs, so they are written lazily and nothing waits for them. A
+restart replays the inputs, checks that they give the stored events again, and adds what was lost.
+"""
+
+from array import array
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Callable
+
+import msgspec
+
+from quorumex.cluster.errors import ensure
+
+_WRITE_AT_BYTES = 1 << 20
+_MAX_UNWRITTEN_BYTES = 32 << 20
+_CHUNK_OVERHEAD_BYTES = 192
+
+
+class EventChunk(msgspec.Struct, array_like=True, frozen=True, gc=False, tag=1):
+    """Events `first` to `first + count - 1`. The released shape never changes."""
+
+    epoch: int
+    first: int
+    count: int
+    index: int  # The entry that caused them.
+    time_ns: int
+    hash: int  # Of every chunk so far, this one included.
+    payload: bytes
+
+    @property
+    def end(self) -> int:
+        return self.first + self.count
+
+    @property
+    def weight_bytes(self) -> int:
+        return len(self.payload) + _CHUNK_OVERHEAD_BYTES
+
+
+decode_chunk = msgspec.msgpack.Decoder(EventChunk).decode
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class EventLog:
+    def __init__(self, read: Callable[[int], bytes], cache_bytes: int = 4 << 20) -> None:
+        self.end = 1  # The number of the next event.
+        self._read = read
+        self._hash = 0
+        self._firsts = array("q")  # One per chunk.
+        self._positions = array("q")  # One per chunk on disk.
+        self._recent: deque[EventChunk] = deque()  # The newest chunks, all unwritten ones included.
+        self._cache_room_bytes = cache_bytes
+        self._waiting: list[EventChunk] = []
+        self._writing: list[EventChunk] = []
+        self._unwritten_bytes = 0
+        self._write_due = False
+
+    @property
+    def is_full(self) -> bool:
+        """The disk is far behind: stop applying until it catches up."""
+        return self._unwritten_bytes > _MAX_UNWRITTEN_BYTES
+
+    def add(self, chunk: EventChunk) -> None:
+        if chunk.first < self.end:
+            same = chunk.end < self.end or (chunk.end, chunk.hash) == (self.end, self._hash)
+            ensure(same, "replaying the inputs gives the stored events")
+            return
+        self._index(chunk)
+        self._recent.append(chunk)
+        self._waiting.append(chunk)
+        self._cache_room_bytes -= chunk.weight_bytes
+        self._unwritten_bytes += chunk.weight_bytes
+
+    def read(self, first: int, end: int, max_bytes: int) -> tuple[EventChunk, ...]:
+        """Whole chunks with the events from `first` up to `end`, or until `max_bytes` is passed."""
+        chunks = []
+        slot = bisect_right(self._firsts, first) - 1
+        while first < min(end, self.end) and max_bytes > 0:
+            from_end = len(self._firsts) - slot
+            if from_end <= len(self._recent):
+                chunk = self._recent[-from_end]
+            else:
+                chunk = decode_chunk(self._read(self._positions[slot]))
+            chunks.append(chunk)
+            first, slot, max_bytes = chunk.end, slot + 1, max_bytes - chunk.weight_bytes
+        return tuple(chunks)
+
+    # The disk's side, as in `RaftLog`.
+
+    def load(self, position: int, data: bytes) -> None:
+        self._index(decode_chunk(data))
+        self._positions.append(position)
+
+    @property
+    def is_writing(self) -> bool:
+        return self._unwritten_bytes > 0
+
+    def write_soon(self) -> None:
+        self._write_due = bool(self._waiting)
+
+    def take_writes(self) -> list[bytes]:
+        if self._writing or not (self._write_due or self._unwritten_bytes >= _WRITE_AT_BYTES):
+            return []
+        self._writing, self._waiting, self._write_due = self._waiting, [], False
+        return [_encode(chunk) for chunk in self._writing]
+
+    def wrote(self, positions: list[int]) -> None:
+        self._positions.extend(positions)
+        self._unwritten_bytes -= sum(chunk.weight_bytes for chunk in self._writing)
+        self._writing = []
+        while self._cache_room_bytes < 0 and len(self._recent) > len(self._waiting):
+            self._cache_room_bytes += self._recent.popleft().weight_bytes
+
+    def _index(self, chunk: EventChunk) -> None:
+        ensure(chunk.first == self.end, "events are numbered without gaps")
+        self._firsts.append(chunk.first)
+        self.end, self._hash = chunk.end, chunk.hash

@@ -1,0 +1,1 @@
+"""Internal. The node protocol on real sockets."""

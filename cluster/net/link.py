@@ -1,0 +1,111 @@
+"""An outgoing connection to a node, which redials for as long as it runs."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+from quorumex.cluster.net.connection import Connection
+from quorumex.cluster.protocol import VERSION, Goodbye, Hello, Response, Status, decode_from_node
+from quorumex.cluster.settings import ShardSettings
+
+_REDIAL_S = 0.05
+_REDIAL_AFTER_REFUSAL_S = 1.0
+_CONNECT_TIMEOUT_S = 1.0
+
+_log = logging.getLogger(__name__)
+
+Handler = Callable[[Response | Status], None]
+
+
+class Outgoing(Connection):
+    def __init__(self, hello: Hello, handle: Handler) -> None:
+        super().__init__()
+        self.ended = asyncio.Event()
+        self.refusal = ""
+        self._hello = hello
+        self._deliver = handle
+        self.expect(decode_from_node, self._on_message)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self.send(self._hello)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self.ended.set()
+
+    def _on_message(self, message: Goodbye | Response | Status) -> None:
+        if isinstance(message, Goodbye):
+            self.refusal = message.reason
+            self.close()
+        else:
+            self._deliver(message)
+
+
+async def dial(settings: ShardSettings, sender: int, node: int, handle: Handler) -> Outgoing:
+    """Raises `OSError` (of which `TimeoutError` is one) if the node cannot be reached."""
+    hello = Hello(VERSION, settings.cluster, settings.shard, sender, node)
+    address = settings.addresses[node]
+    async with asyncio.timeout(_CONNECT_TIMEOUT_S):
+        _, connection = await asyncio.get_running_loop().create_connection(
+            lambda: Outgoing(hello, handle), address.host, address.port
+        )
+    return connection
+
+
+class Link:
+    def __init__(
+        self,
+        settings: ShardSettings,
+        sender: int,
+        node: int,
+        handle: Handler = lambda _: None,
+        on_loss: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.refusal = ""  # Why the node last turned us away, if it did.
+        self._connection: Outgoing | None = None
+        self._task = asyncio.create_task(self._run(settings, sender, node, handle, on_loss))
+
+    def send(self, message: object) -> None:
+        """While there is no connection, the message is lost."""
+        if self._connection is not None:
+            self._connection.send(message)
+
+    def reset(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+
+    def close(self) -> None:
+        self._task.cancel()
+        self.reset()
+
+    async def _run(
+        self,
+        settings: ShardSettings,
+        sender: int,
+        node: int,
+        handle: Handler,
+        on_loss: Callable[[], None],
+    ) -> None:
+        early: list[Response | Status] = []
+
+        def deliver(message: Response | Status) -> None:
+            # A message can arrive before `dial` returns, when a reply to it could not be sent.
+            (early.append if self._connection is None else handle)(message)
+
+        while True:
+            early.clear()
+            try:
+                connection = self._connection = await dial(settings, sender, node, deliver)
+            except OSError:
+                await asyncio.sleep(_REDIAL_S)
+                continue
+            for message in early:
+                handle(message)
+            await connection.ended.wait()
+            self._connection = None
+            on_loss()
+            if connection.refusal and connection.refusal != self.refusal:
+                _log.error("%s refused us: %s", settings.addresses[node], connection.refusal)
+            self.refusal = connection.refusal
+            await asyncio.sleep(_REDIAL_AFTER_REFUSAL_S if self.refusal else _REDIAL_S)

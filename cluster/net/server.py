@@ -1,0 +1,156 @@
+"""A node's listening socket: checks who is calling, and passes on what they send."""
+
+import asyncio
+import itertools
+import logging
+import socket
+from collections.abc import Callable
+from functools import partial
+from typing import Protocol
+
+from quorumex.cluster.net.connection import Connection
+from quorumex.cluster.protocol import (
+    CLIENT,
+    VERSION,
+    Goodbye,
+    Hello,
+    Request,
+    Status,
+    decode_from_peer,
+    decode_hello,
+    decode_request,
+)
+from quorumex.cluster.raft.messages import Message
+from quorumex.cluster.settings import Address, ShardSettings
+
+_MAX_CONNECTIONS = 512
+_MAX_HELLO_BYTES = 1024
+_HELLO_TIMEOUT_S = 5.0
+
+_log = logging.getLogger(__name__)
+
+
+def check_free(address: Address) -> None:
+    """Raise an `OSError` that says why, if nothing could listen there."""
+    _bind(address).close()
+
+
+def _bind(address: Address) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    try:
+        return socket.create_server((address.host, address.port), family=family)
+    except OSError as error:
+        cause = str(error.strerror).partition(" (")[0]
+        raise OSError(f"cannot listen on {address}: {cause}") from None
+
+
+class Host(Protocol):
+    def on_message(self, peer: int, message: Message) -> None: ...
+
+    def on_request(self, client: int, request: Request) -> None: ...
+
+    def status(self) -> Status: ...
+
+
+class Server:
+    def __init__(self, settings: ShardSettings, me: int, host: Host) -> None:
+        self._settings = settings
+        self._me = me
+        self._host = host
+        self._listener: asyncio.Server | None = None
+        self._connections: dict[int, Connection] = {}
+        self._clients: dict[int, Connection] = {}
+        self._keys = itertools.count(1)
+        self._reading_clients = True
+        self._last_refusal = ""
+
+    async def listen(self) -> None:
+        address = self._settings.addresses[self._me]
+        self._listener = await asyncio.get_running_loop().create_server(
+            lambda: _Incoming(self._accept, self._forget, next(self._keys)), sock=_bind(address)
+        )
+
+    def send(self, client: int, message: object) -> None:
+        if connection := self._clients.get(client):
+            connection.send(message)
+
+    def tell_clients(self, status: Status) -> None:
+        for connection in list(self._clients.values()):
+            connection.send(status)
+
+    def read_clients(self, reading: bool) -> None:
+        """Not reading pushes overload back to the senders. Peers are always read."""
+        if reading != self._reading_clients:
+            self._reading_clients = reading
+            for connection in self._clients.values():
+                connection.set_reading(reading)
+
+    def close(self) -> None:
+        if self._listener is not None:
+            self._listener.close()
+        for connection in list(self._connections.values()):
+            connection.close()
+
+    def _accept(self, key: int, connection: Connection) -> None:
+        if len(self._connections) >= _MAX_CONNECTIONS:
+            connection.drop(f"there are already {_MAX_CONNECTIONS} connections")
+            return
+        self._connections[key] = connection
+        timer = asyncio.get_running_loop().call_later(_HELLO_TIMEOUT_S, connection.close)
+        greet = partial(self._on_hello, key, connection, timer)
+        connection.expect(decode_hello, greet, _MAX_HELLO_BYTES)
+
+    def _forget(self, key: int) -> None:
+        self._connections.pop(key, None)
+        self._clients.pop(key, None)
+
+    def _on_hello(
+        self, key: int, connection: Connection, timer: asyncio.TimerHandle, hello: Hello
+    ) -> None:
+        timer.cancel()
+        if refusal := self._refusal(hello):
+            if refusal != self._last_refusal:
+                _log.error("refusing %s: %s", connection.remote, refusal)
+            self._last_refusal = refusal
+            connection.send(Goodbye(refusal))
+            connection.close()
+        elif hello.sender == CLIENT:
+            self._clients[key] = connection
+            connection.expect(decode_request, partial(self._host.on_request, key))
+            connection.send(self._host.status())
+            if not self._reading_clients:
+                connection.set_reading(False)
+        else:
+            connection.expect(decode_from_peer, partial(self._host.on_message, hello.sender))
+
+    def _refusal(self, hello: Hello) -> str:
+        settings = self._settings
+        if hello.version != VERSION:
+            return f"this node speaks protocol version {VERSION}, not {hello.version}"
+        if hello.cluster != settings.cluster:
+            return f"this node is in cluster {settings.cluster!r}, not {hello.cluster!r}"
+        if hello.shard != settings.shard:
+            return f"this node is in shard {settings.shard}, not {hello.shard}"
+        if hello.receiver != self._me:
+            return f"this is node {self._me}, not node {hello.receiver}"
+        if hello.sender == self._me or hello.sender not in (CLIENT, *settings.addresses):
+            return f"node {hello.sender} is not one of this node's peers"
+        return ""
+
+
+class _Incoming(Connection):
+    def __init__(
+        self, accept: Callable[[int, Connection], None], forget: Callable[[int], None], key: int
+    ) -> None:
+        super().__init__()
+        self._accept = accept
+        self._forget = forget
+        self._key = key
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self._accept(self._key, self)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._forget(self._key)

@@ -1,0 +1,350 @@
+"""One member of a Raft group, with pre-vote, leases, transfer and learners.
+
+Time and messages come in through `tick`, `receive`, `propose` and `persisted`. Messages go out
+through `outbox`, and writes through the log. It guarantees:
+
+- An entry at or below `commit` is on the disks of a quorum, and is never replaced. This does not
+  depend on any clock.
+- At most one member has `has_lease`, as long as clocks drift by no more than `MAX_CLOCK_DRIFT`.
+  Each append makes its follower *promise* to help elect nobody for a while, and the lease ends
+  before the promises of a quorum do.
+
+tests/cluster/test_schedules.py takes each guard out in turn, and shows what goes wrong.
+"""
+
+import enum
+from collections import deque
+from random import Random
+
+from quorumex.cluster.errors import PeerError, ensure
+from quorumex.cluster.raft.leadership import FlowLimits, Leadership
+from quorumex.cluster.raft.library import RaftLibrary
+from quorumex.cluster.raft.log import RaftLog
+from quorumex.cluster.raft.messages import (
+    Ack,
+    Append,
+    Echo,
+    Message,
+    NewerTerm,
+    Outbox,
+    PreVote,
+    PreVoteGrant,
+    Reject,
+    TakeOver,
+    VoteGrant,
+    VoteRequest,
+)
+from quorumex.cluster.raft.records import DATA, MEMBERS, Entry, Members, encode
+from quorumex.cluster.settings import Timing
+
+MIN_VOTERS = 3
+_MAX_HELD_MESSAGES = 1024  # Past this the oldest are dropped, as the network might have done.
+
+
+class Role(enum.StrEnum):
+    FOLLOWER = "follower"
+    CANDIDATE = "candidate"
+    LEADER = "leader"
+    LEARNER = "learner"
+
+
+class Raft:
+    def __init__(
+        self, me: int, log: RaftLog, timing: Timing, flow: FlowLimits, now: float, rng: Random
+    ) -> None:
+        self.me = me
+        self.log = log
+        self.outbox: Outbox = []
+        self.role_changes: deque[tuple[Role, int, str]] = deque(maxlen=64)  # Role, term, cause.
+        self.leadership: Leadership | None = None
+
+        self._timing = timing
+        self._flow = flow
+        self._rng = rng
+        self._library = RaftLibrary(me, log)
+        self._role = Role.FOLLOWER
+        self._members = Members()
+        self._held: deque[tuple[int, int, Message]] = deque(maxlen=_MAX_HELD_MESSAGES)
+        self._disk_busy_since: float | None = None
+        self._pre_vote_round: float | None = None
+        self._pre_votes: set[int] = set()
+        self._votes: set[int] = set()
+        self._promise_end = now
+        self._election_at = now
+        self._track_members()
+        self._promise(now)  # We may have made one just before we restarted.
+
+    @property
+    def commit(self) -> int:
+        return self._library.commit
+
+    @property
+    def role(self) -> Role:
+        return self._role if self.me in self._members.voters else Role.LEARNER
+
+    def has_lease(self, now: float) -> bool:
+        """True if no other member can be leading, and all that was ever committed is known."""
+        lead = self.leadership
+        return lead is not None and now < lead.lease_end and self.commit >= lead.first_index
+
+    @property
+    def is_transferring(self) -> bool:
+        return self.leadership is not None and self.leadership.heir is not None
+
+    # Inputs
+
+    def tick(self, now: float, *, may_campaign: bool = True) -> None:
+        """Call this several times per heartbeat."""
+        if self._disk_busy_since is None and self.log.is_writing:
+            self._disk_busy_since = now
+        disk_stalled = self._disk_busy_s(now) > self._timing.disk_stall_s
+
+        lead = self.leadership
+        if lead is None:
+            if now >= self._election_at and may_campaign and not disk_stalled:
+                self._start_pre_vote(now)
+        elif lead.has_lapsed(now):
+            self._step_down(now, "its lease lapsed: no quorum answered in time")
+        elif disk_stalled:
+            self._step_down(now, "its disk stalled")
+        else:
+            if now >= lead.transfer_end:
+                lead.heir = None
+            lead.replicate(now, self.commit, self.outbox)
+
+    def receive(self, now: float, peer: int, message: Message) -> None:
+        if isinstance(message, PreVote):
+            return self._on_pre_vote(now, peer, message)
+        if isinstance(message, VoteRequest):
+            return self._on_vote_request(now, peer, message)
+
+        if message.term > self.log.term:
+            self._step_down(now, f"node {peer} is in a later term", message.term)
+        if isinstance(message, PreVoteGrant):
+            return self._on_pre_vote_grant(now, peer, message)
+        if message.term < self.log.term:
+            if isinstance(message, Append):
+                self.outbox.append((peer, NewerTerm(self.log.term)))
+            return None
+
+        match message:
+            case Append():
+                self._on_append(now, peer, message)
+            case Ack() | Reject() | Echo():
+                self._on_answer(now, peer, message)
+            case VoteGrant():
+                self._on_vote_grant(now, peer, message)
+            case TakeOver() if self.leadership is None and self.me in self._members.voters:
+                self._campaign(now, f"node {peer} handed over", handed_over=True)
+        return None
+
+    def propose(self, now: float, data: bytes, kind: int = DATA) -> int | None:
+        """Append an entry and return its index, or None if this member cannot."""
+        lead = self.leadership
+        if lead is None or lead.heir is not None:
+            return None
+        self.log.append(Entry(self.log.last + 1, self.log.term, kind, data))
+        lead.appended()
+        self._track_members()
+        lead.replicate(now, self.commit, self.outbox)
+        return self.log.last
+
+    def persisted(self, now: float) -> None:
+        """Call this each time the log has more on disk."""
+        self._disk_busy_since = None
+        while self._held and self._held[0][0] <= self.log.synced:
+            self.outbox.append(self._held.popleft()[1:])
+        if self.leadership is not None:
+            self._advance(now, self.leadership)
+
+    def transfer(self, now: float, heir: int) -> bool:
+        """Stop proposing, and hand over as soon as `heir` has everything. False if refused."""
+        lead = self.leadership
+        if lead is None or heir == self.me or heir not in self._members.voters:
+            return False
+        lead.heir, lead.transfer_end = heir, now + self._timing.promise_s
+        lead.followers[heir].heartbeat_at = now
+        lead.replicate(now, self.commit, self.outbox)
+        return True
+
+    def change_members(self, now: float, members: Members) -> int | None:
+        """Propose a membership with at most one voter more or less. None if it must wait."""
+        lead, voters = self.leadership, set(self._members.voters)
+        changed = voters ^ set(members.voters)
+        if len(changed) > 1 or self.me in changed or len(members.voters) < MIN_VOTERS:
+            raise ValueError(f"node {self.me} cannot go from {self._members} to {members}")
+        if lead is None or self.commit < lead.first_index:
+            return None
+        if self.commit < self.log.members_index:
+            return None
+        for node in changed - voters:
+            if node not in lead.followers or lead.followers[node].match < self.commit:
+                return None
+        return self.propose(now, encode(members), MEMBERS)
+
+    def install(self, now: float, index: int, term: int, members: Members) -> bool:
+        """Restart the log after a snapshot. False if we have already committed that much."""
+        if index <= self.commit:
+            return False
+        self._step_down(now, "it installed a snapshot", max(term, self.log.term))
+        # Entries after a matching one may have been acknowledged, and must stay.
+        self.log.rebase(index, term, members, keep_tail=self.log.holds(index, term))
+        self._library.follow(self.log.term, index)
+        self._track_members()
+        return True
+
+    # Roles
+
+    def _become(self, now: float, role: Role, cause: str) -> None:
+        """The one place where the role changes. The library has already made the change."""
+        ensure(self._library.is_leader == (role is Role.LEADER), "we agree on who leads")
+        if role is self._role and role is not Role.CANDIDATE:
+            return
+        if self.leadership is not None:
+            self._wait_for_election(now + self._timing.promise_s)
+        self._role, self.leadership = role, None
+        self.role_changes.append((role, self.log.term, cause))
+        if role is Role.LEADER:
+            self._pre_vote_round = None
+            self.leadership = Leadership(self.me, self.log, self._timing, self._flow, now)
+            self.leadership.replicate(now, self.commit, self.outbox)
+
+    def _step_down(self, now: float, cause: str, term: int | None = None) -> None:
+        self._library.follow(self.log.term if term is None else term)
+        self._become(now, Role.FOLLOWER, cause)
+
+    def _track_members(self) -> None:
+        if self._members is not self.log.members:
+            self._members = self.log.members
+            self._library.set_voters(self._members.voters)
+            if self.leadership is not None:
+                self.leadership.track_members()
+
+    # Elections
+
+    def _promise(self, now: float) -> None:
+        self._promise_end = now + self._timing.promise_s
+        self._wait_for_election(self._promise_end)
+        self._pre_vote_round = None  # Its grants must not start a campaign during the promise.
+
+    def _is_bound(self, now: float) -> bool:
+        return self.leadership is not None or now < self._promise_end
+
+    def _wait_for_election(self, earliest: float) -> None:
+        """The random part keeps two members from asking at once, time after time."""
+        self._election_at = earliest + self._timing.heartbeat_s * self._rng.uniform(0.2, 2.5)
+
+    def _other_voters(self) -> list[int]:
+        return [node for node in self._members.voters if node != self.me]
+
+    def _start_pre_vote(self, now: float) -> None:
+        self._wait_for_election(now + self._timing.heartbeat_s)
+        if self.me in self._members.voters:
+            self._pre_vote_round, self._pre_votes = now, {self.me}
+            request = PreVote(self.log.term, self.log.last_term, self.log.last, now)
+            self.outbox += ((node, request) for node in self._other_voters())
+
+    def _on_pre_vote(self, now: float, peer: int, request: PreVote) -> None:
+        current = (request.last_term, request.last_index) >= (self.log.last_term, self.log.last)
+        if current and not self._is_bound(now):
+            self.outbox.append((peer, PreVoteGrant(self.log.term, request.round)))
+
+    def _on_pre_vote_grant(self, now: float, peer: int, grant: PreVoteGrant) -> None:
+        if grant.round == self._pre_vote_round and peer in self._members.voters:
+            self._pre_votes.add(peer)
+            if len(self._pre_votes) >= self._members.quorum:
+                self._campaign(now, "a quorum has heard from no leader", handed_over=False)
+
+    def _campaign(self, now: float, cause: str, *, handed_over: bool) -> None:
+        self._library.campaign()
+        self._become(now, Role.CANDIDATE, cause)
+        self._pre_vote_round, self._votes = None, set()
+        self._wait_for_election(max(self._promise_end, now + 2 * self._timing.heartbeat_s))
+        request = VoteRequest(self.log.term, self.log.last_term, self.log.last, handed_over)
+        for node in self._other_voters():
+            self._send_once_synced(node, request)
+
+    def _on_vote_request(self, now: float, peer: int, request: VoteRequest) -> None:
+        if self._is_bound(now) and not request.handed_over:
+            return
+        if request.term > self.log.term:
+            self._step_down(now, f"node {peer} is campaigning", request.term)
+        if self._library.consider_vote(peer, request):
+            self._send_once_synced(peer, VoteGrant(request.term))
+            self._pre_vote_round = None
+            self._wait_for_election(max(self._promise_end, now + 2 * self._timing.heartbeat_s))
+
+    def _on_vote_grant(self, now: float, peer: int, grant: VoteGrant) -> None:
+        if self._role is Role.CANDIDATE and peer not in self._votes:
+            self._votes.add(peer)
+            self._library.count_vote(peer, grant.term)
+            if self._library.is_leader:
+                self._become(now, Role.LEADER, "it won the election")
+
+    # Replication
+
+    def _on_append(self, now: float, leader: int, append: Append) -> None:
+        log, end = self.log, append.prev_index + len(append.entries)
+        ensure(self.leadership is None, "a term has one leader")
+        if any(e.index != i for i, e in enumerate(append.entries, append.prev_index + 1)):
+            raise PeerError("the entries of an append are not consecutive")
+        for entry in append.entries:
+            if log.base < entry.index <= self.commit:
+                ensure(log.holds(entry.index, entry.term), "a committed entry is never replaced")
+
+        self._promise(now)
+        if self._disk_busy_s(now) > self._timing.heartbeat_s:
+            # A promise needs no disk, since booting makes one too.
+            self.outbox.append((leader, Echo(log.term, append.sent_at)))
+        if log.unsynced_bytes > 4 * self._flow.window_bytes:
+            return
+
+        # Beyond `end`, our log may differ from the leader's.
+        matched = self._library.match_and_append(leader, append, min(append.commit, end))
+        self._become(now, Role.FOLLOWER, f"node {leader} leads")
+        self._track_members()
+        if matched:
+            self._send_once_synced(leader, Ack(log.term, end, append.sent_at))
+        else:
+            hint = log.last if append.prev_index > log.last else self.commit
+            self._send_once_synced(leader, Reject(log.term, hint, append.sent_at, append.attempt))
+
+    def _on_answer(self, now: float, peer: int, answer: Ack | Reject | Echo) -> None:
+        lead = self.leadership
+        if lead is None or peer not in lead.followers:
+            return
+        follower = lead.followers[peer]
+        lead.heard(follower, answer.sent_at)
+        if isinstance(answer, Reject):
+            follower.rejected(answer, self.log.last)
+        elif isinstance(answer, Ack):
+            if answer.index > self.log.last:
+                raise PeerError("it acknowledged an entry that was never sent")
+            follower.acked(answer.index)
+            if peer in self._members.voters:
+                self._library.count_ack(peer, answer.index)
+            self._advance(now, lead)
+            if lead.heir == peer and follower.match == self.commit == self.log.last:
+                # The lease must be gone before the heir hears of it.
+                self._step_down(now, f"it handed over to node {peer}")
+                self.outbox.append((peer, TakeOver(self.log.term)))
+                return
+        lead.replicate(now, self.commit, self.outbox)
+
+    def _advance(self, now: float, lead: Leadership) -> None:
+        durable, commit = lead.durable_index(), self.commit
+        if durable > commit and any(peer.match > commit for peer in lead.followers.values()):
+            self._library.advance_commit(durable)
+            if lead.heir is not None and self.commit == self.log.last:
+                lead.followers[lead.heir].heartbeat_at = now  # Its answer completes the transfer.
+                lead.replicate(now, self.commit, self.outbox)
+
+    def _send_once_synced(self, peer: int, message: Message) -> None:
+        """For what must stay true after a power loss: votes, and what the log holds."""
+        if self.log.is_writing:
+            self._held.append((self.log.written, peer, message))
+        else:
+            self.outbox.append((peer, message))
+
+    def _disk_busy_s(self, now: float) -> float:
+        return 0.0 if self._disk_busy_since is None else now - self._disk_busy_since

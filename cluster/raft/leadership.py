@@ -1,0 +1,120 @@
+"""What a node knows only while it leads: each follower's progress, and the lease.
+
+Entries are sent before they are synced here, many at a time, up to a window per follower. A
+follower whose window is full still gets heartbeats.
+"""
+
+import math
+from collections import deque
+from dataclasses import dataclass, field
+
+from quorumex.cluster.raft.log import RaftLog, weight_bytes
+from quorumex.cluster.raft.messages import Append, Outbox, Reject
+from quorumex.cluster.raft.records import Entry
+from quorumex.cluster.settings import Timing
+
+
+@dataclass(frozen=True)
+class FlowLimits:
+    append_bytes: int = 1 << 20  # An append ends with the entry that takes it past this.
+    window_bytes: int = 8 << 20
+
+
+@dataclass
+class Progress:
+    next: int
+    match: int = 0
+    attempt: int = 0  # Goes up at each rewind, so that older rejects can be ignored.
+    in_flight: deque[tuple[int, int]] = field(default_factory=deque)  # Last index, bytes.
+    in_flight_bytes: int = 0
+    echoed_at: float = -math.inf  # When the newest append that it has answered was sent.
+    heartbeat_at: float = -math.inf
+
+    def acked(self, index: int) -> None:
+        self.match = max(self.match, index)
+        self.next = max(self.next, index + 1)
+        while self.in_flight and self.in_flight[0][0] <= index:
+            self.in_flight_bytes -= self.in_flight.popleft()[1]
+
+    def rejected(self, reject: Reject, last: int) -> None:
+        if reject.attempt == self.attempt:
+            self.attempt += 1
+            self.match = min(self.match, reject.hint)
+            self.next = min(reject.hint, last) + 1
+            self.in_flight.clear()
+            self.in_flight_bytes = 0
+
+
+class Leadership:
+    def __init__(self, me: int, log: RaftLog, timing: Timing, flow: FlowLimits, now: float) -> None:
+        self.first_index = log.last  # This term's no-op.
+        self.followers: dict[int, Progress] = {}
+        self.lease_end = -math.inf
+        self.heir: int | None = None  # Set during a transfer,
+        self.transfer_end = -math.inf  # which is given up at this time.
+
+        self._me = me
+        self._log = log
+        self._timing = timing
+        self._flow = flow
+        self._first_lease_due = now + timing.lease_s
+        self._durable = 0
+        self._unsynced: deque[tuple[int, int]] = deque()  # Write number, last index by then.
+        self.appended()
+        self.track_members()
+
+    def has_lapsed(self, now: float) -> bool:
+        return now >= max(self.lease_end, self._first_lease_due)
+
+    def appended(self) -> None:
+        self._unsynced.append((self._log.written, self._log.last))
+
+    def durable_index(self) -> int:
+        while self._unsynced and self._unsynced[0][0] <= self._log.synced:
+            self._durable = self._unsynced.popleft()[1]
+        return self._durable
+
+    def track_members(self) -> None:
+        members = self._log.members
+        self.followers = {
+            node: self.followers.get(node) or Progress(self._log.last)
+            for node in members.voters + members.learners
+            if node != self._me
+        }
+
+    def heard(self, follower: Progress, sent_at: float) -> None:
+        """The lease runs from a time of *sending*: no promise can have started before that."""
+        follower.echoed_at = max(follower.echoed_at, sent_at)
+        members = self._log.members
+        echoes = [peer.echoed_at for node, peer in self.followers.items() if node in members.voters]
+        echoes.sort(reverse=True)
+        quorum_echoed_at = echoes[members.quorum - 2]  # We are one of the quorum.
+        self.lease_end = max(self.lease_end, quorum_echoed_at + self._timing.lease_s)
+
+    def replicate(self, now: float, commit: int, outbox: Outbox) -> None:
+        """Send each follower what its window allows, or a heartbeat if one is due."""
+        log = self._log
+        for node, follower in self.followers.items():
+            while True:
+                prev = max(follower.next - 1, log.base)
+                entries = self._next_entries(follower)
+                if not entries and now < follower.heartbeat_at:
+                    break
+                follower.heartbeat_at = now + self._timing.heartbeat_s
+                append = Append(
+                    log.term, prev, log.term_at(prev), entries, commit, now, follower.attempt
+                )
+                outbox.append((node, append))
+
+    def _next_entries(self, follower: Progress) -> list[Entry]:
+        log = self._log
+        room = min(self._flow.append_bytes, self._flow.window_bytes - follower.in_flight_bytes)
+        entries, size = [], 0
+        while log.base < follower.next <= log.last and size < room:
+            entries.append(log.entry(follower.next))
+            size += weight_bytes(entries[-1])
+            follower.next += 1
+        if entries:
+            follower.in_flight.append((follower.next - 1, size))
+            follower.in_flight_bytes += size
+        return entries

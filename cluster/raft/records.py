@@ -1,0 +1,59 @@
+"""What a node writes to its input journal. Released shapes never change; add a new tag instead.
+
+The journal is append-only. Replaying it in order rebuilds the Raft log: an entry replaces any
+earlier one at its index, together with all that followed that one.
+"""
+
+from typing import Final
+
+import msgspec
+
+NOOP: Final = 0  # A leader's first entry. Committing it commits everything before it.
+DATA: Final = 1
+MEMBERS: Final = 2
+
+
+class Members(msgspec.Struct, array_like=True, frozen=True):
+    """Sorted node ids. Learners get the log, but count towards nothing."""
+
+    voters: tuple[int, ...] = ()
+    learners: tuple[int, ...] = ()
+
+    @property
+    def quorum(self) -> int:
+        return len(self.voters) // 2 + 1
+
+
+class Entry(msgspec.Struct, array_like=True, frozen=True, gc=False, tag=1):
+    index: int
+    term: int
+    kind: int
+    data: bytes = b""
+
+
+class Vote(msgspec.Struct, array_like=True, frozen=True, tag=2):
+    term: int
+    candidate: int | None
+
+
+class Commit(msgspec.Struct, array_like=True, frozen=True, tag=3):
+    """A lower bound on the commit index, so that a restart can apply without asking a leader."""
+
+    index: int
+
+
+class Base(msgspec.Struct, array_like=True, frozen=True, tag=4):
+    """The log now starts after `index`. A founding member's first record has index 0."""
+
+    index: int
+    term: int
+    members: Members
+    keep_tail: bool
+
+
+Record = Entry | Vote | Commit | Base
+
+encode = msgspec.msgpack.Encoder().encode
+decode_record = msgspec.msgpack.Decoder(Record).decode
+decode_entry = msgspec.msgpack.Decoder(Entry).decode
+decode_members = msgspec.msgpack.Decoder(Members).decode

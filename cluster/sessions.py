@@ -1,0 +1,116 @@
+"""Client sessions: the replicated state that applies each batch once, and in order.
+
+A batch is applied only if its number is the next one of its session. A repeat gets the stored
+reply. Sessions and stored replies are both bounded; whatever has been dropped is refused, never
+applied again.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from typing import Final
+
+import msgspec
+
+from quorumex.cluster.answers import Applied, Cause, Closed, Opened, Refused
+from quorumex.cluster.inputs import Batch, CloseSession, OpenSession, SessionId, encode
+
+# Replicas must agree on these, so they are part of the stored format.
+WINDOW_BATCHES: Final = 64
+REPLY_BUDGET_BYTES: Final = 64 << 20
+_REPLY_OVERHEAD_BYTES: Final = 256
+
+
+class _Session(msgspec.Struct, array_like=True, gc=False):
+    number: int
+    owner: str
+    used_ns: int
+    applied: int = 0  # The newest batch applied,
+    forgotten: int = 0  # and the newest whose reply has been dropped.
+
+
+class Sessions:
+    def __init__(self, epoch: int) -> None:
+        self._epoch = epoch
+        self._last_number = 0
+        self._idle_timeout_ns = 0
+        self._open: OrderedDict[int, _Session] = OrderedDict()  # Least recently used first.
+        self._replies: OrderedDict[tuple[int, int], Applied] = OrderedDict()  # Oldest first.
+        self._reply_bytes = 0
+
+    def open(self, request: OpenSession, time_ns: int) -> Opened | Refused:
+        if len(self._open) >= request.max_open:
+            message = f"the shard has {len(self._open)} sessions open, which is its limit"
+            return Refused(Cause.TOO_MANY_SESSIONS, message)
+        self._idle_timeout_ns = request.idle_timeout_ms * 1_000_000
+        # Numbering by time keeps a session of an erased cluster from matching one in its successor.
+        number = self._last_number = max(self._last_number + 1, time_ns)
+        self._open[number] = _Session(number, request.owner, time_ns)
+        return Opened(SessionId(self._epoch, number), request.idle_timeout_ms)
+
+    def close(self, request: CloseSession) -> Closed:
+        if session := self._find(request.session, request.owner):
+            self._remove(session)
+        return Closed()
+
+    def expire(self, time_ns: int, breathe: Callable[[], None]) -> None:
+        while self._open:
+            session = next(iter(self._open.values()))
+            if time_ns - session.used_ns < self._idle_timeout_ns:
+                return
+            self._remove(session)
+            breathe()
+
+    def apply_once(
+        self, batch: Batch, time_ns: int, apply: Callable[[bytes], Applied]
+    ) -> Applied | Refused:
+        session = self._find(batch.session, batch.owner)
+        if session is None:
+            message = "the session has expired, has been closed, or was never opened here"
+            return Refused(Cause.UNKNOWN_SESSION, message)
+        session.used_ns = time_ns
+        self._open.move_to_end(session.number)
+
+        if batch.number > session.applied + 1:
+            message = f"batch {batch.number} came before batch {session.applied + 1}"
+            return Refused(Cause.OUT_OF_ORDER, message)
+        if batch.number <= session.forgotten:
+            message = f"batch {batch.number} was applied earlier, and its results are gone"
+            return Refused(Cause.REPLY_FORGOTTEN, message)
+        if batch.number <= session.applied:
+            return self._replies[session.number, batch.number]
+
+        applied = apply(batch.request)
+        confirmed = min(batch.confirmed, session.applied)
+        session.applied = batch.number
+        self._forget(session, max(confirmed, batch.number - WINDOW_BATCHES))
+        self._remember(session, applied)
+        return applied
+
+    def snapshot(self) -> Iterator[bytes]:
+        counts = len(self._open), len(self._replies)
+        yield encode((self._last_number, self._idle_timeout_ns, *counts))
+        yield from map(encode, self._open.values())
+        yield from map(encode, self._replies.items())
+
+    def _find(self, session_id: SessionId, owner: str) -> _Session | None:
+        session = self._open.get(session_id.number)
+        if session is None or session_id.epoch != self._epoch or session.owner != owner:
+            return None
+        return session
+
+    def _remove(self, session: _Session) -> None:
+        self._forget(session, session.applied)
+        del self._open[session.number]
+
+    def _remember(self, session: _Session, applied: Applied) -> None:
+        self._replies[session.number, session.applied] = applied
+        self._reply_bytes += len(applied.reply) + _REPLY_OVERHEAD_BYTES
+        while self._reply_bytes > REPLY_BUDGET_BYTES:
+            oldest_session, oldest_batch = next(iter(self._replies))
+            self._forget(self._open[oldest_session], oldest_batch)
+
+    def _forget(self, session: _Session, through: int) -> None:
+        while session.forgotten < through:
+            session.forgotten += 1
+            applied = self._replies.pop((session.number, session.forgotten))
+            self._reply_bytes -= len(applied.reply) + _REPLY_OVERHEAD_BYTES

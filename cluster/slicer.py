@@ -1,0 +1,42 @@
+"""Runs long work in short slices on the caller's thread.
+
+One command can cancel a million orders, and a leader that sent no heartbeat for that long would
+lose its lease. So the work runs on a stack of its own, and `breathe` suspends it when its slice is
+used up. The service stays straight-line code, and nothing else can enter it in the meantime.
+"""
+
+from collections.abc import Callable
+
+from greenlet import getcurrent, greenlet
+
+from quorumex.cluster.clock import Clock
+
+
+class Slicer:
+    def __init__(self, work: Callable[[], None], clock: Clock, slice_s: float) -> None:
+        self._work = work
+        self._clock = clock
+        self._slice_s = slice_s
+        self._slice_end = 0.0
+        self._caller = getcurrent()
+        self._task: greenlet | None = None
+
+    @property
+    def is_suspended(self) -> bool:
+        return bool(self._task)
+
+    def run_slice(self) -> None:
+        """Resume the work, or start it again if it had finished. Its exceptions surface here."""
+        self._slice_end = self._clock.now() + self._slice_s
+        if not self._task:
+            self._task = greenlet(self._work, self._caller)
+        self._task.switch()
+
+    def breathe(self) -> None:
+        if self._clock.now() >= self._slice_end:
+            self._caller.switch()
+
+    def abandon(self) -> None:
+        """Unwind suspended work. What it was changing is left half done."""
+        if self._task:
+            self._task.throw()

@@ -1,0 +1,45 @@
+"""A thread that appends to one journal, so that the event loop never waits for an fsync."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from queue import SimpleQueue
+
+from quorumex.journal.journal import Journal
+
+
+class Writer:
+    def __init__(
+        self,
+        journal: Journal,
+        on_written: Callable[[list[int]], None],
+        on_error: Callable[[Exception], None],
+    ) -> None:
+        """Both callbacks run on the event loop. After an error, nothing more is written."""
+        self._journal = journal
+        self._on_written = on_written
+        self._on_error = on_error
+        self._loop = asyncio.get_running_loop()
+        self._jobs: SimpleQueue[list[bytes] | None] = SimpleQueue()
+        # A daemon, so that a hung disk cannot keep the process alive.
+        self._thread = threading.Thread(target=self._run, name="journal-writer", daemon=True)
+        self._thread.start()
+
+    def write(self, records: list[bytes]) -> None:
+        if records:
+            self._jobs.put(records)
+
+    def close(self, timeout_s: float) -> None:
+        """Finish with an empty write, which proves that the last real one was synced."""
+        self._jobs.put(None)
+        self._thread.join(timeout_s)
+
+    def _run(self) -> None:
+        try:
+            while (records := self._jobs.get()) is not None:
+                self._loop.call_soon_threadsafe(self._on_written, self._journal.append(records))
+            self._journal.append([])
+        except Exception as error:
+            self._loop.call_soon_threadsafe(self._on_error, error)
+        finally:
+            self._journal.close()

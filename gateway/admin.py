@@ -1,0 +1,109 @@
+"""AdminService: the calls of an operator. proto/quorumex/v1/admin.proto documents them."""
+
+import asyncio
+import sys
+
+import grpc
+
+from quorumex.cluster.answers import Events, Transferring
+from quorumex.cluster.protocol import ReadEvents, Transfer
+from quorumex.gateway import outbound
+from quorumex.gateway.failure import CallError, Context, reports_errors
+from quorumex.gateway.shard import Shard, expect
+from quorumex.gateway.status import shard_status
+from quorumex.gateway.unary import UnaryCommands
+from quorumex.v1 import admin_pb2 as api
+from quorumex.v1 import commands_pb2 as commands
+from quorumex.v1.admin_pb2_grpc import AdminServiceServicer
+from quorumex.v1.commands_pb2 import Command
+from quorumex.v1.events_pb2 import Cursor
+from quorumex.venue import views
+
+_TRANSFER_PROMISES = 4  # How long a transfer may take: time for it, and for an election instead.
+
+
+class AdminService(AdminServiceServicer):
+    def __init__(self, shard: Shard, unary: UnaryCommands) -> None:
+        self._shard = shard
+        self._execute = unary.execute
+
+    @reports_errors
+    async def AddInstrument(
+        self, request: commands.AddInstrumentRequest, context: Context
+    ) -> api.AddInstrumentResponse:
+        result = await self._execute(Command(add_instrument=request), context)
+        return api.AddInstrumentResponse(result=result)
+
+    @reports_errors
+    async def SetMarketState(
+        self, request: commands.SetMarketStateRequest, context: Context
+    ) -> api.SetMarketStateResponse:
+        result = await self._execute(Command(set_market_state=request), context)
+        return api.SetMarketStateResponse(result=result)
+
+    @reports_errors
+    async def SetAccount(
+        self, request: commands.SetAccountRequest, context: Context
+    ) -> api.SetAccountResponse:
+        result = await self._execute(Command(set_account=request), context)
+        return api.SetAccountResponse(result=result)
+
+    @reports_errors
+    async def SetLimits(
+        self, request: commands.SetLimitsRequest, context: Context
+    ) -> api.SetLimitsResponse:
+        result = await self._execute(Command(set_limits=request), context)
+        return api.SetLimitsResponse(result=result)
+
+    @reports_errors
+    async def GetLimits(
+        self, request: api.GetLimitsRequest, context: Context
+    ) -> api.GetLimitsResponse:
+        view, _ = await self._shard.read(views.GetLimits(), views.LimitsView, context)
+        return api.GetLimitsResponse(limits=outbound.limits(view.limits))
+
+    async def GetStatus(
+        self, request: api.GetStatusRequest, context: Context
+    ) -> api.GetStatusResponse:
+        return api.GetStatusResponse(shards=[await shard_status(self._shard.settings)])
+
+    @reports_errors
+    async def TransferLeadership(
+        self, request: api.TransferLeadershipRequest, context: Context
+    ) -> api.TransferLeadershipResponse:
+        shard = self._shard
+        shard.check_id(request.shard)
+        transfer = Transfer(request.to_node or None)
+        heir = (await shard.request(transfer, Transferring, shard.time_allowed_s(context))).heir
+        patience_s = _TRANSFER_PROMISES * shard.settings.timing.promise_s
+        try:
+            async with asyncio.timeout(shard.time_allowed_s(context, patience_s)):
+                await shard.until(lambda: shard.leader == heir)
+        except TimeoutError:
+            message = f"node {heir} has not taken over; it may be down or far behind"
+            raise CallError(grpc.StatusCode.ABORTED, "TRANSFER_FAILED", message) from None
+        return api.TransferLeadershipResponse(leader=heir)
+
+    @reports_errors
+    async def FollowEvents(  # type: ignore[override]  # It writes its responses to the context.
+        self, request: api.FollowEventsRequest, context: Context
+    ) -> None:
+        shard, start = self._shard, request.start
+        shard.check_id(start.shard)
+        if start.sequence < 0 or request.limit < 0:
+            raise CallError.invalid("sequence and limit cannot be negative")
+        epoch, sequence = start.epoch, start.sequence or 1
+        end = sequence + request.limit if request.limit else sys.maxsize
+
+        # The next read waits for this write, so a slow reader holds one answer and no more.
+        while sequence < end:
+            answer = expect(await shard.ask(ReadEvents(sequence)), Events)
+            if epoch not in (0, answer.epoch):
+                message = f"the cursor is of epoch {epoch}, but the shard is in {answer.epoch}"
+                raise CallError(grpc.StatusCode.FAILED_PRECONDITION, "WRONG_EPOCH", message)
+            epoch = answer.epoch
+            for chunk in answer.chunks:
+                if events := outbound.events_of(shard.id, chunk, sequence, end):
+                    sequence += len(events)
+                    cursor = Cursor(shard=shard.id, epoch=epoch, sequence=sequence)
+                    await context.write(api.FollowEventsResponse(events=events, next=cursor))

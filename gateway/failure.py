@@ -1,0 +1,82 @@
+"""How a call fails: a status code, a stable reason, and whether the command may have applied."""
+
+import enum
+import functools
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar, cast
+
+import grpc
+from google.rpc import error_details_pb2, status_pb2
+
+from quorumex.cluster.answers import Cause, Refused
+
+Context = grpc.aio.ServicerContext[Any, Any]
+_Handler = TypeVar("_Handler", bound=Callable[[Any, Any, Context], Awaitable[Any]])
+
+_CODES = {
+    Cause.TOO_MANY_SESSIONS: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    Cause.BAD_TRANSFER: grpc.StatusCode.INVALID_ARGUMENT,
+}
+
+
+class Outcome(enum.StrEnum):
+    NOT_APPLIED = "not_applied"
+    UNKNOWN = "unknown"
+
+
+_OUTCOME_SENTENCES = {
+    Outcome.NOT_APPLIED: "; the command was not applied",
+    Outcome.UNKNOWN: "; the outcome is unknown: the command may have been applied",
+    None: "",
+}
+
+
+class CallError(Exception):
+    def __init__(
+        self, code: grpc.StatusCode, reason: str, message: str, outcome: Outcome | None = None
+    ) -> None:
+        """A read has no `outcome`."""
+        super().__init__(message)
+        self.code = code
+        self.reason = reason
+        self.outcome = outcome
+        self.batch: int | None = None
+
+    @classmethod
+    def refused(cls, refusal: Refused, outcome: Outcome | None = None) -> "CallError":
+        code = _CODES.get(refusal.cause, grpc.StatusCode.FAILED_PRECONDITION)
+        return cls(code, refusal.cause.name, refusal.message, outcome)
+
+    @classmethod
+    def invalid(cls, message: str, outcome: Outcome | None = None) -> "CallError":
+        return cls(grpc.StatusCode.INVALID_ARGUMENT, "BAD_REQUEST", message, outcome)
+
+    async def end(self, context: Context) -> None:
+        message = f"{self}{_OUTCOME_SENTENCES[self.outcome]}"
+        facts = {"outcome": self.outcome, "batch": self.batch}
+        metadata = {name: str(value) for name, value in facts.items() if value is not None}
+        status = status_pb2.Status(code=self.code.value[0], message=message)
+        status.details.add().Pack(
+            error_details_pb2.ErrorInfo(reason=self.reason, domain="quorumex", metadata=metadata)
+        )
+        # Plain trailers repeat the details, for clients that cannot easily unpack those.
+        trailers: list[tuple[str, str | bytes]] = [
+            ("grpc-status-details-bin", status.SerializeToString()),
+            ("quorumex-reason", self.reason),
+            *((f"quorumex-{name}", value) for name, value in metadata.items()),
+        ]
+        await context.abort(self.code, message, tuple(trailers))
+
+
+def reports_errors(handler: _Handler) -> _Handler:
+    """Let a `CallError` from a servicer's method end its call."""
+
+    @functools.wraps(handler)
+    async def wrapper(self: object, request: object, context: Context) -> object:
+        try:
+            return await handler(self, request, context)
+        except CallError as error:
+            await error.end(context)
+            raise
+
+    return cast(_Handler, wrapper)

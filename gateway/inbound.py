@@ -1,0 +1,116 @@
+"""From the API's commands to the venue's.
+
+Nothing is judged here, so that every command is rejected or carried out in its turn, by the venue.
+Values are only cut to a size that can be logged, in a way that leaves a bad one bad.
+"""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Final
+
+from quorumex.engine.price import parse_price
+from quorumex.v1 import commands_pb2 as api
+from quorumex.venue import commands
+from quorumex.venue.commands import FIRST_MAP_VERSION, MAX_TEXT_LENGTH, Command, CommandBatch
+
+DEFAULT_TENANT: Final = ""
+
+_parse_price: Final = lru_cache(maxsize=1 << 14)(parse_price)
+
+
+def encode_batch(shard: int, batch: Iterable[api.Command]) -> bytes:
+    translated = [_command(command) for command in batch]
+    return commands.encode(CommandBatch(shard, FIRST_MAP_VERSION, DEFAULT_TENANT, translated))
+
+
+def clip(text: str) -> str:
+    """Text past the limit stays just past it."""
+    return text if len(text) <= MAX_TEXT_LENGTH else text[: MAX_TEXT_LENGTH + 1]
+
+
+def _command(command: api.Command) -> Command:
+    kind = command.WhichOneof("kind")
+    if kind == "submit_order":
+        return _new_order(command.submit_order)
+    if kind == "cancel_order":
+        cancel = command.cancel_order
+        return commands.Cancel(
+            clip(cancel.account),
+            clip(cancel.symbol),
+            clip(cancel.client_order_id),
+            clip(cancel.request_id),
+        )
+    if kind == "amend_order" or kind == "replace_order":
+        change = command.amend_order if kind == "amend_order" else command.replace_order
+        return (commands.Amend if kind == "amend_order" else commands.Replace)(
+            clip(change.account),
+            clip(change.symbol),
+            clip(change.client_order_id),
+            change.qty if change.HasField("qty") else None,
+            _price(change.price),
+            clip(change.request_id),
+        )
+    if kind == "reduce_order":
+        reduce = command.reduce_order
+        return commands.Reduce(
+            clip(reduce.account),
+            clip(reduce.symbol),
+            clip(reduce.client_order_id),
+            reduce.qty,
+            clip(reduce.request_id),
+        )
+    if kind == "mass_cancel":
+        mass = command.mass_cancel
+        return commands.MassCancel(
+            clip(mass.account), clip(mass.symbol), mass.side, clip(mass.request_id)
+        )
+    return _admin_command(command)
+
+
+def _new_order(order: api.SubmitOrderRequest) -> Command:
+    expire_ns: int | None = None
+    if order.HasField("expire_at"):
+        expire_ns = order.expire_at.seconds * 1_000_000_000 + order.expire_at.nanos
+        expire_ns = max(0, min(expire_ns, (1 << 63) - 1))
+    return commands.NewOrder(
+        clip(order.account),
+        clip(order.symbol),
+        clip(order.client_order_id),
+        order.side,
+        order.qty,
+        _price(order.price),
+        order.type,
+        order.tif,
+        order.stp,
+        order.post_only,
+        order.hidden,
+        expire_ns,
+    )
+
+
+def _admin_command(command: api.Command) -> Command:
+    if command.HasField("add_instrument"):
+        listing = command.add_instrument
+        return commands.AddInstrument(
+            clip(listing.symbol),
+            _price(listing.tick),
+            listing.lot if listing.HasField("lot") else None,
+            listing.max_qty if listing.HasField("max_qty") else None,
+            _price(listing.band_percent),
+            _price(listing.reference_price),
+        )
+    if command.HasField("set_market_state"):
+        market = command.set_market_state
+        return commands.SetMarketState(clip(market.symbol), market.state)
+    if command.HasField("set_account"):
+        account = command.set_account
+        enabled = account.enabled if account.HasField("enabled") else None
+        return commands.SetAccount(clip(account.account), enabled)
+    if command.HasField("set_limits"):
+        given = {field.name: value for field, value in command.set_limits.ListFields()}
+        return commands.SetLimits(**given)
+    return commands.Unknown()
+
+
+def _price(text: str) -> int | None:
+    return _parse_price(clip(text)) if text else None

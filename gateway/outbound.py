@@ -1,0 +1,156 @@
+"""From the venue's results, events and views to the API's.
+
+The venue numbers its enumerations as the API does, so they pass through as they are.
+"""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any, Final
+
+from quorumex.cluster.answers import Applied
+from quorumex.cluster.events import EventChunk
+from quorumex.engine.order import NO_PRICE
+from quorumex.engine.price import format_price
+from quorumex.v1 import events_pb2, exchange_pb2, types_pb2
+from quorumex.venue import events
+from quorumex.venue.commands import decode_results
+from quorumex.venue.views import BookView, OrderView
+
+_format_price: Final = lru_cache(maxsize=1 << 14)(format_price)
+
+
+def trade_response(shard: int, batch: int, applied: Applied) -> exchange_pb2.TradeResponse:
+    response = exchange_pb2.TradeResponse(batch=batch)
+    add_result: Any = response.results.add
+    caused = _decode(applied.chunks)
+    first_event = sequence = applied.first_event
+    for result in decode_results(applied.reply):
+        count = result.event_count
+        out = add_result(
+            order_id=result.order_id,
+            status=result.status,
+            filled_qty=result.filled,
+            open_qty=result.open,
+            first_event=sequence,
+            event_count=count,
+        )
+        if result.reason:
+            out.reason, out.message = result.reason, result.message
+        if caused:
+            for number in range(sequence, sequence + count):
+                event, chunk = caused[number - first_event]
+                _fill_event(out.events.add(), event, shard, chunk, number)
+        sequence += count
+    return response
+
+
+def events_of(shard: int, chunk: EventChunk, first: int, end: int) -> list[events_pb2.Event]:
+    """Those of the chunk's events whose sequence numbers are from `first` up to `end`."""
+    decoded = events.decode_events(chunk.payload)
+    converted = []
+    for sequence in range(max(first, chunk.first), min(end, chunk.end)):
+        converted.append(events_pb2.Event())
+        _fill_event(converted[-1], decoded[sequence - chunk.first], shard, chunk, sequence)
+    return converted
+
+
+def order(view: OrderView) -> types_pb2.Order:
+    out = types_pb2.Order(
+        account=view.account,
+        symbol=view.symbol,
+        client_order_id=view.client_id,
+        order_id=view.order_id,
+        side=types_pb2.Side.ValueType(view.side),
+        price=_price(view.price),
+        open_qty=view.open,
+        filled_qty=view.filled,
+        status=types_pb2.OrderStatus.ValueType(view.status),
+        tif=types_pb2.TimeInForce.ValueType(view.tif),
+        stp=types_pb2.SelfTradePrevention.ValueType(view.stp),
+        hidden=view.hidden,
+        post_only=view.post_only,
+    )
+    if view.expire_ns:
+        out.expire_at.FromNanoseconds(view.expire_ns)
+    return out
+
+
+def book(view: BookView) -> exchange_pb2.GetBookResponse:
+    out = exchange_pb2.GetBookResponse(
+        state=types_pb2.MarketState.ValueType(view.state), last_price=_price(view.last_price)
+    )
+    for levels, side in ((view.bids, out.bids), (view.asks, out.asks)):
+        for price, qty in levels:
+            side.add(price=_price(price), qty=qty)
+    return out
+
+
+def instrument(terms: events.Terms, state: int) -> types_pb2.Instrument:
+    return types_pb2.Instrument(
+        symbol=terms.symbol,
+        tick=_price(terms.tick),
+        lot=terms.lot,
+        max_qty=terms.max_qty,
+        band_percent=_price(terms.band_percent),
+        reference_price=_price(terms.reference_price),
+        band_low=_price(terms.band_low),
+        band_high=_price(terms.band_high),
+        state=types_pb2.MarketState.ValueType(state),
+    )
+
+
+def limits(caps: events.Limits) -> types_pb2.Limits:
+    return types_pb2.Limits(**{name: getattr(caps, name) for name in caps.__struct_fields__})
+
+
+def _price(price: int) -> str:
+    return "" if price == NO_PRICE else _format_price(price)
+
+
+def _decode(chunks: Iterable[EventChunk]) -> list[tuple[events.Event, EventChunk]]:
+    return [(event, chunk) for chunk in chunks for event in events.decode_events(chunk.payload)]
+
+
+def _fill_event(out: Any, event: Any, shard: int, chunk: EventChunk, sequence: int) -> None:
+    """`out` is an API event. Filling it in place spares a copy of each."""
+    out.sequence = sequence
+    time = out.time
+    time.seconds, time.nanos = divmod(chunk.time_ns, 1_000_000_000)
+    kind = type(event)
+    if kind is events.Accepted:
+        body = _about_order(out.accepted, event)
+        body.side, body.qty, body.price = event.side, event.qty, _price(event.price)
+        body.tif, body.hidden = event.tif, event.hidden
+    elif kind is events.Cancelled:
+        body = _about_order(out.cancelled, event)
+        body.qty, body.reason = event.qty, event.reason
+    elif kind is events.Trade:
+        body = out.trade
+        body.trade_id, body.symbol = f"{shard}-{chunk.epoch}-{sequence}", event.symbol
+        body.price, body.qty, body.aggressor = _price(event.price), event.qty, event.aggressor
+        for side, fill in ((body.buy, event.buy), (body.sell, event.sell)):
+            side.account, side.client_order_id = fill.account, fill.client_id
+            side.order_id, side.open_qty = fill.order_id, fill.open
+    elif kind is events.Amended:
+        body = _about_order(out.amended, event)
+        body.price, body.open_qty = _price(event.price), event.open
+        body.kept_place = event.kept_place
+    elif kind is events.Rejected:
+        body = _about_order(out.rejected, event)
+        body.reason, body.message = event.reason, event.message
+    elif kind is events.InstrumentAdded:
+        out.instrument_added.CopyFrom(instrument(event.terms, types_pb2.MARKET_STATE_OPEN))
+    elif kind is events.MarketStateChanged:
+        body = out.market_state_changed
+        body.symbol, body.state = event.symbol, event.state
+    elif kind is events.AccountChanged:
+        body = out.account_changed
+        body.account, body.enabled = event.account, event.enabled
+    else:
+        out.limits_changed.CopyFrom(limits(event.limits))
+
+
+def _about_order(body: Any, event: Any) -> Any:
+    body.account, body.symbol = event.account, event.symbol
+    body.client_order_id, body.order_id = event.client_id, event.order_id
+    return body

@@ -1,0 +1,195 @@
+"""An append-only sequence of records, spread over numbered segment files.
+
+`append` returns only when its records are synced: everything given to one call shares one fsync.
+After a crash, opening the journal yields every record of every `append` that returned, and perhaps
+some of the one that did not. Anything else raises `DamageError`.
+
+One thread may append while another reads.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import closing
+
+from xxhash import xxh3_64_intdigest
+
+from quorumex.journal.disk import File, Folder
+from quorumex.journal.errors import DamageError, StorageError
+from quorumex.journal.segment import (
+    BLOCK_OVERHEAD_BYTES,
+    RECORD_HEADER_BYTES,
+    SECTOR_BYTES,
+    Contents,
+    Segment,
+    record_length,
+    unframe,
+    whole_sectors,
+)
+
+_SEGMENT_NAME = re.compile(r"(\d{10})\.seg")
+_UNFINISHED_NAME = "segment.tmp"
+_OFFSET_BITS = 32  # A position is a segment number above an offset.
+
+
+class Journal:
+    def __init__(self, folder: Folder, owner: str, segment_bytes: int) -> None:
+        """`owner` names this journal among all others. Call `create` or `open` before `append`."""
+        self._folder = folder
+        self._owner = xxh3_64_intdigest(owner.encode())
+        self._segment_bytes = whole_sectors(segment_bytes)
+        self._file: File | None = None  # The last segment, while it is safe to append to.
+        self._last = self._segment(0)
+        self._size = 0
+        self._end = 0
+        self.torn_bytes = 0  # What the last scan found of an unfinished write.
+
+    def exists(self) -> bool:
+        return bool(self._numbers())
+
+    def create(self) -> None:
+        """Start an empty journal."""
+        if self.exists():
+            raise StorageError(f"{self._folder.path('')} already holds a journal")
+        self._allocate(1, self._segment_bytes)
+        self._start_segment(1, self._segment_bytes)
+
+    def scan(self) -> Iterator[tuple[int, bytes]]:
+        """Check the whole journal, yielding each record after its position. Changes nothing."""
+        numbers = self._numbers()
+        if not numbers:
+            raise StorageError(f"{self._folder.path(_name(1))} is missing")
+        for number in range(1, numbers[-1] + 2):
+            if number not in numbers:
+                raise StorageError(f"{self._folder.path(_name(number))} is missing")
+            contents = self._read_segment(number)
+            for offset, record in contents.records:
+                yield number << _OFFSET_BITS | offset, record
+            if not contents.sealed:
+                break
+
+        # A crash while rolling over can leave one empty segment after an unsealed one.
+        if numbers[-1] > number and (
+            numbers[-1] > number + 1 or self._read_segment(number + 1).end > SECTOR_BYTES
+        ):
+            raise DamageError(self._segment(number).path, contents.end, "its end has been lost")
+        self._last, self._size, self._end = self._segment(number), contents.size, contents.end
+        self.torn_bytes = contents.torn_bytes
+
+    def open(self, visit: Callable[[int, bytes], None]) -> None:
+        """Pass each position and record to `visit`, drop a torn tail, and get ready to append."""
+        # What a killed process wrote may be in the page cache alone; after a failed fsync, the
+        # cache may even call it clean. Believe only the device.
+        self._folder.sync()
+        for number in self._numbers()[-2:]:
+            with closing(self._folder.open(_name(number), writable=True)) as recent:
+                recent.sync()
+                recent.drop_cache()
+        for position, record in self.scan():
+            visit(position, record)
+
+        file = self._folder.open(_name(self._last.number), writable=True)
+        if file.size() < self._size:
+            file.allocate(self._size)
+        file.write(self._end, bytes(self.torn_bytes))
+        file.sync()
+        self._file = file
+
+    def append(self, records: list[bytes]) -> list[int]:
+        """Write and sync, and return each record's position.
+
+        An empty list still writes a block, which proves that the one before it was synced.
+        """
+        self._open_file()
+        try:
+            positions: list[int] = []
+            while True:
+                count = self._count_that_fit(records)
+                if count == 0 and (records or self._room() < 0):
+                    self._roll_over(len(records[0]) if records else 0)
+                    continue
+                block, offsets = self._last.block(self._end, records[:count])
+                self._write(block)
+                positions += (self._last.number << _OFFSET_BITS | offset for offset in offsets)
+                records = records[count:]
+                if not records:
+                    return positions
+        except OSError:
+            # A second fsync could succeed without the data being there, so never try again.
+            self.close()
+            raise
+
+    def read(self, position: int) -> bytes:
+        number, offset = divmod(position, 1 << _OFFSET_BITS)
+        with closing(self._folder.open(_name(number))) as file:
+            header = file.read(offset, RECORD_HEADER_BYTES)
+            length = min(record_length(header), file.size())
+            record = unframe(header + file.read(offset + RECORD_HEADER_BYTES, length), 0)
+        if record is None:
+            raise DamageError(self._segment(number).path, offset, "a record fails its checksum")
+        return record
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
+            self._file = None
+
+    def _numbers(self) -> list[int]:
+        matches = map(_SEGMENT_NAME.fullmatch, self._folder.names())
+        return sorted(int(match[1]) for match in matches if match)
+
+    def _segment(self, number: int) -> Segment:
+        return Segment(self._folder.path(_name(number)), self._owner, number)
+
+    def _read_segment(self, number: int) -> Contents:
+        with closing(self._folder.open(_name(number))) as file:
+            return self._segment(number).scan(file.read(0, file.size()))
+
+    def _room(self) -> int:
+        """Bytes left for framed records. The last sector is kept for the seal."""
+        return self._size - SECTOR_BYTES - self._end - BLOCK_OVERHEAD_BYTES
+
+    def _count_that_fit(self, records: list[bytes]) -> int:
+        room = self._room()
+        for count, record in enumerate(records):
+            room -= RECORD_HEADER_BYTES + len(record)
+            if room < 0:
+                return count
+        return len(records)
+
+    def _open_file(self) -> File:
+        if self._file is None:
+            raise StorageError(f"{self._last.path} is not open for writing")
+        return self._file
+
+    def _write(self, block: bytes) -> None:
+        file = self._open_file()
+        file.write(self._end, block)
+        file.sync()
+        self._end += len(block)
+
+    def _roll_over(self, record_bytes: int) -> None:
+        """Move to a new segment that has room for one record of this size."""
+        block_bytes = whole_sectors(BLOCK_OVERHEAD_BYTES + RECORD_HEADER_BYTES + record_bytes)
+        number = self._last.number + 1
+        size = max(self._segment_bytes, block_bytes + 2 * SECTOR_BYTES)
+        self._allocate(number, size)
+        self._write(self._last.seal(self._end))
+        self.close()
+        self._start_segment(number, size)
+
+    def _allocate(self, number: int, size: int) -> None:
+        """Make a segment, which gets its final name only once it is whole."""
+        with closing(self._folder.create(_UNFINISHED_NAME)) as file:
+            file.allocate(size)
+            file.write(0, self._segment(number).header(size))
+            file.sync()
+        self._folder.rename(_UNFINISHED_NAME, _name(number))
+        self._folder.sync()
+
+    def _start_segment(self, number: int, size: int) -> None:
+        self._file = self._folder.open(_name(number), writable=True)
+        self._last, self._size, self._end = self._segment(number), size, SECTOR_BYTES
+
+
+def _name(number: int) -> str:
+    return f"{number:010}.seg"

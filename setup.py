@@ -1,0 +1,56 @@
+"""Compiles the hot path with mypyc. An editable install, or one with no C compiler, is not."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from setuptools import setup
+
+COMPILED = {
+    "engine": "book ladder order price",
+    "venue": "admin checks instrument queries rejection reporter state trading venue",
+    "gateway": "inbound outbound",
+    "chaos": "traders",
+    "cli/orderfile": "native printer rows",
+}
+
+
+def can_compile() -> bool:
+    from distutils import ccompiler, errors, sysconfig  # As supplied by setuptools.
+
+    compiler = ccompiler.new_compiler()
+    sysconfig.customize_compiler(compiler)
+    with tempfile.TemporaryDirectory() as scratch:
+        probe = Path(scratch, "probe.c")
+        probe.write_text("#include <Python.h>\n")
+        try:
+            compiler.compile([str(probe)], scratch, include_dirs=[sysconfig.get_python_inc()])
+        except (errors.CCompilerError, errors.DistutilsError, OSError):
+            return False
+    return True
+
+
+def extensions() -> list:
+    if not {"bdist_wheel", "build", "build_ext"} & set(sys.argv):
+        return []
+    if not can_compile():
+        print(
+            "warning: no C compiler or no Python headers; Quorumex will run interpreted",
+            file=sys.stderr,
+        )
+        return []
+    from mypyc.build import mypycify
+
+    paths = [
+        f"src/quorumex/{folder}/{name}.py"
+        for folder, names in COMPILED.items()
+        for name in names.split()
+    ]
+    # The libraries that the rest of the package uses are not installed while it is being built.
+    flags = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent"]
+    return mypycify(
+        [*flags, *paths], group_name="quorumex._compiled", opt_level="2", debug_level="0"
+    )
+
+
+setup(ext_modules=extensions())

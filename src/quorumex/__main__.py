@@ -1,0 +1,5 @@
+"""`python -m quorumex` is the `quorumex` command."""
+
+from quorumex.cli.main import main
+
+main()

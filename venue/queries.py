@@ -1,0 +1,97 @@
+"""Answers questions about the state, and changes nothing."""
+
+from quorumex.engine.ladder import Ladder
+from quorumex.engine.order import Order
+from quorumex.venue.rejection import UNKNOWN_ORDER, Rejection
+from quorumex.venue.state import State
+from quorumex.venue.views import (
+    MAX_BOOK_DEPTH,
+    MAX_PAGE_ORDERS,
+    BookView,
+    GetBook,
+    GetOrder,
+    Instruments,
+    LimitsView,
+    ListInstruments,
+    ListOpenOrders,
+    Orders,
+    OrderView,
+    Question,
+    View,
+)
+
+
+def answer(state: State, question: Question) -> View:
+    if isinstance(question, GetOrder):
+        return _order(state, question)
+    if isinstance(question, ListOpenOrders):
+        return _open_orders(state, question)
+    if isinstance(question, GetBook):
+        instrument = state.instrument(question.symbol)
+        book, depth = instrument.book, min(question.depth, MAX_BOOK_DEPTH)
+        bids, asks = _displayed(state, book.bids, depth), _displayed(state, book.asks, depth)
+        return BookView(bids, asks, instrument.state, book.last_price)
+    if isinstance(question, ListInstruments):
+        listed = [state.instruments[symbol] for symbol in sorted(state.instruments)]
+        return Instruments([(instrument.terms, instrument.state) for instrument in listed])
+    return LimitsView(state.limits)
+
+
+def view_of(order: Order) -> OrderView:
+    return OrderView(
+        order.trader.account,
+        order.trader.symbol,
+        order.client_id,
+        order.order_id,
+        order.side,
+        order.price,
+        order.open,
+        order.filled,
+        order.status,
+        order.tif,
+        order.stp,
+        order.expire_ns,
+        order.hidden,
+        order.post_only,
+    )
+
+
+def _order(state: State, question: GetOrder) -> Orders:
+    state.instrument(question.symbol)
+    account = state.find_account(question.tenant, question.account)
+    order = state.find_order(account, question.symbol, question.client_id)
+    if order is None:
+        raise Rejection(UNKNOWN_ORDER, f"there is no order with id {question.client_id}")
+    return Orders([view_of(order)])
+
+
+def _open_orders(state: State, question: ListOpenOrders) -> Orders:
+    if question.symbol:
+        state.instrument(question.symbol)
+    account = state.find_account(question.tenant, question.account)
+    after_symbol, after_id = question.after
+    limit = min(question.limit, MAX_PAGE_ORDERS)
+    page: list[OrderView] = []
+    if account is None:
+        return Orders(page)
+    for symbol in sorted(account.traders):
+        if symbol < after_symbol or question.symbol not in ("", symbol):
+            continue
+        for order in account.traders[symbol].live.values():
+            if symbol > after_symbol or order.order_id > after_id:
+                if len(page) >= limit:
+                    return Orders(page, more=True)
+                page.append(view_of(order))
+            state.reporter.worked()
+    return Orders(page)
+
+
+def _displayed(state: State, ladder: Ladder, depth: int) -> list[tuple[int, int]]:
+    levels: list[tuple[int, int]] = []
+    for level in reversed(ladder.levels):
+        if len(levels) >= depth:
+            break
+        if level.displayed_qty:
+            levels.append((level.price, level.displayed_qty))
+        state.reporter.worked()
+    return levels

@@ -1,0 +1,36 @@
+"""Why a command is refused. Clients act on these codes, so they never change."""
+
+from typing import Final
+
+BAD_COMMAND: Final = "bad_command"
+MISSING_FIELD: Final = "missing_field"
+BAD_FIELD: Final = "bad_field"
+BAD_PRICE: Final = "bad_price"
+BAD_QTY: Final = "bad_qty"
+OFF_TICK: Final = "off_tick"
+OFF_LOT: Final = "off_lot"
+OUTSIDE_BAND: Final = "outside_band"
+LEVEL_FULL: Final = "level_full"
+WOULD_TRADE: Final = "would_trade"
+DUPLICATE: Final = "duplicate"
+UNKNOWN_SYMBOL: Final = "unknown_symbol"
+UNKNOWN_ORDER: Final = "unknown_order"
+ORDER_FINISHED: Final = "order_finished"
+MARKET_CLOSED: Final = "market_closed"
+MARKET_HALTED: Final = "market_halted"
+ACCOUNT_DISABLED: Final = "account_disabled"
+INSTRUMENT_IN_USE: Final = "instrument_in_use"
+TOO_MANY_ACCOUNTS: Final = "too_many_accounts"
+TOO_MANY_INSTRUMENTS: Final = "too_many_instruments"
+TOO_MANY_ORDERS: Final = "too_many_orders"
+WRONG_SHARD: Final = "wrong_shard"
+
+
+class Rejection(Exception):
+    """Raised only before a command has changed anything."""
+
+    def __init__(self, reason: str, message: str, order_id: int = 0) -> None:
+        super().__init__(message)
+        self.reason = reason
+        self.message = message
+        self.order_id = order_id
