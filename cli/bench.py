@@ -32,7 +32,7 @@ def bench(
     connect: target.Connect = None,
     seconds: Annotated[float, typer.Option(callback=target.seconds)] = 10.0,
     batch: Annotated[int, typer.Option(min=1, max=1000, help="Commands per batch.")] = 1000,
-    in_flight: Annotated[int, typer.Option(min=1, max=16, help="Unanswered batches.")] = 4,
+    in_flight: Annotated[int, typer.Option(min=1, max=16, help="Unanswered batches.")] = 8,
     kills: Annotated[
         int,
         typer.Option(

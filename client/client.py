@@ -62,7 +62,7 @@ class Client:
         return order_from(response.order)
 
     def open_orders(self, account: str, symbol: str | None = None) -> list[Order]:
-        """By symbol, then in order of entry."""
+        """In order of entry."""
         request = api.ListOpenOrdersRequest(account=account, symbol=symbol or "")
         orders: list[Order] = []
         while True:

@@ -107,7 +107,7 @@ class Book:
             resting = None if level is None else level.first
             if level is None or resting is None or level.rank < worst_rank:
                 return
-            if resting.trader is order.trader and order.stp != ALLOW:
+            if resting.owner == order.owner and order.stp != ALLOW:
                 if order.stp != CANCEL_INCOMING:
                     self.cancel(resting, SELF_TRADE)
                 if order.stp != CANCEL_RESTING:
@@ -136,7 +136,7 @@ class Book:
                 break
             resting = level.first
             while resting is not None:
-                if resting.trader is not order.trader or order.stp == ALLOW:
+                if resting.owner != order.owner or order.stp == ALLOW:
                     wanted -= resting.open
                     if wanted <= 0:
                         return True

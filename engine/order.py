@@ -1,9 +1,11 @@
-"""An order, and the places where it can be found.
+"""An order, and the queue in which it rests.
 
 The numbers below are stored in journals and equal those of the public API. They never change.
 """
 
 from typing import Final, final
+
+from mypy_extensions import mypyc_attr
 
 BUY: Final = 1
 SELL: Final = 2
@@ -29,37 +31,20 @@ MAX_QTY: Final = 1_000_000_000_000_000
 """Of an order, fills included, and of a price level. A double holds it exactly."""
 
 
-@final
-class Trader:
-    """One account's presence in one book. Orders of the same trader would self-trade."""
-
-    def __init__(self, tenant: str, account: str, symbol: str) -> None:
-        self.tenant = tenant
-        self.account = account
-        self.symbol = symbol
-        self.live: dict[str, Order] = {}  # By client id, in order of entry.
-        self.finished: dict[str, Order] = {}  # By client id, while the id is remembered.
-
-
-@final
+@mypyc_attr(acyclic=True)  # It is unlinked when it finishes, so the collector need not track it.
 class Order:
-    def __init__(
-        self, order_id: int, trader: Trader, client_id: str, side: int, price: int, qty: int
-    ) -> None:
-        self.order_id = order_id
-        self.trader = trader
-        self.client_id = client_id
+    """What a book needs to know. Its caller may subclass this, to know more."""
+
+    def __init__(self, owner: int, side: int) -> None:
+        self.owner = owner  # Two orders of one owner would self-trade.
         self.side = side
-        self.price = price
-        self.open = qty
+        self.price = NO_PRICE
+        self.open = 0
         self.filled = 0
         self.status = OPEN
         self.tif = DAY
         self.stp = CANCEL_INCOMING
-        self.expire_ns = 0
-        self.last_day = 0  # The trading day on which it finished.
         self.hidden = False
-        self.post_only = False
         # Its place in a queue, while it rests.
         self.level: Level | None = None
         self.ahead: Order | None = None

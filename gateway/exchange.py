@@ -21,7 +21,7 @@ from quorumex.venue import views
 from quorumex.venue.commands import MAX_BATCH_COMMANDS
 
 _DEFAULT_BOOK_DEPTH = 1000
-_PAGE_TOKEN = re.compile(r"([0-9]{1,18}):(.*)", re.DOTALL)  # The last order's id, and its symbol.
+_PAGE_TOKEN = re.compile(r"[0-9]{0,18}")  # The id of the last order on the page before.
 
 
 class ExchangeService(ExchangeServiceServicer):
@@ -113,8 +113,7 @@ class ExchangeService(ExchangeServiceServicer):
     async def ListOpenOrders(
         self, request: api.ListOpenOrdersRequest, context: Context
     ) -> api.ListOpenOrdersResponse:
-        token = _PAGE_TOKEN.fullmatch(request.page_token or "0:")
-        if token is None:
+        if not _PAGE_TOKEN.fullmatch(request.page_token):
             raise CallError.invalid("page_token must be the next_page_token of an earlier page")
         if request.page_size > views.MAX_PAGE_ORDERS:
             raise CallError.invalid(f"page_size is at most {views.MAX_PAGE_ORDERS}")
@@ -122,13 +121,13 @@ class ExchangeService(ExchangeServiceServicer):
             DEFAULT_TENANT,
             clip(request.account),
             clip(request.symbol),
-            after=(clip(token[2]), int(token[1])),
+            after=int(request.page_token or 0),
             limit=request.page_size or views.MAX_PAGE_ORDERS,
         )
         page, _ = await self._shard.read(question, views.Orders, context)
         response = api.ListOpenOrdersResponse(orders=map(outbound.order, page.orders))
         if page.more:
-            response.next_page_token = f"{page.orders[-1].order_id}:{page.orders[-1].symbol}"
+            response.next_page_token = str(page.orders[-1].order_id)
         return response
 
     @reports_errors

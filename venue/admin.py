@@ -2,7 +2,6 @@
 
 from typing import Final
 
-from quorumex.engine.book import Book
 from quorumex.engine.order import BUY, DAY, SELL
 from quorumex.venue import rejection
 from quorumex.venue.checks import check_choice, check_name
@@ -48,7 +47,7 @@ def add_instrument(state: State, command: AddInstrument) -> None:
         if len(state.instruments) >= limits.max_instruments:
             message = f"the shard has reached its limit of {limits.max_instruments} instruments"
             raise Rejection(rejection.TOO_MANY_INSTRUMENTS, message)
-        instrument = state.instruments[symbol] = Instrument(terms, Book(state))
+        instrument = state.add_instrument(terms)
     else:
         same_grid = terms.tick == instrument.terms.tick and terms.lot == instrument.terms.lot
         if not same_grid and (instrument.book.bids.levels or instrument.book.asks.levels):
@@ -76,7 +75,7 @@ def set_account(state: State, tenant: str, command: SetAccount) -> None:
         account.enabled = command.enabled
     state.reporter.report(AccountChanged(tenant, account.name, account.enabled))
     if not account.enabled:
-        cancel_all(state, account, "", 0, ACCOUNT_DISABLED)
+        cancel_all(state, account, None, 0, ACCOUNT_DISABLED)
 
 
 def set_limits(state: State, command: SetLimits) -> None:
@@ -95,15 +94,15 @@ def set_limits(state: State, command: SetLimits) -> None:
 def expire_orders(state: State) -> None:
     """Cancel the good-till-date orders that are due, by deadline and then by order of entry."""
     while state.expiries and state.expiries[0][0] <= state.reporter.time_ns:
-        order = state.expiries[0][2]
-        state.instruments[order.trader.symbol].book.cancel(order, EXPIRED)
+        ticket = state.expiries[0][2]
+        ticket.instrument.book.cancel(ticket, EXPIRED)
 
 
 def _move_to(state: State, instrument: Instrument, market_state: int) -> None:
     if instrument.state == MARKET_CLOSED and market_state != MARKET_CLOSED:
         instrument.day += 1
     instrument.state = market_state
-    state.reporter.report(MarketStateChanged(instrument.terms.symbol, market_state))
+    state.reporter.report(MarketStateChanged(instrument.symbol, market_state))
     if market_state == MARKET_CLOSED:
         for side in (BUY, SELL):
             for order in instrument.book.resting(side):

@@ -7,7 +7,7 @@ from quorumex.engine.order import BUY, MAX_QTY
 from quorumex.engine.price import MAX_PRICE, ONE, format_price
 from quorumex.venue import rejection
 from quorumex.venue.checks import check_price, check_qty
-from quorumex.venue.commands import MARKET_CLOSED, MARKET_HALTED, AddInstrument
+from quorumex.venue.commands import MARKET_CLOSED, MARKET_HALTED, AddInstrument, encode
 from quorumex.venue.events import Terms
 from quorumex.venue.rejection import Rejection
 
@@ -17,7 +17,10 @@ _TICK_STEP: Final = 10  # Keeps half a tick a whole number.
 
 @final
 class Instrument:
-    def __init__(self, terms: Terms, book: Book) -> None:
+    def __init__(self, number: int, terms: Terms, book: Book) -> None:
+        self.number = number  # Tells instruments apart inside this process. It is never stored.
+        self.symbol = terms.symbol
+        self.encoded_symbol = encode(terms.symbol)
         self.book = book
         self.state = MARKET_CLOSED
         self.day = 0  # Counts trading days. A new one starts on leaving the closed state.
@@ -38,9 +41,9 @@ class Instrument:
 
     def check_open(self) -> None:
         if self.state == MARKET_CLOSED:
-            raise Rejection(rejection.MARKET_CLOSED, f"{self.terms.symbol} is closed")
+            raise Rejection(rejection.MARKET_CLOSED, f"{self.symbol} is closed")
         if self.state == MARKET_HALTED:
-            message = f"{self.terms.symbol} is halted, and takes only cancels"
+            message = f"{self.symbol} is halted, and takes only cancels"
             raise Rejection(rejection.MARKET_HALTED, message)
 
     def check_price(self, price: int) -> None:

@@ -1,9 +1,9 @@
 """Answers questions about the state, and changes nothing."""
 
 from quorumex.engine.ladder import Ladder
-from quorumex.engine.order import Order
 from quorumex.venue.rejection import UNKNOWN_ORDER, Rejection
 from quorumex.venue.state import State
+from quorumex.venue.ticket import Ticket
 from quorumex.venue.views import (
     MAX_BOOK_DEPTH,
     MAX_PAGE_ORDERS,
@@ -37,10 +37,10 @@ def answer(state: State, question: Question) -> View:
     return LimitsView(state.limits)
 
 
-def view_of(order: Order) -> OrderView:
+def view_of(order: Ticket) -> OrderView:
     return OrderView(
-        order.trader.account,
-        order.trader.symbol,
+        order.account.name,
+        order.instrument.symbol,
         order.client_id,
         order.order_id,
         order.side,
@@ -57,32 +57,26 @@ def view_of(order: Order) -> OrderView:
 
 
 def _order(state: State, question: GetOrder) -> Orders:
-    state.instrument(question.symbol)
     account = state.find_account(question.tenant, question.account)
-    order = state.find_order(account, question.symbol, question.client_id)
+    order = state.find_ticket(account, state.instrument(question.symbol), question.client_id)
     if order is None:
         raise Rejection(UNKNOWN_ORDER, f"there is no order with id {question.client_id}")
     return Orders([view_of(order)])
 
 
 def _open_orders(state: State, question: ListOpenOrders) -> Orders:
-    if question.symbol:
-        state.instrument(question.symbol)
+    instrument = state.instrument(question.symbol) if question.symbol else None
     account = state.find_account(question.tenant, question.account)
-    after_symbol, after_id = question.after
-    limit = min(question.limit, MAX_PAGE_ORDERS)
+    after, limit = question.after, min(question.limit, MAX_PAGE_ORDERS)
     page: list[OrderView] = []
-    if account is None:
-        return Orders(page)
-    for symbol in sorted(account.traders):
-        if symbol < after_symbol or question.symbol not in ("", symbol):
-            continue
-        for order in account.traders[symbol].live.values():
-            if symbol > after_symbol or order.order_id > after_id:
-                if len(page) >= limit:
-                    return Orders(page, more=True)
-                page.append(view_of(order))
-            state.reporter.worked()
+    order = None if account is None else account.oldest
+    while order is not None:
+        if order.order_id > after and (instrument is None or order.instrument is instrument):
+            if len(page) >= limit:
+                return Orders(page, more=True)
+            page.append(view_of(order))
+        state.reporter.worked()
+        order = order.newer
     return Orders(page)
 
 

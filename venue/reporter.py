@@ -1,16 +1,26 @@
 """Collects a step's events, hands them to the cluster in chunks, and paces long work.
 
-Chunks end by count alone, so every replica cuts them at the same places.
+Chunks end by count alone, so every replica cuts them at the same places. The events about one
+order are written straight from its ticket; their tags and fields are those of events.py.
 """
 
 from collections.abc import Callable
 from typing import Final, final
 
 from quorumex.cluster.service import Step
+from quorumex.engine.order import BUY
 from quorumex.venue.commands import encode
+from quorumex.venue.events import Event
+from quorumex.venue.packer import Packer
+from quorumex.venue.ticket import Ticket
 
 _CHUNK_EVENTS: Final = 1024
 _WORK_PER_BREATH: Final = 1024
+
+_ACCEPTED: Final = 1
+_TRADE: Final = 3
+_CANCELLED: Final = 4
+_AMENDED: Final = 5
 
 
 def _carry_on() -> None:
@@ -24,7 +34,7 @@ class Reporter:
         self.count = 0  # Of events in this step.
         self.breathe: Callable[[], None] = _carry_on
         self._step: Step | None = None
-        self._events: list[object] = []
+        self._out = Packer()
         self._work = 0
 
     def begin(self, step: Step) -> None:
@@ -35,16 +45,71 @@ class Reporter:
         self._flush()
         self._step, self.breathe = None, _carry_on
 
-    def report(self, event: object) -> None:
-        self._events.append(event)
-        self.count += 1
-        if len(self._events) >= _CHUNK_EVENTS:
-            self._flush()
-            self._take_breath()
-
     def worked(self) -> None:
         self._work += 1
         if self._work >= _WORK_PER_BREATH:
+            self._take_breath()
+
+    def report(self, event: Event) -> None:
+        self._out.encoded(encode(event))
+        self._reported()
+
+    def accepted(self, ticket: Ticket) -> None:
+        out = self._begin_about(ticket, _ACCEPTED, 5)
+        out.number(ticket.side)
+        out.number(ticket.open)
+        out.number(ticket.price)
+        out.number(ticket.tif)
+        out.flag(ticket.hidden)
+        self._reported()
+
+    def cancelled(self, ticket: Ticket, qty: int, reason: str) -> None:
+        out = self._begin_about(ticket, _CANCELLED, 2)
+        out.number(qty)
+        out.text(reason)
+        self._reported()
+
+    def amended(self, ticket: Ticket, *, kept_place: bool) -> None:
+        out = self._begin_about(ticket, _AMENDED, 3)
+        out.number(ticket.price)
+        out.number(ticket.open)
+        out.flag(kept_place)
+        self._reported()
+
+    def traded(self, resting: Ticket, incoming: Ticket, qty: int) -> None:
+        out = self._out
+        out.begin(7)
+        out.number(_TRADE)
+        out.fields(resting.instrument.encoded_symbol)
+        out.number(resting.price)
+        out.number(qty)
+        out.number(incoming.side)
+        self._fill(incoming if incoming.side == BUY else resting)
+        self._fill(resting if incoming.side == BUY else incoming)
+        self._reported()
+
+    def _fill(self, ticket: Ticket) -> None:
+        out = self._out
+        out.nested(5)
+        out.fields(ticket.account.encoded_names)
+        out.text(ticket.client_id)
+        out.number(ticket.order_id)
+        out.number(ticket.open)
+
+    def _begin_about(self, ticket: Ticket, tag: int, further_fields: int) -> Packer:
+        out = self._out
+        out.begin(6 + further_fields)
+        out.number(tag)
+        out.fields(ticket.account.encoded_names)
+        out.fields(ticket.instrument.encoded_symbol)
+        out.text(ticket.client_id)
+        out.number(ticket.order_id)
+        return out
+
+    def _reported(self) -> None:
+        self.count += 1
+        if self._out.count >= _CHUNK_EVENTS:
+            self._flush()
             self._take_breath()
 
     def _take_breath(self) -> None:
@@ -53,6 +118,5 @@ class Reporter:
         breathe()
 
     def _flush(self) -> None:
-        if self._events and self._step is not None:
-            self._step.emit(len(self._events), encode(self._events))
-            self._events.clear()
+        if self._out.count and self._step is not None:
+            self._step.emit(self._out.count, self._out.take())

@@ -5,16 +5,17 @@ A snapshot is a series of rows, a thousand or so to a piece, each of which needs
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from operator import attrgetter
+from typing import cast
 
 import msgspec
 
-from quorumex.engine.book import Book
-from quorumex.engine.order import BUY, OPEN, SELL, Order
+from quorumex.engine.order import BUY, OPEN, SELL
 from quorumex.venue.commands import encode
 from quorumex.venue.events import Limits, Terms
-from quorumex.venue.instrument import Instrument
 from quorumex.venue.queries import view_of
 from quorumex.venue.state import State
+from quorumex.venue.ticket import Ticket
 from quorumex.venue.views import OrderView
 
 _ROWS_PER_PIECE = 1024
@@ -43,7 +44,7 @@ class _AccountRow(_Record, tag=3):
 
 
 class _OrderRow(_Record, tag=4):
-    """Open orders come in the order of their queues, finished ones oldest first."""
+    """Finished orders come oldest first, and then open ones in the order of their queues."""
 
     tenant: str
     order: OrderView
@@ -66,28 +67,27 @@ def write(state: State) -> Iterator[bytes]:
 
 
 def read(state: State, pieces: Iterable[bytes]) -> None:
-    live = []
+    resting = []
     for piece in pieces:
         for row in _decode_rows(piece):
             match row:
                 case _Counters():
                     state.limits, state.last_order_id = row.limits, row.last_order_id
                 case _InstrumentRow():
-                    instrument = Instrument(row.terms, Book(state))
+                    instrument = state.add_instrument(row.terms)
                     instrument.state, instrument.day = row.state, row.day
                     instrument.book.last_price = row.last_price
-                    state.instruments[row.terms.symbol] = instrument
                 case _AccountRow():
                     state.add_account(row.tenant, row.name).enabled = row.enabled
                 case _OrderRow() if row.order.status == OPEN:
-                    live.append(order := _order(state, row))
-                    state.instruments[row.order.symbol].book.ladder(order.side).add(order)
+                    resting.append(ticket := _read_ticket(state, row))
+                    ticket.instrument.book.ladder(ticket.side).add(ticket)
                 case _OrderRow():
-                    state.add_finished(_order(state, row))
+                    state.finished.append(_read_ticket(state, row))
                 case _RequestRow():
                     state.requests[row.key] = row.order_id
-    for order in sorted(live, key=lambda order: order.order_id):
-        state.add_live(order)
+    for ticket in sorted(resting, key=attrgetter("order_id")):
+        state.add_open(ticket)
 
 
 def _rows(state: State) -> Iterator[_Row]:
@@ -98,22 +98,25 @@ def _rows(state: State) -> Iterator[_Row]:
     for instrument in state.instruments.values():
         book = instrument.book
         yield _InstrumentRow(instrument.terms, instrument.state, instrument.day, book.last_price)
-        for side in (BUY, SELL):
-            yield from map(_order_row, book.resting(side))
     yield from map(_order_row, state.finished)
+    for instrument in state.instruments.values():
+        for side in (BUY, SELL):
+            yield from map(_order_row, cast(list[Ticket], instrument.book.resting(side)))
     for key, order_id in state.requests.items():
         yield _RequestRow(key, order_id)
 
 
-def _order_row(order: Order) -> _OrderRow:
-    return _OrderRow(order.trader.tenant, view_of(order), order.last_day)
+def _order_row(ticket: Ticket) -> _OrderRow:
+    return _OrderRow(ticket.account.tenant, view_of(ticket), ticket.last_day)
 
 
-def _order(state: State, row: _OrderRow) -> Order:
+def _read_ticket(state: State, row: _OrderRow) -> Ticket:
     view = row.order
-    trader = state.tenants[row.tenant][view.account].trader(view.symbol)
-    order = Order(view.order_id, trader, view.client_id, view.side, view.price, view.open)
-    order.filled, order.status, order.last_day = view.filled, view.status, row.last_day
-    order.tif, order.stp, order.expire_ns = view.tif, view.stp, view.expire_ns
-    order.hidden, order.post_only = view.hidden, view.post_only
-    return order
+    account, instrument = state.tenants[row.tenant][view.account], state.instruments[view.symbol]
+    ticket = Ticket(view.order_id, account, instrument, view.client_id, view.side)
+    ticket.price, ticket.open, ticket.filled = view.price, view.open, view.filled
+    ticket.status, ticket.tif, ticket.stp = view.status, view.tif, view.stp
+    ticket.hidden, ticket.post_only = view.hidden, view.post_only
+    ticket.expire_ns, ticket.last_day = view.expire_ns, row.last_day
+    state.claim_id(ticket, state.find_ticket(account, instrument, view.client_id))
+    return ticket

@@ -13,15 +13,14 @@ from quorumex.engine.order import (
     NO_PRICE,
     OPEN,
     SELL,
-    Order,
 )
 from quorumex.venue import rejection
 from quorumex.venue.checks import check_choice, check_given, check_name, check_qty
 from quorumex.venue.commands import MARKET, Amend, Cancel, MassCancel, NewOrder, Reduce, Replace
-from quorumex.venue.events import Accepted, Amended
 from quorumex.venue.instrument import Instrument
 from quorumex.venue.rejection import Rejection
-from quorumex.venue.state import Account, State
+from quorumex.venue.state import State
+from quorumex.venue.ticket import Account, Ticket
 
 # Why the venue cancels on a trader's word.
 REQUESTED: Final = "requested"
@@ -30,13 +29,13 @@ MASS_CANCEL: Final = "mass_cancel"
 _LATEST_NS: Final = 9_000_000_000_000_000_000  # In the year 2255; it fits in 64 bits.
 
 
-def submit(state: State, tenant: str, command: NewOrder) -> Order:
+def submit(state: State, tenant: str, command: NewOrder) -> Ticket:
     name, symbol, client_id = command.account, command.symbol, command.client_id
     instrument = state.instrument(symbol)
     account = state.find_account(tenant, name)
 
     # A retry is told that it is one, whatever else has changed since.
-    earlier = state.find_order(account, symbol, client_id)
+    earlier = state.find_ticket(account, instrument, client_id)
     if earlier is not None and (earlier.status == OPEN or earlier.last_day == instrument.day):
         message = f"id {client_id} has already been used, for order {earlier.order_id}"
         raise Rejection(rejection.DUPLICATE, message, earlier.order_id)
@@ -60,29 +59,25 @@ def submit(state: State, tenant: str, command: NewOrder) -> Order:
     if account is None:
         account = state.add_account(tenant, name)
     state.last_order_id += 1
-    order = Order(state.last_order_id, account.trader(symbol), client_id, side, price, qty)
-    order.tif, order.stp, order.expire_ns = tif, stp or CANCEL_INCOMING, expire_ns
-    order.hidden, order.post_only = command.hidden, command.post_only
-    state.add_live(order)
-    state.reporter.report(
-        Accepted(
-            tenant, name, symbol, client_id, order.order_id, side, qty, price, tif, order.hidden
-        )
-    )
+    order = Ticket(state.last_order_id, account, instrument, client_id, side)
+    order.price, order.open, order.tif, order.stp = price, qty, tif, stp or CANCEL_INCOMING
+    order.hidden, order.post_only, order.expire_ns = command.hidden, command.post_only, expire_ns
+    state.claim_id(order, earlier)
+    state.add_open(order)
+    state.reporter.accepted(order)
     instrument.book.enter(order, instrument.sweep_limit(side) if price == NO_PRICE else price)
     return order
 
 
-def cancel(state: State, tenant: str, command: Cancel) -> Order:
-    instrument = state.instrument(command.symbol)
-    order = _live_order(state, tenant, command.account, command.symbol, command.client_id)
-    instrument.book.cancel(order, REQUESTED)
+def cancel(state: State, tenant: str, command: Cancel) -> Ticket:
+    order = _open_order(state, tenant, command.account, command.symbol, command.client_id)
+    order.instrument.book.cancel(order, REQUESTED)
     return order
 
 
-def reduce(state: State, tenant: str, command: Reduce) -> Order:
-    instrument = state.instrument(command.symbol)
-    order = _live_order(state, tenant, command.account, command.symbol, command.client_id)
+def reduce(state: State, tenant: str, command: Reduce) -> Ticket:
+    order = _open_order(state, tenant, command.account, command.symbol, command.client_id)
+    instrument = order.instrument
     instrument.check_open()
     qty = command.qty
     if qty >= order.open:
@@ -90,15 +85,15 @@ def reduce(state: State, tenant: str, command: Reduce) -> Order:
     else:
         check_qty("qty", qty)
         instrument.check_lot(qty)
-        _shrink(state, instrument, order, qty)
+        _shrink(state, order, qty)
     return order
 
 
-def amend(state: State, tenant: str, command: Amend) -> Order:
-    instrument = state.instrument(command.symbol)
-    order = _live_order(state, tenant, command.account, command.symbol, command.client_id)
+def amend(state: State, tenant: str, command: Amend) -> Ticket:
+    order = _open_order(state, tenant, command.account, command.symbol, command.client_id)
+    instrument = order.instrument
     instrument.check_open()
-    price = _new_price(instrument, order, command.price, command.qty)
+    price = _new_price(order, command.price, command.qty)
     total = order.filled + order.open
     if command.qty is not None:
         total = command.qty
@@ -109,47 +104,46 @@ def amend(state: State, tenant: str, command: Amend) -> Order:
 
     qty = total - order.filled
     if price == order.price and qty <= order.open:
-        _shrink(state, instrument, order, order.open - qty)
+        _shrink(state, order, order.open - qty)
     else:
-        _requeue(state, instrument, order, price, qty)
+        _requeue(state, order, price, qty)
     return order
 
 
-def replace(state: State, tenant: str, command: Replace) -> Order:
-    instrument = state.instrument(command.symbol)
-    order = _live_order(state, tenant, command.account, command.symbol, command.client_id)
+def replace(state: State, tenant: str, command: Replace) -> Ticket:
+    order = _open_order(state, tenant, command.account, command.symbol, command.client_id)
+    instrument = order.instrument
     instrument.check_open()
-    price = _new_price(instrument, order, command.price, command.qty)
+    price = _new_price(order, command.price, command.qty)
     qty = order.open
     if command.qty is not None:
         qty = command.qty
         instrument.check_qty(qty)
         check_qty("qty", qty, MAX_QTY - order.filled)
-    _requeue(state, instrument, order, price, qty)
+    _requeue(state, order, price, qty)
     return order
 
 
 def mass_cancel(state: State, tenant: str, command: MassCancel) -> None:
     check_given("account", command.account)
     check_choice("side", command.side, SELL)
-    if command.symbol:
-        state.instrument(command.symbol)
+    instrument = state.instrument(command.symbol) if command.symbol else None
     account = state.find_account(tenant, command.account)
     if account is not None:
-        cancel_all(state, account, command.symbol, command.side, MASS_CANCEL)
+        cancel_all(state, account, instrument, command.side, MASS_CANCEL)
 
 
-def cancel_all(state: State, account: Account, symbol: str, side: int, reason: str) -> None:
-    """By symbol, then in order of entry. An empty symbol or a side of 0 means all."""
-    for name in [symbol] if symbol else sorted(account.traders):
-        trader = account.traders.get(name)
-        if trader is not None:
-            book = state.instruments[name].book
-            for order in list(trader.live.values()):
-                if side in (0, order.side):
-                    book.cancel(order, reason)
-                state.reporter.worked()
+def cancel_all(
+    state: State, account: Account, instrument: Instrument | None, side: int, reason: str
+) -> None:
+    """In order of entry. No instrument, or a side of 0, means all of them."""
+    order = account.oldest
+    while order is not None:
+        following = order.newer
+        if (instrument is None or order.instrument is instrument) and side in (0, order.side):
+            order.instrument.book.cancel(order, reason)
         state.reporter.worked()
+        order = following
 
 
 def _check_choices(side: int, order_type: int, tif: int, stp: int) -> None:
@@ -194,8 +188,8 @@ def _checked_expiry(expire_ns: int | None, tif: int, now_ns: int) -> int:
     return expire_ns
 
 
-def _live_order(state: State, tenant: str, name: str, symbol: str, client_id: str) -> Order:
-    order = state.find_order(state.find_account(tenant, name), symbol, client_id)
+def _open_order(state: State, tenant: str, name: str, symbol: str, client_id: str) -> Ticket:
+    order = state.find_ticket(state.find_account(tenant, name), state.instrument(symbol), client_id)
     if order is None:
         check_given("account", name)
         check_given("id", client_id)
@@ -206,22 +200,23 @@ def _live_order(state: State, tenant: str, name: str, symbol: str, client_id: st
     return order
 
 
-def _new_price(instrument: Instrument, order: Order, price: int | None, qty: int | None) -> int:
+def _new_price(order: Ticket, price: int | None, qty: int | None) -> int:
     if price is None:
         if qty is None:
             raise Rejection(rejection.MISSING_FIELD, "give a new qty, a new price, or both")
         return order.price
     if price != order.price:
-        instrument.check_price(price)
+        order.instrument.check_price(price)
     return price
 
 
-def _shrink(state: State, instrument: Instrument, order: Order, qty: int) -> None:
-    instrument.book.shrink(order, qty)
-    _report_amended(state, order, kept_place=True)
+def _shrink(state: State, order: Ticket, qty: int) -> None:
+    order.instrument.book.shrink(order, qty)
+    state.reporter.amended(order, kept_place=True)
 
 
-def _requeue(state: State, instrument: Instrument, order: Order, price: int, qty: int) -> None:
+def _requeue(state: State, order: Ticket, price: int, qty: int) -> None:
+    instrument = order.instrument
     if price == order.price:
         instrument.check_price(price)  # The band may have moved since the order came in.
         instrument.check_room(order.side, price, qty - order.open)
@@ -232,21 +227,5 @@ def _requeue(state: State, instrument: Instrument, order: Order, price: int, qty
 
     instrument.book.withdraw(order)
     order.price, order.open = price, qty
-    _report_amended(state, order, kept_place=False)
+    state.reporter.amended(order, kept_place=False)
     instrument.book.enter(order, price)
-
-
-def _report_amended(state: State, order: Order, *, kept_place: bool) -> None:
-    who = order.trader
-    state.reporter.report(
-        Amended(
-            who.tenant,
-            who.account,
-            who.symbol,
-            order.client_id,
-            order.order_id,
-            order.price,
-            order.open,
-            kept_place,
-        )
-    )

@@ -10,7 +10,6 @@ from typing import Final, final
 import msgspec
 
 from quorumex.cluster.service import Step
-from quorumex.engine.order import Order
 from quorumex.venue import admin, queries, snapshot, trading
 from quorumex.venue.commands import (
     FIRST_MAP_VERSION,
@@ -32,12 +31,15 @@ from quorumex.venue.commands import (
     encode,
 )
 from quorumex.venue.events import Rejected
+from quorumex.venue.packer import Packer
 from quorumex.venue.rejection import BAD_COMMAND, WRONG_SHARD, Rejection
 from quorumex.venue.state import State
+from quorumex.venue.ticket import Ticket
 from quorumex.venue.views import NotFound, decode_question
 
 RULES_VERSION: Final = 1
 
+_NO_REASON_OR_MESSAGE: Final = encode("") * 2
 _UNDECODABLE: Final = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
@@ -60,7 +62,7 @@ class Venue:
 
         reporter, tenant = self._state.reporter, batch.tenant
         reporter.begin(step)
-        results: list[Result] = []
+        results = Packer()
         for command in batch.commands:
             before = reporter.count
             try:
@@ -68,17 +70,11 @@ class Venue:
                     raise Rejection(WRONG_SHARD, "the batch was routed by another symbol map")
                 order = self._execute(tenant, command)
             except Rejection as rejection:
-                results.append(self._reject(tenant, command, rejection))
-                continue
-            count = reporter.count - before
-            if order is None:
-                results.append(Result(count))
+                results.encoded(encode(self._reject(tenant, command, rejection)))
             else:
-                results.append(
-                    Result(count, order.order_id, order.status, order.filled, order.open)
-                )
+                _write_result(results, reporter.count - before, order)
         reporter.end()
-        return encode(results)
+        return results.take()
 
     def next_timer_ns(self) -> int | None:
         expiries = self._state.expiries
@@ -106,7 +102,7 @@ class Venue:
     def restore(self, pieces: Iterable[bytes]) -> None:
         snapshot.read(self._state, pieces)
 
-    def _execute(self, tenant: str, command: Command) -> Order | None:
+    def _execute(self, tenant: str, command: Command) -> Ticket | None:
         """Returns the order that the command was about, if it was about one."""
         state = self._state
         if type(command) is NewOrder:
@@ -127,11 +123,12 @@ class Venue:
 
     def _execute_once(
         self, tenant: str, command: Cancel | Amend | Reduce | Replace | MassCancel
-    ) -> Order | None:
+    ) -> Ticket | None:
         """A command that has a request id is carried out at most once per id."""
         state, account, request_id = self._state, command.account, command.request_id
-        state.check_request(tenant, account, request_id)
-        order: Order | None = None
+        if request_id:
+            state.check_request(tenant, account, request_id)
+        order: Ticket | None = None
         if type(command) is Cancel:
             order = trading.cancel(state, tenant, command)
         elif type(command) is Replace:
@@ -142,15 +139,30 @@ class Venue:
             order = trading.reduce(state, tenant, command)
         elif type(command) is MassCancel:
             trading.mass_cancel(state, tenant, command)
-        state.remember_request(tenant, account, request_id, 0 if order is None else order.order_id)
+        if request_id:
+            order_id = 0 if order is None else order.order_id
+            state.remember_request(tenant, account, request_id, order_id)
         return order
 
     def _reject(self, tenant: str, command: Command, rejection: Rejection) -> Result:
-        account, symbol, client_id = (
-            getattr(command, field, "") for field in ("account", "symbol", "client_id")
-        )
+        account, symbol = getattr(command, "account", ""), getattr(command, "symbol", "")
+        client_id = getattr(command, "client_id", "")
         order_id, reason, message = rejection.order_id, rejection.reason, rejection.message
         self._state.reporter.report(
             Rejected(tenant, account, symbol, client_id, order_id, reason, message)
         )
         return Result(1, order_id, reason=reason, message=message)
+
+
+def _write_result(out: Packer, event_count: int, order: Ticket | None) -> None:
+    """The `Result` of a command that was carried out."""
+    if order is None:
+        out.encoded(encode(Result(event_count)))
+        return
+    out.begin(7)
+    out.number(event_count)
+    out.number(order.order_id)
+    out.number(order.status)
+    out.number(order.filled)
+    out.number(order.open)
+    out.fields(_NO_REASON_OR_MESSAGE)

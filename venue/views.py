@@ -22,12 +22,12 @@ class GetOrder(_Record, tag=1):
 
 
 class ListOpenOrders(_Record, tag=2):
-    """By symbol and then order id, starting after `after`."""
+    """In order of entry, starting after the order id `after`."""
 
     tenant: str
     account: str
     symbol: str
-    after: tuple[str, int]
+    after: int
     limit: int
 
 

@@ -181,7 +181,7 @@ class ExchangeServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListOpenOrders(self, request, context):
-        """Lists an account's open orders, by symbol and then in order of entry.
+        """Lists an account's open orders, in order of entry.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

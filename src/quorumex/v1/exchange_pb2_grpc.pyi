@@ -66,7 +66,7 @@ class ExchangeServiceStub:
     GetOrder: _grpc.UnaryUnaryMultiCallable[_exchange_pb2.GetOrderRequest, _exchange_pb2.GetOrderResponse]
     """Finds an order, open or finished, by your id for it. Fails with NOT_FOUND if there is none."""
     ListOpenOrders: _grpc.UnaryUnaryMultiCallable[_exchange_pb2.ListOpenOrdersRequest, _exchange_pb2.ListOpenOrdersResponse]
-    """Lists an account's open orders, by symbol and then in order of entry."""
+    """Lists an account's open orders, in order of entry."""
     GetBook: _grpc.UnaryUnaryMultiCallable[_exchange_pb2.GetBookRequest, _exchange_pb2.GetBookResponse]
     """Shows the displayed book. Fails with NOT_FOUND if the symbol is not listed."""
     ListInstruments: _grpc.UnaryUnaryMultiCallable[_exchange_pb2.ListInstrumentsRequest, _exchange_pb2.ListInstrumentsResponse]
@@ -103,7 +103,7 @@ class ExchangeServiceAsyncStub(ExchangeServiceStub):
     GetOrder: _aio.UnaryUnaryMultiCallable[_exchange_pb2.GetOrderRequest, _exchange_pb2.GetOrderResponse]  # type: ignore[assignment]
     """Finds an order, open or finished, by your id for it. Fails with NOT_FOUND if there is none."""
     ListOpenOrders: _aio.UnaryUnaryMultiCallable[_exchange_pb2.ListOpenOrdersRequest, _exchange_pb2.ListOpenOrdersResponse]  # type: ignore[assignment]
-    """Lists an account's open orders, by symbol and then in order of entry."""
+    """Lists an account's open orders, in order of entry."""
     GetBook: _aio.UnaryUnaryMultiCallable[_exchange_pb2.GetBookRequest, _exchange_pb2.GetBookResponse]  # type: ignore[assignment]
     """Shows the displayed book. Fails with NOT_FOUND if the symbol is not listed."""
     ListInstruments: _aio.UnaryUnaryMultiCallable[_exchange_pb2.ListInstrumentsRequest, _exchange_pb2.ListInstrumentsResponse]  # type: ignore[assignment]
@@ -203,7 +203,7 @@ class ExchangeServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _exchange_pb2.ListOpenOrdersRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_exchange_pb2.ListOpenOrdersResponse, _abc.Awaitable[_exchange_pb2.ListOpenOrdersResponse]]:
-        """Lists an account's open orders, by symbol and then in order of entry."""
+        """Lists an account's open orders, in order of entry."""
 
     @_abc_1.abstractmethod
     def GetBook(
