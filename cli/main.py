@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import quorumex
-from quorumex.cli import bench, cluster, demo, files, processes, trading
+from quorumex.cli import bench, chaos, cluster, demo, files, processes, trading
 from quorumex.cli.errors import FailedError, UsageError
 from quorumex.cli.terminal import note
 
@@ -38,6 +38,7 @@ for verb in (
     processes.gateway,
 ):
     app.command()(verb)
+app.add_typer(chaos.app, name="chaos")
 
 
 def _print_version(wanted: bool) -> None:

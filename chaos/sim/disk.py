@@ -1,0 +1,125 @@
+"""A disk with a page cache, which can lose power, fail an fsync, or stop in mid-operation."""
+
+import errno
+from random import Random
+
+from quorumex.journal.segment import SECTOR_BYTES
+
+
+class Killed(BaseException):
+    """The simulated process died here. Nothing in the product may catch this."""
+
+
+class SimDisk:
+    def __init__(self) -> None:
+        self.operations_left: int | None = None  # Before the process is killed.
+        self.fail_next_sync = False
+        self._folders: dict[str, SimFolder] = {}
+
+    def folder(self, name: str) -> "SimFolder":
+        return self._folders.setdefault(name, SimFolder(self, name))
+
+    def lose_power(self, rng: Random) -> None:
+        for folder in self._folders.values():
+            folder.lose_power(rng)
+
+    def operate(self) -> None:
+        if self.operations_left is not None:
+            if self.operations_left == 0:
+                self.operations_left = None
+                raise Killed
+            self.operations_left -= 1
+
+
+class SimFile:
+    def __init__(self, disk: SimDisk) -> None:
+        self._disk = disk
+        self._cache = bytearray()
+        self._device = bytearray()
+        self._dirty: set[int] = set()  # Offsets of sectors.
+
+    def size(self) -> int:
+        return len(self._cache)
+
+    def read(self, offset: int, size: int) -> bytes:
+        return bytes(self._cache[offset : offset + size])
+
+    def write(self, offset: int, data: bytes) -> None:
+        self._disk.operate()
+        _grow(self._cache, offset + len(data))
+        self._cache[offset : offset + len(data)] = data
+        self._dirty.update(range(offset - offset % SECTOR_BYTES, offset + len(data), SECTOR_BYTES))
+
+    def allocate(self, size: int) -> None:
+        self._disk.operate()
+        _grow(self._cache, size)
+
+    def sync(self) -> None:
+        self._disk.operate()
+        dirty, self._dirty = self._dirty, set()
+        if self._disk.fail_next_sync:  # As on Linux, the pages now count as clean all the same.
+            self._disk.fail_next_sync = False
+            raise OSError(errno.EIO, "Input/output error")
+        _grow(self._device, len(self._cache))
+        for offset in dirty:
+            self._store(offset)
+
+    def drop_cache(self) -> None:
+        if not self._dirty:
+            self._cache = self._device.copy()
+
+    def close(self) -> None:
+        """The cache outlives it."""
+
+    def lose_power(self, rng: Random) -> None:
+        """Each unsynced sector is kept or lost by itself."""
+        kept = rng.choice((0.0, 0.5, 0.9, 1.0))
+        for offset in sorted(self._dirty):
+            if rng.random() < kept:
+                self._store(offset)
+        self._cache, self._dirty = self._device.copy(), set()
+
+    def _store(self, offset: int) -> None:
+        sector = self._cache[offset : offset + SECTOR_BYTES]
+        _grow(self._device, offset + len(sector))
+        self._device[offset : offset + len(sector)] = sector
+
+
+class SimFolder:
+    def __init__(self, disk: SimDisk, name: str) -> None:
+        self._disk = disk
+        self._name = name
+        self._files: dict[str, SimFile] = {}
+        self._synced_files: dict[str, SimFile] = {}
+
+    def path(self, name: str) -> str:
+        return f"{self._name}/{name}"
+
+    def names(self) -> list[str]:
+        return list(self._files)
+
+    def create(self, name: str) -> SimFile:
+        self._disk.operate()
+        self._files[name] = SimFile(self._disk)
+        return self._files[name]
+
+    def open(self, name: str, *, writable: bool = False) -> SimFile:
+        return self._files[name]
+
+    def rename(self, old: str, new: str) -> None:
+        self._disk.operate()
+        self._files[new] = self._files.pop(old)
+
+    def sync(self) -> None:
+        self._disk.operate()
+        self._synced_files = dict(self._files)
+
+    def lose_power(self, rng: Random) -> None:
+        self._files = dict(rng.choice((self._files, self._synced_files)))
+        self._synced_files = dict(self._files)
+        for file in self._files.values():
+            file.lose_power(rng)
+
+
+def _grow(data: bytearray, size: int) -> None:
+    data += bytes(max(0, size - len(data)))

@@ -1,0 +1,161 @@
+"""Breaks a simulated cluster at random.
+
+Each seed draws a few kinds of fault rather than all of them, and some seeds strike just as a node
+votes or changes its role. Both reach states that an even mixture seldom does.
+"""
+
+from collections.abc import Callable
+
+from quorumex.chaos.sim.cluster import SimCluster
+from quorumex.chaos.sim.node import SimNode
+
+
+class Faults:
+    def __init__(self, cluster: SimCluster) -> None:
+        self._cluster = cluster
+        self._world = world = cluster.world
+        self._rng = rng = world.rng
+        self._is_active = True
+        kinds: list[Callable[[SimNode, float], None]] = [
+            self._kill,
+            self._cut_power,
+            self._cut_all_power,
+            self._tear_a_write,
+            self._freeze,
+            self._isolate,
+            self._deafen,
+            self._cut_one_way,
+            self._cut_both_ways,
+            self._delay_from,
+            self._delay_to,
+            self._reorder,
+            self._hang_disk,
+            self._fail_fsync,
+            self._jump_wall_clock,
+            self._hang_up_client,
+            self._hide_from_clients,
+            self._transfer,
+        ]
+        self._kinds = rng.sample(kinds, rng.choice((2, 3, 4, 6, len(kinds))))
+        self._kinds += rng.choice(([], [self._transfer], [self._cut_power, self._cut_both_ways]))
+        self._interval_s = rng.choice((0.1, 0.25, 0.5))
+        self._longest_s = rng.choice((0.15, 0.5, 1.0, 2.5))
+        self._ambush_chance = rng.choice((0.0, 0.1, 0.3, 0.6))
+
+        cluster.network.latency_s = rng.choice((0.001, 0.005, 0.02))
+        cluster.disk_latency_s = rng.choice((0.001, 0.01, 0.04))
+        cluster.request_interval_s = rng.choice((0.02, 0.05, 0.3))
+        cluster.on_milestone, cluster.on_death = self._ambush, self._restart_later
+        world.after(0.6, self._strike_again_and_again)
+
+    def stop(self) -> None:
+        self._is_active = False
+
+    def _strike_again_and_again(self) -> None:
+        if self._is_active:
+            next_s = self._rng.expovariate(1 / self._interval_s)
+            self._world.after(next_s, self._strike_again_and_again)
+            leader = self._cluster.leader()
+            anyone = self._rng.choice(list(self._cluster.nodes.values()))
+            self._strike(leader if leader and self._rng.random() < 0.5 else anyone)
+
+    def _ambush(self, node: SimNode) -> None:
+        if self._rng.random() < self._ambush_chance:
+            delay_s = (
+                self._rng.choice((0, 3)) * self._rng.random() * self._cluster.network.latency_s
+            )
+            self._world.after(delay_s, lambda: self._strike(node))
+
+    def _strike(self, node: SimNode) -> None:
+        if self._is_active:
+            fault, duration_s = self._rng.choice(self._kinds), self._rng.random() * self._longest_s
+            name = fault.__name__.strip("_").replace("_", " ")
+            self._world.note(f"FAULT {name}: node {node.id}, {duration_s:.3f} s")
+            self._world.counts["faults"] += 1
+            fault(node, duration_s)
+
+    def _restart_later(self, node: SimNode) -> None:
+        def restart() -> None:
+            if self._is_active and node.replica is None and self._rng.random() < 0.1:
+                node.disk.operations_left = self._rng.randrange(8)  # It dies again, recovering.
+            node.start()
+
+        delays_s = 0.002, 0.05, self._rng.random() * self._longest_s
+        self._world.after(self._rng.choice(delays_s), restart)
+
+    def _others(self, node: SimNode) -> list[int]:
+        return [other for other in self._cluster.nodes if other != node.id]
+
+    def _kill(self, node: SimNode, _: float) -> None:
+        node.kill()
+
+    def _cut_power(self, node: SimNode, _: float) -> None:
+        node.kill(power_loss=True)
+
+    def _cut_all_power(self, _node: SimNode, _: float) -> None:
+        self._world.counts["blackouts"] += 1
+        for node in self._cluster.nodes.values():
+            node.kill(power_loss=True)
+
+    def _tear_a_write(self, node: SimNode, _: float) -> None:
+        node.loses_power_in_next_write = True
+
+    def _freeze(self, node: SimNode, duration_s: float) -> None:
+        node.freeze(duration_s)
+
+    def _isolate(self, node: SimNode, duration_s: float) -> None:
+        self._deafen(node, duration_s)
+        for other in self._others(node):
+            self._cluster.network.cut(node.id, other, duration_s)
+
+    def _deafen(self, node: SimNode, duration_s: float) -> None:
+        for other in self._others(node):
+            self._cluster.network.cut(other, node.id, duration_s)
+
+    def _cut_one_way(self, node: SimNode, duration_s: float) -> None:
+        self._cluster.network.cut(node.id, self._rng.choice(self._others(node)), duration_s)
+
+    def _cut_both_ways(self, node: SimNode, duration_s: float) -> None:
+        other = self._rng.choice(self._others(node))
+        self._cluster.network.cut(node.id, other, duration_s)
+        self._cluster.network.cut(other, node.id, duration_s)
+
+    def _delay_from(self, node: SimNode, duration_s: float) -> None:
+        for other in self._others(node):
+            self._stall(node.id, other, duration_s * self._rng.random())
+
+    def _delay_to(self, node: SimNode, duration_s: float) -> None:
+        for other in self._others(node):
+            self._stall(other, node.id, duration_s * self._rng.random())
+
+    def _reorder(self, node: SimNode, duration_s: float) -> None:
+        ends = node.id, self._rng.choice(self._others(node))
+        self._stall(*ends, 2 * duration_s)
+        self._world.after(duration_s / 2, lambda: self._cluster.network.reconnect(*ends))
+
+    def _stall(self, source: object, target: object, duration_s: float) -> None:
+        self._cluster.network.wires[source, target].stalled_until = self._world.time + duration_s
+
+    def _hang_disk(self, node: SimNode, duration_s: float) -> None:
+        node.disk_hung_until = self._world.time + duration_s
+
+    def _fail_fsync(self, node: SimNode, _: float) -> None:
+        node.disk.fail_next_sync = True
+
+    def _jump_wall_clock(self, node: SimNode, _: float) -> None:
+        node.clock.wall_offset_s += self._rng.uniform(-10, 10)
+
+    def _hang_up_client(self, node: SimNode, _: float) -> None:
+        if connections := self._cluster.clients_of(node.id):
+            self._cluster.hang_up(self._rng.choice(connections))
+
+    def _hide_from_clients(self, node: SimNode, duration_s: float) -> None:
+        """One client hears nothing from the other nodes, so it stays with a deposed leader."""
+        for other in self._others(node):
+            for connection in self._cluster.clients_of(other)[:1]:
+                self._stall(other, f"connection {connection}", 2 * duration_s)
+
+    def _transfer(self, node: SimNode, _: float) -> None:
+        if leader := self._cluster.leader():
+            heir = self._rng.choice(self._others(leader))
+            leader.feed(lambda replica: replica.raft.transfer(leader.clock.now(), heir))

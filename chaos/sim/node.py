@@ -1,0 +1,199 @@
+"""A simulated machine. It drives a production `Replica` in the order that the real process does."""
+
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Protocol
+
+from quorumex.chaos.sim.disk import Killed, SimDisk
+from quorumex.chaos.sim.tally import Tally
+from quorumex.chaos.sim.world import SimClock, World
+from quorumex.cluster.events import EventLog
+from quorumex.cluster.protocol import Response, Status
+from quorumex.cluster.raft.log import RaftLog, founding_record
+from quorumex.cluster.raft.messages import Message
+from quorumex.cluster.replica import Replica, Tuning
+from quorumex.cluster.settings import MAX_CLOCK_DRIFT, ShardSettings
+from quorumex.cluster.storage import EVENTS, INPUTS
+from quorumex.journal.journal import Journal
+from quorumex.journal.segment import SECTOR_BYTES
+
+_SEGMENT_BYTES = 16 << 10
+_STEP_S = 0.0002  # What a slice of work takes.
+
+
+class Surroundings(Protocol):
+    world: World
+    settings: ShardSettings
+    tuning: Tuning
+    cache_bytes: int
+    disk_latency_s: float
+
+    def send_to_peer(self, source: int, target: int, message: Message) -> None: ...
+
+    def send_to_client(self, source: int, client: int, message: Response | Status) -> None: ...
+
+    def clients_of(self, node: int) -> list[int]: ...
+
+    def node_acted(self, node: "SimNode", replica: Replica) -> None: ...
+
+    def node_died(self, node: "SimNode") -> None: ...
+
+
+@dataclass
+class _Process:
+    """All that dies with a node's process."""
+
+    replica: Replica
+    journals: dict[str, Journal]
+    writing: dict[str, list[bytes]] = field(default_factory=dict)
+    inbox: deque[Callable[[], object]] = field(default_factory=deque)  # Fills while it is frozen.
+    told: tuple[bool, int] = (False, 0)
+    work_is_planned: bool = False
+
+
+class SimNode:
+    def __init__(self, node_id: int, surroundings: Surroundings) -> None:
+        self.id = node_id
+        self.disk = SimDisk()
+        self.frozen_until = 0.0
+        self.disk_hung_until = 0.0
+        self.loses_power_in_next_write = False
+        self._around = surroundings
+        self._world = world = surroundings.world
+        self._process: _Process | None = None
+        drift = world.rng.choice((-1.0, 1.0, world.rng.uniform(-1, 1))) * MAX_CLOCK_DRIFT
+        self.clock = SimClock(world, 1 + drift)
+
+        journals = self._journals()
+        for journal in journals.values():
+            journal.create()
+        journals[INPUTS].append([founding_record(list(surroundings.settings.addresses))])
+
+    @property
+    def replica(self) -> Replica | None:
+        return None if self._process is None else self._process.replica
+
+    def start(self) -> None:
+        if self._process is not None:
+            return
+        around, rng, journals = self._around, self._world.rng, self._journals()
+        log = RaftLog(journals[INPUTS].read, around.cache_bytes)
+        events = EventLog(journals[EVENTS].read, around.cache_bytes)
+        try:
+            journals[INPUTS].open(log.load)
+            journals[EVENTS].open(events.load)
+        except (Killed, OSError):
+            around.node_died(self)
+            return
+        self.disk.operations_left = None
+        self._world.counts["torn writes"] += any(j.torn_bytes for j in journals.values())
+        self.clock.offset_s, self.frozen_until = rng.uniform(0, 1000), 0.0
+        replica = Replica(
+            self.id, around.settings, Tally(), log, events, self.clock, rng, around.tuning
+        )
+        self._process = _Process(replica, journals)
+        self._tick(self._process)
+
+    def kill(self, *, power_loss: bool = False) -> None:
+        """Writes that were under way get some of the way, or all, or none."""
+        process, self._process = self._process, None
+        if process is not None:
+            process.replica.close()
+            for name, records in process.writing.items():
+                self.disk.operations_left = self._world.rng.choice((0, 1, 1, 1, 2, 4, 6, 7, 9, 99))
+                with suppress(Killed, OSError):
+                    process.journals[name].append(records)
+            self.disk.operations_left = None
+        if power_loss:
+            self.disk.lose_power(self._world.rng)
+        if process is not None:
+            self._around.node_died(self)
+
+    def freeze(self, duration_s: float) -> None:
+        if process := self._process:
+            self.frozen_until = max(self.frozen_until, self._world.time + duration_s)
+            self._world.at(self.frozen_until, partial(self._drain, process))
+
+    def feed(self, action: Callable[[Replica], object]) -> None:
+        """Give the running process an input."""
+        if process := self._process:
+            self._feed(process, partial(action, process.replica))
+
+    def _journals(self) -> dict[str, Journal]:
+        return {
+            name: Journal(self.disk.folder(name), f"{self.id}/{name}", _SEGMENT_BYTES)
+            for name in (INPUTS, EVENTS)
+        }
+
+    def _feed(self, process: _Process, action: Callable[[], object]) -> None:
+        process.inbox.append(action)
+        self._drain(process)
+
+    def _drain(self, process: _Process) -> None:
+        while process is self._process and process.inbox and self._world.time >= self.frozen_until:
+            process.inbox.popleft()()
+            if process is self._process:
+                self._round(process)
+
+    def _tick(self, process: _Process) -> None:
+        def tick() -> None:
+            self._world.after(self._world.rng.uniform(0.005, 0.03), partial(self._tick, process))
+            process.replica.tick()
+
+        if process is self._process and self._world.time < self.frozen_until:
+            # On waking, it gets to its sockets before it notices the time.
+            self._world.at(self.frozen_until + _STEP_S * 5, partial(self._tick, process))
+        else:
+            self._feed(process, tick)
+
+    def _round(self, process: _Process) -> None:
+        around, replica = self._around, process.replica
+        replica.propose()
+        for peer, message in replica.raft.outbox:
+            around.send_to_peer(self.id, peer, message)
+        replica.raft.outbox.clear()
+        self._write(process, INPUTS, replica.log.take_writes(), replica.log_wrote)
+        self._write(process, EVENTS, replica.events.take_writes(), replica.events.wrote)
+
+        had_work = replica.has_work
+        replica.work()
+        for client, response in replica.responses:
+            around.send_to_client(self.id, client, response)
+        replica.responses.clear()
+        if (standing := (replica.is_serving, replica.log.term)) != process.told:
+            process.told = standing
+            for client in around.clients_of(self.id):
+                around.send_to_client(self.id, client, replica.status())
+        if had_work and not process.work_is_planned:
+            process.work_is_planned = True
+            resume = partial(setattr, process, "work_is_planned", False)
+            self._world.after(_STEP_S, partial(self._feed, process, resume))
+        around.node_acted(self, replica)
+
+    def _write(
+        self, process: _Process, name: str, records: list[bytes], done: Callable[[list[int]], None]
+    ) -> None:
+        def finish() -> None:
+            if process is not self._process:
+                return
+            if self._world.time < self.disk_hung_until:
+                self._world.at(self.disk_hung_until, finish)
+                return
+            if self.loses_power_in_next_write and len(b"".join(records)) > SECTOR_BYTES:
+                self.loses_power_in_next_write = False
+                self.kill(power_loss=True)
+                return
+            try:
+                positions = process.journals[name].append(process.writing.pop(name))
+            except OSError as error:
+                self._world.note(f"node {self.id} stops: {error}")
+                self.kill()
+            else:
+                self._feed(process, partial(done, positions))
+
+        if records:
+            process.writing[name] = records
+            self._world.after(self._world.rng.random() * self._around.disk_latency_s, finish)

@@ -1,0 +1,102 @@
+"""Simulated time, and the network that runs on it."""
+
+import heapq
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from random import Random
+
+_WALL_START_NS = 1_800_000_000 * 10**9
+
+
+class Violation(Exception):
+    """The system broke one of its promises."""
+
+
+class World:
+    def __init__(self, seed: int) -> None:
+        self.rng = Random(seed)
+        self.time = 0.0
+        self.counts: Counter[str] = Counter()
+        self.timeline: list[str] = []
+        self._queue: list[tuple[float, int, Callable[[], None]]] = []
+        self._order = itertools.count()
+
+    def after(self, delay_s: float, action: Callable[[], None]) -> None:
+        self.at(self.time + delay_s, action)
+
+    def at(self, time: float, action: Callable[[], None]) -> None:
+        """Actions at one time run in the order in which they were planned."""
+        heapq.heappush(self._queue, (time, next(self._order), action))
+
+    def run(self, duration_s: float) -> None:
+        end = self.time + duration_s
+        while self._queue and self._queue[0][0] <= end:
+            self.time, _, action = heapq.heappop(self._queue)
+            action()
+        self.time = end
+
+    def run_until(self, condition: Callable[[], bool], limit_s: float, what: str) -> None:
+        end = self.time + limit_s
+        while not condition():
+            if self.time >= end:
+                raise Violation(f"{what} did not happen within {limit_s} s")
+            self.run(0.02)
+
+    def note(self, text: str) -> None:
+        self.timeline.append(f"{self.time:8.3f}  {text}")
+
+
+@dataclass
+class SimClock:
+    world: World
+    rate: float
+    offset_s: float = 0.0
+    wall_offset_s: float = 0.0
+
+    def now(self) -> float:
+        return self.offset_s + self.world.time * self.rate
+
+    def wall_ns(self) -> int:
+        return _WALL_START_NS + int((self.wall_offset_s + self.world.time * self.rate) * 1e9)
+
+
+@dataclass
+class Wire:
+    """One direction of a connection. Like TCP, it keeps order until it is reset."""
+
+    cut_until: float = 0.0
+    stalled_until: float = 0.0
+    busy_until: float = 0.0
+    generation: int = 0  # Raising this loses what is on its way.
+
+
+class Network:
+    def __init__(self, world: World) -> None:
+        self.latency_s = 0.001
+        self.wires: defaultdict[tuple[object, object], Wire] = defaultdict(Wire)
+        self._world = world
+
+    def send(self, source: object, target: object, deliver: Callable[[], None]) -> None:
+        world, wire = self._world, self.wires[source, target]
+        if world.time < wire.cut_until:
+            return
+        generation = wire.generation
+        arrival = max(world.time, wire.stalled_until) + world.rng.random() * self.latency_s
+        wire.busy_until = max(wire.busy_until, arrival)
+        world.at(wire.busy_until, lambda: deliver() if wire.generation == generation else None)
+
+    def cut(self, source: object, target: object, duration_s: float) -> None:
+        wire = self.wires[source, target]
+        wire.cut_until = max(wire.cut_until, self._world.time + duration_s)
+        wire.generation += 1
+
+    def reconnect(self, source: object, target: object) -> None:
+        """Start a new connection. What is on the old one arrives late, and so out of order."""
+        wire = self.wires[source, target]
+        wire.busy_until = wire.stalled_until = 0.0
+
+    def heal(self) -> None:
+        for wire in self.wires.values():
+            wire.cut_until = wire.stalled_until = 0.0

@@ -1,0 +1,38 @@
+"""The `chaos` verbs."""
+
+from collections import Counter
+from typing import Annotated
+
+import typer
+
+from quorumex.cli.errors import FailedError
+from quorumex.cli.terminal import progress
+
+app = typer.Typer(help="Break a cluster on purpose.", no_args_is_help=True, rich_markup_mode=None)
+
+
+@app.command()
+def simulate(
+    seed: Annotated[int, typer.Option(min=0, help="The first seed.")] = 0,
+    runs: Annotated[int, typer.Option(min=1, help="How many seeds to run.")] = 1,
+    timeline: Annotated[bool, typer.Option("--timeline", help="Print what happened.")] = False,
+) -> None:
+    """Run the cluster's own code on a simulated clock, disk and network, under random faults."""
+    from quorumex.chaos.sim import run
+
+    totals: Counter[str] = Counter()
+    failures = 0
+    with progress("Simulating", show=not timeline) as advance:
+        for number in range(runs):
+            outcome = run.simulate(seed + number)
+            totals += outcome.counts
+            if timeline:
+                print(f"seed {outcome.seed}", *outcome.timeline, sep="\n")
+            if outcome.violation:
+                failures += 1
+                print(f"seed {outcome.seed} FAILED: {outcome.violation}", flush=True)
+            advance(number + 1, runs)
+    summary = ", ".join(f"{count} {name}" for name, count in sorted(totals.items()))
+    print(f"{runs - failures} of {runs} seeds passed: {summary}")
+    if failures:
+        raise FailedError("replay a seed with --seed and --timeline")

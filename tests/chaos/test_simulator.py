@@ -1,0 +1,112 @@
+"""The simulator passes on a fixed set of seeds, and catches bugs that are planted for it."""
+
+from contextlib import closing
+
+import pytest
+
+from quorumex.chaos.sim.cluster import SimCluster
+from quorumex.chaos.sim.run import simulate
+from quorumex.cluster.desk import Desk
+from quorumex.cluster.machine import Machine
+from quorumex.cluster.protocol import Query, Request
+from quorumex.cluster.replica import Replica
+from quorumex.cluster.route import Route
+from quorumex.cluster.sessions import Sessions
+from quorumex.journal.journal import Journal
+from support.planting import Bug
+
+
+@pytest.mark.parametrize("seed", range(48))
+def test_seed(seed):
+    outcome = simulate(seed)
+    assert outcome.violation is None, "\n".join(outcome.timeline[-40:])
+    assert outcome.counts["faults"] > 5
+    assert outcome.counts["acknowledged"] >= 20
+
+
+def test_a_seed_replays_exactly():
+    assert simulate(5) == simulate(5)
+    assert simulate(5).timeline != simulate(6).timeline
+
+
+BUGS = {
+    "no fsync": Bug(Journal, "_write", "file.sync()", "pass"),
+    "trusting the page cache": Bug(Journal, "open", "recent.drop_cache()", "pass"),
+    "no deduplication": Bug(
+        Sessions, "apply_once", "if batch.number <= session.applied:", "if False:"
+    ),
+    "applying what is not committed": Bug(Replica, "_can_apply", "raft.commit", "log.last"),
+    "time that goes back": Bug(
+        Machine, "_apply_proposal", "max(self.time_ns, proposal.time_ns)", "proposal.time_ns"
+    ),
+    "no entries for timers": Bug(Desk, "_entry_is_due", "timer_ns is not None", "False"),
+    "resending out of order": Bug(
+        Route, "_choose_leader", "self._calls.values()", "reversed(self._calls.values())"
+    ),
+}
+
+
+@pytest.mark.parametrize("name", BUGS)
+def test_a_planted_bug_is_caught(name, monkeypatch):
+    BUGS[name].plant(monkeypatch)
+    assert any(simulate(seed).violation for seed in range(200))
+
+
+@pytest.fixture
+def busy():
+    with closing(SimCluster(seed=1)) as cluster:
+        cluster.request_interval_s = 0.01
+        cluster.expect_progress(limit_s=3)
+        yield cluster
+        cluster.heal_and_check()
+
+
+def test_a_flapping_link_leaves_a_healthy_leader_alone(busy):
+    leader = busy.leader()
+    term, follower = leader.replica.log.term, leader.id % 3 + 1
+    for _ in range(5):
+        busy.network.cut(leader.id, follower, 0.7)
+        busy.world.run(1)
+    assert (busy.leader(), leader.replica.log.term) == (leader, term)
+
+
+def test_the_shard_goes_on_when_the_leaders_disk_hangs(busy):
+    leader = busy.leader()
+    leader.disk_hung_until = busy.world.time + 10
+    busy.expect_progress(limit_s=3)
+    assert busy.leader() is not leader
+
+
+def test_a_failed_fsync_stops_the_node(busy):
+    leader = busy.leader()
+    leader.disk.fail_next_sync = True
+    busy.expect_progress(limit_s=3)
+    assert leader.replica is None
+
+
+def test_a_jump_of_the_wall_clock_causes_no_election(busy):
+    leader = busy.leader()
+    for jump_s in (-1000, 2000):
+        leader.clock.wall_offset_s += jump_s
+        busy.expect_progress(limit_s=3)
+    assert busy.world.counts["elections"] == 1
+
+
+@pytest.mark.parametrize("guarded", [True, False])
+def test_a_frozen_leader_answers_no_read_when_it_wakes(busy, guarded, monkeypatch):
+    leader, stale_answers = busy.leader(), []
+
+    def read(replica):
+        replica.request(0, Request(1, replica.log.term, Query(b"")))
+        while replica.has_work:
+            replica.work()
+        stale_answers.extend(response for client, response in replica.responses if client == 0)
+        monkeypatch.undo()
+
+    if not guarded:
+        Bug(Desk, "can_query", " and self._raft.has_lease(now)", "").plant(monkeypatch)
+    leader.freeze(3)
+    leader.feed(read)
+    busy.expect_progress(limit_s=2.5)
+    busy.world.run(3)
+    assert bool(stale_answers) != guarded

@@ -1,0 +1,135 @@
+"""Raft members driven by hand: the test decides when time passes and which messages arrive."""
+
+from collections import defaultdict, deque
+from random import Random
+
+from quorumex.cluster.raft.core import Raft
+from quorumex.cluster.raft.leadership import FlowLimits
+from quorumex.cluster.raft.log import RaftLog, founding_record
+from quorumex.cluster.raft.records import Members
+from quorumex.cluster.settings import Timing
+
+
+class Harm(AssertionError):
+    """A promise of Raft was broken."""
+
+
+class Rig:
+    def __init__(self, voters=(1, 2, 3), spare=(), flow=None):
+        self.now = 0.0
+        self.flow = flow or FlowLimits(append_bytes=1)  # One entry to an append.
+        self.disks = {node: [founding_record(voters)] for node in voters}
+        self.disks |= {node: [] for node in spare}
+        self.hung_disks = set()
+        self.wires = defaultdict(deque)
+        self.members = {}
+        for node in self.disks:
+            self.restart(node)
+
+    @classmethod
+    def led_by_1(cls, voters=(1, 2, 3), learners=(), flow=None):
+        rig = cls(voters, learners, flow)
+        rig.elect(1, *voters[1:])
+        rig.talk(1, *voters[1:])
+        if learners:
+            assert rig[1].change_members(rig.now, Members(voters, learners))
+        rig.heartbeat(1, *voters[1:], *learners)
+        rig.heartbeat(1, *voters[1:], *learners)
+        return rig
+
+    def __getitem__(self, node):
+        return self.members[node]
+
+    def restart(self, node):
+        """It keeps only what it has synced."""
+        disk = self.disks[node]
+        log = RaftLog(disk.__getitem__, cache_bytes=0)
+        for position, record in enumerate(disk):
+            log.load(position, record)
+        self.members[node] = Raft(node, log, Timing(), self.flow, self.now, Random(node))
+
+    def flush(self, node):
+        member, disk = self[node], self.disks[node]
+        while node not in self.hung_disks and (records := member.log.take_writes()):
+            disk += records
+            member.log.wrote(list(range(len(disk) - len(records), len(disk))))
+            member.persisted(self.now)
+        for peer, message in member.outbox:
+            self.wires[node, peer].append(message)
+        member.outbox.clear()
+
+    def deliver(self, source, target, count=None):
+        self.flush(source)
+        wire = self.wires[source, target]
+        for _ in range(len(wire) if count is None else count):
+            self[target].receive(self.now, source, wire.popleft())
+            self.flush(target)
+
+    def talk(self, node, *others):
+        """Deliver both ways until all is quiet."""
+        self.flush(node)
+        while any(self.wires[node, other] or self.wires[other, node] for other in others):
+            for other in others:
+                self.deliver(node, other)
+                self.deliver(other, node)
+
+    def lose(self, node, *others):
+        """Lose what is on its way between these, and return what was coming to `node`."""
+        lost = []
+        for other in others:
+            self.flush(node)
+            self.flush(other)
+            lost += self.wires.pop((other, node), ())
+            self.wires.pop((node, other), None)
+        return lost
+
+    def tick(self, node, after_s=0.0):
+        self.now += after_s
+        self[node].tick(self.now)
+        self.flush(node)
+
+    def heartbeat(self, leader, *others):
+        self.tick(leader, after_s=0.06)
+        self.talk(leader, *others)
+
+    def try_to_elect(self, node, *voters):
+        """Stops the moment that it wins, with its first appends still on their way."""
+        for _ in range(4):
+            self.now += 1
+            for member in (node, *voters):
+                if self[member].leadership:
+                    self.tick(member)
+            self.tick(node, after_s=1)
+            for _ in ("pre-vote", "vote"):
+                for voter in voters:
+                    self.deliver(node, voter)
+                for voter in voters:
+                    self.deliver(voter, node)
+                if self[node].leadership:
+                    return True
+        return False
+
+    def elect(self, node, *voters):
+        assert self.try_to_elect(node, *voters)
+
+    def propose(self, leader):
+        index = self[leader].propose(self.now, b"order")
+        self.flush(leader)
+        return index, self[leader].log.term
+
+    def promote(self, leader, learner):
+        members = self[leader].log.members
+        voters = tuple(sorted((*members.voters, learner)))
+        learners = tuple(node for node in members.learners if node != learner)
+        return self[leader].change_members(self.now, Members(voters, learners))
+
+    def check_not_lost(self, entry, committed_on, new_leader):
+        index, term = entry
+        was_committed = self[committed_on].commit >= index
+        successor = self[new_leader]
+        if was_committed and successor.leadership and not successor.log.holds(index, term):
+            raise Harm("a committed entry was lost")
+
+    def check_one_lease(self):
+        if sum(member.has_lease(self.now) for member in self.members.values()) > 1:
+            raise Harm("two members hold the lease")
