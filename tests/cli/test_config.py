@@ -1,0 +1,52 @@
+import pytest
+
+from quorumex.ops.config import Config, ConfigError, ConfigFile, read
+from support.clusters import run
+
+GOOD = 'cluster = "prod"\n[timing]\npromise_ms = 600\n' + "".join(
+    f'[[nodes]]\nid = {n}\naddress = "127.0.0.1:{n}"\ndata_dir = "data/{n}"\n' for n in (1, 2, 3)
+)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "cluster.toml"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_config_is_read_however_it_was_saved(path, encoding):
+    path.write_text(GOOD.replace("\n", "\r\n"), encoding)
+    file = ConfigFile(path)
+    assert file.config.shard_settings().timing.lease_s == pytest.approx(0.54)
+    assert file.data_dir(2) == path.parent / "data" / "2"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("= 600", "600", r"not valid TOML.*line 3"),
+        ("600", '"600"', "timing.promise_ms: expected `int`, got `str`"),
+        ("600", "100", "timing: promise_ms must be at least 3 times heartbeat_ms"),
+        ("promise_ms", "promise", "unknown setting `promise`; did you mean timing.promise_ms"),
+        ('cluster = "prod"', "", "missing setting `cluster`"),
+        ("id = 3", "id = 2", r"2 \[\[nodes\]\] have the id 2"),
+        ("127.0.0.1:3", "127.0.0.1", r"nodes\[2\]: '127.0.0.1' is not an address"),
+        (GOOD[GOOD.rindex("[[") :], "", "needs 3, 5 or 7"),
+    ],
+)
+def test_a_bad_config_is_named_with_place_and_cause(path, old, new, message):
+    path.write_text(GOOD.replace(old, new))
+    with pytest.raises(ConfigError, match=f"cluster.toml: .*{message}"):
+        read(path, Config)
+
+
+def test_a_node_never_starts_on_an_empty_directory_and_init_never_overwrites(path):
+    path.write_text(GOOD)
+    assert "quorumex init" in run("node", "--config", path, "--id", 1, status=1).stderr
+    run("init", "--config", path, "--id", 1)
+    assert "already holds" in run("init", "--config", path, "--id", 1, status=1).stderr
+    assert "has no node 9" in run("node", "--config", path, "--id", 9, status=2).stderr
+
+    path.write_text(GOOD.replace("prod", "test"))
+    done = run("node", "--config", path, "--id", 1, status=1)
+    assert "belongs to node 1 of shard 0 in cluster 'prod'" in done.stderr

@@ -1,0 +1,172 @@
+"""Reading order files: every way of saving one gives the same events, or names the problem."""
+
+import gzip
+import json
+import lzma
+import re
+
+import pytest
+
+from quorumex.cli.errors import UsageError
+from support.clusters import background, json_lines, run
+from support.venues import match_file
+
+CLEAN = """\
+op,account,id,symbol,side,qty,price,post_only
+instrument,,,ACME,,,,
+new,ann,007,ACME,sell,1500,1234.5,true
+new,zoë,b1,ACME,buy,20,1234.5,
+"""
+AS_JSON = """\
+{"op": "instrument", "symbol": "ACME"}
+{"op":"new","account":"ann","id":"007","symbol":"ACME","side":"sell","qty":1500,"price":1234.5}
+{"Op":"NEW","account":"zoë","id":"b1","symbol":"ACME","side":"Buy","qty":"20","price":"1234.50","tif":null}
+"""
+VARIANTS = {
+    "json": AS_JSON.encode(),
+    "json with a bom and crlf": AS_JSON.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
+    "bom": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "cr": CLEAN.replace("\n", "\r").encode(),
+    "no final newline": CLEAN.strip().encode(),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "semicolons": ("sep=;\n" + CLEAN.replace(",", ";").replace(".", ",")).encode(),
+    "grouped": CLEAN.replace("1234.5", '"1,234.50"').replace("1500", '"1,500.00"').encode(),
+    "exponent": CLEAN.replace("1234.5", "1.2345E+03").encode(),
+    "spaces": CLEAN.replace(",", " , ").encode(),
+    "case": CLEAN.replace("op,account", "OP,Account").replace("post_only", "Post Only").encode(),
+    "words": CLEAN.replace("sell", "SELL").replace("new", "New").replace("true", "YES").encode(),
+    "title": ("Orders for Monday,,,\n,,,,\n\n" + CLEAN + ",,,,,\n\n").encode(),
+    "header again": CLEAN.replace("new,zoë", CLEAN.split()[0] + "\nnew,zoë").encode(),
+}
+
+
+@pytest.fixture
+def match(tmp_path):
+    def match(data, **options):
+        (tmp_path / "orders").write_bytes(data if isinstance(data, bytes) else data.encode())
+        return match_file(tmp_path / "orders", **options)
+
+    return match
+
+
+def without_lines(events):
+    return [event | {"line": 0} for event in events]
+
+
+def test_events_have_the_documented_fields(match):
+    assert match(CLEAN)[-1] == {
+        "event": "trade",
+        "line": 4,
+        "symbol": "ACME",
+        "price": "1234.5",
+        "qty": 20,
+        "buy": "b1",
+        "sell": "007",
+        "aggressor": "buy",
+    }
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_a_variant_gives_the_same_events(match, name):
+    assert without_lines(match(VARIANTS[name])) == without_lines(match(CLEAN))
+
+
+def test_a_price_in_json_never_passes_through_a_float(match):
+    events = match(
+        '{"op": "instrument", "symbol": "X", "tick": 1e-8}\n'
+        '{"op": "new", "account": 1, "id": 2, "symbol": "X", "side": "buy", "qty": 1, '
+        '"price": 999999999.99999999}'
+    )
+    assert (events[-1]["price"], events[-1]["id"]) == ("999999999.99999999", "2")
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (CLEAN.replace("1500", '"1,500"'), "line 3: qty '1,500' could mean 1500 or 1.5"),
+        (CLEAN.replace("1500", "1.500"), "line 3: qty '1.500' could mean 1500 or 1.5"),
+        (CLEAN.replace("1500", "1.5"), "line 3: qty '1.5' is not a whole number"),
+        (CLEAN.replace("1234.5,t", '"1,5",t').replace("1234.5", "1.234"), "line 4: .* ambiguous"),
+        (CLEAN.replace("1234.5", "NaN"), "line 3: price 'NaN' is not a number"),
+        (CLEAN.replace("1234.5", "1234,5"), r"line 3: cell 9 \('true'\) has no column name"),
+        (CLEAN.replace("buy", "long"), "line 4: side 'long' is not one of buy, sell"),
+        (CLEAN.replace("price", "prize"), "line 3: unknown field 'prize'; did you mean price"),
+        (CLEAN.replace("side", "qty"), "line 1: there are two columns named qty"),
+        (CLEAN.replace("ann", '"ann'), "line 3: a quote is not closed"),
+        (CLEAN.partition("\n")[2], "line 1: expected a JSON object, or a CSV header"),
+        (CLEAN + "Total,,,,,1520", "line 5: op 'Total' is not one of"),
+        (CLEAN.encode("cp1252"), "line 4: this is not UTF-8"),
+        (AS_JSON + '{"op": "new",', "line 4: not valid JSON"),
+        (AS_JSON + "[1]", "line 4: expected a JSON object"),
+        (AS_JSON + "{}", "line 4: op is missing"),
+        (AS_JSON + '{"op": "book", "symbol": ["A"]}', "line 4: symbol must be a single value"),
+        (AS_JSON + '{"op": "advance", "ms": -1}', "line 4: advance needs ms"),
+        (AS_JSON + '{"op": "new", "expire_at": "2030-01-01"}', "line 4: .* has no time zone"),
+        ('[{"op": "book"}]', "line 1: this is a JSON array"),
+        (AS_JSON + "x" * 200_000, "line 4: the line is longer than"),
+        (lzma.compress(CLEAN.encode())[:-20], "ended before"),
+        (b"PK\x03\x04", "is a workbook"),
+    ],
+    ids=lambda value: value[:50] if isinstance(value, str) and "\n" not in value else "",
+)
+def test_an_unreadable_line_is_named_with_its_cause(match, data, message):
+    with pytest.raises(UsageError, match=f"orders.*{message}"):
+        match(data)
+
+
+def test_a_field_that_an_op_does_not_take_is_pointed_out_once(match):
+    warnings = []
+    events = match(CLEAN + "cancel,ann,007,ACME,sell\n" * 2, warn=warnings.append)
+    assert [event["event"] for event in events[-2:]] == ["cancelled", "rejected"]
+    assert [warning.partition(", ")[2] for warning in warnings] == [
+        "line 5: cancel takes no side; ignoring it"
+    ]
+
+
+def test_a_file_is_checked_before_any_of_it_runs(tmp_path):
+    (tmp_path / "bad.csv").write_text(CLEAN + "nonsense\n")
+    done = run("match", tmp_path / "bad.csv", status=2)
+    assert (done.stdout, "bad.csv, line 5" in done.stderr) == ("", True)
+    assert "No such file" in run("match", tmp_path / "none.csv", status=2).stderr
+
+
+def test_a_pipe_runs_up_to_its_first_bad_line():
+    done = run("match", "-", stdin=CLEAN + "nonsense\n", status=2)
+    assert json_lines(done.stdout)[-1]["event"] == "trade"
+
+
+def test_a_pipe_is_answered_line_by_line():
+    with background("match", "-") as process:
+        print('{"op": "instrument", "symbol": "X"}', file=process.stdin, flush=True)
+        assert json.loads(process.stdout.readline())["event"] == "instrument"
+        process.stdin.close()
+        assert process.wait() == 0
+
+
+@pytest.mark.parametrize("header", ["", "Time;Type;ID;Size;Price;Direction\n"])
+def test_lobster_messages(tmp_path, header):
+    messages = """\
+34200.1;1;11;100;5853300;-1
+34200.2;1;12;100;5853300;-1
+34200.3;2;11;40;5853300;-1
+34200.4;4;11;60;5853300;-1
+34200.5;5;0;10;5853250;1
+34200.6;4;99;30;5853300;-1
+34200.7;3;12;70;5853300;-1
+"""
+    path = tmp_path / "ACME_2012-06-21_message_1.csv"
+    path.write_text(header + messages)
+    done = run("match", path, "--format", "lobster")
+    events, offset = json_lines(done.stdout), len(header.splitlines())
+    assert [
+        (event["symbol"], event["price"], event["qty"], event["buy"], event["sell"])
+        for event in events
+        if event["event"] == "trade"
+    ] == [
+        ("ACME", "585.33", 60, f"x{4 + offset}", "11"),
+        ("ACME", "585.33", 30, f"x{6 + offset}", "12"),
+    ]
+    assert (events[-1]["event"], events[-1]["qty"]) == ("cancelled", 70)
+    assert re.search("1 of 2 executions .* skipped 1 of type 5", done.stderr)

@@ -1,0 +1,40 @@
+import os
+from pathlib import Path
+
+import pytest
+
+# As in the `quorumex` command. They must be set before gRPC is imported.
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+
+from support.clusters import running_cluster
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """A real cluster of this test's own. Nothing restarts a process but the test."""
+    with running_cluster(tmp_path / "cluster") as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def shared_cluster(tmp_path_factory):
+    """For tests that break nothing, and keep to symbols of their own."""
+    with running_cluster(tmp_path_factory.mktemp("shared")) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def symbol(request):
+    return request.node.name[-40:]
+
+
+@pytest.fixture
+def market_data():
+    """The folder of real order flow, which is not part of the project."""
+    folder = Path(os.environ.get("QUORUMEX_TEST_DATA", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip(f"there is no market data in {folder}; set QUORUMEX_TEST_DATA")
+    return folder

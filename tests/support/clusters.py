@@ -1,0 +1,83 @@
+"""Real processes for tests: starting them, running the command, and waiting on conditions."""
+
+import json
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+from quorumex.ops.local import LocalCluster, free_base_port
+
+QUORUMEX = [sys.executable, "-P", "-m", "quorumex"]
+PATIENCE_S = 90
+
+
+def wait_for(condition, what="the condition"):
+    """Return the condition's first true value."""
+    deadline = time.monotonic() + PATIENCE_S
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return value
+
+
+@contextmanager
+def running_cluster(root, tunables=None):
+    with LocalCluster(root, free_base_port(), tunables, restart=False) as cluster:
+        cluster.wait_until_ready()
+        yield cluster
+
+
+def leader_of(cluster):
+    return cluster.nodes[wait_for(cluster.leader, "a leader")]
+
+
+def start_all(cluster):
+    for child in (*cluster.nodes.values(), cluster.gateway):
+        cluster.start(child)
+
+
+def wait_until_replicas_agree(cluster):
+    def agree():
+        statuses = list(cluster.statuses().values())
+        if not all(statuses) or not any(status.serving for status in statuses):
+            return False
+        return len({(s.commit_index, s.applied_index, s.state_hash) for s in statuses}) == 1
+
+    wait_for(agree, "the replicas to agree")
+
+
+def stop_nodes(cluster):
+    for child in cluster.nodes.values():
+        child.ask_to_stop()
+    for child in cluster.nodes.values():
+        child.wait()
+
+
+def run(*arguments, status=0, stdin="", **options):
+    """Run the command, and check its exit status. No failure may show a traceback."""
+    done = subprocess.run(
+        [*QUORUMEX, *map(str, arguments)],
+        input=stdin,
+        capture_output=True,
+        text=True,
+        check=False,
+        **options,
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    assert done.returncode == status, done.stderr
+    return done
+
+
+@contextmanager
+def background(*arguments, command=QUORUMEX):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([*command, *map(str, arguments)], text=True, **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def json_lines(text):
+    return [json.loads(line) for line in text.splitlines()]

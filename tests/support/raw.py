@@ -1,0 +1,60 @@
+"""The API through stock gRPC stubs, as a client with no SDK sees it."""
+
+from contextlib import contextmanager
+
+import grpc
+import pytest
+from google.rpc.error_details_pb2 import ErrorInfo
+from grpc_status import rpc_status
+
+from quorumex.v1 import commands_pb2, exchange_pb2, types_pb2
+from quorumex.v1.admin_pb2_grpc import AdminServiceStub
+from quorumex.v1.exchange_pb2_grpc import ExchangeServiceStub
+
+
+class Raw:
+    def __init__(self, channel):
+        self.channel = channel
+        self.exchange = ExchangeServiceStub(channel)
+        self.admin = AdminServiceStub(channel)
+
+    def list(self, symbol):
+        self.admin.AddInstrument(commands_pb2.AddInstrumentRequest(symbol=symbol))
+
+    def open_session(self):
+        return self.exchange.OpenSession(exchange_pb2.OpenSessionRequest()).session
+
+    def trade(self, *requests, **options):
+        return list(self.exchange.Trade(iter(requests), **options))
+
+
+@contextmanager
+def connect(address):
+    with grpc.insecure_channel(address) as channel:
+        yield Raw(channel)
+
+
+def buy(symbol, order_id, **fields):
+    defaults = {"account": "ann", "side": types_pb2.SIDE_BUY, "qty": 10, "price": "10"}
+    return commands_pb2.SubmitOrderRequest(
+        symbol=symbol, client_order_id=order_id, **defaults | fields
+    )
+
+
+def batch(session, number, *commands, **fields):
+    kinds = {
+        field.message_type.name: field.name for field in commands_pb2.Command.DESCRIPTOR.fields
+    }
+    wrapped = [commands_pb2.Command(**{kinds[type(body).__name__]: body}) for body in commands]
+    return exchange_pb2.TradeRequest(session=session, batch=number, commands=wrapped, **fields)
+
+
+def failure(call, *arguments, **options):
+    """The code, reason and outcome with which the call fails, read from the standard details."""
+    with pytest.raises(grpc.RpcError) as caught:
+        call(*arguments, **options)
+    info = ErrorInfo()
+    assert rpc_status.from_call(caught.value).details[0].Unpack(info)
+    trailers = dict(caught.value.trailing_metadata())
+    assert trailers.get("quorumex-outcome") == info.metadata.get("outcome")
+    return caught.value.code().name, info.reason, info.metadata.get("outcome")

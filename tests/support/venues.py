@@ -1,0 +1,70 @@
+"""A venue in this process, for tests that need no cluster."""
+
+import io
+import json
+
+from quorumex.cli.orderfile.match import LoneVenue
+from quorumex.cli.orderfile.native import NativeReader
+from quorumex.cli.orderfile.printer import Printer
+from quorumex.cli.orderfile.source import Source
+from quorumex.venue import commands, views
+from quorumex.venue.events import decode_events
+from quorumex.venue.venue import Venue
+
+
+class Desk:
+    """Calls a venue as a cluster would."""
+
+    rules = 1
+
+    def __init__(self):
+        self.venue = Venue()
+        self.time_ns = 0
+        self.payloads = []
+        self.breaths = 0
+
+    def emit(self, count, payload):
+        assert len(decode_events(payload)) == count
+        self.payloads.append(payload)
+
+    def breathe(self):
+        self.breaths += 1
+
+    def apply(self, *batch, tenant=""):
+        """Returns the results, and the events."""
+        self.payloads.clear()
+        request = commands.encode(commands.CommandBatch(0, 1, tenant, list(batch)))
+        self.reply = self.venue.apply(self, request)
+        return commands.decode_results(self.reply), self.events()
+
+    def advance(self, ns):
+        self.payloads.clear()
+        self.time_ns += ns
+        self.venue.fire_timers(self)
+        return self.events()
+
+    def events(self):
+        return [event for payload in self.payloads for event in decode_events(payload)]
+
+    def ask(self, question):
+        return views.decode_view(self.venue.query(commands.encode(question), self.breathe))
+
+    def snapshot(self):
+        return list(self.venue.snapshot())
+
+    def restore(self):
+        self.venue = restored(self.venue)
+
+
+def restored(venue):
+    copy = Venue()
+    copy.restore(venue.snapshot())
+    return copy
+
+
+def match_file(path, warn=None):
+    """The events that `quorumex match` prints."""
+    out = io.BytesIO()
+    lone = LoneVenue(Printer(out, lambda *_: None, lambda _: None), time_ns=0)
+    lone.run(NativeReader(Source(path), warn or (lambda _: None)).steps())
+    return [json.loads(line) for line in out.getvalue().splitlines()]

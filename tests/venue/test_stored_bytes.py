@@ -1,0 +1,105 @@
+"""Pins the stored formats: segments, Raft records, inputs, commands and events.
+
+The files in golden/ were written by `write_journals`. Once a release has stored data, they must
+never change: add new files for a new format, and keep these opening.
+"""
+
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from quorumex.cluster import inputs
+from quorumex.cluster.events import decode_chunk
+from quorumex.cluster.machine import Machine
+from quorumex.cluster.raft import records
+from quorumex.cluster.raft.log import RaftLog, founding_record
+from quorumex.engine.price import ONE
+from quorumex.journal.errors import NewerFormatError
+from quorumex.journal.journal import Journal
+from quorumex.journal.os_disk import OsFolder
+from quorumex.venue import commands as c
+from quorumex.venue import events
+from quorumex.venue.venue import Venue
+
+GOLDEN = Path(__file__).parent / "golden"
+TIME_NS = 1_800_000_000 * 10**9
+SESSION = inputs.SessionId(1, TIME_NS)
+COMMANDS = [
+    c.SetLimits(10, 10, 10, 10, 10),
+    c.AddInstrument("X", ONE // 100, 1, 1000, 10 * ONE, 100 * ONE),
+    c.NewOrder("a", "X", "1", 2, 50, 100 * ONE, 1, 3, 4, True, True, TIME_NS + 5),
+    c.Amend("a", "X", "1", 60, 101 * ONE, "r1"),
+    c.Reduce("a", "X", "1", 5, "r2"),
+    c.Replace("a", "X", "1", 40, None, "r3"),
+    c.NewOrder("b", "X", "é", 1, 7, None, 2),
+    c.Cancel("b", "X", "é", "r4"),
+    c.MassCancel("b", "X", 1, "r5"),
+    c.SetAccount("b", False),
+    c.SetMarketState("X", 3),
+    c.Unknown(),
+]
+
+
+def data_entry(index, time_ns, *items, rules=1):
+    proposal = inputs.encode(inputs.Proposal(time_ns, rules, list(items)))
+    return records.Entry(index, 1, records.DATA, proposal)
+
+
+def journal(root, name):
+    return Journal(OsFolder(root / name), name, 4096)
+
+
+def replay(root):
+    stored = journal(root, "inputs")
+    log, chunks = RaftLog(stored.read), []
+    for position, record in stored.scan():
+        log.load(position, record)
+    machine = Machine(Venue(), chunks.append, lambda: None)
+    for index in range(1, log.commit_hint + 1):
+        machine.apply(log.entry(index))
+    return chunks
+
+
+def write_journals(root):
+    request = c.encode(c.CommandBatch(0, 1, "tenant", COMMANDS))
+    history = [
+        records.Vote(1, 2),
+        records.Entry(1, 1, records.NOOP),
+        records.Entry(2, 1, records.MEMBERS, records.encode(records.Members((1, 2, 3), (4,)))),
+        data_entry(3, TIME_NS, inputs.OpenSession("me", 10, 60_000)),
+        data_entry(4, TIME_NS, inputs.Batch(SESSION, "me", 1, 0, request)),
+        data_entry(5, TIME_NS + 9, inputs.CloseSession(SESSION, "me")),
+        records.Commit(5),
+    ]
+    contents = {
+        "inputs": lambda: [founding_record([1, 2, 3]), *map(records.encode, history)],
+        "events": lambda: list(map(records.encode, replay(root))),
+    }
+    for name, make_records in contents.items():
+        (root / name).mkdir()
+        with closing(journal(root, name)) as out:
+            out.create()
+            out.append(make_records())
+
+
+def files(root):
+    return {path.relative_to(root): path.read_bytes() for path in root.glob("*/*.seg")}
+
+
+def test_the_same_history_is_stored_as_the_same_bytes(tmp_path):
+    write_journals(tmp_path)
+    assert files(tmp_path) == files(GOLDEN)
+
+
+def test_the_stored_inputs_replay_to_the_stored_events():
+    stored = [decode_chunk(record) for _, record in journal(GOLDEN, "events").scan()]
+    assert replay(GOLDEN) == stored
+    kinds = {type(event) for chunk in stored for event in events.decode_events(chunk.payload)}
+    assert kinds == set(events.Event.__args__)
+    assert {type(command) for command in COMMANDS} == set(c.Command.__args__)
+
+
+def test_an_entry_logged_under_newer_rules_is_refused():
+    with pytest.raises(NewerFormatError, match="entry 1 has format version 2"):
+        Machine(Venue(), None, None).apply(data_entry(1, TIME_NS, rules=2))

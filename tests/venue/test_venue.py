@@ -1,0 +1,130 @@
+"""What order files cannot express: tenants, routing, lookups, pacing and the stored bytes."""
+
+import msgspec
+import pytest
+
+from quorumex.engine import order
+from quorumex.engine.order import BUY, FOK, SELL
+from quorumex.engine.price import ONE, format_price, parse_price
+from quorumex.v1 import types_pb2
+from quorumex.venue import commands as c
+from quorumex.venue import views
+from quorumex.venue.packer import Packer
+from quorumex.venue.venue import Venue
+from support.venues import Desk
+
+
+@pytest.fixture
+def desk():
+    desk = Desk()
+    desk.apply(c.AddInstrument("X", tick=ONE))
+    return desk
+
+
+def test_tenants_share_the_book_and_nothing_else(desk):
+    desk.apply(c.NewOrder("a", "X", "1", SELL, 5, ONE), tenant="one")
+    [cancel, buy], events = desk.apply(
+        c.Cancel("a", "X", "1"), c.NewOrder("a", "X", "1", BUY, 2, ONE), tenant="two"
+    )
+    assert (cancel.reason, buy.filled) == ("unknown_order", 2)
+    assert (events[-1].buy.tenant, events[-1].sell.tenant) == ("two", "one")
+    assert desk.ask(views.GetOrder("three", "a", "X", "1")).reason == "unknown_order"
+
+
+def test_a_duplicate_carries_the_first_order_id(desk):
+    new = c.NewOrder("a", "X", "1", BUY, 5, ONE)
+    [first, _, repeat], _ = desk.apply(new, c.Cancel("a", "X", "1"), new)
+    assert (repeat.reason, repeat.order_id) == ("duplicate", first.order_id)
+
+
+def test_a_rejected_command_does_not_use_up_its_request_id(desk):
+    reduce = c.Reduce("a", "X", "1", 1, request_id="r")
+    results, _ = desk.apply(reduce, c.NewOrder("a", "X", "1", BUY, 5, ONE), reduce, reduce)
+    assert [result.reason for result in results] == ["unknown_order", "", "", "duplicate"]
+
+
+@pytest.mark.parametrize(("shard", "map_version"), [(1, 1), (0, 2)])
+def test_a_batch_routed_by_another_map_is_rejected(desk, shard, map_version):
+    batch = c.CommandBatch(shard, map_version, "", [c.AddInstrument("Y")])
+    [result] = c.decode_results(desk.venue.apply(desk, c.encode(batch)))
+    assert result.reason == "wrong_shard"
+
+
+def test_shards_never_issue_the_same_order_id(desk):
+    desk.venue = Venue(shard=3)
+    commands = [c.AddInstrument("X"), c.NewOrder("a", "X", "1", BUY, 5, ONE)]
+    reply = desk.venue.apply(desk, c.encode(c.CommandBatch(3, 1, "", commands)))
+    assert c.decode_results(reply)[1].order_id == 300_000_000_000_001
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        c.MassCancel("a"),
+        c.MassCancel("a", side=BUY),  # It finds nothing, but has to look.
+        c.SetAccount("a", enabled=False),
+        c.SetMarketState("X", c.MARKET_CLOSED),
+        c.NewOrder("b", "X", "sweep", BUY, 10**6, 9 * ONE),
+        c.NewOrder("b", "X", "too much", BUY, 10**6, 9 * ONE, tif=FOK),
+    ],
+    ids=repr,
+)
+def test_a_long_step_keeps_breathing(desk, command):
+    desk.apply(*(c.NewOrder("a", "X", str(n), SELL, 1, (1 + n % 5) * ONE) for n in range(10_000)))
+    desk.breaths = 0
+    desk.apply(command)
+    assert desk.breaths >= 9
+    assert max(map(len, desk.payloads), default=0) < 100_000
+
+
+def test_ids_are_found_while_the_index_grows_and_forgets(desk):
+    desk.apply(c.SetLimits(remembered_ids=500))
+    desk.apply(*(c.NewOrder("a", "X", str(n), BUY, 1, ONE) for n in range(3000)))
+    desk.apply(*(c.Cancel("a", "X", str(n)) for n in range(2000)))
+    found = [desk.ask(views.GetOrder("", "a", "X", str(n))) for n in range(3000)]
+    statuses = [view.orders[0].status if isinstance(view, views.Orders) else None for view in found]
+    assert statuses == [None] * 1500 + [order.CANCELLED] * 500 + [order.OPEN] * 1000
+
+
+@pytest.mark.parametrize("count", [0, 15, 16, 65_536])
+def test_the_packer_agrees_with_msgspec_at_every_width(count):
+    numbers = [0, *(2**bits + step for bits in (7, 8, 16, 32, 62) for step in (-1, 0))]
+    texts = ["", "é" * 15, "é" * 16, "x" * 255, "x" * 256, "x" * 65_536]
+    out = Packer()
+    for values, write in ((numbers, out.number), (texts, out.text), ([True, False], out.flag)):
+        out.begin(len(values))
+        for value in values:
+            write(value)
+    for _ in range(max(0, count - 3)):
+        out.begin(0)
+    expected = [numbers, texts, [True, False]] + [[]] * (count - 3)
+    assert out.take() == msgspec.msgpack.encode(expected)
+
+
+def test_the_venue_numbers_its_enumerations_as_the_api_does():
+    ours = {
+        "SIDE_": (order, "BUY SELL"),
+        "TIME_IN_FORCE_": (order, "DAY GTC GTD IOC FOK"),
+        "SELF_TRADE_PREVENTION_": (order, "CANCEL_INCOMING CANCEL_RESTING CANCEL_BOTH ALLOW"),
+        "ORDER_STATUS_": (order, "OPEN FILLED CANCELLED"),
+        "ORDER_TYPE_": (c, "LIMIT MARKET"),
+    }
+    for prefix, (module, names) in ours.items():
+        for name in names.split():
+            assert getattr(module, name) == getattr(types_pb2, prefix + name)
+    for name in ("CLOSED", "OPEN", "HALTED"):
+        assert getattr(c, f"MARKET_{name}") == getattr(types_pb2, f"MARKET_STATE_{name}")
+
+
+@pytest.mark.parametrize(
+    ("text", "shortest"),
+    [("585.3300", "585.33"), ("+7", "7"), (".5", "0.5"), ("5.", "5"), ("0.000000001",) * 2],
+)
+def test_prices_are_exact(text, shortest):
+    assert format_price(parse_price(text)) == shortest
+
+
+@pytest.mark.parametrize("text", ["", ".", "1e3", "1,5", " 1", "NaN", "\u0661", "1_0", "9" * 5000])
+def test_what_is_no_price_is_rejected(desk, text):
+    [result], _ = desk.apply(c.NewOrder("a", "X", "1", BUY, 1, parse_price(text)))
+    assert result.reason == "bad_price"
