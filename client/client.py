@@ -1,5 +1,6 @@
 """The blocking client."""
 
+import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Self
@@ -7,7 +8,7 @@ from typing import Self
 from quorumex.client.commands import Command, to_api
 from quorumex.client.errors import RefusedError
 from quorumex.client.gateways import Gateways
-from quorumex.client.pipeline import Pipeline
+from quorumex.client.pipeline import THREAD_NAME, Pipeline
 from quorumex.client.results import (
     Book,
     Instrument,
@@ -41,11 +42,14 @@ class Client:
 
     def execute(self, command: Command) -> Result:
         """Send a command and wait for its result."""
+        if _in_callback():
+            raise RuntimeError("a callback cannot wait for a command; use send()")
         return self.send(command).result()
 
     def send(self, command: Command) -> Future[Result]:
         """Send a command without waiting for it. Blocks only while the exchange is far behind."""
-        self._pipeline.wait_for_room()
+        if not _in_callback():
+            self._pipeline.wait_for_room()
         return self._send_now(command)
 
     def order(self, account: str, symbol: str, id: str) -> Order | None:
@@ -119,3 +123,8 @@ class Client:
         finally:
             self._pipeline.close()
             self._gateways.close()
+
+
+def _in_callback() -> bool:
+    """Callbacks run on the thread that reads the answers, which must not wait for one."""
+    return threading.current_thread().name == THREAD_NAME

@@ -16,6 +16,9 @@ from quorumex.v1.exchange_pb2_grpc import ExchangeServiceStub
 
 RETRY_PAUSE_S = 0.05
 
+_ONE_OF_MANY_ATTEMPT_S = 3.0
+_ONLY_ATTEMPT_S = 3600.0
+
 _Response = TypeVar("_Response")
 _OPTIONS = (
     ("grpc.max_receive_message_length", 64 << 20),
@@ -71,6 +74,8 @@ class Gateways:
         if not timeout_s > 0:
             raise ValueError("timeout_s must be above 0")
         self.timeout_s = timeout_s
+        # With somewhere else to go, do not stay long at a gateway that may be cut off.
+        self.attempt_s = _ONE_OF_MANY_ATTEMPT_S if len(names) > 1 else _ONLY_ATTEMPT_S
         self._all = [Gateway(name.strip()) for name in names]
         self.current = self._all[0]
 
@@ -92,16 +97,14 @@ class Gateways:
             int(trailers["quorumex-batch"]) if "quorumex-batch" in trailers else None,
         )
 
-    def call(
-        self, attempt: Callable[[Gateway, float], _Response], timeout_s: float | None = None
-    ) -> _Response:
+    def call(self, attempt: Callable[[Gateway, float], _Response]) -> _Response:
         """Repeat `attempt(gateway, seconds_left)` until it works or the time is up."""
-        deadline = time.monotonic() + (timeout_s or self.timeout_s)
+        deadline = time.monotonic() + self.timeout_s
         message = ""
         while True:
             gateway = self.current
             try:
-                return attempt(gateway, deadline - time.monotonic())
+                return attempt(gateway, min(deadline - time.monotonic(), self.attempt_s))
             except grpc.RpcError as error:
                 failure = self.failed(gateway, error)
             if not failure.may_pass:

@@ -32,10 +32,10 @@ from quorumex.v1.exchange_pb2 import (
     TradeResponse,
 )
 
+THREAD_NAME = "quorumex-client"
+
 _MAX_QUEUED_COMMANDS = 20_000
-_OPEN_TIMEOUT_S = 5.0
 _CLOSE_TIMEOUT_S = 1.0
-_MAX_TIMEOUT_MS = 3_600_000
 _NO_ANSWER = "no answer came in time"
 _CLOSED = "the client has been closed"
 
@@ -57,12 +57,13 @@ class Pipeline:
         self._work = threading.Condition(self._lock)  # There may be something to send.
         self._room = threading.Condition(self._lock)  # The queue has shrunk.
         self._batches = Batches()
+        self._is_delivering = False
         self._session: str | None = None
         self._trouble = _NO_ANSWER  # The latest explanation for why commands are not done.
         self._closed = threading.Event()
         self._call: grpc.Future[object] | None = None
         for target in (self._run_streams, self._run_deadlines):
-            threading.Thread(target=target, name="quorumex-client", daemon=True).start()
+            threading.Thread(target=target, name=THREAD_NAME, daemon=True).start()
 
     @property
     def has_room(self) -> bool:
@@ -95,7 +96,7 @@ class Pipeline:
 
     def wait_until_idle(self) -> None:
         with self._room:
-            self._room.wait_for(lambda: self._batches.is_idle)
+            self._room.wait_for(lambda: self._batches.is_idle and not self._is_delivering)
 
     def close(self) -> None:
         """Fail whatever is still unanswered, and end the session."""
@@ -134,7 +135,7 @@ class Pipeline:
             self._closed.wait(RETRY_PAUSE_S)
 
     def _open_session(self, gateway: Gateway) -> str:
-        timeout_s = min(_OPEN_TIMEOUT_S, self._gateways.timeout_s)
+        timeout_s = min(self._gateways.attempt_s, self._gateways.timeout_s)
         self._session = gateway.exchange.OpenSession(
             OpenSessionRequest(), timeout=timeout_s
         ).session
@@ -158,7 +159,7 @@ class Pipeline:
             if self._closed.is_set():
                 return
             groups = self._batches.answered(response.batch).groups
-            self._trouble = _NO_ANSWER
+            self._trouble, self._is_delivering = _NO_ANSWER, True
             self._work.notify_all()
         if self._with_events:
             self._fetch_omitted_events(response.results)
@@ -168,6 +169,7 @@ class Pipeline:
                 group.future.set_result(response.results[start : start + group.count])
             start += group.count
         with self._lock:
+            self._is_delivering = False
             self._room.notify_all()
 
     def _fetch_omitted_events(self, results: Sequence[Result]) -> None:
@@ -176,7 +178,8 @@ class Pipeline:
             return
         count = sum(result.event_count for result in results)
         events = self._gateways.events(caused.first_event, count)
-        with suppress(QuorumexError):  # The commands are done, which matters more.
+        # The commands are done, which matters more. A closed channel raises ValueError.
+        with suppress(QuorumexError, ValueError):
             for result in results:
                 result.events.extend(next(events) for _ in range(result.event_count))
 
@@ -222,6 +225,7 @@ class Pipeline:
             batch=batch.number,
             confirmed=self._batches.confirmed,
             with_events=self._with_events,
+            first_attempt=batch.attempts == 1,
         )
         deadlines = [group.deadline for group in batch.groups if not group.given_up]
         if not deadlines:
@@ -229,7 +233,7 @@ class Pipeline:
             # a long outage would trade them at stale prices.
             return header.SerializeToString()
         # Have the gateway give up first, so that we hear whether the batch went anywhere.
-        left_ms = min((deadlines[0] - time.monotonic()) * 1000, _MAX_TIMEOUT_MS)
+        left_ms = min(deadlines[0] - time.monotonic(), self._gateways.attempt_s) * 1000
         header.timeout_ms = max(1, int(left_ms - min(250, left_ms / 5)))
         return b"".join((header.SerializeToString(), *(group.data for group in batch.groups)))
 

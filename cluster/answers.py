@@ -14,6 +14,7 @@ class Cause(enum.StrEnum):
     OUT_OF_ORDER = "out_of_order"
     REPLY_FORGOTTEN = "reply_forgotten"
     BAD_TRANSFER = "bad_transfer"
+    HEIR_NOT_READY = "heir_not_ready"
 
 
 class _Answer(msgspec.Struct, array_like=True):

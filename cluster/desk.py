@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from quorumex.cluster.answers import Answer, Applied, Cause, Events, Refused, Transferring
+from quorumex.cluster.answers import Answer, Applied, Cause, Refused, Transferring
 from quorumex.cluster.errors import PeerError, ensure
 from quorumex.cluster.events import EventLog
 from quorumex.cluster.inputs import Batch, Input, OpenSession, Proposal, encode
@@ -25,15 +25,12 @@ from quorumex.cluster.protocol import (
 )
 from quorumex.cluster.raft.core import Raft
 from quorumex.cluster.raft.leadership import Leadership
+from quorumex.cluster.reads import EVENTS_PER_ANSWER_BYTES, Reads
 from quorumex.cluster.settings import SessionLimits
 
 _ENTRY_BYTES = 1 << 20  # An entry ends with the input that takes it past this.
 _MAX_UNAPPLIED_BYTES = 4 << 20
 _MAX_QUEUED_BYTES = 4 << 20
-_MAX_QUERIES = 1024
-_MAX_WAITING_READERS = 16_384
-_READER_WAIT_S = 1.0
-_EVENTS_PER_ANSWER_BYTES = 1 << 20
 _GATEWAY_SESSIONS = 1024
 _INPUT_OVERHEAD_BYTES = 256
 
@@ -54,10 +51,12 @@ class Desk:
         leadership: Leadership,
         machine: Machine,
         events: EventLog,
+        reads: Reads,
         limits: SessionLimits,
         responses: Responses,
     ) -> None:
         self.leadership = leadership
+        self.reads = reads
         self._raft = raft
         self._machine = machine
         self._events = events
@@ -67,24 +66,16 @@ class Desk:
         self._queued_bytes = 0
         self._proposed: dict[int, list[_Ticket]] = {}  # By index.
         self._proposed_bytes = 0
-        self._queries: deque[tuple[_Ticket, bytes]] = deque()
-        self._readers: list[tuple[_Ticket, int, float]] = []  # With first event and deadline.
-        self._readers_seen_end = 0
 
     @property
     def is_full(self) -> bool:
         """Stop reading from clients until this is false again."""
-        return self._queued_bytes > _MAX_QUEUED_BYTES or len(self._queries) > _MAX_QUERIES
+        return self._queued_bytes > _MAX_QUEUED_BYTES
 
     def take(self, now: float, client: int, request: Request) -> None:
         ticket, body = _Ticket(client, request), request.body
-        if isinstance(body, Query):
-            self._queries.append((ticket, body.request))
-        elif isinstance(body, ReadEvents):
-            if body.first < self._events.end or len(self._readers) >= _MAX_WAITING_READERS:
-                self._send_events(ticket, body.first)
-            else:
-                self._readers.append((ticket, body.first, now + _READER_WAIT_S))
+        if isinstance(body, Query | ReadEvents):
+            self.reads.add(now, client, request.id, body)
         elif isinstance(body, Transfer):
             self._respond(ticket, self._transfer(now, body.heir))
         elif isinstance(body, Open):
@@ -121,25 +112,6 @@ class Desk:
             else:
                 self._respond(ticket, answer)
 
-    def can_query(self, now: float) -> bool:
-        return bool(self._queries) and self._raft.has_lease(now)
-
-    def run_query(self) -> None:
-        ticket, request = self._queries.popleft()
-        self._respond(ticket, self._machine.query(request))
-
-    def wake_readers(self, now: float) -> None:
-        end = self._events.end
-        if not self._readers or (end == self._readers_seen_end and now < self._readers[0][2]):
-            return
-        self._readers_seen_end = end
-        readers, self._readers = self._readers, []
-        for ticket, first, deadline in readers:
-            if first < end or now >= deadline:
-                self._send_events(ticket, first)
-            else:
-                self._readers.append((ticket, first, deadline))
-
     def _queue(self, ticket: _Ticket, item: Input) -> None:
         size = len(item.owner) + (len(item.request) if isinstance(item, Batch) else 0)
         if size > MAX_REQUEST_BYTES:
@@ -161,26 +133,24 @@ class Desk:
         )
 
     def _transfer(self, now: float, heir: int | None) -> Transferring | Refused:
-        raft, followers = self._raft, self.leadership.followers
-        voters = raft.log.members.voters
-        if heir is None:
-            others = (node for node in voters if node != raft.me)
-            heir = max(others, key=lambda node: (followers[node].match, followers[node].echoed_at))
-        if heir == raft.me or raft.transfer(now, heir):
+        raft, voters = self._raft, self._raft.log.members.voters
+        if heir == raft.me:
             return Transferring(heir)
-        names = ", ".join(map(str, voters))
-        return Refused(Cause.BAD_TRANSFER, f"node {heir} is not a voter; the voters are {names}")
+        if heir is not None and heir not in voters:
+            names = ", ".join(map(str, voters))
+            return Refused(Cause.BAD_TRANSFER, f"node {heir} is not one of the voters, {names}")
+        for node in self.leadership.possible_heirs(now):
+            if heir in (None, node) and raft.transfer(now, node):
+                return Transferring(node)
+        who = "every follower" if heir is None else f"node {heir}"
+        return Refused(Cause.HEIR_NOT_READY, f"{who} is down or far behind")
 
     def _with_events(self, answer: Applied) -> Applied:
         end = answer.first_event + answer.event_count
-        chunks = self._events.read(answer.first_event, end, _EVENTS_PER_ANSWER_BYTES)
-        if sum(chunk.weight_bytes for chunk in chunks) >= _EVENTS_PER_ANSWER_BYTES:
+        chunks = self._events.read(answer.first_event, end, EVENTS_PER_ANSWER_BYTES)
+        if sum(chunk.weight_bytes for chunk in chunks) >= EVENTS_PER_ANSWER_BYTES:
             return answer
         return replace(answer, chunks=chunks)
-
-    def _send_events(self, ticket: _Ticket, first: int) -> None:
-        chunks = self._events.read(first, self._events.end, _EVENTS_PER_ANSWER_BYTES)
-        self._respond(ticket, Events(self._machine.epoch, chunks))
 
     def _respond(self, ticket: _Ticket, answer: Answer) -> None:
         self._responses.append((ticket.client, Response(ticket.request.id, answer)))

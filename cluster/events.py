@@ -72,7 +72,9 @@ class EventLog:
         self._cache_room_bytes -= chunk.weight_bytes
         self._unwritten_bytes += chunk.weight_bytes
 
-    def read(self, first: int, end: int, max_bytes: int) -> tuple[EventChunk, ...]:
+    def read(
+        self, first: int, end: int, max_bytes: int, breathe: Callable[[], None] = lambda: None
+    ) -> tuple[EventChunk, ...]:
         """Whole chunks with the events from `first` up to `end`, or until `max_bytes` is passed."""
         chunks = []
         slot = bisect_right(self._firsts, first) - 1
@@ -82,6 +84,7 @@ class EventLog:
                 chunk = self._recent[-from_end]
             else:
                 chunk = decode_chunk(self._read(self._positions[slot]))
+                breathe()
             chunks.append(chunk)
             first, slot, max_bytes = chunk.end, slot + 1, max_bytes - chunk.weight_bytes
         return tuple(chunks)

@@ -65,7 +65,7 @@ class _Node:
         self._replica = Replica(
             me, settings, service, storage.log, storage.events, SystemClock(), Random(), Tuning()
         )
-        self._server = Server(settings, me, self)
+        self._server = Server(settings, me, self, self._replica.congested)
         self._links: dict[int, Link] = {}
         self._input_writer = Writer(
             storage.input_journal, self._input(self._replica.log_wrote), self._fail
@@ -168,7 +168,7 @@ class _Node:
         if standing != self._told or now >= self._tell_at:
             self._told, self._tell_at = standing, now + STATUS_INTERVAL_S
             self._server.tell_clients(self.status())
-        if had_work:  # There may be more, and what was applied has made room to propose.
+        if had_work or replica.has_work:  # What was applied may also have made room to propose.
             self._request_round()
 
     async def _drain(self) -> None:

@@ -17,6 +17,7 @@ VERSION: Final = 1
 CLIENT: Final = 0  # The sender's id in a `Hello` that does not come from a node.
 STATUS_INTERVAL_S: Final = 0.25
 MAX_REQUEST_BYTES: Final = 4 << 20
+MAX_READS_PER_CLIENT: Final = 16_384
 
 
 class _Message(msgspec.Struct, array_like=True):
@@ -29,6 +30,7 @@ class Hello(_Message, tag=100):
     shard: int
     sender: int
     receiver: int
+    promise_ms: int = 0  # A leader's lease relies on its peers' promises being as long as its own.
 
 
 class Goodbye(_Message, tag=101):
@@ -47,9 +49,10 @@ class Query(_Message, tag=11):
 
 
 class ReadEvents(_Message, tag=12):
-    """Waits a little for event `first` if it has not happened yet, and may come back empty."""
+    """Some of the events from `first` up to `end`: none, if a short wait brings none."""
 
     first: Annotated[int, msgspec.Meta(ge=1)]
+    end: int = (1 << 63) - 1
 
 
 class Transfer(_Message, tag=13):

@@ -22,6 +22,7 @@ from quorumex.cluster.raft.core import Raft
 from quorumex.cluster.raft.leadership import FlowLimits
 from quorumex.cluster.raft.log import RaftLog
 from quorumex.cluster.raft.messages import Message
+from quorumex.cluster.reads import Reads
 from quorumex.cluster.service import Service
 from quorumex.cluster.settings import ShardSettings
 from quorumex.cluster.slicer import Slicer
@@ -54,16 +55,18 @@ class Replica:
         self.events = events
         self.raft = Raft(me, log, settings.timing, tuning.flow, clock.now(), rng)
         self.responses: Responses = []
+        self.congested: set[int] = set()  # Clients that are behind with reading their answers.
 
         self._settings = settings
         self._rules = service.rules
         self._clock = clock
-        self._slicer = Slicer(self._apply_and_query, clock, tuning.slice_s)
+        self._slicer = Slicer(self._apply_and_read, clock, tuning.slice_s)
         self.machine = Machine(service, events.add, self._slicer.breathe)
         self._desk: Desk | None = None
         self._lazy_write_at = -math.inf
         self._catch_up_index = self.raft.commit
         self._caught_up_at = -math.inf
+        self._events_fit_at = clock.now()
 
     def status(self) -> Status:
         progress = self.raft.commit, self.machine.applied, self.machine.applied_hash
@@ -95,8 +98,14 @@ class Replica:
         now = self._clock.now()
         if self.machine.applied >= self._catch_up_index:
             self._catch_up_index, self._caught_up_at = self.raft.commit, now
-        # A member with much still to apply would win, and then keep every client waiting.
-        self.raft.tick(now, may_campaign=now - self._caught_up_at < _KEEPING_UP_S)
+        if not self.events.is_full:
+            self._events_fit_at = now
+        self.raft.tick(
+            now,
+            # A member with much still to apply would win, and then keep every client waiting.
+            keeping_up=now - self._caught_up_at < _KEEPING_UP_S,
+            disk_stalled=now - self._events_fit_at > self._settings.timing.disk_stall_s,
+        )
         if now >= self._lazy_write_at:
             self._lazy_write_at = now + _LAZY_WRITE_INTERVAL_S
             self.write_everything()
@@ -116,46 +125,47 @@ class Replica:
     def has_work(self) -> bool:
         if self.events.is_full:
             return False
-        return self._slicer.is_suspended or self._can_apply() or self._desk_with_query() is not None
+        return self._slicer.is_suspended or self._can_apply() or self._next_reader() is not None
 
     def work(self) -> None:
         """Apply entries and answer reads, for one slice of time."""
         if self.has_work:
             self._slicer.run_slice()
         if desk := self._current_desk():
-            desk.wake_readers(self._clock.now())
+            desk.reads.wake(self._clock.now())
 
     def close(self) -> None:
         self._slicer.abandon()
 
-    def _apply_and_query(self) -> None:
-        """Entries and queries take turns. This may be suspended inside either."""
+    def _apply_and_read(self) -> None:
+        """Entries and reads take turns. This may be suspended inside either."""
         while True:
             if self._can_apply():
                 entry = self.log.entry(self.machine.applied + 1)
                 answers = self.machine.apply(entry)
                 if desk := self._current_desk():
                     desk.applied(entry.index, answers)
-            if desk := self._desk_with_query():
-                desk.run_query()
-            if not self._can_apply() and self._desk_with_query() is None:
+            if (client := self._next_reader()) is not None and self._desk is not None:
+                response = self._desk.reads.answer(client)
+                self.responses.append((client, response))
+            if not self._can_apply() and self._next_reader() is None:
                 return
             self._slicer.breathe()
 
     def _can_apply(self) -> bool:
         return self.machine.applied < self.raft.commit
 
-    def _desk_with_query(self) -> Desk | None:
+    def _next_reader(self) -> int | None:
         desk = self._current_desk()
-        return desk if desk is not None and desk.can_query(self._clock.now()) else None
+        client = None if desk is None else desk.reads.next_client()
+        return client if client is not None and self.raft.has_lease(self._clock.now()) else None
 
     def _current_desk(self) -> Desk | None:
         """A leader opens its desk once it has applied all that earlier leaders answered."""
-        lead = self.raft.leadership
+        lead, machine = self.raft.leadership, self.machine
         if self._desk is not None and self._desk.leadership is not lead:
             self._desk = None
-        if self._desk is None and lead is not None and self.machine.applied >= lead.first_index:
-            self._desk = Desk(
-                self.raft, lead, self.machine, self.events, self._settings.sessions, self.responses
-            )
+        if self._desk is None and lead is not None and machine.applied >= lead.first_index:
+            reads, limits = Reads(machine, self.events, self.congested), self._settings.sessions
+            self._desk = Desk(self.raft, lead, machine, self.events, reads, limits, self.responses)
         return self._desk

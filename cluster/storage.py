@@ -51,7 +51,9 @@ class Storage:
         self.log = RaftLog(self.input_journal.read)
         self.events = EventLog(self.event_journal.read)
         _recover(INPUTS, self.input_journal, self.log.load)
-        if not (directory.root / EVENTS).exists():
+        if not self.log.members.voters:
+            raise StorageError(f"{directory.root / INPUTS} has lost all its records")
+        if not self.event_journal.exists():
             _log.warning("the event journal is missing; rebuilding it from the inputs")
             directory.create_journal(EVENTS).close()
         _recover(EVENTS, self.event_journal, self.events.load)

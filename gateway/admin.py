@@ -5,7 +5,8 @@ import sys
 
 import grpc
 
-from quorumex.cluster.answers import Events, Transferring
+from quorumex.cluster.answers import Cause, Events, Refused, Transferring
+from quorumex.cluster.net.shard_client import ShardClient
 from quorumex.cluster.protocol import ReadEvents, Transfer
 from quorumex.gateway import outbound
 from quorumex.gateway.failure import CallError, Context, reports_errors
@@ -19,11 +20,13 @@ from quorumex.v1.commands_pb2 import Command
 from quorumex.v1.events_pb2 import Cursor
 from quorumex.venue import views
 
-_TRANSFER_PROMISES = 4  # How long a transfer may take: time for it, and for an election instead.
+_TRANSFER_TIMEOUT_S = 5.0  # Time for a node that has just started to catch up.
 
 
 class AdminService(AdminServiceServicer):
-    def __init__(self, shard: Shard, unary: UnaryCommands) -> None:
+    def __init__(self, shard: Shard, bulk: ShardClient, unary: UnaryCommands) -> None:
+        self._bulk = bulk
+        self._probe: asyncio.Task[api.ShardStatus] | None = None
         self._shard = shard
         self._execute = unary.execute
 
@@ -65,7 +68,9 @@ class AdminService(AdminServiceServicer):
     async def GetStatus(
         self, request: api.GetStatusRequest, context: Context
     ) -> api.GetStatusResponse:
-        return api.GetStatusResponse(shards=[await shard_status(self._shard.settings)])
+        if self._probe is None or self._probe.done():  # Calls that overlap share one.
+            self._probe = asyncio.create_task(shard_status(self._shard.settings))
+        return api.GetStatusResponse(shards=[await asyncio.shield(self._probe)])
 
     @reports_errors
     async def TransferLeadership(
@@ -73,15 +78,19 @@ class AdminService(AdminServiceServicer):
     ) -> api.TransferLeadershipResponse:
         shard = self._shard
         shard.check_id(request.shard)
-        transfer = Transfer(request.to_node or None)
-        heir = (await shard.request(transfer, Transferring, shard.time_allowed_s(context))).heir
-        patience_s = _TRANSFER_PROMISES * shard.settings.timing.promise_s
+        transfer, trouble = Transfer(request.to_node or None), shard.timed_out(None)
         try:
-            async with asyncio.timeout(shard.time_allowed_s(context, patience_s)):
+            async with asyncio.timeout(shard.time_allowed_s(context, _TRANSFER_TIMEOUT_S)):
+                while isinstance(answer := await shard.ask(transfer), Refused):
+                    if answer.cause is not Cause.HEIR_NOT_READY:
+                        raise CallError.refused(answer)
+                    trouble = _transfer_failed(answer.message)
+                    await asyncio.sleep(shard.settings.timing.heartbeat_s)
+                heir = expect(answer, Transferring).heir
+                trouble = _transfer_failed(f"node {heir} has not taken over")
                 await shard.until(lambda: shard.leader == heir)
         except TimeoutError:
-            message = f"node {heir} has not taken over; it may be down or far behind"
-            raise CallError(grpc.StatusCode.ABORTED, "TRANSFER_FAILED", message) from None
+            raise trouble from None
         return api.TransferLeadershipResponse(leader=heir)
 
     @reports_errors
@@ -93,11 +102,11 @@ class AdminService(AdminServiceServicer):
         if start.sequence < 0 or request.limit < 0:
             raise CallError.invalid("sequence and limit cannot be negative")
         epoch, sequence = start.epoch, start.sequence or 1
-        end = sequence + request.limit if request.limit else sys.maxsize
+        end = min(sequence + (request.limit or sys.maxsize), sys.maxsize)
 
         # The next read waits for this write, so a slow reader holds one answer and no more.
         while sequence < end:
-            answer = expect(await shard.ask(ReadEvents(sequence)), Events)
+            answer = expect(await self._bulk.ask(ReadEvents(sequence, end)), Events)
             if epoch not in (0, answer.epoch):
                 message = f"the cursor is of epoch {epoch}, but the shard is in {answer.epoch}"
                 raise CallError(grpc.StatusCode.FAILED_PRECONDITION, "WRONG_EPOCH", message)
@@ -107,3 +116,7 @@ class AdminService(AdminServiceServicer):
                     sequence += len(events)
                     cursor = Cursor(shard=shard.id, epoch=epoch, sequence=sequence)
                     await context.write(api.FollowEventsResponse(events=events, next=cursor))
+
+
+def _transfer_failed(message: str) -> CallError:
+    return CallError(grpc.StatusCode.ABORTED, "TRANSFER_FAILED", message)

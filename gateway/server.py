@@ -9,6 +9,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from quorumex.cluster.net.server import check_free
+from quorumex.cluster.net.shard_client import ShardClient
 from quorumex.cluster.settings import Address, ShardSettings
 from quorumex.gateway.admin import AdminService
 from quorumex.gateway.exchange import ExchangeService
@@ -41,12 +42,16 @@ async def run_gateway(
     server = grpc.aio.server(options=_OPTIONS, maximum_concurrent_rpcs=_MAX_CALLS)
     server.add_insecure_port(str(address))
 
-    with closing(Shard(shard_settings, settings)) as shard:
+    # Event readers get connections of their own, so that orders never queue behind their answers.
+    with (
+        closing(Shard(shard_settings, settings)) as shard,
+        closing(ShardClient(shard_settings)) as bulk,
+    ):
         unary, checks = UnaryCommands(shard), health.aio.HealthServicer()
         exchange_pb2_grpc.add_ExchangeServiceServicer_to_server(
             ExchangeService(shard, unary), server
         )
-        admin_pb2_grpc.add_AdminServiceServicer_to_server(AdminService(shard, unary), server)
+        admin_pb2_grpc.add_AdminServiceServicer_to_server(AdminService(shard, bulk, unary), server)
         health_pb2_grpc.add_HealthServicer_to_server(checks, server)
         names = (*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME)
         reflection.enable_server_reflection(names, server)
@@ -54,24 +59,29 @@ async def run_gateway(
         await _set_health(checks, serving=False)
         await server.start()
         _log.info("listening on %s", address)
-        watcher = asyncio.create_task(_track_health(shard, checks))
-        await stop.wait()
+        async with asyncio.TaskGroup() as group:  # If one of these fails, so does the process.
+            tasks = group.create_task(unary.run()), group.create_task(_track_leader(shard, checks))
+            await stop.wait()
+            await checks.enter_graceful_shutdown()
+            await server.stop(_STOP_GRACE_S)
+            for task in tasks:
+                task.cancel()
+        await unary.close_session()
 
-        watcher.cancel()
-        await checks.enter_graceful_shutdown()
-        await server.stop(_STOP_GRACE_S)
-        await unary.close()
 
-
-async def _track_health(shard: Shard, checks: health.aio.HealthServicer) -> None:
+async def _track_leader(shard: Shard, checks: health.aio.HealthServicer) -> None:
+    leader = None
     while True:
-        await shard.until(lambda: shard.leader is not None)
-        await _set_health(checks, serving=True)
-        await shard.until(lambda: shard.leader is None)
+        await shard.until(lambda: shard.leader != leader)  # noqa: B023
         with suppress(TimeoutError):
             async with asyncio.timeout(_UNHEALTHY_AFTER_S):
                 await shard.until(lambda: shard.leader is not None)
-        await _set_health(checks, serving=shard.leader is not None)
+        leader = shard.leader
+        if leader is None:
+            _log.warning("%s", shard.explain_no_leader())
+        else:
+            _log.info("node %d leads shard %d", leader, shard.id)
+        await _set_health(checks, serving=leader is not None)
 
 
 async def _set_health(checks: health.aio.HealthServicer, *, serving: bool) -> None:

@@ -21,6 +21,7 @@ from quorumex.venue.commands import MAX_BATCH_COMMANDS
 
 SESSION_OWNER = "operator"
 _READ_AHEAD_BATCHES = 16
+_LEADER_WAIT_S = 3.0  # Then the client may have better luck at another gateway.
 _SESSION_TOKEN = re.compile(r"([0-9]{1,9})-([0-9]{1,9})-([0-9]{1,19})")
 
 
@@ -41,6 +42,11 @@ class _InFlight:
     number: int
     pending: Pending
     deadline: float
+    is_first_attempt: bool
+
+    def outcome(self, *, went_nowhere: bool) -> Outcome:
+        """We know only of our own attempts. The client has to vouch that there were no others."""
+        return Outcome.NOT_APPLIED if went_nowhere and self.is_first_attempt else Outcome.UNKNOWN
 
 
 class TradeStream:
@@ -55,10 +61,10 @@ class TradeStream:
     async def run(self, requests: AsyncIterator[TradeRequest]) -> None:
         shard = self._shard
         try:
-            async with asyncio.timeout(shard.time_allowed_s(self._context)):
+            async with asyncio.timeout(shard.time_allowed_s(self._context, _LEADER_WAIT_S)):
                 await shard.until(lambda: shard.leader is not None)
         except TimeoutError:
-            raise shard.timed_out(Outcome.NOT_APPLIED) from None
+            raise shard.timed_out(None) from None
         # A client that waits for this header knows that it has sent nothing into an outage.
         await self._context.send_initial_metadata((("quorumex-ready", "true"),))
 
@@ -89,7 +95,8 @@ class TradeStream:
             try:
                 self._start(request)
             except CallError as error:
-                error.outcome, error.batch = Outcome.NOT_APPLIED, request.batch
+                error.outcome = Outcome.NOT_APPLIED if request.first_attempt else Outcome.UNKNOWN
+                error.batch = request.batch
                 return error
             self._news.set()
         return None
@@ -106,7 +113,8 @@ class TradeStream:
         batch = Batch(session, SESSION_OWNER, request.batch, request.confirmed, commands)
         timeout_s = shard.time_allowed_s(self._context, request.timeout_ms / 1000)
         pending = shard.start(batch, with_events=request.with_events)
-        self._in_flight.append(_InFlight(request.batch, pending, self._loop.time() + timeout_s))
+        deadline = self._loop.time() + timeout_s
+        self._in_flight.append(_InFlight(request.batch, pending, deadline, request.first_attempt))
 
     async def _answer(self, batch: _InFlight) -> TradeResponse:
         call = batch.pending.call
@@ -114,12 +122,12 @@ class TradeStream:
             async with asyncio.timeout_at(batch.deadline):
                 answer = await batch.pending.answer
         except TimeoutError:
-            error = self._shard.timed_out(Outcome.UNKNOWN if call.attempts else Outcome.NOT_APPLIED)
+            error = self._shard.timed_out(batch.outcome(went_nowhere=call.attempts == 0))
         else:
             if not isinstance(answer, Refused):
                 applied = expect(answer, Applied)
                 return outbound.trade_response(self._shard.id, batch.number, applied)
-            sure = call.attempts == 1 and answer.cause is not Cause.REPLY_FORGOTTEN
-            error = CallError.refused(answer, Outcome.NOT_APPLIED if sure else Outcome.UNKNOWN)
+            refused_outright = call.attempts == 1 and answer.cause is not Cause.REPLY_FORGOTTEN
+            error = CallError.refused(answer, batch.outcome(went_nowhere=refused_outright))
         error.batch = batch.number
         raise error

@@ -40,7 +40,6 @@ class UnaryCommands:
         self._arrived = asyncio.Event()
         self._session: SessionId | None = None
         self._last_number = 0
-        self._task = asyncio.create_task(self._run())
 
     async def execute(self, command: Command, context: Context) -> Result:
         if len(self._waiting) >= _MAX_WAITING_CALLS:
@@ -59,14 +58,14 @@ class UnaryCommands:
         finally:
             self._waiting.pop(call, None)
 
-    async def close(self) -> None:
-        self._task.cancel()
+    async def close_session(self) -> None:
         if self._session is not None:
             with suppress(TimeoutError):  # It will expire by itself.
                 async with asyncio.timeout(_CLOSE_TIMEOUT_S):
                     await self._shard.ask(CloseSession(self._session, _OWNER))
 
-    async def _run(self) -> None:
+    async def run(self) -> None:
+        """Send batches until cancelled."""
         shard = self._shard
         while True:
             if not self._waiting:

@@ -142,6 +142,7 @@ class LocalCluster:
             if not child.is_running:
                 child.start()
             self._dead.pop(child, None)
+            self._last_exits.pop(child, None)
 
     def _child(self, name: str, *arguments: str) -> Child:
         log = self.root / "logs" / f"{name.replace(' ', '-')}.log"

@@ -43,7 +43,7 @@ class Faults:
         self._ambush_chance = rng.choice((0.0, 0.1, 0.3, 0.6))
 
         cluster.network.latency_s = rng.choice((0.001, 0.005, 0.02))
-        cluster.disk_latency_s = rng.choice((0.001, 0.01, 0.04))
+        cluster.disk_latency_s = rng.choice((0.001, 0.001, 0.01, 0.01, 0.04, 0.04, 0.3))
         cluster.request_interval_s = rng.choice((0.02, 0.05, 0.3))
         cluster.on_milestone, cluster.on_death = self._ambush, self._restart_later
         world.after(0.6, self._strike_again_and_again)

@@ -167,7 +167,7 @@ class SimNode:
             process.told = standing
             for client in around.clients_of(self.id):
                 around.send_to_client(self.id, client, replica.status())
-        if had_work and not process.work_is_planned:
+        if (had_work or replica.has_work) and not process.work_is_planned:
             process.work_is_planned = True
             resume = partial(setattr, process, "work_is_planned", False)
             self._world.after(_STEP_S, partial(self._feed, process, resume))

@@ -18,6 +18,7 @@ from quorumex.cluster.errors import PeerError
 
 MAX_FRAME_BYTES = 16 << 20
 _MAX_UNSENT_BYTES = 64 << 20
+_CONGESTED_BYTES = 2 << 20
 _DEAD_LINK_MS = 2000
 _HEADER = struct.Struct("<IQ")
 
@@ -74,6 +75,7 @@ class Connection(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
         if address := transport.get_extra_info("peername"):
             self.remote = f"{address[0]}:{address[1]}"
+        self._transport.set_write_buffer_limits(high=_CONGESTED_BYTES)
         link = transport.get_extra_info("socket")
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)

@@ -3,14 +3,25 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 
 from quorumex.cluster.net.connection import Connection
-from quorumex.cluster.protocol import VERSION, Goodbye, Hello, Response, Status, decode_from_node
+from quorumex.cluster.protocol import (
+    CLIENT,
+    STATUS_INTERVAL_S,
+    VERSION,
+    Goodbye,
+    Hello,
+    Response,
+    Status,
+    decode_from_node,
+)
 from quorumex.cluster.settings import ShardSettings
 
 _REDIAL_S = 0.05
 _REDIAL_AFTER_REFUSAL_S = 1.0
 _CONNECT_TIMEOUT_S = 1.0
+_SILENCE_S = 5 * STATUS_INTERVAL_S
 
 _log = logging.getLogger(__name__)
 
@@ -22,6 +33,7 @@ class Outgoing(Connection):
         super().__init__()
         self.ended = asyncio.Event()
         self.refusal = ""
+        self.has_spoken = False
         self._hello = hello
         self._deliver = handle
         self.expect(decode_from_node, self._on_message)
@@ -39,12 +51,15 @@ class Outgoing(Connection):
             self.refusal = message.reason
             self.close()
         else:
+            self.has_spoken = True
             self._deliver(message)
 
 
 async def dial(settings: ShardSettings, sender: int, node: int, handle: Handler) -> Outgoing:
     """Raises `OSError` (of which `TimeoutError` is one) if the node cannot be reached."""
-    hello = Hello(VERSION, settings.cluster, settings.shard, sender, node)
+    hello = Hello(
+        VERSION, settings.cluster, settings.shard, sender, node, settings.timing.promise_ms
+    )
     address = settings.addresses[node]
     async with asyncio.timeout(_CONNECT_TIMEOUT_S):
         _, connection = await asyncio.get_running_loop().create_connection(
@@ -71,13 +86,10 @@ class Link:
         if self._connection is not None:
             self._connection.send(message)
 
-    def reset(self) -> None:
-        if self._connection is not None:
-            self._connection.close()
-
     def close(self) -> None:
         self._task.cancel()
-        self.reset()
+        if self._connection is not None:
+            self._connection.close()
 
     async def _run(
         self,
@@ -102,6 +114,8 @@ class Link:
                 continue
             for message in early:
                 handle(message)
+            if sender == CLIENT:
+                await _close_when_silent(connection)
             await connection.ended.wait()
             self._connection = None
             on_loss()
@@ -109,3 +123,13 @@ class Link:
                 _log.error("%s refused us: %s", settings.addresses[node], connection.refusal)
             self.refusal = connection.refusal
             await asyncio.sleep(_REDIAL_AFTER_REFUSAL_S if self.refusal else _REDIAL_S)
+
+
+async def _close_when_silent(connection: Outgoing) -> None:
+    """A node that is frozen or cut off closes nothing. It only stops sending its status."""
+    while not connection.ended.is_set():
+        connection.has_spoken = False
+        with suppress(TimeoutError):
+            await asyncio.wait_for(connection.ended.wait(), _SILENCE_S)
+        if not connection.has_spoken:
+            connection.close()

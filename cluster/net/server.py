@@ -4,7 +4,6 @@ import asyncio
 import itertools
 import logging
 import socket
-from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
@@ -24,6 +23,7 @@ from quorumex.cluster.raft.messages import Message
 from quorumex.cluster.settings import Address, ShardSettings
 
 _MAX_CONNECTIONS = 512
+_MAX_CLIENTS = 400  # The rest are kept for peers.
 _MAX_HELLO_BYTES = 1024
 _HELLO_TIMEOUT_S = 5.0
 
@@ -53,7 +53,9 @@ class Host(Protocol):
 
 
 class Server:
-    def __init__(self, settings: ShardSettings, me: int, host: Host) -> None:
+    def __init__(self, settings: ShardSettings, me: int, host: Host, congested: set[int]) -> None:
+        """It keeps in `congested` the clients that have much unsent to them."""
+        self.congested = congested
         self._settings = settings
         self._me = me
         self._host = host
@@ -67,7 +69,7 @@ class Server:
     async def listen(self) -> None:
         address = self._settings.addresses[self._me]
         self._listener = await asyncio.get_running_loop().create_server(
-            lambda: _Incoming(self._accept, self._forget, next(self._keys)), sock=_bind(address)
+            lambda: _Incoming(self, next(self._keys)), sock=_bind(address)
         )
 
     def send(self, client: int, message: object) -> None:
@@ -91,7 +93,7 @@ class Server:
         for connection in list(self._connections.values()):
             connection.close()
 
-    def _accept(self, key: int, connection: Connection) -> None:
+    def accept(self, key: int, connection: Connection) -> None:
         if len(self._connections) >= _MAX_CONNECTIONS:
             connection.drop(f"there are already {_MAX_CONNECTIONS} connections")
             return
@@ -100,9 +102,10 @@ class Server:
         greet = partial(self._on_hello, key, connection, timer)
         connection.expect(decode_hello, greet, _MAX_HELLO_BYTES)
 
-    def _forget(self, key: int) -> None:
+    def forget(self, key: int) -> None:
         self._connections.pop(key, None)
         self._clients.pop(key, None)
+        self.congested.discard(key)
 
     def _on_hello(
         self, key: int, connection: Connection, timer: asyncio.TimerHandle, hello: Hello
@@ -135,22 +138,29 @@ class Server:
             return f"this is node {self._me}, not node {hello.receiver}"
         if hello.sender == self._me or hello.sender not in (CLIENT, *settings.addresses):
             return f"node {hello.sender} is not one of this node's peers"
+        if hello.sender != CLIENT and hello.promise_ms != settings.timing.promise_ms:
+            return f"timing.promise_ms is {settings.timing.promise_ms} here, not {hello.promise_ms}"
+        if hello.sender == CLIENT and len(self._clients) >= _MAX_CLIENTS:
+            return f"this node already has {_MAX_CLIENTS} clients"
         return ""
 
 
 class _Incoming(Connection):
-    def __init__(
-        self, accept: Callable[[int, Connection], None], forget: Callable[[int], None], key: int
-    ) -> None:
+    def __init__(self, server: Server, key: int) -> None:
         super().__init__()
-        self._accept = accept
-        self._forget = forget
+        self._server = server
         self._key = key
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        self._accept(self._key, self)
+        self._server.accept(self._key, self)
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        self._forget(self._key)
+        self._server.forget(self._key)
+
+    def pause_writing(self) -> None:
+        self._server.congested.add(self._key)
+
+    def resume_writing(self) -> None:
+        self._server.congested.discard(self._key)

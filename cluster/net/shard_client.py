@@ -4,7 +4,6 @@ It stays connected to every node, so it hears of a new leader the moment there i
 """
 
 import asyncio
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -12,15 +11,12 @@ from functools import partial
 from quorumex.cluster.answers import Answer
 from quorumex.cluster.inputs import Batch
 from quorumex.cluster.net.link import Link
-from quorumex.cluster.protocol import CLIENT, STATUS_INTERVAL_S, Body, Response, Status
+from quorumex.cluster.protocol import CLIENT, MAX_READS_PER_CLIENT, Body, Response, Status
 from quorumex.cluster.route import Call, Route
 from quorumex.cluster.settings import ShardSettings
 
-_SILENCE_S = 6 * STATUS_INTERVAL_S
-_MAX_PENDING_BYTES = 16 << 20
 _CALL_OVERHEAD_BYTES = 1024
-
-_log = logging.getLogger(__name__)
+_MAX_PENDING_BYTES = MAX_READS_PER_CLIENT * _CALL_OVERHEAD_BYTES
 
 
 @dataclass(slots=True)
@@ -38,8 +34,8 @@ class ShardClient:
         self._pending: dict[int, Pending] = {}
         self._pending_bytes = 0
         self._changed = asyncio.Event()
-        self._silence_timers: dict[int, asyncio.TimerHandle] = {}
-        self._logged_leader: int | None = None
+        self._answering: set[int] = set()
+        self._known_leader: int | None = None
         self._links = {
             node: Link(
                 settings, CLIENT, node, partial(self._on_message, node), partial(self._lost, node)
@@ -59,7 +55,7 @@ class ShardClient:
         for node, link in self._links.items():
             if link.refusal:
                 return f"node {node} refuses this gateway: {link.refusal}"
-        up, size = len(self._silence_timers), len(self._links)
+        up, size = len(self._answering), len(self._links)
         return f"shard {self.settings.shard} has no leader ({up} of {size} nodes answer)"
 
     async def until(self, condition: Callable[[], bool]) -> None:
@@ -96,14 +92,10 @@ class ShardClient:
     def close(self) -> None:
         for link in self._links.values():
             link.close()
-        for timer in self._silence_timers.values():
-            timer.cancel()
 
     def _on_message(self, node: int, message: Response | Status) -> None:
         if isinstance(message, Status):
-            # A frozen or cut-off node closes nothing; it only goes quiet.
-            self._stop_silence_timer(node)
-            self._silence_timers[node] = self._loop.call_later(_SILENCE_S, self._links[node].reset)
+            self._answering.add(node)
             self._route.heard(node, message)
             self._flush()
         elif pending := self._pending.get(message.id):
@@ -112,21 +104,16 @@ class ShardClient:
                 pending.answer.set_result(message.answer)
 
     def _lost(self, node: int) -> None:
-        self._stop_silence_timer(node)
+        self._answering.discard(node)
         self._route.lost(node)
         self._flush()
-
-    def _stop_silence_timer(self, node: int) -> None:
-        if timer := self._silence_timers.pop(node, None):
-            timer.cancel()
 
     def _flush(self) -> None:
         for node, request in self._route.outbox:
             self._links[node].send(request)
         self._route.outbox.clear()
-        if self.leader != self._logged_leader:
-            self._logged_leader = self.leader
-            _log.info("shard %d is led by node %s", self.settings.shard, self.leader or "nobody")
+        if self.leader != self._known_leader:
+            self._known_leader = self.leader
             self._notify()
 
     def _notify(self) -> None:

@@ -69,6 +69,8 @@ class Raft:
         self._pre_vote_round: float | None = None
         self._pre_votes: set[int] = set()
         self._votes: set[int] = set()
+        self._fit_to_lead = True
+        self._election_patience_s = 0.0
         self._promise_end = now
         self._election_at = now
         self._track_members()
@@ -93,15 +95,16 @@ class Raft:
 
     # Inputs
 
-    def tick(self, now: float, *, may_campaign: bool = True) -> None:
-        """Call this several times per heartbeat."""
+    def tick(self, now: float, *, keeping_up: bool = True, disk_stalled: bool = False) -> None:
+        """Call this several times per heartbeat. The flags say how the rest of the node is."""
         if self._disk_busy_since is None and self.log.is_writing:
             self._disk_busy_since = now
-        disk_stalled = self._disk_busy_s(now) > self._timing.disk_stall_s
+        disk_stalled = disk_stalled or self._disk_busy_s(now) > self._timing.disk_stall_s
+        self._fit_to_lead = keeping_up and not disk_stalled
 
         lead = self.leadership
         if lead is None:
-            if now >= self._election_at and may_campaign and not disk_stalled:
+            if now >= self._election_at and self._fit_to_lead:
                 self._start_pre_vote(now)
         elif lead.has_lapsed(now):
             self._step_down(now, "its lease lapsed: no quorum answered in time")
@@ -205,7 +208,7 @@ class Raft:
         self._role, self.leadership = role, None
         self.role_changes.append((role, self.log.term, cause))
         if role is Role.LEADER:
-            self._pre_vote_round = None
+            self._pre_vote_round, self._election_patience_s = None, 0.0
             self.leadership = Leadership(self.me, self.log, self._timing, self._flow, now)
             self.leadership.replicate(now, self.commit, self.outbox)
 
@@ -224,6 +227,7 @@ class Raft:
 
     def _promise(self, now: float) -> None:
         self._promise_end = now + self._timing.promise_s
+        self._election_patience_s = 0.0
         self._wait_for_election(self._promise_end)
         self._pre_vote_round = None  # Its grants must not start a campaign during the promise.
 
@@ -233,6 +237,13 @@ class Raft:
     def _wait_for_election(self, earliest: float) -> None:
         """The random part keeps two members from asking at once, time after time."""
         self._election_at = earliest + self._timing.heartbeat_s * self._rng.uniform(0.2, 2.5)
+
+    def _wait_for_result(self, now: float) -> None:
+        """A vote takes two fsyncs in a row, however slow. So each failed election waits longer."""
+        timing = self._timing
+        patience_s = min(2 * self._election_patience_s, 3 * timing.disk_stall_s)
+        self._election_patience_s = max(patience_s, 2 * timing.heartbeat_s)
+        self._wait_for_election(max(self._promise_end, now + self._election_patience_s))
 
     def _other_voters(self) -> list[int]:
         return [node for node in self._members.voters if node != self.me]
@@ -259,7 +270,7 @@ class Raft:
         self._library.campaign()
         self._become(now, Role.CANDIDATE, cause)
         self._pre_vote_round, self._votes = None, set()
-        self._wait_for_election(max(self._promise_end, now + 2 * self._timing.heartbeat_s))
+        self._wait_for_result(now)
         request = VoteRequest(self.log.term, self.log.last_term, self.log.last, handed_over)
         for node in self._other_voters():
             self._send_once_synced(node, request)
@@ -272,7 +283,7 @@ class Raft:
         if self._library.consider_vote(peer, request):
             self._send_once_synced(peer, VoteGrant(request.term))
             self._pre_vote_round = None
-            self._wait_for_election(max(self._promise_end, now + 2 * self._timing.heartbeat_s))
+            self._wait_for_result(now)
 
     def _on_vote_grant(self, now: float, peer: int, grant: VoteGrant) -> None:
         if self._role is Role.CANDIDATE and peer not in self._votes:
@@ -304,7 +315,7 @@ class Raft:
         self._become(now, Role.FOLLOWER, f"node {leader} leads")
         self._track_members()
         if matched:
-            self._send_once_synced(leader, Ack(log.term, end, append.sent_at))
+            self._send_once_synced(leader, Ack(log.term, end, append.sent_at, self._fit_to_lead))
         else:
             hint = log.last if append.prev_index > log.last else self.commit
             self._send_once_synced(leader, Reject(log.term, hint, append.sent_at, append.attempt))
@@ -320,11 +331,12 @@ class Raft:
         elif isinstance(answer, Ack):
             if answer.index > self.log.last:
                 raise PeerError("it acknowledged an entry that was never sent")
-            follower.acked(answer.index)
+            follower.acked(answer)
             if peer in self._members.voters:
                 self._library.count_ack(peer, answer.index)
             self._advance(now, lead)
-            if lead.heir == peer and follower.match == self.commit == self.log.last:
+            has_everything = follower.match == self.commit == self.log.last
+            if lead.heir == peer and has_everything and follower.fit_to_lead:
                 # The lease must be gone before the heir hears of it.
                 self._step_down(now, f"it handed over to node {peer}")
                 self.outbox.append((peer, TakeOver(self.log.term)))

@@ -9,9 +9,14 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from quorumex.cluster.raft.log import RaftLog, weight_bytes
-from quorumex.cluster.raft.messages import Append, Outbox, Reject
+from quorumex.cluster.raft.messages import Ack, Append, Outbox, Reject
 from quorumex.cluster.raft.records import Entry
 from quorumex.cluster.settings import Timing
+
+# Reading entries back from disk holds up everything else, so a follower that is far behind gets
+# them a few at a time, as it acknowledges the ones before.
+_DISK_READS_PER_APPEND = 128
+_DISK_APPENDS_IN_FLIGHT = 2
 
 
 @dataclass(frozen=True)
@@ -29,8 +34,10 @@ class Progress:
     in_flight_bytes: int = 0
     echoed_at: float = -math.inf  # When the newest append that it has answered was sent.
     heartbeat_at: float = -math.inf
+    fit_to_lead: bool = False
 
-    def acked(self, index: int) -> None:
+    def acked(self, ack: Ack) -> None:
+        index, self.fit_to_lead = ack.index, ack.fit_to_lead
         self.match = max(self.match, index)
         self.next = max(self.next, index + 1)
         while self.in_flight and self.in_flight[0][0] <= index:
@@ -91,6 +98,17 @@ class Leadership:
         quorum_echoed_at = echoes[members.quorum - 2]  # We are one of the quorum.
         self.lease_end = max(self.lease_end, quorum_echoed_at + self._timing.lease_s)
 
+    def possible_heirs(self, now: float) -> list[int]:
+        """The voters that could serve at once, the one with the most of the log first."""
+        fit = {
+            node: follower.match
+            for node, follower in self.followers.items()
+            if node in self._log.members.voters
+            and follower.fit_to_lead
+            and now < follower.echoed_at + self._timing.lease_s
+        }
+        return sorted(fit, key=fit.__getitem__, reverse=True)
+
     def replicate(self, now: float, commit: int, outbox: Outbox) -> None:
         """Send each follower what its window allows, or a heartbeat if one is due."""
         log = self._log
@@ -109,8 +127,12 @@ class Leadership:
     def _next_entries(self, follower: Progress) -> list[Entry]:
         log = self._log
         room = min(self._flow.append_bytes, self._flow.window_bytes - follower.in_flight_bytes)
+        last = log.last
+        if not log.is_in_memory(follower.next):
+            is_due = len(follower.in_flight) < _DISK_APPENDS_IN_FLIGHT
+            last = min(last, follower.next - 1 + (_DISK_READS_PER_APPEND if is_due else 0))
         entries, size = [], 0
-        while log.base < follower.next <= log.last and size < room:
+        while log.base < follower.next <= last and size < room:
             entries.append(log.entry(follower.next))
             size += weight_bytes(entries[-1])
             follower.next += 1

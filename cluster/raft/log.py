@@ -81,6 +81,9 @@ class RaftLog:
     def holds(self, index: int, term: int) -> bool:
         return self.base <= index <= self.last and self._terms[index - self.base] == term
 
+    def is_in_memory(self, index: int) -> bool:
+        return index >= self._first_cached
+
     def entry(self, index: int) -> Entry:
         ensure(self.base < index <= self.last, "an entry is read from within the log")
         entry = self._cache.get(index)

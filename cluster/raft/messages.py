@@ -47,6 +47,7 @@ class Ack(_Message, tag=6):
 
     index: int
     sent_at: float
+    fit_to_lead: bool = True
 
 
 class Reject(_Message, tag=7):

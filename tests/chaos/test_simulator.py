@@ -6,6 +6,7 @@ import pytest
 
 from quorumex.chaos.sim.cluster import SimCluster
 from quorumex.chaos.sim.run import simulate
+from quorumex.cluster import events
 from quorumex.cluster.desk import Desk
 from quorumex.cluster.machine import Machine
 from quorumex.cluster.protocol import Query, Request
@@ -104,9 +105,49 @@ def test_a_frozen_leader_answers_no_read_when_it_wakes(busy, guarded, monkeypatc
         monkeypatch.undo()
 
     if not guarded:
-        Bug(Desk, "can_query", " and self._raft.has_lease(now)", "").plant(monkeypatch)
+        Bug(Replica, "_next_reader", "self.raft.has_lease(self._clock.now())", "True").plant(
+            monkeypatch
+        )
     leader.freeze(3)
     leader.feed(read)
     busy.expect_progress(limit_s=2.5)
     busy.world.run(3)
     assert bool(stale_answers) != guarded
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_leader_is_elected_on_slow_disks(seed):
+    with closing(SimCluster(seed)) as cluster:
+        hold = 0.4  # Each write waits for the next multiple of this.
+
+        def slow_down():
+            for node in cluster.nodes.values():
+                node.disk_hung_until = cluster.world.time + hold
+            cluster.world.after(hold + 0.002, slow_down)
+
+        slow_down()
+        cluster.request_interval_s = 0.01
+        cluster.expect_progress(limit_s=15)
+
+
+def test_a_leader_that_cannot_store_events_makes_way(busy, monkeypatch):
+    leader = busy.leader()
+    monkeypatch.setattr(events, "_MAX_UNWRITTEN_BYTES", 200_000)
+    leader.replica.events.take_writes = list
+    busy.world.run_until(lambda: busy.leader() not in (None, leader), 30, "a new leader")
+    busy.expect_progress(limit_s=3)
+    leader.kill()
+
+
+def test_a_client_that_stops_reading_holds_up_only_its_own_reads(busy):
+    replica = busy.leader().replica
+    replica.congested.add(0)
+    replica.request(0, Request(1, replica.log.term, Query(b"")))
+    answered_before = busy.world.counts["reads"]
+    busy.expect_progress(limit_s=3)
+    assert busy.world.counts["reads"] > answered_before
+
+    replica.congested.clear()
+    while replica.has_work:
+        replica.work()
+    assert [client for client, _ in replica.responses].count(0) == 1

@@ -108,7 +108,9 @@ def test_events_too_many_for_one_reply_are_fetched(client, symbol):
     ids = [f"{n:064}" for n in range(9000)]
     for order_id in ids:
         client.send(NewOrder("whale", symbol, Side.BUY, 1, TEN, id=order_id))
-    assert [gone.id for gone in client.execute(MassCancel("whale")).cancelled] == ids
+    future = client.send(MassCancel("whale"))
+    client.close()
+    assert [gone.id for gone in future.result(timeout=0).cancelled] == ids
 
 
 def test_an_order_expires_on_time_with_no_other_traffic(client, symbol):

@@ -168,6 +168,22 @@ def a_gap_is_resent_once_however_many_rejects_it_causes():
         raise Harm("each reject resent everything")
 
 
+@guarded_by(Leadership, "_next_entries", "not log.is_in_memory(follower.next)", "False")
+def a_follower_far_behind_is_fed_from_disk_a_little_at_a_time():
+    rig = Rig.led_by_1(flow=FlowLimits(), cache_bytes=0)
+    for _ in range(1000):
+        rig.propose(1)
+    rig.talk(1, 2)
+    rig.lose(1, 3)
+    rig.tick(1, after_s=0.06)
+    rig.deliver(1, 3)
+    rig.deliver(3, 1)
+    if sum(len(append.entries) for append in rig.wires[1, 3]) > 300:
+        raise Harm("the leader stalls on its disk")
+    rig.talk(1, 3)
+    assert rig[3].log.last == rig[1].log.last
+
+
 # Elections
 
 
@@ -438,6 +454,16 @@ def a_handover_from_an_earlier_term_is_ignored():
     rig[2].receive(rig.now, 1, late_handover)
     rig.talk(2, 1)
     rig.check_one_lease()
+
+
+@guarded_by(Raft, "_on_answer", " and follower.fit_to_lead", "")
+def a_member_that_is_still_replaying_is_not_handed_the_lead():
+    rig = Rig.led_by_1()
+    rig[2].tick(rig.now, keeping_up=False)
+    rig[1].transfer(rig.now, 2)
+    rig.talk(1, 2)
+    if not rig[1].leadership:
+        raise Harm("clients would wait for the replay")
 
 
 # Membership

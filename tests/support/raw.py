@@ -46,6 +46,7 @@ def batch(session, number, *commands, **fields):
         field.message_type.name: field.name for field in commands_pb2.Command.DESCRIPTOR.fields
     }
     wrapped = [commands_pb2.Command(**{kinds[type(body).__name__]: body}) for body in commands]
+    fields.setdefault("first_attempt", True)
     return exchange_pb2.TradeRequest(session=session, batch=number, commands=wrapped, **fields)
 
 

@@ -15,7 +15,8 @@ class Harm(AssertionError):
 
 
 class Rig:
-    def __init__(self, voters=(1, 2, 3), spare=(), flow=None):
+    def __init__(self, voters=(1, 2, 3), spare=(), flow=None, cache_bytes=1 << 20):
+        self.cache_bytes = cache_bytes
         self.now = 0.0
         self.flow = flow or FlowLimits(append_bytes=1)  # One entry to an append.
         self.disks = {node: [founding_record(voters)] for node in voters}
@@ -27,8 +28,8 @@ class Rig:
             self.restart(node)
 
     @classmethod
-    def led_by_1(cls, voters=(1, 2, 3), learners=(), flow=None):
-        rig = cls(voters, learners, flow)
+    def led_by_1(cls, voters=(1, 2, 3), learners=(), **options):
+        rig = cls(voters, learners, **options)
         rig.elect(1, *voters[1:])
         rig.talk(1, *voters[1:])
         if learners:
@@ -43,7 +44,7 @@ class Rig:
     def restart(self, node):
         """It keeps only what it has synced."""
         disk = self.disks[node]
-        log = RaftLog(disk.__getitem__, cache_bytes=0)
+        log = RaftLog(disk.__getitem__, self.cache_bytes)
         for position, record in enumerate(disk):
             log.load(position, record)
         self.members[node] = Raft(node, log, Timing(), self.flow, self.now, Random(node))

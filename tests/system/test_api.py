@@ -111,6 +111,8 @@ def test_a_stream_fails_with_its_cause_and_the_outcome(raw, symbol):
     assert failure(raw.trade, batch(session, 1, order))[1:] == ("REPLY_FORGOTTEN", "unknown")
     raw.exchange.CloseSession(api.CloseSessionRequest(session=session))
     assert failure(raw.trade, batch(session, 3, order))[1:] == ("UNKNOWN_SESSION", "not_applied")
+    resent = batch(session, 2, first_attempt=False)
+    assert failure(raw.trade, resent)[1:] == ("UNKNOWN_SESSION", "unknown")
     assert not raw.exchange.GetBook(api.GetBookRequest(symbol=symbol)).bids
 
 

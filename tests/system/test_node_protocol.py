@@ -26,14 +26,14 @@ def exchange_until_closed(cluster, node, data):
     return received
 
 
-def hello(cluster, node, **changes):
+def hello(cluster, node, /, **changes):
     fields = {
         "cluster": cluster.file.config.cluster,
         "shard": 0,
         "sender": CLIENT,
         "receiver": node,
     }
-    return frame(Hello(**{"version": VERSION} | fields | changes))
+    return frame(Hello(**{"version": VERSION, "promise_ms": 300} | fields | changes))
 
 
 def test_a_bad_frame_closes_that_connection_only(shared_cluster):
@@ -68,6 +68,7 @@ def test_a_bad_frame_closes_that_connection_only(shared_cluster):
         ({"cluster": "other"}, "not 'other'"),
         ({"shard": 4}, "shard 0, not 4"),
         ({"receiver": 2}, "node 1, not node 2"),
+        ({"sender": 2, "promise_ms": 900}, "promise_ms is 300 here, not 900"),
         ({"sender": 9}, "node 9 is not one of"),
     ],
 )

@@ -266,6 +266,7 @@ class TradeRequest(_message.Message):
     CONFIRMED_FIELD_NUMBER: _builtins.int
     WITH_EVENTS_FIELD_NUMBER: _builtins.int
     TIMEOUT_MS_FIELD_NUMBER: _builtins.int
+    FIRST_ATTEMPT_FIELD_NUMBER: _builtins.int
     session: _builtins.str
     batch: _builtins.int
     """1, 2, 3, ... within the session. A number that has been applied is never applied again,
@@ -278,6 +279,10 @@ class TradeRequest(_message.Message):
     timeout_ms: _builtins.int
     """If the batch has no answer in this time, the stream fails. The default is the gateway's
     `call_timeout_ms`.
+    """
+    first_attempt: _builtins.bool
+    """Optional. Set it only if you have never sent this batch before. Without it a failure's outcome
+    is always "unknown", because the gateway cannot know what became of other attempts.
     """
     @_builtins.property
     def commands(self) -> _containers.RepeatedCompositeFieldContainer[_commands_pb2.Command]:
@@ -292,10 +297,11 @@ class TradeRequest(_message.Message):
         confirmed: _builtins.int = ...,
         with_events: _builtins.bool = ...,
         timeout_ms: _builtins.int = ...,
+        first_attempt: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "commands", b"commands", "confirmed", b"confirmed", "session", b"session", "timeout_ms", b"timeout_ms", "with_events", b"with_events"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "commands", b"commands", "confirmed", b"confirmed", "first_attempt", b"first_attempt", "session", b"session", "timeout_ms", b"timeout_ms", "with_events", b"with_events"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

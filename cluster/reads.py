@@ -1,0 +1,74 @@
+"""Reads that wait for their turn: consistent queries, and readers of the event log.
+
+They run between entries and in slices, as entries do, so no number of them can cost the leader
+its lease. Clients take turns, and one that is not reading its answers is passed over.
+"""
+
+from collections import deque
+from collections.abc import Container
+
+from quorumex.cluster.answers import Events
+from quorumex.cluster.errors import PeerError
+from quorumex.cluster.events import EventLog
+from quorumex.cluster.machine import Machine
+from quorumex.cluster.protocol import MAX_READS_PER_CLIENT, Query, ReadEvents, Response
+
+EVENTS_PER_ANSWER_BYTES = 1 << 20
+_MAX_QUERY_BYTES = 4096
+_READER_WAIT_S = 1.0
+
+_Read = tuple[int, Query | ReadEvents]  # After the id of its request.
+
+
+class Reads:
+    def __init__(self, machine: Machine, events: EventLog, congested: Container[int]) -> None:
+        self._machine = machine
+        self._events = events
+        self._congested = congested
+        self._ready: dict[int, deque[_Read]] = {}  # By client, in the order of their turns.
+        self._counts: dict[int, int] = {}  # Ready or early, by client.
+        self._early: list[tuple[int, int, ReadEvents, float]] = []  # Client, id, read, deadline.
+        self._seen_end = 0
+
+    def add(self, now: float, client: int, request_id: int, read: Query | ReadEvents) -> None:
+        if self._counts.get(client, 0) >= 2 * MAX_READS_PER_CLIENT:  # Some may be abandoned ones.
+            raise PeerError("it has too many reads waiting")
+        if isinstance(read, Query) and len(read.request) > _MAX_QUERY_BYTES:
+            raise PeerError(f"a query is at most {_MAX_QUERY_BYTES} bytes")
+        self._counts[client] = self._counts.get(client, 0) + 1
+        if isinstance(read, ReadEvents) and read.first >= self._events.end:
+            self._early.append((client, request_id, read, now + _READER_WAIT_S))
+        else:
+            self._ready.setdefault(client, deque()).append((request_id, read))
+
+    def wake(self, now: float) -> None:
+        """Queue the readers whose events have happened, or who have waited long enough."""
+        end = self._events.end
+        if not self._early or (end == self._seen_end and now < self._early[0][3]):
+            return
+        self._seen_end = end
+        early, self._early = self._early, []
+        for client, request_id, read, deadline in early:
+            if read.first < end or now >= deadline:
+                self._ready.setdefault(client, deque()).append((request_id, read))
+            else:
+                self._early.append((client, request_id, read, deadline))
+
+    def next_client(self) -> int | None:
+        return next((client for client in self._ready if client not in self._congested), None)
+
+    def answer(self, client: int) -> Response:
+        """Answer this client's oldest read. It may be suspended on the way."""
+        queue = self._ready.pop(client)
+        request_id, read = queue.popleft()
+        if queue:
+            self._ready[client] = queue
+        self._counts[client] -= 1
+        if not self._counts[client]:
+            del self._counts[client]
+
+        machine = self._machine
+        if isinstance(read, Query):
+            return Response(request_id, machine.query(read.request))
+        chunks = self._events.read(read.first, read.end, EVENTS_PER_ANSWER_BYTES, machine.breathe)
+        return Response(request_id, Events(machine.epoch, chunks))
