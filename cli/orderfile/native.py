@@ -35,6 +35,8 @@ _OPS: Final = {  # The API's name for each command, and the fields that it takes
     "book": ("", "symbol"),
 }
 _FIELDS: Final = {op: frozenset(fields.split()) for op, (_, fields) in _OPS.items()}
+# Any other unknown field might have been meant to change the order, so it cannot be ignored.
+_NOTES: Final = frozenset(("note", "comment", "remark", "description", "memo"))
 _MAX_ADVANCE_MS: Final = 100 * 365 * 86_400_000
 
 
@@ -108,6 +110,8 @@ class NativeReader:
                     fields[name] = self._parsers[name](text)
                 except ValueError as error:
                     raise self._source.error(f"{name} {text[:40]!r} {error}") from None
+            elif name.removesuffix("s") in _NOTES:
+                continue
             elif name not in self._parsers:
                 guesses = difflib.get_close_matches(name, taken, n=1, cutoff=0.7)
                 hint = f"did you mean {guesses[0]}?" if guesses else f"{op} takes {_OPS[op][1]}"

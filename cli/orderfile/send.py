@@ -35,6 +35,7 @@ class Sender:
         self._pipeline = Pipeline(gateways, with_events=True, no_gaps=True)
         self._to_print: Queue[Callable[[], None] | None] = Queue(_MAX_UNPRINTED_STEPS)
         self._unprinted: dict[int, _Sent] = {}  # By first line.
+        self._sending = threading.Lock()  # So that nothing is sent but not yet listed there.
         self._done_through = 0  # The last line known to have been applied.
 
     def run(self, steps: Iterable[Step], stopped: Callable[[str], None]) -> None:
@@ -53,8 +54,9 @@ class Sender:
             for step in steps:
                 if isinstance(step, Commands):
                     self._pipeline.wait_for_room()
-                    future = self._pipeline.submit_encoded(step.request, len(step.lines))
-                    self._unprinted[step.lines[0]] = step, future
+                    with self._sending:
+                        future = self._pipeline.submit_encoded(step.request, len(step.lines))
+                        self._unprinted[step.lines[0]] = step, future
                     self._to_print.put(partial(self._print_results, step, future))
                     continue
                 self._pipeline.wait_until_idle()
@@ -86,7 +88,9 @@ class Sender:
 
     def _how_far(self) -> str:
         done = doubtful = self._done_through
-        for step, future in list(self._unprinted.values()):
+        with self._sending:
+            sent = list(self._unprinted.values())
+        for step, future in sent:
             if (error := future.exception()) is None:
                 done = doubtful = step.lines[-1]
             elif isinstance(error, OutcomeUnknownError):

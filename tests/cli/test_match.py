@@ -38,6 +38,7 @@ VARIANTS = {
     "case": CLEAN.replace("op,account", "OP,Account").replace("post_only", "Post Only").encode(),
     "words": CLEAN.replace("sell", "SELL").replace("new", "New").replace("true", "YES").encode(),
     "title": ("Orders for Monday,,,\n,,,,\n\n" + CLEAN + ",,,,,\n\n").encode(),
+    "notes": CLEAN.replace("only", "only,Remarks").replace("true", "true,for Jo").encode(),
     "header again": CLEAN.replace("new,zoë", CLEAN.split()[0] + "\nnew,zoë").encode(),
 }
 

@@ -21,4 +21,4 @@ def test_grpcurl_places_an_order(cluster):
     for arguments in script.replace("127.0.0.1:7400", cluster.address).split("grpcurl")[1:]:
         output = subprocess.check_output(["grpcurl", *shlex.split(arguments)])
     result = json.loads(output)["result"]
-    assert (result["status"], result["openQty"]) == ("ORDER_STATUS_OPEN", "100")
+    assert (result["status"], result["open_qty"]) == ("ORDER_STATUS_OPEN", "100")
