@@ -49,6 +49,7 @@ def extensions() -> list:
     ]
     # The libraries that the rest of the package uses are not installed while it is being built.
     flags = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent"]
+    flags.append("--cache-dir=build/mypy")  # A cache from `make lint` would hide a missing stub.
     return mypycify(
         [*flags, *paths], group_name="quorumex._compiled", opt_level="2", debug_level="0"
     )

@@ -51,6 +51,9 @@ def status(
             ("SHARD", "NODE", "ROLE", "PID", "TERM", "COMMIT", "APPLIED", "STATE HASH"),
             ([shard, *map(node.get, columns)] for shard in nodes for node in nodes[shard]),
         )
+    for shard, members in nodes.items():
+        if all(node["role"] != "leader" for node in members):
+            note(f"shard {shard} has no leader")
 
 
 def _describe(node: "NodeStatus", data_dir: Path | None) -> dict[str, Any]:
@@ -120,10 +123,15 @@ def verify(
     for problem in report.problems:
         note(problem)
     if report.problems:
-        raise FailedError("the data did not pass")
+        in_use = any("is in use" in problem for problem in report.problems)
+        raise FailedError("stop the cluster first" if in_use else "the data did not pass")
 
-    behind = [str(copy.node) for copy in report.replicas if copy.entries < report.entries]
-    extent = f" as far as each goes (behind: node {', '.join(behind)})" if behind else ""
+    behind = [
+        str(copy.node)
+        for copy in report.replicas
+        if (copy.entries, copy.events) < (report.entries, report.events)
+    ]
+    extent = f" as far as each goes (stopped early: node {', '.join(behind)})" if behind else ""
     verdict = "the replica is intact"
     if len(report.replicas) > 1:
         verdict = f"{len(report.replicas)} replicas are identical{extent}"

@@ -1,6 +1,5 @@
 """The `demo` verb."""
 
-import signal
 import tempfile
 import time
 from contextlib import closing
@@ -13,7 +12,7 @@ import typer
 from quorumex.cli import target
 from quorumex.cli.cluster import verify_nodes
 from quorumex.cli.errors import FailedError
-from quorumex.cli.terminal import note
+from quorumex.cli.terminal import note, stop_like_ctrl_c
 
 if TYPE_CHECKING:
     from quorumex.chaos.audit import Audit
@@ -36,7 +35,7 @@ def demo(
     from quorumex.ops.local import LocalCluster, free_base_port
     from quorumex.ops.process import is_compiled
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it cleans up too.
+    stop_like_ctrl_c()
     note(f"Starting three nodes and a gateway ({'compiled' if is_compiled() else 'interpreted'})")
     audit, traders = Audit(), Traders(seed, "demo", symbols=5, accounts=40)
     with tempfile.TemporaryDirectory(prefix="quorumex-demo-") as directory:

@@ -11,7 +11,7 @@ import typer
 
 from quorumex.cli import target
 from quorumex.cli.errors import UsageError
-from quorumex.cli.terminal import note, progress
+from quorumex.cli.terminal import note, progress, stop_like_ctrl_c
 
 if TYPE_CHECKING:
     from quorumex.cli.orderfile.printer import Printer
@@ -70,6 +70,7 @@ def send(
     from quorumex.cli.orderfile.send import Sender
     from quorumex.client.gateways import Gateways
 
+    stop_like_ctrl_c()
     with closing(Gateways(target.gateway_addresses(directory, connect), timeout)) as gateways:
         _run(file, file_format, symbol, lambda steps, out: Sender(gateways, out).run(steps, note))
 

@@ -1,5 +1,6 @@
 """The `quorumex` command: its verbs, and how errors become exit statuses."""
 
+import errno
 import os
 import sys
 from typing import Annotated
@@ -59,7 +60,7 @@ def _options(
     pass
 
 
-def main() -> None:
+def run() -> None:
     # gRPC would otherwise write its own diagnostics among ours, and stall around each new process.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
@@ -71,6 +72,8 @@ def main() -> None:
             raise
         if isinstance(error, OSError) and error.filename:
             note(f"error: {error.filename}: {error.strerror}")
+        elif isinstance(error, OSError) and error.errno == errno.ENOSPC:
+            note(f"error: cannot write the output: {error.strerror}")
         else:
             note(f"error: {error}")
         sys.exit(status)

@@ -1,5 +1,6 @@
 """Output. Data goes to standard output; progress and summaries go to standard error."""
 
+import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -10,6 +11,13 @@ Advance = Callable[[float, float | None], None]  # Done, and the total if it is 
 def note(message: str) -> None:
     with suppress(OSError):  # Nobody is listening, which is no reason to stop.
         print(printable(message), file=sys.stderr, flush=True)
+
+
+def stop_like_ctrl_c() -> None:
+    """Make SIGTERM and SIGHUP unwind the command too, so that it cleans up and reports."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
 
 
 def printable(text: str) -> str:

@@ -41,10 +41,10 @@ def instrument(
 
 
 def order(
-    side: Annotated[str, typer.Argument(metavar="buy|sell")],
-    qty: Annotated[int, typer.Argument(metavar="QTY")],
-    symbol: Annotated[str, typer.Argument(metavar="SYMBOL")],
-    price: Annotated[str, typer.Argument(metavar="PRICE|market")],
+    side: Annotated[str, typer.Argument(help="buy or sell")],
+    qty: Annotated[str, typer.Argument(help="A whole number")],
+    symbol: Annotated[str, typer.Argument(help="A listed symbol")],
+    price: Annotated[str, typer.Argument(help="A limit price, or the word market")],
     account: Account = "me",
     order_id: Annotated[
         str | None, typer.Option("--id", help="Your id for it. Repeating one is always safe.")
@@ -58,14 +58,17 @@ def order(
     as_json: target.Json = False,
 ) -> None:
     """Place one order: quorumex order buy 100 ACME 10.25"""
+    from quorumex.cli.orderfile.values import whole_number
     from quorumex.client import NewOrder, OrderType, OutcomeUnknownError, Side, TimeInForce
 
+    if tif.lower() == "gtd":
+        raise UsageError("--tif gtd needs an expiry time; use an order file or the SDK")
     is_market = price.lower() == "market"
     command = NewOrder(
         account,
         symbol,
         _parsed("the side", side.lower(), Side, "is neither buy nor sell"),
-        qty,
+        _parsed("the quantity", qty, whole_number),
         None if is_market else _price("the price", price),
         id=order_id or secrets.token_hex(4),
         type=OrderType.MARKET if is_market else OrderType.LIMIT,
@@ -83,7 +86,7 @@ def order(
 
 def cancel(
     symbol: str,
-    order_id: Annotated[str, typer.Argument(metavar="ID")],
+    order_id: Annotated[str, typer.Argument(metavar="id")],
     account: Account = "me",
     directory: target.Dir = None,
     connect: target.Connect = None,

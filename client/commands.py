@@ -161,7 +161,7 @@ def to_api(command: Command) -> commands_pb2.Command:
                 setattr(body, name, value if convert is None else convert(value))
         except (TypeError, ValueError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind(f"{type(command).__name__}.{field}: {error}") from None
+            raise kind(f"{type(command).__name__}.{field}: {error} (got {value!r:.40})") from None
     return message
 
 

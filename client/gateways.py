@@ -78,6 +78,7 @@ class Gateways:
         self.attempt_s = _ONE_OF_MANY_ATTEMPT_S if len(names) > 1 else _ONLY_ATTEMPT_S
         self._all = [Gateway(name.strip()) for name in names]
         self.current = self._all[0]
+        self._is_closed = False
 
     def failed(self, gateway: Gateway, error: grpc.RpcError) -> Failure:
         """Interpret an error, and move on to the next gateway if that could help."""
@@ -102,6 +103,8 @@ class Gateways:
         deadline = time.monotonic() + self.timeout_s
         message = ""
         while True:
+            if self._is_closed:
+                raise UnavailableError("the client has been closed")
             gateway = self.current
             try:
                 return attempt(gateway, min(deadline - time.monotonic(), self.attempt_s))
@@ -126,5 +129,6 @@ class Gateways:
                 cursor = response.next
 
     def close(self) -> None:
+        self._is_closed = True
         for gateway in self._all:
             gateway.channel.close()

@@ -55,7 +55,13 @@ class Address:
     @classmethod
     def parse(cls, text: str) -> "Address":
         host, _, port = text.strip().rpartition(":")
-        if not host or not port.isdecimal() or len(port) > 5 or not 0 < int(port) < 65536:
+        if (
+            not host
+            or "/" in host
+            or not port.isdecimal()
+            or len(port) > 5
+            or not 0 < int(port) < 65536
+        ):
             raise ValueError(f"{text!r} is not an address: write HOST:PORT, such as 127.0.0.1:7400")
         return cls(host.strip("[]"), int(port))
 

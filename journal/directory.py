@@ -63,6 +63,8 @@ def write_atomically(path: Path, data: bytes) -> None:
 def make_directory(path: Path) -> None:
     """Create a directory and its parents, so that they survive a power loss."""
     if not path.is_dir():
+        if path.exists():
+            raise StorageError(f"{path} is not a directory")
         make_directory(path.parent)
         path.mkdir(mode=0o700)
         OsFolder(path.parent).sync()

@@ -31,10 +31,15 @@ class Child:
 
     def start(self) -> None:
         self.wait()
-        with self.log.open("ab") as log:
-            self._process = subprocess.Popen(
-                self._command, stdin=subprocess.PIPE, stdout=log, stderr=log
-            )
+        # It inherits this mask, so Ctrl-C at the terminal is left to us from its first moment.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            with self.log.open("ab") as log:
+                self._process = subprocess.Popen(
+                    self._command, stdin=subprocess.PIPE, stdout=log, stderr=log
+                )
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         self.started_at = time.monotonic()
 
     def signal(self, number: int) -> None:

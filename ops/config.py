@@ -107,8 +107,10 @@ def _explain(message: str, shape: type[Tunables]) -> str:
     cause = cause.replace("Object missing required field", "missing setting")
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", cause, re.DOTALL):
         cause = f"unknown setting `{unknown[1]}`"
+        if shape is Tunables and unknown[1] in ("cluster", "nodes"):
+            return f"`{unknown[1]}` is for a deployment; a local cluster chooses its own"
         known = _setting_names(msgspec.inspect.type_info(shape))
-        if guesses := difflib.get_close_matches(unknown[1].lower(), known, n=1):
+        if guesses := difflib.get_close_matches(unknown[1].lower(), known, n=1, cutoff=0.7):
             cause += f"; did you mean {known[guesses[0]]}?"
     cause = cause[0].lower() + cause[1:]
     return f"{place.rstrip('`')}: {cause}" if place else cause

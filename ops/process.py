@@ -22,8 +22,8 @@ def is_compiled() -> bool:
 def serve(name: str, main: Callable[[asyncio.Event], Awaitable[None]], *, supervised: bool) -> None:
     """Run `main` until it returns. Its argument is set when the process is asked to stop.
 
-    A supervised process leaves Ctrl-C to its parent, and stops when the parent's end of standard
-    input closes. So it cannot outlive that parent, however the parent dies.
+    A supervised process also stops when its parent's end of standard input closes. So it cannot
+    outlive that parent, however the parent dies.
     """
     formatter = logging.Formatter(f"%(asctime)s.%(msecs)03dZ %(levelname)s {name}: %(message)s")
     formatter.datefmt, formatter.converter = "%Y-%m-%dT%H:%M:%S", time.gmtime
@@ -36,7 +36,7 @@ def serve(name: str, main: Callable[[asyncio.Event], Awaitable[None]], *, superv
     async def run() -> None:
         loop, stop = asyncio.get_running_loop(), asyncio.Event()
         loop.add_signal_handler(signal.SIGTERM, stop.set)
-        loop.add_signal_handler(signal.SIGINT, (lambda: None) if supervised else stop.set)
+        loop.add_signal_handler(signal.SIGINT, stop.set)
         if supervised:
             loop.add_reader(sys.stdin.fileno(), _stop_at_end_of_input, stop)
         await main(stop)

@@ -4,7 +4,6 @@ import codecs
 import gzip
 import io
 import lzma
-import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -75,7 +74,7 @@ class Source:
             raise UsageError(f"{self.name}{place}: {cause}") from None
 
     def _open(self, cleanup: ExitStack) -> io.BufferedIOBase:
-        target = sys.stdin.fileno() if self._is_stdin else self._path
+        target = 0 if self._is_stdin else self._path
         file = cleanup.enter_context(
             io.BufferedReader(io.FileIO(target, closefd=not self._is_stdin))
         )

@@ -1,5 +1,16 @@
-"""`python -m quorumex` is the `quorumex` command."""
+"""The `quorumex` command, which is also `python -m quorumex`."""
 
-from quorumex.cli.main import main
+import sys
 
-main()
+
+def main() -> None:
+    try:
+        from quorumex.cli.main import run
+
+        run()
+    except KeyboardInterrupt:  # It can come while the modules are still loading.
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()

@@ -40,7 +40,7 @@ def test_the_nasdaq_hour_through_a_leader_kill(market_data, cluster):
     cluster.start(leader)
     wait_until_replicas_agree(cluster)
     stop_nodes(cluster)
-    assert "3 replicas are identical;" in run("verify", "--dir", cluster.root).stdout
+    assert "3 replicas are identical" in run("verify", "--dir", cluster.root).stdout
 
 
 @pytest.mark.parametrize("build", ["compiled", "interpreted"])

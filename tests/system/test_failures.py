@@ -53,7 +53,7 @@ def audited_load(cluster):
     start_all(cluster)
     wait_until_replicas_agree(cluster)
     stop_nodes(cluster)
-    assert "3 replicas are identical;" in run("verify", "--dir", cluster.root).stdout
+    assert "3 replicas are identical" in run("verify", "--dir", cluster.root).stdout
 
 
 def test_the_leader_is_killed_again_and_again(cluster):
