@@ -91,7 +91,7 @@ def _time_failover(local: "ConfigFile", load: "Load") -> float:
     deadline = time.monotonic() + _RECOVERY_TIMEOUT_S
     while time.monotonic() < deadline:
         load.check()
-        statuses = asyncio.run(probe(local.config.shard_settings())).values()
+        statuses = asyncio.run(probe(local.settings)).values()
         leader = next((status for status in statuses if status and status.serving), None)
         if leader and all(
             status and status.applied_index + _CAUGHT_UP_ENTRIES >= leader.applied_index

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from quorumex.cli import target
-from quorumex.cli.cluster import verify_nodes
+from quorumex.cli.data import verify_nodes
 from quorumex.cli.errors import FailedError
 from quorumex.cli.terminal import note, stop_like_ctrl_c
 
@@ -32,7 +32,8 @@ def demo(
     from quorumex.chaos.load import Load
     from quorumex.chaos.traders import Traders
     from quorumex.client.gateways import Gateways
-    from quorumex.ops.local import LocalCluster, free_base_port
+    from quorumex.ops.layout import free_base_port
+    from quorumex.ops.local import LocalCluster
     from quorumex.ops.process import is_compiled
 
     stop_like_ctrl_c()

@@ -8,7 +8,18 @@ from typing import Annotated
 import typer
 
 import quorumex
-from quorumex.cli import bench, chaos, cluster, demo, files, processes, trading
+from quorumex.cli import (
+    bench,
+    chaos,
+    cluster,
+    data,
+    demo,
+    files,
+    journal,
+    members,
+    processes,
+    trading,
+)
 from quorumex.cli.errors import FailedError, UsageError
 from quorumex.cli.terminal import note
 
@@ -32,13 +43,20 @@ for verb in (
     files.match,
     files.send,
     cluster.transfer,
-    cluster.verify,
+    members.replace,
+    data.snapshot,
+    data.backup,
+    data.restore,
+    data.recover,
+    data.verify,
     bench.bench,
     processes.init,
     processes.node,
     processes.gateway,
 ):
     app.command()(verb)
+app.add_typer(members.app, name="member")
+app.add_typer(journal.app, name="journal")
 app.add_typer(chaos.app, name="chaos")
 
 
@@ -82,10 +100,14 @@ def run() -> None:
 def _exit_status(error: Exception) -> int | None:
     """None for a bug of ours, which should show its traceback."""
     from quorumex.client.errors import QuorumexError
+    from quorumex.cluster.storage import MustBeReplacedError
     from quorumex.journal.errors import StorageError
+    from quorumex.ops.child import EXIT_MUST_BE_REPLACED
     from quorumex.ops.config import ConfigError
-    from quorumex.ops.local import LaunchError
+    from quorumex.ops.layout import LaunchError
 
+    if isinstance(error, MustBeReplacedError):
+        return EXIT_MUST_BE_REPLACED
     if isinstance(error, UsageError | ConfigError):
         return 2
     if isinstance(error, FailedError | QuorumexError | StorageError | LaunchError | OSError):

@@ -35,12 +35,12 @@ def up(
 
     It resumes the cluster that the directory holds, if there is one. Stop it with Ctrl-C.
     """
-    from quorumex.ops.config import Tunables, read
+    from quorumex.ops.config import Tunables, read, with_absolute_archive
     from quorumex.ops.local import LocalCluster
 
     if shards != 1:
         raise UsageError(f"--shards {shards}: this release runs one shard")
-    tunables = read(config, Tunables) if config else None
+    tunables = with_absolute_archive(read(config, Tunables), config) if config else None
     stop_signals: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda received, _: stop_signals.append(received))
@@ -53,18 +53,23 @@ def up(
     note("stopped")
 
 
-def init(config: ConfigPath, node_id: NodeId) -> None:
-    """Prepare one node's data directory, once, when a cluster is first formed.
+def init(
+    config: ConfigPath,
+    node_id: NodeId,
+    join: Annotated[
+        bool, typer.Option("--join", help="For a new member of a cluster that is running.")
+    ] = False,
+) -> None:
+    """Prepare one node's data directory, once.
 
-    Never run it for a node that has lost its disk: that node would vote without what it has
-    acknowledged, and orders could be lost.
+    Without --join, the node is one of those that found a new cluster. Never do that for a node that
+    has lost its disk: it would vote without what it has acknowledged, and orders could be lost.
     """
-    from quorumex.cluster.storage import found
     from quorumex.ops.config import ConfigFile
 
-    file = ConfigFile(config)
-    found(file.config.shard_settings(), node_id, file.data_dir(node_id))
-    note(f"{file.data_dir(node_id)} is ready for node {node_id}")
+    files = ConfigFile(config).node_files(node_id)
+    files.create(founding=not join)
+    note(f"{files.root} is ready for node {node_id}")
 
 
 def node(config: ConfigPath, node_id: NodeId, supervised: Supervised = False) -> None:
@@ -74,13 +79,9 @@ def node(config: ConfigPath, node_id: NodeId, supervised: Supervised = False) ->
     from quorumex.ops.process import serve
     from quorumex.venue.venue import Venue
 
-    file = ConfigFile(config)
-    settings, root = file.config.shard_settings(), file.data_dir(node_id)
-    serve(
-        f"node {node_id}",
-        lambda stop: run_node(settings, node_id, root, Venue(settings.shard), stop),
-        supervised=supervised,
-    )
+    files = ConfigFile(config).node_files(node_id)
+    venue = Venue(files.settings.shard)
+    serve(f"node {node_id}", lambda stop: run_node(files, venue, stop), supervised=supervised)
 
 
 def gateway(
@@ -96,7 +97,8 @@ def gateway(
     from quorumex.ops.config import ConfigFile
     from quorumex.ops.process import serve
 
-    cluster = ConfigFile(config).config
+    file = ConfigFile(config)
+    cluster = file.config
     try:
         settings = GatewaySettings(
             listen or cluster.gateway.listen, cluster.gateway.call_timeout_ms
@@ -105,6 +107,6 @@ def gateway(
         raise UsageError(f"--listen: {error}") from None
     serve(
         "gateway",
-        lambda stop: run_gateway(settings, cluster.shard_settings(), stop),
+        lambda stop: run_gateway(settings, file.settings, stop),
         supervised=supervised,
     )

@@ -2,6 +2,8 @@
 
 import math
 import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,6 +12,7 @@ import typer
 from quorumex.cli.errors import UsageError
 
 if TYPE_CHECKING:
+    from quorumex.client.gateways import Gateways
     from quorumex.ops.config import ConfigFile
 
 
@@ -28,6 +31,8 @@ Connect = Annotated[
     str | None,
     typer.Option(metavar="HOST:PORT[,...]", help="Gateways to use. Also QUORUMEX_CONNECT."),
 ]
+Config = Annotated[Path | None, typer.Option("--config", help="A deployment's config file.")]
+Shard = Annotated[int, typer.Option(min=0, max=1 << 30)]
 Timeout = Annotated[float, typer.Option(help="Seconds to keep trying.", callback=seconds)]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -45,6 +50,31 @@ def local_cluster(directory: Path | None, connect: str | None) -> "ConfigFile | 
     if not (directory / LOCAL_CONFIG_NAME).exists():
         raise UsageError(f"{directory} holds no cluster; start one with `quorumex up --dir`")
     return ConfigFile(directory / LOCAL_CONFIG_NAME)
+
+
+@contextmanager
+def administering(
+    directory: Path | None, connect: str | None, timeout_s: float
+) -> Iterator["Gateways"]:
+    """For admin calls. One that the cluster calls malformed is bad usage."""
+    from quorumex.client.errors import RefusedError
+    from quorumex.client.gateways import Gateways
+
+    with closing(Gateways(gateway_addresses(directory, connect), timeout_s)) as gateways:
+        try:
+            yield gateways
+        except RefusedError as error:
+            raise (UsageError(str(error)) if error.reason.startswith("bad_") else error) from None
+
+
+def stored_cluster(directory: Path | None, config: Path | None) -> "ConfigFile":
+    """For commands that read data directories."""
+    from quorumex.ops.config import ConfigFile
+
+    file = ConfigFile(config) if config else local_cluster(directory, None)
+    if file is None or (config and directory):
+        raise UsageError("give either --dir or --config")
+    return file
 
 
 def gateway_addresses(directory: Path | None, connect: str | None) -> list[str]:

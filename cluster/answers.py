@@ -14,7 +14,10 @@ class Cause(enum.StrEnum):
     OUT_OF_ORDER = "out_of_order"
     REPLY_FORGOTTEN = "reply_forgotten"
     BAD_TRANSFER = "bad_transfer"
-    HEIR_NOT_READY = "heir_not_ready"
+    BAD_MEMBER = "bad_member"
+    NOT_YET = "not_yet"  # Ask again soon.
+    EVENTS_GONE = "events_gone"
+    NO_SUCH_FILE = "no_such_file"
 
 
 class _Answer(msgspec.Struct, array_like=True):
@@ -33,8 +36,8 @@ class Opened(_Answer, tag=2):
     idle_timeout_ms: int
 
 
-class Closed(_Answer, tag=3):
-    pass
+class Done(_Answer, tag=3):
+    index: int = 0  # Of the entry that did it, where that matters.
 
 
 class Applied(_Answer, tag=4):
@@ -62,4 +65,14 @@ class Transferring(_Answer, tag=7):
     heir: int
 
 
-Answer = Refused | Opened | Closed | Applied | QueryReply | Events | Transferring
+class Files(_Answer, tag=8):
+    """For each kind of pack: first key, last key and size, oldest first."""
+
+    packs: dict[str, list[tuple[int, int, int]]]
+
+
+class FileBytes(_Answer, tag=9):
+    data: bytes
+
+
+Answer = Refused | Opened | Done | Applied | QueryReply | Events | Transferring | Files | FileBytes

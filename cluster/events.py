@@ -5,7 +5,7 @@ restart replays the inputs, checks that they give the stored events again, and a
 """
 
 from array import array
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Callable
 
@@ -44,10 +44,12 @@ _encode = msgspec.msgpack.Encoder().encode
 
 class EventLog:
     def __init__(self, read: Callable[[int], bytes], cache_bytes: int = 4 << 20) -> None:
-        self.end = 1  # The number of the next event.
+        self.first = 1  # The log holds the events from here
+        self.end = 1  # up to here. Earlier ones are in the archive, or gone.
         self._read = read
         self._hash = 0
         self._firsts = array("q")  # One per chunk.
+        self._indexes = array("q")  # One per chunk.
         self._positions = array("q")  # One per chunk on disk.
         self._recent: deque[EventChunk] = deque()  # The newest chunks, all unwritten ones included.
         self._cache_room_bytes = cache_bytes
@@ -77,8 +79,8 @@ class EventLog:
     ) -> tuple[EventChunk, ...]:
         """Whole chunks with the events from `first` up to `end`, or until `max_bytes` is passed."""
         chunks = []
-        slot = bisect_right(self._firsts, first) - 1
-        while first < min(end, self.end) and max_bytes > 0:
+        while self.first <= first < min(end, self.end) and max_bytes > 0:
+            slot = bisect_right(self._firsts, first) - 1
             from_end = len(self._firsts) - slot
             if from_end <= len(self._recent):
                 chunk = self._recent[-from_end]
@@ -86,13 +88,48 @@ class EventLog:
                 chunk = decode_chunk(self._read(self._positions[slot]))
                 breathe()
             chunks.append(chunk)
-            first, slot, max_bytes = chunk.end, slot + 1, max_bytes - chunk.weight_bytes
+            first, max_bytes = chunk.end, max_bytes - chunk.weight_bytes
         return tuple(chunks)
+
+    def end_through(self, index: int) -> int:
+        """The number of the first event that an entry after `index` has caused, or will."""
+        slot = bisect_right(self._indexes, index)
+        return self._firsts[slot] if slot < len(self._firsts) else self.end
+
+    def skip_to(self, end: int, rolling_hash: int) -> None:
+        """Go on from a snapshot that is ahead of the stored events. Only while loading."""
+        self.first, self.end, self._hash = end, end, rolling_hash
+        del self._firsts[:], self._indexes[:], self._positions[:]
+
+    @property
+    def written_end(self) -> int:
+        written = len(self._positions)
+        return self._firsts[written] if written < len(self._firsts) else self.end
+
+    def positions(self, first: int, end: int) -> list[tuple[int, int]]:
+        """For each written chunk that starts in this range: its first event, and its position."""
+        slots = range(bisect_left(self._firsts, first), bisect_left(self._firsts, end))
+        return [(self._firsts[slot], self._positions[slot]) for slot in slots]
+
+    def trim(self, first: int) -> int:
+        """Forget what is before `first`, and return the position from which the journal is needed.
+
+        The last written chunk always stays, so that a restart knows where the events end.
+        """
+        count = min(bisect_left(self._firsts, first), len(self._positions) - 1)
+        if count < 0:
+            return 0
+        del self._firsts[:count], self._indexes[:count], self._positions[:count]
+        self.first = self._firsts[0]
+        return self._positions[0]
 
     # The disk's side, as in `RaftLog`.
 
     def load(self, position: int, data: bytes) -> None:
-        self._index(decode_chunk(data))
+        chunk = decode_chunk(data)
+        if chunk.first > self.end:  # The events in between were archived, or came in a snapshot.
+            self.skip_to(chunk.first, 0)
+        self._index(chunk)
         self._positions.append(position)
 
     @property
@@ -118,4 +155,5 @@ class EventLog:
     def _index(self, chunk: EventChunk) -> None:
         ensure(chunk.first == self.end, "events are numbered without gaps")
         self._firsts.append(chunk.first)
+        self._indexes.append(chunk.index)
         self.end, self._hash = chunk.end, chunk.hash

@@ -35,14 +35,29 @@ class Batch(_Record, tag=3):
     request: bytes
 
 
-Input = OpenSession | CloseSession | Batch
+class TakeSnapshot(_Record, tag=4):
+    """Every replica snapshots its state as it is at the end of this entry."""
+
+
+class UseRules(_Record, tag=5):
+    """Logged once every member can run this version of the service's rules."""
+
+    version: int
+
+
+class BeginEpoch(_Record, tag=6):
+    """A restore or a recovery: what follows is another history, with other members."""
+
+    epoch: int
+
+
+Input = OpenSession | CloseSession | Batch | TakeSnapshot | UseRules | BeginEpoch
 
 
 class Proposal(_Record):
     """Everything that arrived during the previous write. With no inputs, it only moves time."""
 
     time_ns: int
-    rules: int
     inputs: list[Input]
 
 

@@ -6,18 +6,50 @@ All of it follows from the entries alone, so every replica holds the same.
 
 from collections.abc import Callable, Iterator
 
+import msgspec
 from xxhash import xxh3_64_intdigest
 
-from quorumex.cluster.answers import Answer, Applied, QueryReply
+from quorumex.cluster.answers import Answer, Applied, Done, QueryReply
 from quorumex.cluster.errors import ensure
 from quorumex.cluster.events import EventChunk
-from quorumex.cluster.inputs import Batch, Input, OpenSession, decode_proposal, encode
-from quorumex.cluster.raft.records import DATA, Entry
+from quorumex.cluster.inputs import (
+    Batch,
+    BeginEpoch,
+    CloseSession,
+    Input,
+    OpenSession,
+    TakeSnapshot,
+    UseRules,
+    decode_proposal,
+    encode,
+)
+from quorumex.cluster.raft.records import DATA, MEMBERS, Entry, Members, decode_members
 from quorumex.cluster.service import Service
 from quorumex.cluster.sessions import Sessions
 from quorumex.journal.errors import NewerFormatError
 
 FIRST_EPOCH = 1
+FIRST_RULES = 1
+SNAPSHOT_VERSION = 1
+_ENTRY_OVERHEAD_BYTES = 512  # So that many small entries also bring a snapshot on.
+
+
+class SnapshotHeader(msgspec.Struct, array_like=True):
+    version: int
+    index: int
+    term: int
+    members: Members  # Empty if they are still those that founded the epoch.
+    epoch: int
+    rules: int
+    time_ns: int
+    next_event: int
+    event_hash: int
+
+
+def read_header(piece: bytes, name: str) -> SnapshotHeader:
+    if (version := msgspec.msgpack.decode(piece)[0]) > SNAPSHOT_VERSION:
+        raise NewerFormatError(name, version, SNAPSHOT_VERSION)
+    return msgspec.msgpack.decode(piece, type=SnapshotHeader)
 
 
 class Machine:
@@ -28,52 +60,75 @@ class Machine:
     ) -> None:
         self.breathe = breathe
         self.epoch = FIRST_EPOCH
+        self.rules = FIRST_RULES
+        self.newest_rules = service.rules
         self.time_ns = 0
-        self.rules = 0
-        # These three describe the last whole entry, so they may be read while a step breathes.
+        self.next_event = 1
+        self.snapshot_index = 0  # The last entry that asked for a snapshot,
+        self.snapshot_time_ns = 0  # its time,
+        self.bytes_since_snapshot = 0  # and the inputs since.
+        # These describe the last whole entry, so they may be read while a step breathes.
         self.applied = 0
+        self.applied_term = 0
         self.applied_hash = 0
         self.timer_ns: int | None = None
 
         self._service = service
         self._publish = publish
+        self._members = Members()
         self._sessions = Sessions(self.epoch)
-        self._next_event = 1
         self._event_hash = 0
 
     def apply(self, entry: Entry) -> list[Answer]:
         """Apply the next entry, and return one answer for each of its inputs."""
         ensure(entry.index == self.applied + 1, "entries are applied in order")
         answers = self._apply_proposal(entry) if entry.kind == DATA else []
-        self.applied, self.applied_hash = entry.index, self._event_hash
-        self.timer_ns = self._service.next_timer_ns()
+        if entry.kind == MEMBERS:
+            self._members = decode_members(entry.data)
+        self._finish(entry.index, entry.term)
         return answers
 
     def query(self, request: bytes) -> QueryReply:
-        return QueryReply(self._service.query(request, self.breathe), self.epoch, self._next_event)
+        return QueryReply(self._service.query(request, self.breathe), self.epoch, self.next_event)
 
     def emit(self, count: int, payload: bytes) -> None:
         if count > 0:
-            header = self.epoch, self._next_event, count, self.applied + 1, self.time_ns
+            header = self.epoch, self.next_event, count, self.applied + 1, self.time_ns
             seed = xxh3_64_intdigest(encode(header), self._event_hash)
             self._event_hash = xxh3_64_intdigest(payload, seed)
-            self._next_event += count
+            self.next_event += count
             self._publish(EventChunk(*header, self._event_hash, payload))
 
     def snapshot(self) -> Iterator[bytes]:
         """All replicated state, in pieces that are the same on every replica."""
-        yield encode(
-            (self.epoch, self.applied, self.time_ns, self.rules, self._next_event, self._event_hash)
-        )
+        place = self.applied, self.applied_term, self._members, self.epoch, self.rules
+        events = self.next_event, self._event_hash
+        yield encode(SnapshotHeader(SNAPSHOT_VERSION, *place, self.time_ns, *events))
         yield from self._sessions.snapshot()
         yield from self._service.snapshot()
 
+    def restore(self, pieces: Iterator[bytes], name: str) -> SnapshotHeader:
+        """Load a snapshot, before anything has been applied."""
+        header = read_header(next(pieces), name)
+        self._use_rules(header.rules)
+        self._begin_epoch(header.epoch)
+        self._sessions.restore(pieces)
+        self._service.restore(pieces)
+        self._members, self.time_ns = header.members, header.time_ns
+        self.next_event, self._event_hash = header.next_event, header.event_hash
+        self.snapshot_index, self.snapshot_time_ns = header.index, header.time_ns
+        self._finish(header.index, header.term)
+        return header
+
+    def _finish(self, index: int, term: int) -> None:
+        self.applied, self.applied_term, self.applied_hash = index, term, self._event_hash
+        self.timer_ns = self._service.next_timer_ns()
+
     def _apply_proposal(self, entry: Entry) -> list[Answer]:
         proposal = decode_proposal(entry.data)
-        if proposal.rules > self._service.rules:
-            raise NewerFormatError(f"entry {entry.index}", proposal.rules, self._service.rules)
-        self.rules = proposal.rules
         self.time_ns = max(self.time_ns, proposal.time_ns)  # Leaders' wall clocks differ, and jump.
+        self.snapshot_time_ns = self.snapshot_time_ns or self.time_ns
+        self.bytes_since_snapshot += len(entry.data) + _ENTRY_OVERHEAD_BYTES
         self._sessions.expire(self.time_ns, self.breathe)
         if self.timer_ns is not None and self.timer_ns <= self.time_ns:
             self._service.fire_timers(self)
@@ -81,13 +136,31 @@ class Machine:
 
     def _apply_input(self, item: Input) -> Answer:
         self.breathe()
-        if isinstance(item, Batch):
-            return self._sessions.apply_once(item, self.time_ns, self._apply_request)
-        if isinstance(item, OpenSession):
-            return self._sessions.open(item, self.time_ns)
-        return self._sessions.close(item)
+        match item:
+            case Batch():
+                return self._sessions.apply_once(item, self.time_ns, self._apply_request)
+            case OpenSession():
+                return self._sessions.open(item, self.time_ns)
+            case CloseSession():
+                return self._sessions.close(item)
+            case TakeSnapshot():
+                self.snapshot_index, self.snapshot_time_ns = self.applied + 1, self.time_ns
+                self.bytes_since_snapshot = 0
+            case UseRules():
+                self._use_rules(item.version)
+            case BeginEpoch():
+                self._begin_epoch(item.epoch)
+        return Done(self.applied + 1)
 
     def _apply_request(self, request: bytes) -> Applied:
-        first = self._next_event
+        first = self.next_event
         reply = self._service.apply(self, request)
-        return Applied(reply, self.epoch, first, self._next_event - first)
+        return Applied(reply, self.epoch, first, self.next_event - first)
+
+    def _use_rules(self, version: int) -> None:
+        if version > self.newest_rules:
+            raise NewerFormatError("this shard's set of rules", version, self.newest_rules)
+        self.rules = version
+
+    def _begin_epoch(self, epoch: int) -> None:
+        self.epoch, self._members, self._sessions = epoch, Members(), Sessions(epoch)

@@ -1,7 +1,7 @@
 """The node process: a `Replica` joined to real sockets, disks and clocks.
 
 Any failure of its own (a disk error, a broken invariant) stops it at once and for good, so that it
-never acknowledges anything afterwards.
+never acknowledges anything afterwards. Asked to stop, it hands over its leadership first.
 """
 
 import asyncio
@@ -10,107 +10,174 @@ import logging
 import os
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from random import Random
 from typing import ParamSpec
 
 from msgspec.structs import replace
 
+from quorumex.cluster.agreement import DivergedError, Report
 from quorumex.cluster.clock import SystemClock
+from quorumex.cluster.copying import CopyError
 from quorumex.cluster.errors import PeerError
-from quorumex.cluster.net.link import Link
-from quorumex.cluster.net.server import Server
+from quorumex.cluster.net.fetch import fetch
+from quorumex.cluster.net.peers import Peers
+from quorumex.cluster.net.server import Server, check_free
 from quorumex.cluster.protocol import STATUS_INTERVAL_S, Request, Status
 from quorumex.cluster.raft.messages import Message
 from quorumex.cluster.replica import Replica, Tuning
 from quorumex.cluster.service import Service
-from quorumex.cluster.settings import ShardSettings
-from quorumex.cluster.storage import Storage, open_directory
+from quorumex.cluster.storage import NodeFiles
+from quorumex.cluster.workers import OsWorkers
 from quorumex.cluster.writer import Writer
+from quorumex.journal.errors import StorageError
 
 _TICKS_PER_HEARTBEAT = 5
-_DRAIN_TIMEOUT_S = 2.0
+_HANDOVER_PROMISES = 2
+_DRAIN_TIMEOUT_S = 5.0
+_COPY_RETRY_S = 1.0
+_MEMORY_WARNING = (
+    'durability is "memory": orders are acknowledged before they are on disk. If a majority of '
+    "the nodes stops uncleanly, acknowledged orders can be lost, and the shard must be recovered"
+)
+_UNCLEAN_STOP = (
+    'this node ran with durability = "memory" and did not stop cleanly, so it may have forgotten '
+    "what it acknowledged"
+)
 
 _log = logging.getLogger(__name__)
 _P = ParamSpec("_P")
 
 
-async def run_node(
-    settings: ShardSettings, me: int, root: Path, service: Service, stop: asyncio.Event
-) -> None:
-    """Run until `stop` is set, or raise what made going on unsafe."""
+async def run_node(files: NodeFiles, service: Service, stop: asyncio.Event) -> bool:
+    """Run until `stop` is set, or raise what made going on unsafe.
+
+    Returns True if the node has copied a snapshot, and a new process should start on that.
+    """
     # A full collection would walk millions of orders, for longer than a lease. They are freed by
     # their reference counts; young cycles are still collected.
     gc.set_threshold(20_000, 5, 2**31 - 1)
     sys.setswitchinterval(0.0005)  # The writer threads need the interpreter, briefly but soon.
-    with open_directory(settings, me, root) as directory:
-        await _Node(settings, me, root, Storage(directory), service, stop).run()
+    with files.lock():
+        check_free(files.settings.addresses[files.node])
+        node = _Node(files, service)
+        in_memory = files.settings.durability == "memory"
+        if in_memory:
+            _log.warning(_MEMORY_WARNING)
+            files.bar_from_starting(_UNCLEAN_STOP)
+        try:
+            has_drained = await node.run(stop)
+        except DivergedError as error:
+            if error.is_outvoted:
+                files.bar_from_starting(str(error).partition(";")[0])
+            raise StorageError(str(error)) from None
+        if in_memory and has_drained:
+            files.allow_starting()
+        return node.has_copied and not stop.is_set()
 
 
 class _Node:
-    def __init__(
-        self,
-        settings: ShardSettings,
-        me: int,
-        root: Path,
-        storage: Storage,
-        service: Service,
-        stop: asyncio.Event,
-    ) -> None:
-        self._settings = settings
-        self._me = me
-        self._data_dir = str(root)
-        self._stop = stop
+    def __init__(self, files: NodeFiles, service: Service) -> None:
+        self.has_copied = False
+        self._files = files
+        self._settings = settings = files.settings
         self._loop = asyncio.get_running_loop()
-        self._replica = Replica(
-            me, settings, service, storage.log, storage.events, SystemClock(), Random(), Tuning()
-        )
-        self._server = Server(settings, me, self, self._replica.congested)
-        self._links: dict[int, Link] = {}
-        self._input_writer = Writer(
-            storage.input_journal, self._input(self._replica.log_wrote), self._fail
-        )
-        self._event_writer = Writer(
-            storage.event_journal, self._input(storage.events.wrote), self._fail
-        )
-        self._on_message = self._input(self._replica.receive)
-        self._on_request = self._input(self._replica.request)
         self._failure: Exception | None = None
+        self._is_halted = False
         self._round_is_due = False
+        self._copy_at = 0.0
         self._told = (False, 0)  # Serving, and term.
         self._tell_at = 0.0
 
-    async def run(self) -> None:
-        settings, replica = self._settings, self._replica
-        await self._server.listen()
-        self._links = {
-            node: Link(settings, self._me, node) for node in settings.addresses if node != self._me
-        }
-        _log.info(
-            "listening on %s with %d entries, in term %d",
-            *(settings.addresses[self._me], replica.log.last, replica.log.term),
+        store = files.open_store()
+        self._workers = OsWorkers(self._input(lambda on_done, error: on_done(error)))
+        self._replica = replica = Replica(
+            files.node, settings, service, store, SystemClock(), self._workers, Random(), Tuning()
         )
-        tick = self._input(replica.tick)
-        while not self._stop.is_set():
-            tick()
-            await asyncio.sleep(settings.timing.heartbeat_s / _TICKS_PER_HEARTBEAT)
+        self._server = Server(settings, files.node, self, replica.congested)
+        self._peers = Peers(settings, files.node)
+        self._writers = (
+            Writer(store.input_journal, self._input(replica.log_wrote), self._fail),
+            Writer(store.event_journal, self._input(store.events.wrote), self._fail),
+        )
+        self._on_message = self._input(replica.receive)
+        self._on_request = self._input(replica.request)
 
-        self._server.close()
-        for link in self._links.values():
-            link.close()
-        await self._drain()
+    async def run(self, stop: asyncio.Event) -> bool:
+        """Returns whether everything was on disk by the end."""
+        replica, timing = self._replica, self._settings.timing
+        await self._server.listen()
+        _log.info(
+            "listening on %s in term %d, with entries up to %d and a snapshot at %d",
+            self._settings.addresses[self._files.node],
+            *(replica.log.term, replica.log.last, replica.machine.applied),
+        )
+        await self._tick_until(lambda: stop.is_set() or self.has_copied)
+
+        replica.is_retiring = True
+        if replica.raft.leadership:
+            # Stay until the heir has won: it may need our vote.
+            deadline = self._loop.time() + _HANDOVER_PROMISES * timing.promise_s
+            replica.raft.last_leader = None
+            await self._tick_until(
+                lambda: replica.raft.last_leader is not None or self._loop.time() > deadline
+            )
+
+        self._halt()
+        has_drained = await self._drain()
         if self._failure is not None:
             raise self._failure
         _log.info("stopped at index %d", replica.machine.applied)
+        return has_drained
 
-    def on_message(self, peer: int, message: Message) -> None:
+    def on_peer(self, peer: int, address: str) -> None:
+        self._peers.introduce(peer, address)
+
+    def on_message(self, peer: int, message: Message | Report) -> None:
         self._on_message(peer, message)
 
     def on_request(self, client: int, request: Request) -> None:
         self._on_request(client, request)
 
     def status(self) -> Status:
-        return replace(self._replica.status(), pid=os.getpid(), data_dir=self._data_dir)
+        return replace(self._replica.status(), pid=os.getpid(), data_dir=str(self._files.root))
+
+    async def _tick_until(self, condition: Callable[[], bool]) -> None:
+        tick = self._input(self._tick)
+        while self._failure is None and not condition():
+            tick()
+            await asyncio.sleep(self._settings.timing.heartbeat_s / _TICKS_PER_HEARTBEAT)
+
+    def _tick(self) -> None:
+        replica = self._replica
+        replica.tick()
+        source = replica.snapshot_source
+        replica.keeper.is_paused = source is not None or self._copy_at == float("inf")
+        if source is not None and replica.keeper.is_idle and self._loop.time() >= self._copy_at:
+            self._copy_from(source)
+
+    def _copy_from(self, source: int) -> None:
+        address, at_least = self._peers.address(source), self._replica.oldest_useful_snapshot
+        if address is None:
+            return
+
+        def job() -> None:
+            copy = fetch(self._settings, source, address, self._files.shelves(), at_least=at_least)
+            for pack in copy.skipped:
+                _log.warning("node %d has no intact copy of %s", source, pack)
+            _log.info("copied snapshot %d from node %d; restarting on it", copy.index, source)
+
+        def on_done(error: Exception | None) -> None:
+            if error is None:
+                self.has_copied = True
+            elif isinstance(error, CopyError | OSError):
+                _log.warning("copying from node %d stopped: %s", source, error)
+                self._copy_at = self._loop.time() + _COPY_RETRY_S
+            else:
+                raise error
+
+        _log.info("copying a snapshot and the archive from node %d", source)
+        self._copy_at = float("inf")
+        self._workers.in_background(job, on_done)
 
     def _input(self, feed: Callable[_P, None]) -> Callable[_P, None]:
         """Wrap an input of the replica. One round follows all that arrive together."""
@@ -137,23 +204,30 @@ class _Node:
         if self._failure is not None:
             return
         try:
-            self._replicate()
-            if not self._stop.is_set():
+            if not self._is_halted:
+                self._send()
+            self._write()
+            if not self._is_halted:
                 self._serve()
         except Exception as error:
             self._fail(error)
 
-    def _replicate(self) -> None:
+    def _send(self) -> None:
         replica = self._replica
         replica.propose()
-        for peer, message in replica.raft.outbox:
-            if link := self._links.get(peer):
-                link.send(message)
-        replica.raft.outbox.clear()
-        self._input_writer.write(replica.log.take_writes())
-        self._event_writer.write(replica.events.take_writes())
+        self._peers.follow(replica.log.members)
+        for peer, message in replica.take_messages():
+            self._peers.send(peer, message)
+
+    def _write(self) -> None:
+        replica = self._replica
+        input_writer, event_writer = self._writers
+        input_writer.write(replica.log.take_writes())
+        event_writer.write(replica.events.take_writes())
         while replica.raft.role_changes:
             _log.info("now %s in term %d: %s", *replica.raft.role_changes.popleft())
+        while replica.store.warnings:
+            _log.warning("%s", replica.store.warnings.pop(0))
 
     def _serve(self) -> None:
         replica = self._replica
@@ -171,19 +245,25 @@ class _Node:
         if had_work or replica.has_work:  # What was applied may also have made room to propose.
             self._request_round()
 
-    async def _drain(self) -> None:
-        """Store what is in memory. Safety never needs this, but it spares the next start work."""
+    async def _drain(self) -> bool:
+        """Store what is in memory."""
         replica, deadline = self._replica, self._loop.time() + _DRAIN_TIMEOUT_S
         replica.close()
         while self._failure is None and self._loop.time() < deadline:
             self._input(replica.write_everything)()
             if not replica.log.is_writing and not replica.events.is_writing:
-                self._input_writer.close(_DRAIN_TIMEOUT_S)
-                self._event_writer.close(_DRAIN_TIMEOUT_S)
-                return
+                for writer in self._writers:
+                    writer.close(_DRAIN_TIMEOUT_S)
+                return True
             await asyncio.sleep(0.005)
+        return False
+
+    def _halt(self) -> None:
+        self._is_halted = True
+        self._server.close()
+        self._peers.close()
+        self._workers.close()
 
     def _fail(self, error: Exception) -> None:
         self._failure = self._failure or error
-        self._server.close()
-        self._stop.set()
+        self._halt()

@@ -1,17 +1,19 @@
 """The node protocol: what nodes, and gateways as their clients, send over a connection.
 
 The side that dials starts with `Hello`. A node that it does not fit answers `Goodbye`. After that
-a peer sends Raft messages, one way. A client sends `Request`s and gets `Response`s, and a `Status`
-whenever the node's role changes and at least every `STATUS_INTERVAL_S`.
+a peer sends Raft messages and reports, one way. A client sends `Request`s and gets `Response`s, and
+a `Status` whenever the node's role changes and at least every `STATUS_INTERVAL_S`.
 """
 
 from typing import Annotated, Final
 
 import msgspec
 
+from quorumex.cluster.agreement import Report
 from quorumex.cluster.answers import Answer
-from quorumex.cluster.inputs import Batch, CloseSession
+from quorumex.cluster.inputs import Batch, CloseSession, TakeSnapshot
 from quorumex.cluster.raft.messages import Message
+from quorumex.cluster.raft.records import Members
 
 VERSION: Final = 1
 CLIENT: Final = 0  # The sender's id in a `Hello` that does not come from a node.
@@ -30,7 +32,10 @@ class Hello(_Message, tag=100):
     shard: int
     sender: int
     receiver: int
-    promise_ms: int = 0  # A leader's lease relies on its peers' promises being as long as its own.
+    # A peer also says where it listens, and gives the settings on which all members must agree.
+    address: str = ""
+    promise_ms: int = 0
+    durability: str = ""
 
 
 class Goodbye(_Message, tag=101):
@@ -59,7 +64,42 @@ class Transfer(_Message, tag=13):
     heir: int | None = None
 
 
-Body = Open | CloseSession | Batch | Query | ReadEvents | Transfer
+class AddMember(_Message, tag=14):
+    """Like `RemoveMember`, it is answered "not yet" until the change has committed."""
+
+    node: int
+    address: str
+
+
+class RemoveMember(_Message, tag=15):
+    node: int
+
+
+class ListFiles(_Message, tag=16):
+    """Any node answers this and `ReadFile`, whatever its role and term."""
+
+
+class ReadFile(_Message, tag=17):
+    kind: str
+    first: int
+    last: int
+    offset: Annotated[int, msgspec.Meta(ge=0, le=1 << 60)]
+    for_snapshot: int  # The reader will need the log from here on.
+
+
+Body = (
+    Open
+    | CloseSession
+    | Batch
+    | TakeSnapshot
+    | Query
+    | ReadEvents
+    | Transfer
+    | AddMember
+    | RemoveMember
+    | ListFiles
+    | ReadFile
+)
 
 
 class Request(_Message, tag=102):
@@ -83,11 +123,16 @@ class Status(_Message, tag=104):
     commit_index: int
     applied_index: int
     state_hash: int
+    members: Members
+    epoch: int
+    snapshot_index: int
+    is_housekeeping: bool
+    trouble: str  # Why the last snapshot or archive failed, if it did.
     pid: int = 0
     data_dir: str = ""
 
 
 decode_hello = msgspec.msgpack.Decoder(Hello).decode
 decode_request = msgspec.msgpack.Decoder(Request).decode
-decode_from_peer = msgspec.msgpack.Decoder(Message).decode
+decode_from_peer = msgspec.msgpack.Decoder(Message | Report).decode
 decode_from_node = msgspec.msgpack.Decoder(Goodbye | Response | Status).decode

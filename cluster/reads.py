@@ -7,13 +7,19 @@ its lease. Clients take turns, and one that is not reading its answers is passed
 from collections import deque
 from collections.abc import Container
 
-from quorumex.cluster.answers import Events
+from msgspec.structs import replace
+
+from quorumex.cluster.answers import Applied, Cause, Events, Refused
 from quorumex.cluster.errors import PeerError
-from quorumex.cluster.events import EventLog
+from quorumex.cluster.events import EventChunk
 from quorumex.cluster.machine import Machine
 from quorumex.cluster.protocol import MAX_READS_PER_CLIENT, Query, ReadEvents, Response
+from quorumex.cluster.raft.core import Raft
+from quorumex.cluster.retention import Holds
+from quorumex.cluster.store import Store
+from quorumex.journal.errors import StorageError
 
-EVENTS_PER_ANSWER_BYTES = 1 << 20
+_EVENTS_PER_ANSWER_BYTES = 1 << 20
 _MAX_QUERY_BYTES = 4096
 _READER_WAIT_S = 1.0
 
@@ -21,9 +27,13 @@ _Read = tuple[int, Query | ReadEvents]  # After the id of its request.
 
 
 class Reads:
-    def __init__(self, machine: Machine, events: EventLog, congested: Container[int]) -> None:
+    def __init__(
+        self, machine: Machine, store: Store, raft: Raft, holds: Holds, congested: Container[int]
+    ) -> None:
         self._machine = machine
-        self._events = events
+        self._store = store
+        self._raft = raft
+        self._holds = holds
         self._congested = congested
         self._ready: dict[int, deque[_Read]] = {}  # By client, in the order of their turns.
         self._counts: dict[int, int] = {}  # Ready or early, by client.
@@ -36,15 +46,19 @@ class Reads:
         if isinstance(read, Query) and len(read.request) > _MAX_QUERY_BYTES:
             raise PeerError(f"a query is at most {_MAX_QUERY_BYTES} bytes")
         self._counts[client] = self._counts.get(client, 0) + 1
-        if isinstance(read, ReadEvents) and read.first >= self._events.end:
+        if isinstance(read, ReadEvents):
+            self._holds.on_events(min(read.first, self._store.events.end), now)
+        if isinstance(read, ReadEvents) and read.first >= self._safe_end():
             self._early.append((client, request_id, read, now + _READER_WAIT_S))
         else:
             self._ready.setdefault(client, deque()).append((request_id, read))
 
     def wake(self, now: float) -> None:
         """Queue the readers whose events have happened, or who have waited long enough."""
-        end = self._events.end
-        if not self._early or (end == self._seen_end and now < self._early[0][3]):
+        if not self._early:
+            return
+        end = self._safe_end()
+        if end == self._seen_end and now < self._early[0][3]:
             return
         self._seen_end = end
         early, self._early = self._early, []
@@ -70,5 +84,26 @@ class Reads:
         machine = self._machine
         if isinstance(read, Query):
             return Response(request_id, machine.query(read.request))
-        chunks = self._events.read(read.first, read.end, EVENTS_PER_ANSWER_BYTES, machine.breathe)
+        try:
+            chunks = self._chunks(read.first, min(read.end, self._safe_end()))
+        except StorageError as error:
+            return Response(request_id, Refused(Cause.EVENTS_GONE, str(error)))
         return Response(request_id, Events(machine.epoch, chunks))
+
+    def with_events(self, answer: Applied) -> Applied:
+        """Add a batch's events to its answer, if they are few and at hand."""
+        first, end = answer.first_event, answer.first_event + answer.event_count
+        chunks = self._store.events.read(first, end, _EVENTS_PER_ANSWER_BYTES)
+        if sum(chunk.weight_bytes for chunk in chunks) >= _EVENTS_PER_ANSWER_BYTES:
+            return answer
+        return replace(answer, chunks=chunks)
+
+    def _safe_end(self) -> int:
+        """Readers act on what they read, so they get only what a quorum has synced."""
+        return self._store.events.end_through(self._raft.safe_commit)
+
+    def _chunks(self, first: int, end: int) -> tuple[EventChunk, ...]:
+        events = self._store.events
+        if first < events.first:
+            return self._store.shelves.read_events(first, end)
+        return events.read(first, end, _EVENTS_PER_ANSWER_BYTES, self._machine.breathe)

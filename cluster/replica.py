@@ -1,33 +1,37 @@
-"""A whole node, less its I/O: consensus, the state machine and the leader's desk.
+"""A whole node, less its I/O: consensus, the state machine, the leader's desk and housekeeping.
 
 The process in node.py and the simulator drive it alike. They feed it messages, requests, ticks and
-finished writes, and after each round of those:
+finished jobs, and after each round of those:
 
-1. call `propose`, send `raft.outbox`, and write what `log` and `events` have to write;
+1. call `propose`, send `take_messages`, and write what `log` and `events` have to write;
 2. call `work`, and send `responses`; go round again while `has_work`.
 
-It applies committed entries only, and answers a client only after it has applied.
+It applies committed entries only, and answers a client only after it has applied. If it has a
+`snapshot_source`, its driver copies from that node and starts a new replica on what has arrived.
 """
 
 import math
 from dataclasses import dataclass, field
 from random import Random
 
+from quorumex.cluster import membership
+from quorumex.cluster.agreement import Agreement, Report
 from quorumex.cluster.clock import Clock
 from quorumex.cluster.desk import Desk, Responses
-from quorumex.cluster.events import EventLog
+from quorumex.cluster.keeper import Keeper, Workers
 from quorumex.cluster.machine import Machine
-from quorumex.cluster.protocol import Request, Status
+from quorumex.cluster.protocol import ListFiles, ReadFile, Request, Response, Status
 from quorumex.cluster.raft.core import Raft
 from quorumex.cluster.raft.leadership import FlowLimits
-from quorumex.cluster.raft.log import RaftLog
 from quorumex.cluster.raft.messages import Message
 from quorumex.cluster.reads import Reads
 from quorumex.cluster.service import Service
 from quorumex.cluster.settings import ShardSettings
 from quorumex.cluster.slicer import Slicer
+from quorumex.cluster.store import Store
+from quorumex.journal.errors import StorageError
 
-_LAZY_WRITE_INTERVAL_S = 0.25
+_CHORES_INTERVAL_S = 0.25
 _KEEPING_UP_S = 0.25
 
 
@@ -45,32 +49,56 @@ class Replica:
         me: int,
         settings: ShardSettings,
         service: Service,
-        log: RaftLog,
-        events: EventLog,
+        store: Store,
         clock: Clock,
+        workers: Workers,
         rng: Random,
         tuning: Tuning,
     ) -> None:
-        self.log = log
-        self.events = events
-        self.raft = Raft(me, log, settings.timing, tuning.flow, clock.now(), rng)
+        self.store = store
+        self.log = log = store.log
+        self.events = store.events
         self.responses: Responses = []
         self.congested: set[int] = set()  # Clients that are behind with reading their answers.
+        self.is_retiring = False  # It is about to stop, and should not lead.
 
         self._settings = settings
-        self._rules = service.rules
         self._clock = clock
         self._slicer = Slicer(self._apply_and_read, clock, tuning.slice_s)
-        self.machine = Machine(service, events.add, self._slicer.breathe)
+        self.machine = Machine(service, store.events.add, self._slicer.breathe)
+        snapshot = store.load_snapshot(self.machine)
+
+        in_memory, now = settings.durability == "memory", clock.now()
+        self.raft = Raft(
+            me, log, settings.timing, tuning.flow, now, rng, acks_from_memory=in_memory
+        )
+        if snapshot is not None:  # If it is ahead of the log, it was copied from a peer.
+            members = snapshot.members if snapshot.members.voters else log.members_at(log.base)
+            self.raft.install(now, snapshot.index, snapshot.term, members)
+        self.keeper = Keeper(store, self.raft, settings.archive, clock, workers)
+
+        self._agreement = Agreement(self.machine.applied, self.machine.applied_hash)
+        self._reports: list[tuple[int, Report]] = []
         self._desk: Desk | None = None
-        self._lazy_write_at = -math.inf
+        self._chores_at = -math.inf
         self._catch_up_index = self.raft.commit
         self._caught_up_at = -math.inf
-        self._events_fit_at = clock.now()
+        self._events_fit_at = now
 
     def status(self) -> Status:
-        progress = self.raft.commit, self.machine.applied, self.machine.applied_hash
-        return Status(self.raft.role.value, self.log.term, self.is_serving, *progress)
+        return Status(
+            self.raft.role.value,
+            self.log.term,
+            self.is_serving,
+            self.raft.commit,
+            self.machine.applied,
+            self.machine.applied_hash,
+            self.log.members,
+            self.machine.epoch,
+            self.log.snapshot_index,
+            self.keeper.is_busy,
+            self.keeper.trouble,
+        )
 
     @property
     def is_serving(self) -> bool:
@@ -80,35 +108,61 @@ class Replica:
     def is_full(self) -> bool:
         return self._desk is not None and self._desk.is_full
 
+    @property
+    def snapshot_source(self) -> int | None:
+        """The node to copy from, if the log cannot bring our state up to date."""
+        is_needed = self.raft.needs_snapshot or self.machine.applied < self.log.base
+        return self.raft.last_leader if is_needed else None
+
+    @property
+    def oldest_useful_snapshot(self) -> int:
+        return self.raft.commit + 1 if self.raft.needs_snapshot else self.log.base
+
     # Inputs
 
-    def receive(self, peer: int, message: Message) -> None:
+    def receive(self, peer: int, message: Message | Report) -> None:
+        if isinstance(message, Report):
+            self._agreement.heard(peer, message)
+            return
         self.raft.receive(self._clock.now(), peer, message)
+        if self.raft.is_mistaken_for_voter:
+            raise StorageError(
+                f"this node is empty, but node {self.raft.me} has been a voter before. "
+                "It can return only under a new id: use `quorumex replace`"
+            )
 
     def request(self, client: int, request: Request) -> None:
-        desk = self._current_desk()
-        if desk is not None and request.term == self.log.term:
-            desk.take(self._clock.now(), client, request)
+        now, body = self._clock.now(), request.body
+        if isinstance(body, ListFiles | ReadFile):
+            if isinstance(body, ReadFile) and body.for_snapshot <= self.log.snapshot_index:
+                self.keeper.holds.on_snapshot(body.for_snapshot, now)
+            self.responses.append((client, Response(request.id, self.store.shelves.serve(body))))
+        elif (desk := self._current_desk()) and request.term == self.log.term:
+            desk.take(now, client, request.id, body, with_events=request.with_events)
 
     def log_wrote(self, positions: list[int]) -> None:
         self.log.wrote(positions)
         self.raft.persisted(self._clock.now())
 
     def tick(self) -> None:
-        now = self._clock.now()
+        now, raft = self._clock.now(), self.raft
         if self.machine.applied >= self._catch_up_index:
-            self._catch_up_index, self._caught_up_at = self.raft.commit, now
+            self._catch_up_index, self._caught_up_at = raft.commit, now
         if not self.events.is_full:
             self._events_fit_at = now
-        self.raft.tick(
+        raft.tick(
             now,
             # A member with much still to apply would win, and then keep every client waiting.
-            keeping_up=now - self._caught_up_at < _KEEPING_UP_S,
+            keeping_up=now - self._caught_up_at < _KEEPING_UP_S and not self.is_retiring,
             disk_stalled=now - self._events_fit_at > self._settings.timing.disk_stall_s,
         )
-        if now >= self._lazy_write_at:
-            self._lazy_write_at = now + _LAZY_WRITE_INTERVAL_S
+        if self.is_retiring and raft.leadership and not raft.is_transferring:
+            membership.transfer(raft, raft.leadership, now, None)
+        self.keeper.tick(self.machine.applied)
+        if now >= self._chores_at:
+            self._chores_at = now + _CHORES_INTERVAL_S
             self.write_everything()
+            self._compare_with_peers(now)
 
     def write_everything(self) -> None:
         """Also write what nothing waits for: the commit index and the events."""
@@ -119,7 +173,17 @@ class Replica:
 
     def propose(self) -> None:
         if desk := self._current_desk():
-            desk.propose(self._clock.now(), self._clock.wall_ns(), self._rules)
+            wall_ns = self._clock.wall_ns()
+            if not self.keeper.is_snapshotting:
+                desk.snapshot_if_due(wall_ns)
+            desk.propose(self._clock.now(), wall_ns)
+
+    def take_messages(self) -> list[tuple[int, Message | Report]]:
+        """Each after the id of the node to send it to."""
+        messages = [*self.raft.outbox, *self._reports]
+        self.raft.outbox.clear()
+        self._reports.clear()
+        return messages
 
     @property
     def has_work(self) -> bool:
@@ -141,10 +205,7 @@ class Replica:
         """Entries and reads take turns. This may be suspended inside either."""
         while True:
             if self._can_apply():
-                entry = self.log.entry(self.machine.applied + 1)
-                answers = self.machine.apply(entry)
-                if desk := self._current_desk():
-                    desk.applied(entry.index, answers)
+                self._apply_next()
             if (client := self._next_reader()) is not None and self._desk is not None:
                 response = self._desk.reads.answer(client)
                 self.responses.append((client, response))
@@ -152,20 +213,38 @@ class Replica:
                 return
             self._slicer.breathe()
 
+    def _apply_next(self) -> None:
+        machine = self.machine
+        answers = machine.apply(self.log.entry(machine.applied + 1))
+        self._agreement.applied_next(machine.applied_hash)
+        if machine.snapshot_index == machine.applied:
+            self.keeper.take_snapshot(machine)
+        if desk := self._current_desk():
+            desk.applied(machine.applied, answers)
+
     def _can_apply(self) -> bool:
-        return self.machine.applied < self.raft.commit
+        return self.log.base <= self.machine.applied < self.raft.commit
 
     def _next_reader(self) -> int | None:
         desk = self._current_desk()
         client = None if desk is None else desk.reads.next_client()
         return client if client is not None and self.raft.has_lease(self._clock.now()) else None
 
+    def _compare_with_peers(self, now: float) -> None:
+        machine, members, me = self.machine, self.log.members, self.raft.me
+        self._agreement.check(now, members, self.keeper.digests)
+        digests = self.keeper.digests
+        report = Report(machine.applied, machine.applied_hash, digests, machine.newest_rules)
+        self._reports += ((node, report) for node in members.everyone if node != me)
+        if desk := self._current_desk():
+            desk.use_rules(self._agreement.rules_of_all(members, me, machine.newest_rules))
+
     def _current_desk(self) -> Desk | None:
         """A leader opens its desk once it has applied all that earlier leaders answered."""
-        lead, machine = self.raft.leadership, self.machine
+        raft, lead, machine = self.raft, self.raft.leadership, self.machine
         if self._desk is not None and self._desk.leadership is not lead:
             self._desk = None
         if self._desk is None and lead is not None and machine.applied >= lead.first_index:
-            reads, limits = Reads(machine, self.events, self.congested), self._settings.sessions
-            self._desk = Desk(self.raft, lead, machine, self.events, reads, limits, self.responses)
+            reads = Reads(machine, self.store, raft, self.keeper.holds, self.congested)
+            self._desk = Desk(raft, lead, machine, reads, self._settings, self.responses)
         return self._desk

@@ -7,11 +7,12 @@ applied again.
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Final
 
 import msgspec
 
-from quorumex.cluster.answers import Applied, Cause, Closed, Opened, Refused
+from quorumex.cluster.answers import Applied, Cause, Done, Opened, Refused
 from quorumex.cluster.inputs import Batch, CloseSession, OpenSession, SessionId, encode
 
 # Replicas must agree on these, so they are part of the stored format.
@@ -47,10 +48,10 @@ class Sessions:
         self._open[number] = _Session(number, request.owner, time_ns)
         return Opened(SessionId(self._epoch, number), request.idle_timeout_ms)
 
-    def close(self, request: CloseSession) -> Closed:
+    def close(self, request: CloseSession) -> Done:
         if session := self._find(request.session, request.owner):
             self._remove(session)
-        return Closed()
+        return Done()
 
     def expire(self, time_ns: int, breathe: Callable[[], None]) -> None:
         while self._open:
@@ -91,6 +92,19 @@ class Sessions:
         yield encode((self._last_number, self._idle_timeout_ns, *counts))
         yield from map(encode, self._open.values())
         yield from map(encode, self._replies.items())
+
+    def restore(self, pieces: Iterator[bytes]) -> None:
+        """Takes from `pieces` what `snapshot` gave, and no more."""
+        decode = msgspec.msgpack.decode
+        header = decode(next(pieces), type=tuple[int, int, int, int])
+        self._last_number, self._idle_timeout_ns, sessions, replies = header
+        for piece in islice(pieces, sessions):
+            session = decode(piece, type=_Session)
+            self._open[session.number] = session
+        for piece in islice(pieces, replies):
+            key, applied = decode(piece, type=tuple[tuple[int, int], Applied])
+            self._replies[key] = applied
+            self._reply_bytes += len(applied.reply) + _REPLY_OVERHEAD_BYTES
 
     def _find(self, session_id: SessionId, owner: str) -> _Session | None:
         session = self._open.get(session_id.number)

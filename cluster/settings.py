@@ -1,10 +1,16 @@
 """What an operator can set for a shard and its nodes."""
 
-from dataclasses import dataclass, field
-from typing import Annotated
+import re
+from dataclasses import dataclass
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta
+
+_HOST = re.compile(r"[\w-]{1,63}(\.[\w-]{1,63}){0,8}\.?|\[[0-9a-fA-F:.]{2,45}\]", re.ASCII)
+_PORT = re.compile(r"[0-9]{1,5}")
+
+MAX_NODE_ID = 1_000_000
 
 MAX_CLOCK_DRIFT = 0.05
 """How far any node's monotonic clock may run fast or slow, as a fraction."""
@@ -47,6 +53,36 @@ class Storage(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     segment_bytes: Annotated[int, Meta(ge=1 << 16, le=1 << 30)] = 32 << 20
 
 
+class Snapshots(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A snapshot is taken when either has passed since the last one, if anything has changed."""
+
+    interval_ms: Annotated[int, Meta(ge=100, le=30 * 86_400_000)] = 600_000
+    input_bytes: Annotated[int, Meta(ge=1 << 10, le=1 << 34)] = 64 << 20
+
+
+class Archive(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    dir: Annotated[str, Meta(pattern=r"^[^\x00]*$")] = ""
+    max_age_ms: Annotated[int, Meta(ge=0, le=1 << 50)] = 30 * 86_400_000
+    max_bytes: Annotated[int, Meta(ge=0)] = 16 << 30
+    wait_budget_bytes: Annotated[int, Meta(ge=0)] = 32 << 30
+
+
+class Bootstrap(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    bytes_per_second: Annotated[int, Meta(ge=1 << 10)] = 64 << 20
+
+
+class NodeSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Everything that does not say which cluster this is, or where its nodes are."""
+
+    durability: Literal["disk", "memory"] = "disk"
+    timing: Timing = Timing()
+    sessions: SessionLimits = SessionLimits()
+    storage: Storage = Storage()
+    snapshots: Snapshots = Snapshots()
+    archive: Archive = Archive()
+    bootstrap: Bootstrap = Bootstrap()
+
+
 @dataclass(frozen=True)
 class Address:
     host: str
@@ -55,13 +91,7 @@ class Address:
     @classmethod
     def parse(cls, text: str) -> "Address":
         host, _, port = text.strip().rpartition(":")
-        if (
-            not host
-            or "/" in host
-            or not port.isdecimal()
-            or len(port) > 5
-            or not 0 < int(port) < 65536
-        ):
+        if not (_HOST.fullmatch(host) and _PORT.fullmatch(port) and 0 < int(port) < 65536):
             raise ValueError(f"{text!r} is not an address: write HOST:PORT, such as 127.0.0.1:7400")
         return cls(host.strip("[]"), int(port))
 
@@ -69,11 +99,7 @@ class Address:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
-@dataclass(frozen=True)
-class ShardSettings:
+class ShardSettings(NodeSettings, frozen=True, kw_only=True):
     cluster: str
     shard: int
-    addresses: dict[int, Address]  # By node id.
-    timing: Timing = field(default_factory=Timing)
-    sessions: SessionLimits = field(default_factory=SessionLimits)
-    storage: Storage = field(default_factory=Storage)
+    addresses: dict[int, Address]  # By node id. These take the place of those in the log.

@@ -1,70 +1,134 @@
-"""A node's data directory: an identity, a journal of inputs, and a journal of events."""
+"""A node's directories on a real disk, and the rules for when it may start on them.
 
-import logging
+identity.json       whose data this is
+inputs/, events/    the two journals
+snapshots/
+archive/            unless the config puts it elsewhere
+"""
+
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from quorumex.cluster.events import EventLog
-from quorumex.cluster.raft.log import RaftLog, founding_record
-from quorumex.cluster.settings import ShardSettings
-from quorumex.journal.directory import DataDirectory, Identity, is_claimed, make_directory
-from quorumex.journal.errors import StorageError
+from quorumex.cluster.history import History
+from quorumex.cluster.raft.log import first_records
+from quorumex.cluster.raft.records import Members
+from quorumex.cluster.settings import Archive, ShardSettings
+from quorumex.cluster.shelves import EVENTS, INPUTS, Shelves
+from quorumex.cluster.store import Store
+from quorumex.journal.directory import (
+    DataDirectory,
+    Identity,
+    is_claimed,
+    make_directory,
+    read_identity,
+    write_atomically,
+)
+from quorumex.journal.errors import DamageError, StorageError
 from quorumex.journal.journal import Journal
+from quorumex.journal.os_disk import OsFolder
 
-INPUTS = "inputs"
-EVENTS = "events"
-
-_log = logging.getLogger(__name__)
-
-
-def found(settings: ShardSettings, node: int, root: Path) -> None:
-    """Prepare the directory of a founding member. No other node ever votes on an empty log."""
-    make_directory(root)
-    with _lock(settings, node, root) as directory:
-        if is_claimed(root):
-            raise StorageError(f"{root} already holds node {node}")
-        if any(directory.journal(name).exists() for name in (INPUTS, EVENTS)):
-            raise StorageError(f"{root} holds a journal but no identity.json; move it away first")
-        directory.create_journal(EVENTS).close()
-        with closing(directory.create_journal(INPUTS)) as inputs:
-            inputs.append([founding_record(list(settings.addresses))])
-        directory.claim()
+_UNFIT_NAME = "do-not-start.txt"
+_REPLACE = "Replace it with `quorumex replace {node}`"
 
 
-def open_directory(settings: ShardSettings, node: int, root: Path) -> DataDirectory:
-    if not is_claimed(root):
-        raise StorageError(
-            f"{root} holds no data of node {node}. For a new cluster, run `quorumex init` first. "
-            "If this node has lost its disk, do not: it would vote without what it has "
-            "acknowledged, and orders could be lost"
+class MustBeReplacedError(StorageError):
+    """This node may have forgotten what it acknowledged, so it must never vote again."""
+
+
+class NodeFiles:
+    def __init__(self, settings: ShardSettings, node: int, root: Path) -> None:
+        self.settings = settings
+        self.node = node
+        self.root = root
+        self._archive = root / "archive"
+        if settings.archive.dir:
+            self._archive = Path(settings.archive.dir, settings.cluster, f"node-{node}")
+
+    @classmethod
+    def found_at(cls, root: Path, archive_dir: Path | None) -> "NodeFiles":
+        """Whichever node's data this is, with no config to say so."""
+        if not is_claimed(root):
+            raise StorageError(f"{root} is not the data directory of a node")
+        who, archive = read_identity(root), Archive(dir=str(archive_dir or ""))
+        settings = ShardSettings(
+            cluster=who.cluster, shard=who.shard, addresses={}, archive=archive
         )
-    return _lock(settings, node, root)
+        return cls(settings, who.node, root)
 
+    def history(self, *, with_events: bool) -> History:
+        events = self.journal(EVENTS) if with_events else None
+        return History(self.shelves(), self.journal(INPUTS), events)
 
-class Storage:
-    """Both journals, open for appending, and the logs loaded from them."""
+    def journal(self, name: str) -> Journal:
+        settings = self.settings
+        owner = f"{settings.cluster}/{settings.shard}/{self.node}/{name}"
+        return Journal(OsFolder(self.root / name), owner, settings.storage.segment_bytes)
 
-    def __init__(self, directory: DataDirectory) -> None:
-        self.input_journal = directory.journal(INPUTS)
-        self.event_journal = directory.journal(EVENTS)
-        self.log = RaftLog(self.input_journal.read)
-        self.events = EventLog(self.event_journal.read)
-        _recover(INPUTS, self.input_journal, self.log.load)
-        if not self.log.members.voters:
-            raise StorageError(f"{directory.root / INPUTS} has lost all its records")
-        if not self.event_journal.exists():
-            _log.warning("the event journal is missing; rebuilding it from the inputs")
-            directory.create_journal(EVENTS).close()
-        _recover(EVENTS, self.event_journal, self.events.load)
+    def shelves(self) -> Shelves:
+        return Shelves(OsFolder(self.root / "snapshots"), OsFolder(self._archive))
 
+    def lock(self) -> DataDirectory:
+        if not is_claimed(self.root):
+            raise MustBeReplacedError(
+                f"{self.root} holds no data of node {self.node}. If it has lost its disk, it must "
+                f"not vote again: use `quorumex replace {self.node}`. For a new cluster, run "
+                "`quorumex init` first"
+            )
+        return self._lock()
 
-def _lock(settings: ShardSettings, node: int, root: Path) -> DataDirectory:
-    identity = Identity(settings.cluster, settings.shard, node)
-    return DataDirectory(root, identity, settings.storage.segment_bytes)
+    def create(
+        self, *, founding: bool, fill: Callable[[Shelves], tuple[int, int]] = lambda _: (0, 0)
+    ) -> None:
+        """Only a founding member ever votes on an empty log; any other waits to be added.
 
+        `fill` may put a snapshot on the shelves, and returns its index and term.
+        """
+        make_directory(self.root)
+        with self._lock() as directory:
+            if is_claimed(self.root):
+                raise StorageError(f"{self.root} already holds node {self.node}")
+            shelves = self.shelves()
+            if self.journal(INPUTS).exists() or any(shelf.sizes for shelf in shelves):
+                raise StorageError(f"{self.root} or its archive holds other data; move that away")
+            self._make_folders()
+            addresses = sorted((node, str(at)) for node, at in self.settings.addresses.items())
+            ids = tuple(node for node, _ in addresses)
+            members = Members(ids, (), tuple(addresses), max(ids)) if founding else Members()
+            records = first_records(members, *fill(shelves))
+            for name in (EVENTS, INPUTS):
+                with closing(self.journal(name)) as journal:
+                    journal.create()
+                    journal.append(records if name == INPUTS else [])
+            directory.claim()
 
-def _recover(name: str, journal: Journal, load: Callable[[int, bytes], None]) -> None:
-    journal.open(load)
-    if journal.torn_bytes:
-        _log.warning("dropped an unfinished write of %d bytes from %s", journal.torn_bytes, name)
+    def open_store(self) -> Store:
+        """Call this while holding the lock."""
+        replace = _REPLACE.format(node=self.node)
+        if (self.root / _UNFIT_NAME).exists():
+            raise MustBeReplacedError(f"{(self.root / _UNFIT_NAME).read_text().strip()}. {replace}")
+        self._make_folders()
+        try:
+            return Store(self.journal(INPUTS), self.journal(EVENTS), self.shelves())
+        except DamageError as error:
+            if Path(error.path).parent.name == EVENTS:
+                advice = f"Delete {self.root / EVENTS}, and it will be rebuilt"
+                raise StorageError(f"{error}. {advice}") from None
+            raise MustBeReplacedError(f"{error}. {replace}") from None
+
+    def bar_from_starting(self, reason: str) -> None:
+        write_atomically(self.root / _UNFIT_NAME, f"{reason}\n".encode())
+
+    def allow_starting(self) -> None:
+        folder = OsFolder(self.root)
+        folder.remove(_UNFIT_NAME)
+        folder.sync()
+
+    def _lock(self) -> DataDirectory:
+        settings = self.settings
+        return DataDirectory(self.root, Identity(settings.cluster, settings.shard, self.node))
+
+    def _make_folders(self) -> None:
+        for folder in (self.root / INPUTS, self.root / EVENTS, self.root / "snapshots"):
+            make_directory(folder)
+        make_directory(self._archive)

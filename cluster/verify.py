@@ -1,37 +1,40 @@
-"""Checks a stopped shard: every record, the inputs against each other, the events against a replay.
+"""Checks a stopped shard: every stored byte, and the replicas against each other and a replay.
 
-Replicas may have stopped at different points. That is no fault: each must hold a prefix of the one
-committed history, and after it only entries that never committed.
+Replicas may have stopped at different points, and may have deleted different parts of the past.
+That is no fault: what each holds must be part of the one committed history. The replay starts as
+early as the data allows, and every snapshot and event that it passes must be the one that it gives.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from pathlib import Path
-
-from xxhash import xxh3_128
 
 from quorumex.cluster.events import EventChunk, decode_chunk
+from quorumex.cluster.history import History, earliest_start
 from quorumex.cluster.machine import Machine
-from quorumex.cluster.raft.log import RaftLog
 from quorumex.cluster.raft.records import Entry
 from quorumex.cluster.service import Service
-from quorumex.cluster.settings import ShardSettings
-from quorumex.cluster.storage import EVENTS, INPUTS, open_directory
-from quorumex.journal.directory import DataDirectory
+from quorumex.cluster.shelves import EVENTS, INPUTS
+from quorumex.cluster.storage import NodeFiles
 from quorumex.journal.errors import StorageError
+from quorumex.journal.pack import digest_of
+from quorumex.journal.shelf import Span
 
 
 @dataclass
 class ReplicaReport:
     node: int
-    entries: int = 0  # How much of the committed history it holds,
-    events: int = 0  # and how many of the events.
+    entries: int = 0  # How far it holds the committed history,
+    events: int = 0  # and the events.
+    snapshots: int = 0
+    archive_bytes: int = 0
+    archived_record_bytes: int = 0
     torn_bytes: int = 0
 
 
 @dataclass
 class Report:
+    replayed_from: int = 0
     entries: int = 0
     events: int = 0
     state_hash: str = ""  # Of the whole state after the replay.
@@ -39,91 +42,143 @@ class Report:
     problems: list[str] = field(default_factory=list)
 
 
-class _Copy:
+class _Replica:
     """One replica's stored data, read from end to end once to check it."""
 
-    def __init__(self, node: int, directory: DataDirectory) -> None:
-        inputs, events = directory.journal(INPUTS), directory.journal(EVENTS)
-        self.log = RaftLog(inputs.read, cache_bytes=0)
-        for position, record in inputs.scan():
-            self.log.load(position, record)
+    def __init__(self, files: NodeFiles) -> None:
+        inputs, events, shelves = files.journal(INPUTS), files.journal(EVENTS), files.shelves()
+        self.history = History(shelves, inputs, events)
+        self.report = report = ReplicaReport(files.node, snapshots=len(shelves.snapshots.sizes))
         # Only a committed entry has events, even if the commit index was not stored in time.
-        self.applied = max((decode_chunk(record).index for _, record in events.scan()), default=0)
-        self.chunks: Iterator[EventChunk] = (decode_chunk(record) for _, record in events.scan())
-        self.report = ReplicaReport(node, torn_bytes=inputs.torn_bytes + events.torn_bytes)
+        stored = events.scan() if events.exists() else ()
+        self.applied = max((decode_chunk(record).index for _, record in stored), default=0)
+        report.torn_bytes = inputs.torn_bytes + events.torn_bytes
+        for shelf in shelves:
+            for span, size in shelf.sizes.items():
+                pack = shelf.open(span)
+                pack.verify()
+                if shelf is not shelves.snapshots:
+                    report.archive_bytes += size
+                    report.archived_record_bytes += pack.index.record_bytes
+        self._entries: Iterator[Entry] = iter(())
+        self._chunks: Iterator[EventChunk] = iter(())
+        self._entry: Entry | None = None
+        self._chunk: EventChunk | None = None
+
+    def start(self, machine: Machine) -> None:
+        self._entries = self.history.entries(machine.applied + 1)
+        self._chunks = self.history.chunks(machine.next_event)
+        self._entry, self._chunk = next(self._entries, None), next(self._chunks, None)
+
+    def take_entry(self, index: int) -> Entry | None:
+        if (entry := self._entry) is None or entry.index > index:
+            return None
+        self._entry = next(self._entries, None)
+        return entry
+
+    def check_chunk(self, chunk: EventChunk) -> None:
+        if self._chunk is not None and self._chunk.first < chunk.end:
+            if self._chunk != chunk:
+                raise StorageError(
+                    f"node {self.report.node}: the events stored from number {chunk.first} on "
+                    f"are not those that entry {chunk.index} gives"
+                )
+            self.report.events, self._chunk = chunk.end - 1, next(self._chunks, None)
+
+    def check_no_more_events(self, commit: int) -> None:
+        if self._chunk is not None and self._chunk.index <= commit:
+            node, first = self.report.node, self._chunk.first
+            raise StorageError(f"node {node} stores events from {first} that no entry gives")
 
 
 def verify(
-    settings: ShardSettings,
-    roots: dict[int, Path],
+    nodes: list[NodeFiles],
     service: Service,
     progress: Callable[[int, int], None] = lambda _done, _total: None,
 ) -> Report:
-    """`roots` are the data directories by node id, and `service` has applied nothing."""
+    """`service` has applied nothing."""
     report = Report()
     with ExitStack() as locks:
-        copies = []
-        for node, root in roots.items():
+        replicas = []
+        for files in nodes:
             try:
-                copies.append(
-                    _Copy(node, locks.enter_context(open_directory(settings, node, root)))
-                )
+                locks.enter_context(files.lock())
+                replicas.append(_Replica(files))
             except StorageError as error:
-                report.problems.append(f"node {node}: {error}")
-        report.replicas = [copy.report for copy in copies]
-        if copies:
+                report.problems.append(f"node {files.node}: {error}")
+        report.replicas = [replica.report for replica in replicas]
+        if replicas:
             try:
-                _replay(copies, service, report, progress)
+                _replay(replicas, service, report, progress)
             except StorageError as error:
                 report.problems.append(str(error))
     return report
 
 
 def _replay(
-    copies: list[_Copy], service: Service, report: Report, progress: Callable[[int, int], None]
+    replicas: list[_Replica], service: Service, report: Report, progress: Callable[[int, int], None]
 ) -> None:
-    def compare_events(chunk: EventChunk) -> None:
-        report.events = chunk.end - 1
-        for copy in copies:
-            stored = next(copy.chunks, None)
-            if stored == chunk:
-                copy.report.events = report.events
-            elif stored is not None:
-                raise StorageError(
-                    f"node {copy.report.node}: the events stored from number {chunk.first} on "
-                    f"are not those that entry {chunk.index} gives"
-                )
+    def check_chunk(chunk: EventChunk) -> None:
+        for replica in replicas:
+            replica.check_chunk(chunk)
 
     # As in an election: the newest log of a quorum holds every committed entry.
-    newest = max(copies, key=lambda copy: (copy.log.last_term, copy.log.last))
-    commit = max(copy.log.commit_hint for copy in copies)
-    if len(copies) >= newest.log.members.quorum:
-        commit = max(commit, *(copy.applied for copy in copies))
-    if commit > newest.log.last:
-        raise StorageError(f"entry {commit} was committed, but no node holds it")
+    newest = max(replicas, key=lambda r: (r.history.log.last_term, r.history.log.last))
+    commit = max(replica.history.commit for replica in replicas)
+    members = newest.history.log.members
+    if sum(replica.report.node in members.voters for replica in replicas) >= members.quorum:
+        commit = max(commit, *(replica.applied for replica in replicas))
 
-    machine = Machine(service, compare_events, lambda: None)
-    for index in range(1, commit + 1):
-        entry = newest.log.entry(index)
-        for copy in copies:
-            _compare_entry(copy, entry, newest.report.node)
-        machine.apply(entry)
-        report.entries = index
-        progress(index, commit)
+    machine = Machine(service, check_chunk, lambda: None)
+    _start_early(machine, replicas, commit)
+    report.replayed_from = machine.applied
+    for replica in replicas:
+        replica.start(machine)
+    _check_snapshots(machine, replicas)
+    for index in range(machine.applied + 1, commit + 1):
+        machine.apply(_committed_entry(replicas, newest, index))
+        _check_snapshots(machine, replicas)
+        progress(index - report.replayed_from, commit - report.replayed_from)
 
-    for copy in copies:
-        if (extra := next(copy.chunks, None)) and extra.index <= commit:
-            node = copy.report.node
-            raise StorageError(f"node {node} stores events from {extra.first} that no entry gives")
-    digest = xxh3_128()
-    for piece in machine.snapshot():
-        digest.update(piece)
-    report.state_hash = digest.hexdigest()
+    for replica in replicas:
+        replica.check_no_more_events(commit)
+    report.entries, report.events = machine.applied, machine.next_event - 1
+    report.state_hash = digest_of(machine.snapshot())
 
 
-def _compare_entry(copy: _Copy, entry: Entry, source: int) -> None:
-    same_term = copy.log.holds(entry.index, entry.term)
-    if same_term and copy.log.entry(entry.index) == entry:
-        copy.report.entries = entry.index
-    elif same_term or entry.index <= copy.log.commit_hint:
-        raise StorageError(f"nodes {copy.report.node} and {source} differ at entry {entry.index}")
+def _start_early(machine: Machine, replicas: list[_Replica], commit: int) -> None:
+    spans = [span for replica in replicas for span in replica.history.entry_spans()]
+    if (earliest := earliest_start(spans, commit)) == 0:
+        return
+    shelves = [replica.history.shelves.snapshots for replica in replicas]
+    usable = {span: shelf for shelf in shelves for span in shelf.sizes if span.last >= earliest}
+    if not usable:
+        raise StorageError(f"entry {earliest} was committed, but no node holds it or a snapshot")
+    span = min(usable)
+    machine.restore(usable[span].open(span).records(), usable[span].path(span))
+
+
+def _committed_entry(replicas: list[_Replica], newest: _Replica, index: int) -> Entry:
+    held = {replica: entry for replica in replicas if (entry := replica.take_entry(index))}
+    sure = [replica for replica in held if index <= replica.history.commit or replica is newest]
+    if not sure:
+        raise StorageError(f"entry {index} was committed, but no node holds it")
+    committed = held[sure[0]]
+    for replica, entry in held.items():
+        if entry == committed:
+            replica.report.entries = index
+        elif entry.term == committed.term or replica in sure:
+            nodes = f"{sure[0].report.node} and {replica.report.node}"
+            raise StorageError(f"nodes {nodes} differ at entry {index}")
+    return committed
+
+
+def _check_snapshots(machine: Machine, replicas: list[_Replica]) -> None:
+    span, digest = Span(machine.applied, machine.applied), ""
+    for replica in replicas:
+        shelf = replica.history.shelves.snapshots
+        if span in shelf.sizes:
+            digest = digest or digest_of(machine.snapshot())
+            if shelf.open(span).index.digest != digest:
+                raise StorageError(f"{shelf.path(span)} is not the state that the inputs give")
+            replica.report.entries, replica.report.events = machine.applied, machine.next_event - 1

@@ -5,12 +5,14 @@ import sys
 
 import grpc
 
-from quorumex.cluster.answers import Cause, Events, Refused, Transferring
+from quorumex.cluster.answers import Done, Events, Refused, Transferring
 from quorumex.cluster.net.shard_client import ShardClient
-from quorumex.cluster.protocol import ReadEvents, Transfer
+from quorumex.cluster.protocol import AddMember, ReadEvents, RemoveMember, Transfer
+from quorumex.cluster.settings import MAX_NODE_ID
 from quorumex.gateway import outbound
 from quorumex.gateway.failure import CallError, Context, reports_errors
 from quorumex.gateway.shard import Shard, expect
+from quorumex.gateway.snapshot import snapshot_everywhere
 from quorumex.gateway.status import shard_status
 from quorumex.gateway.unary import UnaryCommands
 from quorumex.v1 import admin_pb2 as api
@@ -20,7 +22,8 @@ from quorumex.v1.commands_pb2 import Command
 from quorumex.v1.events_pb2 import Cursor
 from quorumex.venue import views
 
-_TRANSFER_TIMEOUT_S = 5.0  # Time for a node that has just started to catch up.
+_PATIENCE_S = 5.0  # Time for a node that has just started to catch up.
+_MAX_ADDRESS_LENGTH = 1000
 
 
 class AdminService(AdminServiceServicer):
@@ -70,7 +73,8 @@ class AdminService(AdminServiceServicer):
     ) -> api.GetStatusResponse:
         if self._probe is None or self._probe.done():  # Calls that overlap share one.
             self._probe = asyncio.create_task(shard_status(self._shard.settings))
-        return api.GetStatusResponse(shards=[await asyncio.shield(self._probe)])
+        shards = [await asyncio.shield(self._probe)]
+        return api.GetStatusResponse(shards=shards, cluster=self._shard.settings.cluster)
 
     @reports_errors
     async def TransferLeadership(
@@ -78,20 +82,41 @@ class AdminService(AdminServiceServicer):
     ) -> api.TransferLeadershipResponse:
         shard = self._shard
         shard.check_id(request.shard)
-        transfer, trouble = Transfer(request.to_node or None), shard.timed_out(None)
+        transfer, allowed_s = Transfer(request.to_node or None), self._patience_s(context)
+        heir = (await shard.insist(transfer, Transferring, allowed_s)).heir
         try:
-            async with asyncio.timeout(shard.time_allowed_s(context, _TRANSFER_TIMEOUT_S)):
-                while isinstance(answer := await shard.ask(transfer), Refused):
-                    if answer.cause is not Cause.HEIR_NOT_READY:
-                        raise CallError.refused(answer)
-                    trouble = _transfer_failed(answer.message)
-                    await asyncio.sleep(shard.settings.timing.heartbeat_s)
-                heir = expect(answer, Transferring).heir
-                trouble = _transfer_failed(f"node {heir} has not taken over")
+            async with asyncio.timeout(self._patience_s(context)):
                 await shard.until(lambda: shard.leader == heir)
         except TimeoutError:
-            raise trouble from None
+            raise CallError.gave_up(f"node {heir} has not taken over") from None
         return api.TransferLeadershipResponse(leader=heir)
+
+    @reports_errors
+    async def TakeSnapshot(
+        self, request: api.TakeSnapshotRequest, context: Context
+    ) -> api.TakeSnapshotResponse:
+        self._shard.check_id(request.shard)
+        index = await snapshot_everywhere(self._shard, self._shard.time_allowed_s(context))
+        return api.TakeSnapshotResponse(index=index)
+
+    @reports_errors
+    async def AddMember(
+        self, request: api.AddMemberRequest, context: Context
+    ) -> api.AddMemberResponse:
+        self._shard.check_id(request.shard)
+        if not 0 < request.node <= MAX_NODE_ID:
+            raise CallError.invalid(f"a node's id is from 1 to {MAX_NODE_ID}")
+        change = AddMember(request.node, request.address[:_MAX_ADDRESS_LENGTH])
+        await self._shard.insist(change, Done, self._patience_s(context))
+        return api.AddMemberResponse()
+
+    @reports_errors
+    async def RemoveMember(
+        self, request: api.RemoveMemberRequest, context: Context
+    ) -> api.RemoveMemberResponse:
+        self._shard.check_id(request.shard)
+        await self._shard.insist(RemoveMember(request.node), Done, self._patience_s(context))
+        return api.RemoveMemberResponse()
 
     @reports_errors
     async def FollowEvents(  # type: ignore[override]  # It writes its responses to the context.
@@ -106,7 +131,9 @@ class AdminService(AdminServiceServicer):
 
         # The next read waits for this write, so a slow reader holds one answer and no more.
         while sequence < end:
-            answer = expect(await self._bulk.ask(ReadEvents(sequence, end)), Events)
+            if isinstance(reply := await self._bulk.ask(ReadEvents(sequence, end)), Refused):
+                raise CallError.refused(reply)
+            answer = expect(reply, Events)
             if epoch not in (0, answer.epoch):
                 message = f"the cursor is of epoch {epoch}, but the shard is in {answer.epoch}"
                 raise CallError(grpc.StatusCode.FAILED_PRECONDITION, "WRONG_EPOCH", message)
@@ -117,6 +144,5 @@ class AdminService(AdminServiceServicer):
                     cursor = Cursor(shard=shard.id, epoch=epoch, sequence=sequence)
                     await context.write(api.FollowEventsResponse(events=events, next=cursor))
 
-
-def _transfer_failed(message: str) -> CallError:
-    return CallError(grpc.StatusCode.ABORTED, "TRANSFER_FAILED", message)
+    def _patience_s(self, context: Context) -> float:
+        return self._shard.time_allowed_s(context, _PATIENCE_S)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import AsyncIterator
 
-from quorumex.cluster.answers import Closed, Opened
+from quorumex.cluster.answers import Done, Opened
 from quorumex.cluster.inputs import CloseSession
 from quorumex.cluster.protocol import Open
 from quorumex.cluster.sessions import WINDOW_BATCHES
@@ -91,7 +91,7 @@ class ExchangeService(ExchangeServiceServicer):
     ) -> api.CloseSessionResponse:
         shard = self._shard
         close = CloseSession(parse_session(shard, request.session), SESSION_OWNER)
-        await shard.request(close, Closed, shard.time_allowed_s(context))
+        await shard.request(close, Done, shard.time_allowed_s(context))
         return api.CloseSessionResponse()
 
     @reports_errors

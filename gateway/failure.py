@@ -16,6 +16,8 @@ _Handler = TypeVar("_Handler", bound=Callable[[Any, Any, Context], Awaitable[Any
 _CODES = {
     Cause.TOO_MANY_SESSIONS: grpc.StatusCode.RESOURCE_EXHAUSTED,
     Cause.BAD_TRANSFER: grpc.StatusCode.INVALID_ARGUMENT,
+    Cause.BAD_MEMBER: grpc.StatusCode.INVALID_ARGUMENT,
+    Cause.EVENTS_GONE: grpc.StatusCode.OUT_OF_RANGE,
 }
 
 
@@ -50,6 +52,10 @@ class CallError(Exception):
     @classmethod
     def invalid(cls, message: str, outcome: Outcome | None = None) -> "CallError":
         return cls(grpc.StatusCode.INVALID_ARGUMENT, "BAD_REQUEST", message, outcome)
+
+    @classmethod
+    def gave_up(cls, obstacle: str) -> "CallError":
+        return cls(grpc.StatusCode.ABORTED, "NOT_DONE", obstacle)
 
     async def end(self, context: Context) -> None:
         message = f"{self}{_OUTCOME_SENTENCES[self.outcome]}"

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import grpc
 
-from quorumex.cluster.answers import Answer, QueryReply, Refused
+from quorumex.cluster.answers import Answer, Cause, QueryReply, Refused
 from quorumex.cluster.net.shard_client import ShardClient
 from quorumex.cluster.protocol import Body, Query
 from quorumex.cluster.settings import ShardSettings
@@ -58,6 +58,20 @@ class Shard(ShardClient):
             raise self.timed_out(None) from None
         if isinstance(answer, Refused):
             raise CallError.refused(answer)
+        return expect(answer, expected)
+
+    async def insist(self, body: Body, expected: type[_Answer], timeout_s: float) -> _Answer:
+        """Ask again for as long as the answer is "not yet"."""
+        obstacle = ""
+        try:
+            async with asyncio.timeout(timeout_s):
+                while isinstance(answer := await self.ask(body), Refused):
+                    if answer.cause is not Cause.NOT_YET:
+                        raise CallError.refused(answer)
+                    obstacle = answer.message
+                    await asyncio.sleep(self.settings.timing.heartbeat_s)
+        except TimeoutError:
+            raise (CallError.gave_up(obstacle) if obstacle else self.timed_out(None)) from None
         return expect(answer, expected)
 
     async def read(

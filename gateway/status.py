@@ -1,24 +1,23 @@
 """The state of a shard's nodes, in the API's terms."""
 
-from quorumex.cluster.net.probe import probe
+from quorumex.cluster.net.peers import addresses_of
+from quorumex.cluster.net.probe import newest_members, probe
 from quorumex.cluster.settings import ShardSettings
 from quorumex.v1.admin_pb2 import ShardStatus
 
 
 async def shard_status(settings: ShardSettings) -> ShardStatus:
-    shard = ShardStatus(id=settings.shard)
-    for node, status in (await probe(settings)).items():
-        if status is None:
-            shard.nodes.add(id=node, role="down")
-        else:
-            shard.nodes.add(
-                id=node,
-                role=status.role,
-                pid=status.pid,
-                data_dir=status.data_dir,
-                term=status.term,
-                commit_index=status.commit_index,
-                applied_index=status.applied_index,
-                state_hash=f"{status.state_hash:016x}",
-            )
+    statuses = await probe(settings)
+    members = newest_members(statuses.values())
+    addresses = addresses_of(members, settings)
+    kinds = dict.fromkeys(members.voters, "voter") | dict.fromkeys(members.learners, "learner")
+    shard = ShardStatus(id=settings.shard, highest_node_id=members.highest_id)
+    for node, status in statuses.items():
+        out = shard.nodes.add(id=node, role="down", member=kinds.get(node, ""))
+        out.address = str(addresses.get(node, ""))
+        if status is not None:
+            out.role, out.pid, out.data_dir = status.role, status.pid, status.data_dir
+            out.term, out.epoch, out.commit_index = status.term, status.epoch, status.commit_index
+            out.applied_index, out.snapshot_index = status.applied_index, status.snapshot_index
+            out.state_hash = f"{status.state_hash:016x}"
     return shard

@@ -4,16 +4,17 @@ import fcntl
 import os
 from contextlib import closing
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 import msgspec
 
 from quorumex.journal.errors import NewerFormatError, StorageError
-from quorumex.journal.journal import Journal
 from quorumex.journal.os_disk import OsFolder
 
 FORMAT_VERSION = 1
 _IDENTITY_NAME = "identity.json"
+
+_Shape = TypeVar("_Shape")
 
 
 class Identity(msgspec.Struct, frozen=True):
@@ -32,13 +33,13 @@ class _Versioned(msgspec.Struct):
 class DirectoryLock:
     """An exclusive lock on a directory, which ends with the process however that ends."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, if_held: str = "") -> None:
         self._fd = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
         try:
             fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             os.close(self._fd)
-            raise StorageError(f"{root} is in use by another Quorumex process") from None
+            raise StorageError(if_held or f"{root} is in use by another Quorumex process") from None
 
     def close(self) -> None:
         os.close(self._fd)
@@ -70,19 +71,34 @@ def make_directory(path: Path) -> None:
         OsFolder(path.parent).sync()
 
 
+def read_json(path: Path, shape: type[_Shape], known_format: int) -> _Shape:
+    """Read a small file that has a `format` number."""
+    data = path.read_bytes()
+    try:
+        version = msgspec.json.decode(data, type=_Versioned).format
+        if version > known_format:
+            raise NewerFormatError(str(path), version, known_format)
+        return msgspec.json.decode(data, type=shape)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise StorageError(f"{path} cannot be read: {error}") from None
+
+
+def read_identity(root: Path) -> Identity:
+    return read_json(root / _IDENTITY_NAME, Identity, FORMAT_VERSION)
+
+
 def is_claimed(root: Path) -> bool:
     return (root / _IDENTITY_NAME).exists()
 
 
 class DataDirectory(DirectoryLock):
-    def __init__(self, root: Path, identity: Identity, segment_bytes: int) -> None:
+    def __init__(self, root: Path, identity: Identity) -> None:
         """Lock the directory, and refuse it if another node has claimed it."""
         super().__init__(root)
         self.root = root
         self._identity = identity
-        self._segment_bytes = segment_bytes
         try:
-            if is_claimed(root) and (found := self._read_identity()) != identity:
+            if is_claimed(root) and (found := read_identity(root)) != identity:
                 raise StorageError(f"{root} belongs to {found}, not to {identity}")
         except BaseException:
             self.close()
@@ -92,25 +108,3 @@ class DataDirectory(DirectoryLock):
         """Record whose directory this is. Do it last: a claimed directory counts as complete."""
         fields = {"format": FORMAT_VERSION, **msgspec.structs.asdict(self._identity)}
         write_atomically(self.root / _IDENTITY_NAME, msgspec.json.encode(fields) + b"\n")
-
-    def journal(self, name: str) -> Journal:
-        identity = self._identity
-        owner = f"{identity.cluster}/{identity.shard}/{identity.node}/{name}"
-        return Journal(OsFolder(self.root / name), owner, self._segment_bytes)
-
-    def create_journal(self, name: str) -> Journal:
-        make_directory(self.root / name)
-        journal = self.journal(name)
-        journal.create()
-        return journal
-
-    def _read_identity(self) -> Identity:
-        path = self.root / _IDENTITY_NAME
-        data = path.read_bytes()
-        try:
-            version = msgspec.json.decode(data, type=_Versioned).format
-            if version > FORMAT_VERSION:
-                raise NewerFormatError(str(path), version, FORMAT_VERSION)
-            return msgspec.json.decode(data, type=Identity)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise StorageError(f"{path} cannot be read: {error}") from None

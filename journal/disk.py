@@ -36,5 +36,7 @@ class Folder(Protocol):
 
     def rename(self, old: str, new: str) -> None: ...
 
+    def remove(self, name: str) -> None: ...
+
     def sync(self) -> None:
-        """Return once every earlier create and rename would survive a power loss."""
+        """Return once every earlier create, rename and remove would survive a power loss."""

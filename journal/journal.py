@@ -34,6 +34,7 @@ _OFFSET_BITS = 32  # A position is a segment number above an offset.
 class Journal:
     def __init__(self, folder: Folder, owner: str, segment_bytes: int) -> None:
         """`owner` names this journal among all others. Call `create` or `open` before `append`."""
+        self.path = folder.path("")
         self._folder = folder
         self._owner = xxh3_64_intdigest(owner.encode())
         self._segment_bytes = whole_sectors(segment_bytes)
@@ -49,16 +50,19 @@ class Journal:
     def create(self) -> None:
         """Start an empty journal."""
         if self.exists():
-            raise StorageError(f"{self._folder.path('')} already holds a journal")
+            raise StorageError(f"{self.path} already holds a journal")
         self._allocate(1, self._segment_bytes)
         self._start_segment(1, self._segment_bytes)
 
     def scan(self) -> Iterator[tuple[int, bytes]]:
-        """Check the whole journal, yielding each record after its position. Changes nothing."""
+        """Check the whole journal, yielding each record after its position. Changes nothing.
+
+        It starts at the oldest segment there is. Only the records can tell if that is early enough.
+        """
         numbers = self._numbers()
         if not numbers:
             raise StorageError(f"{self._folder.path(_name(1))} is missing")
-        for number in range(1, numbers[-1] + 2):
+        for number in range(numbers[0], numbers[-1] + 2):
             if number not in numbers:
                 raise StorageError(f"{self._folder.path(_name(number))} is missing")
             contents = self._read_segment(number)
@@ -127,6 +131,17 @@ class Journal:
         if record is None:
             raise DamageError(self._segment(number).path, offset, "a record fails its checksum")
         return record
+
+    def drop_before(self, position: int) -> None:
+        """Delete the segments that end before this position, oldest first. Any thread may."""
+        for number in self._numbers():
+            if number < position >> _OFFSET_BITS:
+                self._folder.remove(_name(number))
+                self._folder.sync()
+
+    def size_bytes(self) -> int:
+        """Roughly."""
+        return len(self._numbers()) * self._segment_bytes
 
     def close(self) -> None:
         if self._file is not None:

@@ -75,6 +75,9 @@ class OsFolder:
     def rename(self, old: str, new: str) -> None:
         (self._root / old).replace(self._root / new)
 
+    def remove(self, name: str) -> None:
+        (self._root / name).unlink()
+
     def sync(self) -> None:
         fd = os.open(self._root, os.O_RDONLY)
         try:

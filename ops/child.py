@@ -7,7 +7,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-_STOP_TIMEOUT_S = 8.0
+EXIT_MUST_BE_REPLACED = 3
+
+_STOP_TIMEOUT_S = 15.0
 _LOG_TAIL_BYTES = 4096
 
 
@@ -28,6 +30,10 @@ class Child:
     def has_failed(self) -> bool:
         """It ended by itself with an error, rather than by a signal."""
         return self._process is not None and (self._process.poll() or 0) > 0
+
+    @property
+    def must_be_replaced(self) -> bool:
+        return self._process is not None and self._process.poll() == EXIT_MUST_BE_REPLACED
 
     def start(self) -> None:
         self.wait()

@@ -10,24 +10,31 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 from msgspec import Meta
+from msgspec.structs import replace
 
-from quorumex.cluster.settings import Address, SessionLimits, ShardSettings, Storage, Timing
+from quorumex.cluster.membership import MAX_MEMBERS
+from quorumex.cluster.raft.core import MIN_VOTERS
+from quorumex.cluster.settings import MAX_NODE_ID, Address, NodeSettings, ShardSettings
+from quorumex.cluster.storage import NodeFiles
 from quorumex.gateway.settings import GatewaySettings
+from quorumex.journal.directory import write_atomically
 
 LOCAL_CONFIG_NAME = "cluster.toml"  # In the directory of a local cluster.
 _MAX_FILE_BYTES = 1 << 20
-_GROUP_SIZES = (3, 5, 7)
+
+_Shape = TypeVar("_Shape", bound="Tunables")
 
 
 class ConfigError(Exception):
     """The message names the file, the place in it, and the cause."""
 
 
-class NodeConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    id: Annotated[int, Meta(ge=1, le=1_000_000)]
+class NodeConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    id: Annotated[int, Meta(ge=1, le=MAX_NODE_ID)]
     address: str
     data_dir: Annotated[str, Meta(min_length=1, pattern=r"^[^\x00]*$")]
     shard: int = 0
+    replaces: int = 0  # In a local cluster, while `quorumex replace` is at work.
 
     def __post_init__(self) -> None:
         Address.parse(self.address)
@@ -35,50 +42,63 @@ class NodeConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError("this release runs one shard, number 0")
 
 
-class Tunables(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class Tunables(NodeSettings, frozen=True, kw_only=True):
     """The part that does not say where anything is. `quorumex up --config` takes only this."""
 
     gateway: GatewaySettings = GatewaySettings()
-    timing: Timing = Timing()
-    sessions: SessionLimits = SessionLimits()
-    storage: Storage = Storage()
 
 
 class Config(Tunables, frozen=True, kw_only=True):
-    cluster: Annotated[str, Meta(min_length=1, max_length=64)]
+    cluster: Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
     nodes: tuple[NodeConfig, ...]
 
     def __post_init__(self) -> None:
-        if len(self.nodes) not in _GROUP_SIZES:
-            raise ValueError(f"a shard needs 3, 5 or 7 [[nodes]], not {len(self.nodes)}")
+        if not MIN_VOTERS <= len(self.nodes) <= MAX_MEMBERS:
+            count = len(self.nodes)
+            raise ValueError(f"a shard needs {MIN_VOTERS} to {MAX_MEMBERS} [[nodes]], not {count}")
         for key in ("id", "address"):
             [(value, uses)] = Counter(getattr(node, key) for node in self.nodes).most_common(1)
             if uses > 1:
                 raise ValueError(f"{uses} [[nodes]] have the {key} {value}")
 
-    def shard_settings(self) -> ShardSettings:
-        addresses = {node.id: Address.parse(node.address) for node in self.nodes}
-        return ShardSettings(self.cluster, 0, addresses, self.timing, self.sessions, self.storage)
+
+def fields_of(settings: NodeSettings, shape: type[NodeSettings]) -> dict[str, Any]:
+    return {name: getattr(settings, name) for name in shape.__struct_fields__}
+
+
+def with_absolute_archive(settings: _Shape, config_path: Path) -> _Shape:
+    if not settings.archive.dir:
+        return settings
+    folder = str(config_path.absolute().parent / Path(settings.archive.dir).expanduser())
+    return replace(settings, archive=replace(settings.archive, dir=folder))
 
 
 class ConfigFile:
-    def __init__(self, path: Path) -> None:
+    """A relative path in it starts at the file."""
+
+    def __init__(self, path: Path, config: Config | None = None) -> None:
+        """With `config`, it is a file that is yet to be written."""
         self.path = path.absolute()
-        self.config = read(path, Config)
+        self.config = config or read(path, Config)
+        self.settings = ShardSettings(
+            cluster=self.config.cluster,
+            shard=0,
+            addresses={node.id: Address.parse(node.address) for node in self.config.nodes},
+            **fields_of(with_absolute_archive(self.config, path), NodeSettings),
+        )
 
     def data_dirs(self) -> dict[int, Path]:
-        """By node id. A relative path starts at the config file."""
         nodes = self.config.nodes
         return {node.id: self.path.parent / Path(node.data_dir).expanduser() for node in nodes}
 
-    def data_dir(self, node: int) -> Path:
+    def node_files(self, node: int) -> NodeFiles:
         dirs = self.data_dirs()
         if node not in dirs:
             raise ConfigError(f"{self.path} has no node {node}, only {', '.join(map(str, dirs))}")
-        return dirs[node]
+        return NodeFiles(self.settings, node, dirs[node])
 
-
-_Shape = TypeVar("_Shape", bound=Tunables)
+    def write(self) -> None:
+        write_atomically(self.path, msgspec.toml.encode(self.config))
 
 
 def read(path: Path, shape: type[_Shape]) -> _Shape:

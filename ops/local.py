@@ -1,13 +1,6 @@
-"""A whole cluster on one machine, kept in one directory.
-
-cluster.toml    its config, the same as a real deployment's
-node-1/ ...     each node's data
-logs/           each process's log
-"""
+"""Runs a whole cluster on one machine, and keeps its processes alive."""
 
 import asyncio
-import random
-import secrets
 import signal
 import threading
 import time
@@ -17,42 +10,23 @@ from pathlib import Path
 from typing import Any, Self
 
 import grpc
-import msgspec
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from quorumex.client.errors import QuorumexError
 from quorumex.client.gateways import Gateway
 from quorumex.cluster.net.probe import probe
-from quorumex.cluster.net.server import check_free
 from quorumex.cluster.protocol import Status
-from quorumex.cluster.settings import Address
-from quorumex.cluster.storage import found
-from quorumex.journal.directory import DirectoryLock, make_directory, write_atomically
+from quorumex.journal.directory import DirectoryLock, make_directory
 from quorumex.journal.errors import StorageError
 from quorumex.ops.child import Child
-from quorumex.ops.config import LOCAL_CONFIG_NAME, Config, ConfigFile, NodeConfig, Tunables
+from quorumex.ops.config import ConfigError, ConfigFile, Tunables
+from quorumex.ops.layout import LaunchError, prepare
+from quorumex.ops.members import replace_local
 
-_NODES = (1, 2, 3)
-_HOST = "127.0.0.1"
 _POLL_S = 0.02
+_REPLACE_TIMEOUT_S = 3600.0
 _FIRST_RESTART_S = 0.25
 _SLOWEST_RESTART_S = 8.0
-
-
-class LaunchError(Exception):
-    """The cluster could not be brought up."""
-
-
-def free_base_port() -> int:
-    """Ports below those that the system hands out, so that no outgoing connection takes one."""
-    for _ in range(100):
-        base = random.SystemRandom().randrange(10_000, 32_000, 8)
-        try:
-            for port in range(base, base + len(_NODES) + 1):
-                check_free(Address(_HOST, port))
-        except OSError:
-            continue
-        return base
-    raise LaunchError("found no free ports on this machine")
 
 
 class LocalCluster:
@@ -81,16 +55,15 @@ class LocalCluster:
         make_directory(self.root)
         self._cleanup.enter_context(DirectoryLock(self.root))
         try:
-            self.file = _prepare(self.root, base_port, tunables)
+            self.file = prepare(self.root, base_port, tunables)
         except BaseException:
             self._cleanup.close()
             raise
         self.address = self.file.config.gateway.listen
         self.gateway = self._child("gateway", "gateway")
-        self.nodes = {
-            node: self._child(f"node {node}", "node", "--id", str(node))
-            for node in self.file.data_dirs()
-        }
+        self.nodes = {node: self._node(node) for node in self.file.data_dirs()}
+        self._config_stamp: int | None = self._stamp()
+        self._replacing: threading.Thread | None = None
 
     def __enter__(self) -> Self:
         with self._cleanup as cleanup:
@@ -108,7 +81,7 @@ class LocalCluster:
         self._cleanup.close()
 
     def statuses(self) -> dict[int, Status | None]:
-        return asyncio.run(probe(self.file.config.shard_settings()))
+        return asyncio.run(probe(self.file.settings))
 
     def leader(self) -> int | None:
         serving = {node: s.term for node, s in self.statuses().items() if s and s.serving}
@@ -122,10 +95,10 @@ class LocalCluster:
                 failed = dict(self._last_exits)
                 if self.gateway in failed or 2 * len(failed) > len(self.nodes):
                     raise LaunchError(f"the cluster did not start: {list(failed.values())[-1]}")
-                if _is_serving(gateway) and all(
-                    status or self.nodes[node] in failed for node, status in self.statuses().items()
-                ):
-                    return True
+                if _is_serving(gateway):
+                    silent = [node for node, status in self.statuses().items() if not status]
+                    if all(self.nodes[node] in failed for node in silent if node in self.nodes):
+                        return True
                 time.sleep(_POLL_S)
         return False
 
@@ -144,6 +117,9 @@ class LocalCluster:
             self._dead.pop(child, None)
             self._last_exits.pop(child, None)
 
+    def _node(self, node: int) -> Child:
+        return self._child(f"node {node}", "node", "--id", str(node))
+
     def _child(self, name: str, *arguments: str) -> Child:
         log = self.root / "logs" / f"{name.replace(' ', '-')}.log"
         make_directory(log.parent)
@@ -151,9 +127,46 @@ class LocalCluster:
 
     def _supervise(self) -> None:
         while not self._stopping.wait(_POLL_S):
+            try:
+                if (stamp := self._stamp()) != self._config_stamp:
+                    self._config_stamp = stamp
+                    self._follow_config()
+            except (ConfigError, OSError) as error:
+                if self._config_stamp is not None:
+                    self._report(f"ignoring a change of the config: {error}")
+                self._config_stamp = None
             for child in (*self.nodes.values(), self.gateway):
                 with self._children_lock:
                     self._look_after(child, time.monotonic())
+
+    def _stamp(self) -> int:
+        return self.file.path.stat().st_mtime_ns
+
+    def _follow_config(self) -> None:
+        """`quorumex replace` has us start and stop nodes by changing the list in the config."""
+        file, old = ConfigFile(self.file.path), self.nodes
+        nodes = {node: old.get(node) or self._node(node) for node in file.data_dirs()}
+        for node in nodes.keys() - old:
+            self._report(f"starting node {node}")
+            nodes[node].start()
+        self.file, self.nodes = file, nodes
+        for node in old.keys() - nodes:
+            self._report(f"node {node} has been removed")
+            self._last_exits.pop(old[node], None)
+            old[node].ask_to_stop()
+            old[node].wait()
+
+    def _replace_in_background(self, child: Child) -> None:
+        def run(node: int) -> None:
+            try:
+                replace_local(self.file.path, node, _REPLACE_TIMEOUT_S, self._report)
+            except (QuorumexError, StorageError, LaunchError, ConfigError, OSError) as error:
+                self._report(f"could not replace node {node}: {error}")
+
+        if self._replacing is None or not self._replacing.is_alive():
+            [node] = (node for node in self.nodes if self.nodes[node] is child)
+            self._replacing = threading.Thread(target=run, args=(node,), daemon=True)
+            self._replacing.start()
 
     def _look_after(self, child: Child, now: float) -> None:
         if child.is_running:
@@ -166,7 +179,13 @@ class LocalCluster:
             if child.has_failed and now - child.started_at < _SLOWEST_RESTART_S:
                 delay = min(2 * self._restart_delays.get(child, delay), _SLOWEST_RESTART_S)
             self._restart_delays[child], self._dead[child] = delay, now + delay
-        elif self._restart and now >= self._dead[child]:
+        elif not self._restart or now < self._dead[child]:
+            return
+        elif child.must_be_replaced and self.file.config.durability == "memory":
+            # With this setting any crash costs a node its vote, so restarting it means this.
+            self._dead[child] = now + _SLOWEST_RESTART_S
+            self._replace_in_background(child)
+        else:
             self._report(f"restarting {child.name}")
             try:
                 child.start()
@@ -191,39 +210,3 @@ def _is_serving(gateway: Gateway) -> bool:
     except grpc.RpcError:
         return False
     return bool(answer.status == health_pb2.HealthCheckResponse.SERVING)
-
-
-def _prepare(root: Path, base_port: int | None, tunables: Tunables | None) -> ConfigFile:
-    """Write the config and, for a new cluster only, found the nodes."""
-    path = root / LOCAL_CONFIG_NAME
-    old = ConfigFile(path).config if path.exists() else None
-    tunables = tunables or old or Tunables()
-    if base_port is None:
-        base_port = Address.parse((old or tunables).gateway.listen).port
-    nodes = old.nodes if old else tuple(NodeConfig(n, f"{_HOST}:1", f"node-{n}") for n in _NODES)
-    config = Config(
-        cluster=old.cluster if old else f"local-{secrets.token_hex(4)}",
-        nodes=tuple(
-            msgspec.structs.replace(node, address=f"{_HOST}:{base_port + offset}")
-            for offset, node in enumerate(nodes, 1)
-        ),
-        gateway=msgspec.structs.replace(tunables.gateway, listen=f"{_HOST}:{base_port}"),
-        timing=tunables.timing,
-        sessions=tunables.sessions,
-        storage=tunables.storage,
-    )
-    settings = config.shard_settings()
-    for address in (Address(_HOST, base_port), *settings.addresses.values()):
-        try:
-            check_free(address)
-        except OSError as error:
-            raise LaunchError(f"{error}; choose other ports with --base-port") from None
-
-    if old is None:
-        if taken := [node.data_dir for node in nodes if (root / node.data_dir).exists()]:
-            raise StorageError(f"{root} has {taken[0]} but no {path.name}; use another directory")
-        for node in nodes:
-            found(settings, node.id, root / node.data_dir)
-    if config != old:
-        write_atomically(path, msgspec.toml.encode(config))
-    return ConfigFile(path)

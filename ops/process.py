@@ -19,8 +19,11 @@ def is_compiled() -> bool:
     return not book.__file__.endswith(".py")
 
 
-def serve(name: str, main: Callable[[asyncio.Event], Awaitable[None]], *, supervised: bool) -> None:
-    """Run `main` until it returns. Its argument is set when the process is asked to stop.
+def serve(
+    name: str, main: Callable[[asyncio.Event], Awaitable[bool | None]], *, supervised: bool
+) -> None:
+    """Run `main` until it returns. Its argument is set when the process is asked to stop. If it
+    returns True, the program starts again in the same process, which frees all that it held.
 
     A supervised process also stops when its parent's end of standard input closes. So it cannot
     outlive that parent, however the parent dies.
@@ -33,15 +36,16 @@ def serve(name: str, main: Callable[[asyncio.Event], Awaitable[None]], *, superv
     if not is_compiled():
         _log.warning("this build is not compiled, and is several times slower than one that is")
 
-    async def run() -> None:
+    async def run() -> bool | None:
         loop, stop = asyncio.get_running_loop(), asyncio.Event()
         loop.add_signal_handler(signal.SIGTERM, stop.set)
         loop.add_signal_handler(signal.SIGINT, stop.set)
         if supervised:
             loop.add_reader(sys.stdin.fileno(), _stop_at_end_of_input, stop)
-        await main(stop)
+        return await main(stop)
 
-    uvloop.run(run())
+    if uvloop.run(run()):
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
 
 def _stop_at_end_of_input(stop: asyncio.Event) -> None:

@@ -9,7 +9,16 @@ from functools import partial
 
 from quorumex.chaos.sim.checker import Checker
 from quorumex.chaos.sim.world import Violation, World
-from quorumex.cluster.answers import Answer, Applied, Cause, Events, Opened, QueryReply, Refused
+from quorumex.cluster.answers import (
+    Answer,
+    Applied,
+    Cause,
+    Done,
+    Events,
+    Opened,
+    QueryReply,
+    Refused,
+)
 from quorumex.cluster.inputs import Batch, SessionId
 from quorumex.cluster.protocol import Body, Open, Query, ReadEvents, Request, Response, Status
 from quorumex.cluster.route import Route
@@ -54,6 +63,19 @@ class SimClient:
             self._is_reading = True
             self._call(Query(b""), partial(self._on_count, self._checker.newest_seen))
 
+    def insist(self, body: Body, then: Callable[[], None]) -> None:
+        """Ask until it is done."""
+
+        def answered(answer: Answer) -> None:
+            if isinstance(answer, Done):
+                then()
+            elif isinstance(answer, Refused) and answer.cause is Cause.NOT_YET:
+                self._world.after(0.05, partial(self.insist, body, then))
+            else:
+                raise Violation(f"{body} was answered with {answer}")
+
+        self._call(body, answered)
+
     def receive(self, node: int, message: Response | Status) -> None:
         if isinstance(message, Status):
             self._route.heard(node, message)
@@ -95,7 +117,9 @@ class SimClient:
             self._world.counts["expired sessions"] += 1
             self._open_session()
             return
-        if not isinstance(answer, Applied) or [c.payload for c in answer.chunks] != [batch.request]:
+        if not isinstance(answer, Applied) or any(
+            c.payload != batch.request for c in answer.chunks
+        ):
             raise Violation(f"batch {batch.number} was answered with {answer}")
         self._world.counts["acknowledged"] += 1
         self._checker.saw_event(int(answer.reply), batch.request)

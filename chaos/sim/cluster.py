@@ -7,13 +7,25 @@ from functools import partial
 from quorumex.chaos.sim.checker import Checker
 from quorumex.chaos.sim.client import SimClient
 from quorumex.chaos.sim.node import SimNode
-from quorumex.chaos.sim.tally import TIMER_NS
 from quorumex.chaos.sim.world import Network, Violation, World
-from quorumex.cluster.protocol import Request, Response, Status
+from quorumex.cluster.agreement import Report
+from quorumex.cluster.answers import Answer
+from quorumex.cluster.copying import CopyError
+from quorumex.cluster.history import History
+from quorumex.cluster.protocol import (
+    AddMember,
+    ListFiles,
+    ReadFile,
+    RemoveMember,
+    Request,
+    Response,
+    Status,
+)
 from quorumex.cluster.raft.leadership import FlowLimits
 from quorumex.cluster.raft.messages import Message, TakeOver, VoteGrant
+from quorumex.cluster.raft.records import Members
 from quorumex.cluster.replica import Replica, Tuning
-from quorumex.cluster.settings import Address, SessionLimits, ShardSettings
+from quorumex.cluster.settings import Archive, SessionLimits, ShardSettings, Snapshots
 
 _CLIENTS = 2
 _REDIAL_S = 0.05
@@ -23,7 +35,13 @@ _SETTLE_LIMIT_S = 20.0
 class SimCluster:
     """It starts healthy and idle. Sizes and limits vary with the seed, to reach rare paths."""
 
-    def __init__(self, seed: int, size: int = 3) -> None:
+    def __init__(
+        self,
+        seed: int,
+        size: int = 3,
+        snapshots: Snapshots | None = None,
+        archive: Archive | None = None,
+    ) -> None:
         self.world = world = World(seed)
         self.network = Network(world)
         self.checker = Checker()
@@ -34,24 +52,52 @@ class SimCluster:
 
         rng, ids = world.rng, range(1, size + 1)
         sessions = SessionLimits(idle_timeout_ms=rng.choice((3000, 3_600_000, 3_600_000)))
-        addresses = {node: Address("simulated", node) for node in ids}
-        self.settings = ShardSettings("simulated", 0, addresses, sessions=sessions)
+        self.settings = ShardSettings(
+            cluster="simulated",
+            shard=0,
+            addresses={},
+            sessions=sessions,
+            snapshots=snapshots or Snapshots(2000, rng.choice((3000, 10_000, 40_000, 1 << 30))),
+            archive=archive or Archive(wait_budget_bytes=rng.choice((0, 1 << 30))),
+        )
         flow = rng.choice((FlowLimits(), FlowLimits(1, 2000), FlowLimits(1000, 5000)))
         self.tuning = Tuning(flow, slice_s=rng.choice((0.0, 1.0)))
         self.cache_bytes = rng.choice((0, 2000, 1 << 20))
 
         self._connection_ids = itertools.count(1)
         self._connections: dict[int, tuple[int, int]] = {}  # Client and node, by connection id.
-        self.nodes = {node: SimNode(node, self) for node in ids}
+        self.nodes: dict[int, SimNode] = {}
         self.clients = [
             SimClient(world, self.checker, partial(self._send_request, client))
             for client in range(_CLIENTS)
         ]
-        for node in self.nodes.values():
-            node.start()
-            for client in range(_CLIENTS):
-                self._dial(client, node.id)
+        self.is_replacing = False
+        for node in ids:
+            self._add_node(node, Members(tuple(ids), highest_id=size))
         self._keep_clients_busy()
+
+    def replace(self, old: SimNode) -> None:
+        """What an operator does: add a node, wait for it to vote, remove the old one for good."""
+        new, operator = self._add_node(max(self.nodes) + 1, Members()), self.clients[0]
+        self.is_replacing = True
+
+        def once_it_votes() -> None:
+            replica = new.replica
+            if replica is not None and new.id in replica.log.members_at(replica.raft.commit).voters:
+                operator.insist(RemoveMember(old.id), finish)
+            else:
+                self.world.after(0.1, once_it_votes)
+
+        def finish() -> None:
+            self.world.note(f"node {new.id} has replaced node {old.id}")
+            self.world.counts["replacements"] += 1
+            old.is_gone, self.is_replacing = True, False
+            old.kill()
+
+        operator.insist(AddMember(new.id, f"simulated:{new.id}"), once_it_votes)
+
+    def living(self) -> list[SimNode]:
+        return [node for node in self.nodes.values() if not node.is_gone]
 
     def leader(self) -> SimNode | None:
         """The node that leads in the highest term."""
@@ -78,18 +124,19 @@ class SimCluster:
         for node in self.nodes.values():
             node.disk_hung_until, node.disk.operations_left = 0.0, None
             node.disk.fail_next_sync = node.loses_power_in_next_write = False
+            node.disk.is_full, node.death = False, None
             # Log time never goes back, so timers wait until the leader's clock has caught up.
             node.clock.wall_offset_s += (latest_ns - node.clock.wall_ns()) / 1e9 + 3600
             node.start()
         self.request_interval_s = 0.02
         self.expect_progress(_SETTLE_LIMIT_S)
+        world.run_until(lambda: not self.is_replacing, _SETTLE_LIMIT_S, "the replacement")
 
         self.request_interval_s = None
         world.run_until(lambda: all(c.is_idle for c in self.clients), _SETTLE_LIMIT_S, "quiet")
-        world.run(2 * TIMER_NS / 1e9)
         world.run_until(self._has_settled, _SETTLE_LIMIT_S, "agreement")
-        replicas = [replica for node in self.nodes.values() if (replica := node.replica)]
-        logs = [list(r.events.read(1, r.events.end, 1 << 60)) for r in replicas]
+        replicas = [replica for node in self.living() if (replica := node.replica)]
+        logs = [list(History(n.shelves(), *n.journals().values()).chunks(1)) for n in self.living()]
         states = [list(replica.machine.snapshot()) for replica in replicas]
         if logs.count(logs[0]) != len(logs) or states.count(states[0]) != len(states):
             raise Violation("the replicas hold different events or states")
@@ -109,11 +156,18 @@ class SimCluster:
 
     # What a node needs of its surroundings
 
-    def send_to_peer(self, source: int, target: int, message: Message) -> None:
+    def send_to_peer(self, source: int, target: int, message: Message | Report) -> None:
         node = self.nodes[target]
         self.network.send(source, target, lambda: node.feed(lambda r: r.receive(source, message)))
         if isinstance(message, VoteGrant | TakeOver):
             self.on_milestone(self.nodes[source])
+
+    def ask_for_files(self, asker: int, source: int, request: ListFiles | ReadFile) -> Answer:
+        replica = self.nodes[source].replica
+        if replica is None or self.world.time < self.network.wires[source, asker].cut_until:
+            raise CopyError("the connection was closed")
+        replica.request(0, Request(0, 0, request))
+        return replica.responses.pop()[1].answer
 
     def send_to_client(self, source: int, client: int, message: Response | Status) -> None:
         def deliver() -> None:
@@ -131,6 +185,8 @@ class SimCluster:
             self.world.note(f"node {node.id} is {role} in term {term}: {cause}")
             self.world.counts["elections"] += role == "leader"
             self.on_milestone(node)
+        while replica.store.warnings:
+            self.world.note(f"node {node.id}: {replica.store.warnings.pop(0)}")
         self.checker.after_step(node, replica, self.nodes.values())
 
     def node_died(self, node: SimNode) -> None:
@@ -138,7 +194,16 @@ class SimCluster:
             self.hang_up(connection)
         self.on_death(node)
 
+    def _add_node(self, node_id: int, members: Members) -> SimNode:
+        node = self.nodes[node_id] = SimNode(node_id, self, members)
+        self.world.after(0, node.start)
+        for client in range(_CLIENTS):
+            self._dial(client, node_id)
+        return node
+
     def _dial(self, client: int, node: int) -> None:
+        if self.nodes[node].is_gone:
+            return
         if self.nodes[node].replica is None:
             self.world.after(_REDIAL_S, partial(self._dial, client, node))
             return
@@ -164,9 +229,13 @@ class SimCluster:
             rng.choice(self.clients).read()
 
     def _has_settled(self) -> bool:
-        replicas = [node.replica for node in self.nodes.values()]
-        ends = {(r.machine.applied, r.log.last, r.events.end) if r else None for r in replicas}
+        replicas = [node.replica for node in self.living()]
+        ends = {
+            (r.machine.applied, r.log.last, r.events.written_end) if r else None for r in replicas
+        }
         if len(ends) > 1 or (end := ends.pop()) is None:
+            return False
+        if any(replica and replica.machine.timer_ns for replica in replicas):
             return False
         return end[0] == end[1] and all(client.next_event == end[2] for client in self.clients)
 

@@ -14,6 +14,7 @@ class SimDisk:
     def __init__(self) -> None:
         self.operations_left: int | None = None  # Before the process is killed.
         self.fail_next_sync = False
+        self.is_full = False
         self._folders: dict[str, SimFolder] = {}
 
     def folder(self, name: str) -> "SimFolder":
@@ -46,13 +47,13 @@ class SimFile:
 
     def write(self, offset: int, data: bytes) -> None:
         self._disk.operate()
-        _grow(self._cache, offset + len(data))
+        self._make_room(offset + len(data))
         self._cache[offset : offset + len(data)] = data
         self._dirty.update(range(offset - offset % SECTOR_BYTES, offset + len(data), SECTOR_BYTES))
 
     def allocate(self, size: int) -> None:
         self._disk.operate()
-        _grow(self._cache, size)
+        self._make_room(size)
 
     def sync(self) -> None:
         self._disk.operate()
@@ -79,6 +80,15 @@ class SimFile:
                 self._store(offset)
         self._cache, self._dirty = self._device.copy(), set()
 
+    def flip(self, offset: int) -> None:
+        self._device[offset] ^= 0x10
+        self._cache[offset] ^= 0x10
+
+    def _make_room(self, size: int) -> None:
+        if self._disk.is_full and size > len(self._cache):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        _grow(self._cache, size)
+
     def _store(self, offset: int) -> None:
         sector = self._cache[offset : offset + SECTOR_BYTES]
         _grow(self._device, offset + len(sector))
@@ -104,7 +114,13 @@ class SimFolder:
         return self._files[name]
 
     def open(self, name: str, *, writable: bool = False) -> SimFile:
+        if name not in self._files:
+            raise FileNotFoundError(errno.ENOENT, "No such file or directory", self.path(name))
         return self._files[name]
+
+    def remove(self, name: str) -> None:
+        self._disk.operate()
+        del self._files[name]
 
     def rename(self, old: str, new: str) -> None:
         self._disk.operate()

@@ -35,6 +35,11 @@ class Faults:
             self._hang_up_client,
             self._hide_from_clients,
             self._transfer,
+            self._crash_in_housekeeping,
+            self._fill_disk,
+            self._damage_snapshot,
+            self._lose_disk,
+            self._replace,
         ]
         self._kinds = rng.sample(kinds, rng.choice((2, 3, 4, 6, len(kinds))))
         self._kinds += rng.choice(([], [self._transfer], [self._cut_power, self._cut_both_ways]))
@@ -56,7 +61,7 @@ class Faults:
             next_s = self._rng.expovariate(1 / self._interval_s)
             self._world.after(next_s, self._strike_again_and_again)
             leader = self._cluster.leader()
-            anyone = self._rng.choice(list(self._cluster.nodes.values()))
+            anyone = self._rng.choice(self._cluster.living())
             self._strike(leader if leader and self._rng.random() < 0.5 else anyone)
 
     def _ambush(self, node: SimNode) -> None:
@@ -67,7 +72,7 @@ class Faults:
             self._world.after(delay_s, lambda: self._strike(node))
 
     def _strike(self, node: SimNode) -> None:
-        if self._is_active:
+        if self._is_active and not node.is_gone:
             fault, duration_s = self._rng.choice(self._kinds), self._rng.random() * self._longest_s
             name = fault.__name__.strip("_").replace("_", " ")
             self._world.note(f"FAULT {name}: node {node.id}, {duration_s:.3f} s")
@@ -84,7 +89,7 @@ class Faults:
         self._world.after(self._rng.choice(delays_s), restart)
 
     def _others(self, node: SimNode) -> list[int]:
-        return [other for other in self._cluster.nodes if other != node.id]
+        return [other.id for other in self._cluster.living() if other is not node]
 
     def _kill(self, node: SimNode, _: float) -> None:
         node.kill()
@@ -159,3 +164,32 @@ class Faults:
         if leader := self._cluster.leader():
             heir = self._rng.choice(self._others(leader))
             leader.feed(lambda replica: replica.raft.transfer(leader.clock.now(), heir))
+
+    def _crash_in_housekeeping(self, node: SimNode, _: float) -> None:
+        rng = self._rng
+        node.plan_death(
+            skipped_jobs=rng.randrange(3), step=rng.randrange(10), power_loss=rng.random() < 0.5
+        )
+
+    def _fill_disk(self, node: SimNode, duration_s: float) -> None:
+        node.disk.is_full = True
+        self._world.after(duration_s, lambda: setattr(node.disk, "is_full", False))
+
+    def _damage_snapshot(self, _node: SimNode, _: float) -> None:
+        """Always on the same node: if every copy were damaged, nothing could help."""
+        node = self._cluster.nodes[1]
+        folder = node.disk.folder("snapshots")
+        if names := [name for name in sorted(folder.names()) if name.endswith(".lz4")]:
+            file = folder.open(self._rng.choice(names[-2:]))
+            file.flip(self._rng.randrange(file.size()))
+            node.kill()
+
+    def _lose_disk(self, node: SimNode, duration_s: float) -> None:
+        if not self._cluster.is_replacing and node.id != 1 and self._cluster.leader():
+            node.is_gone = True
+            node.kill()
+            self._replace(node, duration_s)
+
+    def _replace(self, node: SimNode, _: float) -> None:
+        if not self._cluster.is_replacing:
+            self._cluster.replace(node)

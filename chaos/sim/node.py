@@ -10,13 +10,18 @@ from typing import Protocol
 from quorumex.chaos.sim.disk import Killed, SimDisk
 from quorumex.chaos.sim.tally import Tally
 from quorumex.chaos.sim.world import SimClock, World
-from quorumex.cluster.events import EventLog
-from quorumex.cluster.protocol import Response, Status
-from quorumex.cluster.raft.log import RaftLog, founding_record
+from quorumex.cluster.agreement import Report
+from quorumex.cluster.answers import Answer
+from quorumex.cluster.copying import Copy, CopyError
+from quorumex.cluster.keeper import Job, OnDone
+from quorumex.cluster.protocol import ListFiles, ReadFile, Response, Status
+from quorumex.cluster.raft.log import first_records
 from quorumex.cluster.raft.messages import Message
+from quorumex.cluster.raft.records import Members
 from quorumex.cluster.replica import Replica, Tuning
 from quorumex.cluster.settings import MAX_CLOCK_DRIFT, ShardSettings
-from quorumex.cluster.storage import EVENTS, INPUTS
+from quorumex.cluster.shelves import EVENTS, INPUTS, Shelves
+from quorumex.cluster.store import Store
 from quorumex.journal.journal import Journal
 from quorumex.journal.segment import SECTOR_BYTES
 
@@ -31,7 +36,9 @@ class Surroundings(Protocol):
     cache_bytes: int
     disk_latency_s: float
 
-    def send_to_peer(self, source: int, target: int, message: Message) -> None: ...
+    def send_to_peer(self, source: int, target: int, message: Message | Report) -> None: ...
+
+    def ask_for_files(self, asker: int, source: int, request: ListFiles | ReadFile) -> Answer: ...
 
     def send_to_client(self, source: int, client: int, message: Response | Status) -> None: ...
 
@@ -52,50 +59,83 @@ class _Process:
     inbox: deque[Callable[[], object]] = field(default_factory=deque)  # Fills while it is frozen.
     told: tuple[bool, int] = (False, 0)
     work_is_planned: bool = False
+    is_copying: bool = False
+    has_copied: bool = False
+
+
+@dataclass
+class _Death:
+    skipped_jobs: int
+    step: int
+    power_loss: bool
 
 
 class SimNode:
-    def __init__(self, node_id: int, surroundings: Surroundings) -> None:
+    def __init__(self, node_id: int, surroundings: Surroundings, members: Members) -> None:
+        """With no `members`, it waits to be added."""
         self.id = node_id
         self.disk = SimDisk()
+        self.is_gone = False
         self.frozen_until = 0.0
         self.disk_hung_until = 0.0
         self.loses_power_in_next_write = False
+        self.death: _Death | None = None
         self._around = surroundings
         self._world = world = surroundings.world
         self._process: _Process | None = None
         drift = world.rng.choice((-1.0, 1.0, world.rng.uniform(-1, 1))) * MAX_CLOCK_DRIFT
         self.clock = SimClock(world, 1 + drift)
 
-        journals = self._journals()
+        journals = self.journals()
         for journal in journals.values():
             journal.create()
-        journals[INPUTS].append([founding_record(list(surroundings.settings.addresses))])
+        journals[INPUTS].append(first_records(members))
 
     @property
     def replica(self) -> Replica | None:
         return None if self._process is None else self._process.replica
 
+    def journals(self) -> dict[str, Journal]:
+        return {
+            name: Journal(self.disk.folder(name), f"{self.id}/{name}", _SEGMENT_BYTES)
+            for name in (INPUTS, EVENTS)
+        }
+
+    def shelves(self) -> Shelves:
+        return Shelves(self.disk.folder("snapshots"), self.disk.folder("archive"))
+
     def start(self) -> None:
-        if self._process is not None:
+        if self._process is not None or self.is_gone:
             return
-        around, rng, journals = self._around, self._world.rng, self._journals()
-        log = RaftLog(journals[INPUTS].read, around.cache_bytes)
-        events = EventLog(journals[EVENTS].read, around.cache_bytes)
+        around, rng, journals = self._around, self._world.rng, self.journals()
+        self.clock.offset_s, self.frozen_until = rng.uniform(0, 1000), 0.0
         try:
-            journals[INPUTS].open(log.load)
-            journals[EVENTS].open(events.load)
+            store = Store(journals[INPUTS], journals[EVENTS], self.shelves(), around.cache_bytes)
+            replica = Replica(
+                self.id, around.settings, Tally(), store, self.clock, self, rng, around.tuning
+            )
         except (Killed, OSError):
             around.node_died(self)
             return
         self.disk.operations_left = None
         self._world.counts["torn writes"] += any(j.torn_bytes for j in journals.values())
-        self.clock.offset_s, self.frozen_until = rng.uniform(0, 1000), 0.0
-        replica = Replica(
-            self.id, around.settings, Tally(), log, events, self.clock, rng, around.tuning
-        )
         self._process = _Process(replica, journals)
         self._tick(self._process)
+
+    def plan_death(self, *, skipped_jobs: int, step: int, power_loss: bool) -> None:
+        """Die after this many disk operations of a coming job, if it has that many."""
+        self.death = _Death(skipped_jobs, step, power_loss)
+
+    def in_background(self, job: Job, on_done: OnDone) -> None:
+        self._later(lambda: self._finish_job(job, on_done))
+
+    def on_frozen_copy(self, job: Job, on_done: OnDone) -> None:
+        self._world.counts["snapshots"] += 1
+        try:
+            error = self._run_job(job)
+        except Killed:  # Only the child has died.
+            error = OSError("its process was killed")
+        self._later(lambda: self.feed(lambda _: on_done(error)))
 
     def kill(self, *, power_loss: bool = False) -> None:
         """Writes that were under way get some of the way, or all, or none."""
@@ -122,11 +162,58 @@ class SimNode:
         if process := self._process:
             self._feed(process, partial(action, process.replica))
 
-    def _journals(self) -> dict[str, Journal]:
-        return {
-            name: Journal(self.disk.folder(name), f"{self.id}/{name}", _SEGMENT_BYTES)
-            for name in (INPUTS, EVENTS)
-        }
+    def _later(self, action: Callable[[], None]) -> None:
+        """Unless the process has died by then."""
+        process = self._process
+        delay_s = self._world.rng.random() * self._world.rng.choice((0.001, 0.02, 0.3))
+        self._world.after(delay_s, lambda: action() if process is self._process else None)
+
+    def _finish_job(self, job: Job, on_done: OnDone) -> None:
+        power_loss = self.death is not None and self.death.power_loss
+        try:
+            error = self._run_job(job)
+        except Killed:
+            self.kill(power_loss=power_loss)
+        else:
+            self.feed(lambda _: on_done(error))
+
+    def _run_job(self, job: Job) -> Exception | None:
+        if (death := self.death) and death.skipped_jobs == 0:
+            self.disk.operations_left, self.death = death.step, None
+        elif death:
+            death.skipped_jobs -= 1
+        try:
+            job()
+        except (OSError, CopyError) as error:
+            return error
+        finally:
+            self.disk.operations_left = None
+        return None
+
+    def _copy_if_needed(self, process: _Process) -> None:
+        replica = process.replica
+        source = replica.snapshot_source
+        replica.keeper.is_paused = source is not None or process.is_copying
+        if source is None or process.is_copying or not replica.keeper.is_idle:
+            return
+        copy = Copy(partial(self._around.ask_for_files, self.id, source), self.shelves())
+        steps = copy.steps(at_least=replica.oldest_useful_snapshot)
+
+        def step() -> None:
+            process.has_copied = next(steps, None) is None
+
+        def on_done(error: Exception | None) -> None:
+            if process.has_copied:
+                self._world.note(f"node {self.id} has copied snapshot {copy.index}")
+                self._world.counts["installs"] += 1
+                self._later(self.kill)
+            elif error is None:
+                self.in_background(step, on_done)
+            else:
+                process.is_copying = False
+
+        process.is_copying = True
+        self.in_background(step, on_done)
 
     def _feed(self, process: _Process, action: Callable[[], object]) -> None:
         process.inbox.append(action)
@@ -142,6 +229,7 @@ class SimNode:
         def tick() -> None:
             self._world.after(self._world.rng.uniform(0.005, 0.03), partial(self._tick, process))
             process.replica.tick()
+            self._copy_if_needed(process)
 
         if process is self._process and self._world.time < self.frozen_until:
             # On waking, it gets to its sockets before it notices the time.
@@ -152,9 +240,8 @@ class SimNode:
     def _round(self, process: _Process) -> None:
         around, replica = self._around, process.replica
         replica.propose()
-        for peer, message in replica.raft.outbox:
+        for peer, message in replica.take_messages():
             around.send_to_peer(self.id, peer, message)
-        replica.raft.outbox.clear()
         self._write(process, INPUTS, replica.log.take_writes(), replica.log_wrote)
         self._write(process, EVENTS, replica.events.take_writes(), replica.events.wrote)
 

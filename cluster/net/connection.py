@@ -31,6 +31,25 @@ def frame(message: object) -> bytes:
     return _HEADER.pack(len(body), xxh3_64_intdigest(body)) + body
 
 
+def take_frame(buffer: bytearray, decode: Callable[[bytearray], Any], limit: int) -> object | None:
+    """Remove the first frame and return its message, or None if it has not all arrived."""
+    if len(buffer) < _HEADER.size:
+        return None
+    length, checksum = _HEADER.unpack_from(buffer)
+    if length > limit:
+        raise PeerError(f"a frame of {length} bytes is past the limit of {limit}")
+    if len(buffer) < _HEADER.size + length:
+        return None
+    body = buffer[_HEADER.size : _HEADER.size + length]
+    del buffer[: _HEADER.size + length]
+    if xxh3_64_intdigest(body) != checksum:
+        raise PeerError("a frame fails its checksum")
+    try:
+        return cast(object, decode(body))
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise PeerError(f"a frame cannot be decoded: {error}") from None
+
+
 class Connection(asyncio.Protocol):
     """Subclasses call `expect` to say what may come next, and who handles it."""
 
@@ -91,30 +110,12 @@ class Connection(asyncio.Protocol):
         self._buffer += data
         try:
             while self._transport is not None and not self._transport.is_closing():
-                if (message := self._next_message()) is None:
+                message = take_frame(self._buffer, self._decode, self._max_frame_bytes)
+                if message is None:
                     return
                 self._handle(message)
         except PeerError as error:
             self.drop(str(error))
-
-    def _next_message(self) -> object | None:
-        buffer = self._buffer
-        if len(buffer) < _HEADER.size:
-            return None
-        length, checksum = _HEADER.unpack_from(buffer)
-        if length > self._max_frame_bytes:
-            limit = self._max_frame_bytes
-            raise PeerError(f"a frame of {length} bytes is past the limit of {limit}")
-        if len(buffer) < _HEADER.size + length:
-            return None
-        body = buffer[_HEADER.size : _HEADER.size + length]
-        del buffer[: _HEADER.size + length]
-        if xxh3_64_intdigest(body) != checksum:
-            raise PeerError("a frame fails its checksum")
-        try:
-            return cast(object, self._decode(body))
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise PeerError(f"a frame cannot be decoded: {error}") from None
 
 
 def _nothing_expected(_: object) -> None:

@@ -16,7 +16,7 @@ from quorumex.cluster.protocol import (
     Status,
     decode_from_node,
 )
-from quorumex.cluster.settings import ShardSettings
+from quorumex.cluster.settings import Address, ShardSettings
 
 _REDIAL_S = 0.05
 _REDIAL_AFTER_REFUSAL_S = 1.0
@@ -55,15 +55,19 @@ class Outgoing(Connection):
             self._deliver(message)
 
 
-async def dial(settings: ShardSettings, sender: int, node: int, handle: Handler) -> Outgoing:
+def hello(settings: ShardSettings, sender: int, node: int) -> Hello:
+    address = str(settings.addresses.get(sender, ""))
+    shared = settings.timing.promise_ms, settings.durability
+    return Hello(VERSION, settings.cluster, settings.shard, sender, node, address, *shared)
+
+
+async def dial(
+    settings: ShardSettings, sender: int, node: int, address: Address, handle: Handler
+) -> Outgoing:
     """Raises `OSError` (of which `TimeoutError` is one) if the node cannot be reached."""
-    hello = Hello(
-        VERSION, settings.cluster, settings.shard, sender, node, settings.timing.promise_ms
-    )
-    address = settings.addresses[node]
     async with asyncio.timeout(_CONNECT_TIMEOUT_S):
         _, connection = await asyncio.get_running_loop().create_connection(
-            lambda: Outgoing(hello, handle), address.host, address.port
+            lambda: Outgoing(hello(settings, sender, node), handle), address.host, address.port
         )
     return connection
 
@@ -74,12 +78,15 @@ class Link:
         settings: ShardSettings,
         sender: int,
         node: int,
+        address: Address,
         handle: Handler = lambda _: None,
         on_loss: Callable[[], None] = lambda: None,
     ) -> None:
         self.refusal = ""  # Why the node last turned us away, if it did.
         self._connection: Outgoing | None = None
-        self._task = asyncio.create_task(self._run(settings, sender, node, handle, on_loss))
+        self._task = asyncio.create_task(
+            self._run(settings, sender, node, address, handle, on_loss)
+        )
 
     def send(self, message: object) -> None:
         """While there is no connection, the message is lost."""
@@ -96,6 +103,7 @@ class Link:
         settings: ShardSettings,
         sender: int,
         node: int,
+        address: Address,
         handle: Handler,
         on_loss: Callable[[], None],
     ) -> None:
@@ -108,7 +116,7 @@ class Link:
         while True:
             early.clear()
             try:
-                connection = self._connection = await dial(settings, sender, node, deliver)
+                connection = self._connection = await dial(settings, sender, node, address, deliver)
             except OSError:
                 await asyncio.sleep(_REDIAL_S)
                 continue
@@ -120,7 +128,7 @@ class Link:
             self._connection = None
             on_loss()
             if connection.refusal and connection.refusal != self.refusal:
-                _log.error("%s refused us: %s", settings.addresses[node], connection.refusal)
+                _log.error("%s refused us: %s", address, connection.refusal)
             self.refusal = connection.refusal
             await asyncio.sleep(_REDIAL_AFTER_REFUSAL_S if self.refusal else _REDIAL_S)
 

@@ -1,26 +1,50 @@
 """Asks each node of a shard how it is. It needs neither a leader nor a gateway."""
 
 import asyncio
+from collections.abc import Iterable
 from contextlib import closing
 
 from quorumex.cluster.net.link import dial
+from quorumex.cluster.net.peers import addresses_of
 from quorumex.cluster.protocol import CLIENT, Response, Status
-from quorumex.cluster.settings import ShardSettings
+from quorumex.cluster.raft.records import Members
+from quorumex.cluster.settings import Address, ShardSettings
 
 _TIMEOUT_S = 1.0
 
 
 async def probe(settings: ShardSettings) -> dict[int, Status | None]:
-    """Each node's status by its id. None for one that does not answer, or is another node."""
-    statuses = await asyncio.gather(*(_ask(settings, node) for node in settings.addresses))
-    return dict(zip(settings.addresses, statuses, strict=True))
+    """Each node's status by its id: None if it does not answer, or is another node.
+
+    Members that the settings do not list are included, and nodes that have been removed are not.
+    """
+    statuses = await _ask_all(settings, settings.addresses)
+    known = addresses_of(newest_members(statuses.values()), settings)
+    statuses |= await _ask_all(settings, {n: at for n, at in known.items() if n not in statuses})
+    members = newest_members(statuses.values())
+    return {
+        node: statuses[node]
+        for node in sorted(statuses)
+        if node in members.everyone or node > members.highest_id
+    }
 
 
-async def _ask(settings: ShardSettings, node: int) -> Status | None:
+def newest_members(statuses: Iterable[Status | None]) -> Members:
+    answered = [status for status in statuses if status is not None]
+    newest = max(answered, key=lambda s: (s.serving, s.commit_index), default=None)
+    return Members() if newest is None else newest.members
+
+
+async def _ask_all(settings: ShardSettings, nodes: dict[int, Address]) -> dict[int, Status | None]:
+    statuses = await asyncio.gather(*(_ask(settings, *pair) for pair in nodes.items()))
+    return dict(zip(nodes, statuses, strict=True))
+
+
+async def _ask(settings: ShardSettings, node: int, address: Address) -> Status | None:
     messages: asyncio.Queue[Response | Status] = asyncio.Queue()
     try:
         async with asyncio.timeout(_TIMEOUT_S):
-            with closing(await dial(settings, CLIENT, node, messages.put_nowait)):
+            with closing(await dial(settings, CLIENT, node, address, messages.put_nowait)):
                 first = await messages.get()
     except OSError:
         return None

@@ -7,6 +7,7 @@ import socket
 from functools import partial
 from typing import Protocol
 
+from quorumex.cluster.agreement import Report
 from quorumex.cluster.net.connection import Connection
 from quorumex.cluster.protocol import (
     CLIENT,
@@ -45,7 +46,9 @@ def _bind(address: Address) -> socket.socket:
 
 
 class Host(Protocol):
-    def on_message(self, peer: int, message: Message) -> None: ...
+    def on_peer(self, peer: int, address: str) -> None: ...
+
+    def on_message(self, peer: int, message: Message | Report) -> None: ...
 
     def on_request(self, client: int, request: Request) -> None: ...
 
@@ -124,6 +127,7 @@ class Server:
             if not self._reading_clients:
                 connection.set_reading(False)
         else:
+            self._host.on_peer(hello.sender, hello.address)
             connection.expect(decode_from_peer, partial(self._host.on_message, hello.sender))
 
     def _refusal(self, hello: Hello) -> str:
@@ -136,8 +140,10 @@ class Server:
             return f"this node is in shard {settings.shard}, not {hello.shard}"
         if hello.receiver != self._me:
             return f"this is node {self._me}, not node {hello.receiver}"
-        if hello.sender == self._me or hello.sender not in (CLIENT, *settings.addresses):
-            return f"node {hello.sender} is not one of this node's peers"
+        if hello.sender == self._me:
+            return f"another node has the id {self._me}"
+        if hello.sender != CLIENT and hello.durability != settings.durability:
+            return f"durability is {settings.durability!r} here, not {hello.durability!r}"
         if hello.sender != CLIENT and hello.promise_ms != settings.timing.promise_ms:
             return f"timing.promise_ms is {settings.timing.promise_ms} here, not {hello.promise_ms}"
         if hello.sender == CLIENT and len(self._clients) >= _MAX_CLIENTS:

@@ -8,12 +8,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from msgspec.structs import replace
+
 from quorumex.cluster.answers import Answer
 from quorumex.cluster.inputs import Batch
 from quorumex.cluster.net.link import Link
+from quorumex.cluster.net.peers import addresses_of
 from quorumex.cluster.protocol import CLIENT, MAX_READS_PER_CLIENT, Body, Response, Status
+from quorumex.cluster.raft.records import Members
 from quorumex.cluster.route import Call, Route
-from quorumex.cluster.settings import ShardSettings
+from quorumex.cluster.settings import Address, ShardSettings
 
 _CALL_OVERHEAD_BYTES = 1024
 _MAX_PENDING_BYTES = MAX_READS_PER_CLIENT * _CALL_OVERHEAD_BYTES
@@ -36,12 +40,9 @@ class ShardClient:
         self._changed = asyncio.Event()
         self._answering: set[int] = set()
         self._known_leader: int | None = None
-        self._links = {
-            node: Link(
-                settings, CLIENT, node, partial(self._on_message, node), partial(self._lost, node)
-            )
-            for node in settings.addresses
-        }
+        self._members = Members()
+        self._links: dict[int, Link] = {}
+        self._connect(settings.addresses)
 
     @property
     def leader(self) -> int | None:
@@ -97,11 +98,31 @@ class ShardClient:
         if isinstance(message, Status):
             self._answering.add(node)
             self._route.heard(node, message)
+            self._follow(message.members, is_leaders=node == self.leader)
             self._flush()
         elif pending := self._pending.get(message.id):
             self.finish(pending)
             if not pending.answer.done():
                 pending.answer.set_result(message.answer)
+
+    def _follow(self, members: Members, *, is_leaders: bool) -> None:
+        """Any node may tell us of a new member, but only the leader that one has gone."""
+        is_news = self.leader is None and members.highest_id > max(self._links)
+        if members == self._members or not (is_leaders or is_news):
+            return
+        addresses = addresses_of(members, self.settings)
+        if is_leaders:
+            self._members, addresses = members, {n: addresses[n] for n in members.everyone}
+        self._connect(addresses)
+
+    def _connect(self, addresses: dict[int, Address]) -> None:
+        self.settings = replace(self.settings, addresses=addresses)
+        for node in self._links.keys() - addresses:
+            self._links.pop(node).close()
+            self._lost(node)
+        for node in addresses.keys() - self._links:
+            handlers = partial(self._on_message, node), partial(self._lost, node)
+            self._links[node] = Link(self.settings, CLIENT, node, addresses[node], *handlers)
 
     def _lost(self, node: int) -> None:
         self._answering.discard(node)
@@ -110,7 +131,8 @@ class ShardClient:
 
     def _flush(self) -> None:
         for node, request in self._route.outbox:
-            self._links[node].send(request)
+            if link := self._links.get(node):
+                link.send(request)
         self._route.outbox.clear()
         if self.leader != self._known_leader:
             self._known_leader = self.leader

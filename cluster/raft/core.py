@@ -50,14 +50,28 @@ class Role(enum.StrEnum):
 
 class Raft:
     def __init__(
-        self, me: int, log: RaftLog, timing: Timing, flow: FlowLimits, now: float, rng: Random
+        self,
+        me: int,
+        log: RaftLog,
+        timing: Timing,
+        flow: FlowLimits,
+        now: float,
+        rng: Random,
+        *,
+        acks_from_memory: bool = False,
     ) -> None:
+        """With `acks_from_memory`, a member that stops uncleanly must never start again."""
         self.me = me
         self.log = log
         self.outbox: Outbox = []
         self.role_changes: deque[tuple[Role, int, str]] = deque(maxlen=64)  # Role, term, cause.
         self.leadership: Leadership | None = None
+        self.last_leader: int | None = None  # The sender of the latest append.
+        self.needs_snapshot = False  # The leader cannot, or had better not, send us all we lack.
+        self.is_mistaken_for_voter = False  # We have nothing, under an id that once had something.
 
+        self._acks_from_memory = acks_from_memory
+        self._leaders_safe_commit = 0
         self._timing = timing
         self._flow = flow
         self._rng = rng
@@ -79,6 +93,14 @@ class Raft:
     @property
     def commit(self) -> int:
         return self._library.commit
+
+    @property
+    def safe_commit(self) -> int:
+        """What is committed and also on the disks of a quorum."""
+        if not self._acks_from_memory:
+            return self.commit
+        lead = self.leadership
+        return min(self.commit, lead.quorum_synced() if lead else self._leaders_safe_commit)
 
     @property
     def role(self) -> Role:
@@ -113,9 +135,13 @@ class Raft:
         else:
             if now >= lead.transfer_end:
                 lead.heir = None
-            lead.replicate(now, self.commit, self.outbox)
+            self._replicate(now, lead)
 
     def receive(self, now: float, peer: int, message: Message) -> None:
+        is_blank = self.log.term == 0 and not self._members.voters
+        if is_blank and not (isinstance(message, Append) and message.to_learner):
+            self.is_mistaken_for_voter |= isinstance(message, Append)
+            return None
         if isinstance(message, PreVote):
             return self._on_pre_vote(now, peer, message)
         if isinstance(message, VoteRequest):
@@ -147,9 +173,8 @@ class Raft:
         if lead is None or lead.heir is not None:
             return None
         self.log.append(Entry(self.log.last + 1, self.log.term, kind, data))
-        lead.appended()
         self._track_members()
-        lead.replicate(now, self.commit, self.outbox)
+        self._replicate(now, lead)
         return self.log.last
 
     def persisted(self, now: float) -> None:
@@ -167,7 +192,7 @@ class Raft:
             return False
         lead.heir, lead.transfer_end = heir, now + self._timing.promise_s
         lead.followers[heir].heartbeat_at = now
-        lead.replicate(now, self.commit, self.outbox)
+        self._replicate(now, lead)
         return True
 
     def change_members(self, now: float, members: Members) -> int | None:
@@ -210,7 +235,7 @@ class Raft:
         if role is Role.LEADER:
             self._pre_vote_round, self._election_patience_s = None, 0.0
             self.leadership = Leadership(self.me, self.log, self._timing, self._flow, now)
-            self.leadership.replicate(now, self.commit, self.outbox)
+            self._replicate(now, self.leadership)
 
     def _step_down(self, now: float, cause: str, term: int | None = None) -> None:
         self._library.follow(self.log.term if term is None else term)
@@ -304,10 +329,12 @@ class Raft:
                 ensure(log.holds(entry.index, entry.term), "a committed entry is never replaced")
 
         self._promise(now)
-        if self._disk_busy_s(now) > self._timing.heartbeat_s:
+        self.last_leader, self.needs_snapshot = leader, _needs_snapshot(log, append)
+        self._leaders_safe_commit = max(self._leaders_safe_commit, append.safe_commit)
+        if self.needs_snapshot or self._disk_busy_s(now) > self._timing.heartbeat_s:
             # A promise needs no disk, since booting makes one too.
             self.outbox.append((leader, Echo(log.term, append.sent_at)))
-        if log.unsynced_bytes > 4 * self._flow.window_bytes:
+        if self.needs_snapshot or log.unsynced_bytes > 4 * self._flow.window_bytes:
             return
 
         # Beyond `end`, our log may differ from the leader's.
@@ -315,7 +342,8 @@ class Raft:
         self._become(now, Role.FOLLOWER, f"node {leader} leads")
         self._track_members()
         if matched:
-            self._send_once_synced(leader, Ack(log.term, end, append.sent_at, self._fit_to_lead))
+            ack = Ack(log.term, end, append.sent_at, self._fit_to_lead, min(end, log.synced_index))
+            self._send_once_synced(leader, ack)
         else:
             hint = log.last if append.prev_index > log.last else self.commit
             self._send_once_synced(leader, Reject(log.term, hint, append.sent_at, append.attempt))
@@ -328,7 +356,9 @@ class Raft:
         lead.heard(follower, answer.sent_at)
         if isinstance(answer, Reject):
             follower.rejected(answer, self.log.last)
-        elif isinstance(answer, Ack):
+        elif isinstance(answer, Echo):
+            follower.fit_to_lead = False
+        else:
             if answer.index > self.log.last:
                 raise PeerError("it acknowledged an entry that was never sent")
             follower.acked(answer)
@@ -341,22 +371,34 @@ class Raft:
                 self._step_down(now, f"it handed over to node {peer}")
                 self.outbox.append((peer, TakeOver(self.log.term)))
                 return
-        lead.replicate(now, self.commit, self.outbox)
+        self._replicate(now, lead)
+
+    def _replicate(self, now: float, lead: Leadership) -> None:
+        lead.replicate(now, self.commit, self.safe_commit, self.outbox)
 
     def _advance(self, now: float, lead: Leadership) -> None:
-        durable, commit = lead.durable_index(), self.commit
+        durable = self.log.last if self._acks_from_memory else self.log.synced_index
+        commit = self.commit
         if durable > commit and any(peer.match > commit for peer in lead.followers.values()):
             self._library.advance_commit(durable)
             if lead.heir is not None and self.commit == self.log.last:
                 lead.followers[lead.heir].heartbeat_at = now  # Its answer completes the transfer.
-                lead.replicate(now, self.commit, self.outbox)
+                self._replicate(now, lead)
 
     def _send_once_synced(self, peer: int, message: Message) -> None:
         """For what must stay true after a power loss: votes, and what the log holds."""
-        if self.log.is_writing:
-            self._held.append((self.log.written, peer, message))
+        write = self.log.vote_write if self._acks_from_memory else self.log.written
+        if write > self.log.synced:
+            self._held.append((write, peer, message))
         else:
             self.outbox.append((peer, message))
 
     def _disk_busy_s(self, now: float) -> float:
         return 0.0 if self._disk_busy_since is None else now - self._disk_busy_since
+
+
+def _needs_snapshot(log: RaftLog, append: Append) -> bool:
+    if log.last == 0 and append.snapshot_index:
+        return True
+    at_leaders_base = log.base < append.prev_index == append.base
+    return at_leaders_base and not log.holds(append.prev_index, append.prev_term)

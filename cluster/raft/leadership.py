@@ -29,6 +29,7 @@ class FlowLimits:
 class Progress:
     next: int
     match: int = 0
+    synced: int = 0
     attempt: int = 0  # Goes up at each rewind, so that older rejects can be ignored.
     in_flight: deque[tuple[int, int]] = field(default_factory=deque)  # Last index, bytes.
     in_flight_bytes: int = 0
@@ -38,7 +39,7 @@ class Progress:
 
     def acked(self, ack: Ack) -> None:
         index, self.fit_to_lead = ack.index, ack.fit_to_lead
-        self.match = max(self.match, index)
+        self.match, self.synced = max(self.match, index), max(self.synced, ack.synced_index)
         self.next = max(self.next, index + 1)
         while self.in_flight and self.in_flight[0][0] <= index:
             self.in_flight_bytes -= self.in_flight.popleft()[1]
@@ -65,27 +66,30 @@ class Leadership:
         self._timing = timing
         self._flow = flow
         self._first_lease_due = now + timing.lease_s
-        self._durable = 0
-        self._unsynced: deque[tuple[int, int]] = deque()  # Write number, last index by then.
-        self.appended()
         self.track_members()
 
     def has_lapsed(self, now: float) -> bool:
         return now >= max(self.lease_end, self._first_lease_due)
 
-    def appended(self) -> None:
-        self._unsynced.append((self._log.written, self._log.last))
+    def quorum_synced(self) -> int:
+        members = self._log.members
+        indexes = [peer.synced for node, peer in self.followers.items() if node in members.voters]
+        return sorted([self._log.synced_index, *indexes])[-members.quorum]
 
-    def durable_index(self) -> int:
-        while self._unsynced and self._unsynced[0][0] <= self._log.synced:
-            self._durable = self._unsynced.popleft()[1]
-        return self._durable
+    def slowest_match(self, since: float) -> int:
+        """How far the log can be trimmed without stranding a follower heard from since then."""
+        log, followers = self._log, self.followers.values()
+        heard = (peer.match for peer in followers if peer.echoed_at > since)
+        return min((match for match in heard if match >= log.base), default=log.last)
+
+    def answers(self, node: int, now: float) -> bool:
+        return node == self._me or now < self.followers[node].echoed_at + self._timing.lease_s
 
     def track_members(self) -> None:
         members = self._log.members
         self.followers = {
             node: self.followers.get(node) or Progress(self._log.last)
-            for node in members.voters + members.learners
+            for node in members.everyone
             if node != self._me
         }
 
@@ -103,13 +107,11 @@ class Leadership:
         fit = {
             node: follower.match
             for node, follower in self.followers.items()
-            if node in self._log.members.voters
-            and follower.fit_to_lead
-            and now < follower.echoed_at + self._timing.lease_s
+            if node in self._log.members.voters and follower.fit_to_lead and self.answers(node, now)
         }
         return sorted(fit, key=fit.__getitem__, reverse=True)
 
-    def replicate(self, now: float, commit: int, outbox: Outbox) -> None:
+    def replicate(self, now: float, commit: int, safe_commit: int, outbox: Outbox) -> None:
         """Send each follower what its window allows, or a heartbeat if one is due."""
         log = self._log
         for node, follower in self.followers.items():
@@ -120,7 +122,17 @@ class Leadership:
                     break
                 follower.heartbeat_at = now + self._timing.heartbeat_s
                 append = Append(
-                    log.term, prev, log.term_at(prev), entries, commit, now, follower.attempt
+                    log.term,
+                    prev,
+                    log.term_at(prev),
+                    entries,
+                    commit,
+                    sent_at=now,
+                    attempt=follower.attempt,
+                    to_learner=node in log.members.learners,
+                    base=log.base,
+                    snapshot_index=log.snapshot_index,
+                    safe_commit=safe_commit,
                 )
                 outbox.append((node, append))
 

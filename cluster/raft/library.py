@@ -180,7 +180,7 @@ class _JournalView:
         self._log.set_vote(term, candidate)
 
     def getRaftCommitIndex(self) -> int:
-        return max(self._log.base, self._log.commit_hint)
+        return self._log.commit_hint
 
     def setRaftCommitIndex(self, index: int) -> None:
         self._log.note_commit(index)

@@ -32,9 +32,9 @@ def weight_bytes(entry: Entry) -> int:
     return len(entry.data) + _ENTRY_OVERHEAD_BYTES
 
 
-def founding_record(voters: list[int]) -> bytes:
-    """The first record in the journal of each member that founds a group."""
-    return encode(Base(0, 0, Members(tuple(sorted(voters))), keep_tail=False))
+def first_records(members: Members, index: int = 0, term: int = 0) -> list[bytes]:
+    """What a new journal starts with. A node that is to join a group knows no members."""
+    return [encode(Base(index, term, members, index)), encode(Vote(term, None))]
 
 
 class RaftLog:
@@ -46,7 +46,12 @@ class RaftLog:
         self.commit_hint = 0
         self.written = 0  # The newest write number,
         self.synced = 0  # and the newest that is on disk.
+        self.synced_index = 0
+        self.synced_commit = 0
         self.unsynced_bytes = 0
+        self.vote_write = 0  # The write number of the term and vote.
+        self.snapshot_index = 0  # The newest snapshot that a peer could copy from us.
+        self.is_whole = False  # Loading has found where the log starts.
 
         self._read = read
         self._terms = array("q", [0])  # These two start at the base.
@@ -58,6 +63,7 @@ class RaftLog:
         self._waiting: list[Record] = []
         self._writing: list[Record] = []
         self._commit = 0
+        self._base_write = 0
 
     # Reading
 
@@ -69,6 +75,14 @@ class RaftLog:
     @property
     def members_index(self) -> int:
         return self._members[-1][0]
+
+    def members_at(self, index: int) -> Members:
+        return next(members for since, members in reversed(self._members) if since <= index)
+
+    def position(self, index: int) -> int:
+        """Where a synced entry is in the journal."""
+        ensure(self.base < index <= self.synced_index, "only a synced entry has a position")
+        return self._positions[index - self.base]
 
     @property
     def last_term(self) -> int:
@@ -101,9 +115,13 @@ class RaftLog:
 
     def set_vote(self, term: int, candidate: int | None) -> None:
         self._change(Vote(term, candidate))
+        self.vote_write = self.written
 
     def rebase(self, index: int, term: int, members: Members, *, keep_tail: bool) -> None:
-        self._change(Base(index, term, members, keep_tail))
+        """Once this is synced, the journal is needed only from the entry after `index` on."""
+        self._change(Base(index, term, members, self.last if keep_tail else index))
+        self._change(Vote(self.term, self.vote))
+        self._base_write = self.written
 
     def note_commit(self, index: int) -> None:
         """Nothing depends on storing this soon, so it waits for a write that is needed anyway."""
@@ -118,12 +136,18 @@ class RaftLog:
     def load(self, position: int, data: bytes) -> None:
         """Replay one record of the journal."""
         record = decode_record(data)
+        if not self.is_whole and not self._find_start(record):
+            return
         self._apply(record)
         self._place(record, position)
 
     @property
     def is_writing(self) -> bool:
         return self.synced < self.written
+
+    @property
+    def is_rebasing(self) -> bool:
+        return self.synced < self._base_write
 
     def take_writes(self) -> list[bytes]:
         """The records to append next. Empty while the last ones taken are still being written."""
@@ -141,6 +165,23 @@ class RaftLog:
         self.synced += len(self._writing)
         self._writing = []
 
+    def _find_start(self, record: Record) -> bool:
+        """The oldest segments may have been dropped, so loading can begin anywhere. The log is
+        whole from the first `Base` whose entries we have all seen. False if it is not this one."""
+        if isinstance(record, Entry) and not self.base < record.index <= self.last + 1:
+            self._restart_at(record.index - 1)
+        elif isinstance(record, Base):
+            if record.last == record.index:
+                self._restart_at(record.index)
+            self.is_whole = self.base <= record.index and self.last == record.last
+            return self.is_whole
+        return True
+
+    def _restart_at(self, index: int) -> None:
+        self._truncate(self.base)
+        self.base = self.last = self.synced_index = index
+        self._first_cached = index + 1
+
     def _change(self, record: Record) -> None:
         self._apply(record)
         self._waiting.append(record)
@@ -153,7 +194,7 @@ class RaftLog:
             case Vote():
                 self.term, self.vote = record.term, record.candidate
             case Commit():
-                self.commit_hint = record.index
+                self.commit_hint = max(self.commit_hint, record.index)
             case Base():
                 self._move_base(record)
 
@@ -175,10 +216,10 @@ class RaftLog:
         self._first_cached = min(self._first_cached, last + 1)
         del self._terms[last + 1 - self.base :], self._positions[last + 1 - self.base :]
         self._members = [change for change in self._members if change[0] <= last]
-        self.last = last
+        self.last, self.synced_index = last, min(self.synced_index, last)
 
     def _move_base(self, base: Base) -> None:
-        if not base.keep_tail:
+        if base.last == base.index:
             self._truncate(self.base)
         for index in range(self._first_cached, min(base.index, self.last) + 1):
             self._uncache(index)
@@ -188,13 +229,19 @@ class RaftLog:
         later = [change for change in self._members if change[0] > base.index]
         self._members = [(base.index, base.members), *later]
         self._first_cached = max(self._first_cached, base.index + 1)
-        self.base, self.last = base.index, max(self.last, base.index)
+        self.base, self.last = base.index, base.last
+        self.commit_hint = max(self.commit_hint, base.index)
 
     def _place(self, record: Record, position: int) -> None:
         """Note where a record went, unless it has been replaced since, and trim the cache."""
+        if isinstance(record, Base | Commit):
+            self.synced_commit = max(self.synced_commit, record.index)
+        if isinstance(record, Base):
+            self.synced_index = max(self.synced_index, record.index)
         if not isinstance(record, Entry) or not self.holds(record.index, record.term):
             return
         self._positions[record.index - self.base] = position
+        self.synced_index = max(self.synced_index, record.index)
         while (
             self._cache_room_bytes < 0
             and self._first_cached <= self.last

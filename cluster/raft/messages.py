@@ -40,14 +40,19 @@ class Append(_Message, tag=5):
     commit: int
     sent_at: float  # On the leader's clock. It comes back in the answer, and renews the lease.
     attempt: int
+    to_learner: bool = False
+    base: int = 0  # The leader has no entries up to here,
+    snapshot_index: int = 0  # and this is its newest snapshot.
+    safe_commit: int = 0
 
 
 class Ack(_Message, tag=6):
-    """My log matches yours up to `index`, on disk."""
+    """My log matches yours up to `index`, and is on disk up to `synced_index`."""
 
     index: int
     sent_at: float
     fit_to_lead: bool = True
+    synced_index: int = 0
 
 
 class Reject(_Message, tag=7):
@@ -59,7 +64,7 @@ class Reject(_Message, tag=7):
 
 
 class Echo(_Message, tag=8):
-    """I heard you and have made my promise, but my disk is holding up the ack."""
+    """I heard you and have made my promise, but cannot acknowledge yet."""
 
     sent_at: float
 

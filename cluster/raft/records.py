@@ -18,6 +18,12 @@ class Members(msgspec.Struct, array_like=True, frozen=True):
 
     voters: tuple[int, ...] = ()
     learners: tuple[int, ...] = ()
+    addresses: tuple[tuple[int, str], ...] = ()
+    highest_id: int = 0  # That has ever been a member. An id is never used twice.
+
+    @property
+    def everyone(self) -> tuple[int, ...]:
+        return self.voters + self.learners
 
     @property
     def quorum(self) -> int:
@@ -43,12 +49,12 @@ class Commit(msgspec.Struct, array_like=True, frozen=True, tag=3):
 
 
 class Base(msgspec.Struct, array_like=True, frozen=True, tag=4):
-    """The log now starts after `index`. A founding member's first record has index 0."""
+    """The log now starts after `index`, and ends at `last`. Every journal starts with one."""
 
     index: int
     term: int
     members: Members
-    keep_tail: bool
+    last: int
 
 
 Record = Entry | Vote | Commit | Base

@@ -6,13 +6,16 @@ import pytest
 
 from quorumex.chaos.sim.cluster import SimCluster
 from quorumex.chaos.sim.run import simulate
+from quorumex.chaos.sim.tally import Tally
 from quorumex.cluster import events
 from quorumex.cluster.desk import Desk
+from quorumex.cluster.keeper import Keeper
 from quorumex.cluster.machine import Machine
 from quorumex.cluster.protocol import Query, Request
 from quorumex.cluster.replica import Replica
 from quorumex.cluster.route import Route
 from quorumex.cluster.sessions import Sessions
+from quorumex.cluster.settings import Snapshots
 from quorumex.journal.journal import Journal
 from support.planting import Bug
 
@@ -41,6 +44,11 @@ BUGS = {
         Machine, "_apply_proposal", "max(self.time_ns, proposal.time_ns)", "proposal.time_ns"
     ),
     "no entries for timers": Bug(Desk, "_entry_is_due", "timer_ns is not None", "False"),
+    "a snapshot without its timers": Bug(Tally, "snapshot", "sorted(self._timers)", "[]"),
+    "a snapshot without its sessions": Bug(
+        Sessions, "restore", "self._open[session.number] = session", "pass"
+    ),
+    "a snapshot published before its log": Bug(Keeper, "tick", " and self._is_on_disk(draft)", ""),
     "resending out of order": Bug(
         Route, "_choose_leader", "self._calls.values()", "reversed(self._calls.values())"
     ),
@@ -55,7 +63,7 @@ def test_a_planted_bug_is_caught(name, monkeypatch):
 
 @pytest.fixture
 def busy():
-    with closing(SimCluster(seed=1)) as cluster:
+    with closing(SimCluster(seed=1, snapshots=Snapshots())) as cluster:
         cluster.request_interval_s = 0.01
         cluster.expect_progress(limit_s=3)
         yield cluster

@@ -17,8 +17,8 @@ def path(tmp_path):
 def test_a_config_is_read_however_it_was_saved(path, encoding):
     path.write_text(GOOD.replace("\n", "\r\n"), encoding)
     file = ConfigFile(path)
-    assert file.config.shard_settings().timing.lease_s == pytest.approx(0.54)
-    assert file.data_dir(2) == path.parent / "data" / "2"
+    assert file.settings.timing.lease_s == pytest.approx(0.54)
+    assert file.data_dirs()[2] == path.parent / "data" / "2"
 
 
 @pytest.mark.parametrize(
@@ -31,7 +31,7 @@ def test_a_config_is_read_however_it_was_saved(path, encoding):
         ('cluster = "prod"', "", "missing setting `cluster`"),
         ("id = 3", "id = 2", r"2 \[\[nodes\]\] have the id 2"),
         ("127.0.0.1:3", "127.0.0.1", r"nodes\[2\]: '127.0.0.1' is not an address"),
-        (GOOD[GOOD.rindex("[[") :], "", "needs 3, 5 or 7"),
+        (GOOD[GOOD.rindex("[[") :], "", "needs 3 to 9"),
     ],
 )
 def test_a_bad_config_is_named_with_place_and_cause(path, old, new, message):
@@ -42,7 +42,7 @@ def test_a_bad_config_is_named_with_place_and_cause(path, old, new, message):
 
 def test_a_node_never_starts_on_an_empty_directory_and_init_never_overwrites(path):
     path.write_text(GOOD)
-    assert "quorumex init" in run("node", "--config", path, "--id", 1, status=1).stderr
+    assert "quorumex init" in run("node", "--config", path, "--id", 1, status=3).stderr
     run("init", "--config", path, "--id", 1)
     assert "already holds" in run("init", "--config", path, "--id", 1, status=1).stderr
     assert "has no node 9" in run("node", "--config", path, "--id", 9, status=2).stderr

@@ -29,7 +29,7 @@ from quorumex.client import (
     TimeInForce,
     UnavailableError,
 )
-from quorumex.ops.local import free_base_port
+from quorumex.ops.layout import free_base_port
 from quorumex.v1.exchange_pb2 import CloseSessionRequest
 from support.clusters import wait_for
 

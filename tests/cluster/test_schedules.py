@@ -5,6 +5,7 @@ import pytest
 from quorumex.cluster.raft import library
 from quorumex.cluster.raft.core import Raft
 from quorumex.cluster.raft.leadership import FlowLimits, Leadership, Progress
+from quorumex.cluster.raft.log import first_records
 from quorumex.cluster.raft.messages import Ack, Append, Reject, TakeOver
 from quorumex.cluster.raft.records import Members
 from quorumex.cluster.settings import Timing
@@ -71,7 +72,7 @@ def an_ack_from_an_earlier_term_does_not_count():
 
 
 def sent_at_once(kind):
-    old = "if self.log.is_writing:"
+    old = "if write > self.log.synced:"
     return Raft, "_send_once_synced", old, f"{old[:-1]} and not isinstance(message, {kind}):"
 
 
@@ -88,7 +89,7 @@ def an_ack_waits_for_the_disk():
     rig.check_not_lost(entry, committed_on=1, new_leader=2)
 
 
-@guarded_by(Raft, "_advance", "lead.durable_index()", "self.log.last")
+@guarded_by(Raft, "_advance", "self.log.synced_index", "self.log.last")
 def a_leader_counts_itself_only_for_what_it_has_synced():
     rig = Rig.led_by_1()
     rig.hung_disks = {1}
@@ -188,8 +189,8 @@ def a_follower_far_behind_is_fed_from_disk_a_little_at_a_time():
 
 
 @guarded_by(*sent_at_once("VoteGrant"))
-def a_vote_waits_for_the_disk():
-    rig = Rig()
+def a_vote_waits_for_the_disk(**options):
+    rig = Rig(**options)
     rig.now = 1
     for candidate in (1, 3):
         rig.tick(candidate)
@@ -510,24 +511,48 @@ def a_follower_adopts_a_change_at_once_and_undoes_it_on_truncation():
         raise Harm("a member counts the wrong voters")
 
 
+@guarded_by(Raft, "receive", "if is_blank and not", "if False and not")
+def a_wiped_member_does_not_vote_under_its_old_id():
+    rig = Rig.led_by_1()
+    entry = rig.propose(1)
+    rig.talk(1, 2)
+    rig.lose(1, 3)
+    rig.disks[2] = first_records(Members())
+    rig.restart(2)
+    rig.try_to_elect(3, 2)
+    rig.check_not_lost(entry, committed_on=1, new_leader=3)
+
+
+# Acknowledging from memory
+
+
+@guarded_by(Raft, "safe_commit", "if not self._acks_from_memory:", "if True:")
+def what_no_quorum_has_synced_commits_but_is_not_safe_to_read():
+    rig = Rig.led_by_1(acks_from_memory=True)
+    rig.hung_disks = {1, 2}
+    index, _ = rig.propose(1)
+    rig.talk(1, 2, 3)
+    rig.heartbeat(1, 2, 3)
+    assert rig[1].commit == rig[3].commit == index
+    if max(rig[1].safe_commit, rig[3].safe_commit) >= index:
+        raise Harm("a consumer could act on what a power loss would undo")
+    rig.hung_disks = set()
+    for _ in range(3):
+        rig.heartbeat(1, 2, 3)
+    assert rig[1].safe_commit == rig[3].safe_commit == index
+
+
+@guarded_by(Raft, "_send_once_synced", "self.log.vote_write", "0")
+def votes_wait_for_the_disk_even_then():
+    a_vote_waits_for_the_disk(acks_from_memory=True)
+
+
 @pytest.mark.parametrize(("schedule", "bug"), SCHEDULES)
 def test_schedule(schedule, bug, monkeypatch):
     schedule()
     bug.plant(monkeypatch)
     with pytest.raises(Harm):
         schedule()
-
-
-@pytest.mark.parametrize(("returns_as", "harmful"), [(4, False), (2, True)])
-def test_a_wiped_member_must_return_under_a_new_id(returns_as, harmful):
-    rig = Rig.led_by_1()
-    index, term = rig.propose(1)
-    rig.talk(1, 2)
-    rig.lose(1, 3)
-    rig.disks[returns_as] = []
-    rig.restart(returns_as)
-    elected = rig.try_to_elect(3, returns_as)
-    assert (elected and not rig[3].log.holds(index, term)) == harmful
 
 
 @pytest.mark.parametrize("voters", [(1, 2), (2, 3, 4), (1, 2, 3, 4, 5)])

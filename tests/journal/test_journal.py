@@ -119,7 +119,7 @@ def test_damage_after_opening_is_found_when_the_record_is_read(tmp_path):
         journal_in(tmp_path).read(position)
 
 
-@pytest.mark.parametrize("which", [0, 1, -1])
+@pytest.mark.parametrize("which", [1, -1])
 def test_a_missing_segment_is_reported(tmp_path, which):
     write(tmp_path, *[[b"r" * 3000]] * 8)
     gone = sorted(tmp_path.iterdir())[which]

@@ -6,7 +6,8 @@ import sys
 import time
 from contextlib import contextmanager
 
-from quorumex.ops.local import LocalCluster, free_base_port
+from quorumex.ops.layout import free_base_port
+from quorumex.ops.local import LocalCluster
 
 QUORUMEX = [sys.executable, "-P", "-m", "quorumex"]
 PATIENCE_S = 90
@@ -22,8 +23,8 @@ def wait_for(condition, what="the condition"):
 
 
 @contextmanager
-def running_cluster(root, tunables=None):
-    with LocalCluster(root, free_base_port(), tunables, restart=False) as cluster:
+def running_cluster(root, tunables=None, *, restart=False):
+    with LocalCluster(root, free_base_port(), tunables, restart=restart) as cluster:
         cluster.wait_until_ready()
         yield cluster
 

@@ -5,7 +5,7 @@ from random import Random
 
 from quorumex.cluster.raft.core import Raft
 from quorumex.cluster.raft.leadership import FlowLimits
-from quorumex.cluster.raft.log import RaftLog, founding_record
+from quorumex.cluster.raft.log import RaftLog, first_records
 from quorumex.cluster.raft.records import Members
 from quorumex.cluster.settings import Timing
 
@@ -15,12 +15,13 @@ class Harm(AssertionError):
 
 
 class Rig:
-    def __init__(self, voters=(1, 2, 3), spare=(), flow=None, cache_bytes=1 << 20):
+    def __init__(self, voters=(1, 2, 3), spare=(), flow=None, cache_bytes=1 << 20, **options):
+        self.options = options
         self.cache_bytes = cache_bytes
         self.now = 0.0
         self.flow = flow or FlowLimits(append_bytes=1)  # One entry to an append.
-        self.disks = {node: [founding_record(voters)] for node in voters}
-        self.disks |= {node: [] for node in spare}
+        self.disks = {node: first_records(Members(voters)) for node in voters}
+        self.disks |= {node: first_records(Members()) for node in spare}
         self.hung_disks = set()
         self.wires = defaultdict(deque)
         self.members = {}
@@ -47,7 +48,9 @@ class Rig:
         log = RaftLog(disk.__getitem__, self.cache_bytes)
         for position, record in enumerate(disk):
             log.load(position, record)
-        self.members[node] = Raft(node, log, Timing(), self.flow, self.now, Random(node))
+        self.members[node] = Raft(
+            node, log, Timing(), self.flow, self.now, Random(node), **self.options
+        )
 
     def flush(self, node):
         member, disk = self[node], self.disks[node]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from quorumex.ops.local import free_base_port
+from quorumex.ops.layout import free_base_port
 from support.clusters import background, json_lines, leader_of, run, wait_for
 
 RULES = Path(__file__).parents[1] / "venue" / "rules"
@@ -129,6 +129,9 @@ def test_send_says_how_far_it_got(cluster):
         ("demo --seconds nan", 2, "more than 0"),
         ("match - --format lobster", 2, "--symbol"),
         ("verify", 2, "--dir or --config"),
+        ("restore nowhere --dir d", 2, "not a finished backup"),
+        ("recover node-1 --dir d", 2, "--accept-data-loss"),
+        ("replace 2", 2, "--with and --address"),
     ],
 )
 def test_bad_usage(tmp_path, arguments, status, message):

@@ -1,15 +1,12 @@
 """Real processes die, freeze and come back. Nothing acknowledged is lost, or applied twice."""
 
 import signal
-from contextlib import closing, contextmanager
 from decimal import Decimal
 
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from quorumex.chaos.audit import Audit, Findings
-from quorumex.chaos.load import Load
-from quorumex.chaos.traders import Traders
 from quorumex.client import (
     AddInstrument,
     Client,
@@ -19,41 +16,16 @@ from quorumex.client import (
     Reduce,
     Side,
 )
-from quorumex.client.gateways import Gateways
 from quorumex.v1.events_pb2 import Event
 from quorumex.v1.exchange_pb2 import GetBookRequest
 from support.clusters import (
     leader_of,
     run,
     start_all,
-    stop_nodes,
     wait_for,
-    wait_until_replicas_agree,
 )
+from support.load import audited_load
 from support.raw import batch, buy, connect, failure
-
-
-@contextmanager
-def audited_load(cluster):
-    """Yields a function that waits for more acknowledgements. At the end, checks all of them."""
-    audit, traders = Audit(), Traders(7, "t", symbols=3, accounts=20)
-
-    def keep_trading():
-        target = load.acknowledged + 3000
-        wait_for(lambda: load.check() or load.acknowledged >= target, "acknowledgements")
-
-    with closing(Gateways(cluster.address, timeout_s=90)) as gateways:
-        with Load(gateways, traders, batch=100, in_flight=8, observer=audit.observe) as load:
-            keep_trading()
-            yield keep_trading
-            keep_trading()
-        assert audit.compare(gateways.events(audit.first, audit.end - audit.first)) == Findings(
-            0, 0
-        )
-    start_all(cluster)
-    wait_until_replicas_agree(cluster)
-    stop_nodes(cluster)
-    assert "3 replicas are identical" in run("verify", "--dir", cluster.root).stdout
 
 
 def test_the_leader_is_killed_again_and_again(cluster):

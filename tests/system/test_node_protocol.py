@@ -14,7 +14,7 @@ from support.raw import buy, connect
 
 
 def exchange_until_closed(cluster, node, data):
-    address = cluster.file.config.shard_settings().addresses[node]
+    address = cluster.file.settings.addresses[node]
     received = b""
     with socket.create_connection((address.host, address.port), timeout=60) as link:
         try:
@@ -33,7 +33,9 @@ def hello(cluster, node, /, **changes):
         "sender": CLIENT,
         "receiver": node,
     }
-    return frame(Hello(**{"version": VERSION, "promise_ms": 300} | fields | changes))
+    return frame(
+        Hello(**{"version": VERSION, "promise_ms": 300, "durability": "disk"} | fields | changes)
+    )
 
 
 def test_a_bad_frame_closes_that_connection_only(shared_cluster):
@@ -69,7 +71,8 @@ def test_a_bad_frame_closes_that_connection_only(shared_cluster):
         ({"shard": 4}, "shard 0, not 4"),
         ({"receiver": 2}, "node 1, not node 2"),
         ({"sender": 2, "promise_ms": 900}, "promise_ms is 300 here, not 900"),
-        ({"sender": 9}, "node 9 is not one of"),
+        ({"sender": 2, "durability": "memory"}, "durability is 'disk' here"),
+        ({"sender": 1}, "another node has the id 1"),
     ],
 )
 def test_a_stranger_is_told_why_it_is_refused(shared_cluster, changes, reason):

@@ -11,9 +11,8 @@ from quorumex.client import AddInstrument, Client, NewOrder, Side
 from quorumex.cluster.events import decode_chunk
 from quorumex.cluster.raft.records import Entry, decode_record, encode
 from quorumex.cluster.settings import Storage
-from quorumex.cluster.storage import open_directory
 from quorumex.ops.config import ConfigFile, Tunables
-from quorumex.ops.local import LaunchError
+from quorumex.ops.layout import LaunchError
 from support.clusters import run, running_cluster, stop_nodes, wait_until_replicas_agree
 
 ORDERS = 150
@@ -46,12 +45,13 @@ def damage(root, node, journal):
 
 def rewrite(root, node, name, change):
     """Store other records, with checksums that are right."""
-    file = ConfigFile(root / "cluster.toml")
-    with open_directory(file.config.shard_settings(), node, file.data_dir(node)) as directory:
-        records = [change(record) for _, record in directory.journal(name).scan()]
-        shutil.rmtree(directory.root / name)
-        with closing(directory.create_journal(name)) as journal:
-            journal.append(records)
+    files = ConfigFile(root / "cluster.toml").node_files(node)
+    records = [change(record) for _, record in files.journal(name).scan()]
+    for segment in (files.root / name).iterdir():
+        segment.unlink()
+    with closing(files.journal(name)) as journal:
+        journal.create()
+        journal.append(records)
 
 
 def assert_every_order_is_there(cluster):

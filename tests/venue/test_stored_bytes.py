@@ -13,7 +13,7 @@ from quorumex.cluster import inputs
 from quorumex.cluster.events import decode_chunk
 from quorumex.cluster.machine import Machine
 from quorumex.cluster.raft import records
-from quorumex.cluster.raft.log import RaftLog, founding_record
+from quorumex.cluster.raft.log import RaftLog, first_records
 from quorumex.engine.price import ONE
 from quorumex.journal.errors import NewerFormatError
 from quorumex.journal.journal import Journal
@@ -41,8 +41,8 @@ COMMANDS = [
 ]
 
 
-def data_entry(index, time_ns, *items, rules=1):
-    proposal = inputs.encode(inputs.Proposal(time_ns, rules, list(items)))
+def data_entry(index, time_ns, *items):
+    proposal = inputs.encode(inputs.Proposal(time_ns, list(items)))
     return records.Entry(index, 1, records.DATA, proposal)
 
 
@@ -69,11 +69,15 @@ def write_journals(root):
         records.Entry(2, 1, records.MEMBERS, records.encode(records.Members((1, 2, 3), (4,)))),
         data_entry(3, TIME_NS, inputs.OpenSession("me", 10, 60_000)),
         data_entry(4, TIME_NS, inputs.Batch(SESSION, "me", 1, 0, request)),
-        data_entry(5, TIME_NS + 9, inputs.CloseSession(SESSION, "me")),
-        records.Commit(5),
+        data_entry(5, TIME_NS + 9, inputs.CloseSession(SESSION, "me"), inputs.UseRules(1)),
+        data_entry(6, TIME_NS + 9, inputs.TakeSnapshot(), inputs.BeginEpoch(7)),
+        records.Commit(6),
     ]
     contents = {
-        "inputs": lambda: [founding_record([1, 2, 3]), *map(records.encode, history)],
+        "inputs": lambda: [
+            *first_records(records.Members((1, 2, 3))),
+            *map(records.encode, history),
+        ],
         "events": lambda: list(map(records.encode, replay(root))),
     }
     for name, make_records in contents.items():
@@ -100,6 +104,6 @@ def test_the_stored_inputs_replay_to_the_stored_events():
     assert {type(command) for command in COMMANDS} == set(c.Command.__args__)
 
 
-def test_an_entry_logged_under_newer_rules_is_refused():
-    with pytest.raises(NewerFormatError, match="entry 1 has format version 2"):
-        Machine(Venue(), None, None).apply(data_entry(1, TIME_NS, rules=2))
+def test_a_switch_to_newer_rules_is_refused():
+    with pytest.raises(NewerFormatError, match="rules has format version 2"):
+        Machine(Venue(), None, lambda: None).apply(data_entry(1, TIME_NS, inputs.UseRules(2)))

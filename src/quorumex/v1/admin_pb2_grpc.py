@@ -71,6 +71,21 @@ class AdminServiceStub:
                 request_serializer=quorumex_dot_v1_dot_admin__pb2.TransferLeadershipRequest.SerializeToString,
                 response_deserializer=quorumex_dot_v1_dot_admin__pb2.TransferLeadershipResponse.FromString,
                 _registered_method=True)
+        self.TakeSnapshot = channel.unary_unary(
+                '/quorumex.v1.AdminService/TakeSnapshot',
+                request_serializer=quorumex_dot_v1_dot_admin__pb2.TakeSnapshotRequest.SerializeToString,
+                response_deserializer=quorumex_dot_v1_dot_admin__pb2.TakeSnapshotResponse.FromString,
+                _registered_method=True)
+        self.AddMember = channel.unary_unary(
+                '/quorumex.v1.AdminService/AddMember',
+                request_serializer=quorumex_dot_v1_dot_admin__pb2.AddMemberRequest.SerializeToString,
+                response_deserializer=quorumex_dot_v1_dot_admin__pb2.AddMemberResponse.FromString,
+                _registered_method=True)
+        self.RemoveMember = channel.unary_unary(
+                '/quorumex.v1.AdminService/RemoveMember',
+                request_serializer=quorumex_dot_v1_dot_admin__pb2.RemoveMemberRequest.SerializeToString,
+                response_deserializer=quorumex_dot_v1_dot_admin__pb2.RemoveMemberResponse.FromString,
+                _registered_method=True)
         self.FollowEvents = channel.unary_stream(
                 '/quorumex.v1.AdminService/FollowEvents',
                 request_serializer=quorumex_dot_v1_dot_admin__pb2.FollowEventsRequest.SerializeToString,
@@ -131,9 +146,31 @@ class AdminServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def TakeSnapshot(self, request, context):
+        """Has every node that is up snapshot its state and archive its history, and waits for that.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AddMember(self, request, context):
+        """Adds a node as a learner. It is promoted to a voter once it has caught up. Harmless to repeat.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RemoveMember(self, request, context):
+        """Removes a member for good. A leader hands over first. Harmless to repeat.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def FollowEvents(self, request, context):
         """Streams a shard's events from any sequence number, with no gap and no repeat, through changes
-        of leader. A slow reader holds up nobody else.
+        of leader. A slow reader holds up nobody else. Events that retention has deleted fail with
+        OUT_OF_RANGE.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -176,6 +213,21 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.TransferLeadership,
                     request_deserializer=quorumex_dot_v1_dot_admin__pb2.TransferLeadershipRequest.FromString,
                     response_serializer=quorumex_dot_v1_dot_admin__pb2.TransferLeadershipResponse.SerializeToString,
+            ),
+            'TakeSnapshot': grpc.unary_unary_rpc_method_handler(
+                    servicer.TakeSnapshot,
+                    request_deserializer=quorumex_dot_v1_dot_admin__pb2.TakeSnapshotRequest.FromString,
+                    response_serializer=quorumex_dot_v1_dot_admin__pb2.TakeSnapshotResponse.SerializeToString,
+            ),
+            'AddMember': grpc.unary_unary_rpc_method_handler(
+                    servicer.AddMember,
+                    request_deserializer=quorumex_dot_v1_dot_admin__pb2.AddMemberRequest.FromString,
+                    response_serializer=quorumex_dot_v1_dot_admin__pb2.AddMemberResponse.SerializeToString,
+            ),
+            'RemoveMember': grpc.unary_unary_rpc_method_handler(
+                    servicer.RemoveMember,
+                    request_deserializer=quorumex_dot_v1_dot_admin__pb2.RemoveMemberRequest.FromString,
+                    response_serializer=quorumex_dot_v1_dot_admin__pb2.RemoveMemberResponse.SerializeToString,
             ),
             'FollowEvents': grpc.unary_stream_rpc_method_handler(
                     servicer.FollowEvents,
@@ -373,6 +425,87 @@ class AdminService:
             '/quorumex.v1.AdminService/TransferLeadership',
             quorumex_dot_v1_dot_admin__pb2.TransferLeadershipRequest.SerializeToString,
             quorumex_dot_v1_dot_admin__pb2.TransferLeadershipResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def TakeSnapshot(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/quorumex.v1.AdminService/TakeSnapshot',
+            quorumex_dot_v1_dot_admin__pb2.TakeSnapshotRequest.SerializeToString,
+            quorumex_dot_v1_dot_admin__pb2.TakeSnapshotResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AddMember(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/quorumex.v1.AdminService/AddMember',
+            quorumex_dot_v1_dot_admin__pb2.AddMemberRequest.SerializeToString,
+            quorumex_dot_v1_dot_admin__pb2.AddMemberResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RemoveMember(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/quorumex.v1.AdminService/RemoveMember',
+            quorumex_dot_v1_dot_admin__pb2.RemoveMemberRequest.SerializeToString,
+            quorumex_dot_v1_dot_admin__pb2.RemoveMemberResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -48,9 +48,16 @@ class AdminServiceStub:
     """Asks every node how it is. Works without a quorum."""
     TransferLeadership: _grpc.UnaryUnaryMultiCallable[_admin_pb2.TransferLeadershipRequest, _admin_pb2.TransferLeadershipResponse]
     """Hands a shard to another node, and waits until that one is serving."""
+    TakeSnapshot: _grpc.UnaryUnaryMultiCallable[_admin_pb2.TakeSnapshotRequest, _admin_pb2.TakeSnapshotResponse]
+    """Has every node that is up snapshot its state and archive its history, and waits for that."""
+    AddMember: _grpc.UnaryUnaryMultiCallable[_admin_pb2.AddMemberRequest, _admin_pb2.AddMemberResponse]
+    """Adds a node as a learner. It is promoted to a voter once it has caught up. Harmless to repeat."""
+    RemoveMember: _grpc.UnaryUnaryMultiCallable[_admin_pb2.RemoveMemberRequest, _admin_pb2.RemoveMemberResponse]
+    """Removes a member for good. A leader hands over first. Harmless to repeat."""
     FollowEvents: _grpc.UnaryStreamMultiCallable[_admin_pb2.FollowEventsRequest, _admin_pb2.FollowEventsResponse]
     """Streams a shard's events from any sequence number, with no gap and no repeat, through changes
-    of leader. A slow reader holds up nobody else.
+    of leader. A slow reader holds up nobody else. Events that retention has deleted fail with
+    OUT_OF_RANGE.
     """
 
 @_typing.type_check_only
@@ -72,9 +79,16 @@ class AdminServiceAsyncStub(AdminServiceStub):
     """Asks every node how it is. Works without a quorum."""
     TransferLeadership: _aio.UnaryUnaryMultiCallable[_admin_pb2.TransferLeadershipRequest, _admin_pb2.TransferLeadershipResponse]  # type: ignore[assignment]
     """Hands a shard to another node, and waits until that one is serving."""
+    TakeSnapshot: _aio.UnaryUnaryMultiCallable[_admin_pb2.TakeSnapshotRequest, _admin_pb2.TakeSnapshotResponse]  # type: ignore[assignment]
+    """Has every node that is up snapshot its state and archive its history, and waits for that."""
+    AddMember: _aio.UnaryUnaryMultiCallable[_admin_pb2.AddMemberRequest, _admin_pb2.AddMemberResponse]  # type: ignore[assignment]
+    """Adds a node as a learner. It is promoted to a voter once it has caught up. Harmless to repeat."""
+    RemoveMember: _aio.UnaryUnaryMultiCallable[_admin_pb2.RemoveMemberRequest, _admin_pb2.RemoveMemberResponse]  # type: ignore[assignment]
+    """Removes a member for good. A leader hands over first. Harmless to repeat."""
     FollowEvents: _aio.UnaryStreamMultiCallable[_admin_pb2.FollowEventsRequest, _admin_pb2.FollowEventsResponse]  # type: ignore[assignment]
     """Streams a shard's events from any sequence number, with no gap and no repeat, through changes
-    of leader. A slow reader holds up nobody else.
+    of leader. A slow reader holds up nobody else. Events that retention has deleted fail with
+    OUT_OF_RANGE.
     """
 
 class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -137,13 +151,38 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         """Hands a shard to another node, and waits until that one is serving."""
 
     @_abc_1.abstractmethod
+    def TakeSnapshot(
+        self,
+        request: _admin_pb2.TakeSnapshotRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.TakeSnapshotResponse, _abc.Awaitable[_admin_pb2.TakeSnapshotResponse]]:
+        """Has every node that is up snapshot its state and archive its history, and waits for that."""
+
+    @_abc_1.abstractmethod
+    def AddMember(
+        self,
+        request: _admin_pb2.AddMemberRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.AddMemberResponse, _abc.Awaitable[_admin_pb2.AddMemberResponse]]:
+        """Adds a node as a learner. It is promoted to a voter once it has caught up. Harmless to repeat."""
+
+    @_abc_1.abstractmethod
+    def RemoveMember(
+        self,
+        request: _admin_pb2.RemoveMemberRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.RemoveMemberResponse, _abc.Awaitable[_admin_pb2.RemoveMemberResponse]]:
+        """Removes a member for good. A leader hands over first. Harmless to repeat."""
+
+    @_abc_1.abstractmethod
     def FollowEvents(
         self,
         request: _admin_pb2.FollowEventsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_admin_pb2.FollowEventsResponse], _abc.AsyncIterator[_admin_pb2.FollowEventsResponse]]:
         """Streams a shard's events from any sequence number, with no gap and no repeat, through changes
-        of leader. A slow reader holds up nobody else.
+        of leader. A slow reader holds up nobody else. Events that retention has deleted fail with
+        OUT_OF_RANGE.
         """
 
 def add_AdminServiceServicer_to_server(servicer: AdminServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -1,0 +1,94 @@
+"""Verbs that change who belongs to a shard: `replace` and `member`."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from quorumex.cli import target
+from quorumex.cli.cluster import read_status
+from quorumex.cli.errors import FailedError, UsageError
+from quorumex.cli.terminal import note, print_table
+
+_CALL_TIMEOUT_S = 15.0
+
+Node = Annotated[int, typer.Argument(min=1, max=1_000_000, help="A node's id")]
+
+app = typer.Typer(help="List, add or remove members.", no_args_is_help=True, rich_markup_mode=None)
+
+
+def replace(
+    node: Node,
+    directory: target.Dir = None,
+    connect: target.Connect = None,
+    new_id: Annotated[
+        int | None, typer.Option("--with", min=1, max=1_000_000, help="The new node's id.")
+    ] = None,
+    address: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="The new node's address.")
+    ] = None,
+    timeout: target.Timeout = 3600.0,
+) -> None:
+    """Replace a member with a fresh one, and wait until that votes.
+
+    On a local cluster this also starts the new node. Elsewhere, start it first (`init --join`, then
+    `node`), and give --with and --address. If it is interrupted, run it again.
+    """
+    from quorumex.ops import members
+
+    if new_id and address:
+        with target.administering(directory, connect, _CALL_TIMEOUT_S) as gateways:
+            members.replace(gateways, node, new_id, address, timeout, note)
+    elif not (new_id or address) and (local := target.local_cluster(directory, connect)):
+        new_id = members.replace_local(local.path, node, timeout, note)
+    else:
+        raise UsageError("give --dir for a local cluster, or both --with and --address")
+    print(f"node {new_id} has replaced node {node}")
+
+
+@app.command("list")
+def list_members(
+    directory: target.Dir = None, connect: target.Connect = None, as_json: target.Json = False
+) -> None:
+    """Show the voters and learners."""
+    shards, _ = read_status(directory, connect)
+    rows = [
+        {"shard": shard.id, "id": n.id, "address": n.address, "member": n.member, "role": n.role}
+        for shard in shards
+        for n in shard.nodes
+        if n.member
+    ]
+    if not rows:
+        raise FailedError("no member answers")
+    if as_json:
+        print(json.dumps(rows))
+    else:
+        print_table(("SHARD", "NODE", "ADDRESS", "MEMBER", "ROLE"), (row.values() for row in rows))
+
+
+@app.command()
+def add(
+    node: Node,
+    address: Annotated[str, typer.Argument(help="HOST:PORT")],
+    directory: target.Dir = None,
+    connect: target.Connect = None,
+) -> None:
+    """Add a node as a learner. It becomes a voter once it has caught up."""
+    from quorumex.ops import members
+
+    with target.administering(directory, connect, _CALL_TIMEOUT_S) as gateways:
+        members.add(gateways, node, address)
+    print(f"node {node} has been added")
+
+
+@app.command()
+def remove(node: Node, directory: target.Dir = None, connect: target.Connect = None) -> None:
+    """Remove a member for good. A local cluster also stops its process."""
+    from quorumex.ops import layout, members
+
+    with target.administering(directory, connect, _CALL_TIMEOUT_S) as gateways:
+        members.remove(gateways, node)
+    local = target.local_cluster(directory, connect)
+    if local and node in local.data_dirs() and len(local.data_dirs()) > 3:
+        layout.without(local, node).write()
+    print(f"node {node} has been removed")

@@ -1,0 +1,87 @@
+"""Copies a snapshot and the archives before it from other shelves: a peer's, or a backup's.
+
+Every pack is verified before it gets its name, and the snapshot gets its name last. So the copy
+takes effect all at once, and one that is cut short goes on where it stopped.
+"""
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+
+from quorumex.cluster.answers import Answer, FileBytes, Files
+from quorumex.cluster.protocol import ListFiles, ReadFile
+from quorumex.cluster.shelves import SNAPSHOT, Shelves
+from quorumex.journal.errors import DamageError
+from quorumex.journal.shelf import Shelf, Span
+
+Ask = Callable[[ListFiles | ReadFile], Answer]
+
+
+class CopyError(Exception):
+    """The source has nothing that will do, for now."""
+
+
+class Copy:
+    def __init__(self, ask: Ask, target: Shelves) -> None:
+        self.index = 0  # Of the snapshot.
+        self.total_bytes = 0
+        self.skipped: list[str] = []  # Packs that the source has lost, or holds damaged.
+        self._ask = ask
+        self._target = target
+
+    def steps(self, *, at_least: int = 1, every_snapshot: bool = False) -> Iterator[int]:
+        """Yields the size of each piece that has arrived, so that the caller can set the pace."""
+        target, listing = self._target, self._ask(ListFiles())
+        if not isinstance(listing, Files):
+            raise CopyError("the source did not list its files")
+        sizes = {
+            shelf.kind: {Span(first, last): size for first, last, size in listing.packs[shelf.kind]}
+            for shelf in target
+        }
+        snapshots = [span for span in reversed(sizes[SNAPSHOT]) if span.last >= at_least]
+        archives = [
+            (shelf, span)
+            for shelf in (target.events, target.inputs)
+            for span in sizes[shelf.kind]
+            if span.last > shelf.last
+        ]
+        self.total_bytes = sum(sizes[shelf.kind][span] for shelf, span in archives)
+        self.total_bytes += sum(
+            map(sizes[SNAPSHOT].__getitem__, snapshots[: 3 if every_snapshot else 1])
+        )
+
+        while snapshots:
+            chosen = snapshots.pop(0)
+            self.index = chosen.last
+            if (yield from self._fetch(target.snapshots, chosen, sizes[SNAPSHOT][chosen])):
+                break
+        else:
+            raise CopyError(f"the source has no intact snapshot from index {at_least} on")
+
+        older = [(target.snapshots, span) for span in snapshots] if every_snapshot else []
+        for shelf, span in archives + older:
+            if (yield from self._fetch(shelf, span, sizes[shelf.kind][span])):
+                shelf.publish(span)
+        target.snapshots.publish(chosen)
+
+    def _fetch(self, shelf: Shelf, span: Span, size: int) -> Generator[int, None, bool]:
+        """Get a verified draft, or return False."""
+        while True:
+            with closing(shelf.resume_draft(span)) as draft:
+                offset = resumed_at = draft.size()
+                while offset < size:
+                    piece = self._ask(ReadFile(shelf.kind, *span, offset, self.index))
+                    if not isinstance(piece, FileBytes) or not piece.data:
+                        break
+                    draft.write(offset, piece.data)
+                    offset += len(piece.data)
+                    yield len(piece.data)
+                draft.sync()
+            try:
+                shelf.verify_draft(span)
+            except DamageError:
+                shelf.remove_draft(span)
+            else:
+                return True
+            if not resumed_at:  # Otherwise the fault may have been in what an earlier try left.
+                self.skipped.append(f"{shelf.kind} {span.first} to {span.last}")
+                return False

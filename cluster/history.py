@@ -1,0 +1,68 @@
+"""Stored history, read without running a node: from a data directory, or from a backup."""
+
+from collections.abc import Iterator
+
+from quorumex.cluster.events import EventChunk, decode_chunk
+from quorumex.cluster.raft.log import RaftLog
+from quorumex.cluster.raft.records import Entry, decode_entry
+from quorumex.cluster.shelves import Shelves
+from quorumex.journal.errors import StorageError
+from quorumex.journal.journal import Journal
+from quorumex.journal.shelf import Span
+
+
+class History:
+    """Changes nothing. What retention has deleted is passed over, so callers check for gaps."""
+
+    def __init__(
+        self, shelves: Shelves, inputs: Journal | None = None, events: Journal | None = None
+    ) -> None:
+        self.shelves = shelves
+        self.log = RaftLog(inputs.read if inputs else _no_journal, cache_bytes=0)
+        self._events = events if events is not None and events.exists() else None
+        if inputs is not None:
+            for position, record in inputs.scan():
+                self.log.load(position, record)
+            if not self.log.is_whole:
+                raise StorageError(f"{inputs.path} has lost its oldest segments")
+
+    @property
+    def commit(self) -> int:
+        """All that it holds up to here is known to be committed."""
+        return max(self.log.commit_hint, self.shelves.inputs.last, self.shelves.snapshots.last)
+
+    def entry_spans(self) -> list[Span]:
+        return [*self.shelves.inputs.sizes, Span(self.log.base + 1, self.log.last)]
+
+    def entries(self, first: int) -> Iterator[Entry]:
+        shelf = self.shelves.inputs
+        for span in shelf.sizes:
+            if span.last >= first:
+                entries = map(decode_entry, shelf.open(span).records())
+                yield from (entry for entry in entries if entry.index >= first)
+                first = span.last + 1
+        yield from map(self.log.entry, range(max(first, self.log.base + 1), self.log.last + 1))
+
+    def chunks(self, first: int) -> Iterator[EventChunk]:
+        """From the chunk that holds event `first`."""
+        shelf = self.shelves.events
+        sources = [shelf.open(span).records() for span in shelf.sizes if span.last >= first]
+        if self._events is not None:
+            sources.append(record for _, record in self._events.scan())
+        for source in sources:
+            for chunk in map(decode_chunk, source):
+                if chunk.end > first:
+                    yield chunk
+                    first = chunk.end
+
+
+def _no_journal(_: int) -> bytes:
+    raise StorageError("there is no journal here")
+
+
+def earliest_start(spans: list[Span], last: int) -> int:
+    """The lowest index from which these spans hold every entry up to `last`."""
+    for span in sorted(spans, key=lambda span: span.last, reverse=True):
+        if span.first <= last <= span.last:
+            last = span.first - 1
+    return last

@@ -1,0 +1,248 @@
+"""Keeps a node's disk bounded. After each snapshot, one step at a time:
+
+1. publish the snapshot, once all that led to it is on disk;
+2. archive the events and the inputs since the snapshot before;
+3. trim the journals, the inputs only as far as the oldest snapshot that is kept;
+4. delete the snapshots and archives that retention lets go.
+
+Nothing is dropped before its verified copy has a name, so a crash at any step loses nothing, and
+the next start carries on. A step that fails on a full disk is tried again while trading goes on.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+
+from quorumex.cluster.clock import Clock
+from quorumex.cluster.machine import Machine
+from quorumex.cluster.raft.core import Raft
+from quorumex.cluster.retention import (
+    COPIER_PATIENCE_S,
+    KEPT_SNAPSHOTS,
+    Archived,
+    Holds,
+    count_to_delete,
+    snapshots_to_keep,
+)
+from quorumex.cluster.settings import Archive
+from quorumex.cluster.store import Store
+from quorumex.journal.journal import Journal
+from quorumex.journal.shelf import Shelf, Span
+
+_RETRY_S = 2.0
+_RETENTION_INTERVAL_S = 5.0
+
+Job = Callable[[], None]
+OnDone = Callable[[Exception | None], None]
+
+
+class Workers(Protocol):
+    """Runs blocking jobs elsewhere. `on_done` comes back as an input of the replica."""
+
+    def in_background(self, job: Job, on_done: OnDone) -> None: ...
+
+    def on_frozen_copy(self, job: Job, on_done: OnDone) -> None:
+        """The job sees memory as it is now, however long it takes."""
+
+
+@dataclass
+class _Draft:
+    index: int
+    next_event: int
+    is_written: bool = False
+
+
+class Keeper:
+    def __init__(
+        self, store: Store, raft: Raft, limits: Archive, clock: Clock, workers: Workers
+    ) -> None:
+        self.holds = Holds()
+        self.trouble = ""
+        self.digests: dict[int, str] = {}  # Of the snapshots that this process has made, by index.
+        self.is_paused = False  # Someone else is writing to the shelves.
+        self._store = store
+        self._shelves = store.shelves
+        self._raft = raft
+        self._limits = limits
+        self._clock = clock
+        self._workers = workers
+        self._draft: _Draft | None = None
+        self._is_working = False
+        self._retry_at = -math.inf
+        self._retention_at = -math.inf
+        self._inputs_needed_from = 0  # A position in the journal.
+        self._refresh()
+
+    @property
+    def is_snapshotting(self) -> bool:
+        return self._draft is not None
+
+    @property
+    def is_idle(self) -> bool:
+        return self._draft is None and not self._is_working
+
+    @property
+    def is_busy(self) -> bool:
+        is_archived = self._shelves.inputs.last >= self._shelves.snapshots.last
+        return not (self.is_idle and is_archived and self._retention_at > -math.inf)
+
+    def take_snapshot(self, machine: Machine) -> None:
+        """Call this between entries. While the last snapshot is still being made, it is skipped."""
+        if self._draft or self.is_paused or machine.applied <= self._shelves.snapshots.last:
+            return
+        draft = self._draft = _Draft(machine.applied, machine.next_event)
+        self.trouble = ""
+
+        def on_done(error: Exception | None) -> None:
+            draft.is_written = True
+            if error is not None:
+                self._draft = None
+                self._note_failure(f"snapshot {draft.index}", error)
+
+        self._workers.on_frozen_copy(partial(self._shelves.write_snapshot_draft, machine), on_done)
+
+    def tick(self, applied: int) -> None:
+        now, log, shelves = self._clock.now(), self._store.log, self._shelves
+        if self._is_working or now < self._retry_at:
+            return
+        may_tidy = not self.is_paused and applied >= shelves.snapshots.last
+        # Freeing space comes first, or quick snapshots could put it off for ever.
+        if may_tidy and not log.is_rebasing and now >= self._retention_at:
+            self._apply_retention(now)
+        elif (draft := self._draft) and draft.is_written and self._is_on_disk(draft):
+            self._start(f"snapshot {draft.index}", partial(self._publish, draft.index), self._done)
+        elif may_tidy and log.base < shelves.snapshots.last > shelves.inputs.last:
+            self._archive(shelves.snapshots.last)
+
+    def _is_on_disk(self, draft: _Draft) -> bool:
+        """A start that found a snapshot ahead of the logs would take it for a copied one."""
+        log, events = self._store.log, self._store.events
+        if log.commit_hint < draft.index:
+            log.store_commit()
+        if events.written_end < draft.next_event:
+            events.write_soon()
+        return (
+            min(log.synced_commit, self._raft.safe_commit) >= draft.index
+            and events.written_end >= draft.next_event
+        )
+
+    def _publish(self, index: int) -> None:
+        span = Span(index, index)
+        self._shelves.snapshots.publish(span)
+        recent = dict(list(self.digests.items())[-KEPT_SNAPSHOTS:])
+        self.digests = recent | {index: self._shelves.snapshots.open(span).index.digest}
+
+    def _done(self) -> None:
+        self._draft = None
+
+    def _archive(self, last_entry: int) -> None:
+        store, shelves, log = self._store, self._shelves, self._store.log
+        if log.synced_commit < last_entry:
+            return
+        first_entry = max(shelves.inputs.last, log.base) + 1
+        entries = [(index, log.position(index)) for index in range(first_entry, last_entry + 1)]
+        events_end = store.events.end_through(last_entry)
+        if store.events.written_end < events_end:
+            store.events.write_soon()
+            return
+        chunks = store.events.positions(shelves.events.last + 1, events_end)
+        time_ns = self._clock.wall_ns()
+
+        def archive(
+            shelf: Shelf, journal: Journal, where: list[tuple[int, int]], last: int
+        ) -> None:
+            records = ((key, journal.read(position)) for key, position in where)
+            shelf.add(Span(where[0][0], last), time_ns, records)
+
+        def job() -> None:
+            if chunks:
+                archive(shelves.events, store.event_journal, chunks, events_end - 1)
+            archive(shelves.inputs, store.input_journal, entries, last_entry)
+
+        self._retention_at = -math.inf
+        self._start(f"archiving up to entry {last_entry}", job)
+
+    def _apply_retention(self, now: float) -> None:
+        store, shelves, log = self._store, self._shelves, self._store.log
+        wanted_entry, wanted_event = self.holds.oldest(now)
+        is_copying = wanted_entry < math.inf
+        if lead := self._raft.leadership:
+            wanted_entry = min(wanted_entry, lead.slowest_match(now - COPIER_PATIENCE_S))
+        used_bytes = sum(sum(shelf.sizes.values()) for shelf in shelves)
+        used_bytes += store.input_journal.size_bytes() + store.event_journal.size_bytes()
+        if used_bytes > self._limits.wait_budget_bytes:
+            wanted_entry, wanted_event, is_copying = math.inf, math.inf, False
+
+        usable = [span.last for span in shelves.snapshots.sizes if span.last >= log.base]
+        kept = snapshots_to_keep(usable, wanted_entry)
+        base, archived = min(kept, default=0), min(shelves.inputs.last, log.synced_commit)
+        if len(kept) >= KEPT_SNAPSHOTS and log.base < base <= wanted_entry and base < archived:
+            self._inputs_needed_from = log.position(base + 1)
+            log.rebase(base, log.term_at(base), log.members_at(base), keep_tail=True)
+            return  # What came before may go once that is on disk.
+
+        inputs_needed_from = self._inputs_needed_from
+        events_needed_from = store.events.trim(shelves.events.last + 1)
+        old_snapshots = [span for span in shelves.snapshots.sizes if span.last not in kept]
+        archives = [(shelf, dict(shelf.sizes)) for shelf in (shelves.inputs, shelves.events)]
+        now_ns = self._clock.wall_ns()
+
+        def job() -> None:
+            store.input_journal.drop_before(inputs_needed_from)
+            store.event_journal.drop_before(events_needed_from)
+            for span in old_snapshots:
+                shelves.snapshots.remove(span)
+            for shelf in shelves:
+                shelf.remove_drafts(through=shelf.last)
+            self._thin_out(archives, now_ns, -math.inf if is_copying else wanted_event)
+
+        self._retention_at = now + _RETENTION_INTERVAL_S
+        self._start("retention", job)
+
+    def _thin_out(
+        self, archives: list[tuple[Shelf, dict[Span, int]]], now_ns: int, wanted_event: float
+    ) -> None:
+        candidates = []
+        for shelf, sizes in archives:
+            for span in list(sizes)[:-1]:  # The newest pack marks how far the archive goes.
+                is_awaited = wanted_event == -math.inf or (
+                    shelf is self._shelves.events and span.last >= wanted_event
+                )
+                candidates.append(
+                    (Archived(shelf.time_ns(span), sizes[span], is_awaited), shelf, span)
+                )
+        candidates.sort(key=lambda candidate: candidate[0].time_ns)
+        total_bytes = sum(sum(sizes.values()) for _, sizes in archives)
+        packs = [pack for pack, _, _ in candidates]
+        for _, shelf, span in candidates[
+            : count_to_delete(packs, total_bytes, now_ns, self._limits)
+        ]:
+            shelf.remove(span)
+
+    def _start(self, what: str, job: Job, then: Callable[[], None] = lambda: None) -> None:
+        def on_done(error: Exception | None) -> None:
+            self._is_working = False
+            then()
+            if error is not None:
+                self._note_failure(what, error)
+            elif self.trouble.startswith(what):
+                self.trouble = ""
+            self._refresh()
+
+        self._is_working = True
+        self._workers.in_background(job, on_done)
+
+    def _refresh(self) -> None:
+        self._shelves.refresh()
+        complete = self._shelves.complete_snapshots()
+        self._store.log.snapshot_index = complete[-1].last if complete else 0
+
+    def _note_failure(self, what: str, error: Exception) -> None:
+        if not isinstance(error, OSError):
+            raise error  # A damaged journal, or a bug.
+        self._retry_at = self._clock.now() + _RETRY_S
+        if (trouble := f"{what} failed: {error}") != self.trouble:
+            self.trouble = trouble
+            self._store.warnings.append(trouble)

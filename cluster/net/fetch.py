@@ -1,0 +1,73 @@
+"""Copies a node's packs over a connection of its own, so that heartbeats never queue behind them.
+
+This blocks, so a node runs it on a thread.
+"""
+
+import socket
+import time
+from collections.abc import Callable
+from typing import Self
+
+from quorumex.cluster.answers import Answer
+from quorumex.cluster.copying import Copy, CopyError
+from quorumex.cluster.errors import PeerError
+from quorumex.cluster.net.connection import MAX_FRAME_BYTES, frame, take_frame
+from quorumex.cluster.net.link import hello
+from quorumex.cluster.protocol import CLIENT, Body, Goodbye, Request, Response, decode_from_node
+from quorumex.cluster.settings import Address, ShardSettings
+from quorumex.cluster.shelves import Shelves
+
+_TIMEOUT_S = 10.0
+
+
+def fetch(
+    settings: ShardSettings,
+    node: int,
+    address: Address,
+    target: Shelves,
+    *,
+    at_least: int,
+    every_snapshot: bool = False,
+    progress: Callable[[int, int], None] = lambda _done, _total: None,
+) -> Copy:
+    """Raises `CopyError` or `OSError`. Calling it again goes on from what has arrived."""
+    with _Source(settings, node, address) as source:
+        copy, done = Copy(source.ask, target), 0
+        due = time.monotonic()
+        for size in copy.steps(at_least=at_least, every_snapshot=every_snapshot):
+            done += size
+            progress(done, copy.total_bytes)
+            now = time.monotonic()
+            due = max(due + size / settings.bootstrap.bytes_per_second, now)
+            time.sleep(due - now)
+    return copy
+
+
+class _Source:
+    def __init__(self, settings: ShardSettings, node: int, address: Address) -> None:
+        self._socket = socket.create_connection((address.host, address.port), _TIMEOUT_S)
+        self._unsent = frame(hello(settings, CLIENT, node))
+        self._buffer = bytearray()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._socket.close()
+
+    def ask(self, body: Body) -> Answer:
+        self._socket.sendall(self._unsent + frame(Request(0, 0, body)))
+        self._unsent = b""
+        while True:
+            try:
+                message = take_frame(self._buffer, decode_from_node, MAX_FRAME_BYTES)
+            except PeerError as error:
+                raise CopyError(str(error)) from None
+            if isinstance(message, Response):
+                return message.answer
+            if isinstance(message, Goodbye):
+                raise CopyError(message.reason)
+            if message is None:
+                if not (data := self._socket.recv(1 << 20)):
+                    raise CopyError("the connection was closed")
+                self._buffer += data

@@ -1,0 +1,54 @@
+"""A node's links to the other members, which come and go with the membership."""
+
+from contextlib import suppress
+
+from quorumex.cluster.net.link import Link
+from quorumex.cluster.raft.records import Members
+from quorumex.cluster.settings import Address, ShardSettings
+
+
+def addresses_of(members: Members, settings: ShardSettings) -> dict[int, Address]:
+    """The config file has the last word, so that an operator can move a node."""
+    logged = {node: Address.parse(address) for node, address in members.addresses}
+    return logged | settings.addresses
+
+
+class Peers:
+    def __init__(self, settings: ShardSettings, me: int) -> None:
+        self._settings = settings
+        self._me = me
+        self._members = Members()
+        self._addresses = dict(settings.addresses)
+        self._links: dict[int, Link] = {}
+
+    def address(self, node: int) -> Address | None:
+        return self._addresses.get(node)
+
+    def introduce(self, node: int, address: str) -> None:
+        """A node has called. It may be a leader that joined while we were away."""
+        with suppress(ValueError):
+            self._addresses.setdefault(node, Address.parse(address))
+
+    def follow(self, members: Members) -> None:
+        if members is not self._members:
+            self._members = members
+            self._addresses |= addresses_of(members, self._settings)
+            for node in [node for node in self._links if node <= members.highest_id]:
+                if node not in members.everyone:
+                    self._links.pop(node).close()
+            for node in members.everyone:
+                self._link(node)
+
+    def send(self, node: int, message: object) -> None:
+        if link := self._link(node):
+            link.send(message)
+
+    def close(self) -> None:
+        for link in self._links.values():
+            link.close()
+        self._addresses, self._links = {}, {}
+
+    def _link(self, node: int) -> Link | None:
+        if node not in self._links and node != self._me and node in self._addresses:
+            self._links[node] = Link(self._settings, self._me, node, self._addresses[node])
+        return self._links.get(node)

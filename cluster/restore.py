@@ -1,0 +1,119 @@
+"""Starts a new epoch from stored history: a backup, or the one node that is left of a shard.
+
+The history is replayed to the chosen entry, and one more entry begins the epoch. That ends every
+session and marks every later event, so that nothing can mistake the new history for the old one.
+"""
+
+from collections.abc import Callable, Iterator
+from itertools import chain
+
+from xxhash import xxh3_64_intdigest
+
+from quorumex.cluster.copying import Copy
+from quorumex.cluster.events import EventChunk
+from quorumex.cluster.history import History, earliest_start
+from quorumex.cluster.inputs import BeginEpoch, Proposal, encode
+from quorumex.cluster.machine import FIRST_EPOCH, Machine
+from quorumex.cluster.raft.records import DATA, Entry
+from quorumex.cluster.service import Service
+from quorumex.cluster.shelves import Shelves
+from quorumex.journal.errors import DamageError, StorageError
+from quorumex.journal.shelf import Shelf, Span
+
+_PACK_BYTES = 64 << 20
+
+
+def epoch_of(cluster: str) -> int:
+    """A restored cluster has a new name. So its nodes, restored one by one, agree on this."""
+    return FIRST_EPOCH + 1 + xxh3_64_intdigest(cluster.encode()) % (1 << 31)
+
+
+class Restore:
+    def __init__(self, source: History, index: int | None, epoch: int, service: Service) -> None:
+        """With no `index`, it takes all that the source holds, committed or not."""
+        self.index = max(source.commit, source.log.last) if index is None else index
+        self._source = source
+        self._epoch = epoch
+        self._chunks: list[EventChunk] = []
+        self.machine = Machine(service, self._chunks.append, lambda: None)
+        self._first: Shelves | None = None
+        self._snapshot = self._choose_snapshot()
+
+    def fill(self, target: Shelves, progress: Callable[[int, int], None]) -> tuple[int, int]:
+        """Put the new history on a node's shelves. Returns its last index and term."""
+        if self._first is None:
+            self._replay(target, progress)
+            target.refresh()
+            self._first = target
+        else:
+            for _ in Copy(self._first.serve, target).steps():
+                pass
+        return self.machine.applied, self.machine.applied_term
+
+    def _choose_snapshot(self) -> Span | None:
+        """The newest intact one from which the entries lead on; None for the very beginning."""
+        shelves = self._source.shelves
+        earliest = earliest_start(self._source.entry_spans(), self.index)
+        fitting = [span for span in shelves.snapshots.sizes if earliest <= span.last <= self.index]
+        # Starting after the archive's end would leave the history in between out.
+        complete = [span for span in fitting if span.last <= shelves.inputs.last]
+        for span in reversed(complete) if complete or earliest == 0 else fitting:
+            try:
+                shelves.snapshots.open(span).verify()
+            except DamageError:
+                continue
+            return span
+        if earliest == 0:
+            return None
+        newest = max(self._source.commit, self._source.log.last)
+        held = ", ".join(str(span.last) for span in shelves.snapshots.sizes) or "none"
+        raise StorageError(
+            f"index {self.index} cannot be reached from an intact snapshot: the history ends at "
+            f"{newest}, and its snapshots are: {held}"
+        )
+
+    def _replay(self, target: Shelves, progress: Callable[[int, int], None]) -> None:
+        machine, source = self.machine, self._source.shelves
+        if self._snapshot is not None:
+            pieces = source.snapshots.open(self._snapshot).records()
+            machine.restore(pieces, source.snapshots.path(self._snapshot))
+        _copy_through(source.inputs, target.inputs, machine.applied)
+        _copy_through(source.events, target.events, machine.next_event - 1)
+
+        entries: list[Entry] = []
+        size = 0
+        for entry in chain(self._entries(), self._epoch_entry()):
+            machine.apply(entry)
+            entries.append(entry)
+            size += len(entry.data)
+            progress(entry.index, self.index + 1)
+            if size >= _PACK_BYTES or entry.index > self.index:
+                self._archive(target, entries)
+                entries, size = [], 0
+        target.write_snapshot_draft(machine)
+        target.snapshots.publish(Span(machine.applied, machine.applied))
+
+    def _entries(self) -> Iterator[Entry]:
+        entries = self._source.entries(self.machine.applied + 1)
+        while self.machine.applied < self.index:
+            yield next(entries)
+
+    def _epoch_entry(self) -> Iterator[Entry]:
+        machine = self.machine
+        proposal = Proposal(machine.time_ns, [BeginEpoch(self._epoch)])
+        yield Entry(machine.applied + 1, machine.applied_term + 1, DATA, encode(proposal))
+
+    def _archive(self, target: Shelves, entries: list[Entry]) -> None:
+        chunks, time_ns = self._chunks, self.machine.time_ns
+        if chunks:
+            span = Span(chunks[0].first, chunks[-1].end - 1)
+            target.events.add(span, time_ns, ((chunk.first, encode(chunk)) for chunk in chunks))
+            chunks.clear()
+        span = Span(entries[0].index, entries[-1].index)
+        target.inputs.add(span, time_ns, ((entry.index, encode(entry)) for entry in entries))
+
+
+def _copy_through(source: Shelf, target: Shelf, last: int) -> None:
+    for span in source.sizes:
+        if span.last <= last:
+            target.copy_from(source, span)

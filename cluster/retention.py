@@ -1,0 +1,60 @@
+"""What may be deleted, and who it has to wait for. No I/O.
+
+Retention waits for anyone who is copying a snapshot or reading old events, but only while the node
+stays within its disk budget. Past that, they lose out rather than the shard.
+"""
+
+import math
+from dataclasses import dataclass
+
+from quorumex.cluster.settings import Archive
+
+KEPT_SNAPSHOTS = 3
+COPIER_PATIENCE_S = 60.0  # Long enough for a node to restart and load what it has copied.
+READER_PATIENCE_S = 600.0
+_READER_STEP = 1 << 12  # Readers are noted to within this many events, which bounds the notes.
+
+
+@dataclass(frozen=True)
+class Archived:
+    """One pack of the archive that is not the newest of its kind."""
+
+    time_ns: int
+    size_bytes: int
+    is_awaited: bool
+
+
+class Holds:
+    def __init__(self) -> None:
+        self._snapshots: dict[int, float] = {}  # When each hold ends, by index.
+        self._events: dict[int, float] = {}  # By event number.
+
+    def on_snapshot(self, index: int, now: float) -> None:
+        self._snapshots[index] = now + COPIER_PATIENCE_S
+
+    def on_events(self, first: int, now: float) -> None:
+        self._events[first - first % _READER_STEP] = now + READER_PATIENCE_S
+
+    def oldest(self, now: float) -> tuple[float, float]:
+        """The oldest snapshot and the oldest event that anyone still wants; infinity if none."""
+        self._snapshots = {key: end for key, end in self._snapshots.items() if end > now}
+        self._events = {key: end for key, end in self._events.items() if end > now}
+        return min(self._snapshots, default=math.inf), min(self._events, default=math.inf)
+
+
+def snapshots_to_keep(indexes: list[int], wanted_from: float) -> list[int]:
+    """The newest three, and enough older ones that the log is kept from `wanted_from` on."""
+    start = max(0, len(indexes) - KEPT_SNAPSHOTS)
+    while start > 0 and indexes[start] > wanted_from:
+        start -= 1
+    return indexes[start:]
+
+
+def count_to_delete(packs: list[Archived], total_bytes: int, now_ns: int, limits: Archive) -> int:
+    """How many of `packs`, which are oldest first, should go."""
+    for count, pack in enumerate(packs):
+        is_old = now_ns - pack.time_ns > limits.max_age_ms * 1_000_000
+        if pack.is_awaited or not (is_old or total_bytes > limits.max_bytes):
+            return count
+        total_bytes -= pack.size_bytes
+    return len(packs)

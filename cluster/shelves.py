@@ -1,0 +1,73 @@
+"""A node's packs: its snapshots, and its archives of inputs and of events.
+
+A snapshot's key is its index. An input archive holds the committed entries between two snapshots,
+and an event archive the events that those caused, keyed by their numbers. Packs say nothing of
+which node made them, so they can be copied to a new member or to a backup as they are.
+"""
+
+from collections.abc import Iterator
+
+from quorumex.cluster.answers import Cause, FileBytes, Files, Refused
+from quorumex.cluster.events import EventChunk, decode_chunk
+from quorumex.cluster.machine import Machine
+from quorumex.cluster.protocol import ListFiles, ReadFile
+from quorumex.journal.disk import Folder
+from quorumex.journal.errors import StorageError
+from quorumex.journal.pack import LZ4, ZSTD
+from quorumex.journal.shelf import Shelf, Span
+
+SNAPSHOT = "snapshot"
+INPUTS = "inputs"
+EVENTS = "events"
+
+_PIECE_BYTES = 256 << 10
+
+
+class Shelves:
+    def __init__(self, snapshots: Folder, archive: Folder) -> None:
+        self.snapshots = Shelf(snapshots, SNAPSHOT, LZ4)
+        self.inputs = Shelf(archive, INPUTS, ZSTD)
+        self.events = Shelf(archive, EVENTS, ZSTD)
+
+    def __iter__(self) -> Iterator[Shelf]:
+        return iter((self.snapshots, self.inputs, self.events))
+
+    def refresh(self) -> None:
+        for shelf in self:
+            shelf.refresh()
+
+    def complete_snapshots(self) -> list[Span]:
+        """Those whose history has been archived, oldest first. Inputs are archived last."""
+        return [span for span in self.snapshots.sizes if span.last <= self.inputs.last]
+
+    def write_snapshot_draft(self, machine: Machine) -> None:
+        pieces = ((machine.applied, piece) for piece in machine.snapshot())
+        self.snapshots.write_draft(Span(machine.applied, machine.applied), machine.time_ns, pieces)
+
+    def read_events(self, first: int, end: int) -> tuple[EventChunk, ...]:
+        """The chunk with event `first`, and those near it before `end`. Raises `StorageError`."""
+        span = self.events.holding(first)
+        if span is None:
+            later = [span.first for span in self.events.sizes if span.first > first]
+            hint = f"; the next one kept is {min(later)}" if later else ""
+            raise StorageError(f"event {first} is no longer kept{hint}")
+        try:
+            chunks = map(decode_chunk, self.events.open(span).records_around(first))
+        except OSError as error:
+            raise StorageError(f"event {first} cannot be read: {error}") from None
+        return tuple(chunk for chunk in chunks if chunk.end > first and chunk.first < end)
+
+    def serve(self, request: ListFiles | ReadFile) -> Files | FileBytes | Refused:
+        """Answer someone who is copying these packs."""
+        if isinstance(request, ListFiles):
+            packs = {shelf.kind: [(*s, size) for s, size in shelf.sizes.items()] for shelf in self}
+            packs[SNAPSHOT] = packs[SNAPSHOT][: len(self.complete_snapshots())]
+            return Files(packs)
+        span = Span(request.first, request.last)
+        for shelf in self:
+            if shelf.kind == request.kind and span in shelf.sizes:
+                try:
+                    return FileBytes(shelf.read_bytes(span, request.offset, _PIECE_BYTES))
+                except OSError as error:
+                    return Refused(Cause.NO_SUCH_FILE, str(error))
+        return Refused(Cause.NO_SUCH_FILE, f"there is no {request.kind} pack for {span.last}")

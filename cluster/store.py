@@ -1,0 +1,59 @@
+"""All that a node has stored, opened for running: two journals with their logs, and the shelves."""
+
+from quorumex.cluster.events import EventLog
+from quorumex.cluster.machine import Machine, SnapshotHeader, read_header
+from quorumex.cluster.raft.log import RaftLog
+from quorumex.cluster.shelves import Shelves
+from quorumex.journal.errors import DamageError, StorageError
+from quorumex.journal.journal import Journal
+
+
+class Store:
+    def __init__(
+        self, inputs: Journal, events: Journal, shelves: Shelves, cache_bytes: int = 16 << 20
+    ) -> None:
+        self.input_journal = inputs
+        self.event_journal = events
+        self.shelves = shelves
+        self.log = RaftLog(inputs.read, cache_bytes)
+        self.events = EventLog(events.read, cache_bytes // 4)
+        self.warnings: list[str] = []  # For the operator. Whoever logs them empties this.
+
+        inputs.open(self.log.load)
+        if not self.log.is_whole:
+            raise StorageError(f"{inputs.path} has lost its oldest segments")
+        if events.exists():
+            events.open(self.events.load)
+        else:
+            self.warnings.append(f"{events.path} is empty; rebuilding it")
+            events.create()
+        for journal in (inputs, events):
+            if journal.torn_bytes:
+                size = journal.torn_bytes
+                self.warnings.append(
+                    f"dropped an unfinished write of {size} bytes in {journal.path}"
+                )
+
+    def load_snapshot(self, machine: Machine) -> SnapshotHeader | None:
+        """Load the newest snapshot that is intact, and from which the log leads on."""
+        log, shelf = self.log, self.shelves.snapshots
+        stored_events_end = max(self.events.end, self.shelves.events.last + 1)
+        for span in reversed(list(shelf.sizes)):
+            if span.last < log.base:
+                break
+            try:
+                pack = shelf.open(span)
+                pack.verify()
+            except DamageError as error:
+                self.warnings.append(f"{error}; trying the snapshot before it")
+                shelf.set_aside(span)
+                shelf.refresh()
+                continue
+            header = read_header(next(pack.records()), shelf.path(span))
+            if header.next_event > stored_events_end and log.base < span.last <= log.commit_hint:
+                continue  # Replaying from further back will bring the missing events back.
+            machine.restore(pack.records(), shelf.path(span))
+            if header.next_event > self.events.end:
+                self.events.skip_to(header.next_event, header.event_hash)
+            return header
+        return None

@@ -1,0 +1,162 @@
+"""A pack: a compressed, checksummed file of records that is written once. Snapshots and archives.
+
+    frame ... | index | trailer
+
+Each frame is a standard lz4 or zstd frame of about a megabyte of records, each after its length.
+The index lists the frames with their checksums, and is what makes a record reachable by its key.
+It and the trailer sit in a skippable frame, so the `lz4` and `zstd` tools can unpack the file.
+"""
+
+import struct
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+
+import lz4.frame
+import msgspec
+import zstandard
+from xxhash import xxh3_64_intdigest as checksum
+from xxhash import xxh3_128
+
+from quorumex.journal.disk import File, Folder
+from quorumex.journal.errors import DamageError, NewerFormatError
+
+FORMAT_VERSION = 1
+
+_FRAME_BYTES = 1 << 20
+_ZSTD_LEVEL = 3
+_LENGTH = struct.Struct("<I")
+_SKIPPABLE = struct.Struct("<II")  # The magic number that both tools skip, and a length.
+_SKIPPABLE_MAGIC = 0x184D2A50
+_TRAILER = struct.Struct("<IIQ")  # format version, bytes of index, checksum of all three
+
+
+@dataclass(frozen=True)
+class Codec:
+    suffix: str
+    compress: Callable[[bytes], bytes]
+    decompress: Callable[[bytes], bytes]
+
+
+LZ4 = Codec("lz4", lz4.frame.compress, lz4.frame.decompress)
+ZSTD = Codec("zst", lambda data: zstandard.compress(data, _ZSTD_LEVEL), zstandard.decompress)
+
+
+class _Frame(msgspec.Struct, array_like=True):
+    first_key: int
+    offset: int
+    size: int
+    checksum: int
+
+
+class Index(msgspec.Struct, array_like=True):
+    first: int  # The keys that the pack covers.
+    last: int
+    time_ns: int  # Of its newest content.
+    record_bytes: int
+    digest: str  # Of the records, so it does not depend on the compressor.
+    frames: list[_Frame]
+
+
+def write_pack(
+    file: File,
+    codec: Codec,
+    span: tuple[int, int],
+    time_ns: int,
+    records: Iterable[tuple[int, bytes]],
+) -> None:
+    """Write and sync records, each after its key. Keys must not decrease."""
+    index, digest, offset = Index(*span, time_ns, 0, "", []), xxh3_128(), 0
+    for first_key, group in _in_groups(records):
+        raw = b"".join(part for record in group for part in (_LENGTH.pack(len(record)), record))
+        digest.update(raw)
+        data = codec.compress(raw)
+        file.write(offset, data)
+        index.frames.append(_Frame(first_key, offset, len(data), checksum(data)))
+        index.record_bytes += len(raw) - _LENGTH.size * len(group)
+        offset += len(data)
+    index.digest = digest.hexdigest()
+
+    body = msgspec.msgpack.encode(index)
+    footer = _SKIPPABLE.pack(_SKIPPABLE_MAGIC, len(body) + _TRAILER.size) + body
+    trailer = _TRAILER.pack(FORMAT_VERSION, len(body), checksum(footer, FORMAT_VERSION))
+    file.write(offset, footer + trailer)
+    file.sync()
+
+
+class Pack:
+    """Reads a pack. Whatever is not as it was written raises `DamageError`."""
+
+    def __init__(self, folder: Folder, name: str, codec: Codec) -> None:
+        self._folder = folder
+        self._name = name
+        self._codec = codec
+        with closing(folder.open(name)) as file:
+            size = file.size()
+            trailer = file.read(max(0, size - _TRAILER.size), _TRAILER.size)
+            version, length, expected = _TRAILER.unpack(trailer.rjust(_TRAILER.size, b"\xff"))
+            start = size - _TRAILER.size - length - _SKIPPABLE.size
+            footer = file.read(start, _SKIPPABLE.size + length) if start >= 0 else b""
+        if checksum(footer, version) != expected:
+            raise DamageError(folder.path(name), max(0, start), "its index fails its checksum")
+        if version > FORMAT_VERSION:
+            raise NewerFormatError(folder.path(name), version, FORMAT_VERSION)
+        self.index = msgspec.msgpack.decode(footer[_SKIPPABLE.size :], type=Index)
+
+    def records(self) -> Iterator[bytes]:
+        digest = xxh3_128()
+        for frame in self.index.frames:
+            raw = self._read(frame)
+            digest.update(raw)
+            yield from _split(raw)
+        if digest.hexdigest() != self.index.digest:
+            raise DamageError(self._folder.path(self._name), 0, "it does not unpack to its digest")
+
+    def verify(self) -> None:
+        for _ in self.records():
+            pass
+
+    def records_around(self, key: int) -> list[bytes]:
+        """The records of the one frame that holds this key."""
+        frames = self.index.frames
+        slot = bisect_right(frames, key, key=lambda frame: frame.first_key) - 1
+        return list(_split(self._read(frames[slot]))) if slot >= 0 else []
+
+    def _read(self, frame: _Frame) -> bytes:
+        with closing(self._folder.open(self._name)) as file:
+            data = file.read(frame.offset, frame.size)
+        if checksum(data) != frame.checksum:
+            path = self._folder.path(self._name)
+            raise DamageError(path, frame.offset, "a frame fails its checksum")
+        return self._codec.decompress(data)
+
+
+def digest_of(records: Iterable[bytes]) -> str:
+    """The digest that a pack of these records would have."""
+    digest = xxh3_128()
+    for record in records:
+        digest.update(_LENGTH.pack(len(record)) + record)
+    return digest.hexdigest()
+
+
+def _in_groups(records: Iterable[tuple[int, bytes]]) -> Iterator[tuple[int, list[bytes]]]:
+    group: list[bytes] = []
+    first_key = size = 0
+    for key, record in records:
+        first_key = first_key if group else key
+        group.append(record)
+        size += _LENGTH.size + len(record)
+        if size >= _FRAME_BYTES:
+            yield first_key, group
+            group, size = [], 0
+    if group:
+        yield first_key, group
+
+
+def _split(raw: bytes) -> Iterator[bytes]:
+    offset = 0
+    while offset < len(raw):
+        start = offset + _LENGTH.size
+        offset = start + _LENGTH.unpack_from(raw, offset)[0]
+        yield raw[start:offset]

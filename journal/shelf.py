@@ -1,0 +1,141 @@
+"""A folder of packs of one kind, each named for the keys that it covers.
+
+A pack gets its name only once it is whole, synced and verified. So a crash at any step leaves
+either the whole pack, or a draft that nothing reads.
+
+The methods that touch the disk leave `sizes` alone, so any thread may call them. The owner
+calls `refresh` afterwards.
+"""
+
+import re
+from collections.abc import Iterable
+from contextlib import closing
+from typing import NamedTuple
+
+from quorumex.journal.disk import File, Folder
+from quorumex.journal.errors import DamageError
+from quorumex.journal.pack import Codec, Pack, write_pack
+
+_DRAFT = ".draft"
+_COPY_BYTES = 4 << 20
+
+
+class Span(NamedTuple):
+    first: int
+    last: int
+
+
+class Shelf:
+    def __init__(self, folder: Folder, kind: str, codec: Codec) -> None:
+        self.kind = kind
+        self.sizes: dict[Span, int] = {}  # In bytes, oldest first.
+        self._folder = folder
+        self._codec = codec
+        self._times_ns: dict[Span, int] = {}
+        self._pattern = re.compile(rf"{kind}-(\d+)-(\d+)\.{codec.suffix}")
+        self.refresh()
+
+    @property
+    def last(self) -> int:
+        """The highest key on the shelf, or 0."""
+        return next(reversed(self.sizes), Span(0, 0)).last
+
+    def refresh(self) -> None:
+        matches = map(self._pattern.fullmatch, self._folder.names())
+        spans = [Span(int(match[1]), int(match[2])) for match in matches if match]
+        self.sizes = {
+            span: self.sizes.get(span) or self._size(self._name(span))
+            for span in sorted(spans, key=lambda span: span[::-1])
+        }
+
+    def holding(self, key: int) -> Span | None:
+        return next((span for span in reversed(self.sizes) if span.first <= key <= span.last), None)
+
+    def path(self, span: Span) -> str:
+        return self._folder.path(self._name(span))
+
+    def open(self, span: Span) -> Pack:
+        return self._open(span, self._name(span))
+
+    def read_bytes(self, span: Span, offset: int, size: int) -> bytes:
+        with closing(self._folder.open(self._name(span))) as file:
+            return file.read(offset, size)
+
+    def time_ns(self, span: Span) -> int:
+        """When its content was new. A damaged pack counts as new, so that age never deletes it."""
+        if span not in self._times_ns:
+            try:
+                self._times_ns[span] = self.open(span).index.time_ns
+            except DamageError:
+                return 1 << 62
+        return self._times_ns[span]
+
+    def copy_from(self, source: "Shelf", span: Span) -> None:
+        with closing(self._folder.create(self._name(span) + _DRAFT)) as file:
+            for offset in range(0, source.sizes[span], _COPY_BYTES):
+                file.write(offset, source.read_bytes(span, offset, _COPY_BYTES))
+            file.sync()
+        source.open(span).verify()  # So that any damage is reported under its own name.
+        self.publish(span)
+
+    def add(self, span: Span, time_ns: int, records: Iterable[tuple[int, bytes]]) -> None:
+        self.write_draft(span, time_ns, records)
+        self.publish(span)
+
+    def write_draft(self, span: Span, time_ns: int, records: Iterable[tuple[int, bytes]]) -> None:
+        try:
+            with closing(self._folder.create(self._name(span) + _DRAFT)) as file:
+                write_pack(file, self._codec, span, time_ns, records)
+                file.drop_cache()
+            self.verify_draft(span)
+        except Exception:
+            self.remove_draft(span)  # The disk may be full.
+            raise
+
+    def resume_draft(self, span: Span) -> File:
+        """For a pack that arrives in pieces. What an earlier attempt received is still there."""
+        name = self._name(span) + _DRAFT
+        if name in self._folder.names():
+            return self._folder.open(name, writable=True)
+        return self._folder.create(name)
+
+    def verify_draft(self, span: Span) -> None:
+        self._open(span, self._name(span) + _DRAFT).verify()
+
+    def publish(self, span: Span) -> None:
+        self._folder.rename(self._name(span) + _DRAFT, self._name(span))
+        self._folder.sync()
+
+    def remove(self, span: Span) -> None:
+        self._times_ns.pop(span, None)
+        self._folder.remove(self._name(span))
+        self._folder.sync()
+
+    def remove_draft(self, span: Span) -> None:
+        if (name := self._name(span) + _DRAFT) in self._folder.names():
+            self._folder.remove(name)
+
+    def remove_drafts(self, through: int) -> None:
+        """Those that end at or before this key, which nothing will finish now."""
+        for name in self._folder.names():
+            match = self._pattern.fullmatch(name.removesuffix(_DRAFT))
+            if match and name.endswith(_DRAFT) and int(match[2]) <= through:
+                self._folder.remove(name)
+
+    def set_aside(self, span: Span) -> None:
+        """Take a damaged pack off the shelf, but keep its bytes for whoever investigates."""
+        self._folder.rename(self._name(span), f"{self.kind}.damaged")
+        self._folder.sync()
+
+    def _name(self, span: Span) -> str:
+        return f"{self.kind}-{span.first:015}-{span.last:015}.{self._codec.suffix}"
+
+    def _size(self, name: str) -> int:
+        with closing(self._folder.open(name)) as file:
+            return file.size()
+
+    def _open(self, span: Span, name: str) -> Pack:
+        pack = Pack(self._folder, name, self._codec)
+        if (pack.index.first, pack.index.last) != span:
+            raise DamageError(self._folder.path(name), 0, "it holds other keys than its name says")
+        return pack

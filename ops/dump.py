@@ -1,0 +1,66 @@
+"""Stored records as JSON lines, for people. The shapes are those of the stored structs."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from quorumex.client.enums import WORDS
+from quorumex.cluster.events import EventChunk
+from quorumex.cluster.inputs import Batch, decode_proposal
+from quorumex.cluster.raft.records import DATA, MEMBERS, Entry, decode_members
+from quorumex.engine.price import format_price
+from quorumex.venue.commands import decode_batch
+from quorumex.venue.events import decode_events
+
+_PRICES = {"price", "tick", "band_percent", "reference_price", "band_low", "band_high"}
+_ENUMS = {
+    "side": "Side",
+    "aggressor": "Side",
+    "order_type": "OrderType",
+    "tif": "TimeInForce",
+    "stp": "SelfTradePrevention",
+    "state": "MarketState",
+}
+
+
+def entry_line(entry: Entry) -> bytes:
+    row: dict[str, Any] = {"index": entry.index, "term": entry.term}
+    if entry.kind == DATA:
+        row |= _plain(decode_proposal(entry.data))
+    elif entry.kind == MEMBERS:
+        row["members"] = _plain(decode_members(entry.data))
+    return msgspec.json.encode(row) + b"\n"
+
+
+def event_lines(chunk: EventChunk, first: int, last: int) -> Iterator[bytes]:
+    place = {"epoch": chunk.epoch, "index": chunk.index, "time_ns": chunk.time_ns}
+    for sequence, event in enumerate(decode_events(chunk.payload), chunk.first):
+        if first <= sequence <= last:
+            yield msgspec.json.encode({"sequence": sequence} | place | _plain(event)) + b"\n"
+
+
+def _plain(record: msgspec.Struct) -> dict[str, Any]:
+    row: dict[str, Any] = {}
+    if record.__struct_config__.tag is not None:
+        row["kind"] = re.sub(r"(?<=.)(?=[A-Z])", "_", type(record).__name__).lower()
+    for name in record.__struct_fields__:
+        if (value := getattr(record, name)) is not None:
+            row[name] = _value(name, value)
+    if isinstance(record, Batch):
+        try:
+            row["request"] = _plain(decode_batch(record.request))
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            row["request"] = record.request.hex()
+    return row
+
+
+def _value(name: str, value: Any) -> Any:
+    if isinstance(value, msgspec.Struct):
+        return _plain(value)
+    if isinstance(value, list):
+        return [_value(name, item) for item in value]
+    if name in _PRICES:
+        return format_price(value)
+    return WORDS[_ENUMS[name]].get(value, value) if name in _ENUMS else value

@@ -1,0 +1,79 @@
+"""Changing a running shard's members. Every step is harmless to repeat."""
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+from quorumex.client.errors import RefusedError, UnavailableError
+from quorumex.client.gateways import Gateways
+from quorumex.journal.directory import DirectoryLock, is_claimed
+from quorumex.ops import layout
+from quorumex.ops.config import ConfigFile
+from quorumex.v1 import admin_pb2 as api
+
+_POLL_S = 0.1
+_CALL_TIMEOUT_S = 15.0
+
+Say = Callable[[str], None]
+
+
+def get_status(gateways: Gateways) -> api.GetStatusResponse:
+    request = api.GetStatusRequest()
+    return gateways.call(lambda gateway, left_s: gateway.admin.GetStatus(request, timeout=left_s))
+
+
+def add(gateways: Gateways, node: int, address: str) -> None:
+    request = api.AddMemberRequest(node=node, address=address)
+    gateways.call(lambda gateway, left_s: gateway.admin.AddMember(request, timeout=left_s))
+
+
+def remove(gateways: Gateways, node: int) -> None:
+    request = api.RemoveMemberRequest(node=node)
+    gateways.call(lambda gateway, left_s: gateway.admin.RemoveMember(request, timeout=left_s))
+
+
+def replace(
+    gateways: Gateways, old: int, new: int, address: str, timeout_s: float, say: Say
+) -> None:
+    """The new node votes before the old one goes, so the shard is never short of a voter."""
+    if not 0 < old <= get_status(gateways).shards[0].highest_node_id or old == new:
+        raise RefusedError("bad_member", f"there is no node {old} to replace")
+    add(gateways, new, address)
+    say(f"node {new} has joined as a learner, at {address}")
+    deadline, said = time.monotonic() + timeout_s, ""
+    while True:
+        nodes = {node.id: node for node in get_status(gateways).shards[0].nodes}
+        joiner = nodes.get(new, api.NodeStatus(role="down"))
+        if joiner.member == "voter" and joiner.role in ("follower", "leader"):
+            break
+        state = {"down": "starting"}.get(joiner.role) or (
+            "catching up" if joiner.applied_index else "copying the shard's history"
+        )
+        if state != said:
+            say(f"node {new} is {(said := state)}")
+        if time.monotonic() > deadline:
+            raise UnavailableError(f"node {new} is still {state}; run this again to go on waiting")
+        time.sleep(_POLL_S)
+    say(f"node {new} votes")
+    remove(gateways, old)
+
+
+def replace_local(config_path: Path, old: int, timeout_s: float, say: Say) -> int:
+    """Also has the cluster's `up` start the new node and stop the old one. Returns the new id."""
+    with DirectoryLock(config_path.parent / "logs", "another replacement is under way"):
+        file = ConfigFile(config_path)
+        old_dir = file.node_files(old).root
+        with closing(Gateways(file.config.gateway.listen, _CALL_TIMEOUT_S)) as gateways:
+            highest_id = get_status(gateways).shards[0].highest_node_id
+            if all(node.replaces != old for node in file.config.nodes):
+                file = layout.with_successor(file, old, max(highest_id, *file.data_dirs()) + 1)
+            [new] = (node for node in file.config.nodes if node.replaces == old)
+            if not is_claimed(file.node_files(new.id).root):
+                file.node_files(new.id).create(founding=False)
+            file.write()
+            replace(gateways, old, new.id, new.address, timeout_s, say)
+        layout.without(file, old).write()
+    if old_dir.exists():
+        say(f"{old_dir} is no longer used, and can be deleted")
+    return new.id

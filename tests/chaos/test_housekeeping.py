@@ -1,0 +1,274 @@
+"""Snapshots, archives, bootstrap and membership, as short stories on the simulator.
+
+Each story ends with the cluster healing, and the checker finding nothing lost or doubled.
+"""
+
+from contextlib import closing, contextmanager
+
+import pytest
+
+from quorumex.chaos.sim.cluster import SimCluster
+from quorumex.chaos.sim.tally import Tally
+from quorumex.cluster.agreement import DivergedError
+from quorumex.cluster.answers import Cause
+from quorumex.cluster.copying import Copy
+from quorumex.cluster.protocol import AddMember, ReadEvents, ReadFile, RemoveMember, Request
+from quorumex.cluster.settings import Archive, Snapshots
+from quorumex.cluster.shelves import SNAPSHOT
+from quorumex.journal.shelf import Shelf
+
+OFTEN = Snapshots(input_bytes=15_000)
+PATIENT = Archive()
+
+
+@contextmanager
+def story(archive=PATIENT, *, heals=True):
+    with closing(SimCluster(seed=3, snapshots=OFTEN, archive=archive)) as cluster:
+        cluster.on_death = lambda node: cluster.world.after(0.05, node.start)
+        cluster.request_interval_s = 0.02
+        more_snapshots(cluster, 4)
+        yield cluster
+        if heals:
+            cluster.heal_and_check()
+
+
+@pytest.fixture
+def cluster():
+    with story() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def impatient():
+    with story(Archive(wait_budget_bytes=0)) as cluster:
+        yield cluster
+
+
+def until(cluster, condition):
+    cluster.world.run_until(condition, 60, "the condition")
+
+
+def more_snapshots(cluster, count):
+    def newest():
+        leader = cluster.leader()
+        return leader.replica.log.snapshot_index if leader else 0
+
+    for _ in range(count):
+        before = newest()
+        until(cluster, lambda: newest() > before)  # noqa: B023
+
+
+def a_follower(cluster):
+    return next(node for node in cluster.living() if node is not cluster.leader())
+
+
+def stop(node):
+    node.is_gone = True
+    node.kill()
+
+
+def restart(node):
+    node.is_gone = False
+    node.start()
+
+
+def damage_snapshots(node, newest):
+    folder = node.disk.folder("snapshots")
+    for name in sorted(name for name in folder.names() if name.endswith(".lz4"))[-newest:]:
+        folder.open(name).flip(20)
+
+
+def ask(cluster, body):
+    replica = cluster.leader().replica
+    replica.request(0, Request(0, replica.log.term, body))
+    while replica.has_work:
+        replica.work()
+    return next(response.answer for client, response in reversed(replica.responses) if not client)
+
+
+def test_replicas_store_the_same_bytes_for_a_snapshot(cluster):
+    cluster.request_interval_s = None
+    cluster.world.run(4)
+    span = max(cluster.leader().shelves().snapshots.sizes)
+    assert len({n.shelves().snapshots.read_bytes(span, 0, 1 << 30) for n in cluster.living()}) == 1
+
+
+def test_the_journals_stay_bounded_and_old_events_stay_readable(cluster):
+    leader, sizes = cluster.leader(), []
+    for _ in range(30):
+        more_snapshots(cluster, 1)
+        sizes.append(sum(journal.size_bytes() for journal in leader.journals().values()))
+        assert len(leader.shelves().snapshots.sizes) <= 5
+    assert max(sizes[15:]) <= 1.5 * max(sizes[:15])
+    assert leader.replica.events.first > 100
+    assert ask(cluster, ReadEvents(1)).chunks[0].first == 1
+
+
+@pytest.mark.parametrize("power_loss", [False, True])
+def test_a_crash_at_every_step_of_snapshot_archive_and_trim(cluster, power_loss):
+    node = a_follower(cluster)
+    crashes = []
+    cluster.on_death = lambda dead: (crashes.append(dead), cluster.world.after(0.05, dead.start))
+    for job in range(4):
+        for step in range(10):
+            node.plan_death(skipped_jobs=job, step=step, power_loss=power_loss)
+            more_snapshots(cluster, 1)
+    assert len(crashes) > 5
+
+
+@pytest.mark.parametrize("job", range(0, 24, 2))
+def test_a_crash_at_every_step_of_an_install(impatient, job):
+    cluster = impatient
+    node = a_follower(cluster)
+    stop(node)
+    until(cluster, lambda: cluster.leader().replica.log.base > node.shelves().snapshots.last + 100)
+    node.plan_death(skipped_jobs=job, step=job % 5, power_loss=True)
+    restart(node)
+    until(cluster, lambda: cluster.world.counts["installs"] > 0)
+
+
+def test_a_damaged_snapshot_falls_back_to_the_one_before(cluster):
+    node = a_follower(cluster)
+    stop(node)
+    *_, previous, _ = node.shelves().snapshots.sizes
+    damage_snapshots(node, newest=1)
+    restart(node)
+    assert node.replica.machine.snapshot_index >= previous.last
+    assert any("trying the snapshot before" in line for line in cluster.world.timeline)
+    more_snapshots(cluster, 1)
+    assert cluster.world.counts["installs"] == 0
+
+
+def test_with_every_snapshot_damaged_a_node_is_repaired_from_a_peer(cluster):
+    node = a_follower(cluster)
+    until(cluster, lambda: node.replica.log.base > 0 and not node.replica.log.is_rebasing)
+    stop(node)
+    damage_snapshots(node, newest=99)
+    restart(node)
+    assert node.replica.machine.applied == 0
+    until(cluster, lambda: cluster.world.counts["installs"] == 1)
+
+
+def test_a_full_disk_fails_snapshots_and_archives_until_there_is_space(cluster, monkeypatch):
+    def no_space(*_):
+        raise OSError(28, "No space left on device")
+
+    leader, write_draft = cluster.leader(), Shelf.write_draft
+    for kind in (SNAPSHOT, "events"):
+        with monkeypatch.context() as patch:
+            patch.setattr(
+                Shelf,
+                "write_draft",
+                lambda shelf, *rest, kind=kind: (no_space if shelf.kind == kind else write_draft)(
+                    shelf, *rest
+                ),
+            )
+            until(cluster, lambda: "No space left" in leader.replica.status().trouble)
+            cluster.expect_progress(limit_s=3)
+        more_snapshots(cluster, 2)
+        until(cluster, lambda: not leader.replica.status().trouble)
+
+
+def test_a_deposed_leaders_tail_gives_way_to_one_installed_snapshot():
+    with story(Archive(wait_budget_bytes=0)) as cluster:
+        old = cluster.leader()
+        for other in cluster.nodes:
+            cluster.network.cut(old.id, other, 1000)
+            cluster.network.cut(other, old.id, 1000)
+        until(cluster, lambda: cluster.leader() not in (None, old))
+        assert old.replica.log.last > old.replica.raft.commit
+        until(cluster, lambda: cluster.leader().replica.log.base > old.replica.log.last)
+        cluster.request_interval_s = None
+        cluster.network.heal()
+        cluster.world.run(20)
+        assert cluster.world.counts["installs"] == 1
+        assert old.replica.machine.applied == cluster.leader().replica.machine.applied
+
+
+@pytest.mark.parametrize(("budget_bytes", "waits"), [(1 << 30, True), (0, False)])
+def test_retention_waits_for_a_slow_copy_within_its_budget(budget_bytes, waits):
+    with story(Archive(wait_budget_bytes=budget_bytes)) as cluster:
+        leader = cluster.leader().replica
+        wanted = leader.log.snapshot_index
+        for _ in range(10):
+            answer = ask(cluster, ReadFile(SNAPSHOT, wanted, wanted, 0, for_snapshot=wanted))
+            more_snapshots(cluster, 1)
+        assert (hasattr(answer, "data"), leader.log.base <= wanted) == (waits, waits)
+
+
+@pytest.mark.parametrize("limit", [{"max_bytes": 0}, {"max_age_ms": 0}])
+@pytest.mark.parametrize(("budget_bytes", "waits"), [(1 << 30, True), (0, False)])
+def test_retention_waits_for_a_reader_within_its_budget(limit, budget_bytes, waits):
+    with story(Archive(**limit, wait_budget_bytes=budget_bytes), heals=False) as cluster:
+        for client in cluster.clients:
+            client._follow_events = lambda: None
+        more_snapshots(cluster, 8)
+        cluster.world.run(6)
+        answer = ask(cluster, ReadEvents(1))
+        assert (getattr(answer, "cause", None) is not Cause.EVENTS_GONE) == waits
+        assert len(a_follower(cluster).shelves().inputs.sizes) <= 3
+
+
+def test_a_copy_that_is_cut_short_goes_on_where_it_stopped(cluster):
+    source, target = cluster.leader().shelves(), cluster.nodes[1].disk.folder("copy")
+    shelves = type(source)(target, target)
+    first_try = Copy(source.serve, shelves).steps()
+    arrived = sum(next(first_try) for _ in range(4))
+    first_try.close()
+    shelves.refresh()
+    assert not shelves.snapshots.sizes
+    rest = sum(Copy(source.serve, shelves).steps())
+    shelves.refresh()
+    assert arrived + rest == sum(sum(shelf.sizes.values()) for shelf in shelves)
+    assert shelves.snapshots.last == source.complete_snapshots()[-1].last
+
+
+def test_a_change_through_an_isolated_leader_is_made_once_and_outlasts_a_blackout(cluster):
+    leader = cluster.leader()
+    for other in cluster.nodes:
+        cluster.network.cut(leader.id, other, 2)
+    cluster.replace(leader)
+    until(cluster, lambda: not cluster.is_replacing)
+    for node in cluster.living():
+        node.kill(power_loss=True)
+    cluster.expect_progress(limit_s=5)
+    members = cluster.leader().replica.log.members
+    assert (set(members.voters), members.learners) == ({1, 2, 3, 4} - {leader.id}, ())
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (AddMember(2, "elsewhere:1"), "an id is never used twice"),
+        (AddMember(9, "nonsense"), "is not an address"),
+        (RemoveMember(9), "there is no node 9"),
+        (RemoveMember(2), "needs 3 voters"),
+    ],
+)
+def test_an_unsafe_change_is_refused(cluster, change, message):
+    assert message in ask(cluster, change).message
+
+
+@pytest.mark.parametrize("shows_in_events", [True, False])
+def test_a_replica_that_diverges_stops_within_seconds(shows_in_events):
+    with story(heals=False) as cluster:
+        node = a_follower(cluster)
+        cluster.checker.after_step = lambda *_: None  # The replicas must notice by themselves.
+        service = node.replica.machine._service
+        if shows_in_events:
+            service.apply = lambda step, request: Tally.apply(service, step, request + b"!")
+        else:
+            service._count += 1
+        with pytest.raises(DivergedError, match="quorumex replace") as caught:
+            cluster.world.run(3)
+        assert caught.value.is_outvoted
+
+
+def test_new_rules_switch_on_once_every_member_has_them(cluster, monkeypatch):
+    monkeypatch.setattr(Tally, "rules", 2)
+    for node in cluster.living():
+        cluster.world.run(2)
+        assert {each.replica.machine.rules for each in cluster.living()} == {1}
+        node.kill()
+    cluster.world.run(3)
+    assert {each.replica.machine.rules for each in cluster.living()} == {2}

@@ -1,0 +1,32 @@
+"""Load on a real cluster, with every acknowledgement checked against the log afterwards."""
+
+from contextlib import closing, contextmanager
+
+from quorumex.chaos.audit import Audit, Findings
+from quorumex.chaos.load import Load
+from quorumex.chaos.traders import Traders
+from quorumex.client.gateways import Gateways
+from support.clusters import run, start_all, stop_nodes, wait_for, wait_until_replicas_agree
+
+
+@contextmanager
+def audited_load(cluster):
+    """Yields a function that waits for more acknowledgements. At the end, checks all of them."""
+    audit, traders = Audit(), Traders(7, "t", symbols=3, accounts=20)
+
+    def keep_trading():
+        target = load.acknowledged + 3000
+        wait_for(lambda: load.check() or load.acknowledged >= target, "acknowledgements")
+
+    with closing(Gateways(cluster.address, timeout_s=90)) as gateways:
+        with Load(gateways, traders, batch=100, in_flight=8, observer=audit.observe) as load:
+            keep_trading()
+            yield keep_trading
+            keep_trading()
+        assert audit.compare(gateways.events(audit.first, audit.end - audit.first)) == Findings(
+            0, 0
+        )
+    start_all(cluster)
+    wait_until_replicas_agree(cluster)
+    stop_nodes(cluster)
+    assert "3 replicas are identical" in run("verify", "--dir", cluster.root).stdout
