@@ -8,8 +8,8 @@ from setuptools import setup
 
 COMPILED = {
     "engine": "book ladder order price",
-    "venue": "admin checks index instrument packer queries rejection reporter state ticket trading "
-    "venue",
+    "venue": "admin checks index instrument packer queries rejection reporter snapshot state "
+    "ticket trading venue",
     "gateway": "inbound outbound",
     "chaos": "traders",
     "cli/orderfile": "native printer rows",

@@ -22,6 +22,7 @@ class Report(msgspec.Struct, array_like=True, tag=20):
     hash: int
     digests: dict[int, str]  # Of snapshots, by index.
     newest_rules: int
+    wanted_event: int | None = None  # From a leader: the oldest that any of its readers needs.
 
 
 class DivergedError(Exception):
@@ -69,7 +70,8 @@ class Agreement:
             theirs = {node: peer.latest.digests.get(index, digest) for node, peer in voters.items()}
             rivals = [node for node in theirs if theirs[node] != digest]
             if len(rivals) >= members.quorum:
-                raise _diverged(f"snapshot {index}", rivals, is_outvoted=True)
+                is_outvoted = len({theirs[node] for node in rivals}) == 1
+                raise _diverged(f"snapshot {index}", rivals, is_outvoted=is_outvoted)
 
         differing = {node: p.differs_at for node, p in voters.items() if p.differs_at is not None}
         index = min(differing.values(), default=0)

@@ -38,11 +38,15 @@ class Copy:
             for shelf in target
         }
         snapshots = [span for span in reversed(sizes[SNAPSHOT]) if span.last >= at_least]
+        begun = target.snapshots.drafts()
+        snapshots.sort(key=lambda span: span not in begun)
+        for span in set(begun) - set(snapshots[:1]):
+            target.snapshots.remove_draft(span)
         archives = [
             (shelf, span)
             for shelf in (target.events, target.inputs)
             for span in sizes[shelf.kind]
-            if span.last > shelf.last
+            if not shelf.covers(span)
         ]
         self.total_bytes = sum(sizes[shelf.kind][span] for shelf, span in archives)
         self.total_bytes += sum(

@@ -97,7 +97,7 @@ class Desk:
             case Transfer():
                 self._respond(ticket, membership.transfer(raft, lead, now, body.heir))
             case AddMember():
-                self._respond(ticket, membership.add(raft, now, body.node, body.address))
+                self._respond(ticket, membership.add(raft, lead, now, body.node, body.address))
             case RemoveMember():
                 self._respond(ticket, membership.remove(raft, lead, now, body.node))
 

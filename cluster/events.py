@@ -7,7 +7,7 @@ restart replays the inputs, checks that they give the stored events again, and a
 from array import array
 from bisect import bisect_left, bisect_right
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import msgspec
 
@@ -106,10 +106,10 @@ class EventLog:
         written = len(self._positions)
         return self._firsts[written] if written < len(self._firsts) else self.end
 
-    def positions(self, first: int, end: int) -> list[tuple[int, int]]:
-        """For each written chunk that starts in this range: its first event, and its position."""
-        slots = range(bisect_left(self._firsts, first), bisect_left(self._firsts, end))
-        return [(self._firsts[slot], self._positions[slot]) for slot in slots]
+    def positions(self, first: int, end: int) -> tuple[Sequence[int], Sequence[int]]:
+        """The first events and the positions of the written chunks that start in this range."""
+        slots = slice(bisect_left(self._firsts, first), bisect_left(self._firsts, end))
+        return self._firsts[slots], self._positions[slots]
 
     def trim(self, first: int) -> int:
         """Forget what is before `first`, and return the position from which the journal is needed.

@@ -58,11 +58,3 @@ class History:
 
 def _no_journal(_: int) -> bytes:
     raise StorageError("there is no journal here")
-
-
-def earliest_start(spans: list[Span], last: int) -> int:
-    """The lowest index from which these spans hold every entry up to `last`."""
-    for span in sorted(spans, key=lambda span: span.last, reverse=True):
-        if span.first <= last <= span.last:
-            last = span.first - 1
-    return last

@@ -10,7 +10,7 @@ the next start carries on. A step that fails on a full disk is tried again while
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
@@ -36,6 +36,7 @@ _RETENTION_INTERVAL_S = 5.0
 
 Job = Callable[[], None]
 OnDone = Callable[[Exception | None], None]
+_Places = tuple[Sequence[int], Sequence[int]]  # Keys, and their positions in a journal.
 
 
 class Workers(Protocol):
@@ -73,7 +74,7 @@ class Keeper:
         self._retry_at = -math.inf
         self._retention_at = -math.inf
         self._inputs_needed_from = 0  # A position in the journal.
-        self._refresh()
+        self._advertise()
 
     @property
     def is_snapshotting(self) -> bool:
@@ -142,7 +143,7 @@ class Keeper:
         if log.synced_commit < last_entry:
             return
         first_entry = max(shelves.inputs.last, log.base) + 1
-        entries = [(index, log.position(index)) for index in range(first_entry, last_entry + 1)]
+        entries = range(first_entry, last_entry + 1), log.positions(first_entry, last_entry)
         events_end = store.events.end_through(last_entry)
         if store.events.written_end < events_end:
             store.events.write_soon()
@@ -150,14 +151,13 @@ class Keeper:
         chunks = store.events.positions(shelves.events.last + 1, events_end)
         time_ns = self._clock.wall_ns()
 
-        def archive(
-            shelf: Shelf, journal: Journal, where: list[tuple[int, int]], last: int
-        ) -> None:
-            records = ((key, journal.read(position)) for key, position in where)
-            shelf.add(Span(where[0][0], last), time_ns, records)
+        def archive(shelf: Shelf, journal: Journal, where: _Places, last: int) -> None:
+            keys, positions = where
+            records = zip(keys, map(journal.read, positions), strict=True)
+            shelf.add(Span(keys[0], last), time_ns, records)
 
         def job() -> None:
-            if chunks:
+            if chunks[0]:
                 archive(shelves.events, store.event_journal, chunks, events_end - 1)
             archive(shelves.inputs, store.input_journal, entries, last_entry)
 
@@ -177,9 +177,11 @@ class Keeper:
 
         usable = [span.last for span in shelves.snapshots.sizes if span.last >= log.base]
         kept = snapshots_to_keep(usable, wanted_entry)
+        if log.snapshot_index in usable:  # While archiving fails, no newer one can be copied.
+            kept = sorted({*kept, log.snapshot_index})
         base, archived = min(kept, default=0), min(shelves.inputs.last, log.synced_commit)
         if len(kept) >= KEPT_SNAPSHOTS and log.base < base <= wanted_entry and base < archived:
-            self._inputs_needed_from = log.position(base + 1)
+            self._inputs_needed_from = log.positions(base + 1, base + 1)[0]
             log.rebase(base, log.term_at(base), log.members_at(base), keep_tail=True)
             return  # What came before may go once that is on disk.
 
@@ -195,7 +197,9 @@ class Keeper:
             for span in old_snapshots:
                 shelves.snapshots.remove(span)
             for shelf in shelves:
-                shelf.remove_drafts(through=shelf.last)
+                for draft in shelf.drafts():
+                    if draft.last <= shelf.last:  # Nothing will finish it now.
+                        shelf.remove_draft(draft)
             self._thin_out(archives, now_ns, -math.inf if is_copying else wanted_event)
 
         self._retention_at = now + _RETENTION_INTERVAL_S
@@ -222,20 +226,29 @@ class Keeper:
             shelf.remove(span)
 
     def _start(self, what: str, job: Job, then: Callable[[], None] = lambda: None) -> None:
+        listings: list[tuple[Shelf, dict[Span, int]]] = []
+
+        def run() -> None:
+            try:
+                job()
+            finally:  # A long archive is slow to list, so that happens here too.
+                listings.extend((shelf, shelf.scan()) for shelf in self._shelves)
+
         def on_done(error: Exception | None) -> None:
             self._is_working = False
+            for shelf, sizes in listings:
+                shelf.sizes = sizes
+            self._advertise()
             then()
             if error is not None:
                 self._note_failure(what, error)
             elif self.trouble.startswith(what):
                 self.trouble = ""
-            self._refresh()
 
         self._is_working = True
-        self._workers.in_background(job, on_done)
+        self._workers.in_background(run, on_done)
 
-    def _refresh(self) -> None:
-        self._shelves.refresh()
+    def _advertise(self) -> None:
         complete = self._shelves.complete_snapshots()
         self._store.log.snapshot_index = complete[-1].last if complete else 0
 

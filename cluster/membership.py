@@ -30,7 +30,7 @@ def transfer(raft: Raft, lead: Leadership, now: float, heir: int | None) -> Tran
     return Refused(Cause.NOT_YET, f"{who} is down or far behind")
 
 
-def add(raft: Raft, now: float, node: int, address: str) -> Done | Refused:
+def add(raft: Raft, lead: Leadership, now: float, node: int, address: str) -> Done | Refused:
     try:
         address = str(Address.parse(address))
     except ValueError as error:
@@ -42,7 +42,8 @@ def add(raft: Raft, now: float, node: int, address: str) -> Done | Refused:
     if node <= members.highest_id:
         message = f"a new member needs an id above {members.highest_id}: an id is never used twice"
         return Refused(Cause.BAD_MEMBER, message)
-    if address in addresses.values():
+    # The address of a member that is down is free: its machine may have been given a new disk.
+    if any(at == address and lead.answers(other, now) for other, at in addresses.items()):
         return Refused(Cause.BAD_MEMBER, f"another member has the address {address}")
     if len(members.everyone) >= MAX_MEMBERS:
         return Refused(Cause.BAD_MEMBER, f"a shard has at most {MAX_MEMBERS} members")

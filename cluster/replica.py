@@ -123,6 +123,8 @@ class Replica:
     def receive(self, peer: int, message: Message | Report) -> None:
         if isinstance(message, Report):
             self._agreement.heard(peer, message)
+            if message.wanted_event is not None:  # Its readers come to us if we take over.
+                self.keeper.holds.on_events(message.wanted_event, self._clock.now())
             return
         self.raft.receive(self._clock.now(), peer, message)
         if self.raft.is_mistaken_for_voter:
@@ -235,6 +237,8 @@ class Replica:
         self._agreement.check(now, members, self.keeper.digests)
         digests = self.keeper.digests
         report = Report(machine.applied, machine.applied_hash, digests, machine.newest_rules)
+        if self.is_serving and (wanted := self.keeper.holds.oldest(now)[1]) < math.inf:
+            report.wanted_event = int(wanted)
         self._reports += ((node, report) for node in members.everyone if node != me)
         if desk := self._current_desk():
             desk.use_rules(self._agreement.rules_of_all(members, me, machine.newest_rules))

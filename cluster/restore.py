@@ -11,29 +11,29 @@ from xxhash import xxh3_64_intdigest
 
 from quorumex.cluster.copying import Copy
 from quorumex.cluster.events import EventChunk
-from quorumex.cluster.history import History, earliest_start
+from quorumex.cluster.history import History
 from quorumex.cluster.inputs import BeginEpoch, Proposal, encode
 from quorumex.cluster.machine import FIRST_EPOCH, Machine
 from quorumex.cluster.raft.records import DATA, Entry
 from quorumex.cluster.service import Service
 from quorumex.cluster.shelves import Shelves
 from quorumex.journal.errors import DamageError, StorageError
-from quorumex.journal.shelf import Shelf, Span
+from quorumex.journal.shelf import Shelf, Span, earliest_start
 
 _PACK_BYTES = 64 << 20
 
 
-def epoch_of(cluster: str) -> int:
+def _epoch_of(cluster: str, index: int) -> int:
     """A restored cluster has a new name. So its nodes, restored one by one, agree on this."""
-    return FIRST_EPOCH + 1 + xxh3_64_intdigest(cluster.encode()) % (1 << 31)
+    return FIRST_EPOCH + 1 + xxh3_64_intdigest(cluster.encode(), index) % (1 << 31)
 
 
 class Restore:
-    def __init__(self, source: History, index: int | None, epoch: int, service: Service) -> None:
+    def __init__(self, source: History, index: int | None, cluster: str, service: Service) -> None:
         """With no `index`, it takes all that the source holds, committed or not."""
         self.index = max(source.commit, source.log.last) if index is None else index
         self._source = source
-        self._epoch = epoch
+        self._epoch = _epoch_of(cluster, self.index)
         self._chunks: list[EventChunk] = []
         self.machine = Machine(service, self._chunks.append, lambda: None)
         self._first: Shelves | None = None
@@ -55,8 +55,9 @@ class Restore:
         shelves = self._source.shelves
         earliest = earliest_start(self._source.entry_spans(), self.index)
         fitting = [span for span in shelves.snapshots.sizes if earliest <= span.last <= self.index]
-        # Starting after the archive's end would leave the history in between out.
-        complete = [span for span in fitting if span.last <= shelves.inputs.last]
+        # Packs are copied whole, so starting anywhere but at the end of one would leave a gap.
+        ends = {span.last for span in shelves.inputs.sizes}
+        complete = [span for span in fitting if span.last in ends]
         for span in reversed(complete) if complete or earliest == 0 else fitting:
             try:
                 shelves.snapshots.open(span).verify()

@@ -22,6 +22,8 @@ class Store:
         inputs.open(self.log.load)
         if not self.log.is_whole:
             raise StorageError(f"{inputs.path} has lost its oldest segments")
+        if self.log.base and not shelves.inputs.sizes:
+            self.warnings.append("the archive is empty, though history has been moved to it")
         if events.exists():
             events.open(self.events.load)
         else:

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from quorumex.cluster.events import EventChunk, decode_chunk
-from quorumex.cluster.history import History, earliest_start
+from quorumex.cluster.history import History
 from quorumex.cluster.machine import Machine
 from quorumex.cluster.raft.records import Entry
 from quorumex.cluster.service import Service
@@ -18,7 +18,7 @@ from quorumex.cluster.shelves import EVENTS, INPUTS
 from quorumex.cluster.storage import NodeFiles
 from quorumex.journal.errors import StorageError
 from quorumex.journal.pack import digest_of
-from quorumex.journal.shelf import Span
+from quorumex.journal.shelf import Span, earliest_start
 
 
 @dataclass

@@ -14,7 +14,7 @@ from typing import NoReturn
 from quorumex.cluster.keeper import Job, OnDone
 
 _PR_SET_PDEATHSIG = 1
-_NICENESS = 5  # Behind orders, but not starved by them.
+_NICENESS = 8  # Behind orders, but not starved by them.
 _libc = ctypes.CDLL(None)
 
 

@@ -12,7 +12,7 @@ from quorumex.cluster.settings import MAX_NODE_ID
 from quorumex.gateway import outbound
 from quorumex.gateway.failure import CallError, Context, reports_errors
 from quorumex.gateway.shard import Shard, expect
-from quorumex.gateway.snapshot import snapshot_everywhere
+from quorumex.gateway.snapshot import take_snapshot
 from quorumex.gateway.status import shard_status
 from quorumex.gateway.unary import UnaryCommands
 from quorumex.v1 import admin_pb2 as api
@@ -96,7 +96,8 @@ class AdminService(AdminServiceServicer):
         self, request: api.TakeSnapshotRequest, context: Context
     ) -> api.TakeSnapshotResponse:
         self._shard.check_id(request.shard)
-        index = await snapshot_everywhere(self._shard, self._shard.time_allowed_s(context))
+        allowed_s = self._shard.time_allowed_s(context)
+        index = await take_snapshot(self._shard, allowed_s, any_node=request.any_node)
         return api.TakeSnapshotResponse(index=index)
 
     @reports_errors

@@ -1,4 +1,4 @@
-"""A snapshot on demand: log the point, and wait until every voter that is up has stored it."""
+"""A snapshot on demand: log the point, and wait until the voters that are up have stored it."""
 
 import asyncio
 
@@ -12,14 +12,14 @@ from quorumex.gateway.shard import Shard, expect
 _POLL_S = 0.05
 
 
-async def snapshot_everywhere(shard: Shard, timeout_s: float) -> int:
+async def take_snapshot(shard: Shard, timeout_s: float, *, any_node: bool) -> int:
     index, late = 0, dict[int, Status]()
     try:
         async with asyncio.timeout(timeout_s):
             # A node that is still busy with the last snapshot skips this one, so go round again.
             while not index or late:
                 index = expect(await shard.ask(TakeSnapshot()), Done).index
-                while (late := await _lacking(shard, index)) and any(
+                while (late := await _lacking(shard, index, any_node=any_node)) and any(
                     status.applied_index < index or status.is_housekeeping
                     for status in late.values()
                 ):
@@ -31,15 +31,20 @@ async def snapshot_everywhere(shard: Shard, timeout_s: float) -> int:
     return index
 
 
-async def _lacking(shard: Shard, index: int) -> dict[int, Status]:
+async def _lacking(shard: Shard, index: int, *, any_node: bool) -> dict[int, Status]:
+    """The nodes that are still worth waiting for."""
+    statuses = await probe(shard.settings)
+    voters = {node: s for node, s in statuses.items() if s and s.role != "learner"}
+    if not voters:
+        raise shard.timed_out(None)
     late = {
         node: status
-        for node, status in (await probe(shard.settings)).items()
-        if status
-        and status.role != "learner"
-        and (status.snapshot_index, not status.is_housekeeping) < (index, True)
+        for node, status in voters.items()
+        if (status.snapshot_index, not status.is_housekeeping) < (index, True)
     }
-    for node, status in late.items():
-        if status.trouble and status.applied_index >= index:
-            raise CallError.gave_up(f"node {node}: {status.trouble}")
-    return late
+    if any_node and len(late) < len(voters):
+        return {}
+    failed = [node for node, s in late.items() if s.trouble and s.applied_index >= index]
+    if failed and (len(failed) == len(late) or not any_node):
+        raise CallError.gave_up(f"node {failed[0]}: {late[failed[0]].trouble}")
+    return {node: status for node, status in late.items() if node not in failed}

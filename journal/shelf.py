@@ -25,6 +25,14 @@ class Span(NamedTuple):
     last: int
 
 
+def earliest_start(spans: list[Span], last: int) -> int:
+    """The key just before the longest run that these spans cover without a gap, up to `last`."""
+    for span in sorted(spans, key=lambda span: span.last, reverse=True):
+        if span.first <= last <= span.last:
+            last = span.first - 1
+    return last
+
+
 class Shelf:
     def __init__(self, folder: Folder, kind: str, codec: Codec) -> None:
         self.kind = kind
@@ -41,12 +49,19 @@ class Shelf:
         return next(reversed(self.sizes), Span(0, 0)).last
 
     def refresh(self) -> None:
+        self.sizes = self.scan()
+
+    def scan(self) -> dict[Span, int]:
+        """What `sizes` should now be."""
         matches = map(self._pattern.fullmatch, self._folder.names())
         spans = [Span(int(match[1]), int(match[2])) for match in matches if match]
-        self.sizes = {
+        return {
             span: self.sizes.get(span) or self._size(self._name(span))
             for span in sorted(spans, key=lambda span: span[::-1])
         }
+
+    def covers(self, span: Span) -> bool:
+        return span in self.sizes or earliest_start(list(self.sizes), span.last) < span.first
 
     def holding(self, key: int) -> Span | None:
         return next((span for span in reversed(self.sizes) if span.first <= key <= span.last), None)
@@ -115,12 +130,10 @@ class Shelf:
         if (name := self._name(span) + _DRAFT) in self._folder.names():
             self._folder.remove(name)
 
-    def remove_drafts(self, through: int) -> None:
-        """Those that end at or before this key, which nothing will finish now."""
-        for name in self._folder.names():
-            match = self._pattern.fullmatch(name.removesuffix(_DRAFT))
-            if match and name.endswith(_DRAFT) and int(match[2]) <= through:
-                self._folder.remove(name)
+    def drafts(self) -> list[Span]:
+        names = (name for name in self._folder.names() if name.endswith(_DRAFT))
+        matches = (self._pattern.fullmatch(name.removesuffix(_DRAFT)) for name in names)
+        return [Span(int(match[1]), int(match[2])) for match in matches if match]
 
     def set_aside(self, span: Span) -> None:
         """Take a damaged pack off the shelf, but keep its bytes for whoever investigates."""

@@ -9,7 +9,7 @@ from quorumex.client.gateways import Gateways
 from quorumex.cluster.copying import CopyError
 from quorumex.cluster.history import History
 from quorumex.cluster.net.fetch import fetch
-from quorumex.cluster.restore import Restore, epoch_of
+from quorumex.cluster.restore import Restore
 from quorumex.cluster.settings import Address, ShardSettings
 from quorumex.cluster.shelves import Shelves
 from quorumex.journal.directory import DirectoryLock, make_directory, read_json, write_atomically
@@ -35,8 +35,8 @@ class Manifest(msgspec.Struct):
     packs: dict[str, list[tuple[int, int]]]
 
 
-def take_snapshot(gateways: Gateways) -> int:
-    request = TakeSnapshotRequest()
+def take_snapshot(gateways: Gateways, *, any_node: bool = False) -> int:
+    request = TakeSnapshotRequest(any_node=any_node)
     return gateways.call(
         lambda gateway, left_s: gateway.admin.TakeSnapshot(request, timeout=left_s)
     ).index
@@ -48,7 +48,7 @@ def back_up(gateways: Gateways, destination: Path, progress: Progress) -> Manife
         raise StorageError(f"{destination} is not empty")
     if destination.is_dir() and any(destination.glob("*/*")):
         raise StorageError(f"{destination} holds an unfinished backup; delete it first")
-    status, index = get_status(gateways), take_snapshot(gateways)
+    status, index = get_status(gateways), take_snapshot(gateways, any_node=True)
     for folder in _FOLDERS:
         make_directory(destination / folder)
 
@@ -110,7 +110,7 @@ def found_from(
             f"the new cluster needs another name than {cluster!r}, so that no node of the old one "
             "can join it"
         )
-    restore = Restore(history, index, epoch_of(cluster), Venue())
+    restore = Restore(history, index, cluster, Venue())
     for node in nodes:
         file.node_files(node).create(founding=True, fill=lambda to: restore.fill(to, progress))
     return restore

@@ -157,15 +157,18 @@ class LocalCluster:
             old[node].wait()
 
     def _replace_in_background(self, child: Child) -> None:
+        def is_lost(node: int) -> bool:
+            return node in self.nodes and self.nodes[node].must_be_replaced
+
         def run(node: int) -> None:
             try:
-                replace_local(self.file.path, node, _REPLACE_TIMEOUT_S, self._report)
+                replace_local(self.file.path, node, _REPLACE_TIMEOUT_S, self._report, is_lost)
             except (QuorumexError, StorageError, LaunchError, ConfigError, OSError) as error:
                 self._report(f"could not replace node {node}: {error}")
 
-        if self._replacing is None or not self._replacing.is_alive():
-            [node] = (node for node in self.nodes if self.nodes[node] is child)
-            self._replacing = threading.Thread(target=run, args=(node,), daemon=True)
+        [node] = (node for node in self.file.config.nodes if self.nodes[node.id] is child)
+        if not node.replaces and not (self._replacing and self._replacing.is_alive()):
+            self._replacing = threading.Thread(target=run, args=(node.id,), daemon=True)
             self._replacing.start()
 
     def _look_after(self, child: Child, now: float) -> None:

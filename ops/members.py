@@ -34,9 +34,18 @@ def remove(gateways: Gateways, node: int) -> None:
 
 
 def replace(
-    gateways: Gateways, old: int, new: int, address: str, timeout_s: float, say: Say
-) -> None:
-    """The new node votes before the old one goes, so the shard is never short of a voter."""
+    gateways: Gateways,
+    old: int,
+    new: int,
+    address: str,
+    timeout_s: float,
+    say: Say,
+    is_lost: Callable[[int], bool] = lambda _: False,
+) -> bool:
+    """The new node votes before the old one goes, so the shard is never short of a voter.
+
+    Returns False if the new one `is_lost` before that, and has been removed again.
+    """
     if not 0 < old <= get_status(gateways).shards[0].highest_node_id or old == new:
         raise RefusedError("bad_member", f"there is no node {old} to replace")
     add(gateways, new, address)
@@ -47,6 +56,9 @@ def replace(
         joiner = nodes.get(new, api.NodeStatus(role="down"))
         if joiner.member == "voter" and joiner.role in ("follower", "leader"):
             break
+        if is_lost(new):
+            remove(gateways, new)
+            return False
         state = {"down": "starting"}.get(joiner.role) or (
             "catching up" if joiner.applied_index else "copying the shard's history"
         )
@@ -57,9 +69,16 @@ def replace(
         time.sleep(_POLL_S)
     say(f"node {new} votes")
     remove(gateways, old)
+    return True
 
 
-def replace_local(config_path: Path, old: int, timeout_s: float, say: Say) -> int:
+def replace_local(
+    config_path: Path,
+    old: int,
+    timeout_s: float,
+    say: Say,
+    is_lost: Callable[[int], bool] = lambda _: False,
+) -> int:
     """Also has the cluster's `up` start the new node and stop the old one. Returns the new id."""
     with DirectoryLock(config_path.parent / "logs", "another replacement is under way"):
         file = ConfigFile(config_path)
@@ -72,8 +91,10 @@ def replace_local(config_path: Path, old: int, timeout_s: float, say: Say) -> in
             if not is_claimed(file.node_files(new.id).root):
                 file.node_files(new.id).create(founding=False)
             file.write()
-            replace(gateways, old, new.id, new.address, timeout_s, say)
-        layout.without(file, old).write()
+            is_done = replace(gateways, old, new.id, new.address, timeout_s, say, is_lost)
+        layout.without(file, old if is_done else new.id).write()
+    if not is_done:
+        raise UnavailableError(f"node {new.id} was lost before it could vote")
     if old_dir.exists():
         say(f"{old_dir} is no longer used, and can be deleted")
     return new.id

@@ -1,8 +1,8 @@
 """Writes a list of records as MessagePack, field by field.
 
-The bytes are exactly those that msgspec gives for the structs in events.py and commands.py, which
-define the format and read it back. Building a struct only to encode it took a fifth of the time
-of a command, so the few hot ones are written here instead.
+The bytes are exactly those that msgspec gives for the structs that define the format and read it
+back. Building a struct only to encode it would be a fifth of the cost of a command, so the few hot
+ones are written here instead.
 """
 
 from typing import final
@@ -18,18 +18,12 @@ class Packer:
 
     def take(self) -> bytes:
         """The list so far. A new one starts."""
-        count, out = self.count, BytesWriter()
-        if count < 1 << 4:
-            out.append(0x90 | count)
-        elif count < 1 << 16:
-            out.append(0xDC)
-            write_u16_be(out, count)
-        else:
-            out.append(0xDD)
-            write_u32_be(out, count)
-        out.write(self._out.getvalue())
+        count, body = self.count, self._out.getvalue()
+        self._out = BytesWriter()
+        self.nested(count)
+        header = self._out.getvalue()
         self.count, self._out = 0, BytesWriter()
-        return out.getvalue()
+        return header + body
 
     def encoded(self, record: bytes) -> None:
         """Add a whole record."""
@@ -37,12 +31,20 @@ class Packer:
         self._out.write(record)
 
     def begin(self, fields: int) -> None:
-        """Start a record of at most 15 fields, its tag included."""
+        """Start a record of this many fields, its tag included."""
         self.count += 1
         self.nested(fields)
 
     def nested(self, fields: int) -> None:
-        self._out.append(0x90 | fields)
+        out = self._out
+        if fields < 1 << 4:
+            out.append(0x90 | fields)
+        elif fields < 1 << 16:
+            out.append(0xDC)
+            write_u16_be(out, fields)
+        else:
+            out.append(0xDD)
+            write_u32_be(out, fields)
 
     def flag(self, value: bool) -> None:
         self._out.append(0xC3 if value else 0xC2)

@@ -37,7 +37,7 @@ def answer(state: State, question: Question) -> View:
     return LimitsView(state.limits)
 
 
-def view_of(order: Ticket) -> OrderView:
+def _view_of(order: Ticket) -> OrderView:
     return OrderView(
         order.account.name,
         order.instrument.symbol,
@@ -61,7 +61,7 @@ def _order(state: State, question: GetOrder) -> Orders:
     order = state.find_ticket(account, state.instrument(question.symbol), question.client_id)
     if order is None:
         raise Rejection(UNKNOWN_ORDER, f"there is no order with id {question.client_id}")
-    return Orders([view_of(order)])
+    return Orders([_view_of(order)])
 
 
 def _open_orders(state: State, question: ListOpenOrders) -> Orders:
@@ -74,7 +74,7 @@ def _open_orders(state: State, question: ListOpenOrders) -> Orders:
         if order.order_id > after and (instrument is None or order.instrument is instrument):
             if len(page) >= limit:
                 return Orders(page, more=True)
-            page.append(view_of(order))
+            page.append(_view_of(order))
         state.reporter.worked()
         order = order.newer
     return Orders(page)

@@ -205,9 +205,8 @@ class Raft:
             return None
         if self.commit < self.log.members_index:
             return None
-        for node in changed - voters:
-            if node not in lead.followers or lead.followers[node].match < self.commit:
-                return None
+        if not all(lead.has_caught_up(node, now) for node in changed - voters):
+            return None
         return self.propose(now, encode(members), MEMBERS)
 
     def install(self, now: float, index: int, term: int, members: Members) -> bool:

@@ -36,11 +36,15 @@ class Progress:
     echoed_at: float = -math.inf  # When the newest append that it has answered was sent.
     heartbeat_at: float = -math.inf
     fit_to_lead: bool = False
+    mark: tuple[int, float] | None = None  # The log's last index at some time,
+    caught_up_to: float = -math.inf  # and the latest such time whose index it has acknowledged.
 
     def acked(self, ack: Ack) -> None:
         index, self.fit_to_lead = ack.index, ack.fit_to_lead
         self.match, self.synced = max(self.match, index), max(self.synced, ack.synced_index)
         self.next = max(self.next, index + 1)
+        if self.mark is not None and index >= self.mark[0]:
+            self.caught_up_to, self.mark = self.mark[1], None
         while self.in_flight and self.in_flight[0][0] <= index:
             self.in_flight_bytes -= self.in_flight.popleft()[1]
 
@@ -102,6 +106,11 @@ class Leadership:
         quorum_echoed_at = echoes[members.quorum - 2]  # We are one of the quorum.
         self.lease_end = max(self.lease_end, quorum_echoed_at + self._timing.lease_s)
 
+    def has_caught_up(self, node: int, now: float) -> bool:
+        """Under load a slower node never has quite everything, so a moment ago is good enough."""
+        follower = self.followers.get(node)
+        return follower is not None and now < follower.caught_up_to + self._timing.lease_s
+
     def possible_heirs(self, now: float) -> list[int]:
         """The voters that could serve at once, the one with the most of the log first."""
         fit = {
@@ -115,6 +124,7 @@ class Leadership:
         """Send each follower what its window allows, or a heartbeat if one is due."""
         log = self._log
         for node, follower in self.followers.items():
+            follower.mark = follower.mark or (log.last, now)
             while True:
                 prev = max(follower.next - 1, log.base)
                 entries = self._next_entries(follower)

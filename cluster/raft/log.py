@@ -6,7 +6,7 @@ ones are read back on demand.
 """
 
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from quorumex.cluster.errors import ensure
 from quorumex.cluster.raft.records import (
@@ -79,10 +79,10 @@ class RaftLog:
     def members_at(self, index: int) -> Members:
         return next(members for since, members in reversed(self._members) if since <= index)
 
-    def position(self, index: int) -> int:
-        """Where a synced entry is in the journal."""
-        ensure(self.base < index <= self.synced_index, "only a synced entry has a position")
-        return self._positions[index - self.base]
+    def positions(self, first: int, last: int) -> Sequence[int]:
+        """Where these entries are in the journal."""
+        ensure(self.base < first <= last <= self.synced_index, "only synced entries have positions")
+        return self._positions[first - self.base : last + 1 - self.base]
 
     @property
     def last_term(self) -> int:

@@ -165,6 +165,8 @@ def test_a_full_disk_fails_snapshots_and_archives_until_there_is_space(cluster, 
             )
             until(cluster, lambda: "No space left" in leader.replica.status().trouble)
             cluster.expect_progress(limit_s=3)
+            cluster.world.run(15)
+            assert leader.shelves().complete_snapshots()  # A peer can still be brought up.
         more_snapshots(cluster, 2)
         until(cluster, lambda: not leader.replica.status().trouble)
 
@@ -206,7 +208,7 @@ def test_retention_waits_for_a_reader_within_its_budget(limit, budget_bytes, wai
         cluster.world.run(6)
         answer = ask(cluster, ReadEvents(1))
         assert (getattr(answer, "cause", None) is not Cause.EVENTS_GONE) == waits
-        assert len(a_follower(cluster).shelves().inputs.sizes) <= 3
+        assert bool(a_follower(cluster).shelves().events.holding(1)) == waits
 
 
 def test_a_copy_that_is_cut_short_goes_on_where_it_stopped(cluster):
@@ -221,6 +223,18 @@ def test_a_copy_that_is_cut_short_goes_on_where_it_stopped(cluster):
     shelves.refresh()
     assert arrived + rest == sum(sum(shelf.sizes.values()) for shelf in shelves)
     assert shelves.snapshots.last == source.complete_snapshots()[-1].last
+
+
+def test_a_pack_that_one_source_lacks_is_taken_from_the_next(cluster):
+    first, second = (node.shelves() for node in cluster.living()[:2])
+    hole, folder = min(first.inputs.sizes), cluster.nodes[1].disk.folder("copy")
+    first.inputs.remove(hole)
+    target = type(first)(folder, folder)
+    for source in (first, second):
+        copy = Copy(source.serve, target)
+        list(copy.steps())
+        target.refresh()
+        assert bool(copy.skipped) == (source is first) != target.inputs.covers(hole)
 
 
 def test_a_change_through_an_isolated_leader_is_made_once_and_outlasts_a_blackout(cluster):

@@ -565,9 +565,13 @@ def test_an_unsafe_change_of_members_is_refused(voters):
 def test_a_learner_is_promoted_only_once_it_has_caught_up():
     rig = Rig.led_by_1(learners=(4,))
     rig.propose(1)
-    rig.talk(1, 2)
+    for _ in range(6):
+        rig.heartbeat(1, 2)
     assert rig.promote(1, 4) is None
-    rig.talk(1, 4)
+    rig.heartbeat(1, 2, 4)
+    rig.heartbeat(1, 2, 4)
+    rig.propose(1)
+    rig.talk(1, 2)  # Under load, it is always a little behind.
     assert rig.promote(1, 4)
 
 

@@ -10,11 +10,12 @@ import pytest
 
 from quorumex.client import AddInstrument, Client, NewOrder, Side
 from quorumex.client.gateways import Gateways
-from quorumex.cluster.settings import Archive, Snapshots, Storage
+from quorumex.cluster.settings import Archive, Bootstrap, Snapshots, Storage
 from quorumex.ops.config import Tunables
 from quorumex.v1.admin_pb2 import FollowEventsRequest
 from quorumex.v1.events_pb2 import Cursor
 from support.clusters import (
+    background,
     json_lines,
     leader_of,
     run,
@@ -93,6 +94,24 @@ def test_members_by_hand(cluster):
     assert members(cluster)[7] == "learner"
     run("member", "remove", 7, *target)
     assert members(cluster) == dict.fromkeys((1, 2, 3), "voter")
+
+
+def test_a_machine_with_a_new_disk_returns_at_its_own_address(cluster, tmp_path):
+    place(cluster, "1")
+    cluster.kill(cluster.nodes[3])
+    config = tmp_path / "host3.toml"
+
+    config.write_text(cluster.file.path.read_text())
+    run("init", "--config", config, "--id", 3, "--join")
+    assert "only under a new id" in run("node", "--config", config, "--id", 3, status=1).stderr
+
+    config.write_text(config.read_text().replace("id = 3", "id = 4").replace("node-3", "node-4"))
+    run("init", "--config", config, "--id", 4, "--join")
+    with background("node", "--config", config, "--id", 4):
+        address = cluster.file.settings.addresses[3]
+        run("replace", 3, "--with", 4, "--address", address, "--connect", cluster.address)
+        run("transfer", "--to", 4, "--connect", cluster.address)
+        assert open_ids(cluster) == ["1"]
 
 
 def test_a_rolling_restart_fails_no_call(cluster):
@@ -186,11 +205,15 @@ def test_verify_covers_snapshots_and_archives(cluster, folder):
 
 
 def test_with_memory_durability_a_crashed_node_returns_under_a_new_id(tmp_path):
-    with running_cluster(tmp_path, Tunables(durability="memory"), restart=True) as cluster:
+    slow_copies = Tunables(durability="memory", bootstrap=Bootstrap(bytes_per_second=1024))
+    with running_cluster(tmp_path, slow_copies, restart=True) as cluster:
         place(cluster, "1")
+        run("snapshot", "--dir", tmp_path)
         assert "acknowledged orders can be lost" in cluster.nodes[1].log.read_text()
         cluster.kill(cluster.nodes[2])
-        wait_for(lambda: set(cluster.nodes) == {1, 3, 4}, "the replacement")
+        wait_for(lambda: cluster.statuses().get(4), "a successor")
+        cluster.kill(cluster.nodes[4])  # In the midst of its copy, and that is made good too.
+        wait_for(lambda: set(cluster.nodes) == {1, 3, 5}, "the replacement")
         assert "did not stop cleanly" in (tmp_path / "logs" / "node-2.log").read_text()
         place(cluster, "2")
         run("snapshot", "--dir", tmp_path)
@@ -202,7 +225,7 @@ def test_with_memory_durability_a_crashed_node_returns_under_a_new_id(tmp_path):
 def test_the_golden_data_directory_still_opens(tmp_path):
     """It was made by examples/orders.csv, four snapshots, a replacement, and one more order."""
     root = shutil.copytree(GOLDEN, tmp_path / "golden")
-    assert "bb15887c3f34d30ab7f6f1623db25e36" in run("verify", "--dir", root).stdout
+    assert "9c1b846e9a3ff6fcb786dab5be978d48" in run("verify", "--dir", root).stdout
     with running_cluster(root) as cluster, Client(cluster.address) as client:
         assert client.book("ACME").asks == ((Decimal("10.3"), 50), (11, 7))
         assert client.order("bob", "ACME", "b2").filled_qty == 1500

@@ -285,15 +285,19 @@ class TakeSnapshotRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     SHARD_FIELD_NUMBER: _builtins.int
+    ANY_NODE_FIELD_NUMBER: _builtins.int
     shard: _builtins.int
+    any_node: _builtins.bool
+    """Wait only until one node has it."""
     def __init__(
         self,
         *,
         shard: _builtins.int = ...,
+        any_node: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["shard", b"shard"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["any_node", b"any_node", "shard", b"shard"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -301,7 +305,7 @@ Global___TakeSnapshotRequest: _TypeAlias = TakeSnapshotRequest  # noqa: Y015
 
 @_typing.final
 class TakeSnapshotResponse(_message.Message):
-    """Every node that is up has the snapshot."""
+    """The snapshot has been stored."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -29,7 +29,9 @@ class Cursor(_message.Message):
     SEQUENCE_FIELD_NUMBER: _builtins.int
     shard: _builtins.int
     epoch: _builtins.int
-    """Names one history of the shard. Sequence numbers of different epochs cannot be compared."""
+    """Names one history of the shard: a restore or recovery starts another.
+    Sequence numbers of different epochs cannot be compared.
+    """
     sequence: _builtins.int
     """Events are numbered 1, 2, 3, ... with no gaps."""
     def __init__(

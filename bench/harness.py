@@ -1,0 +1,46 @@
+"""What the benchmarks share: a throwaway cluster, and measures of its processes and files."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+
+from quorumex.client.gateways import Gateways
+from quorumex.ops.layout import free_base_port
+from quorumex.ops.local import LocalCluster
+
+MIB = 1 << 20
+
+
+@contextmanager
+def throwaway_cluster() -> Iterator[tuple[LocalCluster, Gateways]]:
+    with (
+        tempfile.TemporaryDirectory(prefix="quorumex-bench-") as root,
+        LocalCluster(Path(root), free_base_port(), restart=False) as cluster,
+        closing(Gateways(cluster.address, timeout_s=120)) as gateways,
+    ):
+        cluster.wait_until_ready()
+        yield cluster, gateways
+
+
+def resident_mib(pid: int) -> int:
+    """Of a node and its snapshot child. The pages that they share count twice."""
+    pages = 0
+    with suppress(OSError):
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        for each in (pid, *children):
+            pages += int(Path(f"/proc/{each}/statm").read_text().split()[1])
+    return pages * os.sysconf("SC_PAGE_SIZE") // MIB
+
+
+def folder_mib(*folders: Path) -> int:
+    size = 0
+    for folder in folders:
+        for path in folder.iterdir():
+            with suppress(FileNotFoundError):
+                size += path.stat().st_size
+    return size // MIB
