@@ -33,6 +33,7 @@ from quorumex.journal.errors import StorageError
 
 _CHORES_INTERVAL_S = 0.25
 _KEEPING_UP_S = 0.25
+_SNAPSHOT_TURN_S = 0.05
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,7 @@ class Replica:
         self._reports: list[tuple[int, Report]] = []
         self._desk: Desk | None = None
         self._chores_at = -math.inf
+        self._snapshot_at: float | None = None  # Until then, nothing more is applied.
         self._catch_up_index = self.raft.commit
         self._caught_up_at = -math.inf
         self._events_fit_at = now
@@ -96,7 +98,7 @@ class Replica:
             self.log.members,
             self.machine.epoch,
             self.log.snapshot_index,
-            self.keeper.is_busy,
+            self.keeper.is_busy or self._snapshot_at is not None,
             self.keeper.trouble,
         )
 
@@ -160,6 +162,9 @@ class Replica:
         )
         if self.is_retiring and raft.leadership and not raft.is_transferring:
             membership.transfer(raft, raft.leadership, now, None)
+        if self._snapshot_at is not None and now >= self._snapshot_at:
+            self._snapshot_at = None
+            self.keeper.take_snapshot(self.machine)
         self.keeper.tick(self.machine.applied)
         if now >= self._chores_at:
             self._chores_at = now + _CHORES_INTERVAL_S
@@ -220,11 +225,22 @@ class Replica:
         answers = machine.apply(self.log.entry(machine.applied + 1))
         self._agreement.applied_next(machine.applied_hash)
         if machine.snapshot_index == machine.applied:
-            self.keeper.take_snapshot(machine)
+            self._plan_snapshot()
         if desk := self._current_desk():
             desk.applied(machine.applied, answers)
 
+    def _plan_snapshot(self) -> None:
+        """Taking one stops a node briefly. Followers take turns, so that a quorum keeps going."""
+        raft = self.raft
+        if raft.leadership:
+            self.keeper.take_snapshot(self.machine)
+        else:
+            earlier = sum(n < raft.me and n != raft.last_leader for n in self.log.members.everyone)
+            self._snapshot_at = self._clock.now() + _SNAPSHOT_TURN_S * (1 + earlier % 3)
+
     def _can_apply(self) -> bool:
+        if self._snapshot_at is not None:
+            return False
         return self.log.base <= self.machine.applied < self.raft.commit
 
     def _next_reader(self) -> int | None:
