@@ -232,7 +232,9 @@ class Keeper:
             try:
                 job()
             finally:  # A long archive is slow to list, so that happens here too.
-                listings.extend((shelf, shelf.scan()) for shelf in self._shelves)
+                for shelf in self._shelves:
+                    shelf.sync()
+                    listings.append((shelf, shelf.scan()))
 
         def on_done(error: Exception | None) -> None:
             self._is_working = False

@@ -113,8 +113,13 @@ class Replica:
     @property
     def snapshot_source(self) -> int | None:
         """The node to copy from, if the log cannot bring our state up to date."""
-        is_needed = self.raft.needs_snapshot or self.machine.applied < self.log.base
-        return self.raft.last_leader if is_needed else None
+        if self.raft.needs_snapshot:
+            return self.raft.last_leader
+        if self.machine.applied >= self.log.base:
+            return None
+        # Our own are damaged. There may be no leader until we are back, so try each peer in turn.
+        peers = [node for node in self.log.members.voters if node != self.raft.me]
+        return peers[int(self._clock.now()) % len(peers)]
 
     @property
     def oldest_useful_snapshot(self) -> int:

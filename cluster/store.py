@@ -19,6 +19,8 @@ class Store:
         self.events = EventLog(events.read, cache_bytes // 4)
         self.warnings: list[str] = []  # For the operator. Whoever logs them empties this.
 
+        for shelf in shelves:
+            shelf.sync()
         inputs.open(self.log.load)
         if not self.log.is_whole:
             raise StorageError(f"{inputs.path} has lost its oldest segments")

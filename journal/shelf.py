@@ -51,6 +51,10 @@ class Shelf:
     def refresh(self) -> None:
         self.sizes = self.scan()
 
+    def sync(self) -> None:
+        """A process that died in `publish` may have left a name that a power loss would undo."""
+        self._folder.sync()
+
     def scan(self) -> dict[Span, int]:
         """What `sizes` should now be."""
         matches = map(self._pattern.fullmatch, self._folder.names())

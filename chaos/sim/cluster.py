@@ -235,7 +235,7 @@ class SimCluster:
         }
         if len(ends) > 1 or (end := ends.pop()) is None:
             return False
-        if any(replica and replica.machine.timer_ns for replica in replicas):
+        if any(r and (r.machine.timer_ns or r.events.is_writing) for r in replicas):
             return False
         return end[0] == end[1] and all(client.next_event == end[2] for client in self.clients)
 

@@ -166,10 +166,7 @@ class Faults:
             leader.feed(lambda replica: replica.raft.transfer(leader.clock.now(), heir))
 
     def _crash_in_housekeeping(self, node: SimNode, _: float) -> None:
-        rng = self._rng
-        node.plan_death(
-            skipped_jobs=rng.randrange(3), step=rng.randrange(10), power_loss=rng.random() < 0.5
-        )
+        node.plan_death(self._rng.randrange(40), power_loss=self._rng.random() < 0.5)
 
     def _fill_disk(self, node: SimNode, duration_s: float) -> None:
         node.disk.is_full = True

@@ -65,8 +65,7 @@ class _Process:
 
 @dataclass
 class _Death:
-    skipped_jobs: int
-    step: int
+    operations: int
     power_loss: bool
 
 
@@ -122,9 +121,9 @@ class SimNode:
         self._process = _Process(replica, journals)
         self._tick(self._process)
 
-    def plan_death(self, *, skipped_jobs: int, step: int, power_loss: bool) -> None:
-        """Die after this many disk operations of a coming job, if it has that many."""
-        self.death = _Death(skipped_jobs, step, power_loss)
+    def plan_death(self, operations: int, *, power_loss: bool) -> None:
+        """Die after this many more disk operations of housekeeping or copying."""
+        self.death = _Death(operations, power_loss)
 
     def in_background(self, job: Job, on_done: OnDone) -> None:
         self._later(lambda: self._finish_job(job, on_done))
@@ -178,16 +177,15 @@ class SimNode:
             self.feed(lambda _: on_done(error))
 
     def _run_job(self, job: Job) -> Exception | None:
-        if (death := self.death) and death.skipped_jobs == 0:
-            self.disk.operations_left, self.death = death.step, None
-        elif death:
-            death.skipped_jobs -= 1
+        death = self.death
+        self.disk.operations_left = None if death is None else death.operations
         try:
             job()
         except (OSError, CopyError) as error:
             return error
         finally:
-            self.disk.operations_left = None
+            left, self.disk.operations_left = self.disk.operations_left, None
+            self.death = None if death is None or left is None else _Death(left, death.power_loss)
         return None
 
     def _copy_if_needed(self, process: _Process) -> None:

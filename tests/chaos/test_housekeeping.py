@@ -107,24 +107,38 @@ def test_the_journals_stay_bounded_and_old_events_stay_readable(cluster):
 @pytest.mark.parametrize("power_loss", [False, True])
 def test_a_crash_at_every_step_of_snapshot_archive_and_trim(cluster, power_loss):
     node = a_follower(cluster)
-    crashes = []
-    cluster.on_death = lambda dead: (crashes.append(dead), cluster.world.after(0.05, dead.start))
-    for job in range(4):
-        for step in range(10):
-            node.plan_death(skipped_jobs=job, step=step, power_loss=power_loss)
-            more_snapshots(cluster, 1)
-    assert len(crashes) > 5
+    for step in range(45):  # More than one round of them has.
+        until(cluster, lambda: node.replica and not node.replica.keeper.is_busy)
+        node.plan_death(step, power_loss=power_loss)
+        until(cluster, lambda: node.death is None)
 
 
-@pytest.mark.parametrize("job", range(0, 24, 2))
-def test_a_crash_at_every_step_of_an_install(impatient, job):
+def test_a_pack_whose_name_was_never_synced_is_not_relied_on(cluster, monkeypatch):
+    node, publish = a_follower(cluster), Shelf.publish
+
+    def die_before_the_sync(shelf, span):
+        if shelf is node.replica.store.shelves.events:
+            node.disk.operations_left = 1
+        publish(shelf, span)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Shelf, "publish", die_before_the_sync)
+        cluster.on_death = lambda _: patch.undo()
+        until(cluster, lambda: node.replica is None)
+    node.start()
+    archive = node.disk.folder("archive")
+    assert archive._synced_files == archive._files
+
+
+@pytest.mark.parametrize("step", range(0, 60, 3))
+def test_a_crash_at_every_step_of_an_install(impatient, step):
     cluster = impatient
     node = a_follower(cluster)
     stop(node)
     until(cluster, lambda: cluster.leader().replica.log.base > node.shelves().snapshots.last + 100)
-    node.plan_death(skipped_jobs=job, step=job % 5, power_loss=True)
+    node.plan_death(step, power_loss=True)
     restart(node)
-    until(cluster, lambda: cluster.world.counts["installs"] > 0)
+    until(cluster, lambda: node.death is None)
 
 
 def test_a_damaged_snapshot_falls_back_to_the_one_before(cluster):
@@ -147,6 +161,21 @@ def test_with_every_snapshot_damaged_a_node_is_repaired_from_a_peer(cluster):
     restart(node)
     assert node.replica.machine.applied == 0
     until(cluster, lambda: cluster.world.counts["installs"] == 1)
+
+
+def test_it_is_repaired_even_if_no_leader_can_be_elected_without_it(cluster):
+    node, behind = (each for each in cluster.living() if each is not cluster.leader())
+    until(cluster, lambda: min(each.replica.log.base for each in cluster.living()) > 0)
+    leader = cluster.leader()
+    until(cluster, lambda: not any(each.replica.keeper.is_busy for each in cluster.living()))
+    cluster.network.cut(leader.id, behind.id, 1)
+    until(cluster, lambda: node.replica.log.synced_index > behind.replica.log.last)
+    stop(leader)
+    stop(node)
+    damage_snapshots(node, newest=99)
+    restart(node)
+    cluster.expect_progress(limit_s=10)
+    restart(leader)
 
 
 def test_a_full_disk_fails_snapshots_and_archives_until_there_is_space(cluster, monkeypatch):
