@@ -26,11 +26,9 @@ def snapshot(
     directory: target.Dir = None, connect: target.Connect = None, timeout: target.Timeout = 300.0
 ) -> None:
     """Snapshot every node that is up, archive its history, and wait for both."""
-    from quorumex.ops import backup, members
+    from quorumex.ops import backup
 
-    with target.administering(directory, connect, 5) as gateways, progress("Snapshotting"):
-        members.get_status(gateways)  # Fail soon if nothing is there.
-        gateways.timeout_s = timeout
+    with target.administering(directory, connect, timeout) as gateways, progress("Snapshotting"):
         index = backup.take_snapshot(gateways)
     print(f"shard 0 has a snapshot at index {index}")
 
@@ -42,11 +40,12 @@ def backup(
     timeout: target.Timeout = 300.0,
 ) -> None:
     """Copy a running cluster's snapshots and archives. Trading goes on."""
-    from quorumex.ops import backup, members
+    from quorumex.ops import backup
 
-    with target.administering(directory, connect, 5) as gateways, progress("Copying") as advance:
-        members.get_status(gateways)
-        gateways.timeout_s = timeout
+    with (
+        target.administering(directory, connect, timeout) as gateways,
+        progress("Copying") as advance,
+    ):
         manifest = backup.back_up(gateways, destination, advance)
     print(f"{destination} holds shard 0 up to index {manifest.index}")
 

@@ -61,6 +61,7 @@ def administering(
     from quorumex.client.gateways import Gateways
 
     with closing(Gateways(gateway_addresses(directory, connect), timeout_s)) as gateways:
+        gateways.check_reachable()
         try:
             yield gateways
         except RefusedError as error:

@@ -18,6 +18,7 @@ RETRY_PAUSE_S = 0.05
 
 _ONE_OF_MANY_ATTEMPT_S = 3.0
 _ONLY_ATTEMPT_S = 3600.0
+_REACH_TIMEOUT_S = 5.0
 
 _Response = TypeVar("_Response")
 _OPTIONS = (
@@ -60,7 +61,8 @@ class Gateway:
         self.channel = grpc.insecure_channel(address, options=_OPTIONS)
         self.exchange = ExchangeServiceStub(self.channel)
         self.admin = AdminServiceStub(self.channel)
-        # Takes requests that are already bytes.
+        # These two take requests that are already bytes.
+        self.check_health: Any = self.channel.unary_unary("/grpc.health.v1.Health/Check")
         self.trade: Any = self.channel.stream_stream(
             "/quorumex.v1.ExchangeService/Trade", response_deserializer=TradeResponse.FromString
         )
@@ -98,9 +100,18 @@ class Gateways:
             int(trailers["quorumex-batch"]) if "quorumex-batch" in trailers else None,
         )
 
-    def call(self, attempt: Callable[[Gateway, float], _Response]) -> _Response:
+    def check_reachable(self) -> None:
+        """Fail soon if no gateway is there at all, however long calls are allowed to take."""
+        self.call(
+            lambda gateway, left_s: gateway.check_health(b"", timeout=left_s),
+            min(self.timeout_s, _REACH_TIMEOUT_S),
+        )
+
+    def call(
+        self, attempt: Callable[[Gateway, float], _Response], timeout_s: float | None = None
+    ) -> _Response:
         """Repeat `attempt(gateway, seconds_left)` until it works or the time is up."""
-        deadline = time.monotonic() + self.timeout_s
+        deadline = time.monotonic() + (timeout_s or self.timeout_s)
         message = ""
         while True:
             if self._is_closed:

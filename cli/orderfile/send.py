@@ -40,9 +40,10 @@ class Sender:
 
     def run(self, steps: Iterable[Step], stopped: Callable[[str], None]) -> None:
         """If the run ends early, `stopped` is told how far it got, and the cause is raised."""
-        threading.Thread(target=self._feed, args=(steps,), daemon=True).start()
         try:
             with closing(self._pipeline):
+                self._gateways.check_reachable()
+                threading.Thread(target=self._feed, args=(steps,), daemon=True).start()
                 while (print_next := self._to_print.get()) is not None:
                     print_next()
         except BaseException:

@@ -116,6 +116,12 @@ def test_send_says_how_far_it_got(cluster):
         assert "lines up to 1 were applied; " in send.stderr.read()
 
 
+def test_send_with_no_cluster_says_so():
+    nobody = f"127.0.0.1:{free_base_port()}"
+    done = run("send", RULES / "terms.csv", "--connect", nobody, "--timeout", 1, status=1)
+    assert f"no line was applied\nerror: no gateway answers at {nobody}" in done.stderr
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
