@@ -115,15 +115,18 @@ def test_a_machine_with_a_new_disk_returns_at_its_own_address(cluster, tmp_path)
 
 
 def test_a_rolling_restart_fails_no_call(cluster):
+    farewells = []
     with audited_load(cluster) as keep_trading:
         for node, child in cluster.nodes.items():
             run("transfer", "--dir", cluster.root, "--to", node)
+            before = child.log.read_text()
             child.ask_to_stop()
             wait_for(lambda: not child.is_running)  # noqa: B023
-            assert "stopped at index" in child.log.read_text()
+            farewells.append(child.log.read_text().removeprefix(before))
             cluster.start(child)
             keep_trading()
-    assert any("it handed over" in child.log.read_text() for child in cluster.nodes.values())
+    assert all("stopped at index" in farewell for farewell in farewells)
+    assert any("it handed over" in farewell for farewell in farewells)
 
 
 def test_a_backup_under_load_restores_to_a_prefix_in_a_new_epoch(cluster, tmp_path):
