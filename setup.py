@@ -7,12 +7,14 @@ from pathlib import Path
 from setuptools import setup
 
 COMPILED = {
-    "engine": "book ladder order price",
-    "venue": "admin checks index instrument packer queries rejection reporter snapshot state "
-    "ticket trading venue",
+    "engine": "auction book ladder listener order price",
+    "oms": "algos groups hours pegs stops",
+    "venue": "accounts admin algos changes checks clerk index instructions instrument market "
+    "packer pegging placing plan plan_rows queries reactions rejection reporter schedules "
+    "snapshot state ticket ties timers trading venue watch",
     "gateway": "inbound outbound",
     "chaos": "traders",
-    "cli/orderfile": "native printer rows",
+    "cli/orderfile": "event_rows native printer rows",
 }
 
 

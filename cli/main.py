@@ -9,6 +9,7 @@ import typer
 
 import quorumex
 from quorumex.cli import (
+    audit,
     bench,
     chaos,
     cluster,
@@ -40,6 +41,7 @@ for verb in (
     trading.order,
     trading.cancel,
     trading.book,
+    audit.audit,
     files.match,
     files.send,
     cluster.transfer,

@@ -49,7 +49,9 @@ def order(
     order_id: Annotated[
         str | None, typer.Option("--id", help="Your id for it. Repeating one is always safe.")
     ] = None,
-    tif: Annotated[str, typer.Option(metavar="day|gtc|ioc|fok", help="Time in force.")] = "day",
+    tif: Annotated[
+        str, typer.Option(help="Time in force: day, gtc, ioc, fok, open or close.")
+    ] = "day",
     post_only: Annotated[bool, typer.Option("--post-only", help="Never take.")] = False,
     hidden: Annotated[bool, typer.Option("--hidden", help="Keep it out of the book.")] = False,
     directory: target.Dir = None,
@@ -72,7 +74,9 @@ def order(
         None if is_market else _price("the price", price),
         id=order_id or secrets.token_hex(4),
         type=OrderType.MARKET if is_market else OrderType.LIMIT,
-        tif=_parsed("--tif", tif.lower(), TimeInForce, "is not one of day, gtc, ioc, fok"),
+        tif=_parsed(
+            "--tif", tif.lower(), TimeInForce, "is not one of day, gtc, ioc, fok, open, close"
+        ),
         post_only=post_only,
         hidden=hidden,
     )
@@ -120,7 +124,10 @@ def book(
     if as_json:
         print(msgspec.json.encode(shown).decode())
         return
-    print(printable(f"{symbol} is {shown.state}; last trade: {shown.last_price or 'none'}"))
+    state = "in an auction" if shown.state == "auction" else shown.state
+    print(printable(f"{symbol} is {state}; last trade: {shown.last_price or 'none'}"))
+    if shown.indicative_price:
+        print(f"indicative price: {shown.indicative_price}")
     levels = zip_longest(shown.bids, shown.asks, fillvalue=(None, None))
     print_table(("QTY", "BID", "ASK", "QTY"), ((*reversed(bid), *ask) for bid, ask in levels))
 

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Self
 
-from quorumex.client.commands import Command, to_api
+from quorumex.client.commands import CancelOnDisconnect, Command
+from quorumex.client.encoding import to_api
 from quorumex.client.errors import RefusedError
 from quorumex.client.gateways import Gateways
 from quorumex.client.pipeline import THREAD_NAME, Pipeline
+from quorumex.client.presence import Presence
 from quorumex.client.results import (
     Book,
     Instrument,
@@ -39,6 +41,7 @@ class Client:
         """`gateways` is "HOST:PORT", several separated by commas, or a list. Connects on demand."""
         self._gateways = Gateways(gateways, timeout_s)
         self._pipeline = Pipeline(self._gateways, with_events=True)
+        self._presence = Presence(self._pipeline)
 
     def execute(self, command: Command) -> Result:
         """Send a command and wait for its result."""
@@ -113,10 +116,14 @@ class Client:
             except Exception as error:
                 outer.set_exception(error)
 
-        self._pipeline.submit([to_api(command)]).add_done_callback(settle)
+        if isinstance(command, CancelOnDisconnect):
+            self._presence.send(command).add_done_callback(settle)
+        else:
+            self._pipeline.submit([to_api(command)]).add_done_callback(settle)
         return outer
 
     def _disconnect(self, *, wait: bool) -> None:
+        self._presence.close()
         try:
             if wait:
                 self._pipeline.wait_until_idle()

@@ -1,15 +1,28 @@
 """Everything that can be executed. docs/rules.md says what each does."""
 
 import uuid
-from collections.abc import Callable
-from datetime import datetime
+from collections.abc import Sequence
+from datetime import date, datetime, time
 from decimal import Decimal
-from typing import Any
 
 import msgspec
 
-from quorumex.client.enums import NUMBERS, MarketState, OrderType, SelfTrade, Side, TimeInForce
-from quorumex.v1 import commands_pb2
+from quorumex.client.enums import (
+    MarketState,
+    MidpointGrid,
+    OrderType,
+    PegType,
+    Reference,
+    SelfTrade,
+    Side,
+    TimeInForce,
+    Trigger,
+    Weekday,
+)
+
+
+def _new_id() -> str:
+    return uuid.uuid4().hex
 
 
 class _Command(msgspec.Struct, frozen=True):
@@ -24,13 +37,50 @@ class NewOrder(_Command, frozen=True):
     side: Side
     qty: int
     price: Decimal | None = None
-    id: str = msgspec.field(default_factory=lambda: uuid.uuid4().hex)
+    id: str = msgspec.field(default_factory=_new_id)
     type: OrderType = OrderType.LIMIT
     tif: TimeInForce = TimeInForce.DAY
     stp: SelfTrade = SelfTrade.CANCEL_INCOMING
     post_only: bool = False
     hidden: bool = False
     expire_at: datetime | None = None
+    # Icebergs
+    display_qty: int | None = None
+    # Stops
+    stop_price: Decimal | None = None
+    trigger: Trigger | None = None
+    trail: Decimal | None = None
+    limit_offset: Decimal | None = None
+    # Pegs. A stop on the bid or ask takes a `reference` too.
+    peg: PegType | None = None
+    offset: Decimal | None = None
+    reference: Reference | None = None
+    # Groups and brackets
+    group: str | None = None
+    take_profit: Decimal | None = None
+    stop_loss: Decimal | None = None
+    # Algos
+    duration_ms: int | None = None
+    slices: int | None = None
+    profile: Sequence[Decimal | int] | None = None
+    percent: Decimal | None = None
+    interval_ms: int | None = None
+
+
+class Leg(msgspec.Struct, frozen=True):
+    symbol: str
+    side: Side
+    qty: int
+    price: Decimal
+
+
+class MultiLeg(_Command, frozen=True):
+    """Every leg fills in full at once, or all are cancelled. The result describes the first."""
+
+    account: str
+    legs: Sequence[Leg]
+    id: str = msgspec.field(default_factory=_new_id)
+    stp: SelfTrade = SelfTrade.CANCEL_INCOMING
 
 
 class Cancel(_Command, frozen=True):
@@ -51,6 +101,7 @@ class Amend(_Command, frozen=True):
     qty: int | None = None
     price: Decimal | None = None
     request_id: str | None = None
+    stop_price: Decimal | None = None
 
 
 class Reduce(_Command, frozen=True):
@@ -72,6 +123,33 @@ class Replace(_Command, frozen=True):
     qty: int | None = None
     price: Decimal | None = None
     request_id: str | None = None
+    stop_price: Decimal | None = None
+
+
+class Pause(_Command, frozen=True):
+    """Takes an iceberg out of the book, or stops an algo's clock."""
+
+    account: str
+    symbol: str
+    id: str
+    request_id: str | None = None
+
+
+class Resume(_Command, frozen=True):
+    account: str
+    symbol: str
+    id: str
+    request_id: str | None = None
+
+
+class CancelOnDisconnect(_Command, frozen=True):
+    """Has the account's orders cancelled `timeout_ms` after this client was last heard from.
+
+    The client keeps in touch by itself, until it is closed. A timeout of 0 switches this off.
+    """
+
+    account: str
+    timeout_ms: int = 10_000
 
 
 class MassCancel(_Command, frozen=True):
@@ -90,11 +168,39 @@ class AddInstrument(_Command, frozen=True):
     max_qty: int | None = None
     band_percent: Decimal | None = None
     reference_price: Decimal | None = None
+    midpoint_grid: MidpointGrid | None = None
 
 
 class SetMarketState(_Command, frozen=True):
     symbol: str
     state: MarketState
+
+
+class Schedule(msgspec.Struct, frozen=True):
+    """Times and dates are those of `time_zone`, an IANA name. By default, Monday to Friday."""
+
+    time_zone: str
+    open: time
+    close: time
+    opening_auction: time | None = None
+    closing_auction: time | None = None
+    days: Sequence[Weekday] = ()
+    holidays: Sequence[date] = ()
+
+
+class SetSchedule(_Command, frozen=True):
+    """Moves a symbol between market states by the clock. `None` removes its schedule."""
+
+    symbol: str
+    schedule: Schedule | None
+
+
+class SetQuote(_Command, frozen=True):
+    """An outside market's quote, for orders with `Reference.EXTERNAL`."""
+
+    symbol: str
+    bid: Decimal | None
+    ask: Decimal | None
 
 
 class SetAccount(_Command, frozen=True):
@@ -112,87 +218,25 @@ class SetLimits(_Command, frozen=True):
     max_open_orders: int | None = None
     remembered_ids: int | None = None
     max_text_length: int | None = None
+    max_pegs: int | None = None
+    max_slices: int | None = None
 
 
 Command = (
     NewOrder
+    | MultiLeg
     | Cancel
     | Amend
     | Reduce
     | Replace
+    | Pause
+    | Resume
+    | CancelOnDisconnect
     | MassCancel
     | AddInstrument
     | SetMarketState
+    | SetSchedule
+    | SetQuote
     | SetAccount
     | SetLimits
 )
-
-_KINDS: dict[type, str] = {
-    NewOrder: "submit_order",
-    Cancel: "cancel_order",
-    Amend: "amend_order",
-    Reduce: "reduce_order",
-    Replace: "replace_order",
-    MassCancel: "mass_cancel",
-    AddInstrument: "add_instrument",
-    SetMarketState: "set_market_state",
-    SetAccount: "set_account",
-    SetLimits: "set_limits",
-}
-_MAX_PLAIN_EXPONENT = 40
-
-
-def to_api(command: Command) -> commands_pb2.Command:
-    """Raises `TypeError` or `ValueError`, naming the field, for what the API cannot carry."""
-    if type(command) not in _KINDS:
-        raise TypeError(f"{command!r} is not a command, such as NewOrder or Cancel")
-    message = commands_pb2.Command()
-    body = getattr(message, _KINDS[type(command)])
-    body.SetInParent()
-    for field in command.__struct_fields__:
-        if (value := getattr(command, field)) is None:
-            continue
-        try:
-            if field == "expire_at":
-                body.expire_at.FromDatetime(_with_zone(value))
-            else:
-                convert = _CONVERTERS.get(field)
-                name = "client_order_id" if field == "id" else field
-                setattr(body, name, value if convert is None else convert(value))
-        except (TypeError, ValueError) as error:
-            kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind(f"{type(command).__name__}.{field}: {error} (got {value!r:.40})") from None
-    return message
-
-
-def decimal_text(number: Decimal) -> str:
-    """Without an exponent, unless the number is far too large or small to be a price."""
-    if not isinstance(number, Decimal | int):
-        raise TypeError(f"use a Decimal, not {type(number).__name__}")
-    number = Decimal(number)
-    return format(number, "f" if abs(number.adjusted()) < _MAX_PLAIN_EXPONENT else "E")
-
-
-def _with_zone(time: datetime) -> datetime:
-    if not isinstance(time, datetime) or time.tzinfo is None:
-        raise TypeError("use a datetime with a time zone")
-    return time
-
-
-def _choice(enum: str) -> Callable[[str], int]:
-    def convert(word: str) -> int:
-        if word not in NUMBERS[enum]:
-            raise ValueError(f"{word!r} is not one of {', '.join(NUMBERS[enum])}")
-        return NUMBERS[enum][word]
-
-    return convert
-
-
-_CONVERTERS: dict[str, Callable[[Any], object]] = {
-    **dict.fromkeys(("price", "tick", "band_percent", "reference_price"), decimal_text),
-    "side": _choice("Side"),
-    "type": _choice("OrderType"),
-    "tif": _choice("TimeInForce"),
-    "stp": _choice("SelfTradePrevention"),
-    "state": _choice("MarketState"),
-}

@@ -6,7 +6,17 @@ from typing import NamedTuple
 
 import msgspec
 
-from quorumex.client.enums import WORDS, MarketState, OrderStatus, SelfTrade, Side, TimeInForce
+from quorumex.client.enums import (
+    WORDS,
+    Exit,
+    MarketState,
+    MidpointGrid,
+    OrderStatus,
+    OrderType,
+    SelfTrade,
+    Side,
+    TimeInForce,
+)
 from quorumex.v1 import commands_pb2, events_pb2, exchange_pb2, types_pb2
 
 
@@ -15,7 +25,7 @@ class Trade(msgspec.Struct, frozen=True):
     symbol: str
     price: Decimal
     qty: int
-    aggressor: Side
+    aggressor: Side | None  # None in an auction.
     buy_id: str
     sell_id: str
     time: datetime
@@ -26,6 +36,7 @@ class Cancellation(msgspec.Struct, frozen=True):
     id: str
     qty: int  # What was still open.
     reason: str
+    exit: Exit | None
 
 
 class Result(msgspec.Struct, frozen=True):
@@ -51,7 +62,7 @@ class Order(msgspec.Struct, frozen=True):
     id: str
     order_id: int
     side: Side
-    price: Decimal | None
+    price: Decimal | None  # Its limit.
     open_qty: int
     filled_qty: int
     status: OrderStatus
@@ -60,6 +71,15 @@ class Order(msgspec.Struct, frozen=True):
     expire_at: datetime | None
     hidden: bool
     post_only: bool
+    type: OrderType
+    exit: Exit | None  # An exit has its entry's `id`, and an `order_id` of its own.
+    held: bool  # Open, but not in the book.
+    paused: bool
+    working_price: Decimal | None  # Where it rests in the book.
+    stop_price: Decimal | None  # Where it would fire now.
+    display_qty: int | None
+    group: str | None
+    slice_count: int
 
 
 class Level(NamedTuple):
@@ -74,6 +94,7 @@ class Book(msgspec.Struct, frozen=True):
     asks: tuple[Level, ...]
     state: MarketState
     last_price: Decimal | None
+    indicative_price: Decimal | None  # During an auction.
 
 
 class Instrument(msgspec.Struct, frozen=True):
@@ -84,6 +105,7 @@ class Instrument(msgspec.Struct, frozen=True):
     band_low: Decimal | None
     band_high: Decimal | None
     state: MarketState
+    midpoint_grid: MidpointGrid
 
 
 def result_from(result: commands_pb2.Result) -> Result:
@@ -93,7 +115,8 @@ def result_from(result: commands_pb2.Result) -> Result:
             trades.append(_trade_from(event))
         elif event.HasField("cancelled"):
             body = event.cancelled
-            cancelled.append(Cancellation(body.symbol, body.client_order_id, body.qty, body.reason))
+            names = body.symbol, body.client_order_id
+            cancelled.append(Cancellation(*names, body.qty, body.reason, _exit(body.exit)))
     return Result(
         result.reason or None,
         result.message,
@@ -122,6 +145,15 @@ def order_from(order: types_pb2.Order) -> Order:
         order.expire_at.ToDatetime(UTC) if order.HasField("expire_at") else None,
         order.hidden,
         order.post_only,
+        OrderType(WORDS["OrderType"][order.type]),
+        _exit(order.exit),
+        order.held,
+        order.paused,
+        _price(order.working_price),
+        _price(order.stop_price),
+        order.instructions.display_qty or None,
+        order.instructions.group or None,
+        order.slice_count,
     )
 
 
@@ -130,7 +162,8 @@ def book_from(book: exchange_pb2.GetBookResponse) -> Book:
         tuple(Level(Decimal(level.price), level.qty) for level in side)
         for side in (book.bids, book.asks)
     )
-    return Book(bids, asks, MarketState(WORDS["MarketState"][book.state]), _price(book.last_price))
+    state = MarketState(WORDS["MarketState"][book.state])
+    return Book(bids, asks, state, _price(book.last_price), _price(book.indicative_price))
 
 
 def instrument_from(instrument: types_pb2.Instrument) -> Instrument:
@@ -142,6 +175,7 @@ def instrument_from(instrument: types_pb2.Instrument) -> Instrument:
         _price(instrument.band_low),
         _price(instrument.band_high),
         MarketState(WORDS["MarketState"][instrument.state]),
+        MidpointGrid(WORDS["MidpointGrid"][instrument.midpoint_grid]),
     )
 
 
@@ -152,11 +186,15 @@ def _trade_from(event: events_pb2.Event) -> Trade:
         trade.symbol,
         Decimal(trade.price),
         trade.qty,
-        Side(WORDS["Side"][trade.aggressor]),
+        Side(WORDS["Side"][trade.aggressor]) if trade.aggressor else None,
         trade.buy.client_order_id,
         trade.sell.client_order_id,
         event.time.ToDatetime(UTC),
     )
+
+
+def _exit(number: int) -> Exit | None:
+    return Exit(WORDS["Exit"][number]) if number else None
 
 
 def _price(text: str) -> Decimal | None:

@@ -29,6 +29,7 @@ class Refused(_Answer, tag=1):
 
     cause: Cause
     message: str
+    next_kept: int = 0  # With EVENTS_GONE: the next event that can still be read.
 
 
 class Opened(_Answer, tag=2):

@@ -87,7 +87,11 @@ class Reads:
         try:
             chunks = self._chunks(read.first, min(read.end, self._safe_end()))
         except StorageError as error:
-            return Response(request_id, Refused(Cause.EVENTS_GONE, str(error)))
+            starts = [span.first for span in self._store.shelves.events.sizes]
+            kept = min(
+                (n for n in (*starts, self._store.events.first) if n > read.first), default=0
+            )
+            return Response(request_id, Refused(Cause.EVENTS_GONE, str(error), kept))
         return Response(request_id, Events(machine.epoch, chunks))
 
     def with_events(self, answer: Applied) -> Applied:

@@ -20,6 +20,10 @@ class Step(Protocol):
     def rules(self) -> int:
         """The version of the service's rules under which this step was logged."""
 
+    @property
+    def next_event(self) -> int:
+        """The sequence number that the next event to be emitted will have."""
+
     def emit(self, count: int, payload: bytes) -> None:
         """Publish `count` events, encoded together in at most a few megabytes."""
 

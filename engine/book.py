@@ -1,53 +1,53 @@
 """One symbol's book, and matching by price, then displayed before hidden, then time.
 
 The book trusts its caller to have validated everything. It tells its listener of each fill and
-cancellation as it happens, and is consistent whenever it does. It is never left crossed.
+cancellation as it happens, and is consistent whenever it does. While it is trading it is never left
+crossed. At other times orders only queue, and its caller uncrosses it before it trades again.
 """
 
-from typing import Final, final
+from typing import final
 
-from quorumex.engine.ladder import Ladder
+from quorumex.engine.ladder import Ladder, Sides
+from quorumex.engine.listener import SELF_TRADE, UNFILLED, Listener, Rehearsal
 from quorumex.engine.order import (
     ALLOW,
+    AT_OPEN,
     BUY,
-    CANCEL_INCOMING,
+    CANCEL_BOTH,
     CANCEL_RESTING,
     CANCELLED,
     FILLED,
     FOK,
     IOC,
     NO_PRICE,
-    SELL,
+    Level,
     Order,
 )
-
-# Why the book itself cancels.
-UNFILLED: Final = "unfilled"
-SELF_TRADE: Final = "self_trade"
-
-
-class Listener:
-    def traded(self, resting: Order, incoming: Order, qty: int) -> None:
-        """At the resting order's price. Either order may now be `FILLED`."""
-        raise NotImplementedError
-
-    def cancelled(self, order: Order, qty: int, reason: str) -> None:
-        raise NotImplementedError
-
-    def worked(self) -> None:
-        """One unit of work that has nothing else to report."""
-        raise NotImplementedError
 
 
 @final
 class Book:
     def __init__(self, listener: Listener) -> None:
-        self.bids = Ladder(BUY)
-        self.asks = Ladder(SELL)
+        self.listener = listener
+        self.limits = Sides(listener)
+        self.bids = self.limits.bids
+        self.asks = self.limits.asks
+        # These wait outside the book for an uncross.
+        self.at_market = Sides(listener)
+        self.at_open = Sides(listener)
+        self.at_close = Sides(listener)
+        self.is_trading = False
         self.last_price = NO_PRICE
-        self._listener = listener
+        self.last_turn = 0
 
-    def ladder(self, side: int) -> Ladder:
+    def all_sides(self) -> list[Sides]:
+        return [self.limits, self.at_market, self.at_open, self.at_close]
+
+    def ladder_for(self, side: int, price: int, tif: int) -> Ladder:
+        if tif >= AT_OPEN:
+            return (self.at_open if tif == AT_OPEN else self.at_close).of(side)
+        if price == NO_PRICE:
+            return self.at_market.of(side)
         return self.bids if side == BUY else self.asks
 
     def opposite(self, side: int) -> Ladder:
@@ -58,90 +58,157 @@ class Book:
         best = ladder.best()
         return best is not None and best.rank >= ladder.rank(price)
 
+    def is_crossed(self) -> bool:
+        best = self.bids.best()
+        return best is not None and self.would_cross(BUY, best.price)
+
     def enter(self, order: Order, limit: int) -> None:
         """Trade at `limit` or better; then rest what is left, or cancel it."""
-        if order.tif != FOK or self._can_fill(order, limit):
-            self._match(order, limit)
+        tif = order.tif
+        trades = self.is_trading and tif < AT_OPEN
+        may_take = trades and (tif != FOK or self.can_fill(order, limit))
+        if may_take and not self.take(order, limit, order.open):
+            self.cancel(order, SELF_TRADE)
         if order.open == 0:
             return
-        if order.tif in (IOC, FOK) or order.price == NO_PRICE:
+        if tif in (IOC, FOK) or (trades and order.price == NO_PRICE):
             self.cancel(order, UNFILLED)
         else:
-            self.ladder(order.side).add(order)
+            self._rest(order)
+
+    def take(self, order: Order, limit: int, wanted: int) -> bool:
+        """Trade up to `wanted` of an order that is in no queue. False if a self-trade stops it."""
+        ladder = self.opposite(order.side)
+        worst_rank, kept = ladder.rank(limit), order.open - wanted
+        while order.open > kept:
+            level = ladder.best()
+            resting = None if level is None else level.first
+            if level is None or resting is None or level.rank < worst_rank:
+                break
+            if resting.owner == order.owner and not self._may_self_trade(resting, order):
+                if order.stp in (CANCEL_RESTING, CANCEL_BOTH):
+                    self.cancel(resting, SELF_TRADE)
+                if order.stp != CANCEL_RESTING:
+                    return order.open == 0  # The listener may have cancelled it already.
+                continue
+
+            qty = min(order.open - kept, resting.open - resting.reserve)
+            self._fill_resting(resting, level, qty)
+            order.open -= qty
+            order.filled += qty
+            if order.open == 0:
+                order.status = FILLED
+            self.last_price = level.price
+            self.listener.traded(resting, order, qty)
+            self._replenish(resting)
+        return True
+
+    def cross(self, buy: Order, sell: Order, price: int) -> int:
+        """Trade two queued orders with each other, reserves included. Returns the quantity."""
+        qty = min(buy.open, sell.open)
+        for order in (buy, sell):
+            level = order.level
+            if level is None:
+                raise AssertionError("only queued orders cross")
+            from_reserve = max(0, qty - (order.open - order.reserve))
+            level.shrink_reserve(order, from_reserve)
+            order.filled += from_reserve
+            self._fill_resting(order, level, qty - from_reserve)
+        self.last_price = price
+        self.listener.crossed(buy, sell, price, qty)
+        self._replenish(buy)
+        self._replenish(sell)
+        return qty
+
+    def can_fill(self, order: Order, limit: int) -> bool:
+        """Walk the queues as `take` would, counting only what would really trade."""
+        ladder, rehearsal = self.opposite(order.side), self.listener.rehearse(order)
+        worst_rank, wanted = ladder.rank(limit), order.open
+        for level in reversed(ladder.levels):
+            if level.rank < worst_rank:
+                break
+            icebergs: list[Order] = []  # Their reserves come after the others that show, or hide.
+            resting = level.first
+            while resting is not None:
+                if rehearsal.is_gone(resting):
+                    pass
+                elif resting.owner != order.owner or self._may_self_trade(resting, order):
+                    rehearsal.would_trade(resting)
+                    wanted -= resting.open - resting.reserve
+                    if resting.reserve:
+                        icebergs.append(resting)
+                elif order.stp != CANCEL_RESTING:
+                    return False
+                behind = resting.behind
+                if behind is None or behind.hidden != resting.hidden:
+                    wanted -= self._reserves(icebergs, rehearsal)
+                if wanted <= 0:
+                    return True
+                self.listener.worked()
+                resting = behind
+        return False
 
     def withdraw(self, order: Order) -> None:
         """Take an order out of its queue, if it is in one. It stays open."""
         level = order.level
         if level is not None:
-            self.ladder(order.side).remove(order, level)
+            self.ladder_for(order.side, order.price, order.tif).remove(order, level)
 
     def shrink(self, order: Order, qty: int) -> None:
-        """Take `qty` off a resting order, which keeps its place."""
+        """Take `qty` off an order, from its reserve first. It keeps its place."""
+        if qty >= order.open:
+            raise AssertionError("an order never shrinks to nothing")
         level = order.level
-        if level is None or qty >= order.open:
-            raise AssertionError("only a resting order shrinks, and never to nothing")
-        level.shrink(order, qty)
+        if level is None:
+            order.open -= qty
+        else:
+            from_reserve = min(qty, order.reserve)
+            level.shrink_reserve(order, from_reserve)
+            level.shrink(order, qty - from_reserve)
+
+    def unpeg(self, order: Order) -> None:
+        """Make a pegged order a plain one, in its place."""
+        order.pegged = False
+        level = order.level
+        if level is not None and not order.hidden:
+            level.quoting += 1
+            self.limits.of(order.side).notice(level)
 
     def cancel(self, order: Order, reason: str) -> None:
         self.withdraw(order)
         qty = order.open
         order.open, order.status = 0, CANCELLED
-        self._listener.cancelled(order, qty, reason)
+        self.listener.cancelled(order, qty, reason)
 
-    def resting(self, side: int) -> list[Order]:
-        """Every order of one side, in the order in which they would trade."""
-        orders: list[Order] = []
-        for level in reversed(self.ladder(side).levels):
-            order = level.first
-            while order is not None:
-                orders.append(order)
-                self._listener.worked()
-                order = order.behind
-        return orders
+    def _rest(self, order: Order) -> None:
+        if order.display_qty:
+            order.reserve = max(0, order.open - order.display_qty)
+        self.last_turn += 1
+        order.turn = self.last_turn
+        self.ladder_for(order.side, order.price, order.tif).add(order)
 
-    def _match(self, order: Order, limit: int) -> None:
-        ladder = self.opposite(order.side)
-        worst_rank = ladder.rank(limit)
-        while order.open > 0:
-            level = ladder.best()
-            resting = None if level is None else level.first
-            if level is None or resting is None or level.rank < worst_rank:
-                return
-            if resting.owner == order.owner and order.stp != ALLOW:
-                if order.stp != CANCEL_INCOMING:
-                    self.cancel(resting, SELF_TRADE)
-                if order.stp != CANCEL_RESTING:
-                    self.cancel(order, SELF_TRADE)
-                continue
-
-            qty = min(order.open, resting.open)
-            level.shrink(resting, qty)
-            resting.filled += qty
-            order.open -= qty
-            order.filled += qty
-            if resting.open == 0:
-                resting.status = FILLED
-                ladder.remove(resting, level)
+    def _fill_resting(self, order: Order, level: Level, qty: int) -> None:
+        level.shrink(order, qty)
+        order.filled += qty
+        if order.open == order.reserve:
+            self.withdraw(order)
             if order.open == 0:
                 order.status = FILLED
-            self.last_price = level.price
-            self._listener.traded(resting, order, qty)
 
-    def _can_fill(self, order: Order, limit: int) -> bool:
-        """Walk the queue as `_match` would, counting only what would really trade."""
-        ladder = self.opposite(order.side)
-        worst_rank, wanted = ladder.rank(limit), order.open
-        for level in reversed(ladder.levels):
-            if level.rank < worst_rank:
-                break
-            resting = level.first
-            while resting is not None:
-                if resting.owner != order.owner or order.stp == ALLOW:
-                    wanted -= resting.open
-                    if wanted <= 0:
-                        return True
-                elif order.stp != CANCEL_RESTING:
-                    return False
-                self._listener.worked()
-                resting = resting.behind
-        return False
+    def _replenish(self, order: Order) -> None:
+        if order.open and order.level is None:
+            self._rest(order)
+            self.listener.replenished(order)
+
+    def _may_self_trade(self, resting: Order, incoming: Order) -> bool:
+        return incoming.stp == ALLOW and not self.listener.are_rivals(resting, incoming)
+
+    def _reserves(self, icebergs: list[Order], rehearsal: Rehearsal) -> int:
+        """Empties the list."""
+        total = 0
+        while icebergs:
+            iceberg = icebergs.pop()
+            if not rehearsal.is_gone(iceberg):
+                total += iceberg.reserve
+            self.listener.worked()
+        return total

@@ -1,21 +1,40 @@
 """One side of a book: its price levels, in order."""
 
-from typing import final
+from typing import Final, final
 
-from quorumex.engine.order import BUY, Level, Order
+from quorumex.engine.listener import Listener
+from quorumex.engine.order import BUY, NO_PRICE, SELL, Level, Order
+from quorumex.engine.price import MAX_PRICE
+
+_MARKET_RANK: Final = MAX_PRICE + 1
 
 
 @final
 class Ladder:
-    def __init__(self, side: int) -> None:
+    def __init__(self, side: int, listener: Listener) -> None:
         self.side = side
         self.levels: list[Level] = []  # Best last, because that is where the changes are.
+        self._listener = listener
+        self._quoted: Level | None = None  # No better level has a part in the quote.
 
     def rank(self, price: int) -> int:
+        if price == NO_PRICE:
+            return _MARKET_RANK
         return price if self.side == BUY else -price
 
     def best(self) -> Level | None:
         return self.levels[-1] if self.levels else None
+
+    def quote(self) -> int:
+        """The best price among the orders that are displayed and not pegged."""
+        level = self._quoted
+        if level is not None and not level.quoting:
+            slot = self._slot(level.rank) - 1
+            while slot >= 0 and not self.levels[slot].quoting:
+                self._listener.worked()
+                slot -= 1
+            level = self._quoted = self.levels[slot] if slot >= 0 else None
+        return NO_PRICE if level is None else level.price
 
     def qty_at(self, price: int) -> int:
         slot = self._slot(self.rank(price))
@@ -23,12 +42,33 @@ class Ladder:
             return self.levels[slot].qty
         return 0
 
+    def orders(self, worst_rank: int = -MAX_PRICE) -> list[Order]:
+        """In the order in which they would trade."""
+        orders: list[Order] = []
+        for level in reversed(self.levels):
+            if level.rank < worst_rank:
+                break
+            order = level.first
+            while order is not None:
+                orders.append(order)
+                self._listener.worked()
+                order = order.behind
+        return orders
+
     def add(self, order: Order) -> None:
         rank = self.rank(order.price)
         slot = self._slot(rank)
         if slot == len(self.levels) or self.levels[slot].rank != rank:
             self.levels.insert(slot, Level(order.price, rank))
-        self.levels[slot].join(order)
+        level = self.levels[slot]
+        level.join(order)
+        self.notice(level)
+
+    def notice(self, level: Level) -> None:
+        """The level may have gained a part in the quote."""
+        quoted = self._quoted
+        if level.quoting and (quoted is None or level.rank >= quoted.rank):
+            self._quoted = level
 
     def remove(self, order: Order, level: Level) -> None:
         level.leave(order)
@@ -46,3 +86,18 @@ class Ladder:
             else:
                 high = middle
         return low
+
+
+@final
+class Sides:
+    """A ladder of bids, and one of asks."""
+
+    def __init__(self, listener: Listener) -> None:
+        self.bids = Ladder(BUY, listener)
+        self.asks = Ladder(SELL, listener)
+
+    def of(self, side: int) -> Ladder:
+        return self.bids if side == BUY else self.asks
+
+    def orders(self) -> list[Order]:
+        return self.bids.orders() + self.asks.orders()

@@ -15,6 +15,8 @@ GTC: Final = 2
 GTD: Final = 3
 IOC: Final = 4
 FOK: Final = 5
+AT_OPEN: Final = 6
+AT_CLOSE: Final = 7
 
 CANCEL_INCOMING: Final = 1
 CANCEL_RESTING: Final = 2
@@ -45,7 +47,11 @@ class Order:
         self.tif = DAY
         self.stp = CANCEL_INCOMING
         self.hidden = False
+        self.pegged = False  # Its price follows the quote, so it is no part of the quote.
+        self.display_qty = 0  # Of an iceberg.
         # Its place in a queue, while it rests.
+        self.reserve = 0  # The part of `open` that is behind an iceberg's slice.
+        self.turn = 0  # When it joined. An auction merges queues by this.
         self.level: Level | None = None
         self.ahead: Order | None = None
         self.behind: Order | None = None
@@ -60,6 +66,7 @@ class Level:
         self.rank = rank  # Higher is better, on either side.
         self.qty = 0
         self.displayed_qty = 0
+        self.quoting = 0  # How many of its orders are displayed and not pegged.
         self.first: Order | None = None
         self.last: Order | None = None
         self.last_displayed: Order | None = None
@@ -79,7 +86,9 @@ class Level:
         self.qty += order.open
         if not order.hidden:
             self.last_displayed = order
-            self.displayed_qty += order.open
+            self.displayed_qty += order.open - order.reserve
+            if not order.pegged:
+                self.quoting += 1
 
     def leave(self, order: Order) -> None:
         ahead, behind = order.ahead, order.behind
@@ -95,10 +104,19 @@ class Level:
             self.last_displayed = ahead
         self.qty -= order.open
         if not order.hidden:
-            self.displayed_qty -= order.open
+            self.displayed_qty -= order.open - order.reserve
+            if not order.pegged:
+                self.quoting -= 1
         order.level, order.ahead, order.behind = None, None, None
+        order.reserve = order.turn = 0
+
+    def shrink_reserve(self, order: Order, qty: int) -> None:
+        order.open -= qty
+        order.reserve -= qty
+        self.qty -= qty
 
     def shrink(self, order: Order, qty: int) -> None:
+        """Take `qty` off the part of an order that is not in reserve."""
         order.open -= qty
         self.qty -= qty
         if not order.hidden:

@@ -14,6 +14,7 @@ from quorumex.gateway.failure import CallError, Context, reports_errors
 from quorumex.gateway.shard import Shard, expect
 from quorumex.gateway.snapshot import take_snapshot
 from quorumex.gateway.status import shard_status
+from quorumex.gateway.story import Story
 from quorumex.gateway.unary import UnaryCommands
 from quorumex.v1 import admin_pb2 as api
 from quorumex.v1 import commands_pb2 as commands
@@ -46,6 +47,20 @@ class AdminService(AdminServiceServicer):
     ) -> api.SetMarketStateResponse:
         result = await self._execute(Command(set_market_state=request), context)
         return api.SetMarketStateResponse(result=result)
+
+    @reports_errors
+    async def SetSchedule(
+        self, request: commands.SetScheduleRequest, context: Context
+    ) -> api.SetScheduleResponse:
+        result = await self._execute(Command(set_schedule=request), context)
+        return api.SetScheduleResponse(result=result)
+
+    @reports_errors
+    async def SetQuote(
+        self, request: commands.SetQuoteRequest, context: Context
+    ) -> api.SetQuoteResponse:
+        result = await self._execute(Command(set_quote=request), context)
+        return api.SetQuoteResponse(result=result)
 
     @reports_errors
     async def SetAccount(
@@ -144,6 +159,14 @@ class AdminService(AdminServiceServicer):
                     sequence += len(events)
                     cursor = Cursor(shard=shard.id, epoch=epoch, sequence=sequence)
                     await context.write(api.FollowEventsResponse(events=events, next=cursor))
+
+    @reports_errors
+    async def AuditOrder(  # type: ignore[override]  # It writes its responses to the context.
+        self, request: api.AuditOrderRequest, context: Context
+    ) -> None:
+        _, now = await self._shard.read(views.GetLimits(), views.LimitsView, context)
+        async for response in Story(self._shard.id, self._bulk, request).tell(now.sequence):
+            await context.write(response)
 
     def _patience_s(self, context: Context) -> float:
         return self._shard.time_allowed_s(context, _PATIENCE_S)

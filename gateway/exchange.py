@@ -72,6 +72,34 @@ class ExchangeService(ExchangeServiceServicer):
         return api.MassCancelResponse(result=result)
 
     @reports_errors
+    async def SubmitMultiLeg(
+        self, request: commands.SubmitMultiLegRequest, context: Context
+    ) -> api.SubmitMultiLegResponse:
+        result = await self._execute(Command(submit_multi_leg=request), context)
+        return api.SubmitMultiLegResponse(result=result)
+
+    @reports_errors
+    async def PauseOrder(
+        self, request: commands.PauseOrderRequest, context: Context
+    ) -> api.PauseOrderResponse:
+        result = await self._execute(Command(pause_order=request), context)
+        return api.PauseOrderResponse(result=result)
+
+    @reports_errors
+    async def ResumeOrder(
+        self, request: commands.ResumeOrderRequest, context: Context
+    ) -> api.ResumeOrderResponse:
+        result = await self._execute(Command(resume_order=request), context)
+        return api.ResumeOrderResponse(result=result)
+
+    @reports_errors
+    async def CancelOnDisconnect(
+        self, request: commands.CancelOnDisconnectRequest, context: Context
+    ) -> api.CancelOnDisconnectResponse:
+        result = await self._execute(Command(cancel_on_disconnect=request), context)
+        return api.CancelOnDisconnectResponse(result=result)
+
+    @reports_errors
     async def OpenSession(
         self, request: api.OpenSessionRequest, context: Context
     ) -> api.OpenSessionResponse:
@@ -144,7 +172,8 @@ class ExchangeService(ExchangeServiceServicer):
     async def ListInstruments(
         self, request: api.ListInstrumentsRequest, context: Context
     ) -> api.ListInstrumentsResponse:
-        view, _ = await self._shard.read(views.ListInstruments(), views.Instruments, context)
+        view, cursor = await self._shard.read(views.ListInstruments(), views.Instruments, context)
         return api.ListInstrumentsResponse(
-            instruments=(outbound.instrument(terms, state) for terms, state in view.instruments)
+            instruments=(outbound.instrument(terms, state) for terms, state in view.instruments),
+            cursor=cursor,
         )

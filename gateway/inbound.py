@@ -6,12 +6,21 @@ Values are only cut to a size that can be logged, in a way that leaves a bad one
 
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import Final
+from typing import Any, Final
 
 from quorumex.engine.price import parse_price
+from quorumex.gateway import calendar
 from quorumex.v1 import commands_pb2 as api
+from quorumex.v1 import types_pb2
 from quorumex.venue import commands
-from quorumex.venue.commands import FIRST_MAP_VERSION, MAX_TEXT_LENGTH, Command, CommandBatch
+from quorumex.venue.commands import (
+    FIRST_MAP_VERSION,
+    MAX_LEGS,
+    MAX_PROFILE_WEIGHTS,
+    MAX_TEXT_LENGTH,
+    Command,
+    CommandBatch,
+)
 
 DEFAULT_TENANT: Final = ""
 
@@ -49,6 +58,7 @@ def _command(command: api.Command) -> Command:
             change.qty if change.HasField("qty") else None,
             _price(change.price),
             clip(change.request_id),
+            _price(change.stop_price),
         )
     if kind == "reduce_order":
         reduce = command.reduce_order
@@ -64,6 +74,25 @@ def _command(command: api.Command) -> Command:
         return commands.MassCancel(
             clip(mass.account), clip(mass.symbol), mass.side, clip(mass.request_id)
         )
+    if kind == "pause_order" or kind == "resume_order":
+        named = command.pause_order if kind == "pause_order" else command.resume_order
+        return (commands.Pause if kind == "pause_order" else commands.Resume)(
+            clip(named.account),
+            clip(named.symbol),
+            clip(named.client_order_id),
+            clip(named.request_id),
+        )
+    if kind == "submit_multi_leg":
+        multi = command.submit_multi_leg
+        legs = [
+            commands.Leg(clip(leg.symbol), leg.side, leg.qty, _price(leg.price))
+            for leg in multi.legs[: MAX_LEGS + 1]
+        ]
+        return commands.MultiLeg(clip(multi.account), clip(multi.client_order_id), legs, multi.stp)
+    if kind == "cancel_on_disconnect":
+        guard = command.cancel_on_disconnect
+        timeout_ms = guard.timeout_ms if guard.HasField("timeout_ms") else None
+        return commands.CancelOnDisconnect(clip(guard.account), timeout_ms)
     return _admin_command(command)
 
 
@@ -85,7 +114,21 @@ def _new_order(order: api.SubmitOrderRequest) -> Command:
         order.post_only,
         order.hidden,
         expire_ns,
+        _instructions(order.instructions) if order.HasField("instructions") else None,
     )
+
+
+def _instructions(given: types_pb2.Instructions) -> commands.Instructions | None:
+    fields: dict[str, Any] = {}
+    for field, value in given.ListFields():
+        if field.name == "group":
+            fields["group"] = clip(value)
+        elif field.name == "profile":
+            weights = value[: MAX_PROFILE_WEIGHTS + 1]
+            fields["profile"] = [_parse_price(clip(weight)) for weight in weights]
+        else:
+            fields[field.name] = _price(value) if isinstance(value, str) else value
+    return commands.Instructions(**fields) if fields else None
 
 
 def _admin_command(command: api.Command) -> Command:
@@ -98,6 +141,17 @@ def _admin_command(command: api.Command) -> Command:
             listing.max_qty if listing.HasField("max_qty") else None,
             _price(listing.band_percent),
             _price(listing.reference_price),
+            listing.midpoint_grid,
+        )
+    if command.HasField("set_quote"):
+        quote = command.set_quote
+        return commands.SetQuote(clip(quote.symbol), _price(quote.bid), _price(quote.ask))
+    if command.HasField("set_schedule"):
+        symbol, hours = clip(command.set_schedule.symbol), command.set_schedule.schedule
+        if not command.set_schedule.HasField("schedule"):
+            return commands.SetSchedule(symbol)
+        return commands.SetSchedule(
+            symbol, calendar.logged(hours), calendar.offsets(hours.time_zone)
         )
     if command.HasField("set_market_state"):
         market = command.set_market_state

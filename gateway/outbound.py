@@ -11,12 +11,35 @@ from quorumex.cluster.answers import Applied
 from quorumex.cluster.events import EventChunk
 from quorumex.engine.order import NO_PRICE
 from quorumex.engine.price import format_price
+from quorumex.gateway import calendar
 from quorumex.v1 import events_pb2, exchange_pb2, types_pb2
 from quorumex.venue import events
-from quorumex.venue.commands import decode_results
+from quorumex.venue.commands import DECIMAL_FIELDS, Instructions, Schedule, decode_results
 from quorumex.venue.views import BookView, OrderView
 
 _format_price: Final = lru_cache(maxsize=1 << 14)(format_price)
+
+# Rarer records are copied field by field. These say where to.
+_EVENT_KINDS: Final[dict[type, str]] = {
+    events.MarketStateChanged: "market_state_changed",
+    events.AccountChanged: "account_changed",
+    events.Triggered: "triggered",
+    events.Repriced: "repriced",
+    events.Sliced: "sliced",
+    events.ExitSized: "exit_sized",
+    events.Paused: "paused",
+    events.Resumed: "resumed",
+    events.QuoteChanged: "quote_changed",
+    events.Uncrossed: "uncrossed",
+    events.ScheduleChanged: "schedule_changed",
+}
+_API_NAMES: Final = {
+    "client_id": "client_order_id",
+    "open": "open_qty",
+    "filled": "filled_qty",
+    "order_type": "type",
+}
+_NOT_COPIED: Final = ("tenant", "expire_ns")
 
 
 def trade_response(shard: int, batch: int, applied: Applied) -> exchange_pb2.TradeResponse:
@@ -47,29 +70,19 @@ def trade_response(shard: int, batch: int, applied: Applied) -> exchange_pb2.Tra
 def events_of(shard: int, chunk: EventChunk, first: int, end: int) -> list[events_pb2.Event]:
     """Those of the chunk's events whose sequence numbers are from `first` up to `end`."""
     decoded = events.decode_events(chunk.payload)
-    converted = []
-    for sequence in range(max(first, chunk.first), min(end, chunk.end)):
-        converted.append(events_pb2.Event())
-        _fill_event(converted[-1], decoded[sequence - chunk.first], shard, chunk, sequence)
-    return converted
+    wanted = range(max(first, chunk.first), min(end, chunk.end))
+    return [event(shard, chunk, number, decoded[number - chunk.first]) for number in wanted]
+
+
+def event(shard: int, chunk: EventChunk, sequence: int, stored: events.Event) -> events_pb2.Event:
+    out = events_pb2.Event()
+    _fill_event(out, stored, shard, chunk, sequence)
+    return out
 
 
 def order(view: OrderView) -> types_pb2.Order:
-    out = types_pb2.Order(
-        account=view.account,
-        symbol=view.symbol,
-        client_order_id=view.client_id,
-        order_id=view.order_id,
-        side=types_pb2.Side.ValueType(view.side),
-        price=_price(view.price),
-        open_qty=view.open,
-        filled_qty=view.filled,
-        status=types_pb2.OrderStatus.ValueType(view.status),
-        tif=types_pb2.TimeInForce.ValueType(view.tif),
-        stp=types_pb2.SelfTradePrevention.ValueType(view.stp),
-        hidden=view.hidden,
-        post_only=view.post_only,
-    )
+    out = types_pb2.Order()
+    _copy(view, out)
     if view.expire_ns:
         out.expire_at.FromNanoseconds(view.expire_ns)
     return out
@@ -77,7 +90,9 @@ def order(view: OrderView) -> types_pb2.Order:
 
 def book(view: BookView) -> exchange_pb2.GetBookResponse:
     out = exchange_pb2.GetBookResponse(
-        state=types_pb2.MarketState.ValueType(view.state), last_price=_price(view.last_price)
+        state=types_pb2.MarketState.ValueType(view.state),
+        last_price=_price(view.last_price),
+        indicative_price=_price(view.indicative_price),
     )
     for levels, side in ((view.bids, out.bids), (view.asks, out.asks)):
         for price, qty in levels:
@@ -86,17 +101,9 @@ def book(view: BookView) -> exchange_pb2.GetBookResponse:
 
 
 def instrument(terms: events.Terms, state: int) -> types_pb2.Instrument:
-    return types_pb2.Instrument(
-        symbol=terms.symbol,
-        tick=_price(terms.tick),
-        lot=terms.lot,
-        max_qty=terms.max_qty,
-        band_percent=_price(terms.band_percent),
-        reference_price=_price(terms.reference_price),
-        band_low=_price(terms.band_low),
-        band_high=_price(terms.band_high),
-        state=types_pb2.MarketState.ValueType(state),
-    )
+    out = types_pb2.Instrument(state=types_pb2.MarketState.ValueType(state))
+    _copy(terms, out)
+    return out
 
 
 def limits(caps: events.Limits) -> types_pb2.Limits:
@@ -120,10 +127,12 @@ def _fill_event(out: Any, event: Any, shard: int, chunk: EventChunk, sequence: i
     if kind is events.Accepted:
         body = _about_order(out.accepted, event)
         body.side, body.qty, body.price = event.side, event.qty, _price(event.price)
-        body.tif, body.hidden = event.tif, event.hidden
+        body.tif, body.hidden, body.type = event.tif, event.hidden, event.order_type
+        if event.instructions is not None:
+            _copy_instructions(event.instructions, body.instructions)
     elif kind is events.Cancelled:
         body = _about_order(out.cancelled, event)
-        body.qty, body.reason = event.qty, event.reason
+        body.qty, body.reason, body.exit = event.qty, event.reason, event.exit
     elif kind is events.Trade:
         body = out.trade
         body.trade_id, body.symbol = f"{shard}-{chunk.epoch}-{sequence}", event.symbol
@@ -134,20 +143,41 @@ def _fill_event(out: Any, event: Any, shard: int, chunk: EventChunk, sequence: i
     elif kind is events.Amended:
         body = _about_order(out.amended, event)
         body.price, body.open_qty = _price(event.price), event.open
-        body.kept_place = event.kept_place
+        body.kept_place, body.stop_price = event.kept_place, _price(event.stop_price)
     elif kind is events.Rejected:
         body = _about_order(out.rejected, event)
         body.reason, body.message = event.reason, event.message
     elif kind is events.InstrumentAdded:
         out.instrument_added.CopyFrom(instrument(event.terms, types_pb2.MARKET_STATE_OPEN))
-    elif kind is events.MarketStateChanged:
-        body = out.market_state_changed
-        body.symbol, body.state = event.symbol, event.state
-    elif kind is events.AccountChanged:
-        body = out.account_changed
-        body.account, body.enabled = event.account, event.enabled
-    else:
+    elif kind is events.LimitsChanged:
         out.limits_changed.CopyFrom(limits(event.limits))
+    else:
+        _copy(event, getattr(out, _EVENT_KINDS[kind]))
+
+
+def _copy(record: Any, out: Any) -> None:
+    for field in record.__struct_fields__:
+        value = getattr(record, field)
+        if isinstance(value, Instructions):
+            _copy_instructions(value, out.instructions)
+        elif isinstance(value, Schedule):
+            out.schedule.CopyFrom(calendar.readable(value))
+        elif value is not None and field not in _NOT_COPIED:
+            setattr(
+                out,
+                _API_NAMES.get(field, field),
+                _price(value) if field in DECIMAL_FIELDS else value,
+            )
+
+
+def _copy_instructions(given: Instructions, out: Any) -> None:
+    """Here 0 is an amount like any other."""
+    for field in given.__struct_fields__:
+        value = getattr(given, field)
+        if isinstance(value, list):
+            out.profile.extend([_format_price(weight) for weight in value])
+        elif value is not None:
+            setattr(out, field, _format_price(value) if field in DECIMAL_FIELDS else value)
 
 
 def _about_order(body: Any, event: Any) -> Any:

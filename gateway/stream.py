@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from quorumex.cluster.answers import Applied, Cause, Refused
 from quorumex.cluster.inputs import Batch, SessionId
 from quorumex.cluster.net.shard_client import Pending
+from quorumex.cluster.protocol import MAX_REQUEST_BYTES
 from quorumex.gateway import inbound, outbound
 from quorumex.gateway.failure import CallError, Context, Outcome
 from quorumex.gateway.shard import Shard, expect
@@ -110,6 +111,8 @@ class TradeStream:
             count = len(request.commands)
             raise CallError.invalid(f"a batch holds {MAX_BATCH_COMMANDS} commands, not {count}")
         commands = inbound.encode_batch(shard.id, request.commands)
+        if len(commands) + len(SESSION_OWNER) > MAX_REQUEST_BYTES:
+            raise CallError.invalid("the batch is too large to log; send it as two")
         batch = Batch(session, SESSION_OWNER, request.batch, request.confirmed, commands)
         timeout_s = shard.time_allowed_s(self._context, request.timeout_ms / 1000)
         pending = shard.start(batch, with_events=request.with_events)

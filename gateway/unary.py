@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from quorumex.cluster.answers import Applied, Cause, Opened, Refused
 from quorumex.cluster.inputs import Batch, CloseSession, SessionId
-from quorumex.cluster.protocol import Open
+from quorumex.cluster.protocol import MAX_REQUEST_BYTES, Open
 from quorumex.gateway import inbound, outbound
 from quorumex.gateway.failure import CallError, Context, Outcome
 from quorumex.gateway.shard import Shard, expect
@@ -95,6 +95,10 @@ class UnaryCommands:
         shard = self._shard
         self._last_number += 1
         request = inbound.encode_batch(shard.id, (call.command for call in calls))
+        while len(request) + len(_OWNER) > MAX_REQUEST_BYTES:  # No one command comes near that.
+            self._requeue(calls[len(calls) // 2 :])
+            calls = calls[: len(calls) // 2]
+            request = inbound.encode_batch(shard.id, (call.command for call in calls))
         batch = Batch(session, _OWNER, self._last_number, self._last_number - 1, request)
         pending = shard.start(batch, with_events=True)
         listeners = len(calls)

@@ -6,22 +6,21 @@ from typing import Any
 
 import msgspec
 
+from quorumex.client.encoding import CHOICES
 from quorumex.client.enums import WORDS
 from quorumex.cluster.events import EventChunk
 from quorumex.cluster.inputs import Batch, decode_proposal
 from quorumex.cluster.raft.records import DATA, MEMBERS, Entry, decode_members
 from quorumex.engine.price import format_price
-from quorumex.venue.commands import decode_batch
+from quorumex.venue.commands import DECIMAL_FIELDS, decode_batch
 from quorumex.venue.events import decode_events
 
-_PRICES = {"price", "tick", "band_percent", "reference_price", "band_low", "band_high"}
-_ENUMS = {
-    "side": "Side",
+_ENUMS = CHOICES | {
     "aggressor": "Side",
     "order_type": "OrderType",
-    "tif": "TimeInForce",
-    "stp": "SelfTradePrevention",
-    "state": "MarketState",
+    "exit": "Exit",
+    "days": "Weekday",
+    "action": "PegAction",
 }
 
 
@@ -61,6 +60,6 @@ def _value(name: str, value: Any) -> Any:
         return _plain(value)
     if isinstance(value, list):
         return [_value(name, item) for item in value]
-    if name in _PRICES:
+    if name in DECIMAL_FIELDS:
         return format_price(value)
     return WORDS[_ENUMS[name]].get(value, value) if name in _ENUMS else value

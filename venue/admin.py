@@ -2,37 +2,29 @@
 
 from typing import Final
 
-from quorumex.engine.order import BUY, DAY, SELL
+from quorumex.engine.order import NO_PRICE
 from quorumex.venue import rejection
-from quorumex.venue.checks import check_choice, check_name
+from quorumex.venue.checks import check_choice, check_name, check_range
 from quorumex.venue.commands import (
-    MARKET_CLOSED,
-    MARKET_HALTED,
+    MARKET_AUCTION,
     MARKET_OPEN,
     MAX_TEXT_LENGTH,
     AddInstrument,
-    SetAccount,
     SetLimits,
     SetMarketState,
+    SetQuote,
 )
-from quorumex.venue.events import (
-    AccountChanged,
-    InstrumentAdded,
-    Limits,
-    LimitsChanged,
-    MarketStateChanged,
-)
-from quorumex.venue.instrument import Instrument, terms_of
+from quorumex.venue.events import InstrumentAdded, Limits, LimitsChanged, QuoteChanged
+from quorumex.venue.instrument import terms_of
+from quorumex.venue.market import move_to
+from quorumex.venue.reactions import react
 from quorumex.venue.rejection import Rejection
 from quorumex.venue.state import State
-from quorumex.venue.trading import cancel_all
-
-# Why the venue cancels on an operator's word, or on the clock's.
-EXPIRED: Final = "expired"
-ACCOUNT_DISABLED: Final = "account_disabled"
 
 _MAX_COUNT: Final = 100_000_000
 _MAX_INSTRUMENTS: Final = 10_000  # All of them must fit in one reply.
+_MAX_PEGS: Final = 100_000
+_MAX_SLICES: Final = 1_000_000
 
 
 def add_instrument(state: State, command: AddInstrument) -> None:
@@ -50,32 +42,32 @@ def add_instrument(state: State, command: AddInstrument) -> None:
         instrument = state.add_instrument(terms)
     else:
         same_grid = terms.tick == instrument.terms.tick and terms.lot == instrument.terms.lot
-        if not same_grid and (instrument.book.bids.levels or instrument.book.asks.levels):
+        if not same_grid and instrument.has_orders():
             message = f"the tick and lot of {symbol} cannot change while it has open orders"
             raise Rejection(rejection.INSTRUMENT_IN_USE, message)
         instrument.set_terms(terms)
     state.reporter.report(InstrumentAdded(terms))
-    _move_to(state, instrument, MARKET_OPEN)
+    move_to(state, instrument, MARKET_OPEN)
 
 
 def set_market_state(state: State, command: SetMarketState) -> None:
     instrument = state.instrument(command.symbol)
     if command.state == 0:
         raise Rejection(rejection.MISSING_FIELD, "state is missing")
-    check_choice("state", command.state, MARKET_HALTED)
-    _move_to(state, instrument, command.state)
+    check_choice("state", command.state, MARKET_AUCTION)
+    move_to(state, instrument, command.state)
 
 
-def set_account(state: State, tenant: str, command: SetAccount) -> None:
-    account = state.find_account(tenant, command.account)
-    if account is None:
-        state.check_new_account(command.account)
-        account = state.add_account(tenant, command.account)
-    if command.enabled is not None:
-        account.enabled = command.enabled
-    state.reporter.report(AccountChanged(tenant, account.name, account.enabled))
-    if not account.enabled:
-        cancel_all(state, account, None, 0, ACCOUNT_DISABLED)
+def set_quote(state: State, command: SetQuote) -> None:
+    """A side that is absent, or 0, is empty."""
+    instrument = state.instrument(command.symbol)
+    bid, ask = command.bid or NO_PRICE, command.ask or NO_PRICE
+    for field, price in (("bid", bid), ("ask", ask)):
+        if price != NO_PRICE:
+            instrument.check_amount(field, price)
+    instrument.outside_bid, instrument.outside_ask = bid, ask
+    state.reporter.report(QuoteChanged(instrument.symbol, bid, ask))
+    react(state, instrument)
 
 
 def set_limits(state: State, command: SetLimits) -> None:
@@ -86,34 +78,15 @@ def set_limits(state: State, command: SetLimits) -> None:
         _limit("max_open_orders", command.max_open_orders, old.max_open_orders, _MAX_COUNT),
         _limit("remembered_ids", command.remembered_ids, old.remembered_ids, _MAX_COUNT),
         _limit("max_text_length", command.max_text_length, old.max_text_length, MAX_TEXT_LENGTH),
+        _limit("max_pegs", command.max_pegs, old.max_pegs, _MAX_PEGS),
+        _limit("max_slices", command.max_slices, old.max_slices, _MAX_SLICES),
     )
     state.reporter.report(LimitsChanged(state.limits))
     state.forget_excess()
 
 
-def expire_orders(state: State) -> None:
-    """Cancel the good-till-date orders that are due, by deadline and then by order of entry."""
-    while state.expiries and state.expiries[0][0] <= state.reporter.time_ns:
-        ticket = state.expiries[0][2]
-        ticket.instrument.book.cancel(ticket, EXPIRED)
-
-
-def _move_to(state: State, instrument: Instrument, market_state: int) -> None:
-    if instrument.state == MARKET_CLOSED and market_state != MARKET_CLOSED:
-        instrument.day += 1
-    instrument.state = market_state
-    state.reporter.report(MarketStateChanged(instrument.symbol, market_state))
-    if market_state == MARKET_CLOSED:
-        for side in (BUY, SELL):
-            for order in instrument.book.resting(side):
-                if order.tif == DAY:
-                    instrument.book.cancel(order, EXPIRED)
-                state.reporter.worked()
-
-
 def _limit(field: str, given: int | None, current: int, highest: int) -> int:
     if given is None:
         return current
-    if given < 1 or given > highest:
-        raise Rejection(rejection.BAD_FIELD, f"{field} must be from 1 to {highest}")
+    check_range(field, given, 1, highest)
     return given

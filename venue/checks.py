@@ -44,6 +44,11 @@ def check_price(field: str, price: int) -> None:
     raise Rejection(BAD_PRICE, f"{field} must be above 0 and at most {format_price(MAX_PRICE)}")
 
 
+def check_range(field: str, value: int, lowest: int, highest: int) -> None:
+    if value < lowest or value > highest:
+        raise Rejection(BAD_FIELD, f"{field} must be from {lowest} to {highest}")
+
+
 def check_qty(field: str, qty: int, max_qty: int = MAX_QTY) -> None:
     if qty < 1 or qty > max_qty:
         raise Rejection(BAD_QTY, f"{field} must be from 1 to {max_qty}")

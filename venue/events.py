@@ -5,30 +5,34 @@ An old journal must replay to the same bytes, so a released shape never changes:
 
 import msgspec
 
+from quorumex.venue.commands import Instructions, Schedule
+
 
 class _Record(msgspec.Struct, array_like=True, gc=False):
     pass
 
 
-class Accepted(_Record, tag=1):
+class AboutOrder(_Record):
+    """A bracket's exits have its `client_id`, and order ids of their own."""
+
     tenant: str
     account: str
     symbol: str
     client_id: str
     order_id: int
+
+
+class Accepted(AboutOrder, tag=1):
     side: int
     qty: int
     price: int
     tif: int
     hidden: bool
+    order_type: int
+    instructions: Instructions | None
 
 
-class Rejected(_Record, tag=2):
-    tenant: str
-    account: str
-    symbol: str
-    client_id: str
-    order_id: int
+class Rejected(AboutOrder, tag=2):
     reason: str
     message: str
 
@@ -47,34 +51,26 @@ class Trade(_Record, tag=3):
     symbol: str
     price: int
     qty: int
-    aggressor: int
+    aggressor: int  # 0 in an auction.
     buy: Fill
     sell: Fill
 
 
-class Cancelled(_Record, tag=4):
-    tenant: str
-    account: str
-    symbol: str
-    client_id: str
-    order_id: int
+class Cancelled(AboutOrder, tag=4):
     qty: int
     reason: str
+    exit: int
 
 
-class Amended(_Record, tag=5):
-    tenant: str
-    account: str
-    symbol: str
-    client_id: str
-    order_id: int
+class Amended(AboutOrder, tag=5):
     price: int
     open: int
     kept_place: bool
+    stop_price: int
 
 
 class Terms(_Record):
-    """How an instrument trades. Without a band, the last four are 0."""
+    """How an instrument trades. Without a band, the four that describe it are 0."""
 
     symbol: str
     tick: int
@@ -84,6 +80,7 @@ class Terms(_Record):
     reference_price: int
     band_low: int
     band_high: int
+    midpoint_grid: int
 
 
 class InstrumentAdded(_Record, tag=6):
@@ -99,6 +96,7 @@ class AccountChanged(_Record, tag=8):
     tenant: str
     account: str
     enabled: bool
+    cancel_on_disconnect_ms: int
 
 
 class Limits(_Record):
@@ -109,10 +107,70 @@ class Limits(_Record):
     max_open_orders: int = 2_000_000
     remembered_ids: int = 1_000_000
     max_text_length: int = 64
+    max_pegs: int = 5000
+    max_slices: int = 10_000
 
 
 class LimitsChanged(_Record, tag=9):
     limits: Limits
+
+
+class Triggered(AboutOrder, tag=10):
+    """A stop is released. `trade_sequence` is 0 unless a trade fired it."""
+
+    exit: int
+    trigger: int
+    stop_price: int
+    seen_price: int
+    trade_sequence: int
+    qty: int
+    price: int
+
+
+class Repriced(AboutOrder, tag=11):
+    action: int
+    price: int
+    bid: int
+    ask: int
+    reason: str
+
+
+class Sliced(AboutOrder, tag=12):
+    number: int
+    qty: int
+
+
+class ExitSized(AboutOrder, tag=13):
+    exit: int
+    entry_order_id: int
+    side: int
+    qty: int
+    price: int  # For a stop-loss, its stop price.
+
+
+class Paused(AboutOrder, tag=14):
+    pass
+
+
+class Resumed(AboutOrder, tag=15):
+    pass
+
+
+class QuoteChanged(_Record, tag=16):
+    symbol: str
+    bid: int
+    ask: int
+
+
+class Uncrossed(_Record, tag=17):
+    symbol: str
+    price: int
+    qty: int
+
+
+class ScheduleChanged(_Record, tag=18):
+    symbol: str
+    schedule: Schedule | None
 
 
 Event = (
@@ -125,6 +183,15 @@ Event = (
     | MarketStateChanged
     | AccountChanged
     | LimitsChanged
+    | Triggered
+    | Repriced
+    | Sliced
+    | ExitSized
+    | Paused
+    | Resumed
+    | QuoteChanged
+    | Uncrossed
+    | ScheduleChanged
 )
 
 decode_events = msgspec.msgpack.Decoder(list[Event]).decode

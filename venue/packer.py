@@ -83,6 +83,13 @@ class Packer:
             write_u32_be(out, size)
         out.write(data)
 
+    def optional(self, field: bytes | None) -> None:
+        """Add a field that is already encoded, or nil."""
+        if field is None:
+            self._out.append(0xC0)
+        else:
+            self._out.write(field)
+
     def fields(self, data: bytes) -> None:
         """Add fields that are already encoded."""
         self._out.write(data)

@@ -1,6 +1,8 @@
 """Answers questions about the state, and changes nothing."""
 
 from quorumex.engine.ladder import Ladder
+from quorumex.engine.order import AT_OPEN, NO_PRICE, OPEN
+from quorumex.venue.market import indicative_price
 from quorumex.venue.rejection import UNKNOWN_ORDER, Rejection
 from quorumex.venue.state import State
 from quorumex.venue.ticket import Ticket
@@ -30,7 +32,7 @@ def answer(state: State, question: Question) -> View:
         instrument = state.instrument(question.symbol)
         book, depth = instrument.book, min(question.depth, MAX_BOOK_DEPTH)
         bids, asks = _displayed(state, book.bids, depth), _displayed(state, book.asks, depth)
-        return BookView(bids, asks, instrument.state, book.last_price)
+        return BookView(bids, asks, instrument.state, book.last_price, indicative_price(instrument))
     if isinstance(question, ListInstruments):
         listed = [state.instruments[symbol] for symbol in sorted(state.instruments)]
         return Instruments([(instrument.terms, instrument.state) for instrument in listed])
@@ -38,13 +40,15 @@ def answer(state: State, question: Question) -> View:
 
 
 def _view_of(order: Ticket) -> OrderView:
+    plan = order.plan
+    is_in_book = order.level is not None and order.tif < AT_OPEN and order.price != NO_PRICE
     return OrderView(
         order.account.name,
         order.instrument.symbol,
         order.client_id,
         order.order_id,
         order.side,
-        order.price,
+        order.limit(),
         order.open,
         order.filled,
         order.status,
@@ -53,6 +57,14 @@ def _view_of(order: Ticket) -> OrderView:
         order.expire_ns,
         order.hidden,
         order.post_only,
+        order.order_type(),
+        None if plan is None else plan.instructions,
+        order.part(),
+        order.status == OPEN and not is_in_book,
+        plan is not None and plan.paused,
+        order.price if is_in_book else NO_PRICE,
+        order.stop_price(),
+        0 if plan is None else plan.slices,
     )
 
 

@@ -23,6 +23,12 @@ INSTRUMENT_IN_USE: Final = "instrument_in_use"
 TOO_MANY_ACCOUNTS: Final = "too_many_accounts"
 TOO_MANY_INSTRUMENTS: Final = "too_many_instruments"
 TOO_MANY_ORDERS: Final = "too_many_orders"
+TOO_MANY_PEGS: Final = "too_many_pegs"
+TOO_MANY_SLICES: Final = "too_many_slices"
+GROUP_FINISHED: Final = "group_finished"
+GROUP_FULL: Final = "group_full"
+CANNOT_PAUSE: Final = "cannot_pause"
+NOT_PAUSED: Final = "not_paused"
 WRONG_SHARD: Final = "wrong_shard"
 
 

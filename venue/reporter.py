@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Final, final
 
 from quorumex.cluster.service import Step
-from quorumex.engine.order import BUY
+from quorumex.oms.pegs import Quote
 from quorumex.venue.commands import encode
 from quorumex.venue.events import Event
 from quorumex.venue.packer import Packer
@@ -21,6 +21,7 @@ _ACCEPTED: Final = 1
 _TRADE: Final = 3
 _CANCELLED: Final = 4
 _AMENDED: Final = 5
+_REPRICED: Final = 11
 
 
 def _carry_on() -> None:
@@ -31,7 +32,7 @@ def _carry_on() -> None:
 class Reporter:
     def __init__(self) -> None:
         self.time_ns = 0
-        self.count = 0  # Of events in this step.
+        self.next_event = 0
         self.breathe: Callable[[], None] = _carry_on
         self._step: Step | None = None
         self._out = Packer()
@@ -39,7 +40,7 @@ class Reporter:
 
     def begin(self, step: Step) -> None:
         self._step, self.breathe = step, step.breathe
-        self.time_ns, self.count = step.time_ns, 0
+        self.time_ns, self.next_event = step.time_ns, step.next_event
 
     def end(self) -> None:
         self._flush()
@@ -55,37 +56,50 @@ class Reporter:
         self._reported()
 
     def accepted(self, ticket: Ticket) -> None:
-        out = self._begin_about(ticket, _ACCEPTED, 5)
+        out = self._begin_about(ticket, _ACCEPTED, 7)
         out.number(ticket.side)
         out.number(ticket.open)
-        out.number(ticket.price)
+        out.number(ticket.limit())
         out.number(ticket.tif)
         out.flag(ticket.hidden)
+        out.number(ticket.order_type())
+        out.optional(None if ticket.plan is None else encode(ticket.plan.instructions))
         self._reported()
 
     def cancelled(self, ticket: Ticket, qty: int, reason: str) -> None:
-        out = self._begin_about(ticket, _CANCELLED, 2)
+        out = self._begin_about(ticket, _CANCELLED, 3)
         out.number(qty)
         out.text(reason)
+        out.number(ticket.part())
         self._reported()
 
     def amended(self, ticket: Ticket, *, kept_place: bool) -> None:
-        out = self._begin_about(ticket, _AMENDED, 3)
-        out.number(ticket.price)
+        out = self._begin_about(ticket, _AMENDED, 4)
+        out.number(ticket.limit())
         out.number(ticket.open)
         out.flag(kept_place)
+        out.number(ticket.stop_price())
         self._reported()
 
-    def traded(self, resting: Ticket, incoming: Ticket, qty: int) -> None:
+    def repriced(self, ticket: Ticket, action: int, quote: Quote, reason: str) -> None:
+        out = self._begin_about(ticket, _REPRICED, 5)
+        out.number(action)
+        out.number(ticket.price)
+        out.number(quote.bid)
+        out.number(quote.ask)
+        out.text(reason)
+        self._reported()
+
+    def traded(self, buy: Ticket, sell: Ticket, price: int, qty: int, aggressor: int) -> None:
         out = self._out
         out.begin(7)
         out.number(_TRADE)
-        out.fields(resting.instrument.encoded_symbol)
-        out.number(resting.price)
+        out.fields(buy.instrument.encoded_symbol)
+        out.number(price)
         out.number(qty)
-        out.number(incoming.side)
-        self._fill(incoming if incoming.side == BUY else resting)
-        self._fill(resting if incoming.side == BUY else incoming)
+        out.number(aggressor)
+        self._fill(buy)
+        self._fill(sell)
         self._reported()
 
     def _fill(self, ticket: Ticket) -> None:
@@ -107,7 +121,7 @@ class Reporter:
         return out
 
     def _reported(self) -> None:
-        self.count += 1
+        self.next_event += 1
         if self._out.count >= _CHUNK_EVENTS:
             self._flush()
             self._take_breath()

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from quorumex.venue.commands import Instructions, SetSchedule
 from quorumex.venue.events import Limits, Terms
 
 
@@ -14,21 +15,92 @@ class Counters(_Record, tag=1):
     last_order_id: int
 
 
+class Alarm(_Record):
+    """When a timer is due. `entry` is drawn from the order ids, and ranks it among others."""
+
+    due_ns: int
+    entry: int
+
+
 class InstrumentRow(_Record, tag=2):
     terms: Terms
     state: int
     day: int
     last_price: int
+    opened_day: int
+    in_auction: bool
+    last_turn: int
+    last_trade_event: int
+    volume: int
+    outside_bid: int
+    outside_ask: int
+    wave: int
+    schedule: SetSchedule | None
+    alarm: Alarm | None
 
 
 class AccountRow(_Record, tag=3):
     tenant: str
     name: str
     enabled: bool
+    disconnect_ms: int
+    alarm: Alarm | None
+
+
+class Firing(_Record):
+    """What fired a stop that has not been released yet. Stops go by wave, then by order id."""
+
+    wave: int
+    price: int
+    trade_event: int
+
+
+class StopRow(_Record):
+    stop_price: int
+    extreme: int
+    firing: Firing | None
+
+
+class PegRow(_Record):
+    limit: int
+    state: int
+    price: int
+
+
+class AlgoRow(_Record):
+    start_ns: int
+    paused_ns: int
+    turns: int
+    carried: int
+    volume_mark: int
+    volume_seen: int
+    due_ns: int
+
+
+class BracketRow(_Record):
+    stop_loss: int
+    order_ids: list[int]
+    exposure: int
+    is_live: bool
+
+
+class PlanRow(_Record):
+    order_type: int
+    instructions: Instructions
+    part: int
+    entry_id: int  # Of an exit.
+    is_hidden: bool
+    paused: bool
+    slices: int
+    is_group_decided: bool
+    stop: StopRow | None = None
+    peg: PegRow | None = None
+    algo: AlgoRow | None = None
+    bracket: BracketRow | None = None  # Of an entry.
 
 
 class OrderRow(_Record, tag=4):
-    """Finished orders come oldest first, and then open ones in the order of their queues."""
+    """Finished orders come oldest first, and then each symbol's: queued ones, then held ones."""
 
     tenant: str
     account: str
@@ -46,6 +118,9 @@ class OrderRow(_Record, tag=4):
     last_day: int
     hidden: bool
     post_only: bool
+    reserve: int
+    turn: int  # 0 if it is in no queue.
+    plan: PlanRow | None
 
 
 class RequestRow(_Record, tag=5):

@@ -1,16 +1,17 @@
 """Everything that the venue remembers, and the bookkeeping that keeps it bounded.
 
-The state listens to the books: each fill and cancellation becomes an event here, and an order that
-has finished leaves its account's open orders, and joins the queue of ids waiting to be forgotten.
+An order that has finished leaves its account's open orders. Once any exits of its have gone too,
+it is *retired*: it joins the queue of ids waiting to be forgotten.
 """
 
 from collections import OrderedDict, deque
-from typing import Final, cast, final
+from collections.abc import Callable
+from typing import Final, final
 
-from sortedcontainers import SortedList
-
-from quorumex.engine.book import Book, Listener
-from quorumex.engine.order import FILLED, GTD, Order
+from quorumex.engine.book import Book
+from quorumex.engine.listener import Listener
+from quorumex.engine.order import GTD
+from quorumex.oms.groups import Group
 from quorumex.venue.checks import check_given, check_name
 from quorumex.venue.events import Limits, Terms
 from quorumex.venue.index import TicketIndex
@@ -18,13 +19,15 @@ from quorumex.venue.instrument import Instrument
 from quorumex.venue.rejection import DUPLICATE, TOO_MANY_ACCOUNTS, UNKNOWN_SYMBOL, Rejection
 from quorumex.venue.reporter import Reporter
 from quorumex.venue.ticket import Account, Ticket
+from quorumex.venue.timers import EXPIRY, Timers
+from quorumex.venue.watch import Watch
 
 ORDER_IDS_PER_SHARD: Final = 100_000_000_000_000  # So that no two shards issue the same id.
 
 
 @final
-class State(Listener):
-    def __init__(self, shard: int) -> None:
+class State:
+    def __init__(self, shard: int, listener_for: "Callable[[State], Listener]") -> None:
         self.reporter = Reporter()
         self.limits = Limits()
         self.instruments: dict[str, Instrument] = {}
@@ -33,10 +36,16 @@ class State(Listener):
         self.open_order_count = 0
         self.last_order_id = shard * ORDER_IDS_PER_SHARD
         self.index = TicketIndex(self.reporter)  # For each id, the ticket that last had it.
-        self.finished: deque[Ticket] = deque()  # Oldest first.
+        self.retired: deque[Ticket] = deque()  # Oldest first.
         # Order ids by tenant, account and request id. Oldest first.
         self.requests: OrderedDict[tuple[str, str, str], int] = OrderedDict()
-        self.expiries: SortedList[tuple[int, int, Ticket]] = SortedList()  # Time, then order id.
+        self.timers = Timers()
+        self._groups: dict[tuple[int, int, str], Group] = {}
+        self._listener_for = listener_for
+
+    def next_order_id(self) -> int:
+        self.last_order_id += 1
+        return self.last_order_id
 
     # Instruments
 
@@ -48,7 +57,9 @@ class State(Listener):
         return instrument
 
     def add_instrument(self, terms: Terms) -> Instrument:
-        instrument = Instrument(len(self.instruments), terms, Book(self))
+        listener_for = self._listener_for
+        book, watch = Book(listener_for(self)), Watch(self.reporter.worked)
+        instrument = Instrument(len(self.instruments), terms, book, watch)
         self.instruments[terms.symbol] = instrument
         return instrument
 
@@ -58,17 +69,21 @@ class State(Listener):
         accounts = self.tenants.get(tenant)
         return None if accounts is None else accounts.get(name)
 
-    def check_new_account(self, name: str) -> None:
+    def account(self, tenant: str, name: str) -> Account:
+        """If it is new, it does not exist until it is passed to `keep_account`."""
+        account = self.find_account(tenant, name)
+        if account is not None:
+            return account
         check_name("account", name, self.limits.max_text_length)
         if self.account_count >= self.limits.max_accounts:
             message = f"the shard has reached its limit of {self.limits.max_accounts} accounts"
             raise Rejection(TOO_MANY_ACCOUNTS, message)
+        return Account(self.account_count, tenant, name)
 
-    def add_account(self, tenant: str, name: str) -> Account:
-        account = Account(self.account_count, tenant, name)
-        self.tenants.setdefault(tenant, {})[name] = account
-        self.account_count += 1
-        return account
+    def keep_account(self, account: Account) -> None:
+        if account.number == self.account_count:
+            self.tenants.setdefault(account.tenant, {})[account.name] = account
+            self.account_count += 1
 
     # Request ids
 
@@ -82,16 +97,27 @@ class State(Listener):
         self.requests[tenant, account, request_id] = order_id
         self.forget_excess()
 
+    # Groups
+
+    def find_group(self, ticket: Ticket, name: str) -> Group | None:
+        return self._groups.get(_group_key(ticket, name))
+
+    def remember_group(self, ticket: Ticket, name: str) -> Group:
+        """For as long as this ticket is remembered."""
+        group = self._groups.setdefault(_group_key(ticket, name), Group())
+        group.remembered += 1
+        return group
+
     # Orders
 
     def find_ticket(
         self, account: Account | None, instrument: Instrument, client_id: str
     ) -> Ticket | None:
-        """The open order with this id, or else the last finished one that is remembered."""
+        """The live order with this id, or else the last retired one that is remembered."""
         return None if account is None else self.index.find(account, instrument, client_id)
 
     def claim_id(self, ticket: Ticket, earlier: Ticket | None) -> None:
-        """`earlier` is the finished order that has the id now, if there is one."""
+        """`earlier` is the retired order that has the id now, if there is one."""
         if earlier is not None:
             self.index.discard(earlier)
         self.index.add(ticket)
@@ -100,40 +126,36 @@ class State(Listener):
         ticket.account.link(ticket)
         self.open_order_count += 1
         if ticket.tif == GTD:
-            self.expiries.add((ticket.expire_ns, ticket.order_id, ticket))
+            self.timers.add((ticket.expire_ns, ticket.order_id, EXPIRY, ticket))
+
+    def remove_open(self, ticket: Ticket) -> None:
+        ticket.account.unlink(ticket)
+        self.open_order_count -= 1
+        if ticket.tif == GTD:
+            self.timers.remove((ticket.expire_ns, ticket.order_id, EXPIRY, ticket))
+
+    def retire(self, ticket: Ticket) -> None:
+        ticket.last_day = ticket.instrument.day
+        self.retired.append(ticket)
+        self.forget_excess()
 
     def forget_excess(self) -> None:
         limit = self.limits.remembered_ids
         while len(self.requests) > limit:
             self.requests.popitem(last=False)
             self.reporter.worked()
-        while len(self.finished) > limit:
-            self.index.discard(self.finished.popleft())
+        while len(self.retired) > limit:
+            self._forget(self.retired.popleft())
             self.reporter.worked()
 
-    def _finish(self, ticket: Ticket) -> None:
-        ticket.account.unlink(ticket)
-        self.open_order_count -= 1
-        if ticket.tif == GTD:
-            self.expiries.remove((ticket.expire_ns, ticket.order_id, ticket))
-        ticket.last_day = ticket.instrument.day
-        self.finished.append(ticket)
-        self.forget_excess()
+    def _forget(self, ticket: Ticket) -> None:
+        self.index.discard(ticket)
+        plan = ticket.plan
+        if plan is not None and plan.group is not None:
+            plan.group.remembered -= 1
+            if not plan.group.remembered:
+                del self._groups[_group_key(ticket, plan.instructions.group or "")]
 
-    # Listening to the books, which hold nothing but tickets
 
-    def traded(self, resting: Order, incoming: Order, qty: int) -> None:
-        maker, taker = cast(Ticket, resting), cast(Ticket, incoming)
-        self.reporter.traded(maker, taker, qty)
-        if maker.status == FILLED:
-            self._finish(maker)
-        if taker.status == FILLED:
-            self._finish(taker)
-
-    def cancelled(self, order: Order, qty: int, reason: str) -> None:
-        ticket = cast(Ticket, order)
-        self.reporter.cancelled(ticket, qty, reason)
-        self._finish(ticket)
-
-    def worked(self) -> None:
-        self.reporter.worked()
+def _group_key(ticket: Ticket, name: str) -> tuple[int, int, str]:
+    return ticket.account.number, ticket.instrument.number, name

@@ -1,179 +1,154 @@
-"""The commands of traders. Each validates everything first, and only then changes anything."""
+"""New orders. All checks come first and change nothing; nothing after them can be rejected."""
 
 from typing import Final
 
+from quorumex.engine.listener import UNFILLED
 from quorumex.engine.order import (
     ALLOW,
+    AT_CLOSE,
     CANCEL_INCOMING,
     DAY,
     FOK,
+    GTC,
     GTD,
     IOC,
-    MAX_QTY,
     NO_PRICE,
-    OPEN,
     SELL,
 )
-from quorumex.venue import rejection
-from quorumex.venue.checks import check_choice, check_given, check_name, check_qty
-from quorumex.venue.commands import MARKET, Amend, Cancel, MassCancel, NewOrder, Reduce, Replace
-from quorumex.venue.instrument import Instrument
+from quorumex.oms.pegs import DARK
+from quorumex.venue import algos, instructions, pegging, rejection
+from quorumex.venue.checks import check_choice, check_name
+from quorumex.venue.commands import (
+    LIMIT,
+    MARKET,
+    MAX_LEGS,
+    PEG,
+    POV,
+    TWAP,
+    Instructions,
+    MultiLeg,
+    NewOrder,
+)
+from quorumex.venue.placing import hold, place
+from quorumex.venue.plan import Plan
+from quorumex.venue.reactions import react
 from quorumex.venue.rejection import Rejection
 from quorumex.venue.state import State
 from quorumex.venue.ticket import Account, Ticket
 
-# Why the venue cancels on a trader's word.
-REQUESTED: Final = "requested"
-MASS_CANCEL: Final = "mass_cancel"
-
 _LATEST_NS: Final = 9_000_000_000_000_000_000  # In the year 2255; it fits in 64 bits.
+_NO_INSTRUCTIONS: Final = Instructions()
 
 
 def submit(state: State, tenant: str, command: NewOrder) -> Ticket:
-    name, symbol, client_id = command.account, command.symbol, command.client_id
-    instrument = state.instrument(symbol)
-    account = state.find_account(tenant, name)
+    ticket, earlier = _checked(state, state.account(tenant, command.account), command)
+    _check_capacity(state, 1)
+    _admit(state, ticket, earlier)
+    if ticket.plan is None:
+        state.reporter.accepted(ticket)
+        ticket.instrument.book.enter(ticket, ticket.worst_price())
+    else:
+        _manage(state, ticket, ticket.plan)
+    return ticket
+
+
+def submit_multi_leg(state: State, tenant: str, command: MultiLeg) -> Ticket:
+    """Returns the first leg. Nothing reacts until every leg has traded."""
+    legs = _checked_legs(state, state.account(tenant, command.account), command)
+    _check_capacity(state, len(legs))
+    can_fill = True
+    for ticket, earlier in legs:
+        _admit(state, ticket, earlier)
+        state.reporter.accepted(ticket)
+        book = ticket.instrument.book
+        can_fill = can_fill and book.is_trading and book.can_fill(ticket, ticket.price)
+    for ticket, _ in legs:
+        if can_fill:
+            ticket.instrument.book.enter(ticket, ticket.price)
+        else:
+            ticket.instrument.book.cancel(ticket, UNFILLED)
+    for ticket, _ in legs:
+        react(state, ticket.instrument)
+    return legs[0][0]
+
+
+def _checked(state: State, account: Account, command: NewOrder) -> tuple[Ticket, Ticket | None]:
+    """The order, and the retired one that had its id on an earlier day."""
+    instrument, client_id = state.instrument(command.symbol), command.client_id
 
     # A retry is told that it is one, whatever else has changed since.
     earlier = state.find_ticket(account, instrument, client_id)
-    if earlier is not None and (earlier.status == OPEN or earlier.last_day == instrument.day):
+    if earlier is not None and earlier.last_day in (0, instrument.day):
         message = f"id {client_id} has already been used, for order {earlier.order_id}"
         raise Rejection(rejection.DUPLICATE, message, earlier.order_id)
 
-    limits = state.limits
-    if account is None:
-        state.check_new_account(name)
-    elif not account.enabled:
-        raise Rejection(rejection.ACCOUNT_DISABLED, f"account {name} is disabled")
-    check_name("id", client_id, limits.max_text_length)
+    if not account.enabled:
+        raise Rejection(rejection.ACCOUNT_DISABLED, f"account {account.name} is disabled")
+    check_name("id", client_id, state.limits.max_text_length)
     instrument.check_open()
     side, qty, tif, stp = command.side, command.qty, command.tif or DAY, command.stp
-    _check_choices(side, command.order_type, tif, stp)
+    order_type, price, given = command.order_type or LIMIT, command.price, command.instructions
+    _check_choices(side, order_type, tif, stp)
     instrument.check_qty(qty)
-    price = _checked_price(instrument, command, side, qty, tif)
-    expire_ns = _checked_expiry(command.expire_ns, tif, state.reporter.time_ns)
-    if state.open_order_count >= limits.max_open_orders:
-        message = f"the shard has reached its limit of {limits.max_open_orders} open orders"
-        raise Rejection(rejection.TOO_MANY_ORDERS, message)
 
-    if account is None:
-        account = state.add_account(tenant, name)
-    state.last_order_id += 1
-    order = Ticket(state.last_order_id, account, instrument, client_id, side)
-    order.price, order.open, order.tif, order.stp = price, qty, tif, stp or CANCEL_INCOMING
-    order.hidden, order.post_only, order.expire_ns = command.hidden, command.post_only, expire_ns
-    state.claim_id(order, earlier)
-    state.add_open(order)
-    state.reporter.accepted(order)
-    instrument.book.enter(order, instrument.sweep_limit(side) if price == NO_PRICE else price)
-    return order
-
-
-def cancel(state: State, tenant: str, command: Cancel) -> Ticket:
-    order = _open_order(state, tenant, command.account, command.symbol, command.client_id)
-    order.instrument.book.cancel(order, REQUESTED)
-    return order
+    ticket = Ticket(account, instrument, client_id, side)
+    ticket.open, ticket.tif, ticket.stp = qty, tif, stp or CANCEL_INCOMING
+    ticket.hidden, ticket.post_only = command.hidden, command.post_only
+    if order_type != LIMIT or price is None or given is not None:
+        has_price = price is not None
+        instructions.check_fields(
+            ticket, order_type, given or _NO_INSTRUCTIONS, has_price=has_price
+        )
+    if price is not None:
+        instrument.check_price("price", price)
+        ticket.price = price
+    if order_type <= MARKET:
+        _check_resting(ticket)
+    ticket.expire_ns = _checked_expiry(command.expire_ns, tif, state.reporter.time_ns)
+    if given is not None:
+        instructions.check_values(state, ticket, order_type, given)
+        ticket.plan = Plan(order_type, given, ticket.hidden or given.peg == DARK)
+    return ticket, earlier
 
 
-def reduce(state: State, tenant: str, command: Reduce) -> Ticket:
-    order = _open_order(state, tenant, command.account, command.symbol, command.client_id)
-    instrument = order.instrument
-    instrument.check_open()
-    qty = command.qty
-    if qty >= order.open:
-        instrument.book.cancel(order, REQUESTED)
-    else:
-        check_qty("qty", qty)
-        instrument.check_lot(qty)
-        _shrink(state, order, qty)
-    return order
-
-
-def amend(state: State, tenant: str, command: Amend) -> Ticket:
-    order = _open_order(state, tenant, command.account, command.symbol, command.client_id)
-    instrument = order.instrument
-    instrument.check_open()
-    price = _new_price(order, command.price, command.qty)
-    total = order.filled + order.open
-    if command.qty is not None:
-        total = command.qty
-        if 0 <= total <= order.filled:
-            instrument.book.cancel(order, REQUESTED)
-            return order
-        instrument.check_qty(total)
-
-    qty = total - order.filled
-    if price == order.price and qty <= order.open:
-        _shrink(state, order, order.open - qty)
-    else:
-        _requeue(state, order, price, qty)
-    return order
-
-
-def replace(state: State, tenant: str, command: Replace) -> Ticket:
-    order = _open_order(state, tenant, command.account, command.symbol, command.client_id)
-    instrument = order.instrument
-    instrument.check_open()
-    price = _new_price(order, command.price, command.qty)
-    qty = order.open
-    if command.qty is not None:
-        qty = command.qty
-        instrument.check_qty(qty)
-        check_qty("qty", qty, MAX_QTY - order.filled)
-    _requeue(state, order, price, qty)
-    return order
-
-
-def mass_cancel(state: State, tenant: str, command: MassCancel) -> None:
-    check_given("account", command.account)
-    check_choice("side", command.side, SELL)
-    instrument = state.instrument(command.symbol) if command.symbol else None
-    account = state.find_account(tenant, command.account)
-    if account is not None:
-        cancel_all(state, account, instrument, command.side, MASS_CANCEL)
-
-
-def cancel_all(
-    state: State, account: Account, instrument: Instrument | None, side: int, reason: str
-) -> None:
-    """In order of entry. No instrument, or a side of 0, means all of them."""
-    order = account.oldest
-    while order is not None:
-        following = order.newer
-        if (instrument is None or order.instrument is instrument) and side in (0, order.side):
-            order.instrument.book.cancel(order, reason)
-        state.reporter.worked()
-        order = following
+def _checked_legs(
+    state: State, account: Account, command: MultiLeg
+) -> list[tuple[Ticket, Ticket | None]]:
+    if not command.legs:
+        raise Rejection(rejection.MISSING_FIELD, "legs is missing")
+    if not 2 <= len(command.legs) <= MAX_LEGS:
+        raise Rejection(rejection.BAD_FIELD, f"legs must have from 2 to {MAX_LEGS} legs")
+    legs: list[tuple[Ticket, Ticket | None]] = []
+    for number, leg in enumerate(command.legs, 1):
+        names = account.name, leg.symbol, command.client_id
+        order = NewOrder(*names, leg.side, leg.qty, leg.price, LIMIT, FOK, command.stp)
+        try:
+            if any(ticket.instrument.symbol == leg.symbol for ticket, _ in legs):
+                raise Rejection(rejection.BAD_FIELD, f"symbol {leg.symbol} is in two legs")
+            legs.append(_checked(state, account, order))
+        except Rejection as cause:
+            message = f"leg {number}: {cause.message}"
+            raise Rejection(cause.reason, message, cause.order_id) from None
+    return legs
 
 
 def _check_choices(side: int, order_type: int, tif: int, stp: int) -> None:
     if side == 0:
         raise Rejection(rejection.MISSING_FIELD, "side is missing")
     check_choice("side", side, SELL)
-    check_choice("type", order_type, MARKET)
-    check_choice("tif", tif, FOK)
+    check_choice("type", order_type, POV)
+    check_choice("tif", tif, AT_CLOSE)
     check_choice("stp", stp, ALLOW)
 
 
-def _checked_price(instrument: Instrument, command: NewOrder, side: int, qty: int, tif: int) -> int:
-    price = command.price
-    if command.order_type == MARKET:
-        if price is not None or command.post_only or command.hidden:
-            field = "price" if price is not None else "post_only" if command.post_only else "hidden"
-            raise Rejection(rejection.BAD_FIELD, f"{field} does not belong to a market order")
-        return NO_PRICE
-    if price is None:
-        raise Rejection(rejection.MISSING_FIELD, "price is missing: a limit order needs one")
-    instrument.check_price(price)
-
-    can_rest = tif not in (IOC, FOK)
-    if command.post_only:
-        if not can_rest:
-            raise Rejection(rejection.BAD_FIELD, "post_only does not go with tif ioc or fok")
+def _check_resting(ticket: Ticket) -> None:
+    instrument, side, price, tif = ticket.instrument, ticket.side, ticket.price, ticket.tif
+    if ticket.post_only:
+        if tif not in (DAY, GTC, GTD):
+            raise Rejection(rejection.BAD_FIELD, "post_only goes only with tif day, gtc or gtd")
         instrument.check_post_only(side, price)
-    if can_rest:
-        instrument.check_room(side, price, qty)
-    return price
+    if tif not in (IOC, FOK):
+        instrument.check_room(side, price, tif, ticket.open)
 
 
 def _checked_expiry(expire_ns: int | None, tif: int, now_ns: int) -> int:
@@ -188,44 +163,40 @@ def _checked_expiry(expire_ns: int | None, tif: int, now_ns: int) -> int:
     return expire_ns
 
 
-def _open_order(state: State, tenant: str, name: str, symbol: str, client_id: str) -> Ticket:
-    order = state.find_ticket(state.find_account(tenant, name), state.instrument(symbol), client_id)
-    if order is None:
-        check_given("account", name)
-        check_given("id", client_id)
-        raise Rejection(rejection.UNKNOWN_ORDER, f"there is no order with id {client_id}")
-    if order.status != OPEN:
-        message = f"the order with id {client_id} is no longer open"
-        raise Rejection(rejection.ORDER_FINISHED, message, order.order_id)
-    return order
+def _check_capacity(state: State, new_orders: int) -> None:
+    most = state.limits.max_open_orders
+    if state.open_order_count + new_orders > most:
+        message = f"the shard has reached its limit of {most} open orders"
+        raise Rejection(rejection.TOO_MANY_ORDERS, message)
 
 
-def _new_price(order: Ticket, price: int | None, qty: int | None) -> int:
-    if price is None:
-        if qty is None:
-            raise Rejection(rejection.MISSING_FIELD, "give a new qty, a new price, or both")
-        return order.price
-    if price != order.price:
-        order.instrument.check_price(price)
-    return price
+def _admit(state: State, ticket: Ticket, earlier: Ticket | None) -> None:
+    state.keep_account(ticket.account)
+    ticket.order_id = state.next_order_id()
+    state.claim_id(ticket, earlier)
+    state.add_open(ticket)
 
 
-def _shrink(state: State, order: Ticket, qty: int) -> None:
-    order.instrument.book.shrink(order, qty)
-    state.reporter.amended(order, kept_place=True)
+def _manage(state: State, ticket: Ticket, plan: Plan) -> None:
+    instrument, given, order_id = ticket.instrument, plan.instructions, ticket.order_id
+    instrument.watch.orders[order_id] = ticket
+    ticket.display_qty, ticket.hidden = given.display_qty or 0, plan.is_hidden
+    if given.group is not None:
+        plan.group = state.remember_group(ticket, given.group)
+        plan.group.members.append(order_id)
+    if given.take_profit is not None or given.stop_loss is not None:
+        plan.bracket = plan.new_bracket(order_id)
+    state.reporter.accepted(ticket)
 
-
-def _requeue(state: State, order: Ticket, price: int, qty: int) -> None:
-    instrument = order.instrument
-    if price == order.price:
-        instrument.check_price(price)  # The band may have moved since the order came in.
-        instrument.check_room(order.side, price, qty - order.open)
+    if plan.order_type <= MARKET:
+        place(ticket)
+    elif plan.order_type == PEG:
+        peg = plan.peg = plan.new_peg(ticket.side, ticket.price)
+        ticket.price, ticket.pegged = NO_PRICE, True
+        instrument.watch.pegs_like(plan)[order_id] = ticket
+        pegging.start(state, ticket, plan, peg)
+    elif plan.order_type >= TWAP:
+        algo = plan.algo = plan.new_algo(instrument.lot, state.reporter.time_ns)
+        algos.start(state, ticket, plan, algo)
     else:
-        instrument.check_room(order.side, price, qty)
-    if order.post_only:
-        instrument.check_post_only(order.side, price)
-
-    instrument.book.withdraw(order)
-    order.price, order.open = price, qty
-    state.reporter.amended(order, kept_place=False)
-    instrument.book.enter(order, price)
+        hold(state, ticket, plan.new_stop(order_id, ticket.side))

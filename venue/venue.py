@@ -10,31 +10,42 @@ from typing import Final, final
 import msgspec
 
 from quorumex.cluster.service import Step
-from quorumex.venue import admin, queries, snapshot, trading
+from quorumex.venue import accounts, admin, algos, changes, queries, schedules, snapshot, trading
+from quorumex.venue.clerk import Clerk
 from quorumex.venue.commands import (
     FIRST_MAP_VERSION,
     AddInstrument,
     Amend,
     Cancel,
+    CancelOnDisconnect,
     Command,
     CommandBatch,
     MassCancel,
+    MultiLeg,
     NewOrder,
+    Pause,
     Reduce,
     Replace,
     Result,
+    Resume,
     SetAccount,
     SetLimits,
     SetMarketState,
+    SetQuote,
+    SetSchedule,
     Unknown,
     decode_batch,
     encode,
 )
+from quorumex.venue.endings import EXPIRED
 from quorumex.venue.events import Rejected
+from quorumex.venue.instrument import Instrument
 from quorumex.venue.packer import Packer
+from quorumex.venue.reactions import react
 from quorumex.venue.rejection import BAD_COMMAND, WRONG_SHARD, Rejection
 from quorumex.venue.state import State
-from quorumex.venue.ticket import Ticket
+from quorumex.venue.ticket import Account, Ticket
+from quorumex.venue.timers import EXPIRY
 from quorumex.venue.views import NotFound, decode_question
 
 RULES_VERSION: Final = 1
@@ -47,7 +58,7 @@ _UNDECODABLE: Final = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 class Venue:
     def __init__(self, shard: int = 0) -> None:
         self._shard = shard
-        self._state = State(shard)
+        self._state = State(shard, Clerk)
 
     @property
     def rules(self) -> int:
@@ -64,7 +75,7 @@ class Venue:
         reporter.begin(step)
         results = Packer()
         for command in batch.commands:
-            before = reporter.count
+            before = reporter.next_event
             try:
                 if not routed_here:
                     raise Rejection(WRONG_SHARD, "the batch was routed by another symbol map")
@@ -72,17 +83,20 @@ class Venue:
             except Rejection as rejection:
                 results.encoded(encode(self._reject(tenant, command, rejection)))
             else:
-                _write_result(results, reporter.count - before, order)
+                if order is not None and order.instrument.watch.orders:
+                    react(self._state, order.instrument)
+                _write_result(results, reporter.next_event - before, order)
         reporter.end()
         return results.take()
 
     def next_timer_ns(self) -> int | None:
-        expiries = self._state.expiries
-        return expiries[0][0] if expiries else None
+        return self._state.timers.next_ns()
 
     def fire_timers(self, step: Step) -> None:
         self._state.reporter.begin(step)
-        admin.expire_orders(self._state)
+        while (timer := self._state.timers.take_due(step.time_ns)) is not None:
+            self._fire(timer[2], timer[3])
+            self._state.reporter.worked()
         self._state.reporter.end()
 
     def query(self, request: bytes, breathe: Callable[[], None]) -> bytes:
@@ -102,19 +116,42 @@ class Venue:
     def restore(self, pieces: Iterable[bytes]) -> None:
         snapshot.read(self._state, pieces)
 
+    def _fire(self, kind: int, subject: Ticket | Instrument | Account) -> None:
+        state = self._state
+        if isinstance(subject, Instrument):
+            schedules.ring(state, subject)
+        elif isinstance(subject, Account):
+            accounts.disconnected(state, subject)
+        elif kind == EXPIRY:
+            subject.instrument.book.cancel(subject, EXPIRED)
+            react(state, subject.instrument)
+        else:
+            has_changed = algos.send_slice(state, subject)
+            react(state, subject.instrument, wakes_sleepers=has_changed)
+
     def _execute(self, tenant: str, command: Command) -> Ticket | None:
-        """Returns the order that the command was about, if it was about one."""
+        """Returns the order that the command was about, if any. Its symbol has yet to react."""
         state = self._state
         if type(command) is NewOrder:
             return trading.submit(state, tenant, command)
-        if type(command) is Cancel or isinstance(command, (Replace, Amend, Reduce, MassCancel)):
+        if type(command) is Cancel or isinstance(
+            command, (Replace, Amend, Reduce, MassCancel, Pause, Resume)
+        ):
             return self._execute_once(tenant, command)
-        if isinstance(command, AddInstrument):
+        if isinstance(command, MultiLeg):
+            return trading.submit_multi_leg(state, tenant, command)
+        if isinstance(command, SetQuote):
+            admin.set_quote(state, command)
+        elif isinstance(command, CancelOnDisconnect):
+            accounts.cancel_on_disconnect(state, tenant, command)
+        elif isinstance(command, AddInstrument):
             admin.add_instrument(state, command)
         elif isinstance(command, SetMarketState):
             admin.set_market_state(state, command)
+        elif isinstance(command, SetSchedule):
+            schedules.set_schedule(state, command)
         elif isinstance(command, SetAccount):
-            admin.set_account(state, tenant, command)
+            accounts.set_account(state, tenant, command)
         elif isinstance(command, SetLimits):
             admin.set_limits(state, command)
         else:
@@ -122,7 +159,7 @@ class Venue:
         return None
 
     def _execute_once(
-        self, tenant: str, command: Cancel | Amend | Reduce | Replace | MassCancel
+        self, tenant: str, command: Cancel | Amend | Reduce | Replace | MassCancel | Pause | Resume
     ) -> Ticket | None:
         """A command that has a request id is carried out at most once per id."""
         state, account, request_id = self._state, command.account, command.request_id
@@ -130,15 +167,17 @@ class Venue:
             state.check_request(tenant, account, request_id)
         order: Ticket | None = None
         if type(command) is Cancel:
-            order = trading.cancel(state, tenant, command)
-        elif type(command) is Replace:
-            order = trading.replace(state, tenant, command)
-        elif type(command) is Amend:
-            order = trading.amend(state, tenant, command)
+            order = changes.cancel(state, tenant, command)
+        elif type(command) is Replace or type(command) is Amend:
+            order = changes.change(state, tenant, command)
         elif type(command) is Reduce:
-            order = trading.reduce(state, tenant, command)
+            order = changes.reduce(state, tenant, command)
         elif type(command) is MassCancel:
-            trading.mass_cancel(state, tenant, command)
+            accounts.mass_cancel(state, tenant, command)
+        elif type(command) is Pause:
+            order = changes.pause(state, tenant, command)
+        elif type(command) is Resume:
+            order = changes.resume(state, tenant, command)
         if request_id:
             order_id = 0 if order is None else order.order_id
             state.remember_request(tenant, account, request_id, order_id)

@@ -4,6 +4,7 @@ from typing import Final
 
 import msgspec
 
+from quorumex.venue.commands import Instructions
 from quorumex.venue.events import Limits, Terms
 
 MAX_BOOK_DEPTH: Final = 100_000
@@ -62,6 +63,14 @@ class OrderView(_Record):
     expire_ns: int
     hidden: bool
     post_only: bool
+    order_type: int
+    instructions: Instructions | None
+    exit: int
+    held: bool
+    paused: bool
+    working_price: int
+    stop_price: int
+    slice_count: int
 
 
 class Orders(_Record, tag=1):
@@ -76,6 +85,7 @@ class BookView(_Record, tag=2):
     asks: list[tuple[int, int]]
     state: int
     last_price: int
+    indicative_price: int
 
 
 class Instruments(_Record, tag=3):

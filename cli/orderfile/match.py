@@ -23,7 +23,7 @@ class LoneVenue:
         self._venue = Venue(_SHARD)
         self._printer = printer
         self._chunks: list[EventChunk] = []
-        self._next_event = 1
+        self.next_event = 1
         self.time_ns = time_ns
         self.rules = self._venue.rules
 
@@ -39,18 +39,18 @@ class LoneVenue:
                     self._advance(step)
 
     def emit(self, count: int, payload: bytes) -> None:
-        chunk = EventChunk(FIRST_EPOCH, self._next_event, count, 0, self.time_ns, 0, payload)
+        chunk = EventChunk(FIRST_EPOCH, self.next_event, count, 0, self.time_ns, 0, payload)
         self._chunks.append(chunk)
-        self._next_event += count
+        self.next_event += count
 
     def breathe(self) -> None:
         """There is no lease to keep."""
 
     def _apply(self, step: Commands) -> None:
-        first = self._next_event
+        first = self.next_event
         request = inbound.encode_batch(_SHARD, TradeRequest.FromString(step.request).commands)
         reply = self._venue.apply(self, request)
-        applied = Applied(reply, FIRST_EPOCH, first, self._next_event - first, tuple(self._chunks))
+        applied = Applied(reply, FIRST_EPOCH, first, self.next_event - first, tuple(self._chunks))
         self._printer.results(step.lines, outbound.trade_response(_SHARD, 0, applied).results)
 
     def _show_book(self, step: ShowBook) -> None:
@@ -66,6 +66,7 @@ class LoneVenue:
         while (due_ns := self._venue.next_timer_ns()) is not None and due_ns <= end_ns:
             self.time_ns = due_ns
             self._venue.fire_timers(self)
+            for chunk in self._chunks:
+                self._printer.events(step.line, outbound.events_of(_SHARD, chunk, 0, chunk.end))
+            self._chunks.clear()
         self.time_ns = end_ns
-        for chunk in self._chunks:
-            self._printer.events(step.line, outbound.events_of(_SHARD, chunk, 0, chunk.end))

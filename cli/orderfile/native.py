@@ -10,30 +10,48 @@ from functools import partial
 from typing import Any, Final
 
 from quorumex.cli.errors import UsageError
-from quorumex.cli.orderfile import values
-from quorumex.cli.orderfile.rows import Row, read_rows
+from quorumex.cli.orderfile import lists, values
+from quorumex.cli.orderfile.rows import LISTS, Row, read_rows
 from quorumex.cli.orderfile.source import Source
 from quorumex.cli.orderfile.steps import Advance, Collector, ShowBook, Step
+from quorumex.client.encoding import CHOICES, DECIMALS, INSTRUCTIONS
 from quorumex.gateway.inbound import clip
 
 _ORDER: Final = "account id symbol"
+_TIMES: Final = "opening_auction open closing_auction close"
+_SCHEDULE: Final = f"time_zone {_TIMES} days holidays"
 _OPS: Final = {  # The API's name for each command, and the fields that it takes.
-    "instrument": ("add_instrument", "symbol tick lot max_qty band_percent reference_price"),
-    "new": ("submit_order", f"{_ORDER} side qty type price tif expire_at post_only hidden stp"),
+    "instrument": (
+        "add_instrument",
+        "symbol tick lot max_qty band_percent reference_price midpoint_grid",
+    ),
+    "new": (
+        "submit_order",
+        f"{_ORDER} side qty type price tif expire_at post_only hidden stp "
+        + " ".join(sorted(INSTRUCTIONS)),
+    ),
+    "multi_leg": ("submit_multi_leg", "account id legs stp"),
     "cancel": ("cancel_order", f"{_ORDER} request_id"),
-    "amend": ("amend_order", f"{_ORDER} qty price request_id"),
+    "amend": ("amend_order", f"{_ORDER} qty price stop_price request_id"),
     "reduce": ("reduce_order", f"{_ORDER} qty request_id"),
-    "replace": ("replace_order", f"{_ORDER} qty price request_id"),
+    "replace": ("replace_order", f"{_ORDER} qty price stop_price request_id"),
+    "pause": ("pause_order", f"{_ORDER} request_id"),
+    "resume": ("resume_order", f"{_ORDER} request_id"),
     "mass_cancel": ("mass_cancel", "account symbol side request_id"),
+    "cancel_on_disconnect": ("cancel_on_disconnect", "account timeout_ms"),
     "session": ("set_market_state", "symbol state"),
+    "schedule": ("set_schedule", f"symbol {_SCHEDULE}"),
+    "quote": ("set_quote", "symbol bid ask"),
     "account": ("set_account", "account enabled"),
     "limits": (
         "set_limits",
-        "max_accounts max_instruments max_open_orders remembered_ids max_text_length",
+        "max_accounts max_instruments max_open_orders remembered_ids max_text_length "
+        "max_pegs max_slices",
     ),
     "advance": ("", "ms"),
     "book": ("", "symbol"),
 }
+_COUNTS: Final = "qty lot max_qty ms display_qty duration_ms slices interval_ms timeout_ms"
 _FIELDS: Final = {op: frozenset(fields.split()) for op, (_, fields) in _OPS.items()}
 # Any other unknown field might have been meant to change the order, so it cannot be ignored.
 _NOTES: Final = frozenset(("note", "comment", "remark", "description", "memo"))
@@ -46,18 +64,23 @@ class NativeReader:
         self._warn = warn
         self._warned: set[tuple[str, str]] = set()
         self._collector = Collector()
-        prices, counts = values.Prices(), ["qty", "lot", "max_qty", "ms", *_FIELDS["limits"]]
+        prices = values.Prices()
         self._parsers: dict[str, Callable[[str], Any]] = {
-            **dict.fromkeys(("account", "id", "symbol", "request_id"), clip),
-            **dict.fromkeys(("price", "tick", "band_percent", "reference_price"), prices.read),
-            **dict.fromkeys(counts, values.whole_number),
+            **dict.fromkeys(("account", "id", "symbol", "request_id", "group", "time_zone"), clip),
+            **dict.fromkeys(DECIMALS, prices.read),
+            **dict.fromkeys((*_COUNTS.split(), *_FIELDS["limits"]), values.whole_number),
             **dict.fromkeys(("post_only", "hidden", "enabled"), values.boolean),
-            "side": partial(values.choice, "Side"),
-            "type": partial(values.choice, "OrderType"),
-            "tif": partial(values.choice, "TimeInForce"),
-            "stp": partial(values.choice, "SelfTradePrevention"),
-            "state": partial(values.choice, "MarketState"),
+            **dict.fromkeys(_TIMES.split(), values.time_of_day),
+            **{field: partial(values.choice, enum) for field, enum in CHOICES.items()},
+            **dict.fromkeys(
+                ("percent", "band_percent"),
+                lambda text: prices.read(text.removesuffix("%").strip()),
+            ),
             "expire_at": values.time_ns,
+            "profile": partial(lists.profile, prices.read),
+            "legs": partial(lists.legs, prices.read),
+            "days": lists.weekdays,
+            "holidays": lists.holidays,
         }
 
     def steps(self) -> Iterator[Step]:
@@ -89,10 +112,18 @@ class NativeReader:
         body = getattr(self._collector.add(source.line), _OPS[op][0])
         body.SetInParent()
         for name, value in fields.items():
+            owner = body
+            if op == "new" and name in INSTRUCTIONS:
+                owner = body.instructions
+            elif op == "schedule" and name != "symbol":
+                owner = body.schedule
             if name == "expire_at":
                 body.expire_at.FromNanoseconds(value)
+            elif name in LISTS:
+                getattr(owner, name).extend(value)
+                self._collector.weigh(len(value))
             else:
-                setattr(body, "client_order_id" if name == "id" else name, value)
+                setattr(owner, "client_order_id" if name == "id" else name, value)
         return None
 
     def _op(self, text: str) -> str:

@@ -14,10 +14,11 @@ Row = dict[str, str]
 """An empty row stands for a pause in the input."""
 
 DELIMITERS: Final = ",;\t|"
+LISTS: Final = ("profile", "legs", "days", "holidays")  # In a row they stay JSON text.
 
 _MAX_TITLE_LINES: Final = 20
 _COMMENT_MARKS: Final = ("#", "//")
-_decode_json: Final = msgspec.json.Decoder(float_hook=str).decode  # A price never sees a float.
+decode_json: Final = msgspec.json.Decoder(float_hook=str).decode  # A price never sees a float.
 
 
 def read_rows(source: Source, ops: frozenset[str]) -> Iterator[Row]:
@@ -34,7 +35,7 @@ def read_rows(source: Source, ops: frozenset[str]) -> Iterator[Row]:
             raise source.error("this is a JSON array; write one object per line instead")
         is_data = text.startswith("{")
         for delimiter in DELIMITERS:
-            header = [_field_name(cell) for cell in next(csv.reader([text], delimiter=delimiter))]
+            header = [field_name(cell) for cell in next(csv.reader([text], delimiter=delimiter))]
             if "op" in header and len(header) > 1:
                 return _csv_rows(source, lines, header, delimiter)
             is_data = is_data or (header[0] in ops and any(header[1:]))
@@ -55,7 +56,7 @@ def read_cells(source: Source, lines: Iterator[str], delimiter: str) -> Iterator
         raise source.error(f"not valid CSV: {error}") from None
 
 
-def _field_name(text: str) -> str:
+def field_name(text: str) -> str:
     return re.sub(r"[\s-]+", "_", text.strip().strip('"').lower())
 
 
@@ -68,7 +69,7 @@ def _json_rows(source: Source, lines: Iterator[str]) -> Iterator[Row]:
         if not text or text.startswith(_COMMENT_MARKS):
             continue
         try:
-            fields = _decode_json(text)
+            fields = decode_json(text)
         except (msgspec.DecodeError, RecursionError) as error:
             raise source.error(f"not valid JSON: {error}") from None
         if not isinstance(fields, dict):
@@ -76,11 +77,13 @@ def _json_rows(source: Source, lines: Iterator[str]) -> Iterator[Row]:
 
         row: Row = {}
         for key, value in fields.items():
-            name = names.get(key) or names.setdefault(key, _field_name(key))
+            name = names.get(key) or names.setdefault(key, field_name(key))
             if isinstance(value, str):
                 value = value.strip()  # noqa: PLW2901
-            elif isinstance(value, list | dict) and row.get("op") != "multi_leg":
-                raise source.error(f"{name} must be a single value")
+            elif isinstance(value, list | dict):
+                if name not in LISTS:
+                    raise source.error(f"{name} must be a single value")
+                value = msgspec.json.encode(value).decode()  # noqa: PLW2901
             if name in row:
                 raise source.error(f"{name} is given twice")
             if value is not None and value != "":
@@ -93,20 +96,33 @@ def _json_rows(source: Source, lines: Iterator[str]) -> Iterator[Row]:
 def _csv_rows(
     source: Source, lines: Iterator[str], header: list[str], delimiter: str
 ) -> Iterator[Row]:
+    _check_header(source, header)
+    last_line, op_column = source.line, header.index("op")
+    for cells in read_cells(source, lines, delimiter):
+        op_cell = cells[op_column] if op_column < len(cells) else ""
+        is_comment = op_column == 0 and op_cell.startswith(_COMMENT_MARKS)
+        is_header = op_cell.strip().lower() == "op"  # Files that were joined have several.
+        if source.line > last_line + 1 and any("\n" in cell.strip() for cell in cells):
+            raise source.error("a quote is not closed on its line", last_line + 1)
+        last_line = source.line
+        if is_header:
+            header = [field_name(cell) for cell in cells]
+            _check_header(source, header)
+        elif not is_comment:
+            yield _row(source, header, cells)
+
+
+def _check_header(source: Source, header: list[str]) -> None:
     for name in header:
         if name and header.count(name) > 1:
             raise source.error(f"there are two columns named {name}")
-    last_line = source.line
-    for cells in read_cells(source, lines, delimiter):
-        row: Row = {}
-        for column, cell in enumerate(cells):
-            if text := cell.strip():
-                if "\n" in text:
-                    raise source.error("a quote is not closed on its line", last_line + 1)
-                if column >= len(header) or not header[column]:
-                    raise source.error(f"cell {column + 1} ({text[:40]!r}) has no column name")
-                row[header[column]] = text
-        last_line = source.line
-        is_comment = bool(cells) and cells[0].startswith(_COMMENT_MARKS) and header[0] == "op"
-        if not is_comment and row.get("op", "").lower() != "op":  # Joined files repeat the header.
-            yield row
+
+
+def _row(source: Source, header: list[str], cells: list[str]) -> Row:
+    row: Row = {}
+    for column, cell in enumerate(cells):
+        if text := cell.strip():
+            if column >= len(header) or not header[column]:
+                raise source.error(f"cell {column + 1} ({text[:40]!r}) has no column name")
+            row[header[column]] = text
+    return row

@@ -18,7 +18,7 @@ from quorumex.client.errors import OutcomeUnknownError, RefusedError
 from quorumex.client.gateways import Gateways
 from quorumex.client.pipeline import Pipeline
 from quorumex.v1.commands_pb2 import Result
-from quorumex.v1.exchange_pb2 import GetBookRequest
+from quorumex.v1.exchange_pb2 import GetBookRequest, ListInstrumentsRequest
 from quorumex.venue.views import MAX_BOOK_DEPTH
 
 _MAX_UNPRINTED_STEPS = 64
@@ -37,6 +37,7 @@ class Sender:
         self._unprinted: dict[int, _Sent] = {}  # By first line.
         self._sending = threading.Lock()  # So that nothing is sent but not yet listed there.
         self._done_through = 0  # The last line known to have been applied.
+        self._next_event = 0  # The one after those of that line, or of a later `advance`.
 
     def run(self, steps: Iterable[Step], stopped: Callable[[str], None]) -> None:
         """If the run ends early, `stopped` is told how far it got, and the cause is raised."""
@@ -63,6 +64,7 @@ class Sender:
                 self._pipeline.wait_until_idle()
                 if isinstance(step, Advance):
                     time.sleep(step.ms / 1000)
+                    self._to_print.put(partial(self._print_timed, step, self._end_of_events()))
                 else:
                     self._to_print.put(self._fetch_book(step))
             self._to_print.put(None)
@@ -84,8 +86,28 @@ class Sender:
         if any(len(result.events) < result.event_count for result in results):
             raise FailedError(f"the events of lines {step.lines[0]} on could not be fetched")
         self._done_through = step.lines[-1]
+        self._next_event = results[-1].first_event + results[-1].event_count
         del self._unprinted[step.lines[0]]
         self._printer.results(step.lines, results)
+
+    def _end_of_events(self) -> int:
+        response = self._gateways.call(
+            lambda gateway, left_s: gateway.exchange.ListInstruments(
+                ListInstrumentsRequest(), timeout=left_s
+            )
+        )
+        return response.cursor.sequence
+
+    def _print_timed(self, step: Advance, end: int) -> None:
+        """What has happened to the file's accounts since its last line."""
+        first, self._next_event, ours = self._next_event, end, self._printer.accounts
+        for event in self._gateways.events(first, end - first) if ours else ():
+            kind = event.WhichOneof("kind")
+            parties = (event.trade.buy, event.trade.sell) if kind == "trade" else ()
+            for party in parties or (getattr(event, kind or "", None),):
+                if getattr(party, "account", None) in ours:
+                    self._printer.events(step.line, [event])
+                    break
 
     def _how_far(self) -> str:
         done = doubtful = self._done_through

@@ -38,20 +38,25 @@ class Collector:
     def __init__(self) -> None:
         self._request = TradeRequest()
         self._lines: list[int] = []
+        self._list_items = 0
 
     @property
     def is_full(self) -> bool:
-        return len(self._lines) >= MAX_BATCH_COMMANDS
+        return len(self._lines) + self._list_items >= MAX_BATCH_COMMANDS
 
     def add(self, line: int) -> Command:
         self._lines.append(line)
         return self._request.commands.add()
 
+    def weigh(self, list_items: int) -> None:
+        """Long lists fill a batch sooner, so that it stays within the limits on size."""
+        self._list_items += list_items
+
     def take(self) -> list[Commands]:
         if not self._lines:
             return []
         step = Commands(self._lines, self._request.SerializeToString())
-        self._request, self._lines = TradeRequest(), []
+        self._request, self._lines, self._list_items = TradeRequest(), [], 0
         return [step]
 
 

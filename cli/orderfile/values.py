@@ -9,7 +9,7 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Final
 
-from quorumex.client.commands import decimal_text
+from quorumex.client.encoding import decimal_text
 from quorumex.client.enums import NUMBERS
 
 _INT64_MAX: Final = (1 << 63) - 1
@@ -20,6 +20,9 @@ _ONE_GROUP: Final = re.compile(r"[+-]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
 _GROUPED: Final = re.compile(
     r"(?P<whole>[+-]?[1-9][0-9]{0,2}(?P<mark>[.,' \xa0\u202f])[0-9]{3}((?P=mark)[0-9]{3})*)"
     r"((?!(?P=mark))[.,](?P<fraction>[0-9]+))?"
+)
+_TIME_OF_DAY: Final = re.compile(
+    r"(?P<hour>[0-9]{1,2})(?P<rest>(:[0-5][0-9]){1,2})\s*(?P<half>[ap]m)?", re.IGNORECASE
 )
 _BOOLEANS: Final = {
     **dict.fromkeys(("true", "yes", "y", "t", "1"), True),
@@ -93,6 +96,16 @@ def time_ns(text: str) -> int:
     if time.tzinfo is None:
         raise ValueError("has no time zone; add Z for UTC, or an offset such as -05:00")
     return max(0, min((time - _EPOCH) // timedelta(microseconds=1) * 1000, _INT64_MAX))
+
+
+def time_of_day(text: str) -> str:
+    match = _TIME_OF_DAY.fullmatch(text)
+    if match is None or int(match["hour"]) > (12 if match["half"] else 24):
+        raise ValueError("is not a time of day such as 09:30")
+    hour = int(match["hour"])
+    if match["half"]:
+        hour = hour % 12 + (12 if match["half"].lower() == "pm" else 0)
+    return f"{hour}{match['rest']}"
 
 
 def _number(text: str) -> Decimal:

@@ -20,12 +20,14 @@ class Desk:
     def __init__(self):
         self.venue = Venue()
         self.time_ns = 0
+        self.next_event = 1
         self.payloads = []
         self.breaths = 0
 
     def emit(self, count, payload):
         assert len(decode_events(payload)) == count
         self.payloads.append(payload)
+        self.next_event += count
 
     def breathe(self):
         self.breaths += 1

@@ -228,7 +228,7 @@ def test_with_memory_durability_a_crashed_node_returns_under_a_new_id(tmp_path):
 def test_the_golden_data_directory_still_opens(tmp_path):
     """It was made by examples/orders.csv, four snapshots, a replacement, and one more order."""
     root = shutil.copytree(GOLDEN, tmp_path / "golden")
-    assert "9c1b846e9a3ff6fcb786dab5be978d48" in run("verify", "--dir", root).stdout
+    assert "dc40c8829cce870d70780ce506af5578" in run("verify", "--dir", root).stdout
     with running_cluster(root) as cluster, Client(cluster.address) as client:
         assert client.book("ACME").asks == ((Decimal("10.3"), 50), (11, 7))
         assert client.order("bob", "ACME", "b2").filled_qty == 1500

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from random import Random
+from types import NoneType, UnionType
+from typing import get_args, get_origin
 
 import msgspec
 import pytest
@@ -121,14 +123,27 @@ def test_same_events_and_books_through_snapshots(seed):
 EDGES = [0, 1, 2, -1, ONE, 100 * ONE, 10**15, 10**18, 2**62, 2**63 - 1, -(2**63), 2**64 - 1]
 numbers = st.sampled_from(EDGES) | st.integers(0, 6)
 texts = st.sampled_from(["A", "A", "x", "", "\0", "é" * 64, "w" * 300]) | st.text(max_size=3)
-FIELDS = {int: numbers, int | None: st.none() | numbers, str: texts}
-any_command = st.one_of(
-    st.builds(
-        kind,
-        *(FIELDS.get(f.type, st.from_type(f.type)) for f in msgspec.structs.fields(kind)),
-    )
-    for kind in c.Command.__args__
-)
+
+
+def anything(kind):
+    """Values of this type, of the sort that find edges."""
+    arguments = get_args(kind)
+    if isinstance(kind, UnionType):
+        return st.one_of(map(anything, arguments))
+    if get_origin(kind) is list:
+        return st.lists(anything(arguments[0]), max_size=3)
+    if get_origin(kind) is tuple:
+        return st.tuples(*map(anything, arguments))
+    if kind is c.Instructions:  # With all of its fields at once, only the first would be looked at.
+        fields = {field.name: anything(field.type) for field in msgspec.structs.fields(kind)}
+        one = st.one_of(st.tuples(st.just(name), values) for name, values in fields.items())
+        return st.lists(one, max_size=3).map(lambda given: kind(**dict(given)))
+    if issubclass(kind, msgspec.Struct):
+        return st.builds(kind, *(anything(field.type) for field in msgspec.structs.fields(kind)))
+    return {int: numbers, str: texts, bool: st.booleans(), NoneType: st.none()}[kind]
+
+
+any_command = anything(c.Command)
 
 
 @settings(max_examples=150, deadline=None, derandomize=True, database=None)

@@ -1,4 +1,4 @@
-"""Pins the stored formats: segments, Raft records, inputs, commands and events.
+"""Pins the stored formats: segments, Raft records, inputs, commands, events and a venue's rows.
 
 The files in golden/ were written by `write_journals`. Once a release has stored data, they must
 never change: add new files for a new format, and keep these opening.
@@ -25,8 +25,14 @@ from quorumex.venue.venue import Venue
 GOLDEN = Path(__file__).parent / "golden"
 TIME_NS = 1_800_000_000 * 10**9
 SESSION = inputs.SessionId(1, TIME_NS)
+PEGGED = c.Instructions(
+    3, peg=1, offset=0, reference=2, group="g", take_profit=105 * ONE, stop_loss=ONE
+)
+TRAILING = c.Instructions(trigger=2, trail=50 * ONE, limit_offset=ONE, reference=2)
+WEIGHTED = {"duration_ms": 1000, "slices": 2, "profile": [ONE, ONE]}
+SHARE = {"percent": ONE, "interval_ms": 1000}
 COMMANDS = [
-    c.SetLimits(10, 10, 10, 10, 10),
+    c.SetLimits(10, 10, 20, 20, 10, 10, 10),
     c.AddInstrument("X", ONE // 100, 1, 1000, 10 * ONE, 100 * ONE),
     c.NewOrder("a", "X", "1", 2, 50, 100 * ONE, 1, 3, 4, True, True, TIME_NS + 5),
     c.Amend("a", "X", "1", 60, 101 * ONE, "r1"),
@@ -35,6 +41,19 @@ COMMANDS = [
     c.NewOrder("b", "X", "é", 1, 7, None, 2),
     c.Cancel("b", "X", "é", "r4"),
     c.MassCancel("b", "X", 1, "r5"),
+    c.SetQuote("X", 99 * ONE, 100 * ONE),
+    c.NewOrder("c", "X", "peg", 1, 9, 99 * ONE, 6, instructions=PEGGED),
+    c.Pause("c", "X", "peg", "r6"),
+    c.Resume("c", "X", "peg", "r7"),
+    c.NewOrder("c", "X", "trail", 2, 1, None, 5, instructions=TRAILING),
+    c.NewOrder("d", "X", "vwap", 2, 9, None, 8, instructions=c.Instructions(**WEIGHTED)),
+    c.NewOrder("d", "X", "pov", 2, 9, None, 9, instructions=c.Instructions(**SHARE)),
+    c.NewOrder("d", "X", "stop", 1, 1, None, 3, instructions=c.Instructions(stop_price=ONE)),
+    c.MultiLeg("d", "legs", [c.Leg("X", 1, 1, ONE)], 1),
+    c.CancelOnDisconnect("d", 5000),
+    c.SetMarketState("X", 4),
+    c.NewOrder("d", "X", "moo", 1, 1, None, 2, 6),
+    c.SetSchedule("X", c.Schedule("UTC", 1, 2, 86_000, 86_400, [5], [7]), [(0, 0)]),
     c.SetAccount("b", False),
     c.SetMarketState("X", 3),
     c.Unknown(),
@@ -50,12 +69,12 @@ def journal(root, name):
     return Journal(OsFolder(root / name), name, 4096)
 
 
-def replay(root):
+def replay(root, venue=None):
     stored = journal(root, "inputs")
     log, chunks = RaftLog(stored.read), []
     for position, record in stored.scan():
         log.load(position, record)
-    machine = Machine(Venue(), chunks.append, lambda: None)
+    machine = Machine(venue or Venue(), chunks.append, lambda: None)
     for index in range(1, log.commit_hint + 1):
         machine.apply(log.entry(index))
     return chunks
@@ -73,12 +92,14 @@ def write_journals(root):
         data_entry(6, TIME_NS + 9, inputs.TakeSnapshot(), inputs.BeginEpoch(7)),
         records.Commit(6),
     ]
+    venue = Venue()
     contents = {
         "inputs": lambda: [
             *first_records(records.Members((1, 2, 3))),
             *map(records.encode, history),
         ],
-        "events": lambda: list(map(records.encode, replay(root))),
+        "events": lambda: list(map(records.encode, replay(root, venue))),
+        "rows": lambda: list(venue.snapshot()),
     }
     for name, make_records in contents.items():
         (root / name).mkdir()
@@ -102,6 +123,12 @@ def test_the_stored_inputs_replay_to_the_stored_events():
     kinds = {type(event) for chunk in stored for event in events.decode_events(chunk.payload)}
     assert kinds == set(events.Event.__args__)
     assert {type(command) for command in COMMANDS} == set(c.Command.__args__)
+
+
+def test_the_stored_rows_open_whole():
+    stored, venue = [record for _, record in journal(GOLDEN, "rows").scan()], Venue()
+    venue.restore(stored)
+    assert list(venue.snapshot()) == stored
 
 
 def test_a_switch_to_newer_rules_is_refused():

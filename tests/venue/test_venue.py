@@ -6,7 +6,8 @@ import pytest
 from quorumex.engine import order
 from quorumex.engine.order import BUY, FOK, SELL
 from quorumex.engine.price import ONE, format_price, parse_price
-from quorumex.v1 import types_pb2
+from quorumex.oms import groups, pegs
+from quorumex.v1 import events_pb2, types_pb2
 from quorumex.venue import commands as c
 from quorumex.venue import views
 from quorumex.venue.packer import Packer
@@ -104,16 +105,25 @@ def test_the_packer_agrees_with_msgspec_at_every_width(count):
 def test_the_venue_numbers_its_enumerations_as_the_api_does():
     ours = {
         "SIDE_": (order, "BUY SELL"),
-        "TIME_IN_FORCE_": (order, "DAY GTC GTD IOC FOK"),
+        "TIME_IN_FORCE_": (order, "DAY GTC GTD IOC FOK AT_OPEN=OPEN AT_CLOSE=CLOSE"),
         "SELF_TRADE_PREVENTION_": (order, "CANCEL_INCOMING CANCEL_RESTING CANCEL_BOTH ALLOW"),
         "ORDER_STATUS_": (order, "OPEN FILLED CANCELLED"),
-        "ORDER_TYPE_": (c, "LIMIT MARKET"),
+        "ORDER_TYPE_": (c, "LIMIT MARKET STOP STOP_LIMIT TRAILING_STOP PEG TWAP VWAP POV"),
+        "MARKET_STATE_": (
+            c,
+            " ".join(f"MARKET_{s}={s}" for s in ("CLOSED", "OPEN", "HALTED", "AUCTION")),
+        ),
+        "TRIGGER_": (c, "ON_LAST=LAST ON_BID=BID ON_ASK=ASK"),
+        "REFERENCE_": (c, "OWN_BOOK=BOOK EXTERNAL"),
+        "MIDPOINT_GRID_": (c, "WHOLE_TICKS=TICK HALF_TICKS=HALF_TICK"),
+        "PEG_TYPE_": (pegs, "PRIMARY MARKET MIDPOINT DARK"),
+        "PEG_ACTION_": (pegs, "SUBMIT REPLACE WITHDRAW CONVERT"),
+        "EXIT_": (groups, "TAKE_PROFIT STOP_LOSS"),
     }
+    api = vars(types_pb2) | vars(events_pb2)
     for prefix, (module, names) in ours.items():
         for name in names.split():
-            assert getattr(module, name) == getattr(types_pb2, prefix + name)
-    for name in ("CLOSED", "OPEN", "HALTED"):
-        assert getattr(c, f"MARKET_{name}") == getattr(types_pb2, f"MARKET_STATE_{name}")
+            assert getattr(module, name.split("=")[0]) == api[prefix + name.split("=")[-1]]
 
 
 @pytest.mark.parametrize(

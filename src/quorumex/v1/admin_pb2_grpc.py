@@ -46,6 +46,16 @@ class AdminServiceStub:
                 request_serializer=quorumex_dot_v1_dot_commands__pb2.SetMarketStateRequest.SerializeToString,
                 response_deserializer=quorumex_dot_v1_dot_admin__pb2.SetMarketStateResponse.FromString,
                 _registered_method=True)
+        self.SetSchedule = channel.unary_unary(
+                '/quorumex.v1.AdminService/SetSchedule',
+                request_serializer=quorumex_dot_v1_dot_commands__pb2.SetScheduleRequest.SerializeToString,
+                response_deserializer=quorumex_dot_v1_dot_admin__pb2.SetScheduleResponse.FromString,
+                _registered_method=True)
+        self.SetQuote = channel.unary_unary(
+                '/quorumex.v1.AdminService/SetQuote',
+                request_serializer=quorumex_dot_v1_dot_commands__pb2.SetQuoteRequest.SerializeToString,
+                response_deserializer=quorumex_dot_v1_dot_admin__pb2.SetQuoteResponse.FromString,
+                _registered_method=True)
         self.SetAccount = channel.unary_unary(
                 '/quorumex.v1.AdminService/SetAccount',
                 request_serializer=quorumex_dot_v1_dot_commands__pb2.SetAccountRequest.SerializeToString,
@@ -91,6 +101,11 @@ class AdminServiceStub:
                 request_serializer=quorumex_dot_v1_dot_admin__pb2.FollowEventsRequest.SerializeToString,
                 response_deserializer=quorumex_dot_v1_dot_admin__pb2.FollowEventsResponse.FromString,
                 _registered_method=True)
+        self.AuditOrder = channel.unary_stream(
+                '/quorumex.v1.AdminService/AuditOrder',
+                request_serializer=quorumex_dot_v1_dot_admin__pb2.AuditOrderRequest.SerializeToString,
+                response_deserializer=quorumex_dot_v1_dot_admin__pb2.AuditOrderResponse.FromString,
+                _registered_method=True)
 
 
 class AdminServiceServicer:
@@ -105,7 +120,21 @@ class AdminServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def SetMarketState(self, request, context):
-        """Opens, halts or closes a symbol.
+        """Opens, halts or closes a symbol, or starts an auction.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetSchedule(self, request, context):
+        """Sets or removes a symbol's trading hours.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetQuote(self, request, context):
+        """Gives an outside market's quote.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -176,6 +205,14 @@ class AdminServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def AuditOrder(self, request, context):
+        """Streams every event so far about the orders that have had one client order id, and the trades
+        that fired their stops. It reads the whole event log, archive included.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AdminServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -188,6 +225,16 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.SetMarketState,
                     request_deserializer=quorumex_dot_v1_dot_commands__pb2.SetMarketStateRequest.FromString,
                     response_serializer=quorumex_dot_v1_dot_admin__pb2.SetMarketStateResponse.SerializeToString,
+            ),
+            'SetSchedule': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetSchedule,
+                    request_deserializer=quorumex_dot_v1_dot_commands__pb2.SetScheduleRequest.FromString,
+                    response_serializer=quorumex_dot_v1_dot_admin__pb2.SetScheduleResponse.SerializeToString,
+            ),
+            'SetQuote': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetQuote,
+                    request_deserializer=quorumex_dot_v1_dot_commands__pb2.SetQuoteRequest.FromString,
+                    response_serializer=quorumex_dot_v1_dot_admin__pb2.SetQuoteResponse.SerializeToString,
             ),
             'SetAccount': grpc.unary_unary_rpc_method_handler(
                     servicer.SetAccount,
@@ -233,6 +280,11 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.FollowEvents,
                     request_deserializer=quorumex_dot_v1_dot_admin__pb2.FollowEventsRequest.FromString,
                     response_serializer=quorumex_dot_v1_dot_admin__pb2.FollowEventsResponse.SerializeToString,
+            ),
+            'AuditOrder': grpc.unary_stream_rpc_method_handler(
+                    servicer.AuditOrder,
+                    request_deserializer=quorumex_dot_v1_dot_admin__pb2.AuditOrderRequest.FromString,
+                    response_serializer=quorumex_dot_v1_dot_admin__pb2.AuditOrderResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -290,6 +342,60 @@ class AdminService:
             '/quorumex.v1.AdminService/SetMarketState',
             quorumex_dot_v1_dot_commands__pb2.SetMarketStateRequest.SerializeToString,
             quorumex_dot_v1_dot_admin__pb2.SetMarketStateResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetSchedule(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/quorumex.v1.AdminService/SetSchedule',
+            quorumex_dot_v1_dot_commands__pb2.SetScheduleRequest.SerializeToString,
+            quorumex_dot_v1_dot_admin__pb2.SetScheduleResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetQuote(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/quorumex.v1.AdminService/SetQuote',
+            quorumex_dot_v1_dot_commands__pb2.SetQuoteRequest.SerializeToString,
+            quorumex_dot_v1_dot_admin__pb2.SetQuoteResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -533,6 +639,33 @@ class AdminService:
             '/quorumex.v1.AdminService/FollowEvents',
             quorumex_dot_v1_dot_admin__pb2.FollowEventsRequest.SerializeToString,
             quorumex_dot_v1_dot_admin__pb2.FollowEventsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AuditOrder(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/quorumex.v1.AdminService/AuditOrder',
+            quorumex_dot_v1_dot_admin__pb2.AuditOrderRequest.SerializeToString,
+            quorumex_dot_v1_dot_admin__pb2.AuditOrderResponse.FromString,
             options,
             channel_credentials,
             insecure,

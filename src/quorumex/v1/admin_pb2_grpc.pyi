@@ -37,7 +37,11 @@ class AdminServiceStub:
     AddInstrument: _grpc.UnaryUnaryMultiCallable[_commands_pb2.AddInstrumentRequest, _admin_pb2.AddInstrumentResponse]
     """Lists a symbol and opens it."""
     SetMarketState: _grpc.UnaryUnaryMultiCallable[_commands_pb2.SetMarketStateRequest, _admin_pb2.SetMarketStateResponse]
-    """Opens, halts or closes a symbol."""
+    """Opens, halts or closes a symbol, or starts an auction."""
+    SetSchedule: _grpc.UnaryUnaryMultiCallable[_commands_pb2.SetScheduleRequest, _admin_pb2.SetScheduleResponse]
+    """Sets or removes a symbol's trading hours."""
+    SetQuote: _grpc.UnaryUnaryMultiCallable[_commands_pb2.SetQuoteRequest, _admin_pb2.SetQuoteResponse]
+    """Gives an outside market's quote."""
     SetAccount: _grpc.UnaryUnaryMultiCallable[_commands_pb2.SetAccountRequest, _admin_pb2.SetAccountResponse]
     """Disables or enables an account."""
     SetLimits: _grpc.UnaryUnaryMultiCallable[_commands_pb2.SetLimitsRequest, _admin_pb2.SetLimitsResponse]
@@ -59,6 +63,10 @@ class AdminServiceStub:
     of leader. A slow reader holds up nobody else. Events that retention has deleted fail with
     OUT_OF_RANGE.
     """
+    AuditOrder: _grpc.UnaryStreamMultiCallable[_admin_pb2.AuditOrderRequest, _admin_pb2.AuditOrderResponse]
+    """Streams every event so far about the orders that have had one client order id, and the trades
+    that fired their stops. It reads the whole event log, archive included.
+    """
 
 @_typing.type_check_only
 class AdminServiceAsyncStub(AdminServiceStub):
@@ -68,7 +76,11 @@ class AdminServiceAsyncStub(AdminServiceStub):
     AddInstrument: _aio.UnaryUnaryMultiCallable[_commands_pb2.AddInstrumentRequest, _admin_pb2.AddInstrumentResponse]  # type: ignore[assignment]
     """Lists a symbol and opens it."""
     SetMarketState: _aio.UnaryUnaryMultiCallable[_commands_pb2.SetMarketStateRequest, _admin_pb2.SetMarketStateResponse]  # type: ignore[assignment]
-    """Opens, halts or closes a symbol."""
+    """Opens, halts or closes a symbol, or starts an auction."""
+    SetSchedule: _aio.UnaryUnaryMultiCallable[_commands_pb2.SetScheduleRequest, _admin_pb2.SetScheduleResponse]  # type: ignore[assignment]
+    """Sets or removes a symbol's trading hours."""
+    SetQuote: _aio.UnaryUnaryMultiCallable[_commands_pb2.SetQuoteRequest, _admin_pb2.SetQuoteResponse]  # type: ignore[assignment]
+    """Gives an outside market's quote."""
     SetAccount: _aio.UnaryUnaryMultiCallable[_commands_pb2.SetAccountRequest, _admin_pb2.SetAccountResponse]  # type: ignore[assignment]
     """Disables or enables an account."""
     SetLimits: _aio.UnaryUnaryMultiCallable[_commands_pb2.SetLimitsRequest, _admin_pb2.SetLimitsResponse]  # type: ignore[assignment]
@@ -90,6 +102,10 @@ class AdminServiceAsyncStub(AdminServiceStub):
     of leader. A slow reader holds up nobody else. Events that retention has deleted fail with
     OUT_OF_RANGE.
     """
+    AuditOrder: _aio.UnaryStreamMultiCallable[_admin_pb2.AuditOrderRequest, _admin_pb2.AuditOrderResponse]  # type: ignore[assignment]
+    """Streams every event so far about the orders that have had one client order id, and the trades
+    that fired their stops. It reads the whole event log, archive included.
+    """
 
 class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
     """The calls of an operator."""
@@ -108,7 +124,23 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _commands_pb2.SetMarketStateRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.SetMarketStateResponse, _abc.Awaitable[_admin_pb2.SetMarketStateResponse]]:
-        """Opens, halts or closes a symbol."""
+        """Opens, halts or closes a symbol, or starts an auction."""
+
+    @_abc_1.abstractmethod
+    def SetSchedule(
+        self,
+        request: _commands_pb2.SetScheduleRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.SetScheduleResponse, _abc.Awaitable[_admin_pb2.SetScheduleResponse]]:
+        """Sets or removes a symbol's trading hours."""
+
+    @_abc_1.abstractmethod
+    def SetQuote(
+        self,
+        request: _commands_pb2.SetQuoteRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.SetQuoteResponse, _abc.Awaitable[_admin_pb2.SetQuoteResponse]]:
+        """Gives an outside market's quote."""
 
     @_abc_1.abstractmethod
     def SetAccount(
@@ -183,6 +215,16 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         """Streams a shard's events from any sequence number, with no gap and no repeat, through changes
         of leader. A slow reader holds up nobody else. Events that retention has deleted fail with
         OUT_OF_RANGE.
+        """
+
+    @_abc_1.abstractmethod
+    def AuditOrder(
+        self,
+        request: _admin_pb2.AuditOrderRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_admin_pb2.AuditOrderResponse], _abc.AsyncIterator[_admin_pb2.AuditOrderResponse]]:
+        """Streams every event so far about the orders that have had one client order id, and the trades
+        that fired their stops. It reads the whole event log, archive included.
         """
 
 def add_AdminServiceServicer_to_server(servicer: AdminServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

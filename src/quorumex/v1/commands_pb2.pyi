@@ -43,6 +43,7 @@ class SubmitOrderRequest(_message.Message):
     POST_ONLY_FIELD_NUMBER: _builtins.int
     HIDDEN_FIELD_NUMBER: _builtins.int
     EXPIRE_AT_FIELD_NUMBER: _builtins.int
+    INSTRUCTIONS_FIELD_NUMBER: _builtins.int
     account: _builtins.str
     symbol: _builtins.str
     client_order_id: _builtins.str
@@ -52,7 +53,7 @@ class SubmitOrderRequest(_message.Message):
     side: _types_pb2.Side.ValueType
     qty: _builtins.int
     price: _builtins.str
-    """Needed for a limit order, and not allowed on a market order."""
+    """Needed for a limit or stop-limit order. Optional for a peg or an algo."""
     type: _types_pb2.OrderType.ValueType
     tif: _types_pb2.TimeInForce.ValueType
     stp: _types_pb2.SelfTradePrevention.ValueType
@@ -63,6 +64,10 @@ class SubmitOrderRequest(_message.Message):
     @_builtins.property
     def expire_at(self) -> _timestamp_pb2.Timestamp:
         """Needed for TIME_IN_FORCE_GTD, and not allowed otherwise."""
+
+    @_builtins.property
+    def instructions(self) -> _types_pb2.Instructions:
+        """Needed for every type but limit and market."""
 
     def __init__(
         self,
@@ -79,18 +84,85 @@ class SubmitOrderRequest(_message.Message):
         post_only: _builtins.bool = ...,
         hidden: _builtins.bool = ...,
         expire_at: _timestamp_pb2.Timestamp | None = ...,
+        instructions: _types_pb2.Instructions | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["expire_at", b"expire_at"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["expire_at", b"expire_at", "instructions", b"instructions"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "client_order_id", b"client_order_id", "expire_at", b"expire_at", "hidden", b"hidden", "post_only", b"post_only", "price", b"price", "qty", b"qty", "side", b"side", "stp", b"stp", "symbol", b"symbol", "tif", b"tif", "type", b"type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "client_order_id", b"client_order_id", "expire_at", b"expire_at", "hidden", b"hidden", "instructions", b"instructions", "post_only", b"post_only", "price", b"price", "qty", b"qty", "side", b"side", "stp", b"stp", "symbol", b"symbol", "tif", b"tif", "type", b"type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SubmitOrderRequest: _TypeAlias = SubmitOrderRequest  # noqa: Y015
 
 @_typing.final
+class SubmitMultiLegRequest(_message.Message):
+    """Trades on several symbols, all or none: every leg fills in full at once, or all are cancelled.
+    The Result describes the first leg.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    CLIENT_ORDER_ID_FIELD_NUMBER: _builtins.int
+    LEGS_FIELD_NUMBER: _builtins.int
+    STP_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    client_order_id: _builtins.str
+    """It is claimed on every leg's symbol, and makes a retry safe as in SubmitOrderRequest."""
+    stp: _types_pb2.SelfTradePrevention.ValueType
+    @_builtins.property
+    def legs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Leg]:
+        """From 2 to 16, on different symbols."""
+
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        client_order_id: _builtins.str = ...,
+        legs: _abc.Iterable[Global___Leg] | None = ...,
+        stp: _types_pb2.SelfTradePrevention.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "client_order_id", b"client_order_id", "legs", b"legs", "stp", b"stp"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SubmitMultiLegRequest: _TypeAlias = SubmitMultiLegRequest  # noqa: Y015
+
+@_typing.final
+class Leg(_message.Message):
+    """One limit order of a multi-leg order."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SYMBOL_FIELD_NUMBER: _builtins.int
+    SIDE_FIELD_NUMBER: _builtins.int
+    QTY_FIELD_NUMBER: _builtins.int
+    PRICE_FIELD_NUMBER: _builtins.int
+    symbol: _builtins.str
+    side: _types_pb2.Side.ValueType
+    qty: _builtins.int
+    price: _builtins.str
+    def __init__(
+        self,
+        *,
+        symbol: _builtins.str = ...,
+        side: _types_pb2.Side.ValueType = ...,
+        qty: _builtins.int = ...,
+        price: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["price", b"price", "qty", b"qty", "side", b"side", "symbol", b"symbol"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Leg: _TypeAlias = Leg  # noqa: Y015
+
+@_typing.final
 class CancelOrderRequest(_message.Message):
-    """Cancels what is left of an order."""
+    """Cancels what is left of an order, and with it the rest of its group or bracket."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -135,6 +207,7 @@ class AmendOrderRequest(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     QTY_FIELD_NUMBER: _builtins.int
     PRICE_FIELD_NUMBER: _builtins.int
+    STOP_PRICE_FIELD_NUMBER: _builtins.int
     account: _builtins.str
     symbol: _builtins.str
     client_order_id: _builtins.str
@@ -143,6 +216,8 @@ class AmendOrderRequest(_message.Message):
     qty: _builtins.int
     """The new total, fills included. At or below the filled size, the order is cancelled."""
     price: _builtins.str
+    stop_price: _builtins.str
+    """Of a held stop. Otherwise of a bracket's stop-loss, even if its entry has filled."""
     def __init__(
         self,
         *,
@@ -152,10 +227,11 @@ class AmendOrderRequest(_message.Message):
         request_id: _builtins.str = ...,
         qty: _builtins.int | None = ...,
         price: _builtins.str = ...,
+        stop_price: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_qty", b"_qty", "qty", b"qty"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_qty", b"_qty", "account", b"account", "client_order_id", b"client_order_id", "price", b"price", "qty", b"qty", "request_id", b"request_id", "symbol", b"symbol"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_qty", b"_qty", "account", b"account", "client_order_id", b"client_order_id", "price", b"price", "qty", b"qty", "request_id", b"request_id", "stop_price", b"stop_price", "symbol", b"symbol"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__qty: _TypeAlias = _typing.Literal["qty"]  # noqa: Y015
     _WhichOneofArgType__qty: _TypeAlias = _typing.Literal["_qty", b"_qty"]  # noqa: Y015
@@ -211,6 +287,7 @@ class ReplaceOrderRequest(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     QTY_FIELD_NUMBER: _builtins.int
     PRICE_FIELD_NUMBER: _builtins.int
+    STOP_PRICE_FIELD_NUMBER: _builtins.int
     account: _builtins.str
     symbol: _builtins.str
     client_order_id: _builtins.str
@@ -219,6 +296,8 @@ class ReplaceOrderRequest(_message.Message):
     qty: _builtins.int
     """The new open size."""
     price: _builtins.str
+    stop_price: _builtins.str
+    """As in AmendOrderRequest."""
     def __init__(
         self,
         *,
@@ -228,10 +307,11 @@ class ReplaceOrderRequest(_message.Message):
         request_id: _builtins.str = ...,
         qty: _builtins.int | None = ...,
         price: _builtins.str = ...,
+        stop_price: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_qty", b"_qty", "qty", b"qty"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_qty", b"_qty", "account", b"account", "client_order_id", b"client_order_id", "price", b"price", "qty", b"qty", "request_id", b"request_id", "symbol", b"symbol"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_qty", b"_qty", "account", b"account", "client_order_id", b"client_order_id", "price", b"price", "qty", b"qty", "request_id", b"request_id", "stop_price", b"stop_price", "symbol", b"symbol"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__qty: _TypeAlias = _typing.Literal["qty"]  # noqa: Y015
     _WhichOneofArgType__qty: _TypeAlias = _typing.Literal["_qty", b"_qty"]  # noqa: Y015
@@ -240,8 +320,99 @@ class ReplaceOrderRequest(_message.Message):
 Global___ReplaceOrderRequest: _TypeAlias = ReplaceOrderRequest  # noqa: Y015
 
 @_typing.final
+class PauseOrderRequest(_message.Message):
+    """Takes an iceberg out of the book, or stops an algo's clock."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    SYMBOL_FIELD_NUMBER: _builtins.int
+    CLIENT_ORDER_ID_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    symbol: _builtins.str
+    client_order_id: _builtins.str
+    request_id: _builtins.str
+    """As in CancelOrderRequest."""
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        symbol: _builtins.str = ...,
+        client_order_id: _builtins.str = ...,
+        request_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "client_order_id", b"client_order_id", "request_id", b"request_id", "symbol", b"symbol"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PauseOrderRequest: _TypeAlias = PauseOrderRequest  # noqa: Y015
+
+@_typing.final
+class ResumeOrderRequest(_message.Message):
+    """Ends a pause. An iceberg goes to the back of its level, and may trade."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    SYMBOL_FIELD_NUMBER: _builtins.int
+    CLIENT_ORDER_ID_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    symbol: _builtins.str
+    client_order_id: _builtins.str
+    request_id: _builtins.str
+    """As in CancelOrderRequest."""
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        symbol: _builtins.str = ...,
+        client_order_id: _builtins.str = ...,
+        request_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "client_order_id", b"client_order_id", "request_id", b"request_id", "symbol", b"symbol"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ResumeOrderRequest: _TypeAlias = ResumeOrderRequest  # noqa: Y015
+
+@_typing.final
+class CancelOnDisconnectRequest(_message.Message):
+    """Cancels all of an account's orders unless this is sent again within the timeout. Repeat it about
+    four times per timeout, and a failover will not set it off. Once it has gone off, it is off.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    TIMEOUT_MS_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    timeout_ms: _builtins.int
+    """From 2,000 to 86,400,000, or 0 to switch it off."""
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        timeout_ms: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_timeout_ms", b"_timeout_ms", "timeout_ms", b"timeout_ms"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_timeout_ms", b"_timeout_ms", "account", b"account", "timeout_ms", b"timeout_ms"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__timeout_ms: _TypeAlias = _typing.Literal["timeout_ms"]  # noqa: Y015
+    _WhichOneofArgType__timeout_ms: _TypeAlias = _typing.Literal["_timeout_ms", b"_timeout_ms"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__timeout_ms) -> _WhichOneofReturnType__timeout_ms | None: ...
+
+Global___CancelOnDisconnectRequest: _TypeAlias = CancelOnDisconnectRequest  # noqa: Y015
+
+@_typing.final
 class MassCancelRequest(_message.Message):
-    """Cancels an account's orders. The Result's `event_count` says how many there were."""
+    """Cancels an account's orders, held ones too."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -286,6 +457,7 @@ class AddInstrumentRequest(_message.Message):
     MAX_QTY_FIELD_NUMBER: _builtins.int
     BAND_PERCENT_FIELD_NUMBER: _builtins.int
     REFERENCE_PRICE_FIELD_NUMBER: _builtins.int
+    MIDPOINT_GRID_FIELD_NUMBER: _builtins.int
     symbol: _builtins.str
     tick: _builtins.str
     """At most 8 decimals. The default is "0.01"."""
@@ -295,6 +467,7 @@ class AddInstrumentRequest(_message.Message):
     band_percent: _builtins.str
     """Together, these limit prices to a percentage around the reference, rounded inward to ticks."""
     reference_price: _builtins.str
+    midpoint_grid: _types_pb2.MidpointGrid.ValueType
     def __init__(
         self,
         *,
@@ -304,10 +477,11 @@ class AddInstrumentRequest(_message.Message):
         max_qty: _builtins.int | None = ...,
         band_percent: _builtins.str = ...,
         reference_price: _builtins.str = ...,
+        midpoint_grid: _types_pb2.MidpointGrid.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_lot", b"_lot", "_max_qty", b"_max_qty", "lot", b"lot", "max_qty", b"max_qty"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_lot", b"_lot", "_max_qty", b"_max_qty", "band_percent", b"band_percent", "lot", b"lot", "max_qty", b"max_qty", "reference_price", b"reference_price", "symbol", b"symbol", "tick", b"tick"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_lot", b"_lot", "_max_qty", b"_max_qty", "band_percent", b"band_percent", "lot", b"lot", "max_qty", b"max_qty", "midpoint_grid", b"midpoint_grid", "reference_price", b"reference_price", "symbol", b"symbol", "tick", b"tick"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__lot: _TypeAlias = _typing.Literal["lot"]  # noqa: Y015
     _WhichOneofArgType__lot: _TypeAlias = _typing.Literal["_lot", b"_lot"]  # noqa: Y015
@@ -322,7 +496,7 @@ Global___AddInstrumentRequest: _TypeAlias = AddInstrumentRequest  # noqa: Y015
 
 @_typing.final
 class SetMarketStateRequest(_message.Message):
-    """Opens, halts or closes a symbol."""
+    """Opens, halts or closes a symbol, or starts an auction."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -343,6 +517,61 @@ class SetMarketStateRequest(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SetMarketStateRequest: _TypeAlias = SetMarketStateRequest  # noqa: Y015
+
+@_typing.final
+class SetScheduleRequest(_message.Message):
+    """Moves a symbol between market states by the clock, starting with the state that is due now."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SYMBOL_FIELD_NUMBER: _builtins.int
+    SCHEDULE_FIELD_NUMBER: _builtins.int
+    symbol: _builtins.str
+    @_builtins.property
+    def schedule(self) -> _types_pb2.Schedule:
+        """Leave it out to remove the schedule."""
+
+    def __init__(
+        self,
+        *,
+        symbol: _builtins.str = ...,
+        schedule: _types_pb2.Schedule | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["schedule", b"schedule"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["schedule", b"schedule", "symbol", b"symbol"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SetScheduleRequest: _TypeAlias = SetScheduleRequest  # noqa: Y015
+
+@_typing.final
+class SetQuoteRequest(_message.Message):
+    """Gives an outside market's quote, for orders with REFERENCE_EXTERNAL."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SYMBOL_FIELD_NUMBER: _builtins.int
+    BID_FIELD_NUMBER: _builtins.int
+    ASK_FIELD_NUMBER: _builtins.int
+    symbol: _builtins.str
+    bid: _builtins.str
+    """Multiples of the tick. A side that is empty or "0" has no price."""
+    ask: _builtins.str
+    def __init__(
+        self,
+        *,
+        symbol: _builtins.str = ...,
+        bid: _builtins.str = ...,
+        ask: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ask", b"ask", "bid", b"bid", "symbol", b"symbol"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SetQuoteRequest: _TypeAlias = SetQuoteRequest  # noqa: Y015
 
 @_typing.final
 class SetAccountRequest(_message.Message):
@@ -381,11 +610,15 @@ class SetLimitsRequest(_message.Message):
     MAX_OPEN_ORDERS_FIELD_NUMBER: _builtins.int
     REMEMBERED_IDS_FIELD_NUMBER: _builtins.int
     MAX_TEXT_LENGTH_FIELD_NUMBER: _builtins.int
+    MAX_PEGS_FIELD_NUMBER: _builtins.int
+    MAX_SLICES_FIELD_NUMBER: _builtins.int
     max_accounts: _builtins.int
     max_instruments: _builtins.int
     max_open_orders: _builtins.int
     remembered_ids: _builtins.int
     max_text_length: _builtins.int
+    max_pegs: _builtins.int
+    max_slices: _builtins.int
     def __init__(
         self,
         *,
@@ -394,10 +627,12 @@ class SetLimitsRequest(_message.Message):
         max_open_orders: _builtins.int | None = ...,
         remembered_ids: _builtins.int | None = ...,
         max_text_length: _builtins.int | None = ...,
+        max_pegs: _builtins.int | None = ...,
+        max_slices: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_accounts", b"_max_accounts", "_max_instruments", b"_max_instruments", "_max_open_orders", b"_max_open_orders", "_max_text_length", b"_max_text_length", "_remembered_ids", b"_remembered_ids", "max_accounts", b"max_accounts", "max_instruments", b"max_instruments", "max_open_orders", b"max_open_orders", "max_text_length", b"max_text_length", "remembered_ids", b"remembered_ids"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_accounts", b"_max_accounts", "_max_instruments", b"_max_instruments", "_max_open_orders", b"_max_open_orders", "_max_pegs", b"_max_pegs", "_max_slices", b"_max_slices", "_max_text_length", b"_max_text_length", "_remembered_ids", b"_remembered_ids", "max_accounts", b"max_accounts", "max_instruments", b"max_instruments", "max_open_orders", b"max_open_orders", "max_pegs", b"max_pegs", "max_slices", b"max_slices", "max_text_length", b"max_text_length", "remembered_ids", b"remembered_ids"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_accounts", b"_max_accounts", "_max_instruments", b"_max_instruments", "_max_open_orders", b"_max_open_orders", "_max_text_length", b"_max_text_length", "_remembered_ids", b"_remembered_ids", "max_accounts", b"max_accounts", "max_instruments", b"max_instruments", "max_open_orders", b"max_open_orders", "max_text_length", b"max_text_length", "remembered_ids", b"remembered_ids"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_accounts", b"_max_accounts", "_max_instruments", b"_max_instruments", "_max_open_orders", b"_max_open_orders", "_max_pegs", b"_max_pegs", "_max_slices", b"_max_slices", "_max_text_length", b"_max_text_length", "_remembered_ids", b"_remembered_ids", "max_accounts", b"max_accounts", "max_instruments", b"max_instruments", "max_open_orders", b"max_open_orders", "max_pegs", b"max_pegs", "max_slices", b"max_slices", "max_text_length", b"max_text_length", "remembered_ids", b"remembered_ids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_accounts: _TypeAlias = _typing.Literal["max_accounts"]  # noqa: Y015
     _WhichOneofArgType__max_accounts: _TypeAlias = _typing.Literal["_max_accounts", b"_max_accounts"]  # noqa: Y015
@@ -405,6 +640,10 @@ class SetLimitsRequest(_message.Message):
     _WhichOneofArgType__max_instruments: _TypeAlias = _typing.Literal["_max_instruments", b"_max_instruments"]  # noqa: Y015
     _WhichOneofReturnType__max_open_orders: _TypeAlias = _typing.Literal["max_open_orders"]  # noqa: Y015
     _WhichOneofArgType__max_open_orders: _TypeAlias = _typing.Literal["_max_open_orders", b"_max_open_orders"]  # noqa: Y015
+    _WhichOneofReturnType__max_pegs: _TypeAlias = _typing.Literal["max_pegs"]  # noqa: Y015
+    _WhichOneofArgType__max_pegs: _TypeAlias = _typing.Literal["_max_pegs", b"_max_pegs"]  # noqa: Y015
+    _WhichOneofReturnType__max_slices: _TypeAlias = _typing.Literal["max_slices"]  # noqa: Y015
+    _WhichOneofArgType__max_slices: _TypeAlias = _typing.Literal["_max_slices", b"_max_slices"]  # noqa: Y015
     _WhichOneofReturnType__max_text_length: _TypeAlias = _typing.Literal["max_text_length"]  # noqa: Y015
     _WhichOneofArgType__max_text_length: _TypeAlias = _typing.Literal["_max_text_length", b"_max_text_length"]  # noqa: Y015
     _WhichOneofReturnType__remembered_ids: _TypeAlias = _typing.Literal["remembered_ids"]  # noqa: Y015
@@ -415,6 +654,10 @@ class SetLimitsRequest(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_instruments) -> _WhichOneofReturnType__max_instruments | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_open_orders) -> _WhichOneofReturnType__max_open_orders | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_pegs) -> _WhichOneofReturnType__max_pegs | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_slices) -> _WhichOneofReturnType__max_slices | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_text_length) -> _WhichOneofReturnType__max_text_length | None: ...
     @_typing.overload
@@ -438,6 +681,12 @@ class Command(_message.Message):
     SET_MARKET_STATE_FIELD_NUMBER: _builtins.int
     SET_ACCOUNT_FIELD_NUMBER: _builtins.int
     SET_LIMITS_FIELD_NUMBER: _builtins.int
+    SUBMIT_MULTI_LEG_FIELD_NUMBER: _builtins.int
+    PAUSE_ORDER_FIELD_NUMBER: _builtins.int
+    RESUME_ORDER_FIELD_NUMBER: _builtins.int
+    CANCEL_ON_DISCONNECT_FIELD_NUMBER: _builtins.int
+    SET_SCHEDULE_FIELD_NUMBER: _builtins.int
+    SET_QUOTE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def submit_order(self) -> Global___SubmitOrderRequest: ...
     @_builtins.property
@@ -458,6 +707,18 @@ class Command(_message.Message):
     def set_account(self) -> Global___SetAccountRequest: ...
     @_builtins.property
     def set_limits(self) -> Global___SetLimitsRequest: ...
+    @_builtins.property
+    def submit_multi_leg(self) -> Global___SubmitMultiLegRequest: ...
+    @_builtins.property
+    def pause_order(self) -> Global___PauseOrderRequest: ...
+    @_builtins.property
+    def resume_order(self) -> Global___ResumeOrderRequest: ...
+    @_builtins.property
+    def cancel_on_disconnect(self) -> Global___CancelOnDisconnectRequest: ...
+    @_builtins.property
+    def set_schedule(self) -> Global___SetScheduleRequest: ...
+    @_builtins.property
+    def set_quote(self) -> Global___SetQuoteRequest: ...
     def __init__(
         self,
         *,
@@ -471,12 +732,18 @@ class Command(_message.Message):
         set_market_state: Global___SetMarketStateRequest | None = ...,
         set_account: Global___SetAccountRequest | None = ...,
         set_limits: Global___SetLimitsRequest | None = ...,
+        submit_multi_leg: Global___SubmitMultiLegRequest | None = ...,
+        pause_order: Global___PauseOrderRequest | None = ...,
+        resume_order: Global___ResumeOrderRequest | None = ...,
+        cancel_on_disconnect: Global___CancelOnDisconnectRequest | None = ...,
+        set_schedule: Global___SetScheduleRequest | None = ...,
+        set_quote: Global___SetQuoteRequest | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["add_instrument", b"add_instrument", "amend_order", b"amend_order", "cancel_order", b"cancel_order", "kind", b"kind", "mass_cancel", b"mass_cancel", "reduce_order", b"reduce_order", "replace_order", b"replace_order", "set_account", b"set_account", "set_limits", b"set_limits", "set_market_state", b"set_market_state", "submit_order", b"submit_order"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["add_instrument", b"add_instrument", "amend_order", b"amend_order", "cancel_on_disconnect", b"cancel_on_disconnect", "cancel_order", b"cancel_order", "kind", b"kind", "mass_cancel", b"mass_cancel", "pause_order", b"pause_order", "reduce_order", b"reduce_order", "replace_order", b"replace_order", "resume_order", b"resume_order", "set_account", b"set_account", "set_limits", b"set_limits", "set_market_state", b"set_market_state", "set_quote", b"set_quote", "set_schedule", b"set_schedule", "submit_multi_leg", b"submit_multi_leg", "submit_order", b"submit_order"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["add_instrument", b"add_instrument", "amend_order", b"amend_order", "cancel_order", b"cancel_order", "kind", b"kind", "mass_cancel", b"mass_cancel", "reduce_order", b"reduce_order", "replace_order", b"replace_order", "set_account", b"set_account", "set_limits", b"set_limits", "set_market_state", b"set_market_state", "submit_order", b"submit_order"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["add_instrument", b"add_instrument", "amend_order", b"amend_order", "cancel_on_disconnect", b"cancel_on_disconnect", "cancel_order", b"cancel_order", "kind", b"kind", "mass_cancel", b"mass_cancel", "pause_order", b"pause_order", "reduce_order", b"reduce_order", "replace_order", b"replace_order", "resume_order", b"resume_order", "set_account", b"set_account", "set_limits", b"set_limits", "set_market_state", b"set_market_state", "set_quote", b"set_quote", "set_schedule", b"set_schedule", "submit_multi_leg", b"submit_multi_leg", "submit_order", b"submit_order"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["submit_order", "cancel_order", "amend_order", "reduce_order", "replace_order", "mass_cancel", "add_instrument", "set_market_state", "set_account", "set_limits"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["submit_order", "cancel_order", "amend_order", "reduce_order", "replace_order", "mass_cancel", "add_instrument", "set_market_state", "set_account", "set_limits", "submit_multi_leg", "pause_order", "resume_order", "cancel_on_disconnect", "set_schedule", "set_quote"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 

@@ -6,6 +6,7 @@ What happened at the exchange. Later releases add kinds and fields: skip those y
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from quorumex.v1 import types_pb2 as _types_pb2
 import builtins as _builtins
 import sys
@@ -17,6 +18,36 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _PegAction:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _PegActionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_PegAction.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    PEG_ACTION_UNSPECIFIED: _PegAction.ValueType  # 0
+    PEG_ACTION_SUBMIT: _PegAction.ValueType  # 1
+    """It was on hold, and joins the book."""
+    PEG_ACTION_REPLACE: _PegAction.ValueType  # 2
+    """It moves to the back of another level."""
+    PEG_ACTION_WITHDRAW: _PegAction.ValueType  # 3
+    """It is on hold, outside the book."""
+    PEG_ACTION_CONVERT: _PegAction.ValueType  # 4
+    """It is a plain limit order from now on."""
+
+class PegAction(_PegAction, metaclass=_PegActionEnumTypeWrapper):
+    """What became of a peg."""
+
+PEG_ACTION_UNSPECIFIED: PegAction.ValueType  # 0
+PEG_ACTION_SUBMIT: PegAction.ValueType  # 1
+"""It was on hold, and joins the book."""
+PEG_ACTION_REPLACE: PegAction.ValueType  # 2
+"""It moves to the back of another level."""
+PEG_ACTION_WITHDRAW: PegAction.ValueType  # 3
+"""It is on hold, outside the book."""
+PEG_ACTION_CONVERT: PegAction.ValueType  # 4
+"""It is a plain limit order from now on."""
+Global___PegAction: _TypeAlias = PegAction  # noqa: Y015
 
 @_typing.final
 class Cursor(_message.Message):
@@ -66,6 +97,15 @@ class Event(_message.Message):
     MARKET_STATE_CHANGED_FIELD_NUMBER: _builtins.int
     ACCOUNT_CHANGED_FIELD_NUMBER: _builtins.int
     LIMITS_CHANGED_FIELD_NUMBER: _builtins.int
+    TRIGGERED_FIELD_NUMBER: _builtins.int
+    REPRICED_FIELD_NUMBER: _builtins.int
+    SLICED_FIELD_NUMBER: _builtins.int
+    EXIT_SIZED_FIELD_NUMBER: _builtins.int
+    PAUSED_FIELD_NUMBER: _builtins.int
+    RESUMED_FIELD_NUMBER: _builtins.int
+    QUOTE_CHANGED_FIELD_NUMBER: _builtins.int
+    UNCROSSED_FIELD_NUMBER: _builtins.int
+    SCHEDULE_CHANGED_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     @_builtins.property
     def time(self) -> _timestamp_pb2.Timestamp:
@@ -89,6 +129,24 @@ class Event(_message.Message):
     def account_changed(self) -> Global___AccountChanged: ...
     @_builtins.property
     def limits_changed(self) -> _types_pb2.Limits: ...
+    @_builtins.property
+    def triggered(self) -> Global___Triggered: ...
+    @_builtins.property
+    def repriced(self) -> Global___Repriced: ...
+    @_builtins.property
+    def sliced(self) -> Global___Sliced: ...
+    @_builtins.property
+    def exit_sized(self) -> Global___ExitSized: ...
+    @_builtins.property
+    def paused(self) -> Global___Paused: ...
+    @_builtins.property
+    def resumed(self) -> Global___Resumed: ...
+    @_builtins.property
+    def quote_changed(self) -> Global___QuoteChanged: ...
+    @_builtins.property
+    def uncrossed(self) -> Global___Uncrossed: ...
+    @_builtins.property
+    def schedule_changed(self) -> Global___ScheduleChanged: ...
     def __init__(
         self,
         *,
@@ -103,12 +161,21 @@ class Event(_message.Message):
         market_state_changed: Global___MarketStateChanged | None = ...,
         account_changed: Global___AccountChanged | None = ...,
         limits_changed: _types_pb2.Limits | None = ...,
+        triggered: Global___Triggered | None = ...,
+        repriced: Global___Repriced | None = ...,
+        sliced: Global___Sliced | None = ...,
+        exit_sized: Global___ExitSized | None = ...,
+        paused: Global___Paused | None = ...,
+        resumed: Global___Resumed | None = ...,
+        quote_changed: Global___QuoteChanged | None = ...,
+        uncrossed: Global___Uncrossed | None = ...,
+        schedule_changed: Global___ScheduleChanged | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "account_changed", b"account_changed", "amended", b"amended", "cancelled", b"cancelled", "instrument_added", b"instrument_added", "kind", b"kind", "limits_changed", b"limits_changed", "market_state_changed", b"market_state_changed", "rejected", b"rejected", "time", b"time", "trade", b"trade"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "account_changed", b"account_changed", "amended", b"amended", "cancelled", b"cancelled", "exit_sized", b"exit_sized", "instrument_added", b"instrument_added", "kind", b"kind", "limits_changed", b"limits_changed", "market_state_changed", b"market_state_changed", "paused", b"paused", "quote_changed", b"quote_changed", "rejected", b"rejected", "repriced", b"repriced", "resumed", b"resumed", "schedule_changed", b"schedule_changed", "sliced", b"sliced", "time", b"time", "trade", b"trade", "triggered", b"triggered", "uncrossed", b"uncrossed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "account_changed", b"account_changed", "amended", b"amended", "cancelled", b"cancelled", "instrument_added", b"instrument_added", "kind", b"kind", "limits_changed", b"limits_changed", "market_state_changed", b"market_state_changed", "rejected", b"rejected", "sequence", b"sequence", "time", b"time", "trade", b"trade"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "account_changed", b"account_changed", "amended", b"amended", "cancelled", b"cancelled", "exit_sized", b"exit_sized", "instrument_added", b"instrument_added", "kind", b"kind", "limits_changed", b"limits_changed", "market_state_changed", b"market_state_changed", "paused", b"paused", "quote_changed", b"quote_changed", "rejected", b"rejected", "repriced", b"repriced", "resumed", b"resumed", "schedule_changed", b"schedule_changed", "sequence", b"sequence", "sliced", b"sliced", "time", b"time", "trade", b"trade", "triggered", b"triggered", "uncrossed", b"uncrossed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["accepted", "rejected", "trade", "cancelled", "amended", "instrument_added", "market_state_changed", "account_changed", "limits_changed"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["accepted", "rejected", "trade", "cancelled", "amended", "instrument_added", "market_state_changed", "account_changed", "limits_changed", "triggered", "repriced", "sliced", "exit_sized", "paused", "resumed", "quote_changed", "uncrossed", "schedule_changed"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -116,7 +183,7 @@ Global___Event: _TypeAlias = Event  # noqa: Y015
 
 @_typing.final
 class Accepted(_message.Message):
-    """A new order passed its checks. Its trades, if it has any, follow."""
+    """A new order, or one leg of one, passed its checks. Its trades, if it has any, follow."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -129,6 +196,8 @@ class Accepted(_message.Message):
     PRICE_FIELD_NUMBER: _builtins.int
     TIF_FIELD_NUMBER: _builtins.int
     HIDDEN_FIELD_NUMBER: _builtins.int
+    TYPE_FIELD_NUMBER: _builtins.int
+    INSTRUCTIONS_FIELD_NUMBER: _builtins.int
     account: _builtins.str
     symbol: _builtins.str
     client_order_id: _builtins.str
@@ -136,9 +205,12 @@ class Accepted(_message.Message):
     side: _types_pb2.Side.ValueType
     qty: _builtins.int
     price: _builtins.str
-    """Empty for a market order."""
+    """Its limit. Empty if it has none."""
     tif: _types_pb2.TimeInForce.ValueType
     hidden: _builtins.bool
+    type: _types_pb2.OrderType.ValueType
+    @_builtins.property
+    def instructions(self) -> _types_pb2.Instructions: ...
     def __init__(
         self,
         *,
@@ -151,10 +223,12 @@ class Accepted(_message.Message):
         price: _builtins.str = ...,
         tif: _types_pb2.TimeInForce.ValueType = ...,
         hidden: _builtins.bool = ...,
+        type: _types_pb2.OrderType.ValueType = ...,
+        instructions: _types_pb2.Instructions | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["instructions", b"instructions"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "client_order_id", b"client_order_id", "hidden", b"hidden", "order_id", b"order_id", "price", b"price", "qty", b"qty", "side", b"side", "symbol", b"symbol", "tif", b"tif"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "client_order_id", b"client_order_id", "hidden", b"hidden", "instructions", b"instructions", "order_id", b"order_id", "price", b"price", "qty", b"qty", "side", b"side", "symbol", b"symbol", "tif", b"tif", "type", b"type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -201,7 +275,7 @@ Global___Rejected: _TypeAlias = Rejected  # noqa: Y015
 
 @_typing.final
 class Trade(_message.Message):
-    """Two orders traded, at the price of the resting one."""
+    """Two orders traded, at the price of the resting one or of an auction."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -218,7 +292,7 @@ class Trade(_message.Message):
     price: _builtins.str
     qty: _builtins.int
     aggressor: _types_pb2.Side.ValueType
-    """The side of the incoming order."""
+    """The side of the incoming order. Unspecified in an auction."""
     @_builtins.property
     def buy(self) -> Global___Fill: ...
     @_builtins.property
@@ -244,7 +318,7 @@ Global___Trade: _TypeAlias = Trade  # noqa: Y015
 
 @_typing.final
 class Fill(_message.Message):
-    """One side of a trade."""
+    """One side of a trade. A slice trades as its parent."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -285,6 +359,7 @@ class Cancelled(_message.Message):
     ORDER_ID_FIELD_NUMBER: _builtins.int
     QTY_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
+    EXIT_FIELD_NUMBER: _builtins.int
     account: _builtins.str
     symbol: _builtins.str
     client_order_id: _builtins.str
@@ -292,7 +367,8 @@ class Cancelled(_message.Message):
     qty: _builtins.int
     """What was still open."""
     reason: _builtins.str
-    """"requested", "mass_cancel", "unfilled", "self_trade", "expired" or "account_disabled"."""
+    """A stable code, such as "requested" or "expired". docs/rules.md lists them."""
+    exit: _types_pb2.Exit.ValueType
     def __init__(
         self,
         *,
@@ -302,10 +378,11 @@ class Cancelled(_message.Message):
         order_id: _builtins.int = ...,
         qty: _builtins.int = ...,
         reason: _builtins.str = ...,
+        exit: _types_pb2.Exit.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "client_order_id", b"client_order_id", "order_id", b"order_id", "qty", b"qty", "reason", b"reason", "symbol", b"symbol"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "client_order_id", b"client_order_id", "exit", b"exit", "order_id", b"order_id", "qty", b"qty", "reason", b"reason", "symbol", b"symbol"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -324,6 +401,7 @@ class Amended(_message.Message):
     PRICE_FIELD_NUMBER: _builtins.int
     OPEN_QTY_FIELD_NUMBER: _builtins.int
     KEPT_PLACE_FIELD_NUMBER: _builtins.int
+    STOP_PRICE_FIELD_NUMBER: _builtins.int
     account: _builtins.str
     symbol: _builtins.str
     client_order_id: _builtins.str
@@ -332,6 +410,8 @@ class Amended(_message.Message):
     open_qty: _builtins.int
     kept_place: _builtins.bool
     """False if the order went to the back of its price level."""
+    stop_price: _builtins.str
+    """Of a held stop; or of a bracket's stop-loss, if that has been moved."""
     def __init__(
         self,
         *,
@@ -342,18 +422,344 @@ class Amended(_message.Message):
         price: _builtins.str = ...,
         open_qty: _builtins.int = ...,
         kept_place: _builtins.bool = ...,
+        stop_price: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "client_order_id", b"client_order_id", "kept_place", b"kept_place", "open_qty", b"open_qty", "order_id", b"order_id", "price", b"price", "symbol", b"symbol"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "client_order_id", b"client_order_id", "kept_place", b"kept_place", "open_qty", b"open_qty", "order_id", b"order_id", "price", b"price", "stop_price", b"stop_price", "symbol", b"symbol"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Amended: _TypeAlias = Amended  # noqa: Y015
 
 @_typing.final
+class Triggered(_message.Message):
+    """A stop has fired, and is now released. Its trades, if it has any, follow."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    SYMBOL_FIELD_NUMBER: _builtins.int
+    CLIENT_ORDER_ID_FIELD_NUMBER: _builtins.int
+    ORDER_ID_FIELD_NUMBER: _builtins.int
+    EXIT_FIELD_NUMBER: _builtins.int
+    TRIGGER_FIELD_NUMBER: _builtins.int
+    STOP_PRICE_FIELD_NUMBER: _builtins.int
+    SEEN_PRICE_FIELD_NUMBER: _builtins.int
+    TRADE_SEQUENCE_FIELD_NUMBER: _builtins.int
+    QTY_FIELD_NUMBER: _builtins.int
+    PRICE_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    symbol: _builtins.str
+    client_order_id: _builtins.str
+    order_id: _builtins.int
+    exit: _types_pb2.Exit.ValueType
+    trigger: _types_pb2.Trigger.ValueType
+    stop_price: _builtins.str
+    seen_price: _builtins.str
+    """The trade price, bid or ask that reached it."""
+    trade_sequence: _builtins.int
+    """For TRIGGER_LAST: the sequence number of that trade."""
+    qty: _builtins.int
+    """What is released. The price is empty for a market order."""
+    price: _builtins.str
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        symbol: _builtins.str = ...,
+        client_order_id: _builtins.str = ...,
+        order_id: _builtins.int = ...,
+        exit: _types_pb2.Exit.ValueType = ...,
+        trigger: _types_pb2.Trigger.ValueType = ...,
+        stop_price: _builtins.str = ...,
+        seen_price: _builtins.str = ...,
+        trade_sequence: _builtins.int = ...,
+        qty: _builtins.int = ...,
+        price: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "client_order_id", b"client_order_id", "exit", b"exit", "order_id", b"order_id", "price", b"price", "qty", b"qty", "seen_price", b"seen_price", "stop_price", b"stop_price", "symbol", b"symbol", "trade_sequence", b"trade_sequence", "trigger", b"trigger"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Triggered: _TypeAlias = Triggered  # noqa: Y015
+
+@_typing.final
+class Repriced(_message.Message):
+    """A peg was priced for the first time, or a quote changed where it stands."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    SYMBOL_FIELD_NUMBER: _builtins.int
+    CLIENT_ORDER_ID_FIELD_NUMBER: _builtins.int
+    ORDER_ID_FIELD_NUMBER: _builtins.int
+    ACTION_FIELD_NUMBER: _builtins.int
+    PRICE_FIELD_NUMBER: _builtins.int
+    BID_FIELD_NUMBER: _builtins.int
+    ASK_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    symbol: _builtins.str
+    client_order_id: _builtins.str
+    order_id: _builtins.int
+    action: Global___PegAction.ValueType
+    price: _builtins.str
+    """Empty while it is on hold."""
+    bid: _builtins.str
+    """The quote from which this was decided."""
+    ask: _builtins.str
+    reason: _builtins.str
+    """Why it holds: "not_open", "one_sided", "locked_or_crossed", "half_tick" or "outside_band"."""
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        symbol: _builtins.str = ...,
+        client_order_id: _builtins.str = ...,
+        order_id: _builtins.int = ...,
+        action: Global___PegAction.ValueType = ...,
+        price: _builtins.str = ...,
+        bid: _builtins.str = ...,
+        ask: _builtins.str = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "action", b"action", "ask", b"ask", "bid", b"bid", "client_order_id", b"client_order_id", "order_id", b"order_id", "price", b"price", "reason", b"reason", "symbol", b"symbol"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Repriced: _TypeAlias = Repriced  # noqa: Y015
+
+@_typing.final
+class Sliced(_message.Message):
+    """An iceberg shows its next slice, or an algo sends one. An iceberg's first has no event."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    SYMBOL_FIELD_NUMBER: _builtins.int
+    CLIENT_ORDER_ID_FIELD_NUMBER: _builtins.int
+    ORDER_ID_FIELD_NUMBER: _builtins.int
+    NUMBER_FIELD_NUMBER: _builtins.int
+    QTY_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    symbol: _builtins.str
+    client_order_id: _builtins.str
+    order_id: _builtins.int
+    number: _builtins.int
+    """With `order_id`, this names the slice. They count from 1."""
+    qty: _builtins.int
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        symbol: _builtins.str = ...,
+        client_order_id: _builtins.str = ...,
+        order_id: _builtins.int = ...,
+        number: _builtins.int = ...,
+        qty: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "client_order_id", b"client_order_id", "number", b"number", "order_id", b"order_id", "qty", b"qty", "symbol", b"symbol"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Sliced: _TypeAlias = Sliced  # noqa: Y015
+
+@_typing.final
+class ExitSized(_message.Message):
+    """A bracket's exit was placed, or now has another size or stop price."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    SYMBOL_FIELD_NUMBER: _builtins.int
+    CLIENT_ORDER_ID_FIELD_NUMBER: _builtins.int
+    ORDER_ID_FIELD_NUMBER: _builtins.int
+    EXIT_FIELD_NUMBER: _builtins.int
+    ENTRY_ORDER_ID_FIELD_NUMBER: _builtins.int
+    SIDE_FIELD_NUMBER: _builtins.int
+    QTY_FIELD_NUMBER: _builtins.int
+    PRICE_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    symbol: _builtins.str
+    client_order_id: _builtins.str
+    order_id: _builtins.int
+    exit: _types_pb2.Exit.ValueType
+    entry_order_id: _builtins.int
+    side: _types_pb2.Side.ValueType
+    qty: _builtins.int
+    """What it has open now."""
+    price: _builtins.str
+    """For a stop-loss, its stop price."""
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        symbol: _builtins.str = ...,
+        client_order_id: _builtins.str = ...,
+        order_id: _builtins.int = ...,
+        exit: _types_pb2.Exit.ValueType = ...,
+        entry_order_id: _builtins.int = ...,
+        side: _types_pb2.Side.ValueType = ...,
+        qty: _builtins.int = ...,
+        price: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "client_order_id", b"client_order_id", "entry_order_id", b"entry_order_id", "exit", b"exit", "order_id", b"order_id", "price", b"price", "qty", b"qty", "side", b"side", "symbol", b"symbol"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExitSized: _TypeAlias = ExitSized  # noqa: Y015
+
+@_typing.final
+class Paused(_message.Message):
+    """An iceberg or an algo was paused."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    SYMBOL_FIELD_NUMBER: _builtins.int
+    CLIENT_ORDER_ID_FIELD_NUMBER: _builtins.int
+    ORDER_ID_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    symbol: _builtins.str
+    client_order_id: _builtins.str
+    order_id: _builtins.int
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        symbol: _builtins.str = ...,
+        client_order_id: _builtins.str = ...,
+        order_id: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "client_order_id", b"client_order_id", "order_id", b"order_id", "symbol", b"symbol"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Paused: _TypeAlias = Paused  # noqa: Y015
+
+@_typing.final
+class Resumed(_message.Message):
+    """A pause ended."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    SYMBOL_FIELD_NUMBER: _builtins.int
+    CLIENT_ORDER_ID_FIELD_NUMBER: _builtins.int
+    ORDER_ID_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    symbol: _builtins.str
+    client_order_id: _builtins.str
+    order_id: _builtins.int
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        symbol: _builtins.str = ...,
+        client_order_id: _builtins.str = ...,
+        order_id: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "client_order_id", b"client_order_id", "order_id", b"order_id", "symbol", b"symbol"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Resumed: _TypeAlias = Resumed  # noqa: Y015
+
+@_typing.final
+class QuoteChanged(_message.Message):
+    """An outside market's quote was given."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SYMBOL_FIELD_NUMBER: _builtins.int
+    BID_FIELD_NUMBER: _builtins.int
+    ASK_FIELD_NUMBER: _builtins.int
+    symbol: _builtins.str
+    bid: _builtins.str
+    ask: _builtins.str
+    def __init__(
+        self,
+        *,
+        symbol: _builtins.str = ...,
+        bid: _builtins.str = ...,
+        ask: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ask", b"ask", "bid", b"bid", "symbol", b"symbol"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___QuoteChanged: _TypeAlias = QuoteChanged  # noqa: Y015
+
+@_typing.final
+class Uncrossed(_message.Message):
+    """An auction found a price. Its trades follow."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SYMBOL_FIELD_NUMBER: _builtins.int
+    PRICE_FIELD_NUMBER: _builtins.int
+    QTY_FIELD_NUMBER: _builtins.int
+    symbol: _builtins.str
+    price: _builtins.str
+    qty: _builtins.int
+    def __init__(
+        self,
+        *,
+        symbol: _builtins.str = ...,
+        price: _builtins.str = ...,
+        qty: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["price", b"price", "qty", b"qty", "symbol", b"symbol"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Uncrossed: _TypeAlias = Uncrossed  # noqa: Y015
+
+@_typing.final
+class ScheduleChanged(_message.Message):
+    """A symbol's schedule was set or removed."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SYMBOL_FIELD_NUMBER: _builtins.int
+    SCHEDULE_FIELD_NUMBER: _builtins.int
+    symbol: _builtins.str
+    @_builtins.property
+    def schedule(self) -> _types_pb2.Schedule: ...
+    def __init__(
+        self,
+        *,
+        symbol: _builtins.str = ...,
+        schedule: _types_pb2.Schedule | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["schedule", b"schedule"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["schedule", b"schedule", "symbol", b"symbol"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ScheduleChanged: _TypeAlias = ScheduleChanged  # noqa: Y015
+
+@_typing.final
 class MarketStateChanged(_message.Message):
-    """A symbol was opened, halted or closed."""
+    """A symbol was opened, halted or closed, or began an auction."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -377,23 +783,27 @@ Global___MarketStateChanged: _TypeAlias = MarketStateChanged  # noqa: Y015
 
 @_typing.final
 class AccountChanged(_message.Message):
-    """An account was enabled or disabled."""
+    """An account was enabled or disabled, or its cancel-on-disconnect was changed or went off."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     ACCOUNT_FIELD_NUMBER: _builtins.int
     ENABLED_FIELD_NUMBER: _builtins.int
+    CANCEL_ON_DISCONNECT_MS_FIELD_NUMBER: _builtins.int
     account: _builtins.str
     enabled: _builtins.bool
+    cancel_on_disconnect_ms: _builtins.int
+    """0 if it is off."""
     def __init__(
         self,
         *,
         account: _builtins.str = ...,
         enabled: _builtins.bool = ...,
+        cancel_on_disconnect_ms: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "enabled", b"enabled"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "cancel_on_disconnect_ms", b"cancel_on_disconnect_ms", "enabled", b"enabled"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

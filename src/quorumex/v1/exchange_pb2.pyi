@@ -160,6 +160,94 @@ class MassCancelResponse(_message.Message):
 Global___MassCancelResponse: _TypeAlias = MassCancelResponse  # noqa: Y015
 
 @_typing.final
+class SubmitMultiLegResponse(_message.Message):
+    """The answer to SubmitMultiLeg."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESULT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def result(self) -> _commands_pb2.Result: ...
+    def __init__(
+        self,
+        *,
+        result: _commands_pb2.Result | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SubmitMultiLegResponse: _TypeAlias = SubmitMultiLegResponse  # noqa: Y015
+
+@_typing.final
+class PauseOrderResponse(_message.Message):
+    """The answer to PauseOrder."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESULT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def result(self) -> _commands_pb2.Result: ...
+    def __init__(
+        self,
+        *,
+        result: _commands_pb2.Result | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PauseOrderResponse: _TypeAlias = PauseOrderResponse  # noqa: Y015
+
+@_typing.final
+class ResumeOrderResponse(_message.Message):
+    """The answer to ResumeOrder."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESULT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def result(self) -> _commands_pb2.Result: ...
+    def __init__(
+        self,
+        *,
+        result: _commands_pb2.Result | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ResumeOrderResponse: _TypeAlias = ResumeOrderResponse  # noqa: Y015
+
+@_typing.final
+class CancelOnDisconnectResponse(_message.Message):
+    """The answer to CancelOnDisconnect."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESULT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def result(self) -> _commands_pb2.Result: ...
+    def __init__(
+        self,
+        *,
+        result: _commands_pb2.Result | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CancelOnDisconnectResponse: _TypeAlias = CancelOnDisconnectResponse  # noqa: Y015
+
+@_typing.final
 class OpenSessionRequest(_message.Message):
     """Asks for a session."""
 
@@ -493,7 +581,7 @@ Global___PriceLevel: _TypeAlias = PriceLevel  # noqa: Y015
 
 @_typing.final
 class GetBookResponse(_message.Message):
-    """A book, without its hidden orders."""
+    """A book, without its hidden orders, reserves and held orders."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -502,9 +590,12 @@ class GetBookResponse(_message.Message):
     STATE_FIELD_NUMBER: _builtins.int
     LAST_PRICE_FIELD_NUMBER: _builtins.int
     CURSOR_FIELD_NUMBER: _builtins.int
+    INDICATIVE_PRICE_FIELD_NUMBER: _builtins.int
     state: _types_pb2.MarketState.ValueType
     last_price: _builtins.str
     """Empty before the first trade."""
+    indicative_price: _builtins.str
+    """During an auction: the price at which it would uncross now. Empty if nothing would trade."""
     @_builtins.property
     def bids(self) -> _containers.RepeatedCompositeFieldContainer[Global___PriceLevel]:
         """Best first."""
@@ -523,10 +614,11 @@ class GetBookResponse(_message.Message):
         state: _types_pb2.MarketState.ValueType = ...,
         last_price: _builtins.str = ...,
         cursor: _events_pb2.Cursor | None = ...,
+        indicative_price: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["asks", b"asks", "bids", b"bids", "cursor", b"cursor", "last_price", b"last_price", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["asks", b"asks", "bids", b"bids", "cursor", b"cursor", "indicative_price", b"indicative_price", "last_price", b"last_price", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -556,16 +648,22 @@ class ListInstrumentsResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     INSTRUMENTS_FIELD_NUMBER: _builtins.int
+    CURSOR_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def instruments(self) -> _containers.RepeatedCompositeFieldContainer[_types_pb2.Instrument]: ...
+    @_builtins.property
+    def cursor(self) -> _events_pb2.Cursor:
+        """The first event that this list does not reflect."""
+
     def __init__(
         self,
         *,
         instruments: _abc.Iterable[_types_pb2.Instrument] | None = ...,
+        cursor: _events_pb2.Cursor | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["instruments", b"instruments"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "instruments", b"instruments"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

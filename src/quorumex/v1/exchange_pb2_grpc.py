@@ -41,6 +41,11 @@ class ExchangeServiceStub:
                 request_serializer=quorumex_dot_v1_dot_commands__pb2.SubmitOrderRequest.SerializeToString,
                 response_deserializer=quorumex_dot_v1_dot_exchange__pb2.SubmitOrderResponse.FromString,
                 _registered_method=True)
+        self.SubmitMultiLeg = channel.unary_unary(
+                '/quorumex.v1.ExchangeService/SubmitMultiLeg',
+                request_serializer=quorumex_dot_v1_dot_commands__pb2.SubmitMultiLegRequest.SerializeToString,
+                response_deserializer=quorumex_dot_v1_dot_exchange__pb2.SubmitMultiLegResponse.FromString,
+                _registered_method=True)
         self.CancelOrder = channel.unary_unary(
                 '/quorumex.v1.ExchangeService/CancelOrder',
                 request_serializer=quorumex_dot_v1_dot_commands__pb2.CancelOrderRequest.SerializeToString,
@@ -61,10 +66,25 @@ class ExchangeServiceStub:
                 request_serializer=quorumex_dot_v1_dot_commands__pb2.ReplaceOrderRequest.SerializeToString,
                 response_deserializer=quorumex_dot_v1_dot_exchange__pb2.ReplaceOrderResponse.FromString,
                 _registered_method=True)
+        self.PauseOrder = channel.unary_unary(
+                '/quorumex.v1.ExchangeService/PauseOrder',
+                request_serializer=quorumex_dot_v1_dot_commands__pb2.PauseOrderRequest.SerializeToString,
+                response_deserializer=quorumex_dot_v1_dot_exchange__pb2.PauseOrderResponse.FromString,
+                _registered_method=True)
+        self.ResumeOrder = channel.unary_unary(
+                '/quorumex.v1.ExchangeService/ResumeOrder',
+                request_serializer=quorumex_dot_v1_dot_commands__pb2.ResumeOrderRequest.SerializeToString,
+                response_deserializer=quorumex_dot_v1_dot_exchange__pb2.ResumeOrderResponse.FromString,
+                _registered_method=True)
         self.MassCancel = channel.unary_unary(
                 '/quorumex.v1.ExchangeService/MassCancel',
                 request_serializer=quorumex_dot_v1_dot_commands__pb2.MassCancelRequest.SerializeToString,
                 response_deserializer=quorumex_dot_v1_dot_exchange__pb2.MassCancelResponse.FromString,
+                _registered_method=True)
+        self.CancelOnDisconnect = channel.unary_unary(
+                '/quorumex.v1.ExchangeService/CancelOnDisconnect',
+                request_serializer=quorumex_dot_v1_dot_commands__pb2.CancelOnDisconnectRequest.SerializeToString,
+                response_deserializer=quorumex_dot_v1_dot_exchange__pb2.CancelOnDisconnectResponse.FromString,
                 _registered_method=True)
         self.OpenSession = channel.unary_unary(
                 '/quorumex.v1.ExchangeService/OpenSession',
@@ -114,6 +134,13 @@ class ExchangeServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SubmitMultiLeg(self, request, context):
+        """Places an all-or-none order on several symbols.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def CancelOrder(self, request, context):
         """Cancels an order.
         """
@@ -142,8 +169,29 @@ class ExchangeServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def PauseOrder(self, request, context):
+        """Pauses an iceberg or an algo.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ResumeOrder(self, request, context):
+        """Resumes one.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def MassCancel(self, request, context):
         """Cancels many orders of one account.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CancelOnDisconnect(self, request, context):
+        """Has an account's orders cancelled if this call stops coming. Harmless to repeat.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -181,7 +229,7 @@ class ExchangeServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListOpenOrders(self, request, context):
-        """Lists an account's open orders, in order of entry.
+        """Lists an account's open orders, held ones and exits too, in order of entry.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -209,6 +257,11 @@ def add_ExchangeServiceServicer_to_server(servicer, server):
                     request_deserializer=quorumex_dot_v1_dot_commands__pb2.SubmitOrderRequest.FromString,
                     response_serializer=quorumex_dot_v1_dot_exchange__pb2.SubmitOrderResponse.SerializeToString,
             ),
+            'SubmitMultiLeg': grpc.unary_unary_rpc_method_handler(
+                    servicer.SubmitMultiLeg,
+                    request_deserializer=quorumex_dot_v1_dot_commands__pb2.SubmitMultiLegRequest.FromString,
+                    response_serializer=quorumex_dot_v1_dot_exchange__pb2.SubmitMultiLegResponse.SerializeToString,
+            ),
             'CancelOrder': grpc.unary_unary_rpc_method_handler(
                     servicer.CancelOrder,
                     request_deserializer=quorumex_dot_v1_dot_commands__pb2.CancelOrderRequest.FromString,
@@ -229,10 +282,25 @@ def add_ExchangeServiceServicer_to_server(servicer, server):
                     request_deserializer=quorumex_dot_v1_dot_commands__pb2.ReplaceOrderRequest.FromString,
                     response_serializer=quorumex_dot_v1_dot_exchange__pb2.ReplaceOrderResponse.SerializeToString,
             ),
+            'PauseOrder': grpc.unary_unary_rpc_method_handler(
+                    servicer.PauseOrder,
+                    request_deserializer=quorumex_dot_v1_dot_commands__pb2.PauseOrderRequest.FromString,
+                    response_serializer=quorumex_dot_v1_dot_exchange__pb2.PauseOrderResponse.SerializeToString,
+            ),
+            'ResumeOrder': grpc.unary_unary_rpc_method_handler(
+                    servicer.ResumeOrder,
+                    request_deserializer=quorumex_dot_v1_dot_commands__pb2.ResumeOrderRequest.FromString,
+                    response_serializer=quorumex_dot_v1_dot_exchange__pb2.ResumeOrderResponse.SerializeToString,
+            ),
             'MassCancel': grpc.unary_unary_rpc_method_handler(
                     servicer.MassCancel,
                     request_deserializer=quorumex_dot_v1_dot_commands__pb2.MassCancelRequest.FromString,
                     response_serializer=quorumex_dot_v1_dot_exchange__pb2.MassCancelResponse.SerializeToString,
+            ),
+            'CancelOnDisconnect': grpc.unary_unary_rpc_method_handler(
+                    servicer.CancelOnDisconnect,
+                    request_deserializer=quorumex_dot_v1_dot_commands__pb2.CancelOnDisconnectRequest.FromString,
+                    response_serializer=quorumex_dot_v1_dot_exchange__pb2.CancelOnDisconnectResponse.SerializeToString,
             ),
             'OpenSession': grpc.unary_unary_rpc_method_handler(
                     servicer.OpenSession,
@@ -298,6 +366,33 @@ class ExchangeService:
             '/quorumex.v1.ExchangeService/SubmitOrder',
             quorumex_dot_v1_dot_commands__pb2.SubmitOrderRequest.SerializeToString,
             quorumex_dot_v1_dot_exchange__pb2.SubmitOrderResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SubmitMultiLeg(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/quorumex.v1.ExchangeService/SubmitMultiLeg',
+            quorumex_dot_v1_dot_commands__pb2.SubmitMultiLegRequest.SerializeToString,
+            quorumex_dot_v1_dot_exchange__pb2.SubmitMultiLegResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -417,6 +512,60 @@ class ExchangeService:
             _registered_method=True)
 
     @staticmethod
+    def PauseOrder(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/quorumex.v1.ExchangeService/PauseOrder',
+            quorumex_dot_v1_dot_commands__pb2.PauseOrderRequest.SerializeToString,
+            quorumex_dot_v1_dot_exchange__pb2.PauseOrderResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ResumeOrder(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/quorumex.v1.ExchangeService/ResumeOrder',
+            quorumex_dot_v1_dot_commands__pb2.ResumeOrderRequest.SerializeToString,
+            quorumex_dot_v1_dot_exchange__pb2.ResumeOrderResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def MassCancel(request,
             target,
             options=(),
@@ -433,6 +582,33 @@ class ExchangeService:
             '/quorumex.v1.ExchangeService/MassCancel',
             quorumex_dot_v1_dot_commands__pb2.MassCancelRequest.SerializeToString,
             quorumex_dot_v1_dot_exchange__pb2.MassCancelResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CancelOnDisconnect(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/quorumex.v1.ExchangeService/CancelOnDisconnect',
+            quorumex_dot_v1_dot_commands__pb2.CancelOnDisconnectRequest.SerializeToString,
+            quorumex_dot_v1_dot_exchange__pb2.CancelOnDisconnectResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -42,6 +42,8 @@ class ExchangeServiceStub:
     def __new__(cls, channel: _aio.Channel) -> ExchangeServiceAsyncStub: ...
     SubmitOrder: _grpc.UnaryUnaryMultiCallable[_commands_pb2.SubmitOrderRequest, _exchange_pb2.SubmitOrderResponse]
     """Places an order."""
+    SubmitMultiLeg: _grpc.UnaryUnaryMultiCallable[_commands_pb2.SubmitMultiLegRequest, _exchange_pb2.SubmitMultiLegResponse]
+    """Places an all-or-none order on several symbols."""
     CancelOrder: _grpc.UnaryUnaryMultiCallable[_commands_pb2.CancelOrderRequest, _exchange_pb2.CancelOrderResponse]
     """Cancels an order."""
     AmendOrder: _grpc.UnaryUnaryMultiCallable[_commands_pb2.AmendOrderRequest, _exchange_pb2.AmendOrderResponse]
@@ -50,8 +52,14 @@ class ExchangeServiceStub:
     """Takes size off an order."""
     ReplaceOrder: _grpc.UnaryUnaryMultiCallable[_commands_pb2.ReplaceOrderRequest, _exchange_pb2.ReplaceOrderResponse]
     """Changes an order's open size or price."""
+    PauseOrder: _grpc.UnaryUnaryMultiCallable[_commands_pb2.PauseOrderRequest, _exchange_pb2.PauseOrderResponse]
+    """Pauses an iceberg or an algo."""
+    ResumeOrder: _grpc.UnaryUnaryMultiCallable[_commands_pb2.ResumeOrderRequest, _exchange_pb2.ResumeOrderResponse]
+    """Resumes one."""
     MassCancel: _grpc.UnaryUnaryMultiCallable[_commands_pb2.MassCancelRequest, _exchange_pb2.MassCancelResponse]
     """Cancels many orders of one account."""
+    CancelOnDisconnect: _grpc.UnaryUnaryMultiCallable[_commands_pb2.CancelOnDisconnectRequest, _exchange_pb2.CancelOnDisconnectResponse]
+    """Has an account's orders cancelled if this call stops coming. Harmless to repeat."""
     OpenSession: _grpc.UnaryUnaryMultiCallable[_exchange_pb2.OpenSessionRequest, _exchange_pb2.OpenSessionResponse]
     """Opens a session for the Trade stream. It lives in the shard, so it outlasts any connection,
     gateway or leader. Retrying is harmless.
@@ -66,7 +74,7 @@ class ExchangeServiceStub:
     GetOrder: _grpc.UnaryUnaryMultiCallable[_exchange_pb2.GetOrderRequest, _exchange_pb2.GetOrderResponse]
     """Finds an order, open or finished, by your id for it. Fails with NOT_FOUND if there is none."""
     ListOpenOrders: _grpc.UnaryUnaryMultiCallable[_exchange_pb2.ListOpenOrdersRequest, _exchange_pb2.ListOpenOrdersResponse]
-    """Lists an account's open orders, in order of entry."""
+    """Lists an account's open orders, held ones and exits too, in order of entry."""
     GetBook: _grpc.UnaryUnaryMultiCallable[_exchange_pb2.GetBookRequest, _exchange_pb2.GetBookResponse]
     """Shows the displayed book. Fails with NOT_FOUND if the symbol is not listed."""
     ListInstruments: _grpc.UnaryUnaryMultiCallable[_exchange_pb2.ListInstrumentsRequest, _exchange_pb2.ListInstrumentsResponse]
@@ -79,6 +87,8 @@ class ExchangeServiceAsyncStub(ExchangeServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     SubmitOrder: _aio.UnaryUnaryMultiCallable[_commands_pb2.SubmitOrderRequest, _exchange_pb2.SubmitOrderResponse]  # type: ignore[assignment]
     """Places an order."""
+    SubmitMultiLeg: _aio.UnaryUnaryMultiCallable[_commands_pb2.SubmitMultiLegRequest, _exchange_pb2.SubmitMultiLegResponse]  # type: ignore[assignment]
+    """Places an all-or-none order on several symbols."""
     CancelOrder: _aio.UnaryUnaryMultiCallable[_commands_pb2.CancelOrderRequest, _exchange_pb2.CancelOrderResponse]  # type: ignore[assignment]
     """Cancels an order."""
     AmendOrder: _aio.UnaryUnaryMultiCallable[_commands_pb2.AmendOrderRequest, _exchange_pb2.AmendOrderResponse]  # type: ignore[assignment]
@@ -87,8 +97,14 @@ class ExchangeServiceAsyncStub(ExchangeServiceStub):
     """Takes size off an order."""
     ReplaceOrder: _aio.UnaryUnaryMultiCallable[_commands_pb2.ReplaceOrderRequest, _exchange_pb2.ReplaceOrderResponse]  # type: ignore[assignment]
     """Changes an order's open size or price."""
+    PauseOrder: _aio.UnaryUnaryMultiCallable[_commands_pb2.PauseOrderRequest, _exchange_pb2.PauseOrderResponse]  # type: ignore[assignment]
+    """Pauses an iceberg or an algo."""
+    ResumeOrder: _aio.UnaryUnaryMultiCallable[_commands_pb2.ResumeOrderRequest, _exchange_pb2.ResumeOrderResponse]  # type: ignore[assignment]
+    """Resumes one."""
     MassCancel: _aio.UnaryUnaryMultiCallable[_commands_pb2.MassCancelRequest, _exchange_pb2.MassCancelResponse]  # type: ignore[assignment]
     """Cancels many orders of one account."""
+    CancelOnDisconnect: _aio.UnaryUnaryMultiCallable[_commands_pb2.CancelOnDisconnectRequest, _exchange_pb2.CancelOnDisconnectResponse]  # type: ignore[assignment]
+    """Has an account's orders cancelled if this call stops coming. Harmless to repeat."""
     OpenSession: _aio.UnaryUnaryMultiCallable[_exchange_pb2.OpenSessionRequest, _exchange_pb2.OpenSessionResponse]  # type: ignore[assignment]
     """Opens a session for the Trade stream. It lives in the shard, so it outlasts any connection,
     gateway or leader. Retrying is harmless.
@@ -103,7 +119,7 @@ class ExchangeServiceAsyncStub(ExchangeServiceStub):
     GetOrder: _aio.UnaryUnaryMultiCallable[_exchange_pb2.GetOrderRequest, _exchange_pb2.GetOrderResponse]  # type: ignore[assignment]
     """Finds an order, open or finished, by your id for it. Fails with NOT_FOUND if there is none."""
     ListOpenOrders: _aio.UnaryUnaryMultiCallable[_exchange_pb2.ListOpenOrdersRequest, _exchange_pb2.ListOpenOrdersResponse]  # type: ignore[assignment]
-    """Lists an account's open orders, in order of entry."""
+    """Lists an account's open orders, held ones and exits too, in order of entry."""
     GetBook: _aio.UnaryUnaryMultiCallable[_exchange_pb2.GetBookRequest, _exchange_pb2.GetBookResponse]  # type: ignore[assignment]
     """Shows the displayed book. Fails with NOT_FOUND if the symbol is not listed."""
     ListInstruments: _aio.UnaryUnaryMultiCallable[_exchange_pb2.ListInstrumentsRequest, _exchange_pb2.ListInstrumentsResponse]  # type: ignore[assignment]
@@ -119,6 +135,14 @@ class ExchangeServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_exchange_pb2.SubmitOrderResponse, _abc.Awaitable[_exchange_pb2.SubmitOrderResponse]]:
         """Places an order."""
+
+    @_abc_1.abstractmethod
+    def SubmitMultiLeg(
+        self,
+        request: _commands_pb2.SubmitMultiLegRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_exchange_pb2.SubmitMultiLegResponse, _abc.Awaitable[_exchange_pb2.SubmitMultiLegResponse]]:
+        """Places an all-or-none order on several symbols."""
 
     @_abc_1.abstractmethod
     def CancelOrder(
@@ -153,12 +177,36 @@ class ExchangeServiceServicer(metaclass=_abc_1.ABCMeta):
         """Changes an order's open size or price."""
 
     @_abc_1.abstractmethod
+    def PauseOrder(
+        self,
+        request: _commands_pb2.PauseOrderRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_exchange_pb2.PauseOrderResponse, _abc.Awaitable[_exchange_pb2.PauseOrderResponse]]:
+        """Pauses an iceberg or an algo."""
+
+    @_abc_1.abstractmethod
+    def ResumeOrder(
+        self,
+        request: _commands_pb2.ResumeOrderRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_exchange_pb2.ResumeOrderResponse, _abc.Awaitable[_exchange_pb2.ResumeOrderResponse]]:
+        """Resumes one."""
+
+    @_abc_1.abstractmethod
     def MassCancel(
         self,
         request: _commands_pb2.MassCancelRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_exchange_pb2.MassCancelResponse, _abc.Awaitable[_exchange_pb2.MassCancelResponse]]:
         """Cancels many orders of one account."""
+
+    @_abc_1.abstractmethod
+    def CancelOnDisconnect(
+        self,
+        request: _commands_pb2.CancelOnDisconnectRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_exchange_pb2.CancelOnDisconnectResponse, _abc.Awaitable[_exchange_pb2.CancelOnDisconnectResponse]]:
+        """Has an account's orders cancelled if this call stops coming. Harmless to repeat."""
 
     @_abc_1.abstractmethod
     def OpenSession(
@@ -203,7 +251,7 @@ class ExchangeServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _exchange_pb2.ListOpenOrdersRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_exchange_pb2.ListOpenOrdersResponse, _abc.Awaitable[_exchange_pb2.ListOpenOrdersResponse]]:
-        """Lists an account's open orders, in order of entry."""
+        """Lists an account's open orders, held ones and exits too, in order of entry."""
 
     @_abc_1.abstractmethod
     def GetBook(

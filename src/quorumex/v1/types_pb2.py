@@ -25,29 +25,45 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17quorumex/v1/types.proto\x12\x0bquorumex.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xfb\x02\n\x05Order\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06symbol\x18\x02 \x01(\t\x12\x17\n\x0f\x63lient_order_id\x18\x03 \x01(\t\x12\x10\n\x08order_id\x18\x04 \x01(\x03\x12\x1f\n\x04side\x18\x05 \x01(\x0e\x32\x11.quorumex.v1.Side\x12\r\n\x05price\x18\x06 \x01(\t\x12\x10\n\x08open_qty\x18\x07 \x01(\x03\x12\x12\n\nfilled_qty\x18\x08 \x01(\x03\x12(\n\x06status\x18\t \x01(\x0e\x32\x18.quorumex.v1.OrderStatus\x12%\n\x03tif\x18\n \x01(\x0e\x32\x18.quorumex.v1.TimeInForce\x12-\n\x03stp\x18\x0b \x01(\x0e\x32 .quorumex.v1.SelfTradePrevention\x12-\n\texpire_at\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06hidden\x18\r \x01(\x08\x12\x11\n\tpost_only\x18\x0e \x01(\x08\"\xc5\x01\n\nInstrument\x12\x0e\n\x06symbol\x18\x01 \x01(\t\x12\x0c\n\x04tick\x18\x02 \x01(\t\x12\x0b\n\x03lot\x18\x03 \x01(\x03\x12\x0f\n\x07max_qty\x18\x04 \x01(\x03\x12\x14\n\x0c\x62\x61nd_percent\x18\x05 \x01(\t\x12\x17\n\x0freference_price\x18\x06 \x01(\t\x12\x10\n\x08\x62\x61nd_low\x18\x07 \x01(\t\x12\x11\n\tband_high\x18\x08 \x01(\t\x12\'\n\x05state\x18\t \x01(\x0e\x32\x18.quorumex.v1.MarketState\"\x81\x01\n\x06Limits\x12\x14\n\x0cmax_accounts\x18\x01 \x01(\x03\x12\x17\n\x0fmax_instruments\x18\x02 \x01(\x03\x12\x17\n\x0fmax_open_orders\x18\x03 \x01(\x03\x12\x16\n\x0eremembered_ids\x18\x04 \x01(\x03\x12\x17\n\x0fmax_text_length\x18\x05 \x01(\x03*9\n\x04Side\x12\x14\n\x10SIDE_UNSPECIFIED\x10\x00\x12\x0c\n\x08SIDE_BUY\x10\x01\x12\r\n\tSIDE_SELL\x10\x02*T\n\tOrderType\x12\x1a\n\x16ORDER_TYPE_UNSPECIFIED\x10\x00\x12\x14\n\x10ORDER_TYPE_LIMIT\x10\x01\x12\x15\n\x11ORDER_TYPE_MARKET\x10\x02*\x9f\x01\n\x0bTimeInForce\x12\x1d\n\x19TIME_IN_FORCE_UNSPECIFIED\x10\x00\x12\x15\n\x11TIME_IN_FORCE_DAY\x10\x01\x12\x15\n\x11TIME_IN_FORCE_GTC\x10\x02\x12\x15\n\x11TIME_IN_FORCE_GTD\x10\x03\x12\x15\n\x11TIME_IN_FORCE_IOC\x10\x04\x12\x15\n\x11TIME_IN_FORCE_FOK\x10\x05*\xd9\x01\n\x13SelfTradePrevention\x12%\n!SELF_TRADE_PREVENTION_UNSPECIFIED\x10\x00\x12)\n%SELF_TRADE_PREVENTION_CANCEL_INCOMING\x10\x01\x12(\n$SELF_TRADE_PREVENTION_CANCEL_RESTING\x10\x02\x12%\n!SELF_TRADE_PREVENTION_CANCEL_BOTH\x10\x03\x12\x1f\n\x1bSELF_TRADE_PREVENTION_ALLOW\x10\x04*w\n\x0bOrderStatus\x12\x1c\n\x18ORDER_STATUS_UNSPECIFIED\x10\x00\x12\x15\n\x11ORDER_STATUS_OPEN\x10\x01\x12\x17\n\x13ORDER_STATUS_FILLED\x10\x02\x12\x1a\n\x16ORDER_STATUS_CANCELLED\x10\x03*t\n\x0bMarketState\x12\x1c\n\x18MARKET_STATE_UNSPECIFIED\x10\x00\x12\x17\n\x13MARKET_STATE_CLOSED\x10\x01\x12\x15\n\x11MARKET_STATE_OPEN\x10\x02\x12\x17\n\x13MARKET_STATE_HALTED\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17quorumex/v1/types.proto\x12\x0bquorumex.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc3\x03\n\x0cInstructions\x12\x18\n\x0b\x64isplay_qty\x18\x01 \x01(\x03H\x00\x88\x01\x01\x12\x12\n\nstop_price\x18\x02 \x01(\t\x12%\n\x07trigger\x18\x03 \x01(\x0e\x32\x14.quorumex.v1.Trigger\x12\r\n\x05trail\x18\x04 \x01(\t\x12\x14\n\x0climit_offset\x18\x05 \x01(\t\x12!\n\x03peg\x18\x06 \x01(\x0e\x32\x14.quorumex.v1.PegType\x12\x0e\n\x06offset\x18\x07 \x01(\t\x12)\n\treference\x18\x08 \x01(\x0e\x32\x16.quorumex.v1.Reference\x12\r\n\x05group\x18\t \x01(\t\x12\x13\n\x0btake_profit\x18\n \x01(\t\x12\x11\n\tstop_loss\x18\x0b \x01(\t\x12\x18\n\x0b\x64uration_ms\x18\x0c \x01(\x03H\x01\x88\x01\x01\x12\x13\n\x06slices\x18\r \x01(\x03H\x02\x88\x01\x01\x12\x0f\n\x07profile\x18\x0e \x03(\t\x12\x0f\n\x07percent\x18\x0f \x01(\t\x12\x18\n\x0binterval_ms\x18\x10 \x01(\x03H\x03\x88\x01\x01\x42\x0e\n\x0c_display_qtyB\x0e\n\x0c_duration_msB\t\n\x07_slicesB\x0e\n\x0c_interval_ms\"\xa2\x01\n\x08Schedule\x12\x11\n\ttime_zone\x18\x01 \x01(\t\x12\x17\n\x0fopening_auction\x18\x02 \x01(\t\x12\x0c\n\x04open\x18\x03 \x01(\t\x12\x17\n\x0f\x63losing_auction\x18\x04 \x01(\t\x12\r\n\x05\x63lose\x18\x05 \x01(\t\x12\"\n\x04\x64\x61ys\x18\x06 \x03(\x0e\x32\x14.quorumex.v1.Weekday\x12\x10\n\x08holidays\x18\x07 \x03(\t\"\xd1\x04\n\x05Order\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06symbol\x18\x02 \x01(\t\x12\x17\n\x0f\x63lient_order_id\x18\x03 \x01(\t\x12\x10\n\x08order_id\x18\x04 \x01(\x03\x12\x1f\n\x04side\x18\x05 \x01(\x0e\x32\x11.quorumex.v1.Side\x12\r\n\x05price\x18\x06 \x01(\t\x12\x10\n\x08open_qty\x18\x07 \x01(\x03\x12\x12\n\nfilled_qty\x18\x08 \x01(\x03\x12(\n\x06status\x18\t \x01(\x0e\x32\x18.quorumex.v1.OrderStatus\x12%\n\x03tif\x18\n \x01(\x0e\x32\x18.quorumex.v1.TimeInForce\x12-\n\x03stp\x18\x0b \x01(\x0e\x32 .quorumex.v1.SelfTradePrevention\x12-\n\texpire_at\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06hidden\x18\r \x01(\x08\x12\x11\n\tpost_only\x18\x0e \x01(\x08\x12$\n\x04type\x18\x0f \x01(\x0e\x32\x16.quorumex.v1.OrderType\x12/\n\x0cinstructions\x18\x10 \x01(\x0b\x32\x19.quorumex.v1.Instructions\x12\x1f\n\x04\x65xit\x18\x11 \x01(\x0e\x32\x11.quorumex.v1.Exit\x12\x0c\n\x04held\x18\x12 \x01(\x08\x12\x0e\n\x06paused\x18\x13 \x01(\x08\x12\x15\n\rworking_price\x18\x14 \x01(\t\x12\x12\n\nstop_price\x18\x15 \x01(\t\x12\x13\n\x0bslice_count\x18\x16 \x01(\x03\"\xf7\x01\n\nInstrument\x12\x0e\n\x06symbol\x18\x01 \x01(\t\x12\x0c\n\x04tick\x18\x02 \x01(\t\x12\x0b\n\x03lot\x18\x03 \x01(\x03\x12\x0f\n\x07max_qty\x18\x04 \x01(\x03\x12\x14\n\x0c\x62\x61nd_percent\x18\x05 \x01(\t\x12\x17\n\x0freference_price\x18\x06 \x01(\t\x12\x10\n\x08\x62\x61nd_low\x18\x07 \x01(\t\x12\x11\n\tband_high\x18\x08 \x01(\t\x12\'\n\x05state\x18\t \x01(\x0e\x32\x18.quorumex.v1.MarketState\x12\x30\n\rmidpoint_grid\x18\n \x01(\x0e\x32\x19.quorumex.v1.MidpointGrid\"\xa7\x01\n\x06Limits\x12\x14\n\x0cmax_accounts\x18\x01 \x01(\x03\x12\x17\n\x0fmax_instruments\x18\x02 \x01(\x03\x12\x17\n\x0fmax_open_orders\x18\x03 \x01(\x03\x12\x16\n\x0eremembered_ids\x18\x04 \x01(\x03\x12\x17\n\x0fmax_text_length\x18\x05 \x01(\x03\x12\x10\n\x08max_pegs\x18\x06 \x01(\x03\x12\x12\n\nmax_slices\x18\x07 \x01(\x03*9\n\x04Side\x12\x14\n\x10SIDE_UNSPECIFIED\x10\x00\x12\x0c\n\x08SIDE_BUY\x10\x01\x12\r\n\tSIDE_SELL\x10\x02*\xf4\x01\n\tOrderType\x12\x1a\n\x16ORDER_TYPE_UNSPECIFIED\x10\x00\x12\x14\n\x10ORDER_TYPE_LIMIT\x10\x01\x12\x15\n\x11ORDER_TYPE_MARKET\x10\x02\x12\x13\n\x0fORDER_TYPE_STOP\x10\x03\x12\x19\n\x15ORDER_TYPE_STOP_LIMIT\x10\x04\x12\x1c\n\x18ORDER_TYPE_TRAILING_STOP\x10\x05\x12\x12\n\x0eORDER_TYPE_PEG\x10\x06\x12\x13\n\x0fORDER_TYPE_TWAP\x10\x07\x12\x13\n\x0fORDER_TYPE_VWAP\x10\x08\x12\x12\n\x0eORDER_TYPE_POV\x10\t*\xd0\x01\n\x0bTimeInForce\x12\x1d\n\x19TIME_IN_FORCE_UNSPECIFIED\x10\x00\x12\x15\n\x11TIME_IN_FORCE_DAY\x10\x01\x12\x15\n\x11TIME_IN_FORCE_GTC\x10\x02\x12\x15\n\x11TIME_IN_FORCE_GTD\x10\x03\x12\x15\n\x11TIME_IN_FORCE_IOC\x10\x04\x12\x15\n\x11TIME_IN_FORCE_FOK\x10\x05\x12\x16\n\x12TIME_IN_FORCE_OPEN\x10\x06\x12\x17\n\x13TIME_IN_FORCE_CLOSE\x10\x07*\xd9\x01\n\x13SelfTradePrevention\x12%\n!SELF_TRADE_PREVENTION_UNSPECIFIED\x10\x00\x12)\n%SELF_TRADE_PREVENTION_CANCEL_INCOMING\x10\x01\x12(\n$SELF_TRADE_PREVENTION_CANCEL_RESTING\x10\x02\x12%\n!SELF_TRADE_PREVENTION_CANCEL_BOTH\x10\x03\x12\x1f\n\x1bSELF_TRADE_PREVENTION_ALLOW\x10\x04*w\n\x0bOrderStatus\x12\x1c\n\x18ORDER_STATUS_UNSPECIFIED\x10\x00\x12\x15\n\x11ORDER_STATUS_OPEN\x10\x01\x12\x17\n\x13ORDER_STATUS_FILLED\x10\x02\x12\x1a\n\x16ORDER_STATUS_CANCELLED\x10\x03*\x8e\x01\n\x0bMarketState\x12\x1c\n\x18MARKET_STATE_UNSPECIFIED\x10\x00\x12\x17\n\x13MARKET_STATE_CLOSED\x10\x01\x12\x15\n\x11MARKET_STATE_OPEN\x10\x02\x12\x17\n\x13MARKET_STATE_HALTED\x10\x03\x12\x18\n\x14MARKET_STATE_AUCTION\x10\x04*V\n\x07Trigger\x12\x17\n\x13TRIGGER_UNSPECIFIED\x10\x00\x12\x10\n\x0cTRIGGER_LAST\x10\x01\x12\x0f\n\x0bTRIGGER_BID\x10\x02\x12\x0f\n\x0bTRIGGER_ASK\x10\x03*R\n\tReference\x12\x19\n\x15REFERENCE_UNSPECIFIED\x10\x00\x12\x12\n\x0eREFERENCE_BOOK\x10\x01\x12\x16\n\x12REFERENCE_EXTERNAL\x10\x02*x\n\x07PegType\x12\x18\n\x14PEG_TYPE_UNSPECIFIED\x10\x00\x12\x14\n\x10PEG_TYPE_PRIMARY\x10\x01\x12\x13\n\x0fPEG_TYPE_MARKET\x10\x02\x12\x15\n\x11PEG_TYPE_MIDPOINT\x10\x03\x12\x11\n\rPEG_TYPE_DARK\x10\x04*b\n\x0cMidpointGrid\x12\x1d\n\x19MIDPOINT_GRID_UNSPECIFIED\x10\x00\x12\x16\n\x12MIDPOINT_GRID_TICK\x10\x01\x12\x1b\n\x17MIDPOINT_GRID_HALF_TICK\x10\x02*F\n\x04\x45xit\x12\x14\n\x10\x45XIT_UNSPECIFIED\x10\x00\x12\x14\n\x10\x45XIT_TAKE_PROFIT\x10\x01\x12\x12\n\x0e\x45XIT_STOP_LOSS\x10\x02*\xb6\x01\n\x07Weekday\x12\x17\n\x13WEEKDAY_UNSPECIFIED\x10\x00\x12\x12\n\x0eWEEKDAY_MONDAY\x10\x01\x12\x13\n\x0fWEEKDAY_TUESDAY\x10\x02\x12\x15\n\x11WEEKDAY_WEDNESDAY\x10\x03\x12\x14\n\x10WEEKDAY_THURSDAY\x10\x04\x12\x12\n\x0eWEEKDAY_FRIDAY\x10\x05\x12\x14\n\x10WEEKDAY_SATURDAY\x10\x06\x12\x12\n\x0eWEEKDAY_SUNDAY\x10\x07\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'quorumex.v1.types_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_SIDE']._serialized_start=787
-  _globals['_SIDE']._serialized_end=844
-  _globals['_ORDERTYPE']._serialized_start=846
-  _globals['_ORDERTYPE']._serialized_end=930
-  _globals['_TIMEINFORCE']._serialized_start=933
-  _globals['_TIMEINFORCE']._serialized_end=1092
-  _globals['_SELFTRADEPREVENTION']._serialized_start=1095
-  _globals['_SELFTRADEPREVENTION']._serialized_end=1312
-  _globals['_ORDERSTATUS']._serialized_start=1314
-  _globals['_ORDERSTATUS']._serialized_end=1433
-  _globals['_MARKETSTATE']._serialized_start=1435
-  _globals['_MARKETSTATE']._serialized_end=1551
-  _globals['_ORDER']._serialized_start=74
-  _globals['_ORDER']._serialized_end=453
-  _globals['_INSTRUMENT']._serialized_start=456
-  _globals['_INSTRUMENT']._serialized_end=653
-  _globals['_LIMITS']._serialized_start=656
-  _globals['_LIMITS']._serialized_end=785
+  _globals['_SIDE']._serialized_start=1708
+  _globals['_SIDE']._serialized_end=1765
+  _globals['_ORDERTYPE']._serialized_start=1768
+  _globals['_ORDERTYPE']._serialized_end=2012
+  _globals['_TIMEINFORCE']._serialized_start=2015
+  _globals['_TIMEINFORCE']._serialized_end=2223
+  _globals['_SELFTRADEPREVENTION']._serialized_start=2226
+  _globals['_SELFTRADEPREVENTION']._serialized_end=2443
+  _globals['_ORDERSTATUS']._serialized_start=2445
+  _globals['_ORDERSTATUS']._serialized_end=2564
+  _globals['_MARKETSTATE']._serialized_start=2567
+  _globals['_MARKETSTATE']._serialized_end=2709
+  _globals['_TRIGGER']._serialized_start=2711
+  _globals['_TRIGGER']._serialized_end=2797
+  _globals['_REFERENCE']._serialized_start=2799
+  _globals['_REFERENCE']._serialized_end=2881
+  _globals['_PEGTYPE']._serialized_start=2883
+  _globals['_PEGTYPE']._serialized_end=3003
+  _globals['_MIDPOINTGRID']._serialized_start=3005
+  _globals['_MIDPOINTGRID']._serialized_end=3103
+  _globals['_EXIT']._serialized_start=3105
+  _globals['_EXIT']._serialized_end=3175
+  _globals['_WEEKDAY']._serialized_start=3178
+  _globals['_WEEKDAY']._serialized_end=3360
+  _globals['_INSTRUCTIONS']._serialized_start=74
+  _globals['_INSTRUCTIONS']._serialized_end=525
+  _globals['_SCHEDULE']._serialized_start=528
+  _globals['_SCHEDULE']._serialized_end=690
+  _globals['_ORDER']._serialized_start=693
+  _globals['_ORDER']._serialized_end=1286
+  _globals['_INSTRUMENT']._serialized_start=1289
+  _globals['_INSTRUMENT']._serialized_end=1536
+  _globals['_LIMITS']._serialized_start=1539
+  _globals['_LIMITS']._serialized_end=1706
 # @@protoc_insertion_point(module_scope)

@@ -10,9 +10,11 @@ have no trailing zeros. An empty string means "no price".
 Quantities are whole numbers of at most 10^15, so a double holds them exactly.
 """
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
+from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
@@ -55,9 +57,23 @@ class _OrderTypeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_OrderType.V
     """Trades at its price or better."""
     ORDER_TYPE_MARKET: _OrderType.ValueType  # 2
     """Has no price. Trades as far as the edge of the band, if there is one; the rest is cancelled."""
+    ORDER_TYPE_STOP: _OrderType.ValueType  # 3
+    """Held until `stop_price` is reached, and then a market order."""
+    ORDER_TYPE_STOP_LIMIT: _OrderType.ValueType  # 4
+    """Held until `stop_price` is reached, and then a limit order."""
+    ORDER_TYPE_TRAILING_STOP: _OrderType.ValueType  # 5
+    """A stop whose stop price follows the market by `trail`."""
+    ORDER_TYPE_PEG: _OrderType.ValueType  # 6
+    """Follows a quote. Its `price`, if it has one, is its limit."""
+    ORDER_TYPE_TWAP: _OrderType.ValueType  # 7
+    """Trades in `slices` equal parts over `duration_ms`."""
+    ORDER_TYPE_VWAP: _OrderType.ValueType  # 8
+    """Trades in parts weighted by `profile` over `duration_ms`."""
+    ORDER_TYPE_POV: _OrderType.ValueType  # 9
+    """Each `interval_ms`, trades `percent` of what others have traded."""
 
 class OrderType(_OrderType, metaclass=_OrderTypeEnumTypeWrapper):
-    """How an order is priced."""
+    """How an order is priced. docs/rules.md has the full rules, and Instructions has the fields."""
 
 ORDER_TYPE_UNSPECIFIED: OrderType.ValueType  # 0
 """The same as LIMIT."""
@@ -65,6 +81,20 @@ ORDER_TYPE_LIMIT: OrderType.ValueType  # 1
 """Trades at its price or better."""
 ORDER_TYPE_MARKET: OrderType.ValueType  # 2
 """Has no price. Trades as far as the edge of the band, if there is one; the rest is cancelled."""
+ORDER_TYPE_STOP: OrderType.ValueType  # 3
+"""Held until `stop_price` is reached, and then a market order."""
+ORDER_TYPE_STOP_LIMIT: OrderType.ValueType  # 4
+"""Held until `stop_price` is reached, and then a limit order."""
+ORDER_TYPE_TRAILING_STOP: OrderType.ValueType  # 5
+"""A stop whose stop price follows the market by `trail`."""
+ORDER_TYPE_PEG: OrderType.ValueType  # 6
+"""Follows a quote. Its `price`, if it has one, is its limit."""
+ORDER_TYPE_TWAP: OrderType.ValueType  # 7
+"""Trades in `slices` equal parts over `duration_ms`."""
+ORDER_TYPE_VWAP: OrderType.ValueType  # 8
+"""Trades in parts weighted by `profile` over `duration_ms`."""
+ORDER_TYPE_POV: OrderType.ValueType  # 9
+"""Each `interval_ms`, trades `percent` of what others have traded."""
 Global___OrderType: _TypeAlias = OrderType  # noqa: Y015
 
 class _TimeInForce:
@@ -85,6 +115,10 @@ class _TimeInForceEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_TimeInFor
     """Trades what it can at once; the rest is cancelled."""
     TIME_IN_FORCE_FOK: _TimeInForce.ValueType  # 5
     """Trades in full at once, or is cancelled without trading."""
+    TIME_IN_FORCE_OPEN: _TimeInForce.ValueType  # 6
+    """Waits outside the book for the opening auction; what that leaves is cancelled."""
+    TIME_IN_FORCE_CLOSE: _TimeInForce.ValueType  # 7
+    """The same for the closing auction."""
 
 class TimeInForce(_TimeInForce, metaclass=_TimeInForceEnumTypeWrapper):
     """How long an order stays in the book."""
@@ -101,6 +135,10 @@ TIME_IN_FORCE_IOC: TimeInForce.ValueType  # 4
 """Trades what it can at once; the rest is cancelled."""
 TIME_IN_FORCE_FOK: TimeInForce.ValueType  # 5
 """Trades in full at once, or is cancelled without trading."""
+TIME_IN_FORCE_OPEN: TimeInForce.ValueType  # 6
+"""Waits outside the book for the opening auction; what that leaves is cancelled."""
+TIME_IN_FORCE_CLOSE: TimeInForce.ValueType  # 7
+"""The same for the closing auction."""
 Global___TimeInForce: _TypeAlias = TimeInForce  # noqa: Y015
 
 class _SelfTradePrevention:
@@ -141,7 +179,7 @@ class _OrderStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_OrderStat
     DESCRIPTOR: _descriptor.EnumDescriptor
     ORDER_STATUS_UNSPECIFIED: _OrderStatus.ValueType  # 0
     ORDER_STATUS_OPEN: _OrderStatus.ValueType  # 1
-    """In the book, perhaps partly filled."""
+    """In the book or held outside it, and perhaps partly filled."""
     ORDER_STATUS_FILLED: _OrderStatus.ValueType  # 2
     ORDER_STATUS_CANCELLED: _OrderStatus.ValueType  # 3
     """Cancelled or expired, perhaps after some fills."""
@@ -151,7 +189,7 @@ class OrderStatus(_OrderStatus, metaclass=_OrderStatusEnumTypeWrapper):
 
 ORDER_STATUS_UNSPECIFIED: OrderStatus.ValueType  # 0
 ORDER_STATUS_OPEN: OrderStatus.ValueType  # 1
-"""In the book, perhaps partly filled."""
+"""In the book or held outside it, and perhaps partly filled."""
 ORDER_STATUS_FILLED: OrderStatus.ValueType  # 2
 ORDER_STATUS_CANCELLED: OrderStatus.ValueType  # 3
 """Cancelled or expired, perhaps after some fills."""
@@ -169,6 +207,8 @@ class _MarketStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_MarketSta
     MARKET_STATE_OPEN: _MarketState.ValueType  # 2
     MARKET_STATE_HALTED: _MarketState.ValueType  # 3
     """Orders stay in the book, and only cancels are taken."""
+    MARKET_STATE_AUCTION: _MarketState.ValueType  # 4
+    """Orders rest and nothing trades, until the symbol opens or closes with an uncross."""
 
 class MarketState(_MarketState, metaclass=_MarketStateEnumTypeWrapper):
     """Whether a symbol is trading. Cancels work in every state."""
@@ -179,7 +219,308 @@ MARKET_STATE_CLOSED: MarketState.ValueType  # 1
 MARKET_STATE_OPEN: MarketState.ValueType  # 2
 MARKET_STATE_HALTED: MarketState.ValueType  # 3
 """Orders stay in the book, and only cancels are taken."""
+MARKET_STATE_AUCTION: MarketState.ValueType  # 4
+"""Orders rest and nothing trades, until the symbol opens or closes with an uncross."""
 Global___MarketState: _TypeAlias = MarketState  # noqa: Y015
+
+class _Trigger:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _TriggerEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Trigger.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    TRIGGER_UNSPECIFIED: _Trigger.ValueType  # 0
+    """The same as LAST."""
+    TRIGGER_LAST: _Trigger.ValueType  # 1
+    """Every trade."""
+    TRIGGER_BID: _Trigger.ValueType  # 2
+    TRIGGER_ASK: _Trigger.ValueType  # 3
+
+class Trigger(_Trigger, metaclass=_TriggerEnumTypeWrapper):
+    """The price that a stop watches."""
+
+TRIGGER_UNSPECIFIED: Trigger.ValueType  # 0
+"""The same as LAST."""
+TRIGGER_LAST: Trigger.ValueType  # 1
+"""Every trade."""
+TRIGGER_BID: Trigger.ValueType  # 2
+TRIGGER_ASK: Trigger.ValueType  # 3
+Global___Trigger: _TypeAlias = Trigger  # noqa: Y015
+
+class _Reference:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ReferenceEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Reference.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    REFERENCE_UNSPECIFIED: _Reference.ValueType  # 0
+    """The same as BOOK."""
+    REFERENCE_BOOK: _Reference.ValueType  # 1
+    """The best displayed orders of this book that are not pegs."""
+    REFERENCE_EXTERNAL: _Reference.ValueType  # 2
+    """The last SetQuote for the symbol."""
+
+class Reference(_Reference, metaclass=_ReferenceEnumTypeWrapper):
+    """Whose bid and ask a peg or a stop follows."""
+
+REFERENCE_UNSPECIFIED: Reference.ValueType  # 0
+"""The same as BOOK."""
+REFERENCE_BOOK: Reference.ValueType  # 1
+"""The best displayed orders of this book that are not pegs."""
+REFERENCE_EXTERNAL: Reference.ValueType  # 2
+"""The last SetQuote for the symbol."""
+Global___Reference: _TypeAlias = Reference  # noqa: Y015
+
+class _PegType:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _PegTypeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_PegType.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    PEG_TYPE_UNSPECIFIED: _PegType.ValueType  # 0
+    PEG_TYPE_PRIMARY: _PegType.ValueType  # 1
+    """Buys at the bid plus `offset`; sells at the ask less it."""
+    PEG_TYPE_MARKET: _PegType.ValueType  # 2
+    """Buys at the ask plus `offset`; sells at the bid less it. It never moves away from trading."""
+    PEG_TYPE_MIDPOINT: _PegType.ValueType  # 3
+    """The midpoint plus `offset`."""
+    PEG_TYPE_DARK: _PegType.ValueType  # 4
+    """The same, and always hidden."""
+
+class PegType(_PegType, metaclass=_PegTypeEnumTypeWrapper):
+    """What a peg follows."""
+
+PEG_TYPE_UNSPECIFIED: PegType.ValueType  # 0
+PEG_TYPE_PRIMARY: PegType.ValueType  # 1
+"""Buys at the bid plus `offset`; sells at the ask less it."""
+PEG_TYPE_MARKET: PegType.ValueType  # 2
+"""Buys at the ask plus `offset`; sells at the bid less it. It never moves away from trading."""
+PEG_TYPE_MIDPOINT: PegType.ValueType  # 3
+"""The midpoint plus `offset`."""
+PEG_TYPE_DARK: PegType.ValueType  # 4
+"""The same, and always hidden."""
+Global___PegType: _TypeAlias = PegType  # noqa: Y015
+
+class _MidpointGrid:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _MidpointGridEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_MidpointGrid.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    MIDPOINT_GRID_UNSPECIFIED: _MidpointGrid.ValueType  # 0
+    """The same as TICK."""
+    MIDPOINT_GRID_TICK: _MidpointGrid.ValueType  # 1
+    """It holds."""
+    MIDPOINT_GRID_HALF_TICK: _MidpointGrid.ValueType  # 2
+    """It rests there, hidden."""
+
+class MidpointGrid(_MidpointGrid, metaclass=_MidpointGridEnumTypeWrapper):
+    """What a midpoint peg does when the midpoint falls between two ticks."""
+
+MIDPOINT_GRID_UNSPECIFIED: MidpointGrid.ValueType  # 0
+"""The same as TICK."""
+MIDPOINT_GRID_TICK: MidpointGrid.ValueType  # 1
+"""It holds."""
+MIDPOINT_GRID_HALF_TICK: MidpointGrid.ValueType  # 2
+"""It rests there, hidden."""
+Global___MidpointGrid: _TypeAlias = MidpointGrid  # noqa: Y015
+
+class _Exit:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ExitEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Exit.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    EXIT_UNSPECIFIED: _Exit.ValueType  # 0
+    """Not an exit."""
+    EXIT_TAKE_PROFIT: _Exit.ValueType  # 1
+    EXIT_STOP_LOSS: _Exit.ValueType  # 2
+
+class Exit(_Exit, metaclass=_ExitEnumTypeWrapper):
+    """An exit of a bracket. It has its entry's client order id, and an order id of its own."""
+
+EXIT_UNSPECIFIED: Exit.ValueType  # 0
+"""Not an exit."""
+EXIT_TAKE_PROFIT: Exit.ValueType  # 1
+EXIT_STOP_LOSS: Exit.ValueType  # 2
+Global___Exit: _TypeAlias = Exit  # noqa: Y015
+
+class _Weekday:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _WeekdayEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Weekday.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    WEEKDAY_UNSPECIFIED: _Weekday.ValueType  # 0
+    WEEKDAY_MONDAY: _Weekday.ValueType  # 1
+    WEEKDAY_TUESDAY: _Weekday.ValueType  # 2
+    WEEKDAY_WEDNESDAY: _Weekday.ValueType  # 3
+    WEEKDAY_THURSDAY: _Weekday.ValueType  # 4
+    WEEKDAY_FRIDAY: _Weekday.ValueType  # 5
+    WEEKDAY_SATURDAY: _Weekday.ValueType  # 6
+    WEEKDAY_SUNDAY: _Weekday.ValueType  # 7
+
+class Weekday(_Weekday, metaclass=_WeekdayEnumTypeWrapper):
+    """A day of the week."""
+
+WEEKDAY_UNSPECIFIED: Weekday.ValueType  # 0
+WEEKDAY_MONDAY: Weekday.ValueType  # 1
+WEEKDAY_TUESDAY: Weekday.ValueType  # 2
+WEEKDAY_WEDNESDAY: Weekday.ValueType  # 3
+WEEKDAY_THURSDAY: Weekday.ValueType  # 4
+WEEKDAY_FRIDAY: Weekday.ValueType  # 5
+WEEKDAY_SATURDAY: Weekday.ValueType  # 6
+WEEKDAY_SUNDAY: Weekday.ValueType  # 7
+Global___Weekday: _TypeAlias = Weekday  # noqa: Y015
+
+@_typing.final
+class Instructions(_message.Message):
+    """What an order asks for beyond a price and a size. A field that does not belong to the order's
+    type gets it rejected. The strings other than `group` are decimals, written as prices are.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DISPLAY_QTY_FIELD_NUMBER: _builtins.int
+    STOP_PRICE_FIELD_NUMBER: _builtins.int
+    TRIGGER_FIELD_NUMBER: _builtins.int
+    TRAIL_FIELD_NUMBER: _builtins.int
+    LIMIT_OFFSET_FIELD_NUMBER: _builtins.int
+    PEG_FIELD_NUMBER: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
+    REFERENCE_FIELD_NUMBER: _builtins.int
+    GROUP_FIELD_NUMBER: _builtins.int
+    TAKE_PROFIT_FIELD_NUMBER: _builtins.int
+    STOP_LOSS_FIELD_NUMBER: _builtins.int
+    DURATION_MS_FIELD_NUMBER: _builtins.int
+    SLICES_FIELD_NUMBER: _builtins.int
+    PROFILE_FIELD_NUMBER: _builtins.int
+    PERCENT_FIELD_NUMBER: _builtins.int
+    INTERVAL_MS_FIELD_NUMBER: _builtins.int
+    display_qty: _builtins.int
+    """Makes a limit, stop-limit or pegged order an iceberg that shows this much at a time."""
+    stop_price: _builtins.str
+    """For a stop or stop-limit. A buy fires at or above it, and a sell at or below."""
+    trigger: Global___Trigger.ValueType
+    """For any stop, and for `stop_loss`."""
+    trail: _builtins.str
+    """For a trailing stop: how far its stop price stays behind the best price since it was entered."""
+    limit_offset: _builtins.str
+    """Releases a trailing stop as a limit order, this far beyond its stop price."""
+    peg: Global___PegType.ValueType
+    """For a peg."""
+    offset: _builtins.str
+    """For a peg. It may be negative."""
+    reference: Global___Reference.ValueType
+    """For a peg, and for a stop on the bid or ask."""
+    group: _builtins.str
+    """Orders of one account and symbol with the same group are one-cancels-all."""
+    take_profit: _builtins.str
+    """Either of these makes the order a bracket's entry: exits cover what it has filled."""
+    stop_loss: _builtins.str
+    duration_ms: _builtins.int
+    """For TWAP and VWAP."""
+    slices: _builtins.int
+    """For TWAP."""
+    percent: _builtins.str
+    """For POV: above 0 and at most 100."""
+    interval_ms: _builtins.int
+    """For POV."""
+    @_builtins.property
+    def profile(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For VWAP: one weight for each slice, and at most 1,000."""
+
+    def __init__(
+        self,
+        *,
+        display_qty: _builtins.int | None = ...,
+        stop_price: _builtins.str = ...,
+        trigger: Global___Trigger.ValueType = ...,
+        trail: _builtins.str = ...,
+        limit_offset: _builtins.str = ...,
+        peg: Global___PegType.ValueType = ...,
+        offset: _builtins.str = ...,
+        reference: Global___Reference.ValueType = ...,
+        group: _builtins.str = ...,
+        take_profit: _builtins.str = ...,
+        stop_loss: _builtins.str = ...,
+        duration_ms: _builtins.int | None = ...,
+        slices: _builtins.int | None = ...,
+        profile: _abc.Iterable[_builtins.str] | None = ...,
+        percent: _builtins.str = ...,
+        interval_ms: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_display_qty", b"_display_qty", "_duration_ms", b"_duration_ms", "_interval_ms", b"_interval_ms", "_slices", b"_slices", "display_qty", b"display_qty", "duration_ms", b"duration_ms", "interval_ms", b"interval_ms", "slices", b"slices"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_display_qty", b"_display_qty", "_duration_ms", b"_duration_ms", "_interval_ms", b"_interval_ms", "_slices", b"_slices", "display_qty", b"display_qty", "duration_ms", b"duration_ms", "group", b"group", "interval_ms", b"interval_ms", "limit_offset", b"limit_offset", "offset", b"offset", "peg", b"peg", "percent", b"percent", "profile", b"profile", "reference", b"reference", "slices", b"slices", "stop_loss", b"stop_loss", "stop_price", b"stop_price", "take_profit", b"take_profit", "trail", b"trail", "trigger", b"trigger"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__display_qty: _TypeAlias = _typing.Literal["display_qty"]  # noqa: Y015
+    _WhichOneofArgType__display_qty: _TypeAlias = _typing.Literal["_display_qty", b"_display_qty"]  # noqa: Y015
+    _WhichOneofReturnType__duration_ms: _TypeAlias = _typing.Literal["duration_ms"]  # noqa: Y015
+    _WhichOneofArgType__duration_ms: _TypeAlias = _typing.Literal["_duration_ms", b"_duration_ms"]  # noqa: Y015
+    _WhichOneofReturnType__interval_ms: _TypeAlias = _typing.Literal["interval_ms"]  # noqa: Y015
+    _WhichOneofArgType__interval_ms: _TypeAlias = _typing.Literal["_interval_ms", b"_interval_ms"]  # noqa: Y015
+    _WhichOneofReturnType__slices: _TypeAlias = _typing.Literal["slices"]  # noqa: Y015
+    _WhichOneofArgType__slices: _TypeAlias = _typing.Literal["_slices", b"_slices"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__display_qty) -> _WhichOneofReturnType__display_qty | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__duration_ms) -> _WhichOneofReturnType__duration_ms | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__interval_ms) -> _WhichOneofReturnType__interval_ms | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__slices) -> _WhichOneofReturnType__slices | None: ...
+
+Global___Instructions: _TypeAlias = Instructions  # noqa: Y015
+
+@_typing.final
+class Schedule(_message.Message):
+    """A symbol's trading day. Times are local, as "09:30" or "09:30:15", and in this order."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TIME_ZONE_FIELD_NUMBER: _builtins.int
+    OPENING_AUCTION_FIELD_NUMBER: _builtins.int
+    OPEN_FIELD_NUMBER: _builtins.int
+    CLOSING_AUCTION_FIELD_NUMBER: _builtins.int
+    CLOSE_FIELD_NUMBER: _builtins.int
+    DAYS_FIELD_NUMBER: _builtins.int
+    HOLIDAYS_FIELD_NUMBER: _builtins.int
+    time_zone: _builtins.str
+    """A name from the IANA database, such as "America/New_York" or "UTC"."""
+    opening_auction: _builtins.str
+    """Optional. When the opening auction starts."""
+    open: _builtins.str
+    closing_auction: _builtins.str
+    """Optional. When the closing auction starts."""
+    close: _builtins.str
+    """At most "24:00"."""
+    @_builtins.property
+    def days(self) -> _containers.RepeatedScalarFieldContainer[Global___Weekday.ValueType]:
+        """The default is Monday to Friday."""
+
+    @_builtins.property
+    def holidays(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Local dates such as "2030-12-25", at most 1,000."""
+
+    def __init__(
+        self,
+        *,
+        time_zone: _builtins.str = ...,
+        opening_auction: _builtins.str = ...,
+        open: _builtins.str = ...,
+        closing_auction: _builtins.str = ...,
+        close: _builtins.str = ...,
+        days: _abc.Iterable[Global___Weekday.ValueType] | None = ...,
+        holidays: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["close", b"close", "closing_auction", b"closing_auction", "days", b"days", "holidays", b"holidays", "open", b"open", "opening_auction", b"opening_auction", "time_zone", b"time_zone"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Schedule: _TypeAlias = Schedule  # noqa: Y015
 
 @_typing.final
 class Order(_message.Message):
@@ -201,6 +542,14 @@ class Order(_message.Message):
     EXPIRE_AT_FIELD_NUMBER: _builtins.int
     HIDDEN_FIELD_NUMBER: _builtins.int
     POST_ONLY_FIELD_NUMBER: _builtins.int
+    TYPE_FIELD_NUMBER: _builtins.int
+    INSTRUCTIONS_FIELD_NUMBER: _builtins.int
+    EXIT_FIELD_NUMBER: _builtins.int
+    HELD_FIELD_NUMBER: _builtins.int
+    PAUSED_FIELD_NUMBER: _builtins.int
+    WORKING_PRICE_FIELD_NUMBER: _builtins.int
+    STOP_PRICE_FIELD_NUMBER: _builtins.int
+    SLICE_COUNT_FIELD_NUMBER: _builtins.int
     account: _builtins.str
     symbol: _builtins.str
     client_order_id: _builtins.str
@@ -208,7 +557,7 @@ class Order(_message.Message):
     """Assigned by the exchange."""
     side: Global___Side.ValueType
     price: _builtins.str
-    """Empty for a market order."""
+    """Its limit. Empty if it has none."""
     open_qty: _builtins.int
     filled_qty: _builtins.int
     status: Global___OrderStatus.ValueType
@@ -216,8 +565,23 @@ class Order(_message.Message):
     stp: Global___SelfTradePrevention.ValueType
     hidden: _builtins.bool
     post_only: _builtins.bool
+    type: Global___OrderType.ValueType
+    exit: Global___Exit.ValueType
+    held: _builtins.bool
+    """Open, but not in the book."""
+    paused: _builtins.bool
+    working_price: _builtins.str
+    """Where it rests in the book, if it does."""
+    stop_price: _builtins.str
+    """Where it would fire now, if it is a held stop."""
+    slice_count: _builtins.int
+    """How many slices an iceberg or an algo has had."""
     @_builtins.property
     def expire_at(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def instructions(self) -> Global___Instructions:
+        """As they were given."""
+
     def __init__(
         self,
         *,
@@ -235,10 +599,18 @@ class Order(_message.Message):
         expire_at: _timestamp_pb2.Timestamp | None = ...,
         hidden: _builtins.bool = ...,
         post_only: _builtins.bool = ...,
+        type: Global___OrderType.ValueType = ...,
+        instructions: Global___Instructions | None = ...,
+        exit: Global___Exit.ValueType = ...,
+        held: _builtins.bool = ...,
+        paused: _builtins.bool = ...,
+        working_price: _builtins.str = ...,
+        stop_price: _builtins.str = ...,
+        slice_count: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["expire_at", b"expire_at"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["expire_at", b"expire_at", "instructions", b"instructions"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "client_order_id", b"client_order_id", "expire_at", b"expire_at", "filled_qty", b"filled_qty", "hidden", b"hidden", "open_qty", b"open_qty", "order_id", b"order_id", "post_only", b"post_only", "price", b"price", "side", b"side", "status", b"status", "stp", b"stp", "symbol", b"symbol", "tif", b"tif"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "client_order_id", b"client_order_id", "exit", b"exit", "expire_at", b"expire_at", "filled_qty", b"filled_qty", "held", b"held", "hidden", b"hidden", "instructions", b"instructions", "open_qty", b"open_qty", "order_id", b"order_id", "paused", b"paused", "post_only", b"post_only", "price", b"price", "side", b"side", "slice_count", b"slice_count", "status", b"status", "stop_price", b"stop_price", "stp", b"stp", "symbol", b"symbol", "tif", b"tif", "type", b"type", "working_price", b"working_price"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -259,6 +631,7 @@ class Instrument(_message.Message):
     BAND_LOW_FIELD_NUMBER: _builtins.int
     BAND_HIGH_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
+    MIDPOINT_GRID_FIELD_NUMBER: _builtins.int
     symbol: _builtins.str
     tick: _builtins.str
     """Prices are multiples of this."""
@@ -272,6 +645,7 @@ class Instrument(_message.Message):
     """The lowest and highest prices that an order may have."""
     band_high: _builtins.str
     state: Global___MarketState.ValueType
+    midpoint_grid: Global___MidpointGrid.ValueType
     def __init__(
         self,
         *,
@@ -284,10 +658,11 @@ class Instrument(_message.Message):
         band_low: _builtins.str = ...,
         band_high: _builtins.str = ...,
         state: Global___MarketState.ValueType = ...,
+        midpoint_grid: Global___MidpointGrid.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["band_high", b"band_high", "band_low", b"band_low", "band_percent", b"band_percent", "lot", b"lot", "max_qty", b"max_qty", "reference_price", b"reference_price", "state", b"state", "symbol", b"symbol", "tick", b"tick"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["band_high", b"band_high", "band_low", b"band_low", "band_percent", b"band_percent", "lot", b"lot", "max_qty", b"max_qty", "midpoint_grid", b"midpoint_grid", "reference_price", b"reference_price", "state", b"state", "symbol", b"symbol", "tick", b"tick"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -304,6 +679,8 @@ class Limits(_message.Message):
     MAX_OPEN_ORDERS_FIELD_NUMBER: _builtins.int
     REMEMBERED_IDS_FIELD_NUMBER: _builtins.int
     MAX_TEXT_LENGTH_FIELD_NUMBER: _builtins.int
+    MAX_PEGS_FIELD_NUMBER: _builtins.int
+    MAX_SLICES_FIELD_NUMBER: _builtins.int
     max_accounts: _builtins.int
     max_instruments: _builtins.int
     max_open_orders: _builtins.int
@@ -311,6 +688,10 @@ class Limits(_message.Message):
     """How many finished orders, and how many request ids, are remembered."""
     max_text_length: _builtins.int
     """Of an account, symbol, client order id or request id, in characters."""
+    max_pegs: _builtins.int
+    """Per instrument."""
+    max_slices: _builtins.int
+    """Per iceberg, TWAP or VWAP."""
     def __init__(
         self,
         *,
@@ -319,10 +700,12 @@ class Limits(_message.Message):
         max_open_orders: _builtins.int = ...,
         remembered_ids: _builtins.int = ...,
         max_text_length: _builtins.int = ...,
+        max_pegs: _builtins.int = ...,
+        max_slices: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_accounts", b"max_accounts", "max_instruments", b"max_instruments", "max_open_orders", b"max_open_orders", "max_text_length", b"max_text_length", "remembered_ids", b"remembered_ids"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_accounts", b"max_accounts", "max_instruments", b"max_instruments", "max_open_orders", b"max_open_orders", "max_pegs", b"max_pegs", "max_slices", b"max_slices", "max_text_length", b"max_text_length", "remembered_ids", b"remembered_ids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

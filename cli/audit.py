@@ -1,0 +1,82 @@
+"""The `audit` verb."""
+
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
+import typer
+
+from quorumex.cli import target
+from quorumex.cli.errors import FailedError, UsageError
+from quorumex.cli.terminal import note, printable, progress
+from quorumex.cli.trading import Account
+
+if TYPE_CHECKING:
+    from quorumex.client.gateways import Gateways
+    from quorumex.v1.admin_pb2 import AuditOrderRequest
+    from quorumex.v1.events_pb2 import Event
+
+
+def audit(
+    symbol: str,
+    order_id: Annotated[str, typer.Argument(metavar="id")],
+    account: Account = "me",
+    directory: target.Dir = None,
+    connect: target.Connect = None,
+    timeout: target.Timeout = 5.0,
+    as_json: target.Json = False,
+) -> None:
+    """Tell one order's whole story from the event log, by your id for it.
+
+    It shows the quote behind each reprice, and the trade or quote behind each trigger.
+    """
+    from quorumex.cli.orderfile.event_rows import add_event
+    from quorumex.cli.story import sentence
+    from quorumex.v1.admin_pb2 import AuditOrderRequest
+
+    try:
+        request = AuditOrderRequest(account=account, symbol=symbol, client_order_id=order_id)
+    except UnicodeError:
+        raise UsageError("the account, symbol and id must be UTF-8 text") from None
+    is_found = False
+    with target.administering(directory, connect, timeout) as gateways:
+        for event, cause in _story(gateways, request):
+            is_found, time = True, event.time.ToJsonString()
+            if as_json:
+                row = add_event({"event": "", "sequence": event.sequence, "time": time}, event)
+                if cause is not None:
+                    row["print"] = add_event({"event": "", "sequence": cause.sequence}, cause)
+                print(msgspec.json.encode(row).decode())
+            else:
+                told = sentence(event, cause, account, order_id)
+                print(printable(f"{event.sequence:>8}  {_clock(event)}  {told}"))
+    if not is_found:
+        raise FailedError(f"the event log has nothing about id {order_id} of {account} in {symbol}")
+
+
+def _story(
+    gateways: "Gateways", request: "AuditOrderRequest"
+) -> "Iterator[tuple[Event, Event | None]]":
+    """Each event, and with a trigger the trade that caused it."""
+    import grpc
+
+    gateway, first = gateways.current, 1
+    with progress("Searching", show=not sys.stdout.isatty()) as advance:
+        try:
+            for part in gateway.admin.AuditOrder(request):
+                first = part.first_sequence
+                advance(part.next_sequence - first, part.end_sequence - first)
+                story: list[tuple[Event, Event | None]] = []
+                for event in part.events:
+                    is_caused = event.triggered.trade_sequence >= first
+                    story.append((event, story.pop()[0] if is_caused else None))
+                yield from story
+        except grpc.RpcError as error:
+            raise FailedError(gateways.failed(gateway, error).message) from None
+    if first > 1:
+        note(f"events before number {first} are no longer kept")
+
+
+def _clock(event: "Event") -> str:
+    return event.time.ToDatetime().isoformat(" ", "milliseconds") + "Z"

@@ -1,0 +1,138 @@
+"""From the SDK's commands to the API's."""
+
+from collections.abc import Callable
+from datetime import date, datetime, time
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from quorumex.client import commands
+from quorumex.client.enums import NUMBERS
+from quorumex.v1 import commands_pb2, types_pb2
+
+INSTRUCTIONS = frozenset(types_pb2.Instructions.DESCRIPTOR.fields_by_name)
+
+_KINDS: dict[type, str] = {
+    commands.NewOrder: "submit_order",
+    commands.MultiLeg: "submit_multi_leg",
+    commands.Cancel: "cancel_order",
+    commands.Amend: "amend_order",
+    commands.Reduce: "reduce_order",
+    commands.Replace: "replace_order",
+    commands.Pause: "pause_order",
+    commands.Resume: "resume_order",
+    commands.CancelOnDisconnect: "cancel_on_disconnect",
+    commands.MassCancel: "mass_cancel",
+    commands.AddInstrument: "add_instrument",
+    commands.SetMarketState: "set_market_state",
+    commands.SetSchedule: "set_schedule",
+    commands.SetQuote: "set_quote",
+    commands.SetAccount: "set_account",
+    commands.SetLimits: "set_limits",
+}
+_MAX_PLAIN_EXPONENT = 40
+
+
+def to_api(command: commands.Command) -> commands_pb2.Command:
+    """Raises `TypeError` or `ValueError`, naming the field, for what the API cannot carry."""
+    if type(command) not in _KINDS:
+        raise TypeError(f"{command!r} is not a command, such as NewOrder or Cancel")
+    message = commands_pb2.Command()
+    _fill(getattr(message, _KINDS[type(command)]), command, type(command))
+    return message
+
+
+def decimal_text(number: Decimal) -> str:
+    """Without an exponent, unless the number is far too large or small to be a price."""
+    if not isinstance(number, Decimal | int):
+        raise TypeError(f"use a Decimal, not {type(number).__name__}")
+    number = Decimal(number)
+    return format(number, "f" if abs(number.adjusted()) < _MAX_PLAIN_EXPONENT else "E")
+
+
+def _fill(body: Any, record: msgspec.Struct, expected: type) -> None:
+    if not isinstance(record, expected):
+        raise TypeError(f"use a {expected.__name__}, not {type(record).__name__}")
+    body.SetInParent()
+    is_new_order = expected is commands.NewOrder
+    for field, value in zip(record.__struct_fields__, msgspec.structs.astuple(record), strict=True):
+        if value is None:
+            continue
+        try:
+            _set(
+                body.instructions if is_new_order and field in INSTRUCTIONS else body, field, value
+            )
+        except (TypeError, ValueError) as error:
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise kind(f"{expected.__name__}.{field}: {error} (got {value!r:.40})") from None
+
+
+def _set(body: Any, field: str, value: Any) -> None:
+    if convert := _SINGLE.get(field):
+        setattr(body, field, convert(value))
+    elif convert := _REPEATED.get(field):
+        getattr(body, field).extend(map(convert, value))
+    elif field == "expire_at":
+        body.expire_at.FromDatetime(_with_zone(value))
+    elif field == "schedule":
+        _fill(body.schedule, value, commands.Schedule)
+    elif field == "legs":
+        for leg in value:
+            _fill(body.legs.add(), leg, commands.Leg)
+    else:
+        setattr(body, "client_order_id" if field == "id" else field, value)
+
+
+def _with_zone(when: datetime) -> datetime:
+    if not isinstance(when, datetime) or when.tzinfo is None:
+        raise TypeError("use a datetime with a time zone")
+    return when
+
+
+def _time_of_day(when: time) -> str:
+    if not isinstance(when, time) or when.tzinfo is not None:
+        raise TypeError("use a datetime.time with no time zone")
+    return when.isoformat()
+
+
+def _date(day: date) -> str:
+    if type(day) is not date:
+        raise TypeError("use datetime.date values")
+    return day.isoformat()
+
+
+def _choice(enum: str) -> Callable[[str], int]:
+    def convert(word: str) -> int:
+        if word not in NUMBERS[enum]:
+            raise ValueError(f"{word!r} is not one of {', '.join(NUMBERS[enum])}")
+        return NUMBERS[enum][word]
+
+    return convert
+
+
+DECIMALS = (
+    *("price", "tick", "band_percent", "reference_price", "bid", "ask", "stop_price", "trail"),
+    *("limit_offset", "offset", "take_profit", "stop_loss", "percent"),
+)
+CHOICES = {  # Each field's enumeration.
+    "side": "Side",
+    "type": "OrderType",
+    "tif": "TimeInForce",
+    "stp": "SelfTradePrevention",
+    "state": "MarketState",
+    "trigger": "Trigger",
+    "peg": "PegType",
+    "reference": "Reference",
+    "midpoint_grid": "MidpointGrid",
+}
+_SINGLE: dict[str, Callable[[Any], object]] = {
+    **dict.fromkeys(DECIMALS, decimal_text),
+    **dict.fromkeys(("opening_auction", "open", "closing_auction", "close"), _time_of_day),
+    **{field: _choice(enum) for field, enum in CHOICES.items()},
+}
+_REPEATED: dict[str, Callable[[Any], object]] = {
+    "profile": decimal_text,
+    "days": _choice("Weekday"),
+    "holidays": _date,
+}

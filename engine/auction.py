@@ -1,0 +1,95 @@
+"""An auction: all that can trade does so at one price, with no self-trade prevention.
+
+The price is that of the most volume, then the least imbalance, then the nearest to the last price,
+then the lower. Trading the most volume is what leaves the book uncrossed.
+"""
+
+from heapq import merge
+from typing import final
+
+from quorumex.engine.book import Book
+from quorumex.engine.ladder import Sides
+from quorumex.engine.order import BUY, NO_PRICE, SELL, Order
+
+
+@final
+class Auction:
+    """The price and volume, as the book stands. With no volume there is no price."""
+
+    def __init__(self, book: Book, joining: Sides) -> None:
+        """`joining` is the book's `at_open` or `at_close`."""
+        self.price = NO_PRICE
+        self.volume = 0
+        self._book = book
+        self._taking_part = [book.limits, book.at_market, joining]
+        self._imbalance = 0
+        self._find_price()
+
+    def queue(self, side: int) -> list[Order]:
+        """The orders that accept the price, by priority: market orders first."""
+        if not self.volume:
+            return []
+        worst_rank = self._book.limits.of(side).rank(self.price)
+        queues = [sides.of(side).orders(worst_rank) for sides in self._taking_part]
+        merged = []
+        for order in merge(*queues, key=_priority):
+            merged.append(order)
+            self._book.listener.worked()
+        return merged
+
+    def uncross(self) -> None:
+        buys, sells = self.queue(BUY), self.queue(SELL)
+        next_buy = next_sell = 0
+        while next_buy < len(buys) and next_sell < len(sells):
+            buy, sell = buys[next_buy], sells[next_sell]
+            self._book.cross(buy, sell, self.price)
+            next_buy += buy.open == 0
+            next_sell += sell.open == 0
+
+    def _find_price(self) -> None:
+        demand = supply = 0
+        ascending: list[list[tuple[int, int, int]]] = []  # Price, size bid, size offered.
+        for sides in self._taking_part:
+            bids, asks = [], []
+            for level in sides.bids.levels:
+                demand += level.qty
+                if level.price != NO_PRICE:
+                    bids.append((level.price, level.qty, 0))
+                self._book.listener.worked()
+            for level in reversed(sides.asks.levels):
+                if level.price == NO_PRICE:
+                    supply += level.qty
+                else:
+                    asks.append((level.price, 0, level.qty))
+                self._book.listener.worked()
+            ascending += (bids, asks)
+
+        # Going up, asks count from their own price on, and bids up to theirs.
+        candidate, bid_here = NO_PRICE, 0
+        for price, bid, offered in merge(*ascending):
+            if price != candidate:
+                self._consider(candidate, demand, supply)
+                demand -= bid_here
+                candidate, bid_here = price, 0
+            bid_here += bid
+            supply += offered
+            self._book.listener.worked()
+        self._consider(candidate or self._book.last_price, demand, supply)
+
+    def _consider(self, price: int, demand: int, supply: int) -> None:
+        """Candidates come lowest first, so a full tie goes to the lower."""
+        volume, imbalance, last = min(demand, supply), abs(demand - supply), self._book.last_price
+        if price == NO_PRICE or volume == 0 or volume < self.volume:
+            return
+        is_nearer = last != NO_PRICE and abs(price - last) < abs(self.price - last)
+        if (
+            volume > self.volume
+            or imbalance < self._imbalance
+            or (imbalance == self._imbalance and is_nearer)
+        ):
+            self.price, self.volume, self._imbalance = price, volume, imbalance
+
+
+def _priority(order: Order) -> tuple[int, bool, int]:
+    level = order.level
+    return 0 if level is None else -level.rank, order.hidden, order.turn

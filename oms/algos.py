@@ -1,0 +1,106 @@
+"""TWAP, VWAP and POV: when the next slice is due, and how large it is.
+
+An algo is told its order's open size, and how much of each slice went unfilled. That much is
+*carried* into the next slice, on top of the slice's own share of the rest.
+"""
+
+from typing import Final, final
+
+from mypy_extensions import mypyc_attr
+
+from quorumex.engine.price import ONE
+
+VOLUME_MASK: Final = (1 << 60) - 1  # An instrument's running volume wraps round, to fit 64 bits.
+
+
+@mypyc_attr(acyclic=True)
+class Algo:
+    def __init__(self, lot: int, start_ns: int) -> None:
+        self.lot = lot
+        self.start_ns = start_ns  # Moved later by the length of each pause.
+        self.paused_ns = 0  # When the current pause began.
+        self.turns = 0  # How many slices have come due, empty ones included.
+        self.carried = 0
+        self.volume_mark = 0  # For POV: the instrument's volume when it last looked,
+        self.volume_seen = 0  # and what others had traded by then, in the current interval.
+
+    def due_ns(self, earliest_ns: int) -> int:
+        """When to call `next_slice`. Only POV skips the times before `earliest_ns`."""
+        raise NotImplementedError
+
+    def is_over(self) -> bool:
+        """It has had its last slice."""
+        return False
+
+    def next_slice(self, open_qty: int, volume: int) -> int:
+        """Follow it with `sent`, even if it is 0."""
+        carried = min(self.carried, open_qty)
+        qty = carried + self._share(open_qty - carried, volume)
+        self.turns += 1
+        return qty
+
+    def sent(self, unfilled: int, volume: int) -> None:
+        """`volume` includes what the slice has just traded, which POV therefore does not count."""
+        self.carried, self.volume_mark, self.volume_seen = unfilled, volume, 0
+
+    def pause(self, now_ns: int, volume: int) -> None:
+        self.paused_ns, self.volume_seen = now_ns, self._others_volume(volume)
+
+    def resume(self, now_ns: int, volume: int) -> None:
+        self.start_ns += now_ns - self.paused_ns
+        self.paused_ns, self.volume_mark = 0, volume
+
+    def _share(self, rest: int, volume: int) -> int:
+        raise NotImplementedError
+
+    def _others_volume(self, volume: int) -> int:
+        return (self.volume_seen + volume - self.volume_mark) & VOLUME_MASK
+
+
+@mypyc_attr(acyclic=True)
+class Twap(Algo):
+    def __init__(self, lot: int, start_ns: int, duration_ns: int, slices: int) -> None:
+        super().__init__(lot, start_ns)
+        self.duration_ns = duration_ns
+        self.slices = slices
+
+    def due_ns(self, earliest_ns: int) -> int:
+        return self.start_ns + self.turns * self.duration_ns // self.slices
+
+    def is_over(self) -> bool:
+        return self.turns >= self.slices
+
+    def _share(self, rest: int, volume: int) -> int:
+        # Rounding up each time gives the odd lots to the first slices, one each.
+        return -(-(rest // self.lot) // (self.slices - self.turns)) * self.lot
+
+
+@final
+@mypyc_attr(acyclic=True)
+class Vwap(Twap):
+    def __init__(self, lot: int, start_ns: int, duration_ns: int, weights: list[int]) -> None:
+        super().__init__(lot, start_ns, duration_ns, len(weights))
+        self._weights = weights
+
+    def _share(self, rest: int, volume: int) -> int:
+        weight = self._weights[self.turns]
+        to_come = sum(self._weights[self.turns :])
+        return rest if weight == to_come else rest * weight // to_come // self.lot * self.lot
+
+
+@final
+@mypyc_attr(acyclic=True)
+class Pov(Algo):
+    def __init__(self, lot: int, start_ns: int, interval_ns: int, percent: int) -> None:
+        """`percent` is in billionths, like a price."""
+        super().__init__(lot, start_ns)
+        self._interval_ns = interval_ns
+        self._percent = percent
+
+    def due_ns(self, earliest_ns: int) -> int:
+        intervals = max(1, -((self.start_ns - earliest_ns) // self._interval_ns))
+        return self.start_ns + intervals * self._interval_ns
+
+    def _share(self, rest: int, volume: int) -> int:
+        share = self._others_volume(volume) * self._percent // (100 * ONE)
+        return min(rest, share // self.lot * self.lot)

@@ -1,0 +1,55 @@
+"""A symbol's trading hours: which market state they call for, and when that can next change.
+
+They follow a wall clock whose offsets from UTC came through the log. Replicas may have different
+versions of the time zone database, so it is never consulted here.
+"""
+
+from bisect import bisect_right
+from typing import Final, final
+
+DAY_S: Final = 86_400
+_NS: Final = 1_000_000_000
+_EPOCH_WEEKDAY: Final = 4  # 1970 began on a Thursday, and Monday is 1.
+
+
+@final
+class Hours:
+    def __init__(
+        self,
+        phases: list[tuple[int, int]],
+        weekdays: list[int],
+        holidays: list[int],
+        offsets: list[tuple[int, int]],
+    ) -> None:
+        """`phases` gives each state after its starting second of the day; the last is "closed".
+
+        `holidays` counts days since 1970. `offsets` has each offset, in seconds, after the UTC
+        second from which it holds. Both lists of pairs ascend.
+        """
+        self._phases = phases
+        self._weekdays = weekdays
+        self._holidays = holidays
+        self._offsets = offsets
+
+    def state_at(self, time_ns: int) -> int:
+        utc_s = time_ns // _NS
+        day, second = divmod(utc_s + self._offsets[self._era(utc_s)][1], DAY_S)
+        state = self._phases[-1][1]
+        if (day + _EPOCH_WEEKDAY - 1) % 7 + 1 in self._weekdays and day not in self._holidays:
+            for start_s, phase in self._phases:
+                if start_s <= second:
+                    state = phase
+        return state
+
+    def next_ns(self, after_ns: int) -> int:
+        """The next start of a phase, on any day, or the next change of the clocks."""
+        utc_s = after_ns // _NS
+        era = self._era(utc_s)
+        second = (utc_s + self._offsets[era][1]) % DAY_S
+        next_s = utc_s + min([(start_s - second - 1) % DAY_S + 1 for start_s, _ in self._phases])
+        if era + 1 < len(self._offsets):
+            next_s = min(next_s, self._offsets[era + 1][0])
+        return next_s * _NS
+
+    def _era(self, utc_s: int) -> int:
+        return max(0, bisect_right(self._offsets, (utc_s, DAY_S)) - 1)

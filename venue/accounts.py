@@ -1,0 +1,96 @@
+"""What cancels an account's orders: a mass cancel, the kill switch, and a disconnection."""
+
+from typing import Final
+
+from quorumex.engine.order import OPEN, SELL
+from quorumex.venue import endings
+from quorumex.venue.checks import check_choice, check_given, check_range
+from quorumex.venue.commands import CancelOnDisconnect, MassCancel, SetAccount
+from quorumex.venue.events import AccountChanged
+from quorumex.venue.instrument import Instrument
+from quorumex.venue.plan import NS_PER_MS
+from quorumex.venue.reactions import react
+from quorumex.venue.rejection import MISSING_FIELD, Rejection
+from quorumex.venue.rows import Alarm
+from quorumex.venue.state import State
+from quorumex.venue.ticket import Account, Ticket
+from quorumex.venue.timers import DISCONNECT
+
+_MIN_DISCONNECT_MS: Final = 2000  # Long enough for a failover between two signs of life.
+_MAX_DISCONNECT_MS: Final = 86_400_000
+
+
+def mass_cancel(state: State, tenant: str, command: MassCancel) -> None:
+    check_given("account", command.account)
+    check_choice("side", command.side, SELL)
+    instrument = state.instrument(command.symbol) if command.symbol else None
+    account = state.find_account(tenant, command.account)
+    if account is not None:
+        _cancel_all(state, account, instrument, command.side, endings.MASS_CANCEL)
+
+
+def set_account(state: State, tenant: str, command: SetAccount) -> None:
+    account = state.account(tenant, command.account)
+    state.keep_account(account)
+    if command.enabled is not None:
+        account.enabled = command.enabled
+    _report(state, account)
+    if not account.enabled:
+        _cancel_all(state, account, None, 0, endings.ACCOUNT_DISABLED)
+
+
+def cancel_on_disconnect(state: State, tenant: str, command: CancelOnDisconnect) -> None:
+    account, timeout_ms = state.account(tenant, command.account), command.timeout_ms
+    if timeout_ms is None:
+        raise Rejection(MISSING_FIELD, "timeout_ms is missing")
+    if timeout_ms != 0:
+        check_range("timeout_ms", timeout_ms, _MIN_DISCONNECT_MS, _MAX_DISCONNECT_MS)
+    state.keep_account(account)
+    old, alarm = account.alarm, None
+    if timeout_ms:
+        entry = state.next_order_id() if old is None else old.entry
+        alarm = Alarm(state.reporter.time_ns + timeout_ms * NS_PER_MS, entry)
+    set_alarm(state, account, alarm)
+    if timeout_ms != account.disconnect_ms:
+        account.disconnect_ms = timeout_ms
+        _report(state, account)
+
+
+def disconnected(state: State, account: Account) -> None:
+    account.alarm, account.disconnect_ms = None, 0
+    _report(state, account)
+    _cancel_all(state, account, None, 0, endings.DISCONNECTED)
+
+
+def set_alarm(state: State, account: Account, alarm: Alarm | None) -> None:
+    if account.alarm is not None:
+        state.timers.remove((account.alarm.due_ns, account.alarm.entry, DISCONNECT, account))
+    account.alarm = alarm
+    if alarm is not None:
+        state.timers.add((alarm.due_ns, alarm.entry, DISCONNECT, account))
+
+
+def _report(state: State, account: Account) -> None:
+    names = account.tenant, account.name
+    state.reporter.report(AccountChanged(*names, account.enabled, account.disconnect_ms))
+
+
+def _cancel_all(
+    state: State, account: Account, instrument: Instrument | None, side: int, reason: str
+) -> None:
+    """In order of entry, and only then does anything react. No instrument, or side 0, means all."""
+    doomed: list[Ticket] = []  # Listed first, because one cancel can take others with it.
+    order = account.oldest
+    while order is not None:
+        if (instrument is None or order.instrument is instrument) and side in (0, order.side):
+            doomed.append(order)
+        state.reporter.worked()
+        order = order.newer
+
+    touched: dict[Instrument, None] = {}
+    for ticket in doomed:
+        if ticket.status == OPEN:
+            ticket.instrument.book.cancel(ticket, reason)
+            touched[ticket.instrument] = None
+    for each in touched:
+        react(state, each)

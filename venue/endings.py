@@ -1,0 +1,17 @@
+"""Why the venue cancels an order. Clients act on these codes, so they never change.
+
+The engine has two more, in `quorumex.engine.listener`.
+"""
+
+from typing import Final
+
+REQUESTED: Final = "requested"
+MASS_CANCEL: Final = "mass_cancel"
+EXPIRED: Final = "expired"
+ACCOUNT_DISABLED: Final = "account_disabled"
+DISCONNECTED: Final = "disconnected"
+GROUP: Final = "group"
+BRACKET: Final = "bracket"
+# The OMS came to place it, and the same order would have been rejected.
+OUTSIDE_BAND: Final = "outside_band"
+LEVEL_FULL: Final = "level_full"

@@ -1,0 +1,105 @@
+"""Moves a symbol from one market state to another, with the auction and expiries that it brings."""
+
+from typing import Final, cast
+
+from quorumex.engine.auction import Auction
+from quorumex.engine.ladder import Sides
+from quorumex.engine.listener import UNFILLED
+from quorumex.engine.order import BUY, DAY, FOK, IOC, NO_PRICE, OPEN, SELL, Order
+from quorumex.engine.price import MAX_PRICE
+from quorumex.venue import ties
+from quorumex.venue.commands import MARKET_AUCTION, MARKET_CLOSED, MARKET_OPEN
+from quorumex.venue.endings import EXPIRED
+from quorumex.venue.events import MarketStateChanged, Uncrossed
+from quorumex.venue.instrument import Instrument
+from quorumex.venue.reactions import place_exits, react
+from quorumex.venue.state import State
+from quorumex.venue.ticket import Ticket
+from quorumex.venue.watch import LAST
+
+_MAX_REPORTED_QTY: Final = 9 * MAX_PRICE  # Each trade has its exact size. This fits 64 bits.
+
+
+def move_to(state: State, instrument: Instrument, target: int) -> None:
+    book = instrument.book
+    if instrument.state == MARKET_CLOSED and target != MARKET_CLOSED:
+        instrument.day += 1
+    if target == MARKET_OPEN and (instrument.in_auction or book.is_crossed()):
+        _uncross(state, instrument, book.at_open)
+    elif target == MARKET_CLOSED and instrument.state == MARKET_AUCTION:
+        _uncross(state, instrument, book.at_close)
+
+    instrument.state, book.is_trading = target, target == MARKET_OPEN
+    state.reporter.report(MarketStateChanged(instrument.symbol, target))
+    if target == MARKET_AUCTION:
+        instrument.in_auction = True
+    elif target == MARKET_OPEN:
+        if instrument.opened_day != instrument.day:  # With no auction, their chance has gone.
+            _cancel_each(instrument, book.at_open.orders(), EXPIRED)
+        instrument.in_auction, instrument.opened_day = False, instrument.day
+    elif target == MARKET_CLOSED:
+        instrument.in_auction = False
+        place_exits(state, instrument)
+        _end_day(state, instrument)
+    react(state, instrument)
+
+
+def indicative_price(instrument: Instrument) -> int:
+    """Only the way out of an auction tells which one it was, so this goes by what is waiting."""
+    if not instrument.in_auction:
+        return NO_PRICE
+    book = instrument.book
+    is_awaited = bool(book.at_open.bids.levels or book.at_open.asks.levels)
+    is_opening = is_awaited or instrument.opened_day != instrument.day
+    hours, alarm = instrument.hours, instrument.alarm
+    if hours is not None and alarm is not None:
+        is_opening = hours.state_at(alarm.due_ns) != MARKET_CLOSED
+    return Auction(book, book.at_open if is_opening else book.at_close).price
+
+
+def _uncross(state: State, instrument: Instrument, joining: Sides) -> None:
+    book, watch = instrument.book, instrument.watch
+    auction = Auction(book, joining)
+    while watch.orders and _decide_groups(state, auction):
+        auction = Auction(book, joining)
+    if auction.volume:
+        qty = min(auction.volume, _MAX_REPORTED_QTY)
+        state.reporter.report(Uncrossed(instrument.symbol, auction.price, qty))
+        auction.uncross()
+    _cancel_each(instrument, book.at_market.orders() + joining.orders(), UNFILLED)
+    if auction.volume:
+        watch.tick(LAST, auction.price, instrument.last_trade_event)
+        ties.fired(state, instrument)
+
+
+def _decide_groups(state: State, auction: Auction) -> bool:
+    """An order that is about to fill wins its group. If that cancels any, the price is stale."""
+    has_cancelled = False
+    for side in (BUY, SELL):
+        left = auction.volume
+        for order in auction.queue(side):
+            if left <= 0:
+                break
+            ticket = cast(Ticket, order)
+            left -= ticket.open
+            if ticket.plan is not None and ties.decide_group(ticket, ticket.plan):
+                has_cancelled = True
+            state.reporter.worked()
+    return has_cancelled
+
+
+def _end_day(state: State, instrument: Instrument) -> None:
+    book = instrument.book
+    orders = book.limits.orders()
+    orders += instrument.watch.orders.values()
+    for order in orders:
+        if order.status == OPEN and order.tif in (DAY, IOC, FOK):  # A held stop may be any of them.
+            book.cancel(order, EXPIRED)
+        state.reporter.worked()
+    _cancel_each(instrument, book.at_market.orders() + book.at_close.orders(), EXPIRED)
+
+
+def _cancel_each(instrument: Instrument, orders: list[Order], reason: str) -> None:
+    for order in orders:
+        if order.status == OPEN:
+            instrument.book.cancel(order, reason)

@@ -1,0 +1,27 @@
+"""The OMS's two ways to put an order to work: into the book, or among the held stops."""
+
+from quorumex.engine.order import FOK, IOC, NO_PRICE
+from quorumex.oms.stops import Stop
+from quorumex.venue import endings, ties
+from quorumex.venue.state import State
+from quorumex.venue.ticket import Ticket
+from quorumex.venue.watch import LAST
+
+
+def place(ticket: Ticket) -> None:
+    """The band and the book may have changed since the order was checked."""
+    instrument, price, tif = ticket.instrument, ticket.price, ticket.tif
+    if price != NO_PRICE and not instrument.is_in_band(price):
+        instrument.book.cancel(ticket, endings.OUTSIDE_BAND)
+    elif tif in (IOC, FOK) or instrument.has_room(ticket.side, price, tif, ticket.open):
+        instrument.book.enter(ticket, ticket.worst_price())
+    else:
+        instrument.book.cancel(ticket, endings.LEVEL_FULL)
+
+
+def hold(state: State, ticket: Ticket, stop: Stop) -> None:
+    """One that watches trades sees the last of them now; the others, the next quote sampled."""
+    instrument = ticket.instrument
+    instrument.watch.add_stop(ticket.managed(), stop)
+    instrument.watch.tick(LAST, instrument.book.last_price, instrument.last_trade_event)
+    ties.fired(state, instrument)
