@@ -1,0 +1,106 @@
+"""What the OMS costs in one process: to plain flow, with many stops held, and in repricing pegs.
+
+python bench/oms.py [PYTHON_OF_A_BUILD_WITHOUT_THE_OMS]
+
+Each figure is the median CPU time of runs that alternate, each in a process of its own.
+"""
+
+import gc
+import statistics
+import subprocess
+import sys
+import time
+
+from quorumex.chaos.traders import Traders
+from quorumex.engine.price import ONE
+from quorumex.gateway.inbound import encode_batch
+from quorumex.venue import commands as c
+from quorumex.venue.venue import Venue
+
+ROUNDS = 7
+BATCHES = 500
+STOPS = 100_000
+PEGS = 5000
+
+
+class Step:
+    time_ns = rules = next_event = 1
+
+    def emit(self, count: int, payload: bytes) -> None:
+        self.next_event += count
+
+    def breathe(self) -> None:
+        pass
+
+
+def apply(venue: Venue, commands: list) -> int:
+    """Returns the number of events."""
+    results = c.decode_results(venue.apply(Step(), c.encode(c.CommandBatch(0, 1, "", commands))))
+    assert not any(result.reason for result in results), results
+    return sum(result.event_count for result in results)
+
+
+def stop(number: int) -> "c.NewOrder":
+    """A third each on the last price, the bid and the ask. Half are fixed, and half trail."""
+    side, away, trigger = 1 + number % 2, (50 + number % 40) * ONE, 1 + number % 3
+    if number % 4 < 2:
+        kind, given = c.STOP, {"stop_price": 100 * ONE + (away if side == 1 else -away)}
+    else:
+        kind, given = c.TRAILING_STOP, {"trail": away}
+    instructions = c.Instructions(trigger=trigger, **given)
+    return c.NewOrder("s", "B1", str(number), side, 100, None, kind, instructions=instructions)
+
+
+def flow(stops: int) -> float:
+    """The load of `quorumex bench` on one symbol, in seconds per command."""
+    traders, venue, step = Traders(1, "b", symbols=1, accounts=1000), Venue(), Step()
+    venue.apply(step, encode_batch(0, traders.opening_commands()))
+    if stops:
+        assert apply(venue, [stop(number) for number in range(stops)]) == stops
+    batches = [encode_batch(0, traders.next_commands(1000).commands) for _ in range(BATCHES)]
+    start = time.process_time()
+    for batch in batches:
+        venue.apply(step, batch)
+    spent = time.process_time() - start
+    if stops:
+        assert apply(venue, [c.MassCancel("s")]) == stops  # None has fired.
+    return spent / BATCHES / 1000
+
+
+def reprice() -> float:
+    """One quote that moves every peg, in seconds."""
+    venue, spent = Venue(), []
+    apply(venue, [c.AddInstrument("X", ONE), c.SetQuote("X", 1000 * ONE, 1010 * ONE)])
+    for number in range(PEGS):
+        given = c.Instructions(peg=1, offset=-(number % 500) * ONE, reference=c.EXTERNAL)
+        side = 1 + number % 2
+        apply(venue, [c.NewOrder("p", "X", str(number), side, 1, None, c.PEG, instructions=given)])
+    for move in range(1, 22):
+        start = time.process_time()
+        events = apply(venue, [c.SetQuote("X", (1000 + move) * ONE, (1010 + move) * ONE)])
+        spent.append(time.process_time() - start)
+        assert events == 1 + PEGS
+    return statistics.median(spent)
+
+
+def main(baseline: list[str]) -> None:
+    runs = {f"without the OMS ({python})": (python, "flow") for python in baseline}
+    runs |= {name: (sys.executable, name) for name in ("flow", "stops", "pegs")}
+    times: dict[str, list[float]] = {name: [] for name in runs}
+    for _ in range(ROUNDS):
+        for name, (python, case) in runs.items():
+            times[name].append(float(subprocess.check_output([python, __file__, "--one", case])))
+    *without, plain, with_stops, pegs = map(statistics.median, times.values())
+    for each in without:
+        print(f"without the OMS: {each * 1e9:.0f} ns a command; it adds {plain / each - 1:.1%}")
+    print(f"plain flow: {plain * 1e9:.0f} ns a command")
+    print(f"with {STOPS} stops held: {with_stops * 1e9:.0f} ns, {with_stops / plain - 1:.1%} more")
+    print(f"repricing {PEGS} pegs: {pegs * 1000:.1f} ms")
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--one"]:
+        gc.set_threshold(20_000, 5, 2**31 - 1)  # As in a node.
+        print(reprice() if sys.argv[2] == "pegs" else flow(STOPS if sys.argv[2] == "stops" else 0))
+    else:
+        main(sys.argv[1:])
