@@ -18,7 +18,7 @@ from quorumex.venue import commands as c
 from quorumex.venue.venue import Venue
 
 ROUNDS = 7
-BATCHES = 500
+BATCHES = 700  # The index of ids then ends at one size, with or without the stops.
 STOPS = 100_000
 PEGS = 5000
 

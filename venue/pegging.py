@@ -27,7 +27,7 @@ def sample(instrument: Instrument) -> tuple[bool, bool]:
 
 
 def reprice(state: State, instrument: Instrument) -> bool:
-    """Returns whether any peg was put in the book."""
+    """Returns whether any peg was looked at. One that trades or converts may move the quote."""
     watch = instrument.watch
     inside_changed, outside_changed = sample(instrument)
     pegs = list(watch.inside_pegs.values()) if inside_changed else []
@@ -43,7 +43,7 @@ def reprice(state: State, instrument: Instrument) -> bool:
     for ticket in moving:
         if ticket.status == OPEN:
             _put_back(ticket)
-    return bool(moving)
+    return bool(pegs)
 
 
 def start(state: State, ticket: Ticket, plan: Plan, peg: Peg) -> None:

@@ -1,0 +1,99 @@
+"""Every order type at once, with a twin venue that keeps being restored from its snapshot."""
+
+from random import Random
+
+import pytest
+
+from quorumex.chaos.mixed import MixedFlow
+from quorumex.engine.order import AT_OPEN, BUY, SELL
+from quorumex.engine.price import ONE
+from quorumex.gateway.inbound import encode_batch
+from quorumex.venue import commands as c
+from quorumex.venue import events as e
+from quorumex.venue import views
+from support.blotter import Blotter
+from support.venues import Desk
+
+SYMBOLS, ACCOUNTS = ["X", "Y"], ["ann", "bob", "cat"]
+
+
+def play(seed, steps):
+    random = Random(seed)
+    flow, blotter = MixedFlow(random, SYMBOLS, ACCOUNTS, ""), Blotter()
+    desk, twin = Desk(), Desk()
+    opening = flow.opening_commands()
+    for _ in range(steps):
+        if random.random() < 0.1:
+            twin.restore()
+            assert twin.snapshot() == desk.snapshot()
+        if not opening and random.random() < 0.15:
+            ns = random.randrange(300_000_000)
+            events = desk.advance(ns)
+            twin.advance(ns)
+        else:
+            sent = opening.pop() if opening else flow.next_command(desk.time_ns)
+            [command] = c.decode_batch(encode_batch(0, [sent])).commands
+            [result], events = desk.apply(command)
+            twin.apply(command)
+            assert twin.reply == desk.reply == c.encode([result])
+            if isinstance(command, c.MultiLeg) and not result.reason:
+                check_all_or_none(events[: len(command.legs)], events, blotter.seen)
+        assert twin.payloads == desk.payloads
+        assert [c.encode(e.decode_events(each)) for each in desk.payloads] == desk.payloads
+        blotter.follow(events)
+        if not opening:
+            pages = [desk.ask(views.ListOpenOrders("", name, "", 0, 1000)) for name in ACCOUNTS]
+            books = {symbol: desk.ask(views.GetBook(symbol, 100)) for symbol in SYMBOLS}
+            blotter.check([order for page in pages for order in page.orders], books)
+    return blotter.seen
+
+
+def check_all_or_none(legs, events, seen):
+    trades = [event for event in events if isinstance(event, e.Trade)]
+    filled = [
+        sum(t.qty for t in trades if leg.order_id in (t.buy.order_id, t.sell.order_id))
+        for leg in legs
+    ]
+    assert filled in ([leg.qty for leg in legs], [0] * len(legs))
+    seen["all legs" if any(filled) else "no leg"] += 1
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_what_must_hold_of_any_mix_of_orders(seed):
+    seen = play(seed, 1500)
+    exercised = "Triggered Repriced Sliced ExitSized Amended trailing ratchet group slices"
+    assert [name for name in (*exercised.split(), "no leg") if not seen[name]] == []
+
+
+def naive_auction(orders, last_price):
+    def volume_and_imbalance(price):
+        demand = sum(o.qty for o in orders if o.side == BUY and (o.price or price) >= price)
+        supply = sum(o.qty for o in orders if o.side == SELL and (o.price or price) <= price)
+        return min(demand, supply), abs(demand - supply)
+
+    def rank(price):
+        volume, imbalance = volume_and_imbalance(price)
+        return -volume, imbalance, abs(price - last_price), price
+
+    price = min({order.price for order in orders if order.price} or {last_price}, key=rank)
+    volume = volume_and_imbalance(price)[0]
+    return [(price, volume)] if volume else []
+
+
+def test_an_auction_finds_the_price_that_trying_every_price_finds():
+    random, crossed = Random(1), 0
+    for _ in range(500):
+        desk, last_price = Desk(), random.randint(1, 8) * ONE
+        first = [c.NewOrder(f"{side}", "X", "first", side, 1, last_price) for side in (BUY, SELL)]
+        desk.apply(c.AddInstrument("X", ONE), *first, c.SetMarketState("X", c.MARKET_AUCTION))
+        orders = []
+        for number in range(random.randint(1, 8)):
+            price = random.randint(0, 8) * ONE or None
+            side, qty = random.choice([BUY, SELL]), random.randint(1, 3)
+            kind, tif = c.LIMIT if price else c.MARKET, random.choice([0, AT_OPEN])
+            orders.append(c.NewOrder("a", "X", str(number), side, qty, price, kind, tif))
+        _, events = desk.apply(*orders, c.SetMarketState("X", c.MARKET_OPEN))
+        found = [(event.price, event.qty) for event in events if isinstance(event, e.Uncrossed)]
+        assert found == naive_auction(orders, last_price)
+        crossed += len(found)
+    assert crossed > 200
