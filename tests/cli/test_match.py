@@ -171,3 +171,31 @@ def test_lobster_messages(tmp_path, header):
     ]
     assert (events[-1]["event"], events[-1]["qty"]) == ("cancelled", 70)
     assert re.search("1 of 2 executions .* skipped 1 of type 5", done.stderr)
+
+
+@pytest.mark.parametrize(
+    ("fields", "as_json", "in_a_cell"),
+    [
+        (
+            {"op": "multi_leg", "account": "a", "id": "1"},
+            {"legs": [{"side": "buy", "qty": 1, "symbol": s, "price": 2.5} for s in "XY"]},
+            {"legs": "buy 1 X 2.5; BUY 1 Y @ 2.50"},
+        ),
+        (
+            {"op": "new", "account": "a", "id": "1", "symbol": "X", "side": "buy", "qty": 7}
+            | {"type": "vwap", "duration_ms": 10},
+            {"profile": [1, 2.5]},
+            {"profile": "1 2.5"},
+        ),
+        (
+            {"op": "schedule", "symbol": "X", "time_zone": "UTC", "open": "9:30", "close": "16:00"},
+            {"days": ["saturday", "sunday", "monday"], "holidays": ["2030-12-25", "2031-01-01"]},
+            {"days": "Sat - Mon", "holidays": "2030-12-25, 2031-01-01"},
+        ),
+    ],
+)
+def test_a_list_reads_the_same_as_json_and_in_a_cell(match, fields, as_json, in_a_cell):
+    listing = "".join(f'{{"op": "instrument", "symbol": "{symbol}"}}\n' for symbol in "XY")
+    events = match(listing + json.dumps(fields | as_json))
+    assert events == match(listing + json.dumps(fields | in_a_cell))
+    assert events[2]["event"] != "rejected"

@@ -7,7 +7,6 @@ from quorumex.engine.order import BUY, FOK, SELL
 from quorumex.oms import pegs
 from quorumex.oms.groups import STOP_LOSS
 from quorumex.venue import commands as c
-from quorumex.venue import events as e
 
 
 @dataclass
@@ -112,7 +111,9 @@ class Blotter:
             line = self.lines[fill.order_id]
             line.open, line.filled = line.open - event.qty, line.filled + event.qty
             assert (line.side, line.open) == (side, fill.open)
-            assert line.open >= 0 and line.accepts(event.price) and not line.is_held
+            assert line.open >= 0
+            assert line.accepts(event.price)
+            assert not line.is_held
             (line.entry or line).exposure += -event.qty if line.entry else event.qty
             assert (line.entry or line).exposure >= 0
             if line.given.group:

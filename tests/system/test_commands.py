@@ -84,7 +84,7 @@ def test_bench_counts_what_was_acknowledged(shared_cluster):
     assert 0 < figures["p50_us"] <= figures["p99_us"]
 
 
-@pytest.mark.parametrize("name", ["changes", "terms", "accounts_and_caps"])
+@pytest.mark.parametrize("name", ["terms", "accounts_and_caps", "pegs_outside", "auctions"])
 def test_send_prints_what_match_does(cluster, name):
     file = RULES / f"{name}.csv"
     assert run("send", file, "--dir", cluster.root).stdout == run("match", file).stdout

@@ -78,6 +78,25 @@ def test_a_long_step_keeps_breathing(desk, command):
     assert max(map(len, desk.payloads), default=0) < 100_000
 
 
+@pytest.mark.parametrize("kind", ["stops", "pegs", "slices", "auction"])
+def test_the_oms_keeps_breathing(desk, kind):
+    order_type, given, start = {
+        "stops": (c.STOP, {"stop_price": ONE}, c.NewOrder("b", "X", "s", SELL, 1, ONE)),
+        "pegs": (c.PEG, {"peg": pegs.PRIMARY}, c.NewOrder("b", "X", "s", SELL, 1, 9 * ONE)),
+        "slices": (c.TWAP, {"duration_ms": 2, "slices": 2}, None),
+        "auction": (c.MARKET, {}, c.SetMarketState("X", c.MARKET_OPEN)),
+    }[kind]
+    desk.apply(c.SetLimits(max_pegs=10_000), c.NewOrder("c", "X", "bid", BUY, 10**6, ONE))
+    if kind == "auction":
+        desk.apply(c.SetMarketState("X", c.MARKET_AUCTION))
+    fields = {"order_type": order_type, "instructions": c.Instructions(**given)}
+    desk.apply(*(c.NewOrder("a", "X", str(n), SELL, 2, **fields) for n in range(10_000)))
+    desk.breaths = 0
+    events = desk.advance(10**6) if start is None else desk.apply(start)[1]
+    assert len(events) >= 10_000
+    assert desk.breaths >= 9
+
+
 def test_ids_are_found_while_the_index_grows_and_forgets(desk):
     desk.apply(c.SetLimits(remembered_ids=500))
     desk.apply(*(c.NewOrder("a", "X", str(n), BUY, 1, ONE) for n in range(3000)))
