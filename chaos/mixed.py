@@ -1,16 +1,15 @@
 """Seeded commands of every kind, crowded into a few prices so that they keep meeting.
 
-They are meant to reach the corners of the venue, not to look like a market. Some are rejected.
+Each is a `Command` of the API, as a dict. They are meant to reach the corners of the venue, not to
+look like a market. Some are rejected.
 """
 
 from random import Random
-from typing import Any, Final, final
+from typing import Final, final
 
-from quorumex.v1.commands_pb2 import Command
+from quorumex.chaos.history import Plain
 
-_Fields = dict[str, Any]
-
-_MID: Final = 100
+MID_PRICE: Final = 100
 _RECENT_ORDERS: Final = 40
 _TYPES: Final = (
     *["LIMIT"] * 10,
@@ -30,19 +29,19 @@ class MixedFlow:
         self._accounts = accounts
         self._run = run
         self._count = 0
-        self._recent: list[_Fields] = []
+        self._recent: list[Plain] = []
         self._not_open: list[str] = []
 
-    def opening_commands(self) -> list[Command]:
+    def listings(self) -> list[Plain]:
         """Every second symbol has a band, and lets midpoints rest at half ticks."""
-        band = {"band_percent": "8", "reference_price": str(_MID)}
+        band = {"band_percent": "8", "reference_price": str(MID_PRICE)}
         terms = [{}, band | {"midpoint_grid": "MIDPOINT_GRID_HALF_TICK"}]
         return [
-            _command(add_instrument={"symbol": symbol, "tick": "1"} | terms[number % 2])
+            {"add_instrument": {"symbol": symbol, "tick": "1"} | terms[number % 2]}
             for number, symbol in enumerate(self._symbols)
         ]
 
-    def next_command(self, now_ns: int) -> Command:
+    def next(self, now_ns: int) -> Plain:
         self._count += 1
         choice = self._random.random()
         if choice < 0.02 or (self._not_open and choice < 0.1):
@@ -50,49 +49,49 @@ class MixedFlow:
         if choice < 0.15:
             bid = self._price()
             quote = {"bid": bid, "ask": str(int(bid) + self._random.randint(0, 4))}
-            return _command(set_quote={"symbol": self._symbol()} | quote)
+            return {"set_quote": {"symbol": self._symbol()} | quote}
         if choice < 0.16:
             side = f"SIDE_{self._pick('BUY', 'SELL', 'UNSPECIFIED')}"
-            return _command(mass_cancel={"account": self._account(), "side": side})
+            return {"mass_cancel": {"account": self._account(), "side": side}}
         if choice < 0.2 and len(self._symbols) > 1:
             return self._multi_leg()
         if choice < 0.42 and self._recent:
             return self._change(self._random.choice(self._recent))
         return self._new_order(now_ns)
 
-    def _session(self) -> Command:
+    def _session(self) -> Plain:
         symbol = self._not_open.pop() if self._not_open else self._symbol()
         state = self._pick(*_STATES)
         if state != "OPEN":
             self._not_open.append(symbol)
-        return _command(set_market_state={"symbol": symbol, "state": f"MARKET_STATE_{state}"})
+        return {"set_market_state": {"symbol": symbol, "state": f"MARKET_STATE_{state}"}}
 
-    def _multi_leg(self) -> Command:
+    def _multi_leg(self) -> Plain:
         legs = [
             {"symbol": symbol, "side": self._side(), "qty": self._qty(), "price": self._price()}
             for symbol in self._random.sample(self._symbols, 2)
         ]
         names = {"account": self._account(), "client_order_id": f"{self._run}{self._count}"}
-        return _command(submit_multi_leg=names | {"legs": legs})
+        return {"submit_multi_leg": names | {"legs": legs}}
 
-    def _change(self, names: _Fields) -> Command:
+    def _change(self, names: Plain) -> Plain:
         verb = self._pick("cancel", "amend", "amend", "replace", "reduce", "pause", "resume")
-        fields: _Fields = {}
+        fields: Plain = {}
         if verb == "reduce":
             fields = {"qty": self._random.randint(1, 4)}
         elif verb in ("amend", "replace"):
             new = {"qty": self._qty(), "price": self._price(), "stop_price": self._price()}
             given = self._pick("qty", "price", "qty price", "stop_price")
             fields = {name: new[name] for name in given.split()}
-        return _command(**{f"{verb}_order": names | fields})
+        return {f"{verb}_order": names | fields}
 
-    def _new_order(self, now_ns: int) -> Command:
+    def _new_order(self, now_ns: int) -> Plain:
         names = {"account": self._account(), "symbol": self._symbol()}
         names["client_order_id"] = f"{self._run}{self._count}"
         self._recent = [*self._recent[-_RECENT_ORDERS:], names]
         kind, side = self._pick(*_TYPES), self._side()
         sign = 1 if side == "SIDE_BUY" else -1
-        order: _Fields = names | {"type": f"ORDER_TYPE_{kind}", "side": side, "qty": self._qty()}
+        order: Plain = names | {"type": f"ORDER_TYPE_{kind}", "side": side, "qty": self._qty()}
         given = self._instructions(kind, sign)
 
         if kind in ("LIMIT", "STOP_LIMIT"):
@@ -119,11 +118,11 @@ class MixedFlow:
             exits = {"take_profit": self._price(4 * sign), "stop_loss": self._price(-4 * sign)}
             wanted = self._pick("take_profit", "stop_loss", "take_profit stop_loss")
             given |= {name: exits[name] for name in wanted.split()}
-        return _command(submit_order=order | {"instructions": given})
+        return {"submit_order": order | {"instructions": given}}
 
-    def _instructions(self, kind: str, sign: int) -> _Fields:
+    def _instructions(self, kind: str, sign: int) -> Plain:
         number = self._random.randint
-        given: _Fields = {}
+        given: Plain = {}
         if "STOP" in kind:
             given["trigger"] = f"TRIGGER_{self._pick('LAST', 'LAST', 'BID', 'ASK')}"
             if kind != "TRAILING_STOP":
@@ -160,14 +159,10 @@ class MixedFlow:
         return self._random.randint(1, 12)
 
     def _price(self, lean: int = 0) -> str:
-        return str(_MID + lean + self._random.randint(-4, 4))
+        return str(MID_PRICE + lean + self._random.randint(-4, 4))
 
     def _pick(self, *choices: str) -> str:
         return self._random.choice(choices)
 
     def _chance(self, probability: float) -> bool:
         return self._random.random() < probability
-
-
-def _command(**kind: Any) -> Command:
-    return Command(**kind)

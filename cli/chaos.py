@@ -14,8 +14,9 @@ app = typer.Typer(help="Break a cluster on purpose.", no_args_is_help=True, rich
 @app.command()
 def simulate(
     seed: Annotated[int, typer.Option(min=0, help="The first seed.")] = 0,
-    runs: Annotated[int, typer.Option(min=1, help="How many seeds to run.")] = 1,
+    runs: Annotated[int, typer.Option(min=1, max=10**9, help="How many seeds to run.")] = 1,
     timeline: Annotated[bool, typer.Option("--timeline", help="Print what happened.")] = False,
+    jobs: Annotated[int, typer.Option(min=1, max=256, help="How many processes to use.")] = 1,
 ) -> None:
     """Run the cluster's own code on a simulated clock, disk and network, under random faults."""
     from quorumex.chaos.sim import run
@@ -23,8 +24,7 @@ def simulate(
     totals: Counter[str] = Counter()
     failures = 0
     with progress("Simulating", show=not timeline) as advance:
-        for number in range(runs):
-            outcome = run.simulate(seed + number)
+        for number, outcome in enumerate(run.simulate_all(range(seed, seed + runs), jobs)):
             totals += outcome.counts
             if timeline:
                 print(f"seed {outcome.seed}", *outcome.timeline, sep="\n")

@@ -6,6 +6,7 @@ call is sent again, in the order in which it was made. Sessions make the repeats
 
 from dataclasses import dataclass
 
+from quorumex.cluster.answers import Cause, Refused
 from quorumex.cluster.protocol import Body, Request, Status
 
 
@@ -15,6 +16,10 @@ class Call:
     body: Body
     with_events: bool
     attempts: int = 0  # While this is 0, no node has seen the call.
+
+    def was_refused_outright(self, refusal: Refused) -> bool:
+        """Whether it is certain not to have applied. An earlier attempt might have."""
+        return self.attempts == 1 and refusal.cause is not Cause.REPLY_FORGOTTEN
 
 
 class Route:

@@ -9,20 +9,25 @@ from typing import final
 
 from quorumex.engine.book import Book
 from quorumex.engine.ladder import Sides
-from quorumex.engine.order import BUY, NO_PRICE, SELL, Order
+from quorumex.engine.order import BUY, NO_PRICE, SELL, Level, Order
 
 
 @final
 class Auction:
     """The price and volume, as the book stands. With no volume there is no price."""
 
-    def __init__(self, book: Book, joining: Sides) -> None:
-        """`joining` is the book's `at_open` or `at_close`."""
+    def __init__(self, book: Book, joining: Sides, left_out: set[Order]) -> None:
+        """`joining` is the book's `at_open` or `at_close`. `left_out` is as if it were gone."""
         self.price = NO_PRICE
         self.volume = 0
         self._book = book
         self._taking_part = [book.limits, book.at_market, joining]
         self._imbalance = 0
+        self._left_out = left_out
+        self._qty_left_out: dict[Level | None, int] = {}
+        for order in left_out:
+            self._qty_left_out[order.level] = self._qty_left_out.get(order.level, 0) + order.open
+            book.listener.worked()
         self._find_price()
 
     def queue(self, side: int) -> list[Order]:
@@ -32,8 +37,9 @@ class Auction:
         worst_rank = self._book.limits.of(side).rank(self.price)
         queues = [sides.of(side).orders(worst_rank) for sides in self._taking_part]
         merged = []
-        for order in merge(*queues, key=_priority):
-            merged.append(order)
+        for order in merge(*queues, key=priority):
+            if order not in self._left_out:
+                merged.append(order)
             self._book.listener.worked()
         return merged
 
@@ -52,15 +58,17 @@ class Auction:
         for sides in self._taking_part:
             bids, asks = [], []
             for level in sides.bids.levels:
-                demand += level.qty
-                if level.price != NO_PRICE:
-                    bids.append((level.price, level.qty, 0))
+                qty = level.qty - self._qty_left_out.get(level, 0)
+                demand += qty
+                if qty and level.price != NO_PRICE:
+                    bids.append((level.price, qty, 0))
                 self._book.listener.worked()
             for level in reversed(sides.asks.levels):
+                qty = level.qty - self._qty_left_out.get(level, 0)
                 if level.price == NO_PRICE:
-                    supply += level.qty
-                else:
-                    asks.append((level.price, 0, level.qty))
+                    supply += qty
+                elif qty:
+                    asks.append((level.price, 0, qty))
                 self._book.listener.worked()
             ascending += (bids, asks)
 
@@ -90,6 +98,6 @@ class Auction:
             self.price, self.volume, self._imbalance = price, volume, imbalance
 
 
-def _priority(order: Order) -> tuple[int, bool, int]:
+def priority(order: Order) -> tuple[int, bool, int]:
     level = order.level
     return 0 if level is None else -level.rank, order.hidden, order.turn

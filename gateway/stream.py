@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-from quorumex.cluster.answers import Applied, Cause, Refused
+from quorumex.cluster.answers import Applied, Refused
 from quorumex.cluster.inputs import Batch, SessionId
 from quorumex.cluster.net.shard_client import Pending
 from quorumex.cluster.protocol import MAX_REQUEST_BYTES
@@ -130,7 +130,7 @@ class TradeStream:
             if not isinstance(answer, Refused):
                 applied = expect(answer, Applied)
                 return outbound.trade_response(self._shard.id, batch.number, applied)
-            refused_outright = call.attempts == 1 and answer.cause is not Cause.REPLY_FORGOTTEN
-            error = CallError.refused(answer, batch.outcome(went_nowhere=refused_outright))
+            outcome = batch.outcome(went_nowhere=call.was_refused_outright(answer))
+            error = CallError.refused(answer, outcome)
         error.batch = batch.number
         raise error

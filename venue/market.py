@@ -2,11 +2,12 @@
 
 from typing import Final, cast
 
-from quorumex.engine.auction import Auction
+from quorumex.engine.auction import Auction, priority
 from quorumex.engine.ladder import Sides
 from quorumex.engine.listener import UNFILLED
-from quorumex.engine.order import BUY, DAY, FOK, IOC, NO_PRICE, OPEN, SELL, Order
+from quorumex.engine.order import AT_CLOSE, AT_OPEN, BUY, DAY, FOK, IOC, NO_PRICE, OPEN, SELL, Order
 from quorumex.engine.price import MAX_PRICE
+from quorumex.oms.groups import Group
 from quorumex.venue import ties
 from quorumex.venue.commands import MARKET_AUCTION, MARKET_CLOSED, MARKET_OPEN
 from quorumex.venue.endings import EXPIRED
@@ -44,7 +45,7 @@ def move_to(state: State, instrument: Instrument, target: int) -> None:
     react(state, instrument)
 
 
-def indicative_price(instrument: Instrument) -> int:
+def indicative_price(state: State, instrument: Instrument) -> int:
     """Only the way out of an auction tells which one it was, so this goes by what is waiting."""
     if not instrument.in_auction:
         return NO_PRICE
@@ -54,14 +55,14 @@ def indicative_price(instrument: Instrument) -> int:
     hours, alarm = instrument.hours, instrument.alarm
     if hours is not None and alarm is not None:
         is_opening = hours.state_at(alarm.due_ns) != MARKET_CLOSED
-    return Auction(book, book.at_open if is_opening else book.at_close).price
+    return _auction(state, instrument, book.at_open if is_opening else book.at_close).price
 
 
 def _uncross(state: State, instrument: Instrument, joining: Sides) -> None:
     book, watch = instrument.book, instrument.watch
-    auction = Auction(book, joining)
-    while watch.orders and _decide_groups(state, auction):
-        auction = Auction(book, joining)
+    auction = _auction(state, instrument, joining)
+    while watch.orders and _decide_two_sided_groups(state, auction):
+        auction = _auction(state, instrument, joining)
     if auction.volume:
         qty = min(auction.volume, _MAX_REPORTED_QTY)
         state.reporter.report(Uncrossed(instrument.symbol, auction.price, qty))
@@ -72,9 +73,29 @@ def _uncross(state: State, instrument: Instrument, joining: Sides) -> None:
         ties.fired(state, instrument)
 
 
-def _decide_groups(state: State, auction: Auction) -> bool:
-    """An order that is about to fill wins its group. If that cancels any, the price is stale."""
-    has_cancelled = False
+def _auction(state: State, instrument: Instrument, joining: Sides) -> Auction:
+    """On each side, only a group's first order takes part. Its fill would cancel the others."""
+    book = instrument.book
+    stays_out = AT_CLOSE if joining is book.at_open else AT_OPEN
+    firsts: dict[tuple[Group, int], Ticket] = {}
+    left_out: set[Order] = set()
+    for ticket in instrument.watch.orders.values():
+        group = ticket.managed().group
+        if group is not None and ticket.level is not None and ticket.tif != stays_out:
+            first = firsts.setdefault((group, ticket.side), ticket)
+            if priority(ticket) < priority(first):
+                firsts[group, ticket.side] = ticket
+                left_out.add(first)
+            elif first is not ticket:
+                left_out.add(ticket)
+        state.reporter.worked()
+    return Auction(book, joining, left_out)
+
+
+def _decide_two_sided_groups(state: State, auction: Auction) -> bool:
+    """Of a group's buy and sell that would both fill, the older wins. Returns whether any did."""
+    filling: dict[Group, Ticket] = {}
+    winners: list[Ticket] = []
     for side in (BUY, SELL):
         left = auction.volume
         for order in auction.queue(side):
@@ -82,10 +103,14 @@ def _decide_groups(state: State, auction: Auction) -> bool:
                 break
             ticket = cast(Ticket, order)
             left -= ticket.open
-            if ticket.plan is not None and ties.decide_group(ticket, ticket.plan):
-                has_cancelled = True
+            if ticket.plan is not None and ticket.plan.group is not None:
+                rival = filling.setdefault(ticket.plan.group, ticket)
+                if rival is not ticket:
+                    winners.append(rival if rival.order_id < ticket.order_id else ticket)
             state.reporter.worked()
-    return has_cancelled
+    for ticket in winners:
+        ties.decide_group(ticket, ticket.managed())
+    return bool(winners)
 
 
 def _end_day(state: State, instrument: Instrument) -> None:

@@ -32,7 +32,8 @@ def answer(state: State, question: Question) -> View:
         instrument = state.instrument(question.symbol)
         book, depth = instrument.book, min(question.depth, MAX_BOOK_DEPTH)
         bids, asks = _displayed(state, book.bids, depth), _displayed(state, book.asks, depth)
-        return BookView(bids, asks, instrument.state, book.last_price, indicative_price(instrument))
+        indicative = indicative_price(state, instrument)
+        return BookView(bids, asks, instrument.state, book.last_price, indicative)
     if isinstance(question, ListInstruments):
         listed = [state.instruments[symbol] for symbol in sorted(state.instruments)]
         return Instruments([(instrument.terms, instrument.state) for instrument in listed])

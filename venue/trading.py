@@ -6,6 +6,7 @@ from quorumex.engine.listener import UNFILLED
 from quorumex.engine.order import (
     ALLOW,
     AT_CLOSE,
+    AT_OPEN,
     CANCEL_INCOMING,
     DAY,
     FOK,
@@ -21,6 +22,7 @@ from quorumex.venue.checks import check_choice, check_name
 from quorumex.venue.commands import (
     LIMIT,
     MARKET,
+    MARKET_CLOSED,
     MAX_LEGS,
     PEG,
     POV,
@@ -85,7 +87,8 @@ def _checked(state: State, account: Account, command: NewOrder) -> tuple[Ticket,
     if not account.enabled:
         raise Rejection(rejection.ACCOUNT_DISABLED, f"account {account.name} is disabled")
     check_name("id", client_id, state.limits.max_text_length)
-    instrument.check_open()
+    if command.tif != AT_OPEN or instrument.state != MARKET_CLOSED:
+        instrument.check_open()
     side, qty, tif, stp = command.side, command.qty, command.tif or DAY, command.stp
     order_type, price, given = command.order_type or LIMIT, command.price, command.instructions
     _check_choices(side, order_type, tif, stp)

@@ -1,14 +1,16 @@
 """A simulated gateway and its user: a production `Route`, and a session that keeps it busy.
 
-It pipelines batches, makes consistent reads and follows the events, and tells the checker all
-that it learns.
+It pipelines batches, makes consistent reads and follows the events. All that it learns goes into
+the workload's history, as the gateway would have translated it.
 """
 
 from collections.abc import Callable
 from functools import partial
 
-from quorumex.chaos.sim.checker import Checker
+from quorumex.chaos.history import Plain, Write
+from quorumex.chaos.sim.referee import Referee
 from quorumex.chaos.sim.world import Violation, World
+from quorumex.chaos.workload import BOOK_DEPTH, SYMBOLS, Workload, to_api
 from quorumex.cluster.answers import (
     Answer,
     Applied,
@@ -21,24 +23,36 @@ from quorumex.cluster.answers import (
 )
 from quorumex.cluster.inputs import Batch, SessionId
 from quorumex.cluster.protocol import Body, Open, Query, ReadEvents, Request, Response, Status
-from quorumex.cluster.route import Route
+from quorumex.cluster.route import Call, Route
+from quorumex.gateway import inbound, outbound
+from quorumex.gateway.shard import expect
+from quorumex.venue.commands import encode
+from quorumex.venue.views import BookView, GetBook, decode_view
 
 _MAX_UNANSWERED = 6
 
 
 class SimClient:
     def __init__(
-        self, world: World, checker: Checker, send: Callable[[int, Request], None]
+        self,
+        number: int,
+        world: World,
+        workload: Workload,
+        referee: Referee,
+        send: Callable[[int, Request], None],
     ) -> None:
         self.next_event = 1
+        self._number = number
         self._world = world
-        self._checker = checker
+        self._workload = workload
+        self._referee = referee
         self._send = send
         self._route = Route()
         self._handlers: dict[int, Callable[[Answer], None]] = {}  # By call.
         self._session: SessionId | None = None
         self._last_batch = 0
-        self._unanswered: dict[int, int] = {}  # Calls, by batch number.
+        self._unanswered: dict[int, tuple[Call, Write | None]] = {}  # By batch number.
+        self._log_time_ns = 0
         self._is_reading = False
         self._open_session()
         self._follow_events()
@@ -47,21 +61,20 @@ class SimClient:
     def is_idle(self) -> bool:
         return self._session is not None and not self._unanswered and not self._is_reading
 
+    def set_up(self) -> None:
+        self._send_batch(self._workload.history.setup, None)
+
     def submit(self) -> None:
-        session, number = self._session, self._last_batch + 1
-        confirmed = min(self._unanswered, default=number) - 1
-        if session is None or number - confirmed > _MAX_UNANSWERED:
-            return
-        kind = self._world.rng.choice(("plain", "plain", "timer", "long", "wide" * 400))
-        name = f"{session.number}/{number}/{kind}".encode()
-        batch = Batch(session, "client", number, confirmed, name)
-        self._last_batch = number
-        self._unanswered[number] = self._call(batch, partial(self._on_batch, batch))
+        oldest = min(self._unanswered, default=self._last_batch + 1)
+        if self._session is not None and self._last_batch + 1 - oldest < _MAX_UNANSWERED:
+            write = self._workload.begin(self._number, self._world.time, self._log_time_ns)
+            self._send_batch(write.commands, write)
 
     def read(self) -> None:
         if not self._is_reading:
-            self._is_reading = True
-            self._call(Query(b""), partial(self._on_count, self._checker.newest_seen))
+            self._is_reading, symbol = True, self._world.rng.choice(SYMBOLS)
+            query = Query(encode(GetBook(symbol, BOOK_DEPTH)))
+            self._call(query, partial(self._on_book, self._world.time, symbol))
 
     def insist(self, body: Body, then: Callable[[], None]) -> None:
         """Ask until it is done."""
@@ -88,11 +101,11 @@ class SimClient:
         self._route.lost(node)
         self._flush()
 
-    def _call(self, body: Body, handler: Callable[[Answer], None]) -> int:
+    def _call(self, body: Body, handler: Callable[[Answer], None]) -> Call:
         call = self._route.call(body, with_events=True)
         self._handlers[call.id] = handler
         self._flush()
-        return call.id
+        return call
 
     def _flush(self) -> None:
         outbox, self._route.outbox = self._route.outbox, []
@@ -105,31 +118,50 @@ class SimClient:
                 raise Violation(f"opening a session gave {answer}")
             self._session, self._last_batch = answer.session, 0
 
-        for call in self._unanswered.values():
-            self._route.finish(call)
-            self._handlers.pop(call, None)
+        for call, write in self._unanswered.values():
+            self._route.finish(call.id)
+            self._handlers.pop(call.id, None)
+            if write is not None:
+                self._workload.end(write, self._world.time, "unknown")
         self._session, self._unanswered = None, {}
         self._call(Open("client"), opened)
 
-    def _on_batch(self, batch: Batch, answer: Answer) -> None:
-        del self._unanswered[batch.number]
+    def _send_batch(self, commands: list[Plain], write: Write | None) -> None:
+        number = self._last_batch = self._last_batch + 1
+        confirmed = min(self._unanswered, default=number) - 1
+        request = inbound.encode_batch(0, to_api(commands))
+        batch = Batch(expect(self._session, SessionId), "client", number, confirmed, request)
+        self._unanswered[number] = self._call(batch, partial(self._on_batch, number)), write
+
+    def _on_batch(self, number: int, answer: Answer) -> None:
+        call, write = self._unanswered.pop(number)
         if isinstance(answer, Refused) and answer.cause is Cause.UNKNOWN_SESSION:
             self._world.counts["expired sessions"] += 1
+            if write is not None:
+                is_refused = call.was_refused_outright(answer)
+                self._workload.end(
+                    write, self._world.time, "not_applied" if is_refused else "unknown"
+                )
             self._open_session()
             return
-        if not isinstance(answer, Applied) or any(
-            c.payload != batch.request for c in answer.chunks
-        ):
-            raise Violation(f"batch {batch.number} was answered with {answer}")
-        self._world.counts["acknowledged"] += 1
-        self._checker.saw_event(int(answer.reply), batch.request)
+        if not isinstance(answer, Applied):
+            raise Violation(f"batch {number} was answered with {answer}")
+        for chunk in answer.chunks:
+            self._referee.saw(chunk)
+            self._log_time_ns = chunk.time_ns
+        if write is not None:
+            self._world.counts["acknowledged"] += 1
+            results = outbound.trade_response(0, number, answer).results
+            self._workload.end(write, self._world.time, "acknowledged", results)
 
-    def _on_count(self, at_least: int, answer: Answer) -> None:
+    def _on_book(self, sent_s: float, symbol: str, answer: Answer) -> None:
         if not isinstance(answer, QueryReply):
             raise Violation(f"a read was answered with {answer}")
         self._is_reading = False
         self._world.counts["reads"] += 1
-        self._checker.saw_count(int(answer.reply), at_least)
+        book = outbound.book(expect(decode_view(answer.reply), BookView))
+        book.cursor.sequence = answer.next_event
+        self._workload.saw_book(self._number, sent_s, self._world.time, symbol, book)
 
     def _follow_events(self) -> None:
         def arrived(answer: Answer) -> None:
@@ -138,7 +170,7 @@ class SimClient:
             for chunk in answer.chunks:
                 if chunk.first != self.next_event:
                     raise Violation(f"event {chunk.first} came in place of {self.next_event}")
-                self._checker.saw_event(chunk.first, chunk.payload)
+                self._referee.saw(chunk)
                 self.next_event = chunk.end
             self._world.after(self._world.rng.random() * 0.2, self._follow_events)
 

@@ -1,16 +1,19 @@
-"""A whole simulated shard: nodes, clients, the network between them, and the checker."""
+"""A whole simulated shard: nodes, clients, the network between them, and their judges."""
 
 import itertools
 from collections.abc import Callable
 from functools import partial
 
-from quorumex.chaos.sim.checker import Checker
+from quorumex.chaos.checker import check
 from quorumex.chaos.sim.client import SimClient
 from quorumex.chaos.sim.node import SimNode
+from quorumex.chaos.sim.referee import Referee
 from quorumex.chaos.sim.world import Network, Violation, World
+from quorumex.chaos.workload import Workload
 from quorumex.cluster.agreement import Report
 from quorumex.cluster.answers import Answer
 from quorumex.cluster.copying import CopyError
+from quorumex.cluster.events import EventChunk
 from quorumex.cluster.history import History
 from quorumex.cluster.protocol import (
     AddMember,
@@ -26,8 +29,11 @@ from quorumex.cluster.raft.messages import Message, TakeOver, VoteGrant
 from quorumex.cluster.raft.records import Members
 from quorumex.cluster.replica import Replica, Tuning
 from quorumex.cluster.settings import Archive, SessionLimits, ShardSettings, Snapshots
+from quorumex.cluster.shelves import EVENTS
+from quorumex.gateway.outbound import events_of
+from quorumex.journal.errors import DamageError
 
-_CLIENTS = 2
+_CLIENTS = 3
 _REDIAL_S = 0.05
 _SETTLE_LIMIT_S = 20.0
 
@@ -44,7 +50,8 @@ class SimCluster:
     ) -> None:
         self.world = world = World(seed)
         self.network = Network(world)
-        self.checker = Checker()
+        self.referee = Referee()
+        self.workload = Workload(world.rng, "")
         self.disk_latency_s = 0.001
         self.request_interval_s: float | None = None  # While set, the clients keep busy.
         self.on_milestone: Callable[[SimNode], None] = lambda _: None  # A vote, or a new role.
@@ -68,12 +75,23 @@ class SimCluster:
         self._connections: dict[int, tuple[int, int]] = {}  # Client and node, by connection id.
         self.nodes: dict[int, SimNode] = {}
         self.clients = [
-            SimClient(world, self.checker, partial(self._send_request, client))
+            SimClient(
+                client, world, self.workload, self.referee, partial(self._send_request, client)
+            )
             for client in range(_CLIENTS)
         ]
         self.is_replacing = False
         for node in ids:
             self._add_node(node, Members(tuple(ids), highest_id=size))
+        self._traded_from = 0  # The first event after the setup.
+
+    def set_up(self) -> None:
+        """Elect a leader and list the symbols. The clients can then be made busy."""
+        client = self.clients[0]
+        self.world.run_until(lambda: client.is_idle, _SETTLE_LIMIT_S, "the first election")
+        client.set_up()
+        self.world.run_until(lambda: client.is_idle, _SETTLE_LIMIT_S, "the setup")
+        self._traded_from = max(r.machine.next_event for n in self.living() if (r := n.replica))
         self._keep_clients_busy()
 
     def replace(self, old: SimNode) -> None:
@@ -140,7 +158,7 @@ class SimCluster:
         states = [list(replica.machine.snapshot()) for replica in replicas]
         if logs.count(logs[0]) != len(logs) or states.count(states[0]) != len(states):
             raise Violation("the replicas hold different events or states")
-        self.checker.at_end(logs[0])
+        self._judge(logs[0])
 
     def close(self) -> None:
         for node in self.nodes.values():
@@ -187,12 +205,33 @@ class SimCluster:
             self.on_milestone(node)
         while replica.store.warnings:
             self.world.note(f"node {node.id}: {replica.store.warnings.pop(0)}")
-        self.checker.after_step(node, replica, self.nodes.values())
+        self.referee.after_step(node, replica, self.nodes.values())
 
     def node_died(self, node: SimNode) -> None:
         for connection in self.clients_of(node.id):
             self.hang_up(connection)
         self.on_death(node)
+
+    def node_is_damaged(self, node: SimNode, error: DamageError) -> None:
+        """It will not start. Do what the manual tells an operator to do."""
+        self.world.note(f"node {node.id} does not start: {error}")
+        self.world.counts["damaged journals"] += 1
+        if node.damaged is None:
+            raise Violation(f"node {node.id} took a torn write for damage: {error}")
+        if node.damaged == EVENTS:
+            node.damaged = None
+            node.disk.wipe(EVENTS)
+            self.on_death(node)
+        else:
+            node.is_gone = True
+            self.replace(node)
+
+    def _judge(self, log: list[EventChunk]) -> None:
+        for chunk in log:
+            self.referee.saw(chunk)
+            self.workload.saw_log(events_of(0, chunk, self._traded_from, chunk.end))
+        for finding in check(self.workload.history):
+            raise Violation(finding.message)
 
     def _add_node(self, node_id: int, members: Members) -> SimNode:
         node = self.nodes[node_id] = SimNode(node_id, self, members)

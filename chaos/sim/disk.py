@@ -20,6 +20,9 @@ class SimDisk:
     def folder(self, name: str) -> "SimFolder":
         return self._folders.setdefault(name, SimFolder(self, name))
 
+    def wipe(self, name: str) -> None:
+        del self._folders[name]
+
     def lose_power(self, rng: Random) -> None:
         for folder in self._folders.values():
             folder.lose_power(rng)

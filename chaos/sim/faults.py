@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from quorumex.chaos.sim.cluster import SimCluster
 from quorumex.chaos.sim.node import SimNode
+from quorumex.cluster.shelves import EVENTS, INPUTS
 
 
 class Faults:
@@ -38,6 +39,7 @@ class Faults:
             self._crash_in_housekeeping,
             self._fill_disk,
             self._damage_snapshot,
+            self._damage_journal,
             self._lose_disk,
             self._replace,
         ]
@@ -51,7 +53,7 @@ class Faults:
         cluster.disk_latency_s = rng.choice((0.001, 0.001, 0.01, 0.01, 0.04, 0.04, 0.3))
         cluster.request_interval_s = rng.choice((0.02, 0.05, 0.3))
         cluster.on_milestone, cluster.on_death = self._ambush, self._restart_later
-        world.after(0.6, self._strike_again_and_again)
+        world.after(0.1, self._strike_again_and_again)
 
     def stop(self) -> None:
         self._is_active = False
@@ -181,12 +183,31 @@ class Faults:
             file.flip(self._rng.randrange(file.size()))
             node.kill()
 
+    def _damage_journal(self, node: SimNode, _: float) -> None:
+        """One bit of what has been synced. There is one operator, so one loss at a time."""
+        name = self._rng.choice((INPUTS, EVENTS))
+        if not self._can_lose(node) or node.replica is None:
+            return
+        node.kill(power_loss=True)
+        folder = node.disk.folder(name)
+        if segments := [each for each in sorted(folder.names()) if each.endswith(".seg")]:
+            file = folder.open(self._rng.choice(segments[-2:]))
+            if used := len(file.read(0, file.size()).rstrip(b"\0")):
+                file.flip(self._rng.choice((used - 1, self._rng.randrange(used))))
+                node.damaged = name
+                node.start()
+
+    def _can_lose(self, node: SimNode) -> bool:
+        cluster = self._cluster
+        is_calm = not cluster.is_replacing and not any(each.damaged for each in cluster.living())
+        return is_calm and node.id != 1 and cluster.leader() is not None
+
     def _lose_disk(self, node: SimNode, duration_s: float) -> None:
-        if not self._cluster.is_replacing and node.id != 1 and self._cluster.leader():
+        if self._can_lose(node):
             node.is_gone = True
             node.kill()
             self._replace(node, duration_s)
 
     def _replace(self, node: SimNode, _: float) -> None:
-        if not self._cluster.is_replacing:
+        if not self._cluster.is_replacing and not any(n.damaged for n in self._cluster.living()):
             self._cluster.replace(node)

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Protocol
 
 from quorumex.chaos.sim.disk import Killed, SimDisk
-from quorumex.chaos.sim.tally import Tally
+from quorumex.chaos.sim.service import BreathlessVenue
 from quorumex.chaos.sim.world import SimClock, World
 from quorumex.cluster.agreement import Report
 from quorumex.cluster.answers import Answer
@@ -22,6 +22,7 @@ from quorumex.cluster.replica import Replica, Tuning
 from quorumex.cluster.settings import MAX_CLOCK_DRIFT, ShardSettings
 from quorumex.cluster.shelves import EVENTS, INPUTS, Shelves
 from quorumex.cluster.store import Store
+from quorumex.journal.errors import DamageError
 from quorumex.journal.journal import Journal
 from quorumex.journal.segment import SECTOR_BYTES
 
@@ -47,6 +48,8 @@ class Surroundings(Protocol):
     def node_acted(self, node: "SimNode", replica: Replica) -> None: ...
 
     def node_died(self, node: "SimNode") -> None: ...
+
+    def node_is_damaged(self, node: "SimNode", error: DamageError) -> None: ...
 
 
 @dataclass
@@ -75,6 +78,7 @@ class SimNode:
         self.id = node_id
         self.disk = SimDisk()
         self.is_gone = False
+        self.damaged: str | None = None  # The journal in which a bit has been flipped.
         self.frozen_until = 0.0
         self.disk_hung_until = 0.0
         self.loses_power_in_next_write = False
@@ -111,12 +115,22 @@ class SimNode:
         try:
             store = Store(journals[INPUTS], journals[EVENTS], self.shelves(), around.cache_bytes)
             replica = Replica(
-                self.id, around.settings, Tally(), store, self.clock, self, rng, around.tuning
+                self.id,
+                around.settings,
+                BreathlessVenue(),
+                store,
+                self.clock,
+                self,
+                rng,
+                around.tuning,
             )
         except (Killed, OSError):
             around.node_died(self)
             return
-        self.disk.operations_left = None
+        except DamageError as error:
+            around.node_is_damaged(self, error)
+            return
+        self.disk.operations_left = self.damaged = None
         self._world.counts["torn writes"] += any(j.torn_bytes for j in journals.values())
         self._process = _Process(replica, journals)
         self._tick(self._process)

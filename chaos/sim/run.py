@@ -1,7 +1,10 @@
 """One run of the simulator: faults for a while, then healing, then the final check."""
 
+import multiprocessing
+import signal
 import traceback
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -9,7 +12,8 @@ from quorumex.chaos.sim.cluster import SimCluster
 from quorumex.chaos.sim.faults import Faults
 from quorumex.chaos.sim.world import Violation
 
-_CHAOS_S = 10.0
+_CHAOS_S = (2.0, 3.0, 4.0, 10.0)  # Short runs try more mixes of faults in the same time.
+_SEEDS_QUEUED = 1000
 
 
 @dataclass(frozen=True)
@@ -24,8 +28,9 @@ def simulate(seed: int) -> Outcome:
     violation = None
     with closing(SimCluster(seed, size=5 if seed % 8 == 7 else 3)) as cluster:
         try:
+            cluster.set_up()
             faults = Faults(cluster)
-            cluster.world.run(_CHAOS_S)
+            cluster.world.run(cluster.world.rng.choice(_CHAOS_S))
             faults.stop()
             cluster.world.note("all faults end")
             cluster.heal_and_check()
@@ -34,4 +39,15 @@ def simulate(seed: int) -> Outcome:
         except Exception as error:  # No fault here may make a node fail.
             place = traceback.extract_tb(error.__traceback__)[-1]
             violation = f"{type(error).__name__} in {place.name}: {error}"
+    cluster.world.note(f"VIOLATION: {violation}" if violation else "every check has passed")
     return Outcome(seed, violation, cluster.world.counts, cluster.world.timeline)
+
+
+def simulate_all(seeds: range, jobs: int) -> Iterator[Outcome]:
+    """In the order of the seeds, however many processes share them."""
+    if jobs == 1:
+        yield from map(simulate, seeds)
+        return
+    with multiprocessing.Pool(jobs, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:
+        for start in range(0, len(seeds), _SEEDS_QUEUED):
+            yield from pool.imap(simulate, seeds[start : start + _SEEDS_QUEUED])

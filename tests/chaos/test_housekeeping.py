@@ -6,9 +6,10 @@ Each story ends with the cluster healing, and the checker finding nothing lost o
 from contextlib import closing, contextmanager
 
 import pytest
+from msgspec.structs import replace
 
 from quorumex.chaos.sim.cluster import SimCluster
-from quorumex.chaos.sim.tally import Tally
+from quorumex.chaos.sim.service import BreathlessVenue
 from quorumex.cluster.agreement import DivergedError
 from quorumex.cluster.answers import Cause
 from quorumex.cluster.copying import Copy
@@ -25,6 +26,7 @@ PATIENT = Archive()
 def story(archive=PATIENT, *, heals=True):
     with closing(SimCluster(seed=3, snapshots=OFTEN, archive=archive)) as cluster:
         cluster.on_death = lambda node: cluster.world.after(0.05, node.start)
+        cluster.set_up()
         cluster.request_interval_s = 0.02
         more_snapshots(cluster, 4)
         yield cluster
@@ -296,19 +298,19 @@ def test_an_unsafe_change_is_refused(cluster, change, message):
 def test_a_replica_that_diverges_stops_within_seconds(shows_in_events):
     with story(heals=False) as cluster:
         node = a_follower(cluster)
-        cluster.checker.after_step = lambda *_: None  # The replicas must notice by themselves.
-        service = node.replica.machine._service
+        cluster.referee.after_step = lambda *_: None  # The replicas must notice by themselves.
+        state = node.replica.machine._service._venue._state
         if shows_in_events:
-            service.apply = lambda step, request: Tally.apply(service, step, request + b"!")
+            state.last_order_id += 1
         else:
-            service._count += 1
+            state.limits = replace(state.limits, max_pegs=4999)
         with pytest.raises(DivergedError, match="quorumex replace") as caught:
             cluster.world.run(3)
         assert caught.value.is_outvoted
 
 
 def test_new_rules_switch_on_once_every_member_has_them(cluster, monkeypatch):
-    monkeypatch.setattr(Tally, "rules", 2)
+    monkeypatch.setattr(BreathlessVenue, "rules", 2)
     for node in cluster.living():
         cluster.world.run(2)
         assert {each.replica.machine.rules for each in cluster.living()} == {1}

@@ -8,6 +8,7 @@ from quorumex.chaos.mixed import MixedFlow
 from quorumex.engine.order import AT_OPEN, BUY, SELL
 from quorumex.engine.price import ONE
 from quorumex.gateway.inbound import encode_batch
+from quorumex.v1.commands_pb2 import Command
 from quorumex.venue import commands as c
 from quorumex.venue import events as e
 from quorumex.venue import views
@@ -21,7 +22,7 @@ def play(seed, steps):
     random = Random(seed)
     flow, blotter = MixedFlow(random, SYMBOLS, ACCOUNTS, ""), Blotter()
     desk, twin = Desk(), Desk()
-    opening = flow.opening_commands()
+    opening = flow.listings()
     for _ in range(steps):
         if random.random() < 0.1:
             twin.restore()
@@ -31,8 +32,8 @@ def play(seed, steps):
             events = desk.advance(ns)
             twin.advance(ns)
         else:
-            sent = opening.pop() if opening else flow.next_command(desk.time_ns)
-            [command] = c.decode_batch(encode_batch(0, [sent])).commands
+            sent = opening.pop() if opening else flow.next(desk.time_ns)
+            [command] = c.decode_batch(encode_batch(0, [Command(**sent)])).commands
             [result], events = desk.apply(command)
             twin.apply(command)
             assert twin.reply == desk.reply == c.encode([result])

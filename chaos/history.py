@@ -1,0 +1,61 @@
+"""What clients sent and saw, and the log that they read afterwards. It is all the checker knows.
+
+Commands, results and events are the API's messages as plain dicts, so a history can be stored as
+JSON and read by a person. Times are seconds on one clock that all the clients share.
+"""
+
+from typing import Any, Literal
+
+import msgspec
+from google.protobuf.message import Message
+
+Plain = dict[str, Any]
+Outcome = Literal["acknowledged", "unknown", "not_applied"]
+
+
+class Write(msgspec.Struct):
+    """Commands that travelled in one batch. The first only leaves `name` in the log, as a mark."""
+
+    name: str
+    client: int
+    sent_s: float
+    commands: list[Plain]
+    ended_s: float = 0.0
+    outcome: Outcome = "unknown"
+    results: list[Plain] = []
+
+
+class Read(msgspec.Struct):
+    """A consistent read of one book."""
+
+    client: int
+    sent_s: float
+    ended_s: float
+    symbol: str
+    book: Plain
+
+
+class History(msgspec.Struct):
+    setup: list[Plain]  # These commands put the symbols in a known state, before anything else.
+    writes: list[Write] = []  # In the order in which they were sent.
+    reads: list[Read] = []
+    log: list[Plain] = []  # Every later event about the clients' symbols and accounts.
+
+
+def plain(message: Message) -> Plain:
+    """`type(message)(**plain(message))` is the message again. json_format is five times slower."""
+    return {field.name: _value(field, value) for field, value in message.ListFields()}
+
+
+def _value(field: Any, value: Any) -> Any:
+    if field.message_type is not None:
+        return list(map(plain, value)) if field.is_repeated else plain(value)
+    if field.is_repeated:
+        return list(value)
+    return value if field.enum_type is None else field.enum_type.values_by_number[value].name
+
+
+def body_of(event: Plain) -> tuple[str, Plain]:
+    """An event's kind, and its fields."""
+    kind = next(name for name in event if name not in ("sequence", "time"))
+    return kind, event[kind]

@@ -1,0 +1,79 @@
+"""Runs a history's commands on a new venue, in the order and at the times that its log shows."""
+
+from typing import Any, Final
+
+from quorumex.chaos.history import Plain, plain
+from quorumex.chaos.workload import BOOK_DEPTH, to_api
+from quorumex.cluster.answers import Applied
+from quorumex.cluster.events import EventChunk
+from quorumex.gateway import outbound
+from quorumex.gateway.inbound import encode_batch
+from quorumex.gateway.shard import expect
+from quorumex.venue.commands import encode
+from quorumex.venue.venue import Venue
+from quorumex.venue.views import BookView, GetBook, decode_view
+
+_ORDER_IDS: Final = ("order_id", "entry_order_id")
+_PLACES: Final = ("sequence", "trade_id", "trade_sequence", "first_event", "cursor")
+_LEFT_OUT: Final = frozenset((*_PLACES, "events", "message"))  # A message may quote an order id.
+
+
+class Replay:
+    """It is also the `Step` that its venue is given."""
+
+    rules = 1
+
+    def __init__(self, setup: list[Plain]) -> None:
+        self.time_ns = 0
+        self.next_event = 1
+        self._venue = Venue()
+        self._chunks: list[EventChunk] = []
+        self.apply(setup)
+
+    def advance(self, time_ns: int) -> list[Plain]:
+        """Returns the events of the timers that are due by then."""
+        self.time_ns = time_ns
+        self._venue.fire_timers(self)
+        return self._take_events()
+
+    def apply(self, commands: list[Plain]) -> tuple[list[Plain], list[Plain]]:
+        """Returns the results, and the events."""
+        reply = self._venue.apply(self, encode_batch(0, to_api(commands)))
+        results = outbound.trade_response(0, 0, Applied(reply, 0, 0, 0)).results
+        return list(map(plain, results)), self._take_events()
+
+    def book(self, symbol: str) -> Plain:
+        view = decode_view(self._venue.query(encode(GetBook(symbol, BOOK_DEPTH)), self.breathe))
+        return plain(outbound.book(expect(view, BookView)))
+
+    def emit(self, count: int, payload: bytes) -> None:
+        self._chunks.append(EventChunk(0, self.next_event, count, 0, self.time_ns, 0, payload))
+        self.next_event += count
+
+    def breathe(self) -> None:
+        """There is nobody to make way for."""
+
+    def _take_events(self) -> list[Plain]:
+        chunks, self._chunks = self._chunks, []
+        return [plain(e) for each in chunks for e in outbound.events_of(0, each, 0, each.end)]
+
+
+class Renumbering:
+    """Other people's orders use up ids and sequence numbers, which a replay cannot know. So each
+    side of a comparison drops the latter, and numbers its orders as it first meets them.
+    """
+
+    def __init__(self) -> None:
+        self._numbers: dict[int, int] = {}
+
+    def __call__(self, fields: Plain) -> Plain:
+        return {
+            name: self._value(name, value)
+            for name, value in fields.items()
+            if name not in _LEFT_OUT
+        }
+
+    def _value(self, name: str, value: Any) -> Any:
+        if name in _ORDER_IDS:
+            return self._numbers.setdefault(value, len(self._numbers) + 1)
+        return self(value) if type(value) is dict else value

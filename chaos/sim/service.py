@@ -1,0 +1,39 @@
+"""The venue, as the simulator hosts it."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from quorumex.cluster.service import Step
+from quorumex.venue.venue import RULES_VERSION, Venue
+
+
+class BreathlessVenue:
+    """It stops for breath around each piece of work, as the venue does only in a very long one.
+    So messages, faults and snapshots keep arriving in the middle of a step.
+    """
+
+    rules = RULES_VERSION
+
+    def __init__(self) -> None:
+        self._venue = Venue()
+
+    def apply(self, step: Step, request: bytes) -> bytes:
+        reply = self._venue.apply(step, request)
+        step.breathe()
+        return reply
+
+    def next_timer_ns(self) -> int | None:
+        return self._venue.next_timer_ns()
+
+    def fire_timers(self, step: Step) -> None:
+        self._venue.fire_timers(step)
+        step.breathe()
+
+    def query(self, request: bytes, breathe: Callable[[], None]) -> bytes:
+        breathe()
+        return self._venue.query(request, breathe)
+
+    def snapshot(self) -> Iterator[bytes]:
+        return self._venue.snapshot()
+
+    def restore(self, pieces: Iterable[bytes]) -> None:
+        self._venue.restore(pieces)

@@ -1,0 +1,81 @@
+"""What the clients of a drill or a simulation send, and the history that they keep. No I/O."""
+
+from collections.abc import Iterable, Sequence
+from random import Random
+from typing import Final
+
+from quorumex.chaos.history import History, Outcome, Plain, Read, Write, body_of, plain
+from quorumex.chaos.mixed import MID_PRICE, MixedFlow
+from quorumex.v1.commands_pb2 import Command, Result
+from quorumex.v1.events_pb2 import Event
+from quorumex.v1.exchange_pb2 import GetBookResponse
+
+SYMBOLS: Final = ["_DRILL-A", "_DRILL-B"]
+ACCOUNTS: Final = ["_drill-1", "_drill-2", "_drill-3"]
+BOOK_DEPTH: Final = 100
+
+_BATCH_SIZES: Final = (1, 1, 1, 2, 3, 12)
+
+
+class Workload:
+    def __init__(self, random: Random, run: str) -> None:
+        """No earlier workload on the same cluster may have had this `run`."""
+        self._random = random
+        self._run = run
+        self._flow = MixedFlow(random, SYMBOLS, ACCOUNTS, run)
+        self.history = History(self._setup())
+
+    def begin(self, client: int, now_s: float, log_time_ns: int) -> Write:
+        count = self._random.choice(_BATCH_SIZES)
+        return self._write(client, now_s, [self._flow.next(log_time_ns) for _ in range(count)])
+
+    def begin_last(self, client: int, now_s: float) -> Write:
+        """After this one no order is open, so nothing more can happen."""
+        return self._write(client, now_s, _cancel_everything())
+
+    def end(
+        self, write: Write, now_s: float, outcome: Outcome, results: Sequence[Result] = ()
+    ) -> None:
+        write.ended_s, write.outcome, write.results = now_s, outcome, list(map(plain, results))
+
+    def saw_book(
+        self, client: int, sent_s: float, now_s: float, symbol: str, book: GetBookResponse
+    ) -> None:
+        self.history.reads.append(Read(client, sent_s, now_s, symbol, plain(book)))
+
+    def saw_log(self, events: Iterable[Event]) -> None:
+        """Other people's events are not kept."""
+        for event in map(plain, events):
+            _, body = body_of(event)
+            if body.get("symbol") in SYMBOLS or body.get("account") in ACCOUNTS:
+                self.history.log.append(event)
+
+    def _write(self, client: int, now_s: float, commands: list[Plain]) -> Write:
+        # There is no such order, so this is rejected each time that it is applied. The venue
+        # cannot hide a second application of it, as it would that of a new order.
+        name = f"{self._run}write-{len(self.history.writes) + 1}"
+        mark = {"account": ACCOUNTS[0], "symbol": SYMBOLS[0], "client_order_id": name}
+        write = Write(name, client, now_s, [{"cancel_order": mark}, *commands])
+        self.history.writes.append(write)
+        return write
+
+    def _setup(self) -> list[Plain]:
+        """Whatever an earlier run has left: no orders, a new day, a last price, and no quote."""
+        commands = _cancel_everything() + self._flow.listings()
+        for symbol in SYMBOLS:
+            for state in ("MARKET_STATE_CLOSED", "MARKET_STATE_OPEN"):
+                commands.append({"set_market_state": {"symbol": symbol, "state": state}})
+            for account, side in zip(ACCOUNTS, ("SIDE_BUY", "SIDE_SELL"), strict=False):
+                names = {"account": account, "symbol": symbol, "client_order_id": f"{self._run}0"}
+                terms = {"side": side, "qty": 1, "price": str(MID_PRICE)}
+                commands.append({"submit_order": names | terms})
+            commands.append({"set_quote": {"symbol": symbol}})
+        return commands
+
+
+def to_api(commands: list[Plain]) -> list[Command]:
+    return [Command(**command) for command in commands]
+
+
+def _cancel_everything() -> list[Plain]:
+    return [{"mass_cancel": {"account": account}} for account in ACCOUNTS]
