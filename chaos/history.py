@@ -57,5 +57,5 @@ def _value(field: Any, value: Any) -> Any:
 
 def body_of(event: Plain) -> tuple[str, Plain]:
     """An event's kind, and its fields."""
-    kind = next(name for name in event if name not in ("sequence", "time"))
+    [kind] = event.keys() - {"sequence", "time"}
     return kind, event[kind]

@@ -50,6 +50,14 @@ class Workload:
             if body.get("symbol") in SYMBOLS or body.get("account") in ACCOUNTS:
                 self.history.log.append(event)
 
+    def intruder(self) -> str | None:
+        """Names an order in the log that somebody else has sent, if there is one."""
+        for event in self.history.log:
+            order = event.get("accepted", {})
+            if not order.get("client_order_id", self._run).startswith(self._run):
+                return f"order {order['client_order_id']} in {order['symbol']}"
+        return None
+
     def _write(self, client: int, now_s: float, commands: list[Plain]) -> Write:
         # There is no such order, so this is rejected each time that it is applied. The venue
         # cannot hide a second application of it, as it would that of a new order.

@@ -5,10 +5,14 @@ from typing import Annotated
 
 import typer
 
+from quorumex.cli import drills
 from quorumex.cli.errors import FailedError
 from quorumex.cli.terminal import progress
 
 app = typer.Typer(help="Break a cluster on purpose.", no_args_is_help=True, rich_markup_mode=None)
+app.command("list")(drills.list_drills)
+app.command()(drills.run)
+app.command()(drills.check)
 
 
 @app.command()

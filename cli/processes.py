@@ -92,17 +92,15 @@ def gateway(
     supervised: Supervised = False,
 ) -> None:
     """Run one gateway of a deployment."""
+    from msgspec.structs import replace
+
     from quorumex.gateway.server import run_gateway
-    from quorumex.gateway.settings import GatewaySettings
     from quorumex.ops.config import ConfigFile
     from quorumex.ops.process import serve
 
     file = ConfigFile(config)
-    cluster = file.config
     try:
-        settings = GatewaySettings(
-            listen or cluster.gateway.listen, cluster.gateway.call_timeout_ms
-        )
+        settings = replace(file.config.gateway, listen=listen or file.config.gateway.listen)
     except ValueError as error:
         raise UsageError(f"--listen: {error}") from None
     serve(

@@ -11,7 +11,7 @@ from quorumex.client.errors import RefusedError, UnavailableError
 from quorumex.v1.admin_pb2 import FollowEventsRequest
 from quorumex.v1.admin_pb2_grpc import AdminServiceStub
 from quorumex.v1.events_pb2 import Cursor, Event
-from quorumex.v1.exchange_pb2 import TradeResponse
+from quorumex.v1.exchange_pb2 import ListInstrumentsRequest, TradeResponse
 from quorumex.v1.exchange_pb2_grpc import ExchangeServiceStub
 
 RETRY_PAUSE_S = 0.05
@@ -127,6 +127,13 @@ class Gateways:
             if time.monotonic() + 2 * RETRY_PAUSE_S >= deadline:
                 raise UnavailableError(message)
             time.sleep(RETRY_PAUSE_S)
+
+    def next_event(self) -> int:
+        """The sequence number that the next event will have."""
+        request = ListInstrumentsRequest()
+        return self.call(
+            lambda gateway, left_s: gateway.exchange.ListInstruments(request, timeout=left_s)
+        ).cursor.sequence
 
     def events(self, first: int, count: int) -> Iterator[Event]:
         """A range of events that have already happened."""

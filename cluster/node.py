@@ -58,7 +58,7 @@ async def run_node(files: NodeFiles, service: Service, stop: asyncio.Event) -> b
     gc.set_threshold(20_000, 5, 2**31 - 1)
     sys.setswitchinterval(0.0005)  # The writer threads need the interpreter, briefly but soon.
     with files.lock():
-        check_free(files.settings.addresses[files.node])
+        check_free(files.settings.listen_address(files.node))
         node = _Node(files, service)
         in_memory = files.settings.durability == "memory"
         if in_memory:
@@ -108,7 +108,7 @@ class _Node:
         await self._server.listen()
         _log.info(
             "listening on %s in term %d, with entries up to %d and a snapshot at %d",
-            self._settings.addresses[self._files.node],
+            self._settings.listen_address(self._files.node),
             *(replica.log.term, replica.log.last, replica.machine.applied),
         )
         await self._tick_until(lambda: stop.is_set() or self.has_copied)

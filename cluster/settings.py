@@ -103,3 +103,7 @@ class ShardSettings(NodeSettings, frozen=True, kw_only=True):
     cluster: str
     shard: int
     addresses: dict[int, Address]  # By node id. These take the place of those in the log.
+    listen: dict[int, Address] = {}  # For the nodes that others reach at another address.
+
+    def listen_address(self, node: int) -> Address:
+        return self.listen.get(node, self.addresses[node])

@@ -13,7 +13,7 @@ from quorumex.gateway import outbound
 from quorumex.gateway.failure import CallError, Context, reports_errors
 from quorumex.gateway.shard import Shard, expect
 from quorumex.gateway.snapshot import take_snapshot
-from quorumex.gateway.status import shard_status
+from quorumex.gateway.status import cluster_status, shard_status
 from quorumex.gateway.story import Story
 from quorumex.gateway.unary import UnaryCommands
 from quorumex.v1 import admin_pb2 as api
@@ -88,8 +88,7 @@ class AdminService(AdminServiceServicer):
     ) -> api.GetStatusResponse:
         if self._probe is None or self._probe.done():  # Calls that overlap share one.
             self._probe = asyncio.create_task(shard_status(self._shard.settings))
-        shards = [await asyncio.shield(self._probe)]
-        return api.GetStatusResponse(shards=shards, cluster=self._shard.settings.cluster)
+        return cluster_status(self._shard, await asyncio.shield(self._probe))
 
     @reports_errors
     async def TransferLeadership(

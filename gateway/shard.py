@@ -26,6 +26,7 @@ class Shard(ShardClient):
     def __init__(self, settings: ShardSettings, gateway: GatewaySettings) -> None:
         super().__init__(settings)
         self.id = settings.shard
+        self.gateway = gateway
         self._default_timeout_s = gateway.call_timeout_ms / 1000
 
     def check_id(self, shard: int) -> None:

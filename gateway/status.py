@@ -1,9 +1,24 @@
 """The state of a shard's nodes, in the API's terms."""
 
+import msgspec
+
+from quorumex import __version__
 from quorumex.cluster.net.peers import addresses_of
 from quorumex.cluster.net.probe import newest_members, probe
-from quorumex.cluster.settings import ShardSettings
-from quorumex.v1.admin_pb2 import ShardStatus
+from quorumex.cluster.settings import NodeSettings, ShardSettings
+from quorumex.gateway.shard import Shard
+from quorumex.v1.admin_pb2 import GetStatusResponse, ShardStatus
+
+
+def cluster_status(shard: Shard, status: ShardStatus) -> GetStatusResponse:
+    settings = {name: getattr(shard.settings, name) for name in NodeSettings.__struct_fields__}
+    return GetStatusResponse(
+        shards=[status],
+        cluster=shard.settings.cluster,
+        version=__version__,
+        drills_allowed=shard.gateway.allow_drills,
+        settings_json=msgspec.json.encode(settings | {"gateway": shard.gateway}).decode(),
+    )
 
 
 async def shard_status(settings: ShardSettings) -> ShardStatus:

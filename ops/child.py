@@ -14,17 +14,23 @@ _LOG_TAIL_BYTES = 4096
 
 
 class Child:
-    def __init__(self, name: str, arguments: list[str], log: Path) -> None:
+    def __init__(
+        self, name: str, arguments: list[str], log: Path, module: str = "quorumex"
+    ) -> None:
         self.name = name
         self.log = log
         self.started_at = 0.0
         # -P keeps the current directory, and whatever it holds, off the module path.
-        self._command = [sys.executable, "-P", "-m", "quorumex", *arguments, "--supervised"]
+        self._command = [sys.executable, "-P", "-m", module, *arguments, "--supervised"]
         self._process: subprocess.Popen[bytes] | None = None
 
     @property
     def is_running(self) -> bool:
         return self._process is not None and self._process.poll() is None
+
+    @property
+    def pid(self) -> int:
+        return 0 if self._process is None else self._process.pid
 
     @property
     def has_failed(self) -> bool:

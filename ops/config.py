@@ -22,7 +22,8 @@ from quorumex.journal.directory import write_atomically
 LOCAL_CONFIG_NAME = "cluster.toml"  # In the directory of a local cluster.
 _MAX_FILE_BYTES = 1 << 20
 
-_Shape = TypeVar("_Shape", bound="Tunables")
+_Settings = TypeVar("_Settings", bound="Tunables")
+_Shape = TypeVar("_Shape")
 
 
 class ConfigError(Exception):
@@ -34,10 +35,12 @@ class NodeConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_d
     address: str
     data_dir: Annotated[str, Meta(min_length=1, pattern=r"^[^\x00]*$")]
     shard: int = 0
+    listen: str = ""  # If it is not `address`.
     replaces: int = 0  # In a local cluster, while `quorumex replace` is at work.
 
     def __post_init__(self) -> None:
         Address.parse(self.address)
+        Address.parse(self.listen or self.address)
         if self.shard != 0:
             raise ValueError("this release runs one shard, number 0")
 
@@ -66,7 +69,7 @@ def fields_of(settings: NodeSettings, shape: type[NodeSettings]) -> dict[str, An
     return {name: getattr(settings, name) for name in shape.__struct_fields__}
 
 
-def with_absolute_archive(settings: _Shape, config_path: Path) -> _Shape:
+def with_absolute_archive(settings: _Settings, config_path: Path) -> _Settings:
     if not settings.archive.dir:
         return settings
     folder = str(config_path.absolute().parent / Path(settings.archive.dir).expanduser())
@@ -84,6 +87,7 @@ class ConfigFile:
             cluster=self.config.cluster,
             shard=0,
             addresses={node.id: Address.parse(node.address) for node in self.config.nodes},
+            listen={n.id: Address.parse(n.listen) for n in self.config.nodes if n.listen},
             **fields_of(with_absolute_archive(self.config, path), NodeSettings),
         )
 
@@ -102,11 +106,12 @@ class ConfigFile:
 
 
 def read(path: Path, shape: type[_Shape]) -> _Shape:
+    """Any TOML file that a person has written."""
     try:
         with path.open("rb") as file:
             data = file.read(_MAX_FILE_BYTES + 1)
         if len(data) > _MAX_FILE_BYTES:
-            raise ConfigError(f"{path}: a config file is at most {_MAX_FILE_BYTES} bytes")
+            raise ConfigError(f"{path}: this file can have at most {_MAX_FILE_BYTES} bytes")
         is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
         return msgspec.convert(tomllib.loads(re.sub(r"\r\n?", "\n", text)), shape)
@@ -121,7 +126,7 @@ def read(path: Path, shape: type[_Shape]) -> _Shape:
         raise ConfigError(f"{path}: not valid TOML: {error}") from None
 
 
-def _explain(message: str, shape: type[Tunables]) -> str:
+def _explain(message: str, shape: type) -> str:
     """Turn "Expected `int` - at `$.timing.promise_ms`" into "timing.promise_ms: expected int"."""
     cause, _, place = message.partition(" - at `$.")
     cause = cause.replace("Object missing required field", "missing setting")

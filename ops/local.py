@@ -5,18 +5,19 @@ import signal
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
 
 import grpc
+import msgspec
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from quorumex.client.errors import QuorumexError
 from quorumex.client.gateways import Gateway
 from quorumex.cluster.net.probe import probe
 from quorumex.cluster.protocol import Status
-from quorumex.journal.directory import DirectoryLock, make_directory
+from quorumex.journal.directory import DirectoryLock, make_directory, write_atomically
 from quorumex.journal.errors import StorageError
 from quorumex.ops.child import Child
 from quorumex.ops.config import ConfigError, ConfigFile, Tunables
@@ -27,6 +28,23 @@ _POLL_S = 0.02
 _REPLACE_TIMEOUT_S = 3600.0
 _FIRST_RESTART_S = 0.25
 _SLOWEST_RESTART_S = 8.0
+_LAUNCHER_NAME = "logs/launcher.json"
+
+
+class Launcher(msgspec.Struct, frozen=True):
+    """What a drill needs to know of the process that runs a local cluster."""
+
+    restarts: bool
+    gateway_pid: int
+
+    @classmethod
+    def of(cls, root: Path) -> "Launcher | None":
+        """None if none is running."""
+        try:
+            with DirectoryLock(root):
+                return None
+        except StorageError:
+            return msgspec.json.decode((root / _LAUNCHER_NAME).read_bytes(), type=cls)
 
 
 class LocalCluster:
@@ -95,7 +113,7 @@ class LocalCluster:
                 failed = dict(self._last_exits)
                 if self.gateway in failed or 2 * len(failed) > len(self.nodes):
                     raise LaunchError(f"the cluster did not start: {list(failed.values())[-1]}")
-                if _is_serving(gateway):
+                if is_serving(gateway):
                     silent = [node for node, status in self.statuses().items() if not status]
                     if all(self.nodes[node] in failed for node in silent if node in self.nodes):
                         return True
@@ -126,7 +144,12 @@ class LocalCluster:
         return Child(name, [*arguments, "--config", str(self.file.path)], log)
 
     def _supervise(self) -> None:
+        published = None
         while not self._stopping.wait(_POLL_S):
+            if (launcher := Launcher(self._restart, self.gateway.pid)) != published:
+                with suppress(OSError):
+                    write_atomically(self.root / _LAUNCHER_NAME, msgspec.json.encode(launcher))
+                    published = launcher
             try:
                 if (stamp := self._stamp()) != self._config_stamp:
                     self._config_stamp = stamp
@@ -206,7 +229,7 @@ class LocalCluster:
                 child.wait()
 
 
-def _is_serving(gateway: Gateway) -> bool:
+def is_serving(gateway: Gateway) -> bool:
     try:
         stub: Any = health_pb2_grpc.HealthStub(gateway.channel)
         answer = stub.Check(health_pb2.HealthCheckRequest(), timeout=1)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 
 from quorumex.cluster.net.link import dial
 from quorumex.cluster.net.peers import addresses_of
@@ -13,12 +13,14 @@ from quorumex.cluster.settings import Address, ShardSettings
 _TIMEOUT_S = 1.0
 
 
-async def probe(settings: ShardSettings) -> dict[int, Status | None]:
+async def probe(settings: ShardSettings, skip: Iterable[int] = ()) -> dict[int, Status | None]:
     """Each node's status by its id: None if it does not answer, or is another node.
 
     Members that the settings do not list are included, and nodes that have been removed are not.
     """
-    statuses = await _ask_all(settings, settings.addresses)
+    statuses: dict[int, Status | None] = dict.fromkeys(skip)
+    listed = settings.addresses
+    statuses |= await _ask_all(settings, {n: at for n, at in listed.items() if n not in statuses})
     known = addresses_of(newest_members(statuses.values()), settings)
     statuses |= await _ask_all(settings, {n: at for n, at in known.items() if n not in statuses})
     members = newest_members(statuses.values())
@@ -41,11 +43,17 @@ async def _ask_all(settings: ShardSettings, nodes: dict[int, Address]) -> dict[i
 
 
 async def _ask(settings: ShardSettings, node: int, address: Address) -> Status | None:
-    messages: asyncio.Queue[Response | Status] = asyncio.Queue()
-    try:
+    heard: list[Response | Status] = []
+
+    def hear(message: Response | Status) -> None:
+        heard.append(message)
+        if connection is not None:
+            connection.close()
+
+    connection = None
+    with suppress(OSError):
         async with asyncio.timeout(_TIMEOUT_S):
-            with closing(await dial(settings, CLIENT, node, address, messages.put_nowait)):
-                first = await messages.get()
-    except OSError:
-        return None
-    return first if isinstance(first, Status) else None
+            with closing(await dial(settings, CLIENT, node, address, hear)) as connection:
+                if not heard:  # A proxy in front of a dead node accepts, and then hangs up.
+                    await connection.ended.wait()
+    return heard[0] if heard and isinstance(heard[0], Status) else None

@@ -70,7 +70,7 @@ class Server:
         self._last_refusal = ""
 
     async def listen(self) -> None:
-        address = self._settings.addresses[self._me]
+        address = self._settings.listen_address(self._me)
         self._listener = await asyncio.get_running_loop().create_server(
             lambda: _Incoming(self, next(self._keys)), sock=_bind(address)
         )

@@ -27,7 +27,7 @@ from quorumex.v1 import events_pb2 as quorumex_dot_v1_dot_events__pb2
 from quorumex.v1 import types_pb2 as quorumex_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17quorumex/v1/admin.proto\x12\x0bquorumex.v1\x1a\x1aquorumex/v1/commands.proto\x1a\x18quorumex/v1/events.proto\x1a\x17quorumex/v1/types.proto\"<\n\x15\x41\x64\x64InstrumentResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\"=\n\x16SetMarketStateResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\":\n\x13SetScheduleResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\"7\n\x10SetQuoteResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\"9\n\x12SetAccountResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\"8\n\x11SetLimitsResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\"\x12\n\x10GetLimitsRequest\"8\n\x11GetLimitsResponse\x12#\n\x06limits\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Limits\"\x12\n\x10GetStatusRequest\"N\n\x11GetStatusResponse\x12(\n\x06shards\x18\x01 \x03(\x0b\x32\x18.quorumex.v1.ShardStatus\x12\x0f\n\x07\x63luster\x18\x02 \x01(\t\"Z\n\x0bShardStatus\x12\n\n\x02id\x18\x01 \x01(\r\x12&\n\x05nodes\x18\x02 \x03(\x0b\x32\x17.quorumex.v1.NodeStatus\x12\x17\n\x0fhighest_node_id\x18\x03 \x01(\r\"\xdc\x01\n\nNodeStatus\x12\n\n\x02id\x18\x01 \x01(\r\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x0b\n\x03pid\x18\x03 \x01(\x03\x12\x10\n\x08\x64\x61ta_dir\x18\x04 \x01(\t\x12\x0c\n\x04term\x18\x05 \x01(\x03\x12\x14\n\x0c\x63ommit_index\x18\x06 \x01(\x03\x12\x15\n\rapplied_index\x18\x07 \x01(\x03\x12\x12\n\nstate_hash\x18\x08 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\t \x01(\t\x12\x0e\n\x06member\x18\n \x01(\t\x12\r\n\x05\x65poch\x18\x0b \x01(\r\x12\x16\n\x0esnapshot_index\x18\x0c \x01(\x03\"6\n\x13TakeSnapshotRequest\x12\r\n\x05shard\x18\x01 \x01(\r\x12\x10\n\x08\x61ny_node\x18\x02 \x01(\x08\"%\n\x14TakeSnapshotResponse\x12\r\n\x05index\x18\x01 \x01(\x03\"@\n\x10\x41\x64\x64MemberRequest\x12\r\n\x05shard\x18\x01 \x01(\r\x12\x0c\n\x04node\x18\x02 \x01(\r\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\"\x13\n\x11\x41\x64\x64MemberResponse\"2\n\x13RemoveMemberRequest\x12\r\n\x05shard\x18\x01 \x01(\r\x12\x0c\n\x04node\x18\x02 \x01(\r\"\x16\n\x14RemoveMemberResponse\";\n\x19TransferLeadershipRequest\x12\r\n\x05shard\x18\x01 \x01(\r\x12\x0f\n\x07to_node\x18\x02 \x01(\r\",\n\x1aTransferLeadershipResponse\x12\x0e\n\x06leader\x18\x01 \x01(\r\"H\n\x13\x46ollowEventsRequest\x12\"\n\x05start\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Cursor\x12\r\n\x05limit\x18\x02 \x01(\x03\"]\n\x14\x46ollowEventsResponse\x12\"\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x12.quorumex.v1.Event\x12!\n\x04next\x18\x02 \x01(\x0b\x32\x13.quorumex.v1.Cursor\"M\n\x11\x41uditOrderRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06symbol\x18\x02 \x01(\t\x12\x17\n\x0f\x63lient_order_id\x18\x03 \x01(\t\"}\n\x12\x41uditOrderResponse\x12\"\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x12.quorumex.v1.Event\x12\x16\n\x0e\x66irst_sequence\x18\x02 \x01(\x03\x12\x15\n\rnext_sequence\x18\x03 \x01(\x03\x12\x14\n\x0c\x65nd_sequence\x18\x04 \x01(\x03\x32\x94\t\n\x0c\x41\x64minService\x12V\n\rAddInstrument\x12!.quorumex.v1.AddInstrumentRequest\x1a\".quorumex.v1.AddInstrumentResponse\x12Y\n\x0eSetMarketState\x12\".quorumex.v1.SetMarketStateRequest\x1a#.quorumex.v1.SetMarketStateResponse\x12P\n\x0bSetSchedule\x12\x1f.quorumex.v1.SetScheduleRequest\x1a .quorumex.v1.SetScheduleResponse\x12G\n\x08SetQuote\x12\x1c.quorumex.v1.SetQuoteRequest\x1a\x1d.quorumex.v1.SetQuoteResponse\x12M\n\nSetAccount\x12\x1e.quorumex.v1.SetAccountRequest\x1a\x1f.quorumex.v1.SetAccountResponse\x12J\n\tSetLimits\x12\x1d.quorumex.v1.SetLimitsRequest\x1a\x1e.quorumex.v1.SetLimitsResponse\x12J\n\tGetLimits\x12\x1d.quorumex.v1.GetLimitsRequest\x1a\x1e.quorumex.v1.GetLimitsResponse\x12J\n\tGetStatus\x12\x1d.quorumex.v1.GetStatusRequest\x1a\x1e.quorumex.v1.GetStatusResponse\x12\x65\n\x12TransferLeadership\x12&.quorumex.v1.TransferLeadershipRequest\x1a\'.quorumex.v1.TransferLeadershipResponse\x12S\n\x0cTakeSnapshot\x12 .quorumex.v1.TakeSnapshotRequest\x1a!.quorumex.v1.TakeSnapshotResponse\x12J\n\tAddMember\x12\x1d.quorumex.v1.AddMemberRequest\x1a\x1e.quorumex.v1.AddMemberResponse\x12S\n\x0cRemoveMember\x12 .quorumex.v1.RemoveMemberRequest\x1a!.quorumex.v1.RemoveMemberResponse\x12U\n\x0c\x46ollowEvents\x12 .quorumex.v1.FollowEventsRequest\x1a!.quorumex.v1.FollowEventsResponse0\x01\x12O\n\nAuditOrder\x12\x1e.quorumex.v1.AuditOrderRequest\x1a\x1f.quorumex.v1.AuditOrderResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17quorumex/v1/admin.proto\x12\x0bquorumex.v1\x1a\x1aquorumex/v1/commands.proto\x1a\x18quorumex/v1/events.proto\x1a\x17quorumex/v1/types.proto\"<\n\x15\x41\x64\x64InstrumentResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\"=\n\x16SetMarketStateResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\":\n\x13SetScheduleResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\"7\n\x10SetQuoteResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\"9\n\x12SetAccountResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\"8\n\x11SetLimitsResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\"\x12\n\x10GetLimitsRequest\"8\n\x11GetLimitsResponse\x12#\n\x06limits\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Limits\"\x12\n\x10GetStatusRequest\"\x8e\x01\n\x11GetStatusResponse\x12(\n\x06shards\x18\x01 \x03(\x0b\x32\x18.quorumex.v1.ShardStatus\x12\x0f\n\x07\x63luster\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x16\n\x0e\x64rills_allowed\x18\x04 \x01(\x08\x12\x15\n\rsettings_json\x18\x05 \x01(\t\"Z\n\x0bShardStatus\x12\n\n\x02id\x18\x01 \x01(\r\x12&\n\x05nodes\x18\x02 \x03(\x0b\x32\x17.quorumex.v1.NodeStatus\x12\x17\n\x0fhighest_node_id\x18\x03 \x01(\r\"\xdc\x01\n\nNodeStatus\x12\n\n\x02id\x18\x01 \x01(\r\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x0b\n\x03pid\x18\x03 \x01(\x03\x12\x10\n\x08\x64\x61ta_dir\x18\x04 \x01(\t\x12\x0c\n\x04term\x18\x05 \x01(\x03\x12\x14\n\x0c\x63ommit_index\x18\x06 \x01(\x03\x12\x15\n\rapplied_index\x18\x07 \x01(\x03\x12\x12\n\nstate_hash\x18\x08 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\t \x01(\t\x12\x0e\n\x06member\x18\n \x01(\t\x12\r\n\x05\x65poch\x18\x0b \x01(\r\x12\x16\n\x0esnapshot_index\x18\x0c \x01(\x03\"6\n\x13TakeSnapshotRequest\x12\r\n\x05shard\x18\x01 \x01(\r\x12\x10\n\x08\x61ny_node\x18\x02 \x01(\x08\"%\n\x14TakeSnapshotResponse\x12\r\n\x05index\x18\x01 \x01(\x03\"@\n\x10\x41\x64\x64MemberRequest\x12\r\n\x05shard\x18\x01 \x01(\r\x12\x0c\n\x04node\x18\x02 \x01(\r\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\"\x13\n\x11\x41\x64\x64MemberResponse\"2\n\x13RemoveMemberRequest\x12\r\n\x05shard\x18\x01 \x01(\r\x12\x0c\n\x04node\x18\x02 \x01(\r\"\x16\n\x14RemoveMemberResponse\";\n\x19TransferLeadershipRequest\x12\r\n\x05shard\x18\x01 \x01(\r\x12\x0f\n\x07to_node\x18\x02 \x01(\r\",\n\x1aTransferLeadershipResponse\x12\x0e\n\x06leader\x18\x01 \x01(\r\"H\n\x13\x46ollowEventsRequest\x12\"\n\x05start\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Cursor\x12\r\n\x05limit\x18\x02 \x01(\x03\"]\n\x14\x46ollowEventsResponse\x12\"\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x12.quorumex.v1.Event\x12!\n\x04next\x18\x02 \x01(\x0b\x32\x13.quorumex.v1.Cursor\"M\n\x11\x41uditOrderRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06symbol\x18\x02 \x01(\t\x12\x17\n\x0f\x63lient_order_id\x18\x03 \x01(\t\"}\n\x12\x41uditOrderResponse\x12\"\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x12.quorumex.v1.Event\x12\x16\n\x0e\x66irst_sequence\x18\x02 \x01(\x03\x12\x15\n\rnext_sequence\x18\x03 \x01(\x03\x12\x14\n\x0c\x65nd_sequence\x18\x04 \x01(\x03\x32\x94\t\n\x0c\x41\x64minService\x12V\n\rAddInstrument\x12!.quorumex.v1.AddInstrumentRequest\x1a\".quorumex.v1.AddInstrumentResponse\x12Y\n\x0eSetMarketState\x12\".quorumex.v1.SetMarketStateRequest\x1a#.quorumex.v1.SetMarketStateResponse\x12P\n\x0bSetSchedule\x12\x1f.quorumex.v1.SetScheduleRequest\x1a .quorumex.v1.SetScheduleResponse\x12G\n\x08SetQuote\x12\x1c.quorumex.v1.SetQuoteRequest\x1a\x1d.quorumex.v1.SetQuoteResponse\x12M\n\nSetAccount\x12\x1e.quorumex.v1.SetAccountRequest\x1a\x1f.quorumex.v1.SetAccountResponse\x12J\n\tSetLimits\x12\x1d.quorumex.v1.SetLimitsRequest\x1a\x1e.quorumex.v1.SetLimitsResponse\x12J\n\tGetLimits\x12\x1d.quorumex.v1.GetLimitsRequest\x1a\x1e.quorumex.v1.GetLimitsResponse\x12J\n\tGetStatus\x12\x1d.quorumex.v1.GetStatusRequest\x1a\x1e.quorumex.v1.GetStatusResponse\x12\x65\n\x12TransferLeadership\x12&.quorumex.v1.TransferLeadershipRequest\x1a\'.quorumex.v1.TransferLeadershipResponse\x12S\n\x0cTakeSnapshot\x12 .quorumex.v1.TakeSnapshotRequest\x1a!.quorumex.v1.TakeSnapshotResponse\x12J\n\tAddMember\x12\x1d.quorumex.v1.AddMemberRequest\x1a\x1e.quorumex.v1.AddMemberResponse\x12S\n\x0cRemoveMember\x12 .quorumex.v1.RemoveMemberRequest\x1a!.quorumex.v1.RemoveMemberResponse\x12U\n\x0c\x46ollowEvents\x12 .quorumex.v1.FollowEventsRequest\x1a!.quorumex.v1.FollowEventsResponse0\x01\x12O\n\nAuditOrder\x12\x1e.quorumex.v1.AuditOrderRequest\x1a\x1f.quorumex.v1.AuditOrderResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -52,36 +52,36 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GETLIMITSRESPONSE']._serialized_end=554
   _globals['_GETSTATUSREQUEST']._serialized_start=556
   _globals['_GETSTATUSREQUEST']._serialized_end=574
-  _globals['_GETSTATUSRESPONSE']._serialized_start=576
-  _globals['_GETSTATUSRESPONSE']._serialized_end=654
-  _globals['_SHARDSTATUS']._serialized_start=656
-  _globals['_SHARDSTATUS']._serialized_end=746
-  _globals['_NODESTATUS']._serialized_start=749
-  _globals['_NODESTATUS']._serialized_end=969
-  _globals['_TAKESNAPSHOTREQUEST']._serialized_start=971
-  _globals['_TAKESNAPSHOTREQUEST']._serialized_end=1025
-  _globals['_TAKESNAPSHOTRESPONSE']._serialized_start=1027
-  _globals['_TAKESNAPSHOTRESPONSE']._serialized_end=1064
-  _globals['_ADDMEMBERREQUEST']._serialized_start=1066
-  _globals['_ADDMEMBERREQUEST']._serialized_end=1130
-  _globals['_ADDMEMBERRESPONSE']._serialized_start=1132
-  _globals['_ADDMEMBERRESPONSE']._serialized_end=1151
-  _globals['_REMOVEMEMBERREQUEST']._serialized_start=1153
-  _globals['_REMOVEMEMBERREQUEST']._serialized_end=1203
-  _globals['_REMOVEMEMBERRESPONSE']._serialized_start=1205
-  _globals['_REMOVEMEMBERRESPONSE']._serialized_end=1227
-  _globals['_TRANSFERLEADERSHIPREQUEST']._serialized_start=1229
-  _globals['_TRANSFERLEADERSHIPREQUEST']._serialized_end=1288
-  _globals['_TRANSFERLEADERSHIPRESPONSE']._serialized_start=1290
-  _globals['_TRANSFERLEADERSHIPRESPONSE']._serialized_end=1334
-  _globals['_FOLLOWEVENTSREQUEST']._serialized_start=1336
-  _globals['_FOLLOWEVENTSREQUEST']._serialized_end=1408
-  _globals['_FOLLOWEVENTSRESPONSE']._serialized_start=1410
-  _globals['_FOLLOWEVENTSRESPONSE']._serialized_end=1503
-  _globals['_AUDITORDERREQUEST']._serialized_start=1505
-  _globals['_AUDITORDERREQUEST']._serialized_end=1582
-  _globals['_AUDITORDERRESPONSE']._serialized_start=1584
-  _globals['_AUDITORDERRESPONSE']._serialized_end=1709
-  _globals['_ADMINSERVICE']._serialized_start=1712
-  _globals['_ADMINSERVICE']._serialized_end=2884
+  _globals['_GETSTATUSRESPONSE']._serialized_start=577
+  _globals['_GETSTATUSRESPONSE']._serialized_end=719
+  _globals['_SHARDSTATUS']._serialized_start=721
+  _globals['_SHARDSTATUS']._serialized_end=811
+  _globals['_NODESTATUS']._serialized_start=814
+  _globals['_NODESTATUS']._serialized_end=1034
+  _globals['_TAKESNAPSHOTREQUEST']._serialized_start=1036
+  _globals['_TAKESNAPSHOTREQUEST']._serialized_end=1090
+  _globals['_TAKESNAPSHOTRESPONSE']._serialized_start=1092
+  _globals['_TAKESNAPSHOTRESPONSE']._serialized_end=1129
+  _globals['_ADDMEMBERREQUEST']._serialized_start=1131
+  _globals['_ADDMEMBERREQUEST']._serialized_end=1195
+  _globals['_ADDMEMBERRESPONSE']._serialized_start=1197
+  _globals['_ADDMEMBERRESPONSE']._serialized_end=1216
+  _globals['_REMOVEMEMBERREQUEST']._serialized_start=1218
+  _globals['_REMOVEMEMBERREQUEST']._serialized_end=1268
+  _globals['_REMOVEMEMBERRESPONSE']._serialized_start=1270
+  _globals['_REMOVEMEMBERRESPONSE']._serialized_end=1292
+  _globals['_TRANSFERLEADERSHIPREQUEST']._serialized_start=1294
+  _globals['_TRANSFERLEADERSHIPREQUEST']._serialized_end=1353
+  _globals['_TRANSFERLEADERSHIPRESPONSE']._serialized_start=1355
+  _globals['_TRANSFERLEADERSHIPRESPONSE']._serialized_end=1399
+  _globals['_FOLLOWEVENTSREQUEST']._serialized_start=1401
+  _globals['_FOLLOWEVENTSREQUEST']._serialized_end=1473
+  _globals['_FOLLOWEVENTSRESPONSE']._serialized_start=1475
+  _globals['_FOLLOWEVENTSRESPONSE']._serialized_end=1568
+  _globals['_AUDITORDERREQUEST']._serialized_start=1570
+  _globals['_AUDITORDERREQUEST']._serialized_end=1647
+  _globals['_AUDITORDERRESPONSE']._serialized_start=1649
+  _globals['_AUDITORDERRESPONSE']._serialized_end=1774
+  _globals['_ADMINSERVICE']._serialized_start=1777
+  _globals['_ADMINSERVICE']._serialized_end=2949
 # @@protoc_insertion_point(module_scope)

@@ -217,8 +217,17 @@ class GetStatusResponse(_message.Message):
 
     SHARDS_FIELD_NUMBER: _builtins.int
     CLUSTER_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    DRILLS_ALLOWED_FIELD_NUMBER: _builtins.int
+    SETTINGS_JSON_FIELD_NUMBER: _builtins.int
     cluster: _builtins.str
     """The cluster's name."""
+    version: _builtins.str
+    """The release of the gateway that answered."""
+    drills_allowed: _builtins.bool
+    """Whether its config lets `quorumex chaos run` break this cluster."""
+    settings_json: _builtins.str
+    """Its config's settings, for people to read. Their names are those of the config file."""
     @_builtins.property
     def shards(self) -> _containers.RepeatedCompositeFieldContainer[Global___ShardStatus]: ...
     def __init__(
@@ -226,10 +235,13 @@ class GetStatusResponse(_message.Message):
         *,
         shards: _abc.Iterable[Global___ShardStatus] | None = ...,
         cluster: _builtins.str = ...,
+        version: _builtins.str = ...,
+        drills_allowed: _builtins.bool = ...,
+        settings_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "shards", b"shards"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "drills_allowed", b"drills_allowed", "settings_json", b"settings_json", "shards", b"shards", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,18 @@
+# docker build --tag quorumex .
+#
+# BASE needs Python 3.11 or later, with venv. With no network, first run `pip wheel -w wheels .`.
+ARG BASE=python:3.11-slim
+
+FROM ${BASE} AS build
+COPY . /source
+RUN test -d /source/wheels || ( \
+        apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev && \
+        python3 -m pip wheel --wheel-dir /source/wheels /source )
+RUN python3 -m venv /opt/quorumex && \
+    /opt/quorumex/bin/pip install --no-index --no-cache-dir /source/wheels/*.whl
+
+FROM ${BASE}
+COPY --from=build /opt/quorumex /opt/quorumex
+ENV PATH=/opt/quorumex/bin:$PATH
+USER 65534:65534
+ENTRYPOINT ["quorumex"]

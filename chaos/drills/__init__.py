@@ -1,0 +1,1 @@
+"""Drills: faults on real processes, under load, with a verdict."""

@@ -1,0 +1,116 @@
+"""An operator's own commands, that break and heal a cluster which the drill did not start.
+
+No shell is involved. A command is split into words first, and each placeholder is then filled in
+within its word. So nothing that a cluster reports can become a command or an argument of its own.
+"""
+
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any, Final
+
+import msgspec
+
+from quorumex.chaos.drills.script import FAULTS, choose
+from quorumex.chaos.drills.target import Blow, DrillError
+from quorumex.cluster.settings import Address
+from quorumex.ops.config import ConfigError, read
+from quorumex.v1.admin_pb2 import NodeStatus
+
+_OF_A_NODE: Final = ("node", "host", "port", "pid", "data_dir")
+_OF_A_GATEWAY: Final = ("host", "port")
+_PLACEHOLDER: Final = re.compile(r"(?<![$%{])\{(\w+)\}")
+_OUTPUT_TAIL: Final = 300
+
+_Words = Annotated[list[str], msgspec.Meta(min_length=1)]
+
+
+class _Pair(msgspec.Struct, forbid_unknown_fields=True):
+    inject: str | _Words
+    heal: str | _Words
+    timeout_seconds: Annotated[float, msgspec.Meta(gt=0, le=3600)] = 60.0
+
+
+class Commands:
+    def __init__(self, path: Path | None) -> None:
+        self._pairs: dict[str, _Pair] = {}
+        if path is not None:
+            known = [fault for fault in FAULTS if fault not in ("flap", "random")]
+            for name, table in read(path, dict[str, Any]).items():
+                try:
+                    fault = choose("fault", name, known)
+                    self._pairs[fault] = _checked(fault, msgspec.convert(table, _Pair))
+                except ValueError as error:
+                    raise ConfigError(f"{path}: [{name}]: {error}") from None
+
+    def __contains__(self, fault: str) -> bool:
+        return fault in self._pairs
+
+    def run(self, action: str, blow: Blow, gateway: str) -> None:
+        """`action` is "inject" or "heal". Every node gets its turn, whatever fails."""
+        pair, failures = self._pairs[blow.fault], []
+        for node in blow.nodes or (NodeStatus(address=gateway),):
+            words = _filled(getattr(pair, action), blow, node)
+            if cause := _run(words, pair.timeout_seconds):
+                failures.append(f"`{shlex.join(words)}` {cause}")
+        if failures:
+            raise DrillError("; ".join(failures))
+
+
+def _checked(fault: str, pair: _Pair) -> _Pair:
+    fields = FAULTS[fault].split()
+    known = [*_OF_A_NODE, *fields[1:]] if fields else list(_OF_A_GATEWAY)
+    for action in ("inject", "heal"):
+        given = getattr(pair, action)
+        words = shlex.split(given) if isinstance(given, str) else given
+        if not words or "\0" in "".join(words):
+            raise ValueError(f"{action} is not a command")
+        if "{" not in words[0] and shutil.which(words[0]) is None:
+            raise ValueError(f"{action}: there is no program {words[0]!r}")
+        if isinstance(given, str) and (operators := {"&&", "||", "|", ";", ">"} & set(words)):
+            raise ValueError(f"{action}: no shell runs it; put {min(operators)} inside sh -c '…'")
+        for name in _PLACEHOLDER.findall(" ".join(words)):
+            if name not in known:
+                raise ValueError(f"{action}: {{{name}}} is not one of {', '.join(known)}")
+        setattr(pair, action, words)
+    return pair
+
+
+def _filled(words: list[str], blow: Blow, node: NodeStatus) -> list[str]:
+    at = Address.parse(node.address)
+    values = dict(
+        zip(_OF_A_NODE, (node.id, at.host, at.port, node.pid, node.data_dir), strict=True)
+    )
+    values |= {"ms": blow.ms, "direction": blow.direction, "file": blow.file}
+    return [_PLACEHOLDER.sub(lambda match: str(values[match[1]]), word) for word in words]
+
+
+def _run(words: list[str], timeout_s: float) -> str | None:
+    """Returns how it failed. In a session of its own, it is not cut short by Ctrl-C."""
+    with tempfile.TemporaryFile() as output:  # A pipe would wait for a daemon that it starts.
+        try:
+            process = subprocess.Popen(
+                words,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        except OSError as error:
+            return f"could not start: {error.strerror}"
+        try:
+            status = process.wait(timeout_s)
+        except subprocess.TimeoutExpired:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+            return f"did not end within {timeout_s:g} s"
+        output.seek(max(0, output.tell() - _OUTPUT_TAIL))
+        said = output.read().decode(errors="replace").strip()
+    return f"exited with status {status}{said and ': '}{said}" if status else None

@@ -1,0 +1,88 @@
+"""A cluster that the user has named. A fault is the operator's command for it or, on a local
+cluster, a signal. Its files are never touched, except by those commands.
+"""
+
+import os
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Final
+
+from quorumex.chaos.drills.commands import Commands
+from quorumex.chaos.drills.target import Blow, DrillError, Say
+from quorumex.ops.config import ConfigFile
+from quorumex.ops.local import Launcher
+
+_SIGNALS: Final = {
+    "kill": signal.SIGKILL,
+    "kill_gateway": signal.SIGKILL,
+    "stop": signal.SIGTERM,
+    "freeze": signal.SIGSTOP,
+}
+_EXIT_TIMEOUT_S: Final = 30.0
+
+
+class Named:
+    def __init__(self, addresses: list[str], commands: Commands, local: ConfigFile | None) -> None:
+        self.kind = "deployed" if local is None else "local"
+        self.addresses = addresses
+        self._commands = commands
+        self._local = local
+
+    def refusal(self, fault: str) -> str | None:
+        if fault in self._commands:
+            return None
+        launcher = self._launcher()
+        if launcher is None or fault not in _SIGNALS:
+            return f"on this cluster it needs a [{fault}] table in --commands"
+        if fault != "freeze" and not launcher.restarts:
+            return "this cluster runs with --no-restart, so nothing would heal it"
+        return None
+
+    def strike(self, blow: Blow, say: Say) -> None:
+        if blow.fault in self._commands:
+            self._commands.run("inject", blow, self.addresses[0])
+            return
+        pids = self._pids(blow)
+        _send(pids, _SIGNALS[blow.fault])
+        deadline = time.monotonic() + _EXIT_TIMEOUT_S
+        while blow.fault != "freeze" and _send(pids, 0) and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+    def heal(self, blow: Blow, say: Say) -> None:
+        """`quorumex up` restarts what has ended."""
+        if blow.fault in self._commands:
+            self._commands.run("heal", blow, self.addresses[0])
+        elif blow.fault == "freeze":
+            _send(self._pids(blow), signal.SIGCONT)
+
+    def explain_outage(self) -> list[str]:
+        return []
+
+    def verify_files(self) -> None:
+        return None
+
+    def _launcher(self) -> Launcher | None:
+        return None if self._local is None else Launcher.of(self._local.path.parent)
+
+    def _pids(self, blow: Blow) -> list[int]:
+        """Only those of the processes that work on the named directory."""
+        local, launcher = self._local, self._launcher()
+        if local is None or launcher is None:
+            raise DrillError("`quorumex up` is no longer running")
+        ours = {path.resolve() for path in ConfigFile(local.path).data_dirs().values()}
+        for node in blow.nodes:
+            if Path(node.data_dir).resolve() not in ours:
+                raise DrillError(f"node {node.id} does not run from {local.path.parent}")
+        return [node.pid for node in blow.nodes] or [launcher.gateway_pid]
+
+
+def _send(pids: list[int], number: int) -> bool:
+    """Returns whether any of them was there."""
+    found = False
+    for pid in filter(None, pids):
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
+            found = True
+    return found

@@ -1,0 +1,70 @@
+"""Decides, before anything is broken, whether a drill can run, and what its random steps are."""
+
+from collections.abc import Callable, Collection
+from random import Random
+from typing import Final
+
+from msgspec.structs import replace
+
+from quorumex.chaos.drills.script import DIRECTIONS, FAULTS, FILES, LOSES_DATA, Script, Step
+
+Refusal = Callable[[str], str | None]
+
+_RANDOM_MS: Final = {
+    "flap": (100, 250, 400),
+    "delay": (20, 100, 400),
+    "slow_disk": (20, 200, 5000),
+    "clock_jump": (-60_000, -1000, 1000),
+}
+_MAX_RANDOM_LOSSES: Final = 2
+
+
+class UnfitError(Exception):
+    """This drill cannot run on this cluster."""
+
+
+def plan(script: Script, seed: int, nodes: Collection[int], refusal: Refusal) -> Script:
+    """The script with each random step made definite. Raises `UnfitError`."""
+    random, steps = Random(seed), list[Step]()
+    for number, step in enumerate(script.steps, 1):
+        if isinstance(step.node, int) and step.node not in nodes:
+            known = ", ".join(map(str, nodes))
+            raise UnfitError(f"step {number}: there is no node {step.node}, only {known}")
+        if step.fault != "random":
+            if cause := refusal(primitive(step.fault)):
+                raise UnfitError(f"step {number}: {step.fault}: {cause}")
+            steps.append(step)
+            continue
+        for _ in range(step.repeat):
+            losses = script.losses + sum(each.fault in LOSES_DATA for each in steps)
+            is_alone = not step.overlap and not (steps and steps[-1].overlap)
+            faults = [f for f in FAULTS if f != "random" and not refusal(primitive(f))]
+            if losses >= _MAX_RANDOM_LOSSES or not is_alone:
+                faults = [fault for fault in faults if fault not in LOSES_DATA]
+            if not faults:
+                raise UnfitError(f"step {number}: this cluster takes no fault without --commands")
+            steps.append(_random_step(random, random.choice(faults), step))
+    try:
+        return replace(script, steps=tuple(steps))
+    except ValueError as error:
+        raise UnfitError(str(error)) from None
+
+
+def primitive(fault: str) -> str:
+    """What a cluster must be able to do for it."""
+    return "partition" if fault == "flap" else fault
+
+
+def _random_step(random: Random, fault: str, like: Step) -> Step:
+    fields = FAULTS[fault].split()
+    nodes = ["leader", "leader", "follower", *(["all"] if fault in ("kill", "slow_disk") else [])]
+    return Step(
+        fault,
+        node=random.choice(nodes) if "node" in fields else None,
+        direction=random.choice(DIRECTIONS) if "direction" in fields else None,
+        ms=random.choice(_RANDOM_MS[fault]) if "ms" in fields else None,
+        file=random.choice(FILES) if "file" in fields else None,
+        seconds=round(like.seconds * random.uniform(0.1, 1), 2),
+        rest_seconds=like.rest_seconds,
+        overlap=like.overlap,
+    )

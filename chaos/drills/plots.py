@@ -1,0 +1,96 @@
+"""Latency and throughput over a drill's faults and leaders, as SVG."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from html import escape
+from typing import Final
+
+from quorumex.chaos.drills.report import Report
+from quorumex.chaos.history import History
+
+_WIDTH, _HEIGHT = 960, 230
+_LEFT, _RIGHT, _TOP, _BOTTOM = 56, 944, 34, 204
+_MOST_BUCKETS: Final = 400
+_SHORTEST_BUCKET_S: Final = 0.2
+
+
+class Plots:
+    def __init__(self, report: Report, history: History) -> None:
+        self._report = report
+        self._end_s = max([1.0, *(write.ended_s for write in history.writes)])
+        self._bucket_s = max(_SHORTEST_BUCKET_S, self._end_s / _MOST_BUCKETS)
+        self._waits_ms: defaultdict[int, list[float]] = defaultdict(list)  # By bucket of sending.
+        self._commands = [0] * int(self._end_s / self._bucket_s)  # By bucket of answering.
+        for write in history.writes:
+            if write.outcome == "acknowledged":
+                wait_ms = max(1.0, (write.ended_s - write.sent_s) * 1000)
+                self._waits_ms[int(write.sent_s / self._bucket_s)].append(wait_ms)
+                if 0 <= (bucket := int(write.ended_s / self._bucket_s)) < len(self._commands):
+                    self._commands[bucket] += len(write.commands)
+
+    def latency(self) -> str:
+        buckets = sorted((bucket, sorted(waits)) for bucket, waits in self._waits_ms.items())
+        decades = math.ceil(math.log10(max([10.0, *(waits[-1] for _, waits in buckets)])))
+        lines = {
+            "worst": [(bucket, waits[-1]) for bucket, waits in buckets],
+            "median": [(bucket, waits[len(waits) // 2]) for bucket, waits in buckets],
+        }
+        ticks = [10.0**power for power in range(decades + 1)]
+        return self._plot("Latency in ms", lines, ticks, lambda ms: math.log10(ms) / decades)
+
+    def throughput(self) -> str:
+        rates = [count / self._bucket_s for count in self._commands]
+        step = _round_step(max([1.0, *rates]) / 4)
+        ticks = [step * number for number in range(math.ceil(max([1.0, *rates]) / step) + 1)]
+        lines = {"median": list(enumerate(rates))}
+        return self._plot("Commands a second", lines, ticks, lambda rate: rate / ticks[-1])
+
+    def _plot(
+        self,
+        title: str,
+        lines: dict[str, list[tuple[int, float]]],
+        ticks: list[float],
+        height_of: Callable[[float], float],
+    ) -> str:
+        def y(value: float) -> float:
+            return round(_BOTTOM - height_of(value) * (_BOTTOM - _TOP), 1)
+
+        parts = [f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{title}">']
+        parts += self._faults()
+        for tick in ticks:
+            parts.append(f'<path class="grid" d="M{_LEFT} {y(tick)}H{_RIGHT}"/>')
+            parts.append(_text(_LEFT - 8, y(tick) + 4, f"{tick:,g}", "end"))
+        step_s = _round_step(self._end_s / 10)
+        for number in range(int(self._end_s / step_s) + 1):
+            parts.append(_text(self._x(number * step_s), _BOTTOM + 18, f"{number * step_s:g} s"))
+        for name, values in lines.items():
+            points = (f"{self._x((at + 0.5) * self._bucket_s)},{y(value)}" for at, value in values)
+            parts.append(f'<polyline class="{name}" points="{" ".join(points)}"/>')
+        for seen in self._report.leaders:
+            x, tip = self._x(seen.at_s), f"<title>Node {seen.node} leads term {seen.term}</title>"
+            parts.append(f'<path class="leader" d="M{x} {_TOP - 16}V{_BOTTOM}">{tip}</path>')
+            parts.append(_text(x, _TOP - 21, f"node {seen.node}"))
+        return "".join([*parts, "</svg>"])
+
+    def _faults(self) -> list[str]:
+        parts = []
+        for number, span in enumerate(self._report.faults, 1):
+            left, right = self._x(span.struck_s), self._x(span.healed_s or self._end_s)
+            width, height = max(2, right - left), _BOTTOM - _TOP
+            box = f'x="{left}" y="{_TOP}" width="{width:.1f}" height="{height}"'
+            parts.append(f'<rect class="fault" {box}><title>{escape(span.what)}</title></rect>')
+            parts.append(_text(left + 2, _TOP - 4, f"#{number}", "start"))
+        return parts
+
+    def _x(self, time_s: float) -> float:
+        return round(_LEFT + min(1, time_s / self._end_s) * (_RIGHT - _LEFT), 1)
+
+
+def _text(x: float, y: float, text: str, anchor: str = "middle") -> str:
+    return f'<text x="{x}" y="{y}" text-anchor="{anchor}">{escape(text)}</text>'
+
+
+def _round_step(at_least: float) -> float:
+    power = 10.0 ** math.floor(math.log10(at_least))
+    return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= at_least)

@@ -1,0 +1,90 @@
+"""All that a drill observed, and no judgement of it. It is stored, to be judged again offline."""
+
+import gzip
+import zlib
+from pathlib import Path
+from typing import Any, Final
+
+import msgspec
+
+from quorumex.chaos.checker import Finding
+from quorumex.chaos.drills.script import Limits
+from quorumex.chaos.history import History
+from quorumex.journal.errors import NewerFormatError, StorageError
+
+FORMAT_VERSION: Final = 1
+FILE_NAME: Final = "history.json.gz"
+_MAX_BYTES: Final = 1 << 30
+
+
+class FaultSpan(msgspec.Struct):
+    fault: str
+    what: str
+    took_quorum: bool  # Then no failover was possible until it was healed.
+    struck_s: float
+    healed_s: float | None = None
+    recovered_s: float | None = None
+
+
+class LeaderSeen(msgspec.Struct):
+    at_s: float
+    node: int
+    term: int
+
+
+class Facts(msgspec.Struct, kw_only=True):
+    """Times are seconds since `started_utc`."""
+
+    drill: str
+    description: str
+    seed: int
+    version: str  # Of the release that ran the drill.
+    cluster: str
+    cluster_kind: str
+    cluster_version: str
+    config: dict[str, Any]
+    started_utc: str
+    ended_utc: str = ""
+    faults: list[FaultSpan] = []
+    leaders: list[LeaderSeen] = []
+    notes: list[tuple[float, str]] = []
+
+
+class Record(msgspec.Struct, kw_only=True):
+    format: int = FORMAT_VERSION
+    facts: Facts
+    limits: Limits
+    history: History
+    has_log: bool = False
+    failed_reads: int = 0
+    findings: list[Finding] = []  # Those that no history can show.
+    skipped: dict[str, str] = {}  # Checks of that kind that were not made, each with why.
+    errors: list[str] = []  # Of the drill itself.
+    was_interrupted: bool = False
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+def save(record: Record, folder: Path) -> None:
+    (folder / FILE_NAME).write_bytes(gzip.compress(msgspec.json.encode(record), compresslevel=1))
+
+
+def load(path: Path) -> Record:
+    """`path` is a report's folder, its report.json, or the record itself, compressed or not."""
+    if path.is_dir():
+        path /= FILE_NAME
+    elif path.name == "report.json":
+        path = path.with_name(FILE_NAME)
+    try:
+        with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
+            data = file.read(_MAX_BYTES + 1)
+        if len(data) > _MAX_BYTES:
+            raise StorageError(f"{path}: a history has at most {_MAX_BYTES} bytes")
+        if (version := msgspec.json.decode(data, type=_Versioned).format) > FORMAT_VERSION:
+            raise NewerFormatError(str(path), version, FORMAT_VERSION)
+        return msgspec.json.decode(data, type=Record)
+    except (OSError, EOFError, zlib.error, ValueError, RecursionError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise StorageError(f"{path} cannot be read as a drill's history: {cause}") from None

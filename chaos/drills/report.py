@@ -1,0 +1,147 @@
+"""The verdict on a drill's record. The same record and limits always give the same report."""
+
+from collections import Counter
+from typing import Final, Literal
+
+import msgspec
+
+from quorumex.chaos import checker
+from quorumex.chaos.drills.record import Facts, FaultSpan, Record
+from quorumex.chaos.drills.script import Limits
+from quorumex.chaos.history import Write
+
+_CHECKS: Final = checker.CHECKS | {
+    "recovery": "After each fault every node caught up, and every client was answered",
+    "replicas": "Replicas at one index have one hash",
+    "files": "Every node's stored data is intact, and equals a replay",
+}
+_NEVER_CHECKED: Final = (
+    "Power loss: a process that is killed keeps its page cache. `chaos simulate` covers it.",
+)
+_OTHERS: Final = "Orders of anyone but the drill's own clients."
+
+
+class Check(msgspec.Struct):
+    name: str
+    promise: str
+    result: Literal["passed", "failed", "not_checked"]
+    messages: list[str]
+
+
+class Figures(msgspec.Struct):
+    """A write is one batch of commands. Latencies are those of acknowledged writes."""
+
+    writes: int
+    commands: int
+    acknowledged: int
+    unknown: int
+    not_applied: int
+    reads: int
+    failed_calls: int
+    events: int
+    leader_changes: int
+    p50_ms: float
+    p99_ms: float
+    failover_ms: float  # The longest of `failovers_ms`,
+    failovers_ms: list[float]  # which has one for each fault.
+
+
+class Report(Facts, kw_only=True):
+    verdict: Literal["passed", "failed", "error", "interrupted"]
+    limits: Limits
+    figures: Figures
+    checks: list[Check]
+    not_checked: list[str]
+    errors: list[str]
+
+
+def judge(record: Record, limits: Limits) -> Report:
+    findings, skipped = list(record.findings), dict(record.skipped)
+    if record.has_log:
+        findings += checker.check(record.history)
+    else:
+        skipped |= dict.fromkeys(checker.CHECKS, "the drill has no log to compare with")
+    checks = []
+    for name, promise in _CHECKS.items():
+        if messages := [finding.message for finding in findings if finding.check == name]:
+            checks.append(Check(name, promise, "failed", messages))
+        elif name in skipped:
+            checks.append(Check(name, promise, "not_checked", [skipped[name]]))
+        else:
+            checks.append(Check(name, promise, "passed", []))
+    figures = _figures(record)
+    checks += _against(limits, figures)
+
+    errors = list(record.errors)
+    if not (errors or record.was_interrupted or (record.has_log and figures.acknowledged)):
+        errors.append("nothing was acknowledged, so nothing has been shown")
+    not_checked = [f"{c.promise}: {c.messages[0]}." for c in checks if c.result == "not_checked"]
+    not_checked += [
+        *_NEVER_CHECKED,
+        *([] if record.facts.cluster_kind == "throwaway" else [_OTHERS]),
+    ]
+    report = Report(
+        **msgspec.structs.asdict(record.facts),
+        verdict="error" if errors else "interrupted" if record.was_interrupted else "passed",
+        limits=limits,
+        figures=figures,
+        checks=checks,
+        not_checked=not_checked,
+        errors=errors,
+    )
+    if any(check.result == "failed" for check in checks):
+        report.verdict = "failed"
+    return report
+
+
+def _figures(record: Record) -> Figures:
+    history = record.history
+    outcomes = Counter(write.outcome for write in history.writes)
+    waits = sorted(w.ended_s - w.sent_s for w in history.writes if w.outcome == "acknowledged")
+    failovers = [_failover_ms(span, history.writes) for span in record.facts.faults]
+    return Figures(
+        writes=len(history.writes),
+        commands=sum(len(write.commands) for write in history.writes),
+        acknowledged=outcomes["acknowledged"],
+        unknown=outcomes["unknown"],
+        not_applied=outcomes["not_applied"],
+        reads=len(history.reads),
+        failed_calls=outcomes["unknown"] + outcomes["not_applied"] + record.failed_reads,
+        events=len(history.log),
+        leader_changes=max(0, len(record.facts.leaders) - 1),
+        p50_ms=_ms(waits[len(waits) // 2]) if waits else 0.0,
+        p99_ms=_ms(waits[len(waits) * 99 // 100]) if waits else 0.0,
+        failover_ms=max(failovers, default=0.0),
+        failovers_ms=failovers,
+    )
+
+
+def _failover_ms(span: FaultSpan, writes: list[Write]) -> float:
+    """The longest that any client waited for an acknowledgement, from the fault to the recovery."""
+    start_s = (span.took_quorum and span.healed_s) or span.struck_s
+    waiting_since: dict[int, float] = {}  # By client. A call that fails does not end the wait.
+    longest_s = 0.0
+    for write in writes:
+        if write.ended_s < start_s:
+            continue
+        if write.sent_s <= (span.recovered_s or write.sent_s):
+            since_s = waiting_since.setdefault(write.client, max(write.sent_s, start_s))
+            longest_s = max(longest_s, write.ended_s - since_s)
+        if write.outcome == "acknowledged":
+            waiting_since.pop(write.client, None)
+    return _ms(longest_s)
+
+
+def _against(limits: Limits, figures: Figures) -> list[Check]:
+    checks = []
+    for name, limit in msgspec.structs.asdict(limits).items():
+        if limit is not None:
+            figure = name.removeprefix("max_")
+            promise, value = f"{figure} is at most {limit:g}", getattr(figures, figure)
+            messages = [f"{figure} was {value:g}, over {limit:g}"] if value > limit else []
+            checks.append(Check(name, promise, "failed" if messages else "passed", messages))
+    return checks
+
+
+def _ms(seconds: float) -> float:
+    return round(seconds * 1000, 1)

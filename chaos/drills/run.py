@@ -1,0 +1,119 @@
+"""One drill from start to end: traffic, faults, and then gathering the evidence."""
+
+import secrets
+import time
+from collections.abc import Callable
+from contextlib import closing
+from datetime import UTC, datetime
+from random import Random
+from typing import Final
+
+import msgspec
+
+from quorumex import __version__
+from quorumex.chaos.checker import Finding
+from quorumex.chaos.drills.conductor import MISHAPS, Conductor, Interrupted, NotRecoveredError
+from quorumex.chaos.drills.lookout import Lookout
+from quorumex.chaos.drills.record import Facts, Record
+from quorumex.chaos.drills.script import Script
+from quorumex.chaos.drills.target import DrillError, Say, Target
+from quorumex.chaos.drills.traffic import Traffic
+from quorumex.chaos.workload import Workload
+from quorumex.client.gateways import Gateways
+from quorumex.ops.members import get_status
+
+_CALL_TIMEOUT_S: Final = 15.0
+_COMPARE_S: Final = 3.0
+
+
+def run_drill(
+    name: str, script: Script, seed: int, target: Target, is_stopped: Callable[[], bool], say: Say
+) -> Record:
+    """`script` has been through `plan`."""
+    with closing(Gateways(target.addresses, _CALL_TIMEOUT_S)) as gateways:
+        workload = Workload(Random(seed), f"{secrets.token_hex(4)}-")
+        facts = _facts(name, script, seed, target, gateways)
+        record = Record(facts=facts, limits=script.limits, history=workload.history)
+        record.skipped = dict.fromkeys(("recovery", "replicas", "files"), "the drill ended early")
+        start = time.monotonic()
+
+        def clock() -> float:
+            return time.monotonic() - start
+
+        def tell(text: str) -> None:
+            facts.notes.append((round(clock(), 3), text))
+            say(f"{clock():6.1f}s  {text}")
+
+        lookout = Lookout(target.addresses, clock)
+        traffic = Traffic(target.addresses, workload, clock, script.clients, script.seconds)
+        try:
+            with lookout, traffic:
+                eyes = lookout, traffic
+                _conduct(Conductor(script, target, record, eyes, clock, is_stopped, tell), record)
+                traffic.finish()
+                _compare_replicas(lookout, clock, record)
+            first = traffic.first_event
+            workload.saw_log(gateways.events(first, gateways.next_event() - first))
+            if intruder := workload.intruder():
+                raise DrillError(f"{intruder} was not sent by this drill; is another one running?")
+            record.has_log = True
+            _verify_files(target, record)
+        except MISHAPS as error:
+            record.errors.append(str(error))
+    record.failed_reads, facts.leaders = traffic.failed_reads, lookout.leaders
+    facts.ended_utc = _now()
+    return record
+
+
+def _facts(name: str, script: Script, seed: int, target: Target, gateways: Gateways) -> Facts:
+    status = get_status(gateways)
+    nodes = [{"id": node.id, "address": node.address} for node in status.shards[0].nodes]
+    return Facts(
+        drill=name,
+        description=script.description,
+        seed=seed,
+        version=__version__,
+        cluster=status.cluster,
+        cluster_kind=target.kind,
+        cluster_version=status.version,
+        config=msgspec.json.decode(status.settings_json) | {"nodes": nodes},
+        started_utc=_now(),
+    )
+
+
+def _conduct(conductor: Conductor, record: Record) -> None:
+    try:
+        conductor.run()
+        del record.skipped["recovery"]
+    except NotRecoveredError as error:
+        record.findings.append(Finding("recovery", str(error)))
+        del record.skipped["recovery"]
+    except Interrupted:
+        record.was_interrupted = True
+    except MISHAPS as error:
+        record.errors.append(str(error))
+
+
+def _compare_replicas(lookout: Lookout, clock: Callable[[], float], record: Record) -> None:
+    since_s = clock()
+    record.skipped["replicas"] = "they were never seen all at one index after the last command"
+    while clock() < since_s + _COMPARE_S:
+        if lookout.disagreements or (lookout.nodes(since_s) and lookout.has_compared_all):
+            del record.skipped["replicas"]
+            break
+        time.sleep(0.02)
+    record.findings += (Finding("replicas", message) for message in lookout.disagreements)
+
+
+def _verify_files(target: Target, record: Record) -> None:
+    if "recovery" in record.skipped:
+        return
+    if (problems := target.verify_files()) is None:
+        record.skipped["files"] = "that needs the cluster stopped; see `quorumex verify`"
+    else:
+        del record.skipped["files"]
+        record.findings += (Finding("files", message) for message in problems)
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -1,0 +1,144 @@
+"""A drill as its TOML file gives it. All that can be wrong with one is found here, on reading."""
+
+import difflib
+from collections.abc import Collection
+from pathlib import Path
+from typing import Annotated, Final
+
+import msgspec
+from msgspec import Meta
+from msgspec.structs import force_setattr
+
+from quorumex.ops.config import ConfigError, read
+
+FAULTS: Final = {  # With the fields that each takes, besides those of any step.
+    "kill": "node",
+    "stop": "node",
+    "freeze": "node",
+    "partition": "node direction",
+    "flap": "node direction ms",
+    "delay": "node direction ms",
+    "slow_disk": "node ms",
+    "full_disk": "node",
+    "corrupt_file": "node file",
+    "wipe_disk": "node",
+    "clock_jump": "node ms",
+    "kill_gateway": "",
+    "random": "",
+}
+LOSES_DATA: Final = ("corrupt_file", "wipe_disk")
+DIRECTIONS: Final = ("both", "in", "out")
+FILES: Final = ("inputs", "events", "snapshot")
+
+_NODES: Final = ("leader", "follower", "any", "each", "all")
+_BUILTIN: Final = Path(__file__).with_name("builtin")
+_MAX_SECONDS: Final = 3600
+_MAX_LOSSES: Final = 20
+
+_Limit = Annotated[float, Meta(ge=0, le=1e9)] | None
+
+
+class Step(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    fault: str
+    node: str | int | None = None
+    direction: str | None = None
+    ms: Annotated[int, Meta(ge=-86_400_000, le=86_400_000)] | None = None
+    file: str | None = None
+    seconds: Annotated[float, Meta(ge=0, le=_MAX_SECONDS)] = 1.0
+    rest_seconds: Annotated[float, Meta(ge=0, le=_MAX_SECONDS)] = 0.3
+    repeat: Annotated[int, Meta(ge=1, le=1000)] = 1
+    overlap: bool = False
+
+    def __post_init__(self) -> None:
+        self._choose("fault", FAULTS)
+        for field in ("node", "direction", "ms", "file"):
+            if getattr(self, field) is not None and field not in FAULTS[self.fault].split():
+                raise ValueError(f"`{field}` does not belong to the fault {self.fault}")
+        if isinstance(self.node, str) and self.node.strip().isdecimal():
+            force_setattr(self, "node", int(self.node[:20]))
+        for field, choices in (("node", _NODES), ("direction", DIRECTIONS), ("file", FILES)):
+            self._choose(field, choices)
+        if "ms" in FAULTS[self.fault].split() and not self.ms:
+            raise ValueError(f"the fault {self.fault} needs `ms`, and it cannot be 0")
+        if self.fault != "clock_jump" and self.ms is not None and self.ms < 0:
+            raise ValueError("`ms` must be above 0")
+        if self.fault in LOSES_DATA and (self.node == "all" or self.overlap):
+            raise ValueError(f"{self.fault} takes one node at a time, or orders would be lost")
+        if self.overlap and (self.repeat > 1 or self.node == "each"):
+            raise ValueError("a step with `overlap` happens once")
+
+    @property
+    def times(self) -> int:
+        """On three nodes."""
+        return self.repeat * (3 if self.node == "each" else 1)
+
+    def _choose(self, field: str, choices: Collection[str]) -> None:
+        if isinstance(given := getattr(self, field), str):
+            force_setattr(self, field, choose(field, given, choices))
+
+
+class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    max_failover_ms: _Limit = None
+    max_p99_ms: _Limit = None
+    max_failed_calls: _Limit = None
+
+    def overridden_by(self, other: "Limits") -> "Limits":
+        pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
+        return Limits(*(ours if theirs is None else theirs for ours, theirs in pairs))
+
+
+class Script(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    steps: Annotated[tuple[Step, ...], Meta(min_length=1, max_length=1000)]
+    description: Annotated[str, Meta(max_length=1000)] = ""
+    clients: Annotated[int, Meta(ge=1, le=32)] = 4
+    recovery_seconds: Annotated[float, Meta(gt=0, le=_MAX_SECONDS)] = 60.0
+    limits: Limits = Limits()
+
+    def __post_init__(self) -> None:
+        if self.seconds > _MAX_SECONDS:
+            raise ValueError(f"the steps take {self.seconds:g} s; the most is {_MAX_SECONDS}")
+        if self.losses > _MAX_LOSSES:
+            raise ValueError(f"a drill can wipe or corrupt at most {_MAX_LOSSES} disks")
+        for step, following in zip(self.steps, (*self.steps[1:], None), strict=True):
+            if step.overlap and (following is None or following.fault in LOSES_DATA):
+                raise ValueError("`overlap` needs a next step, and one that destroys no data")
+
+    @property
+    def seconds(self) -> float:
+        return sum(step.times * (step.seconds + step.rest_seconds) for step in self.steps)
+
+    @property
+    def losses(self) -> int:
+        return sum(step.times for step in self.steps if step.fault in LOSES_DATA)
+
+
+def builtin_names() -> list[str]:
+    return sorted(path.stem for path in _BUILTIN.glob("*.toml"))
+
+
+def path_of(drill: str) -> Path:
+    """`drill` is the name of a built-in one, or a file."""
+    name = drill.strip().lower().replace("_", "-").replace(" ", "-")
+    if name in builtin_names():
+        return _BUILTIN / f"{name}.toml"
+    if "." in drill or "/" in drill or Path(drill).is_file():
+        return Path(drill)
+    advice = _guess(name, builtin_names()) or "; `quorumex chaos list` shows them"
+    raise ConfigError(f"there is no drill {drill!r}{advice}")
+
+
+def load(path: Path) -> Script:
+    return read(path, Script)
+
+
+def choose(what: str, given: str, choices: Collection[str]) -> str:
+    word = given.strip().lower().replace("-", "_").replace(" ", "_")
+    if word not in choices:
+        advice = _guess(word, choices) or f"; it is one of {', '.join(choices)}"
+        raise ValueError(f"unknown {what} {given[:40]!r}{advice}")
+    return word
+
+
+def _guess(word: str, choices: Collection[str]) -> str:
+    guesses = difflib.get_close_matches(word[:40], choices, n=1, cutoff=0.75)
+    return f"; did you mean {guesses[0]}?" if guesses else ""

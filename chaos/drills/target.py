@@ -1,0 +1,44 @@
+"""What a drill needs of the cluster that it runs against."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from quorumex.v1.admin_pb2 import NodeStatus
+
+
+class DrillError(Exception):
+    """The drill could not be carried out. That says nothing about the cluster's promises."""
+
+
+@dataclass(frozen=True)
+class Blow:
+    """One fault, on the nodes that it has fallen to."""
+
+    fault: str
+    nodes: tuple[NodeStatus, ...]
+    direction: str = "both"
+    ms: int = 0
+    file: str = "inputs"
+
+
+Say = Callable[[str], None]
+
+
+class Target(Protocol):
+    kind: str  # "throwaway", "local" or "deployed".
+    addresses: list[str]
+
+    def refusal(self, fault: str) -> str | None:
+        """Why it cannot be given this fault, if it cannot."""
+
+    def strike(self, blow: Blow, say: Say) -> None: ...
+
+    def heal(self, blow: Blow, say: Say) -> None:
+        """It is called even if `strike` has failed half way."""
+
+    def explain_outage(self) -> list[str]:
+        """What is known about processes that should be running, and are not."""
+
+    def verify_files(self) -> list[str] | None:
+        """What is wrong with the stored data. It stops the cluster. None if it cannot look."""

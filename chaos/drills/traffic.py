@@ -1,0 +1,142 @@
+"""A drill's clients. Each is the SDK's own pipeline, with a session and connections to itself."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, closing
+from functools import partial
+from itertools import cycle
+from typing import Final, Self
+
+from quorumex.chaos.drills.target import DrillError
+from quorumex.chaos.history import Outcome, Write
+from quorumex.chaos.workload import BOOK_DEPTH, SYMBOLS, Workload, to_api
+from quorumex.client.errors import NotAppliedError, QuorumexError
+from quorumex.client.gateways import Gateways
+from quorumex.client.pipeline import Pipeline
+from quorumex.v1.commands_pb2 import Result
+from quorumex.v1.exchange_pb2 import GetBookRequest, GetBookResponse
+
+_CALL_TIMEOUT_S: Final = 10.0
+_IN_FLIGHT: Final = 3
+_READERS: Final = 2
+_WRITES_PER_S: Final = 150
+_MAX_WRITES: Final = 20_000  # The history is kept in memory, so a long drill sends more slowly.
+
+
+class Traffic:
+    """It flows from entry to exit. Exit fails the calls that are still unanswered."""
+
+    def __init__(
+        self,
+        addresses: list[str],
+        workload: Workload,
+        clock: Callable[[], float],
+        clients: int,
+        planned_s: float,
+    ) -> None:
+        self.first_event = 0  # After the setup.
+        self.failed_reads = 0
+        self._addresses = addresses
+        self._workload = workload
+        self._clock = clock
+        self._clients = clients
+        self._pause_s = clients / min(_WRITES_PER_S, _MAX_WRITES / max(1.0, planned_s))
+        self._lock = threading.Lock()
+        self._stop = threading.Event()
+        self._cleanup = ExitStack()
+        self._threads: list[threading.Thread] = []
+        self._pipelines: list[Pipeline] = []
+        self._confirmed_s = [0.0] * clients  # When each sent its last acknowledged write.
+        self._log_time_ns = time.time_ns()
+
+    def __enter__(self) -> Self:
+        with self._cleanup as cleanup:
+            for client in range(self._clients):
+                pipeline = Pipeline(self._connect(client), with_events=True)
+                self._pipelines.append(cleanup.enter_context(closing(pipeline)))
+            self._set_up()
+            cleanup.callback(self._stop.set)
+            jobs = [partial(self._keep_writing, client) for client in range(self._clients)]
+            for client in range(self._clients, self._clients + _READERS):
+                jobs.append(partial(self._keep_reading, client, self._connect(client)))
+            self._threads = [threading.Thread(target=job, daemon=True) for job in jobs]
+            for thread in self._threads:
+                thread.start()
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop.set()
+        self._cleanup.close()
+        for thread in self._threads:
+            thread.join()
+
+    def flows_since(self, time_s: float) -> bool:
+        """Whether every client has been answered for something that it sent after then."""
+        return min(self._confirmed_s) > time_s
+
+    def finish(self) -> None:
+        """Stop sending, wait for the answers, and cancel every order."""
+        self._stop.set()
+        for thread in self._threads:
+            thread.join()
+        for pipeline in self._pipelines:
+            pipeline.wait_until_idle()
+        self._submit(0, self._workload.begin_last(0, self._clock()), lambda: None)
+        self._pipelines[0].wait_until_idle()
+
+    def _connect(self, client: int) -> Gateways:
+        start = client % len(self._addresses)
+        addresses = self._addresses[start:] + self._addresses[:start]
+        return self._cleanup.enter_context(closing(Gateways(addresses, _CALL_TIMEOUT_S)))
+
+    def _set_up(self) -> None:
+        results = self._pipelines[0].submit(to_api(self._workload.history.setup)).result()
+        for result in results:
+            if result.reason:
+                raise DrillError(f"the drill's symbols cannot be set up: {result.message}")
+        self.first_event = results[-1].first_event + results[-1].event_count
+
+    def _keep_writing(self, client: int) -> None:
+        slots = threading.Semaphore(_IN_FLIGHT)
+        while not self._stop.wait(self._pause_s):
+            slots.acquire()
+            with self._lock:
+                write = self._workload.begin(client, self._clock(), self._log_time_ns)
+            self._submit(client, write, slots.release)
+
+    def _submit(self, client: int, write: Write, then: Callable[[], None]) -> None:
+        def ended(future: Future[Sequence[Result]]) -> None:
+            now_s, error = self._clock(), future.exception()
+            if error is None:
+                self._workload.end(write, now_s, "acknowledged", future.result())
+                self._confirmed_s[client] = write.sent_s
+                for event in future.result()[0].events:
+                    self._log_time_ns = event.time.ToNanoseconds()
+            else:
+                outcome: Outcome = (
+                    "not_applied" if isinstance(error, NotAppliedError) else "unknown"
+                )
+                self._workload.end(write, now_s, outcome)
+            then()
+
+        self._pipelines[client].submit(to_api(write.commands)).add_done_callback(ended)
+
+    def _keep_reading(self, client: int, gateways: Gateways) -> None:
+        for symbol in cycle(SYMBOLS):
+            if self._stop.wait(self._pause_s):
+                return
+            sent_s = self._clock()
+            try:
+                book = _read_book(gateways, symbol)
+            except (QuorumexError, ValueError):  # The latter, once the channel is closed.
+                self.failed_reads += 1
+            else:
+                self._workload.saw_book(client, sent_s, self._clock(), symbol, book)
+
+
+def _read_book(gateways: Gateways, symbol: str) -> GetBookResponse:
+    request = GetBookRequest(symbol=symbol, depth=BOOK_DEPTH)
+    return gateways.call(lambda gateway, left_s: gateway.exchange.GetBook(request, timeout=left_s))

@@ -1,0 +1,1 @@
+"""What `quorumex.testing` is made of."""

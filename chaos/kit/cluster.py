@@ -1,0 +1,174 @@
+"""A real cluster for a user's tests, that fails when it is told to."""
+
+import shutil
+import tempfile
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Final, Self
+
+from quorumex.chaos.kit.consistency import problems
+from quorumex.chaos.stage import witness
+from quorumex.chaos.stage.backend import Backend, LocalProcesses
+from quorumex.chaos.stage.board import CUT, DROP_REPLY, DROP_REQUEST
+from quorumex.chaos.stage.stage import FIRST_NODES, PATIENCE_S, Stage
+from quorumex.client import AddInstrument, Client
+from quorumex.client.gateways import Gateways
+from quorumex.cluster.settings import Storage
+from quorumex.ops.config import Tunables
+from quorumex.ops.layout import LaunchError
+
+_SETTINGS: Final = Tunables(storage=Storage(segment_bytes=1 << 20))
+
+
+class Cluster:
+    """Three nodes and a gateway. Enter it to start them, and leave it to end them.
+
+    A `node` argument is an id, "leader" or "follower". The methods that take one return its id.
+    """
+
+    def __init__(
+        self,
+        instruments: Iterable[str | AddInstrument] = ("ACME",),
+        *,
+        backend: str = "local",
+        image: str = "quorumex",
+    ) -> None:
+        if backend not in ("local", "testcontainers"):
+            raise ValueError(f"backend is local or testcontainers, not {backend!r}")
+        given = [instruments] if isinstance(instruments, str) else instruments
+        self._listings = [AddInstrument(each) if isinstance(each, str) else each for each in given]
+        self.instruments: Sequence[str] = [listing.symbol for listing in self._listings]
+        self.nodes: Sequence[int] = FIRST_NODES
+        self.keep_logs = False  # They are also kept if an exception ends the `with` block.
+        self._image = image if backend == "testcontainers" else None
+        self._cleanup = ExitStack()
+        self._clients: list[Client] = []
+
+    def __enter__(self) -> Self:
+        root = Path(tempfile.mkdtemp(prefix="quorumex-test-")).resolve()
+        self.logs = root / "logs"
+        with self._cleanup as cleanup:
+            cleanup.push(lambda error, *_: self._tidy(root, keep=bool(error) or self.keep_logs))
+            self._stage = Stage(root, self._backend(root), _SETTINGS, witness=True)
+            cleanup.enter_context(self._stage)
+            cleanup.callback(self._close_clients)
+            self.address = self._stage.addresses[0]
+            with Client(self.address) as client:
+                for listing in self._listings:
+                    if (result := client.execute(listing)).rejected:
+                        raise ValueError(f"cannot list {listing.symbol}: {result.message}")
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        self.keep_logs |= error_type is not None
+        self._cleanup.close()
+
+    def client(self, *, timeout_s: float = 30.0) -> Client:
+        """A new client, which is closed with the cluster."""
+        self._clients.append(Client(self.address, timeout_s=timeout_s))
+        return self._clients[-1]
+
+    def wait_for_leader(self, timeout_s: float = 30.0) -> int:
+        """The id of the node that is serving. Raises `TimeoutError`."""
+        return self._stage.wait(self._leader, "a leader", timeout_s=timeout_s)
+
+    def kill(self, node: int | str = "leader") -> int:
+        """SIGKILL. It stays down until `restart` or `heal`."""
+        node = self._id_of(node)
+        self._stage.kill(self._stage.nodes[node])
+        return node
+
+    def restart(self, node: int | str) -> int:
+        """Start it, after a clean stop if it is running, and wait until it answers."""
+        node = self._id_of(node)
+        process = self._stage.nodes[node]
+        self._stage.stop(process)
+        self._stage.start(process)
+        self._stage.wait(lambda: self._stage.statuses()[node], f"node {node}", [process])
+        return node
+
+    def freeze(self, node: int | str = "leader") -> int:
+        """It stands still, and closes no connection, until `heal`."""
+        node = self._id_of(node)
+        self._stage.freeze(self._stage.nodes[node])
+        return node
+
+    def partition(self, node: int | str = "leader", *, direction: str = "both") -> int:
+        """Cut it off from the other nodes until `heal`. `direction` can also be "in" or "out"."""
+        if direction not in ("both", "in", "out"):
+            raise ValueError(f"direction is both, in or out, not {direction!r}")
+        node = self._id_of(node)
+        for link in self._stage.links(node, direction):
+            self._stage.board.set(CUT, *link)
+        return node
+
+    def drop_next_request(self) -> None:
+        """The next command is not applied, and its sender is told that the outcome is unknown."""
+        self._stage.board.set(DROP_REQUEST)
+
+    def drop_next_reply(self) -> None:
+        """The next command is applied, and its sender is told that the outcome is unknown."""
+        self._stage.board.set(DROP_REPLY)
+
+    def kill_gateway(self) -> None:
+        """SIGKILL. Nothing answers at `address` until `heal`."""
+        self._stage.kill(*self._stage.gateways)
+
+    def heal(self) -> None:
+        """End every fault, start whatever is down, and wait until orders are taken."""
+        self._stage.board.clear()
+        self._stage.start(*self._stage.nodes.values(), *self._stage.gateways)
+        self._stage.wait_until_whole()
+
+    def assert_consistent(self) -> None:
+        """Heal, and check the replicas, and all that any client has sent, against the log."""
+        __tracebackhide__ = True
+        self.heal()
+        calls = witness.testimony(self._stage.root)
+        with closing(Gateways(self.address, PATIENCE_S)) as gateways:
+            found = problems(calls, list(gateways.events(1, gateways.next_event() - 1)))
+        hashes = self._stage.wait(self._hashes_at_one_index, "the replicas to catch up")
+        if len(hashes) > 1:
+            found.append("the replicas have applied different events")
+        if found:
+            raise AssertionError("\n".join(found))
+
+    def _backend(self, root: Path) -> Backend:
+        if self._image is None:
+            return LocalProcesses(root)
+        try:
+            from quorumex.chaos.stage.containers import Containers
+        except ModuleNotFoundError:
+            raise LaunchError("this back end needs `pip install testcontainers`") from None
+        return Containers(root, self._image)
+
+    def _leader(self) -> int | None:
+        """One that has just been cut off still has its lease for a moment, and does not count."""
+        for node, status in self._stage.statuses().items():
+            if status and status.serving and self._stage.peers_of(node):
+                return node
+        return None
+
+    def _id_of(self, node: int | str) -> int:
+        if isinstance(node, int) and node in self.nodes:
+            return node
+        if node not in ("leader", "follower"):
+            raise ValueError(f"there is no node {node!r}: give 1, 2, 3, 'leader' or 'follower'")
+        leader = self.wait_for_leader()
+        return leader if node == "leader" else self._stage.peers_of(leader)[0]
+
+    def _hashes_at_one_index(self) -> set[int] | None:
+        statuses = [status for status in self._stage.statuses().values() if status]
+        if len(statuses) < len(self.nodes) or len({s.applied_index for s in statuses}) > 1:
+            return None
+        return {status.state_hash for status in statuses}
+
+    def _close_clients(self) -> None:
+        for client in self._clients:
+            client.close()
+
+    def _tidy(self, root: Path, *, keep: bool) -> None:
+        if not (keep and self.logs.exists()):
+            shutil.rmtree(root)

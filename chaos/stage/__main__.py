@@ -1,0 +1,39 @@
+"""One process of a stage: ROOT, and then `proxy` with its routes, or a `quorumex` command."""
+
+import runpy
+import sys
+from pathlib import Path
+
+from quorumex.chaos.stage.board import Board
+
+
+def main() -> None:
+    root, verb, arguments = Path(sys.argv.pop(1)), sys.argv[1], sys.argv[2:]
+    if verb == "proxy":
+        _proxy(root, arguments)
+        return
+    if verb == "node":
+        from quorumex.chaos.stage import shim
+
+        shim.install(Board(root), int(arguments[arguments.index("--id") + 1]))
+    elif "--witness" in sys.argv:
+        from quorumex.chaos.stage import witness
+
+        sys.argv.remove("--witness")
+        witness.install(root)
+    runpy.run_module("quorumex", run_name="__main__")
+
+
+def _proxy(root: Path, arguments: list[str]) -> None:
+    from quorumex.chaos.stage.proxy import run_proxy
+    from quorumex.cluster.settings import Address
+    from quorumex.ops.process import serve
+
+    pairs = [argument.split("=") for argument in arguments if "=" in argument]
+    routes = {Address.parse(front): Address.parse(behind) for front, behind in pairs}
+    supervised = "--supervised" in arguments
+    serve("proxy", lambda stop: run_proxy(Board(root), routes, stop), supervised=supervised)
+
+
+if __name__ == "__main__":
+    main()

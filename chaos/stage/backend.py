@@ -1,0 +1,59 @@
+"""Where a stage's processes run: on this machine, or (in containers.py) each in a container."""
+
+import signal
+from pathlib import Path
+from typing import Final, Protocol
+
+from quorumex.ops.child import Child
+
+MODULE: Final = "quorumex.chaos.stage"
+LOOPBACK: Final = "127.0.0.1"
+
+
+class Process(Protocol):
+    @property
+    def is_running(self) -> bool: ...
+
+    @property
+    def must_be_replaced(self) -> bool: ...
+
+    def start(self) -> None: ...
+
+    def signal(self, number: int) -> None: ...
+
+    def explain_exit(self) -> str: ...
+
+
+class Backend(Protocol):
+    listen_host: str  # For a port that must be reached from outside the stage.
+
+    def process(self, name: str, arguments: list[str], ports: list[int]) -> Process:
+        """The first is the proxy. It comes with all the `ports` that must be reachable."""
+
+    def close(self) -> None:
+        """End every process. Their logs stay."""
+
+
+def log_path(root: Path, name: str) -> Path:
+    return root / "logs" / f"{name.replace(' ', '-')}.log"
+
+
+class LocalProcesses:
+    """They end with this process, however it ends."""
+
+    listen_host = LOOPBACK
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._children: list[Child] = []
+
+    def process(self, name: str, arguments: list[str], ports: list[int]) -> Child:
+        child = Child(name, [str(self._root), *arguments], log_path(self._root, name), MODULE)
+        self._children.append(child)
+        return child
+
+    def close(self) -> None:
+        for child in self._children:
+            child.signal(signal.SIGKILL)
+        for child in self._children:
+            child.wait()

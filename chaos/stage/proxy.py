@@ -1,0 +1,89 @@
+"""Carries every connection to a node, and cuts or delays those between nodes.
+
+A node sends to a peer only on a connection that it has dialled itself, and names itself in the
+first frame. So each direction can fail alone. A cut holds bytes back, as TCP would, and closes
+nothing: the nodes must find out from the silence.
+"""
+
+import asyncio
+from contextlib import closing, suppress
+from functools import partial
+
+from quorumex.chaos.stage.board import CUT, DELAY, Board
+from quorumex.cluster.errors import PeerError
+from quorumex.cluster.net.connection import take_frame
+from quorumex.cluster.protocol import CLIENT, Hello, decode_hello
+from quorumex.cluster.settings import Address
+
+_READ_BYTES = 1 << 16
+_HELD_READS = 256
+_POLL_S = 0.005
+
+
+async def run_proxy(board: Board, routes: dict[Address, Address], stop: asyncio.Event) -> None:
+    """`routes` gives, for each address to listen on, that of the node behind it."""
+    servers = [
+        await asyncio.start_server(partial(_carry, board, behind), front.host, front.port)
+        for front, behind in routes.items()
+    ]
+    await stop.wait()
+    for server in servers:
+        server.close()
+
+
+async def _carry(
+    board: Board, behind: Address, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+) -> None:
+    with closing(writer), suppress(OSError, PeerError, asyncio.CancelledError):
+        start, hello = b"", None
+        while not isinstance(hello, Hello):
+            if not (more := await reader.read(_READ_BYTES)):
+                return
+            start += more
+            hello = take_frame(bytearray(start), decode_hello, _READ_BYTES)
+        node_reader, node_writer = await asyncio.open_connection(behind.host, behind.port)
+        link = None if hello.sender == CLIENT else (hello.sender, hello.receiver)
+        flows = [
+            asyncio.create_task(_flow(board, link, start, reader, node_writer)),
+            asyncio.create_task(_flow(board, None, b"", node_reader, writer)),
+        ]
+        with closing(node_writer):
+            await asyncio.wait(flows, return_when=asyncio.FIRST_COMPLETED)
+            for flow in flows:
+                flow.cancel()
+
+
+async def _flow(
+    board: Board,
+    link: tuple[int, int] | None,
+    start: bytes,
+    reader: asyncio.StreamReader,
+    writer: asyncio.StreamWriter,
+) -> None:
+    """Until either end closes."""
+    clock = asyncio.get_running_loop().time
+    held: asyncio.Queue[tuple[float, bytes]] = asyncio.Queue(_HELD_READS)
+
+    async def receive() -> None:
+        with suppress(OSError):
+            data = start or await reader.read(_READ_BYTES)
+            while data:
+                await held.put((clock(), data))
+                data = await reader.read(_READ_BYTES)
+        await held.put((clock(), b""))
+
+    def must_wait(since: float) -> bool:
+        if link is None:
+            return False
+        return bool(board.get(CUT, *link)) or clock() < since + board.get(DELAY, *link) / 1000
+
+    receiving = asyncio.create_task(receive())
+    try:
+        with suppress(OSError, RuntimeError):  # The latter is uvloop's, for a closed socket.
+            while (next_up := await held.get())[1]:
+                while must_wait(next_up[0]):
+                    await asyncio.sleep(_POLL_S)
+                writer.write(next_up[1])
+                await writer.drain()
+    finally:
+        receiving.cancel()

@@ -1,0 +1,41 @@
+"""Makes a node's disk and wall clock fail, by wrapping its calls to the operating system."""
+
+import errno
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+from quorumex.chaos.stage.board import CLOCK_JUMP, FULL_DISK, SLOW_DISK, Board
+
+_POLL_S = 0.005
+
+
+def install(board: Board, node: int) -> None:
+    def be_slow() -> None:
+        start = time.monotonic()
+        while time.monotonic() < start + board.get(SLOW_DISK, node) / 1000:
+            time.sleep(_POLL_S)
+
+    def be_full() -> None:
+        # As on a file system that copies on write, even space that was allocated is refused.
+        if board.get(FULL_DISK, node):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    for name in ("fsync", "fdatasync"):
+        _precede(name, be_slow)
+    for name in ("pwrite", "posix_fallocate"):
+        _precede(name, be_full)
+    true_time_ns = time.time_ns
+    time.time_ns = lambda: true_time_ns() + board.get(CLOCK_JUMP, node) * 1_000_000
+
+
+def _precede(name: str, fault: Callable[[], None]) -> None:
+    call: Any = getattr(os, name, None)
+
+    def wrapped(*arguments: Any) -> Any:
+        fault()
+        return call(*arguments)
+
+    if call is not None:
+        setattr(os, name, wrapped)

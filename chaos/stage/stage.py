@@ -1,0 +1,212 @@
+"""Starts a stage's processes, and breaks and mends them. Nothing restarts unless it is told to."""
+
+import asyncio
+import secrets
+import signal
+import socket
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Self, TypeVar
+
+from msgspec.structs import replace
+
+from quorumex.chaos.stage.backend import LOOPBACK, Backend, Process
+from quorumex.chaos.stage.board import CUT, Board
+from quorumex.client.gateways import Gateway, Gateways
+from quorumex.cluster.net.probe import probe
+from quorumex.cluster.protocol import Status
+from quorumex.ops import members
+from quorumex.ops.config import (
+    LOCAL_CONFIG_NAME,
+    Config,
+    ConfigFile,
+    NodeConfig,
+    Tunables,
+    fields_of,
+)
+from quorumex.ops.layout import LaunchError
+from quorumex.ops.local import is_serving
+
+FIRST_NODES = (1, 2, 3)
+PATIENCE_S = 60.0
+_POLL_S = 0.01
+
+_T = TypeVar("_T")
+
+
+class Stage:
+    """Entering it starts the processes, and waits until they take orders."""
+
+    def __init__(
+        self,
+        root: Path,
+        backend: Backend,
+        tunables: Tunables,
+        *,
+        gateways: int = 1,
+        spare_nodes: int = 0,
+        witness: bool = False,
+    ) -> None:
+        """`root` is an empty directory. Each replacement of a node uses up a spare."""
+        self.root = root
+        self.board = Board(root)
+        self.nodes: dict[int, Process] = {}
+        self.gateways: list[Process] = []
+        self._backend = backend
+        self._witness = ["--witness"] if witness else []
+        self._frozen: set[Process] = set()
+        self._cleanup = ExitStack()
+        self._gateway_ports = [self._reserve_port() for _ in range(gateways)]
+        self.addresses = [f"{LOOPBACK}:{port}" for port in self._gateway_ports]
+        ids = range(1, len(FIRST_NODES) + spare_nodes + 1)
+        self._node_ports = {node: (self._reserve_port(), self._reserve_port()) for node in ids}
+        settings = fields_of(tunables, Tunables)
+        settings["gateway"] = replace(tunables.gateway, listen=self.addresses[0])
+        name, nodes = f"stage-{secrets.token_hex(4)}", tuple(map(self._node_config, FIRST_NODES))
+        config = Config(cluster=name, nodes=nodes, **settings)
+        self.file = ConfigFile(root / LOCAL_CONFIG_NAME, config)
+
+    def __enter__(self) -> Self:
+        with self._cleanup as cleanup:
+            cleanup.callback(self._backend.close)
+            (self.root / "logs").mkdir()
+            self.file.write()
+            proxy = self._start_proxy()
+            for node in FIRST_NODES:
+                self._add_node(node, founding=True)
+            for number, port in enumerate(self._gateway_ports, 1):
+                listen = "--listen", f"{self._backend.listen_host}:{port}"
+                arguments = ["gateway", "--config", str(self.file.path), *listen, *self._witness]
+                self.gateways.append(self._backend.process(f"gateway {number}", arguments, []))
+                self.gateways[-1].start()
+            self.wait_until_whole([proxy])
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def statuses(self) -> dict[int, Status | None]:
+        """A frozen node is not waited for. It works inside a caller's event loop, too."""
+        frozen = [node for node, process in self.nodes.items() if process in self._frozen]
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, probe(self.file.settings, frozen)).result()
+
+    def links(self, node: int, direction: str) -> list[tuple[int, int]]:
+        """Each as its sender and receiver. `direction` is "in", "out" or "both"."""
+        others = [other for other in self._node_ports if other != node]
+        inward = [(other, node) for other in others if direction != "out"]
+        return inward + [(node, other) for other in others if direction != "in"]
+
+    def peers_of(self, node: int) -> list[int]:
+        """The other nodes that are awake, and can talk with it both ways."""
+        return [
+            other
+            for other, process in self.nodes.items()
+            if other != node and process.is_running and process not in self._frozen
+            if not (self.board.get(CUT, node, other) or self.board.get(CUT, other, node))
+        ]
+
+    def freeze(self, *processes: Process) -> None:
+        self._frozen.update(processes)
+        for process in processes:
+            process.signal(signal.SIGSTOP)
+
+    def kill(self, *processes: Process) -> None:
+        """SIGKILL, and return once they are gone."""
+        self._end(processes, signal.SIGKILL)
+
+    def stop(self, *processes: Process) -> None:
+        """SIGTERM, and return once they are gone."""
+        self._end(processes, signal.SIGTERM)
+
+    def start(self, *processes: Process) -> None:
+        """Those that are running are woken, in case they are frozen."""
+        self._frozen.difference_update(processes)
+        for process in processes:
+            if process.is_running:
+                process.signal(signal.SIGCONT)
+            else:
+                process.start()
+
+    def replace(self, old: int, say: members.Say) -> None:
+        """What `quorumex replace` does."""
+        new = max(self.nodes) + 1
+        self._write_nodes([*self.nodes, new])
+        self._add_node(new, founding=False)
+        with closing(Gateways(self.addresses, PATIENCE_S)) as gateways:
+            members.replace(gateways, old, new, self._node_config(new).address, PATIENCE_S, say)
+        self.kill(self.nodes.pop(old))
+        self._write_nodes(self.nodes)
+
+    def wait_until_whole(self, others: Iterable[Process] = ()) -> None:
+        """Until every node answers, and every gateway takes orders."""
+        needed = [*others, *self.nodes.values(), *self.gateways]
+        self.wait(lambda: all(self.statuses().values()), "every node to answer", needed)
+        self.wait(
+            lambda: any(s and s.serving for s in self.statuses().values()), "a leader", needed
+        )
+        for gateway in map(Gateway, self.addresses):
+            with gateway.channel:
+                self.wait(lambda: is_serving(gateway), "the gateway", needed)  # noqa: B023
+
+    def wait(
+        self,
+        condition: Callable[[], _T | None],
+        what: str,
+        needed: Iterable[Process] = (),
+        timeout_s: float = PATIENCE_S,
+    ) -> _T:
+        """Return the condition's first true value. It is an error if a `needed` process ends."""
+        deadline = time.monotonic() + timeout_s
+        while not (value := condition()):
+            for process in needed:
+                if not process.is_running:
+                    raise LaunchError(process.explain_exit())
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"waited {timeout_s:g} s for {what}")
+            time.sleep(_POLL_S)
+        return value
+
+    def _end(self, processes: tuple[Process, ...], number: int) -> None:
+        self._frozen.difference_update(processes)
+        for process in processes:
+            process.signal(number)
+        for process in processes if number != signal.SIGKILL else ():
+            process.signal(signal.SIGCONT)
+        self.wait(lambda: not any(each.is_running for each in processes), "a process to end")
+
+    def _start_proxy(self) -> Process:
+        host, pairs = self._backend.listen_host, self._node_ports.values()
+        routes = [f"{host}:{front}={LOOPBACK}:{behind}" for front, behind in pairs]
+        ports = [*self._gateway_ports, *(front for front, _ in pairs)]
+        proxy = self._backend.process("proxy", ["proxy", *routes], ports)
+        proxy.start()
+        return proxy
+
+    def _add_node(self, node: int, *, founding: bool) -> None:
+        self.file.node_files(node).create(founding=founding)
+        arguments = ["node", "--id", str(node), "--config", str(self.file.path)]
+        self.nodes[node] = self._backend.process(f"node {node}", arguments, [])
+        self.nodes[node].start()
+
+    def _write_nodes(self, nodes: Iterable[int]) -> None:
+        config = replace(self.file.config, nodes=tuple(map(self._node_config, nodes)))
+        self.file = ConfigFile(self.file.path, config)
+        self.file.write()
+
+    def _node_config(self, node: int) -> NodeConfig:
+        front, behind = (f"{LOOPBACK}:{port}" for port in self._node_ports[node])
+        return NodeConfig(node, front, f"node-{node}", listen=behind)
+
+    def _reserve_port(self) -> int:
+        """While it is bound here, with no listening, the system hands it to nobody else. That holds
+        while the process that listens on it is down, too.
+        """
+        holder = self._cleanup.enter_context(socket.socket())
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("", 0))
+        return int(holder.getsockname()[1])

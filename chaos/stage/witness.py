@@ -1,0 +1,129 @@
+"""Stands between a gateway and its clients. It writes down what passes, and can drop some of it."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import grpc
+import msgspec
+
+from quorumex.chaos.stage.board import DROP_REPLY, DROP_REQUEST, Board
+from quorumex.gateway.failure import CallError, Outcome
+from quorumex.v1.commands_pb2 import Command
+from quorumex.v1.exchange_pb2 import TradeRequest, TradeResponse
+
+_KINDS = {field.message_type: field.name for field in Command.DESCRIPTOR.fields}
+
+
+class Sent(msgspec.Struct, tag=True):
+    call: str  # A batch that is sent again has the same name.
+    request: bytes  # A TradeRequest, also for a unary call.
+
+
+class Answered(msgspec.Struct, tag=True):
+    call: str
+    response: bytes  # A TradeResponse.
+    was_dropped: bool
+
+
+class Looked(msgspec.Struct, tag=True):
+    response: bytes  # To a read.
+
+
+Testimony = Sent | Answered | Looked
+
+
+def testimony(root: Path) -> list[Testimony]:
+    """In the order in which it happened. A gateway that is killed may leave half a line."""
+    lines = _path(root).read_bytes().split(b"\n")
+    return [msgspec.json.decode(line, type=Testimony) for line in lines if line.endswith(b"}")]
+
+
+def install(root: Path) -> None:
+    grpc.aio.server = partial(grpc.aio.server, interceptors=[_Witness(root)])
+
+
+def _path(root: Path) -> Path:
+    return root / "logs" / "calls.jsonl"
+
+
+class _Witness(grpc.aio.ServerInterceptor):
+    def __init__(self, root: Path) -> None:
+        self._board = Board(root)
+        self._file = _path(root).open("ab", buffering=0)
+
+    async def intercept_service(
+        self, continuation: Callable[[Any], Awaitable[Any]], handler_call_details: Any
+    ) -> Any:
+        handler = await continuation(handler_call_details)
+        if handler is None or not handler_call_details.method.startswith("/quorumex."):
+            return handler
+        if handler.unary_unary:
+            return handler._replace(unary_unary=partial(self._unary, handler.unary_unary))
+        if handler.stream_stream:
+            return handler._replace(stream_stream=partial(self._stream, handler.stream_stream))
+        return handler
+
+    async def _unary(self, serve: Any, request: Any, context: Any) -> Any:
+        if request.DESCRIPTOR not in _KINDS:
+            response = await serve(request, context)
+            if hasattr(request, "account"):
+                self._write(Looked(response.SerializeToString()))
+            return response
+        batch = TradeRequest(commands=[Command(**{_KINDS[request.DESCRIPTOR]: request})])
+        call, code = f"unary at {self._file.tell()}", grpc.StatusCode.DEADLINE_EXCEEDED
+        try:
+            self._pass_request(call, batch, code)
+            response = await serve(request, context)
+            self._pass_reply(call, batch, TradeResponse(results=[response.result]), code)
+        except CallError as error:
+            await error.end(context)
+        return response
+
+    async def _stream(self, serve: Any, requests: Any, context: Any) -> None:
+        # The SDK would quietly send the batch again after any code that a failover can cause.
+        code, unanswered = grpc.StatusCode.ABORTED, list[TradeRequest]()
+
+        async def watched() -> AsyncIterator[TradeRequest]:
+            async for request in requests:
+                self._pass_request(f"{request.session}/{request.batch}", request, code)
+                unanswered.append(request)
+                yield request
+
+        async def write(response: TradeResponse) -> None:
+            request = unanswered.pop(0)
+            self._pass_reply(f"{request.session}/{request.batch}", request, response, code)
+            await context.write(response)
+
+        await serve(watched(), _Context(context, write))
+
+    def _pass_request(self, call: str, request: TradeRequest, code: grpc.StatusCode) -> None:
+        if _is_droppable(request) and self._board.take(DROP_REQUEST):
+            raise CallError(code, "DROPPED", "the test dropped this request", Outcome.UNKNOWN)
+        self._write(Sent(call, request.SerializeToString()))
+
+    def _pass_reply(
+        self, call: str, request: TradeRequest, response: TradeResponse, code: grpc.StatusCode
+    ) -> None:
+        drops = _is_droppable(request) and self._board.take(DROP_REPLY)
+        self._write(Answered(call, response.SerializeToString(), drops))
+        if drops:
+            raise CallError(code, "DROPPED", "the test dropped this reply", Outcome.UNKNOWN)
+
+    def _write(self, line: Testimony) -> None:
+        self._file.write(b"\n" + msgspec.json.encode(line))
+
+
+class _Context:
+    def __init__(self, context: Any, write: Callable[[TradeResponse], Awaitable[None]]) -> None:
+        self._context = context
+        self.write = write
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
+
+
+def _is_droppable(request: TradeRequest) -> bool:
+    """The SDK's signs of life come at any moment, and must not use up the test's fault."""
+    return not all(command.HasField("cancel_on_disconnect") for command in request.commands)

@@ -1,0 +1,251 @@
+"""The `chaos` verbs that are about drills: `list`, `run` and `check`."""
+
+import math
+import signal
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from datetime import UTC, datetime
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
+import typer
+
+from quorumex.cli import target
+from quorumex.cli.errors import FailedError, UsageError
+from quorumex.cli.terminal import note, print_table, printable
+
+if TYPE_CHECKING:
+    from quorumex.chaos.drills.named import Named
+    from quorumex.chaos.drills.report import Report
+    from quorumex.chaos.drills.script import Script
+    from quorumex.chaos.drills.target import Target
+
+
+def _limit(value: float | None) -> float | None:
+    if value is not None and not (math.isfinite(value) and 0 <= value <= 1e9):
+        raise typer.BadParameter("must be a number from 0 to 1000000000")
+    return value
+
+
+MaxFailover = Annotated[
+    float | None, typer.Option(callback=_limit, help="Fail if a fault makes a client wait longer.")
+]
+MaxP99 = Annotated[float | None, typer.Option(callback=_limit, help="Fail above this latency.")]
+MaxFailed = Annotated[int | None, typer.Option(min=0, max=10**9, help="Fail if more calls fail.")]
+
+
+def list_drills(
+    drill: Annotated[str | None, typer.Argument(help="Print this one's TOML instead.")] = None,
+    as_json: target.Json = False,
+) -> None:
+    """List the built-in drills."""
+    from quorumex.chaos.drills import script
+
+    if drill is not None:
+        script.load(path := script.path_of(drill))
+        print(path.read_text(errors="replace"), end="")
+        return
+    rows = [
+        (name, script.load(script.path_of(name)).description) for name in script.builtin_names()
+    ]
+    if as_json:
+        print(msgspec.json.encode([{"name": n, "description": d} for n, d in rows]).decode())
+    else:
+        print_table(("DRILL", "WHAT IT DOES"), rows)
+
+
+def run(
+    drills: Annotated[
+        list[str] | None, typer.Argument(metavar="DRILL...", help="Names, or TOML files.")
+    ] = None,
+    run_all: Annotated[bool, typer.Option("--all", help="Run every built-in drill.")] = False,
+    directory: Annotated[
+        Path | None, typer.Option("--dir", help="Break this local cluster.")
+    ] = None,
+    connect: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT[,...]", help="Break this deployed cluster.")
+    ] = None,
+    commands: Annotated[
+        Path | None, typer.Option(help="Your commands that break and heal that cluster.")
+    ] = None,
+    config: Annotated[Path | None, typer.Option(help="Settings for throwaway clusters.")] = None,
+    out: Annotated[Path, typer.Option(help="Where the reports go.")] = Path("chaos-reports"),
+    seed: Annotated[int | None, typer.Option(min=0, max=2**53, help="Default: a new one.")] = None,
+    max_failover_ms: MaxFailover = None,
+    max_p99_ms: MaxP99 = None,
+    max_failed_calls: MaxFailed = None,
+    as_json: target.Json = False,
+) -> None:
+    """Run drills on real processes, and judge what the clients saw.
+
+    Each gets a throwaway cluster, unless you name one with --dir or --connect. QUORUMEX_DIR and
+    QUORUMEX_CONNECT are ignored. Every fault is healed, on Ctrl-C too.
+    """
+    import secrets
+
+    from quorumex.chaos.drills import formats, record
+    from quorumex.chaos.drills.report import judge
+    from quorumex.chaos.drills.run import run_drill
+    from quorumex.chaos.drills.script import Limits
+    from quorumex.chaos.drills.throwaway import throwaway
+    from quorumex.ops.config import Tunables, read
+
+    if bool(drills) == run_all:
+        raise UsageError("name some drills or give --all; `quorumex chaos list` shows them")
+    if config and (directory or connect):
+        raise UsageError("--config is for throwaway clusters; a named one has its own")
+    tunables = read(config, Tunables) if config else None
+    if tunables and (tunables.durability != "disk" or tunables.archive.dir):
+        raise UsageError(f"{config}: a throwaway cluster takes neither durability nor archive.dir")
+    limits = Limits(max_failover_ms, max_p99_ms, max_failed_calls)
+    seed = secrets.randbelow(10**6) if seed is None else seed
+    scripts = _load(drills)
+    named, nodes = _named_cluster(directory, connect, commands)
+    scripts = _plan(scripts, seed, named, nodes, may_skip=run_all)
+
+    is_stopped, reports = _catch_stop_signals(), list["Report"]()
+    for name, script in scripts:
+        folder = _new_folder(out, name)
+        note(f"{name} (seed {seed}): {script.description}")
+        cluster: AbstractContextManager[Target] = (
+            nullcontext(named) if named else throwaway(script, tunables, folder / "logs")
+        )
+        with cluster as victim:
+            observed = run_drill(name, script, seed, victim, is_stopped, note)
+        observed.limits = script.limits.overridden_by(limits)
+        record.save(observed, folder)
+        reports.append(judge(observed, observed.limits))
+        formats.write_all(reports[-1], observed.history, folder)
+        _show(reports[-1], as_json, f"  report    {folder / 'report.html'}")
+        if is_stopped() or (named and (observed.errors or observed.findings)):
+            break  # A cluster that may be hurt gets no further fault.
+    if is_stopped():
+        raise KeyboardInterrupt
+    passed = sum(report.verdict == "passed" for report in reports)
+    if passed < len(scripts):
+        raise FailedError(f"{passed} of {len(scripts)} drills passed")
+    note(f"{passed} of {len(scripts)} drills passed")
+
+
+def check(
+    path: Annotated[Path, typer.Argument(help="A report's folder, or its history file.")],
+    out: Annotated[Path | None, typer.Option(help="Write the reports to this folder.")] = None,
+    max_failover_ms: MaxFailover = None,
+    max_p99_ms: MaxP99 = None,
+    max_failed_calls: MaxFailed = None,
+    as_json: target.Json = False,
+) -> None:
+    """Judge a drill's history again, with no cluster. Its limits hold unless you give others."""
+    from quorumex.chaos.drills import formats, record
+    from quorumex.chaos.drills.report import judge
+    from quorumex.chaos.drills.script import Limits
+    from quorumex.journal.errors import StorageError
+
+    limits = Limits(max_failover_ms, max_p99_ms, max_failed_calls)
+    try:
+        observed = record.load(path)
+        report = judge(observed, observed.limits.overridden_by(limits))
+        if out is not None:
+            out.mkdir(parents=True, exist_ok=True)
+            formats.write_all(report, observed.history, out)
+    except StorageError as error:
+        raise UsageError(str(error)) from None
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise UsageError(f"{path} holds a malformed command, reply or event: {error!r}") from None
+    _show(report, as_json)
+    if report.verdict != "passed":
+        raise FailedError("the drill did not pass")
+
+
+def _load(drills: list[str] | None) -> "list[tuple[str, Script]]":
+    from quorumex.chaos.drills import script
+
+    paths = list(map(script.path_of, drills or script.builtin_names()))
+    return [(printable(path.stem), script.load(path)) for path in paths]
+
+
+def _named_cluster(
+    directory: Path | None, connect: str | None, commands: Path | None
+) -> "tuple[Named | None, list[int]]":
+    """With the ids of its nodes."""
+    from quorumex.chaos.drills.commands import Commands
+    from quorumex.chaos.drills.named import Named
+    from quorumex.chaos.stage.stage import FIRST_NODES
+    from quorumex.ops.members import get_status
+
+    if not (directory or connect):
+        if commands:
+            raise UsageError("--commands goes with --dir or --connect")
+        return None, list(FIRST_NODES)
+    local = target.local_cluster(directory, connect)
+    named = Named(target.gateway_addresses(directory, connect), Commands(commands), local)
+    with target.administering(directory, connect, 10) as gateways:
+        status = get_status(gateways)
+    if local is None and not status.drills_allowed:
+        advice = "set allow_drills = true under [gateway] in its config"
+        raise UsageError(f"cluster {status.cluster} does not allow drills; {advice}")
+    if local is not None and status.cluster != local.config.cluster:
+        raise UsageError(f"{named.addresses[0]} is cluster {status.cluster}, not {directory}")
+    nodes = [node for node in status.shards[0].nodes if node.member]
+    for node in nodes:
+        if node.role == "down":
+            raise FailedError(f"node {node.id} is down, and a drill needs a healthy cluster")
+    return named, [node.id for node in nodes]
+
+
+def _plan(
+    scripts: "list[tuple[str, Script]]",
+    seed: int,
+    named: "Named | None",
+    nodes: list[int],
+    *,
+    may_skip: bool,
+) -> "list[tuple[str, Script]]":
+    from quorumex.chaos.drills.plan import UnfitError, plan
+
+    planned = []
+    for name, script in scripts:
+        try:
+            planned.append((name, plan(script, seed, nodes, named.refusal if named else _never)))
+        except UnfitError as error:
+            if not may_skip:
+                raise UsageError(f"{name}: {error}") from None
+            note(f"skipping {name}: {error}")
+    if not planned:
+        raise UsageError("none of the drills can run on this cluster")
+    return planned
+
+
+def _never(_fault: str) -> None:
+    return None
+
+
+def _catch_stop_signals() -> Callable[[], bool]:
+    """They raise nothing, so not even a second one can cut the healing short."""
+    caught: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:
+            signal.signal(number, lambda received, _: caught.append(received))
+    return lambda: bool(caught)
+
+
+def _new_folder(out: Path, name: str) -> Path:
+    stem = f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{name[:100]}"
+    folders = (out / (f"{stem}-{number}" if number > 1 else stem) for number in count(1))
+    folder = next(folder for folder in folders if not folder.exists())
+    folder.mkdir(parents=True)
+    return folder
+
+
+def _show(report: "Report", as_json: bool, *more: str) -> None:
+    from quorumex.chaos.drills.formats import summary
+
+    for line in (*summary(report), *more):
+        if as_json:
+            note(line)
+        else:
+            print(printable(line), flush=True)
+    if as_json:
+        print(msgspec.json.encode(report).decode(), flush=True)
