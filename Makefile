@@ -16,8 +16,8 @@ demo: install
 install: .venv/installed
 
 test: install
-	$(BIN)/python -m pytest -n 2 -m "not outside"
-	PYTHONPATH=src $(BIN)/python -m pytest -n 2 -m "not outside" tests/venue tests/cli/test_match.py
+	$(BIN)/python -m pytest -n 2 -m "not (outside or docker or slow)"
+	PYTHONPATH=src $(BIN)/python -m pytest -n 2 tests/oms tests/venue tests/cli/test_match.py
 
 lint: .venv/lint-tools check-generated
 	$(BIN)/ruff check .

@@ -17,7 +17,7 @@ from quorumex.gateway.inbound import encode_batch
 from quorumex.venue import commands as c
 from quorumex.venue.venue import Venue
 
-ROUNDS = 7
+ROUNDS = 11
 BATCHES = 700  # The index of ids then ends at one size, with or without the stops.
 STOPS = 100_000
 PEGS = 5000

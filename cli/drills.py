@@ -108,7 +108,7 @@ def run(
     is_stopped, reports = _catch_stop_signals(), list["Report"]()
     for name, script in scripts:
         folder = _new_folder(out, name)
-        note(f"{name} (seed {seed}): {script.description}")
+        note(f"{name} (seed {seed}) {script.description}".strip())
         cluster: AbstractContextManager[Target] = (
             nullcontext(named) if named else throwaway(script, tunables, folder / "logs")
         )

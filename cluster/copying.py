@@ -80,6 +80,7 @@ class Copy:
                     offset += len(piece.data)
                     yield len(piece.data)
                 draft.sync()
+                draft.drop_cache()  # An earlier try's failed fsync leaves pages that look stored.
             try:
                 shelf.verify_draft(span)
             except DamageError:

@@ -1,13 +1,19 @@
 """One process of a stage: ROOT, and then `proxy` with its routes, or a `quorumex` command."""
 
+import ctypes
 import runpy
+import signal
 import sys
 from pathlib import Path
 
 from quorumex.chaos.stage.board import Board
 
+_PR_SET_PDEATHSIG = 1
+
 
 def main() -> None:
+    if sys.platform == "linux":  # If it is frozen when its parent dies, it must wake up to notice.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGCONT)
     root, verb, arguments = Path(sys.argv.pop(1)), sys.argv[1], sys.argv[2:]
     if verb == "proxy":
         _proxy(root, arguments)

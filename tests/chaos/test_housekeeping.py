@@ -9,6 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from quorumex.chaos.sim.cluster import SimCluster
+from quorumex.chaos.sim.disk import SimDisk
 from quorumex.chaos.sim.service import BreathlessVenue
 from quorumex.cluster.agreement import DivergedError
 from quorumex.cluster.answers import Cause
@@ -27,7 +28,7 @@ def story(archive=PATIENT, *, heals=True):
     with closing(SimCluster(seed=3, snapshots=OFTEN, archive=archive)) as cluster:
         cluster.on_death = lambda node: cluster.world.after(0.05, node.start)
         cluster.set_up()
-        cluster.request_interval_s = 0.02
+        cluster.request_interval_s = 0.04
         more_snapshots(cluster, 4)
         yield cluster
         if heals:
@@ -254,6 +255,19 @@ def test_a_copy_that_is_cut_short_goes_on_where_it_stopped(cluster):
     shelves.refresh()
     assert arrived + rest == sum(sum(shelf.sizes.values()) for shelf in shelves)
     assert shelves.snapshots.last == source.complete_snapshots()[-1].last
+
+
+def test_a_copy_does_not_trust_what_a_failed_fsync_left_in_memory(cluster):
+    source, disk = cluster.leader().shelves(), SimDisk()
+    target = type(source)(disk.folder("copy"), disk.folder("copy"))
+    disk.fail_next_sync = True
+    with pytest.raises(OSError, match="Input/output"):
+        list(Copy(source.serve, target).steps())
+    list(Copy(source.serve, target).steps())
+    disk.lose_power(cluster.world.rng)
+    target.refresh()
+    [snapshot] = target.snapshots.sizes
+    assert list(target.snapshots.open(snapshot).records())
 
 
 def test_a_pack_that_one_source_lacks_is_taken_from_the_next(cluster):

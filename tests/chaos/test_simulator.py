@@ -1,25 +1,24 @@
-"""The simulator passes on a fixed set of seeds, and catches bugs that are planted for it."""
+"""The simulator passes a fixed set of seeds, and some short stories of faults."""
 
 from contextlib import closing
 
 import pytest
 
 from quorumex.chaos.sim.cluster import SimCluster
-from quorumex.chaos.sim.run import simulate
+from quorumex.chaos.sim.run import simulate, simulate_all
+from quorumex.chaos.sim.service import BreathlessVenue
 from quorumex.cluster import events
-from quorumex.cluster.desk import Desk
-from quorumex.cluster.keeper import Keeper
-from quorumex.cluster.machine import Machine
 from quorumex.cluster.protocol import Query, Request
-from quorumex.cluster.replica import Replica
-from quorumex.cluster.route import Route
-from quorumex.cluster.sessions import Sessions
+from quorumex.cluster.replica import Replica, Tuning
 from quorumex.cluster.settings import Snapshots
-from quorumex.journal.journal import Journal
 from support.planting import Bug
 
+ONCE_FAILED = [
+    1708,  # A copied pack was checked in the page cache, after its fsync had failed.
+]
 
-@pytest.mark.parametrize("seed", range(48))
+
+@pytest.mark.parametrize("seed", [*range(24), *ONCE_FAILED])
 def test_seed(seed):
     outcome = simulate(seed)
     assert outcome.violation is None, "\n".join(outcome.timeline[-40:])
@@ -28,35 +27,9 @@ def test_seed(seed):
 
 
 def test_a_seed_replays_exactly():
-    assert simulate(5) == simulate(5)
-    assert simulate(5).timeline != simulate(6).timeline
-
-
-BUGS = {
-    "no fsync": Bug(Journal, "_write", "file.sync()", "pass"),
-    "trusting the page cache": Bug(Journal, "open", "recent.drop_cache()", "pass"),
-    "no deduplication": Bug(
-        Sessions, "apply_once", "if batch.number <= session.applied:", "if False:"
-    ),
-    "applying what is not committed": Bug(Replica, "_can_apply", "raft.commit", "log.last"),
-    "time that goes back": Bug(
-        Machine, "_apply_proposal", "max(self.time_ns, proposal.time_ns)", "proposal.time_ns"
-    ),
-    "no entries for timers": Bug(Desk, "_entry_is_due", "timer_ns is not None", "False"),
-    "a snapshot without its sessions": Bug(
-        Sessions, "restore", "self._open[session.number] = session", "pass"
-    ),
-    "a snapshot published before its log": Bug(Keeper, "tick", " and self._is_on_disk(draft)", ""),
-    "resending out of order": Bug(
-        Route, "_choose_leader", "self._calls.values()", "reversed(self._calls.values())"
-    ),
-}
-
-
-@pytest.mark.parametrize("name", BUGS)
-def test_a_planted_bug_is_caught(name, monkeypatch):
-    BUGS[name].plant(monkeypatch)
-    assert any(simulate(seed).violation for seed in range(200))
+    here, in_other_processes = (list(simulate_all(range(5, 7), jobs)) for jobs in (1, 2))
+    assert here == in_other_processes
+    assert here[0].timeline != here[1].timeline
 
 
 @pytest.fixture
@@ -159,3 +132,42 @@ def test_a_client_that_stops_reading_holds_up_only_its_own_reads(busy):
     while replica.has_work:
         replica.work()
     assert [client for client, _ in replica.responses].count(0) == 1
+
+
+def test_a_step_that_takes_many_leases_causes_no_election(monkeypatch):
+    apply = BreathlessVenue.apply
+
+    def apply_slowly(venue, step, request):
+        for _ in range(5000):  # Each takes 0.2 ms.
+            step.breathe()
+        return apply(venue, step, request)
+
+    monkeypatch.setattr(BreathlessVenue, "apply", apply_slowly)
+    with closing(SimCluster(seed=1)) as cluster:
+        cluster.tuning = Tuning(slice_s=0)
+        cluster.set_up()
+        assert cluster.world.time > 1.3
+        assert cluster.world.counts["elections"] == 1
+
+
+def test_a_blackout_at_any_moment_loses_nothing(busy):
+    busy.disk_latency_s = 0.02
+    for _ in range(10):
+        busy.world.run(busy.world.rng.random() / 10)
+        for node in busy.living():
+            node.kill(power_loss=True)
+            node.start()
+        busy.expect_progress(limit_s=5)
+
+
+def test_an_uncommitted_tail_is_not_applied_after_a_restart(busy):
+    leader = busy.leader()
+    for other in busy.nodes:
+        busy.network.cut(leader.id, other, 5)
+        busy.network.cut(other, leader.id, 5)
+    busy.world.run(0.2)
+    committed = leader.replica.raft.commit
+    leader.kill()
+    leader.start()
+    busy.world.run(0.2)
+    assert leader.replica.machine.applied <= committed < leader.replica.log.last

@@ -1,9 +1,13 @@
 """Takes a guard out of the product for the length of one test, to show that the test can fail."""
 
 import inspect
+import os
 import sys
 import textwrap
 from dataclasses import dataclass
+from pathlib import Path
+
+from quorumex.cluster.sessions import Sessions
 
 
 @dataclass(frozen=True)
@@ -21,3 +25,15 @@ class Bug:
         module = vars(sys.modules[self.owner.__module__])
         exec(textwrap.dedent(source.replace(self.old, self.new)), module, scope)
         monkeypatch.setattr(self.owner, self.method, scope[self.method])
+
+
+NO_DEDUPLICATION = Bug(Sessions, "apply_once", "if batch.number <= session.applied:", "if False:")
+
+
+def environment_with(bug, folder):
+    """For real processes: each plants this module's bug of that name as it starts."""
+    plant = f"planting.{bug}.plant(SimpleNamespace(setattr=setattr))"
+    code = f"from types import SimpleNamespace\nfrom support import planting\n{plant}"
+    (folder / "sitecustomize.py").write_text(code)
+    paths = str(folder), str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")
+    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}

@@ -1,6 +1,7 @@
 """The gRPC API of a healthy cluster."""
 
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 
 import grpc
 import pytest
@@ -9,6 +10,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 
+from quorumex.client import Cancel, Client
 from quorumex.v1 import admin_pb2 as admin
 from quorumex.v1 import commands_pb2 as c
 from quorumex.v1 import exchange_pb2 as api
@@ -151,3 +153,17 @@ def test_events_can_be_followed_from_any_number_and_into_the_future(raw, symbol)
 
     other_epoch = admin.FollowEventsRequest(start=Cursor(epoch=2))
     assert failure(lambda: list(raw.admin.FollowEvents(other_epoch)))[1] == "WRONG_EPOCH"
+
+
+def test_a_subscriber_that_stops_reading_holds_up_nobody(shared_cluster, symbol):
+    ids = [f"{number:064}" for number in range(60_000)]  # Far more than the buffers between hold.
+    with connect(shared_cluster.address) as idle, Client(shared_cluster.address) as client:
+        first = idle.admin.AddInstrument(c.AddInstrumentRequest(symbol=symbol)).result.first_event
+        stream = idle.admin.FollowEvents(admin.FollowEventsRequest(start={"sequence": first + 1}))
+        answers = [client.send(Cancel("ann", symbol, order_id)) for order_id in ids]
+        assert answers[-1].result().reason == "unknown_order"
+        events = (event for response in stream for event in response.events)
+        ours = (
+            event.rejected.client_order_id for event in events if event.rejected.symbol == symbol
+        )
+        assert list(islice(ours, len(ids))) == ids

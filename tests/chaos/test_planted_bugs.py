@@ -1,0 +1,90 @@
+"""The simulator catches each bug that is planted for it."""
+
+import msgspec
+import pytest
+
+from quorumex.chaos.sim.run import simulate
+from quorumex.chaos.sim.service import BreathlessVenue
+from quorumex.cluster.desk import Desk
+from quorumex.cluster.keeper import Keeper
+from quorumex.cluster.machine import Machine
+from quorumex.cluster.raft.core import Raft
+from quorumex.cluster.replica import Replica
+from quorumex.cluster.route import Call, Route
+from quorumex.cluster.sessions import Sessions
+from quorumex.journal.journal import Journal
+from quorumex.venue import rows
+from support.planting import NO_DEDUPLICATION, Bug
+
+
+class Forget:
+    """The venue is compiled, so this bug is planted in the rows of its snapshots."""
+
+    def __init__(self, spoil):
+        self._spoil = spoil
+
+    def plant(self, monkeypatch):
+        snapshot = BreathlessVenue.snapshot
+
+        def forgetful(venue):
+            for piece in snapshot(venue):
+                decoded = msgspec.msgpack.decode(piece, type=list[rows.Row])
+                for row in decoded:
+                    self._spoil(row)
+                yield msgspec.msgpack.encode(decoded)
+
+        monkeypatch.setattr(BreathlessVenue, "snapshot", forgetful)
+
+
+def forget_the_last_price(row):
+    if isinstance(row, rows.InstrumentRow):
+        row.last_price = 0
+
+
+def forget_a_slice(row):
+    if isinstance(row, rows.OrderRow) and row.plan and row.plan.algo and row.plan.algo.turns:
+        row.plan.algo.turns -= 1
+
+
+BUGS = {
+    "no fsync": Bug(Journal, "_write", "file.sync()", "pass"),
+    "ack before fsync": Bug(Raft, "_send_once_synced", "if write > self.log.synced:", "if False:"),
+    "trusting the page cache": Bug(Journal, "open", "recent.drop_cache()", "pass"),
+    "no stickiness": Bug(
+        Raft, "_is_bound", "self.leadership is not None or now < self._promise_end", "False"
+    ),
+    "no deduplication": NO_DEDUPLICATION,
+    "a false not applied": Bug(Call, "was_refused_outright", "self.attempts == 1", "True"),
+    "applying what is not committed": Bug(Replica, "_can_apply", "raft.commit", "log.last"),
+    "time that goes back": Bug(
+        Machine, "_apply_proposal", "max(self.time_ns, proposal.time_ns)", "proposal.time_ns"
+    ),
+    "no entries for timers": Bug(Desk, "_entry_is_due", "timer_ns is not None", "False"),
+    "a snapshot without the last price": Forget(forget_the_last_price),
+    "a snapshot that repeats a slice": Forget(forget_a_slice),
+    "a snapshot without its sessions": Bug(
+        Sessions, "restore", "self._open[session.number] = session", "pass"
+    ),
+    "a snapshot published before its log": Bug(Keeper, "tick", " and self._is_on_disk(draft)", ""),
+    "resending out of order": Bug(
+        Route, "_choose_leader", "self._calls.values()", "reversed(self._calls.values())"
+    ),
+}
+# Only to save time: the search starts at a seed that has caught the bug.
+FIRST_SEEDS = {
+    "ack before fsync": 36,
+    "no stickiness": 263,
+    "trusting the page cache": 7,
+    "applying what is not committed": 7,
+    "a snapshot published before its log": 76,
+}
+
+
+@pytest.mark.parametrize("name", BUGS)
+def test_a_planted_bug_is_caught(name, monkeypatch):
+    BUGS[name].plant(monkeypatch)
+    first = FIRST_SEEDS.get(name, 0)
+    seed = next((seed for seed in range(first, first + 300) if simulate(seed).violation), None)
+    monkeypatch.undo()
+    assert seed is not None
+    assert simulate(seed).violation is None

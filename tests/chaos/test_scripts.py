@@ -1,0 +1,99 @@
+"""Drill files and command files: what is wrong with one is named before anything runs."""
+
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from quorumex.chaos.drills import script
+from quorumex.chaos.drills.commands import Commands
+from quorumex.chaos.drills.plan import UnfitError, plan
+from quorumex.chaos.drills.target import Blow, DrillError
+from quorumex.ops.config import ConfigError
+from quorumex.v1.admin_pb2 import NodeStatus
+
+MANUAL = (Path(__file__).parents[2] / "docs" / "drills.md").read_text()
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(text):
+        (tmp_path / "file.toml").write_text(text)
+        return tmp_path / "file.toml"
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        ('fault = "kil"', "steps[0]: unknown fault 'kil'; did you mean kill?"),
+        ('fault = "kill"\nnode = "boss"', "unknown node 'boss'; it is one of leader, follower"),
+        ('fault = "kill"\nsecond = 1', "unknown setting `second`; did you mean steps.seconds?"),
+        ('fault = "kill"\nms = 5', "`ms` does not belong to the fault kill"),
+        ('fault = "delay"', "the fault delay needs `ms`"),
+        ('fault = "kill"\nseconds = nan', "steps[0].seconds"),
+        ('fault = "wipe_disk"\nnode = "all"', "one node at a time"),
+        ('fault = "kill"\noverlap = true', "`overlap` needs a next step"),
+        ('fault = "kill"\nseconds = 100\nrepeat = 100', "the most is 3600"),
+        ('node = "leader"', "missing setting `fault`"),
+    ],
+)
+def test_a_bad_drill(file, step, message):
+    with pytest.raises(ConfigError, match=re.escape(message)):
+        script.load(file(f"[[steps]]\n{step}"))
+
+
+def test_words_are_read_however_they_are_written(file):
+    loose = script.load(file('[[steps]]\nfault = " Slow-Disk"\nnode = "2"\nms = 5'))
+    assert loose.steps == (script.Step("slow_disk", node=2, ms=5),)
+
+
+def test_the_manual_has_every_fault_and_a_drill_that_reads(file):
+    assert [fault for fault in script.FAULTS if f"`{fault}`" not in MANUAL] == []
+    assert len(script.load(file(re.findall(r"```toml\n(.*?)```", MANUAL, re.S)[0])).steps) == 2
+
+
+def test_a_seed_decides_the_mix_among_the_faults_that_a_cluster_can_take():
+    def faults(seed, refusal=lambda _: None):
+        return [step.fault for step in plan(mix, seed, [1, 2, 3], refusal).steps]
+
+    mix = script.load(script.path_of("mix"))
+    assert faults(1) == faults(1) != faults(2)
+    assert {fault for seed in range(50) for fault in faults(seed)} == script.FAULTS.keys() - {
+        "random"
+    }
+    assert set(faults(1, lambda fault: fault != "freeze" and "no")) == {"freeze"}
+    with pytest.raises(UnfitError, match="takes no fault"):
+        faults(1, lambda _: "no")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('[kil]\ninject = "true"\nheal = "true"', "did you mean kill?"),
+        ('[kill]\ninject = "true"', "`heal`"),
+        ('[kill]\ninject = "true"\nheal = "no-such-program"', "heal: there is no program"),
+        ('[kill]\ninject = "true {ms}"\nheal = "true"', "{ms} is not one of node, host"),
+        ('[kill]\ninject = "true && true"\nheal = "true"', "no shell runs it"),
+        ('[kill]\ninject = "true \'"\nheal = "true"', "No closing quotation"),
+    ],
+)
+def test_bad_commands(file, text, message):
+    with pytest.raises(ConfigError, match=re.escape(message)):
+        Commands(file(text))
+
+
+def test_what_a_cluster_reports_stays_one_argument(file):
+    show = [
+        sys.executable,
+        "-c",
+        "import sys; sys.exit(repr(sys.argv[1:]))",
+        "{data_dir}",
+        "{port}",
+    ]
+    commands = Commands(file(f'[kill]\ninject = {show}\nheal = "true"'))
+    node = NodeStatus(id=1, address="a:7", data_dir="x; touch {pid} $HOME")
+    with pytest.raises(DrillError, match=re.escape("status 1: ['x; touch {pid} $HOME', '7']")):
+        commands.run("inject", Blow("kill", (node,)), "gateway:1")

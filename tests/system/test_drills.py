@@ -1,0 +1,174 @@
+"""`quorumex chaos run` and `check`, as an SRE uses them."""
+
+import gzip
+import json
+import os
+import re
+import signal
+from contextlib import contextmanager
+from decimal import Decimal
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from quorumex.client import AddInstrument, Client, NewOrder, Side
+from quorumex.gateway.settings import GatewaySettings
+from quorumex.ops.config import Tunables
+from support.clusters import background, run, running_cluster, wait_for
+from support.planting import environment_with
+
+GOLDEN = Path(__file__).parent / "golden-drill"
+KILL = '[[steps]]\nfault = "kill"\nseconds = 0\n'
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+
+
+def drill(text, *flags, **options):
+    Path("drill.toml").write_text(text)
+    return run("chaos", "run", "drill.toml", "--json", *flags, **options)
+
+
+def failures(report):
+    return [check["name"] for check in report["checks"] if check["result"] == "failed"]
+
+
+def test_a_drill_passes_and_its_reports_agree(tmp_path):
+    text = 'description = "<b>&"\n[[steps]]\nfault = "kill_gateway"\nseconds = 0.2\n' + KILL
+    report = json.loads(drill(text, "--max-failed-calls", 100).stdout)
+    assert {check["result"] for check in report["checks"]} == {"passed"}
+    assert report["figures"]["leader_changes"] >= 1
+    assert report["config"]["timing"]["promise_ms"] == 300
+
+    [folder] = Path("chaos-reports").iterdir()
+    assert json.loads((folder / "report.json").read_text()) == report
+    assert json.loads(run("chaos", "check", folder, "--json").stdout) == report
+    [suite] = ElementTree.parse(folder / "junit.xml").getroot()
+    assert (suite.get("tests"), suite.get("failures")) == ("12", "0")
+    page = (folder / "report.html").read_text()
+    assert (page.count("<svg"), page.count('class="fault"')) == (2, 4)
+    assert "&lt;b&gt;&amp;" in page
+    assert not re.search("<b>|<script|src=|href=", page)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["chaos-reports", "drill.toml"]
+
+
+@pytest.mark.slow
+def test_every_fault_bites():
+    def step(fault, more=""):
+        return f'[[steps]]\nfault = "{fault}"\nrest_seconds = 0\nseconds = 1.5\n{more}\n'
+
+    faults = step("freeze") + step("partition", 'direction = "in"') + step("full_disk")
+    faults += step("delay", "ms = 1000") + step("slow_disk", "ms = 9000") + step("wipe_disk")
+    faults += step("corrupt_file") + step("flap", "ms = 1000")
+    report = json.loads(drill(faults + step("clock_jump", "ms = 80_000_000")).stdout)
+    assert min(report["figures"]["failovers_ms"][:8]) > 200  # Each took the leader away.
+    assert report["leaders"][-1]["term"] > 8
+    assert any("fails its checksum" in note for _, note in report["notes"])
+
+    [folder] = Path("chaos-reports").iterdir()
+    log = json.loads(gzip.decompress((folder / "history.json.gz").read_bytes()))["history"]["log"]
+    assert log[-1]["time"]["seconds"] - log[0]["time"]["seconds"] > 80_000
+
+
+def test_a_drill_catches_a_bug_in_the_real_processes(tmp_path):
+    # The leader cannot hear that its entries have arrived, so the gateway sends them again.
+    deaf_leader = '[[steps]]\nfault = "partition"\ndirection = "in"\n'
+    done = drill(deaf_leader, status=1, env=environment_with("NO_DEDUPLICATION", tmp_path))
+    assert "doubled" in failures(json.loads(done.stdout))
+
+
+def test_a_stored_history_is_judged_again_with_other_limits_or_found_spoiled(tmp_path):
+    assert "kill: PASSED" in run("chaos", "check", GOLDEN).stdout
+    strict = run("chaos", "check", GOLDEN, "--max-failover-ms", 100, "--out", "again", status=1)
+    assert "FAILED    max_failover_ms" in strict.stdout
+    assert ElementTree.parse("again/junit.xml").find(".//failure") is not None
+
+    record = json.loads(gzip.decompress((GOLDEN / "history.json.gz").read_bytes()))
+    for spoiled, status, message in [
+        (record | {"history": record["history"] | {"log": []}}, 1, "FAILED    lost"),
+        (record | {"history": record["history"] | {"log": [{}]}}, 2, "malformed"),
+        (record | {"history": {"setup": []}}, 1, "nothing was acknowledged"),
+        (record | {"format": 2}, 2, "format version 2"),
+        ([], 2, "cannot be read"),
+    ]:
+        Path("history.json").write_text(json.dumps(spoiled))
+        done = run("chaos", "check", "history.json", status=status)
+        assert message in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("kill-leader kill-leeder", "did you mean kill-leader?"),
+        ("kill-leader drill.toml", "there is no node 7, only 1, 2, 3"),
+        ("", "name some drills"),
+        ("freeze --commands drill.toml", "goes with --dir or --connect"),
+    ],
+)
+def test_bad_usage_breaks_nothing(arguments, message):
+    Path("drill.toml").write_text(KILL + "node = 7")
+    assert message in run("chaos", "run", *arguments.split(), status=2).stderr
+    assert not Path("chaos-reports").exists()
+
+
+def test_a_cluster_must_allow_drills_and_be_able_to_heal(shared_cluster):
+    remote = "--connect", shared_cluster.address
+    assert "does not allow drills" in drill(KILL, *remote, status=2).stderr
+    local = "--dir", shared_cluster.root
+    assert "--no-restart" in drill(KILL, *local, status=2).stderr
+    assert "needs a [wipe_disk] table" in run("chaos", "run", "wiped-disk", *local, status=2).stderr
+
+
+@pytest.fixture
+def own_cluster(tmp_path):
+    settings = Tunables(gateway=GatewaySettings(allow_drills=True))
+    with running_cluster(tmp_path / "own", settings, restart=True) as cluster:
+        yield cluster
+
+
+@contextmanager
+def other_peoples_orders(cluster):
+    with Client(cluster.address, timeout_s=90) as client:
+        client.execute(AddInstrument("REAL"))
+        placed = []
+        yield lambda: placed.append(client.execute(NewOrder("x", "REAL", Side.BUY, 1, Decimal(1))))
+        assert [order.order_id for order in client.open_orders("x")] == [r.order_id for r in placed]
+        assert client.open_orders("_drill-1") == []
+
+
+def test_drills_on_a_named_cluster_leave_other_orders_alone(own_cluster):
+    Path("drill.toml").write_text(KILL + '[[steps]]\nfault = "kill_gateway"\nseconds = 0')
+    arguments = "chaos", "run", "drill.toml", "freeze", "--dir", own_cluster.root, "--json"
+    with other_peoples_orders(own_cluster) as trade, background(*arguments) as process:
+        wait_for(lambda: trade() or process.poll() is not None)
+        assert process.returncode == 0, process.stderr.read()
+        for report in map(json.loads, process.stdout):
+            assert (report["verdict"], report["cluster_kind"]) == ("passed", "local")
+            assert any("needs the cluster stopped" in each for each in report["not_checked"])
+
+
+def test_an_operators_commands_heal_after_ctrl_c_and_after_a_failure(own_cluster):
+    def commands(inject, heal):
+        Path("ours.toml").write_text(f'[freeze]\ninject = "{inject}"\nheal = "{heal}"')
+        return "--connect", own_cluster.address, "--commands", "ours.toml"
+
+    stop, wake = (f"sh -c 'kill -{name} {{pid}}; touch {name}'" for name in ("STOP", "CONT"))
+    Path("long.toml").write_text('[[steps]]\nfault = "freeze"\nseconds = 100')
+    with background("chaos", "run", "long.toml", *commands(stop, wake)) as process:
+        wait_for(Path("STOP").exists)
+        for _ in range(2):
+            os.kill(process.pid, signal.SIGINT)
+        assert process.wait() == 130
+        assert "long: INTERRUPTED" in process.stdout.read()
+    assert all(own_cluster.statuses().values())
+
+    done = run("chaos", "run", "long.toml", "freeze", *commands("false", "false {node}"), status=1)
+    assert re.search(
+        r"NOT HEALED: freeze on node (\d).*`false \1` exited with status 1", done.stdout
+    )
+    assert "0 of 2 drills passed" in done.stderr
+    assert "freeze (seed" not in done.stderr

@@ -1,0 +1,138 @@
+"""`quorumex.testing`, as its users meet it. With Docker, each test also runs in containers."""
+
+import os
+import re
+import subprocess
+import sys
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+from quorumex.chaos.kit.consistency import problems
+from quorumex.chaos.stage import witness
+from quorumex.client import (
+    AddInstrument,
+    NewOrder,
+    NotAppliedError,
+    OutcomeUnknownError,
+    Reduce,
+    Side,
+)
+from quorumex.client.gateways import Gateways
+from quorumex.testing import Cluster
+from support.clusters import background, wait_for
+from support.raw import buy, connect, failure
+
+MANUAL = (Path(__file__).parents[2] / "docs" / "test-kit.md").read_text()
+TEN = Decimal(10)
+
+
+@pytest.fixture(params=["local", pytest.param("testcontainers", marks=pytest.mark.docker)])
+def backend(request):
+    return request.param
+
+
+def processes_in(folder):
+    found = subprocess.run(["ps", "-eww", "-o", "args"], capture_output=True, text=True, check=True)
+    return [line for line in found.stdout.splitlines() if f"{folder}/quorumex-test-" in line]
+
+
+def test_the_examples_in_the_manual(tmp_path, backend):
+    good, naive = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
+    order = re.search(r"NewOrder\(.*\)(?=\))", naive)[0]
+    mended = naive.replace(order, "order").replace("    while", f"    order = {order}\n    while")
+    for name, text in {"good": good, "naive": naive, "mended": mended}.items():
+        (tmp_path / f"test_{name}.py").write_text(text)
+    command = [sys.executable, "-m", "pytest", "-n", "2", "--quorumex-backend", backend]
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(("PYTEST", "GRPC"))}
+    environment["TMPDIR"] = str(tmp_path)
+    output = subprocess.run(
+        command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
+    ).stdout
+
+    assert "1 failed, 2 passed" in output
+    assert "FAILED test_naive.py" in output
+    assert "AssertionError: doubled: submit_order(account=bot, symbol=ACME" in output
+    [kept] = tmp_path.glob("quorumex-test-*")
+    assert f"logs are kept in {kept / 'logs'}" in output
+    assert "listening on" in (kept / "logs" / "node-1.log").read_text()
+    assert processes_in(tmp_path) == []
+
+
+def test_each_fault_and_its_healing(backend):
+    def order(order_id):
+        return NewOrder("bot", "B", Side.BUY, 5, TEN, id=order_id)
+
+    with Cluster(["A", AddInstrument("B", lot=5)], backend=backend) as cluster:
+        client = cluster.client(timeout_s=90)
+        for number, fault in enumerate((cluster.kill, cluster.freeze, cluster.partition)):
+            old = fault("leader")
+            assert cluster.wait_for_leader(90) != old
+            assert not client.execute(order(str(number))).rejected
+            cluster.restart(old) if fault == cluster.kill else cluster.heal()
+
+        for drop, reason in (
+            (cluster.drop_next_request, None),
+            (cluster.drop_next_reply, "duplicate"),
+        ):
+            drop()
+            with pytest.raises(OutcomeUnknownError, match="the test dropped"):
+                client.execute(order(drop.__name__))
+            assert (client.execute(order(drop.__name__)).reason or None) == reason
+        with connect(cluster.address) as raw:
+            cluster.drop_next_reply()
+            outcome = failure(raw.exchange.SubmitOrder, buy("B", "unary", account="bot"))
+            assert outcome == ("DEADLINE_EXCEEDED", "DROPPED", "unknown")
+
+        cluster.kill_gateway()
+        with pytest.raises(NotAppliedError):
+            cluster.client(timeout_s=0.3).execute(order("nowhere"))
+        cluster.assert_consistent()
+        assert len(client.open_orders("bot")) == 6
+        with pytest.raises(ValueError, match="there is no node 4"):
+            cluster.kill(4)
+    assert not cluster.logs.exists()
+
+
+def test_what_the_consistency_check_catches_and_excuses():
+    def lose_reply(command):
+        cluster.drop_next_reply()
+        with pytest.raises(OutcomeUnknownError):
+            client.execute(command)
+
+    with Cluster() as cluster:
+        client = cluster.client()
+        lose_reply(NewOrder("bot", "ACME", Side.BUY, 9, TEN, id="first"))
+        assert client.order("bot", "ACME", "first")  # So the same again is meant.
+        client.execute(NewOrder("bot", "ACME", Side.BUY, 9, TEN))
+        lose_reply(careful := Reduce("bot", "ACME", "first", 1, request_id="r"))
+        client.execute(careful)
+        cluster.assert_consistent()
+
+        gateways, calls = Gateways(cluster.address, 90), witness.testimony(cluster.logs.parent)
+        log = list(gateways.events(1, gateways.next_event() - 1))
+        gateways.close()
+        assert "lost what it had acknowledged" in problems(calls, log[:-1])[0]
+        again = [event for event in log if event.HasField("amended")]
+        assert "applied a command twice" in problems(calls, log + again)[0]
+
+        lose_reply(careless := Reduce("bot", "ACME", "first", 2))
+        client.execute(careless)
+        with pytest.raises(AssertionError, match=r"doubled: reduce_order.*same request_id"):
+            cluster.assert_consistent()
+
+
+def test_no_process_outlives_a_test_run_that_is_killed(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    code = "from quorumex.testing import Cluster\nwith Cluster() as c: input(f'{c.freeze()}\\n')"
+    with background("-c", code, command=[sys.executable]) as process:
+        process.stdout.readline()
+        assert len(processes_in(tmp_path)) == 5
+    wait_for(lambda: not processes_in(tmp_path), "the processes to end")
+
+
+@pytest.mark.docker
+def test_an_image_that_is_missing_is_never_pulled():
+    with pytest.raises(Exception, match="Docker has no image nonesuch; run `docker build"):
+        Cluster(backend="testcontainers", image="nonesuch").__enter__()
