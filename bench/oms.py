@@ -2,7 +2,8 @@
 
 python bench/oms.py [PYTHON_OF_A_BUILD_WITHOUT_THE_OMS]
 
-Each figure is the median CPU time of runs that alternate, each in a process of its own.
+Each case has a process of its own. They take turns at short runs, so that a machine whose speed
+drifts is the same for all, and each figure is the median CPU time of its runs.
 """
 
 import gc
@@ -10,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 
 from quorumex.chaos.traders import Traders
 from quorumex.engine.price import ONE
@@ -17,8 +19,9 @@ from quorumex.gateway.inbound import encode_batch
 from quorumex.venue import commands as c
 from quorumex.venue.venue import Venue
 
-ROUNDS = 11
-BATCHES = 700  # The index of ids then ends at one size, with or without the stops.
+ROUNDS = 5
+RUNS = 70  # In each round.
+BATCHES = 10  # In each run.
 STOPS = 100_000
 PEGS = 5000
 
@@ -51,46 +54,56 @@ def stop(number: int) -> "c.NewOrder":
     return c.NewOrder("s", "B1", str(number), side, 100, None, kind, instructions=instructions)
 
 
-def flow(stops: int) -> float:
+def flow(stops: int) -> Iterator[float]:
     """The load of `quorumex bench` on one symbol, in seconds per command."""
     traders, venue, step = Traders(1, "b", symbols=1, accounts=1000), Venue(), Step()
     venue.apply(step, encode_batch(0, traders.opening_commands()))
     if stops:
         assert apply(venue, [stop(number) for number in range(stops)]) == stops
-    batches = [encode_batch(0, traders.next_commands(1000).commands) for _ in range(BATCHES)]
-    start = time.process_time()
-    for batch in batches:
-        venue.apply(step, batch)
-    spent = time.process_time() - start
+    for _ in range(RUNS):
+        batches = [encode_batch(0, traders.next_commands(1000).commands) for _ in range(BATCHES)]
+        start = time.process_time()
+        for batch in batches:
+            venue.apply(step, batch)
+        yield (time.process_time() - start) / BATCHES / 1000
     if stops:
         assert apply(venue, [c.MassCancel("s")]) == stops  # None has fired.
-    return spent / BATCHES / 1000
 
 
-def reprice() -> float:
+def reprice() -> Iterator[float]:
     """One quote that moves every peg, in seconds."""
-    venue, spent = Venue(), []
+    venue = Venue()
     apply(venue, [c.AddInstrument("X", ONE), c.SetQuote("X", 1000 * ONE, 1010 * ONE)])
     for number in range(PEGS):
         given = c.Instructions(peg=1, offset=-(number % 500) * ONE, reference=c.EXTERNAL)
         side = 1 + number % 2
         apply(venue, [c.NewOrder("p", "X", str(number), side, 1, None, c.PEG, instructions=given)])
-    for move in range(1, 22):
+    for move in range(1, RUNS + 1):
         start = time.process_time()
         events = apply(venue, [c.SetQuote("X", (1000 + move) * ONE, (1010 + move) * ONE)])
-        spent.append(time.process_time() - start)
+        yield time.process_time() - start
         assert events == 1 + PEGS
-    return statistics.median(spent)
+
+
+def one_round(cases: list[tuple[str, str]], times: list[list[float]]) -> None:
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    workers = [subprocess.Popen([py, __file__, "--one", case], **pipes) for py, case in cases]
+    for _ in range(RUNS):
+        for worker, runs in zip(workers, times, strict=True):
+            print(file=worker.stdin, flush=True)
+            runs.append(float(worker.stdout.readline()))
+    for worker in workers:
+        worker.communicate("\n")
+        assert worker.returncode == 0
 
 
 def main(baseline: list[str]) -> None:
-    runs = {f"without the OMS ({python})": (python, "flow") for python in baseline}
-    runs |= {name: (sys.executable, name) for name in ("flow", "stops", "pegs")}
-    times: dict[str, list[float]] = {name: [] for name in runs}
+    cases = [(python, "flow") for python in baseline]
+    cases += [(sys.executable, case) for case in ("flow", "stops", "pegs")]
+    times: list[list[float]] = [[] for _ in cases]
     for _ in range(ROUNDS):
-        for name, (python, case) in runs.items():
-            times[name].append(float(subprocess.check_output([python, __file__, "--one", case])))
-    *without, plain, with_stops, pegs = map(statistics.median, times.values())
+        one_round(cases, times)
+    *without, plain, with_stops, pegs = map(statistics.median, times)
     for each in without:
         print(f"without the OMS: {each * 1e9:.0f} ns a command; it adds {plain / each - 1:.1%}")
     print(f"plain flow: {plain * 1e9:.0f} ns a command")
@@ -98,9 +111,13 @@ def main(baseline: list[str]) -> None:
     print(f"repricing {PEGS} pegs: {pegs * 1000:.1f} ms")
 
 
+def work(case: str) -> None:
+    """One run for each line of input."""
+    gc.set_threshold(20_000, 5, 2**31 - 1)  # As in a node.
+    runs = reprice() if case == "pegs" else flow(STOPS if case == "stops" else 0)
+    for _ in sys.stdin:
+        print(next(runs, None), flush=True)
+
+
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--one"]:
-        gc.set_threshold(20_000, 5, 2**31 - 1)  # As in a node.
-        print(reprice() if sys.argv[2] == "pegs" else flow(STOPS if sys.argv[2] == "stops" else 0))
-    else:
-        main(sys.argv[1:])
+    work(sys.argv[2]) if sys.argv[1:2] == ["--one"] else main(sys.argv[1:])
