@@ -17,7 +17,7 @@ install: .venv/installed
 
 test: install
 	$(BIN)/python -m pytest -n 2 -m "not (outside or docker or slow)"
-	PYTHONPATH=src $(BIN)/python -m pytest -n 2 tests/oms tests/venue tests/cli/test_match.py
+	PYTHONPATH=src $(BIN)/python -m pytest -n 2 -m "not slow" tests/oms tests/venue tests/cli/test_match.py
 
 lint: .venv/lint-tools check-generated
 	$(BIN)/ruff check .

@@ -102,6 +102,8 @@ class _Case:
             if event is not None:
                 logged = _describe(log.get(event["sequence"]))
                 yield f"the reply to {write.name} had {_describe(event)}; the log has {logged}"
+            elif len(write.results) != len(write.commands):
+                yield f"the reply to {write.name} does not have one result for each command"
             elif self._marks.get(write.results[0].get("first_event", 0)) is not write:
                 yield f"the reply to {write.name} gave it a place that it does not have"
 
@@ -120,7 +122,7 @@ class _Case:
                 yield f"{_name(read)} reflects a command that had not been sent yet"
 
     def replay(self) -> Iterator[str]:
-        replay, ours, theirs = Replay(self._history.setup), Renumbering(), Renumbering()
+        replay, ours, theirs = Replay(self._history), Renumbering(), Renumbering()
         reads = deque(sorted(self._history.reads, key=_cursor))
         due: deque[Plain] = deque()  # What the replay's last step has caused.
         replies: defaultdict[int, list[tuple[Plain, Plain]]] = defaultdict(list)
@@ -165,7 +167,7 @@ def _cursor(read: Read) -> int:
 
 
 def _end_of(write: Write) -> int:
-    last = write.results[-1]
+    last = write.results[-1] if write.results else {}
     return int(last.get("first_event", 0) + last.get("event_count", 0))
 
 

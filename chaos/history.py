@@ -37,6 +37,7 @@ class Read(msgspec.Struct):
 
 class History(msgspec.Struct):
     setup: list[Plain]  # These commands put the symbols in a known state, before anything else.
+    caps: Plain = {}  # Those of the shard's caps that nobody else's orders count against.
     writes: list[Write] = []  # In the order in which they were sent.
     reads: list[Read] = []
     log: list[Plain] = []  # Every later event about the clients' symbols and accounts.

@@ -2,7 +2,7 @@
 
 from typing import Any, Final
 
-from quorumex.chaos.history import Plain, plain
+from quorumex.chaos.history import History, Plain, plain
 from quorumex.chaos.workload import BOOK_DEPTH, to_api
 from quorumex.cluster.answers import Applied
 from quorumex.cluster.events import EventChunk
@@ -13,9 +13,12 @@ from quorumex.venue.commands import encode
 from quorumex.venue.venue import Venue
 from quorumex.venue.views import BookView, GetBook, decode_view
 
-_ORDER_IDS: Final = ("order_id", "entry_order_id")
-_PLACES: Final = ("sequence", "trade_id", "trade_sequence", "first_event", "cursor")
-_LEFT_OUT: Final = frozenset((*_PLACES, "events", "message"))  # A message may quote an order id.
+_SERIES: Final = {
+    **dict.fromkeys(("order_id", "entry_order_id"), "orders"),
+    **dict.fromkeys(("sequence", "trade_sequence"), "events"),
+    "trade_id": "trades",
+}
+_LEFT_OUT: Final = ("cursor", "first_event", "events", "message")  # A message may quote an id.
 
 
 class Replay:
@@ -23,12 +26,12 @@ class Replay:
 
     rules = 1
 
-    def __init__(self, setup: list[Plain]) -> None:
+    def __init__(self, history: History) -> None:
         self.time_ns = 0
         self.next_event = 1
         self._venue = Venue()
         self._chunks: list[EventChunk] = []
-        self.apply(setup)
+        self.apply([{"set_limits": history.caps}, *history.setup])
 
     def advance(self, time_ns: int) -> list[Plain]:
         """Returns the events of the timers that are due by then."""
@@ -60,11 +63,11 @@ class Replay:
 
 class Renumbering:
     """Other people's orders use up ids and sequence numbers, which a replay cannot know. So each
-    side of a comparison drops the latter, and numbers its orders as it first meets them.
+    side of a comparison numbers its orders, events and trades as it first meets them.
     """
 
     def __init__(self) -> None:
-        self._numbers: dict[int, int] = {}
+        self._numbers: dict[tuple[str, object], int] = {}
 
     def __call__(self, fields: Plain) -> Plain:
         return {
@@ -74,6 +77,6 @@ class Renumbering:
         }
 
     def _value(self, name: str, value: Any) -> Any:
-        if name in _ORDER_IDS:
-            return self._numbers.setdefault(value, len(self._numbers) + 1)
+        if name in _SERIES:
+            return self._numbers.setdefault((_SERIES[name], value), len(self._numbers) + 1)
         return self(value) if type(value) is dict else value

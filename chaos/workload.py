@@ -50,12 +50,14 @@ class Workload:
             if body.get("symbol") in SYMBOLS or body.get("account") in ACCOUNTS:
                 self.history.log.append(event)
 
-    def intruder(self) -> str | None:
-        """Names an order in the log that somebody else has sent, if there is one."""
+    def interference(self) -> str | None:
+        """What other people have done to the history, if anything. No replay can allow for it."""
         for event in self.history.log:
-            order = event.get("accepted", {})
+            order, rejected = event.get("accepted", {}), event.get("rejected", {})
             if not order.get("client_order_id", self._run).startswith(self._run):
-                return f"order {order['client_order_id']} in {order['symbol']}"
+                return f"somebody else has traded {order['symbol']}; is another drill running?"
+            if rejected.get("reason") in ("too_many_orders", "too_many_accounts"):
+                return str(rejected["message"])
         return None
 
     def _write(self, client: int, now_s: float, commands: list[Plain]) -> Write:

@@ -94,6 +94,8 @@ def run(
 
     if bool(drills) == run_all:
         raise UsageError("name some drills or give --all; `quorumex chaos list` shows them")
+    if connect is not None and not connect.strip():
+        raise UsageError("--connect is empty")
     if config and (directory or connect):
         raise UsageError("--config is for throwaway clusters; a named one has its own")
     tunables = read(config, Tunables) if config else None
@@ -119,8 +121,8 @@ def run(
         reports.append(judge(observed, observed.limits))
         formats.write_all(reports[-1], observed.history, folder)
         _show(reports[-1], as_json, f"  report    {folder / 'report.html'}")
-        if is_stopped() or (named and (observed.errors or observed.findings)):
-            break  # A cluster that may be hurt gets no further fault.
+        if is_stopped() or (named and reports[-1].shows_harm):
+            break
     if is_stopped():
         raise KeyboardInterrupt
     passed = sum(report.verdict == "passed" for report in reports)
@@ -225,7 +227,7 @@ def _never(_fault: str) -> None:
 def _catch_stop_signals() -> Callable[[], bool]:
     """They raise nothing, so not even a second one can cut the healing short."""
     caught: list[int] = []
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:
             signal.signal(number, lambda received, _: caught.append(received))
     return lambda: bool(caught)

@@ -1,6 +1,7 @@
 """The `quorumex` command: its verbs, and how errors become exit statuses."""
 
 import errno
+import io
 import os
 import sys
 from typing import Annotated
@@ -84,6 +85,8 @@ def run() -> None:
     # gRPC would otherwise write its own diagnostics among ours, and stall around each new process.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # The locale may lack a user's letters.
     try:
         app(prog_name="quorumex")
     except Exception as error:

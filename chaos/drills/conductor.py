@@ -6,6 +6,7 @@ from itertools import cycle
 from random import Random
 from typing import Final
 
+from quorumex.chaos.drills.evidence import must_be_felt, was_felt
 from quorumex.chaos.drills.lookout import Lookout, leader_among
 from quorumex.chaos.drills.plan import primitive
 from quorumex.chaos.drills.record import FaultSpan, Record
@@ -52,6 +53,7 @@ class Conductor:
         self._random = Random(record.facts.seed)
         self._unhealed: list[Blow] = []
         self._spans: list[FaultSpan] = []  # Since the cluster was last whole.
+        self._unconfirmed: list[tuple[FaultSpan, Step, list[NodeStatus]]] = []
         self._whole: list[NodeStatus] = []  # The nodes, as they were then.
 
     def run(self) -> None:
@@ -97,14 +99,15 @@ class Conductor:
         ms = 0 if step.fault == "flap" else step.ms or 0
         shape = step.direction or "both", ms, step.file or "inputs"
         blow = Blow(primitive(step.fault), tuple(nodes), *shape)
-        span = FaultSpan(step.fault, _describe(step, nodes), False, self._clock())
+        span = FaultSpan(step.fault, _describe(step, nodes), self._clock())
         self._spans.append(span)
+        self._unconfirmed.append((span, step, nodes))
         self._record.facts.faults.append(span)
         self._say(span.what)
         self._strike(blow)
         if self._takes_quorum():
             for each in self._spans:
-                each.took_quorum = True
+                each.quorum_lost_s = each.quorum_lost_s or span.struck_s
 
         end_s = self._clock() + step.seconds
         for turn in cycle((self._heal, self._strike)) if step.fault == "flap" else ():
@@ -117,7 +120,17 @@ class Conductor:
             if not self._heal_all():
                 raise DrillError("a fault could not be healed")
             self._recover()
+            self._confirm()
             self._sleep(step.rest_seconds)
+
+    def _confirm(self) -> None:
+        faults, self._unconfirmed = self._unconfirmed, []
+        promise_ms = self._record.facts.config["timing"]["promise_ms"]
+        for span, step, nodes in faults if self._target.kind != "throwaway" else ():
+            seen_down = self._lookout.seen_down_since(span.struck_s)
+            span.is_in_doubt = not was_felt(nodes, self._whole, seen_down)
+            if span.is_in_doubt and must_be_felt(step, nodes, promise_ms):
+                raise DrillError(f"{span.what} had no effect; check its command")
 
     def _strike(self, blow: Blow) -> None:
         self._unhealed.append(blow)

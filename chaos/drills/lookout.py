@@ -23,6 +23,7 @@ class Lookout:
         self._gateways = Gateways(addresses, _TIMEOUT_S)
         self._clock = clock
         self._latest: tuple[float, list[NodeStatus]] = (-1.0, [])  # After when it was asked for.
+        self._down_s: dict[int, float] = {}  # When each node was last seen down.
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
 
@@ -40,6 +41,9 @@ class Lookout:
         asked_s, nodes = self._latest
         return nodes if asked_s >= since_s else []
 
+    def seen_down_since(self, since_s: float) -> set[int]:
+        return {node for node, at_s in self._down_s.items() if at_s >= since_s}
+
     def _run(self) -> None:
         while not self._stop.is_set():
             asked_s = self._clock()
@@ -52,6 +56,7 @@ class Lookout:
         leader = leader_among(nodes)
         if leader and (not self.leaders or leader.term > self.leaders[-1].term):
             self.leaders.append(LeaderSeen(asked_s, leader.id, leader.term))
+        self._down_s = self._down_s | {n.id: self._clock() for n in nodes if n.role == "down"}
         first_at: dict[int, NodeStatus] = {}
         for node in (node for node in nodes if node.role != "down"):
             first = first_at.setdefault(node.applied_index, node)

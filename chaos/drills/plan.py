@@ -1,6 +1,7 @@
 """Decides, before anything is broken, whether a drill can run, and what its random steps are."""
 
 from collections.abc import Callable, Collection
+from itertools import takewhile
 from random import Random
 from typing import Final
 
@@ -30,6 +31,8 @@ def plan(script: Script, seed: int, nodes: Collection[int], refusal: Refusal) ->
         if isinstance(step.node, int) and step.node not in nodes:
             known = ", ".join(map(str, nodes))
             raise UnfitError(f"step {number}: there is no node {step.node}, only {known}")
+        if isinstance(step.node, int) and (cause := _why_gone(step, steps)):
+            raise UnfitError(f"step {number}: node {step.node} {cause}")
         if step.fault != "random":
             if cause := refusal(primitive(step.fault)):
                 raise UnfitError(f"step {number}: {step.fault}: {cause}")
@@ -53,6 +56,19 @@ def plan(script: Script, seed: int, nodes: Collection[int], refusal: Refusal) ->
 def primitive(fault: str) -> str:
     """What a cluster must be able to do for it."""
     return "partition" if fault == "flap" else fault
+
+
+def _why_gone(step: Step, before: list[Step]) -> str | None:
+    def replaces(each: Step) -> bool:
+        return each.fault in LOSES_DATA and each.file in (None, "inputs")
+
+    earlier = [*before, *([step] if step.repeat > 1 else [])]
+    if any(replaces(each) and each.node in (step.node, "each") for each in earlier):
+        return "has been replaced by then"
+    for each in takewhile(lambda each: each.overlap, reversed(before)):
+        if each.fault in ("kill", "stop", "freeze") and each.node in (step.node, "all"):
+            return "is still down then"
+    return None
 
 
 def _random_step(random: Random, fault: str, like: Step) -> Step:

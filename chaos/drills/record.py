@@ -20,10 +20,11 @@ _MAX_BYTES: Final = 1 << 30
 class FaultSpan(msgspec.Struct):
     fault: str
     what: str
-    took_quorum: bool  # Then no failover was possible until it was healed.
     struck_s: float
+    quorum_lost_s: float | None = None  # From then until it was healed, no failover was possible.
     healed_s: float | None = None
     recovered_s: float | None = None
+    is_in_doubt: bool = False  # It may not have taken effect.
 
 
 class LeaderSeen(msgspec.Struct):

@@ -1,5 +1,6 @@
 """The verdict on a drill's record. The same record and limits always give the same report."""
 
+import math
 from collections import Counter
 from typing import Final, Literal
 
@@ -54,6 +55,13 @@ class Report(Facts, kw_only=True):
     not_checked: list[str]
     errors: list[str]
 
+    @property
+    def shows_harm(self) -> bool:
+        """The cluster may be hurt, and should get no further fault. A missed limit is no harm."""
+        return bool(self.errors) or any(
+            c.result == "failed" and c.name in _CHECKS for c in self.checks
+        )
+
 
 def judge(record: Record, limits: Limits) -> Report:
     findings, skipped = list(record.findings), dict(record.skipped)
@@ -61,6 +69,8 @@ def judge(record: Record, limits: Limits) -> Report:
         findings += checker.check(record.history)
     else:
         skipped |= dict.fromkeys(checker.CHECKS, "the drill has no log to compare with")
+    if not record.history.reads:
+        skipped.setdefault("reads", "none was answered")
     checks = []
     for name, promise in _CHECKS.items():
         if messages := [finding.message for finding in findings if finding.check == name]:
@@ -79,6 +89,11 @@ def judge(record: Record, limits: Limits) -> Report:
     not_checked += [
         *_NEVER_CHECKED,
         *([] if record.facts.cluster_kind == "throwaway" else [_OTHERS]),
+    ]
+    not_checked += [
+        f"That this fault took effect, since the nodes showed no sign of it: {span.what}."
+        for span in record.facts.faults
+        if span.is_in_doubt
     ]
     report = Report(
         **msgspec.structs.asdict(record.facts),
@@ -117,19 +132,25 @@ def _figures(record: Record) -> Figures:
 
 
 def _failover_ms(span: FaultSpan, writes: list[Write]) -> float:
-    """The longest that any client waited for an acknowledgement, from the fault to the recovery."""
-    start_s = (span.took_quorum and span.healed_s) or span.struck_s
-    waiting_since: dict[int, float] = {}  # By client. A call that fails does not end the wait.
+    """From the fault to the recovery, except while no failover was possible."""
+    end_s = span.recovered_s or math.inf
+    if span.quorum_lost_s is None or span.healed_s is None:
+        return _ms(_longest_wait_s(writes, span.struck_s, end_s))
+    before_s = _longest_wait_s(writes, span.struck_s, span.quorum_lost_s)
+    return _ms(max(before_s, _longest_wait_s(writes, span.healed_s, end_s)))
+
+
+def _longest_wait_s(writes: list[Write], start_s: float, end_s: float) -> float:
+    """Of any client for an acknowledgement. A call that fails does not end the wait."""
+    waiting_since: dict[int, float] = {}  # By client.
     longest_s = 0.0
     for write in writes:
-        if write.ended_s < start_s:
-            continue
-        if write.sent_s <= (span.recovered_s or write.sent_s):
+        if write.ended_s >= start_s and write.sent_s <= end_s:
             since_s = waiting_since.setdefault(write.client, max(write.sent_s, start_s))
-            longest_s = max(longest_s, write.ended_s - since_s)
-        if write.outcome == "acknowledged":
-            waiting_since.pop(write.client, None)
-    return _ms(longest_s)
+            longest_s = max(longest_s, min(write.ended_s, end_s) - since_s)
+            if write.outcome == "acknowledged":
+                del waiting_since[write.client]
+    return longest_s
 
 
 def _against(limits: Limits, figures: Figures) -> list[Check]:

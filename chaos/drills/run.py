@@ -18,12 +18,15 @@ from quorumex.chaos.drills.record import Facts, Record
 from quorumex.chaos.drills.script import Script
 from quorumex.chaos.drills.target import DrillError, Say, Target
 from quorumex.chaos.drills.traffic import Traffic
+from quorumex.chaos.history import Plain
 from quorumex.chaos.workload import Workload
 from quorumex.client.gateways import Gateways
 from quorumex.ops.members import get_status
+from quorumex.v1.admin_pb2 import GetLimitsRequest
 
 _CALL_TIMEOUT_S: Final = 15.0
 _COMPARE_S: Final = 3.0
+_FEWEST_IDS: Final = 10_000  # So that none is forgotten while the drill still names it.
 
 
 def run_drill(
@@ -47,6 +50,7 @@ def run_drill(
         lookout = Lookout(target.addresses, clock)
         traffic = Traffic(target.addresses, workload, clock, script.clients, script.seconds)
         try:
+            workload.history.caps = _caps(gateways)
             with lookout, traffic:
                 eyes = lookout, traffic
                 _conduct(Conductor(script, target, record, eyes, clock, is_stopped, tell), record)
@@ -54,8 +58,8 @@ def run_drill(
                 _compare_replicas(lookout, clock, record)
             first = traffic.first_event
             workload.saw_log(gateways.events(first, gateways.next_event() - first))
-            if intruder := workload.intruder():
-                raise DrillError(f"{intruder} was not sent by this drill; is another one running?")
+            if cause := workload.interference():
+                raise DrillError(f"the history cannot be judged: {cause}")
             record.has_log = True
             _verify_files(target, record)
         except MISHAPS as error:
@@ -79,6 +83,14 @@ def _facts(name: str, script: Script, seed: int, target: Target, gateways: Gatew
         config=msgspec.json.decode(status.settings_json) | {"nodes": nodes},
         started_utc=_now(),
     )
+
+
+def _caps(gateways: Gateways) -> Plain:
+    request = GetLimitsRequest()
+    limits = gateways.call(lambda to, left_s: to.admin.GetLimits(request, timeout=left_s)).limits
+    if limits.remembered_ids < _FEWEST_IDS:
+        raise DrillError(f"a drill needs a cluster whose remembered_ids is {_FEWEST_IDS} or more")
+    return {name: getattr(limits, name) for name in ("max_pegs", "max_slices", "max_text_length")}
 
 
 def _conduct(conductor: Conductor, record: Record) -> None:

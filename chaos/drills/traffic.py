@@ -48,7 +48,7 @@ class Traffic:
         self._cleanup = ExitStack()
         self._threads: list[threading.Thread] = []
         self._pipelines: list[Pipeline] = []
-        self._confirmed_s = [0.0] * clients  # When each sent its last acknowledged write.
+        self._confirmed_s = [0.0] * (clients + _READERS)  # When each sent its last answered call.
         self._log_time_ns = time.time_ns()
 
     def __enter__(self) -> Self:
@@ -134,6 +134,7 @@ class Traffic:
             except (QuorumexError, ValueError):  # The latter, once the channel is closed.
                 self.failed_reads += 1
             else:
+                self._confirmed_s[client] = sent_s
                 self._workload.saw_book(client, sent_s, self._clock(), symbol, book)
 
 

@@ -28,7 +28,7 @@ class Answered(msgspec.Struct, tag=True):
 
 
 class Looked(msgspec.Struct, tag=True):
-    response: bytes  # To a read.
+    orders: list[tuple[str, ...]]  # What a read has shown: each account, symbol and id.
 
 
 Testimony = Sent | Answered | Looked
@@ -68,8 +68,11 @@ class _Witness(grpc.aio.ServerInterceptor):
     async def _unary(self, serve: Any, request: Any, context: Any) -> Any:
         if request.DESCRIPTOR not in _KINDS:
             response = await serve(request, context)
-            if hasattr(request, "account"):
-                self._write(Looked(response.SerializeToString()))
+            shown = (
+                [response.order] if hasattr(response, "order") else getattr(response, "orders", ())
+            )
+            if shown:
+                self._write(Looked([(o.account, o.symbol, o.client_order_id) for o in shown]))
             return response
         batch = TradeRequest(commands=[Command(**{_KINDS[request.DESCRIPTOR]: request})])
         call, code = f"unary at {self._file.tell()}", grpc.StatusCode.DEADLINE_EXCEEDED

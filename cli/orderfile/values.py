@@ -109,6 +109,7 @@ def time_of_day(text: str) -> str:
 
 
 def _number(text: str) -> Decimal:
+    text = text.replace("\N{MINUS SIGN}", "-")
     if _PLAIN.fullmatch(text):
         return Decimal(text)
     if _ONE_GROUP.fullmatch(text):

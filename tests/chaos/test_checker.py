@@ -97,7 +97,18 @@ def give_an_order_the_id_of_another(history):
     body_of(a_timers_event(history))[1]["order_id"] += 1
 
 
+def give_two_trades_one_id(history):
+    first, *_, last = (event["trade"] for event in history.log if "trade" in event)
+    last["trade_id"] = first["trade_id"]
+
+
+def cut_a_reply_short(history):
+    history.writes[5].results.pop()
+
+
 SPOILERS = {
+    give_two_trades_one_id: "replay",
+    cut_a_reply_short: "replies",
     lose_the_last_write: "lost",
     apply_one_again: "doubled",
     apply_an_unknown_one_again: "doubled",

@@ -108,6 +108,7 @@ def test_the_journals_stay_bounded_and_old_events_stay_readable(cluster):
 
 
 @pytest.mark.parametrize("power_loss", [False, True])
+@pytest.mark.slow
 def test_a_crash_at_every_step_of_snapshot_archive_and_trim(cluster, power_loss):
     node = a_follower(cluster)
     for step in range(45):  # More than one round of them has.
@@ -166,6 +167,7 @@ def test_with_every_snapshot_damaged_a_node_is_repaired_from_a_peer(cluster):
     until(cluster, lambda: cluster.world.counts["installs"] == 1)
 
 
+@pytest.mark.slow
 def test_it_is_repaired_even_if_no_leader_can_be_elected_without_it(cluster):
     node, behind = (each for each in cluster.living() if each is not cluster.leader())
     until(cluster, lambda: min(each.replica.log.base for each in cluster.living()) > 0)
@@ -181,6 +183,7 @@ def test_it_is_repaired_even_if_no_leader_can_be_elected_without_it(cluster):
     restart(leader)
 
 
+@pytest.mark.slow
 def test_a_full_disk_fails_snapshots_and_archives_until_there_is_space(cluster, monkeypatch):
     def no_space(*_):
         raise OSError(28, "No space left on device")

@@ -97,3 +97,13 @@ def test_what_a_cluster_reports_stays_one_argument(file):
     node = NodeStatus(id=1, address="a:7", data_dir="x; touch {pid} $HOME")
     with pytest.raises(DrillError, match=re.escape("status 1: ['x; touch {pid} $HOME', '7']")):
         commands.run("inject", Blow("kill", (node,)), "gateway:1")
+
+
+@pytest.mark.parametrize(
+    ("first", "message"),
+    [('"wipe_disk"', "has been replaced by then"), ('"kill"\noverlap = true', "is still down")],
+)
+def test_a_node_that_will_not_be_there_is_refused(file, first, message):
+    text = f'[[steps]]\nnode = 1\nfault = {first}\n[[steps]]\nnode = 1\nfault = "freeze"'
+    with pytest.raises(UnfitError, match=f"step 2: node 1 {message}"):
+        plan(script.load(file(text)), 1, [1, 2, 3], lambda _: None)

@@ -155,6 +155,7 @@ def test_events_can_be_followed_from_any_number_and_into_the_future(raw, symbol)
     assert failure(lambda: list(raw.admin.FollowEvents(other_epoch)))[1] == "WRONG_EPOCH"
 
 
+@pytest.mark.slow
 def test_a_subscriber_that_stops_reading_holds_up_nobody(shared_cluster, symbol):
     ids = [f"{number:064}" for number in range(60_000)]  # Far more than the buffers between hold.
     with connect(shared_cluster.address) as idle, Client(shared_cluster.address) as client:

@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from quorumex.client import AddInstrument, Client, NewOrder, Side
+from quorumex.client import AddInstrument, Client, NewOrder, SetLimits, Side
 from quorumex.gateway.settings import GatewaySettings
 from quorumex.ops.config import Tunables
 from support.clusters import background, run, running_cluster, wait_for
@@ -74,6 +74,7 @@ def test_every_fault_bites():
     assert log[-1]["time"]["seconds"] - log[0]["time"]["seconds"] > 80_000
 
 
+@pytest.mark.slow
 def test_a_drill_catches_a_bug_in_the_real_processes(tmp_path):
     # The leader cannot hear that its entries have arrived, so the gateway sends them again.
     deaf_leader = '[[steps]]\nfault = "partition"\ndirection = "in"\n'
@@ -106,6 +107,7 @@ def test_a_stored_history_is_judged_again_with_other_limits_or_found_spoiled(tmp
         ("kill-leader kill-leeder", "did you mean kill-leader?"),
         ("kill-leader drill.toml", "there is no node 7, only 1, 2, 3"),
         ("", "name some drills"),
+        ("freeze --connect=", "--connect is empty"),
         ("freeze --commands drill.toml", "goes with --dir or --connect"),
     ],
 )
@@ -134,12 +136,14 @@ def own_cluster(tmp_path):
 def other_peoples_orders(cluster):
     with Client(cluster.address, timeout_s=90) as client:
         client.execute(AddInstrument("REAL"))
+        client.execute(SetLimits(max_slices=3))  # The replay must allow for it.
         placed = []
         yield lambda: placed.append(client.execute(NewOrder("x", "REAL", Side.BUY, 1, Decimal(1))))
         assert [order.order_id for order in client.open_orders("x")] == [r.order_id for r in placed]
         assert client.open_orders("_drill-1") == []
 
 
+@pytest.mark.slow
 def test_drills_on_a_named_cluster_leave_other_orders_alone(own_cluster):
     Path("drill.toml").write_text(KILL + '[[steps]]\nfault = "kill_gateway"\nseconds = 0')
     arguments = "chaos", "run", "drill.toml", "freeze", "--dir", own_cluster.root, "--json"
@@ -165,6 +169,9 @@ def test_an_operators_commands_heal_after_ctrl_c_and_after_a_failure(own_cluster
         assert process.wait() == 130
         assert "long: INTERRUPTED" in process.stdout.read()
     assert all(own_cluster.statuses().values())
+
+    idle = run("chaos", "run", "freeze", *commands("true", "true"), status=1)
+    assert "the leader had no effect; check its command" in idle.stdout
 
     done = run("chaos", "run", "long.toml", "freeze", *commands("false", "false {node}"), status=1)
     assert re.search(

@@ -59,6 +59,7 @@ def test_the_leader_is_frozen_and_wakes_up(cluster):
         leader.signal(signal.SIGCONT)
 
 
+@pytest.mark.slow
 def test_leadership_is_handed_round(cluster):
     with audited_load(cluster) as keep_trading:
         for node in (1, 2, 3):

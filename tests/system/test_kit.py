@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from contextlib import closing
 from decimal import Decimal
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from quorumex.chaos.kit.consistency import problems
 from quorumex.chaos.stage import witness
 from quorumex.client import (
     AddInstrument,
+    Cancel,
+    MassCancel,
     NewOrder,
     NotAppliedError,
     OutcomeUnknownError,
@@ -21,8 +24,10 @@ from quorumex.client import (
 )
 from quorumex.client.gateways import Gateways
 from quorumex.testing import Cluster
+from quorumex.v1.events_pb2 import Event
+from quorumex.v1.exchange_pb2 import TradeResponse
 from support.clusters import background, wait_for
-from support.raw import buy, connect, failure
+from support.raw import batch, buy, connect, failure
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "test-kit.md").read_text()
 TEN = Decimal(10)
@@ -96,6 +101,9 @@ def test_each_fault_and_its_healing(backend):
 
 
 def test_what_the_consistency_check_catches_and_excuses():
+    def order(account, price="10", **fields):
+        return NewOrder(account, "ACME", Side.BUY, 9, Decimal(price), **fields)
+
     def lose_reply(command):
         cluster.drop_next_reply()
         with pytest.raises(OutcomeUnknownError):
@@ -103,24 +111,56 @@ def test_what_the_consistency_check_catches_and_excuses():
 
     with Cluster() as cluster:
         client = cluster.client()
-        lose_reply(NewOrder("bot", "ACME", Side.BUY, 9, TEN, id="first"))
-        assert client.order("bot", "ACME", "first")  # So the same again is meant.
-        client.execute(NewOrder("bot", "ACME", Side.BUY, 9, TEN))
-        lose_reply(careful := Reduce("bot", "ACME", "first", 1, request_id="r"))
+        for account, recover in {
+            "looks": lambda: client.order("looks", "ACME", "1"),
+            "cancels": lambda: client.execute(MassCancel("cancels")),
+            "retries": lambda: client.execute(order("retries", id="1")),
+        }.items():
+            lose_reply(order(account, id="1"))
+            recover()
+            client.execute(order(account))
+        lose_reply(careful := Reduce("looks", "ACME", "1", 1, request_id="r"))
         client.execute(careful)
         cluster.assert_consistent()
 
-        gateways, calls = Gateways(cluster.address, 90), witness.testimony(cluster.logs.parent)
-        log = list(gateways.events(1, gateways.next_event() - 1))
-        gateways.close()
+        with closing(Gateways(cluster.address, 90)) as gateways:
+            log = list(gateways.events(1, gateways.next_event() - 1))
+        calls = witness.testimony(cluster.logs.parent)
         assert "lost what it had acknowledged" in problems(calls, log[:-1])[0]
         again = [event for event in log if event.HasField("amended")]
         assert "applied a command twice" in problems(calls, log + again)[0]
 
-        lose_reply(careless := Reduce("bot", "ACME", "first", 2))
+        lose_reply(careless := Reduce("retries", "ACME", "1", 2))
         client.execute(careless)
-        with pytest.raises(AssertionError, match=r"doubled: reduce_order.*same request_id"):
+        lose_reply(order("respells", id="1"))
+        client.open_orders("looks")
+        client.execute(order("respells", "10.00"))
+        lose_reply(order("fills", "11", id="1"))
+        client.execute(NewOrder("seller", "ACME", Side.SELL, 9, Decimal(11)))
+        client.execute(Cancel("fills", "ACME", "1"))
+        client.execute(order("fills", "11"))
+        with pytest.raises(AssertionError) as caught:
             cluster.assert_consistent()
+        doubled = re.findall(r"doubled: \w+\(account=(\w+)", str(caught.value))
+        assert doubled == ["retries", "respells", "fills"]
+
+
+@pytest.mark.parametrize("gives_up", [True, False])
+def test_a_timeout_is_a_lost_reply_only_if_the_sdk_gave_up(gives_up):
+    def sent(number, *orders):
+        return witness.Sent(str(number), batch("s", number, *orders).SerializeToString())
+
+    def answered(number):
+        results = [{"first_event": number, "event_count": 1}]
+        return witness.Answered(
+            str(number), TradeResponse(results=results).SerializeToString(), False
+        )
+
+    first, second = buy("X", "1"), buy("X", "2")
+    calls = [sent(1, first), sent(1) if gives_up else sent(1, first), sent(2, second)]
+    names = {"account": "ann", "symbol": "X"}
+    log = [Event(sequence=n, accepted=names | {"client_order_id": str(n)}) for n in (1, 2)]
+    assert len(problems([*calls, answered(1), answered(2)], log)) == gives_up
 
 
 def test_no_process_outlives_a_test_run_that_is_killed(tmp_path, monkeypatch):

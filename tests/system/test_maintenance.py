@@ -76,6 +76,7 @@ def test_a_follower_with_a_lost_disk_is_replaced_and_then_the_leader_dies(cluste
     assert dump(cluster.root, "events", "--id", 4, "--to", 1)[0]["sequence"] == 1
 
 
+@pytest.mark.slow
 def test_every_founder_is_replaced_the_leader_too(cluster):
     place(cluster, "1")
     for node in (1, 2, 3):
@@ -155,6 +156,7 @@ def test_a_backup_under_load_restores_to_a_prefix_in_a_new_epoch(cluster, tmp_pa
     assert "from the first entry" in run("verify", "--dir", tmp_path / "new").stdout
 
 
+@pytest.mark.slow
 def test_restore_to_a_chosen_index_with_the_archive_elsewhere(tmp_path):
     elsewhere = Tunables(archive=Archive(dir=str(tmp_path / "cold")))
     with running_cluster(tmp_path / "old", elsewhere) as cluster:
@@ -207,6 +209,7 @@ def test_verify_covers_snapshots_and_archives(cluster, folder):
     assert f"{copies[1]} is damaged" in run("verify", "--dir", cluster.root, status=1).stderr
 
 
+@pytest.mark.slow
 def test_with_memory_durability_a_crashed_node_returns_under_a_new_id(tmp_path):
     slow_copies = Tunables(durability="memory", bootstrap=Bootstrap(bytes_per_second=1024))
     with running_cluster(tmp_path, slow_copies, restart=True) as cluster:

@@ -59,7 +59,9 @@ def check_all_or_none(legs, events, seen):
     seen["all legs" if any(filled) else "no leg"] += 1
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize(
+    "seed", [*range(6), *(pytest.param(n, marks=pytest.mark.slow) for n in range(6, 40))]
+)
 def test_what_must_hold_of_any_mix_of_orders(seed):
     seen = play(seed, 1500)
     exercised = "Triggered Repriced Sliced ExitSized Amended trailing ratchet group slices"

@@ -1,0 +1,55 @@
+"""The gateway's testimony, gathered by command."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from quorumex.chaos.history import plain
+from quorumex.chaos.stage.witness import Answered, Sent, Testimony
+from quorumex.v1.commands_pb2 import Command, Result
+from quorumex.v1.events_pb2 import Event
+from quorumex.v1.exchange_pb2 import TradeRequest, TradeResponse
+
+Names = tuple[str, ...]  # Account, symbol and client order id.
+
+
+@dataclass
+class Call:
+    """One command, however often its batch was sent. Places are those of the testimony."""
+
+    command: Command
+    sent_at: int
+    ended_at: int  # Where its sender last heard of it, or gave up on it.
+    result: Result | None = None
+    was_told: bool = False
+    was_given_up: bool = False
+
+    def __str__(self) -> str:
+        [(kind, body)] = plain(self.command).items() or [("an empty command", {})]
+        return f"{kind}({', '.join(f'{name}={value}' for name, value in body.items())})"
+
+
+def calls_in(testimony: Sequence[Testimony]) -> list[Call]:
+    batches: dict[str, list[Call]] = {}
+    for place, line in enumerate(testimony):
+        if isinstance(line, Sent):
+            commands = TradeRequest.FromString(line.request).commands
+            batch = batches.setdefault(line.call, [Call(each, place, place) for each in commands])
+            for call in () if commands else batch:  # The SDK empties a batch that has timed out.
+                call.was_given_up = True
+        elif isinstance(line, Answered):
+            results = TradeResponse.FromString(line.response).results
+            for call, result in zip(batches[line.call], results, strict=False):
+                call.result = result
+                if not call.was_given_up:
+                    call.ended_at, call.was_told = place, call.was_told or not line.was_dropped
+    return [call for batch in batches.values() for call in batch]
+
+
+def body(message: Command | Event) -> Any:
+    kind = message.WhichOneof("kind")
+    return kind and getattr(message, kind)
+
+
+def names(fields: Any) -> Names:
+    return tuple(getattr(fields, name, "") for name in ("account", "symbol", "client_order_id"))
