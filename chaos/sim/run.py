@@ -14,6 +14,7 @@ from quorumex.chaos.sim.world import Violation
 
 _CHAOS_S = (2.0, 3.0, 4.0, 10.0)  # Short runs try more mixes of faults in the same time.
 _SEEDS_QUEUED = 1000
+_SEEDS_PER_WORKER = 25
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,12 @@ def simulate(seed: int) -> Outcome:
 
 
 def simulate_all(seeds: range, jobs: int) -> Iterator[Outcome]:
-    """In the order of the seeds, however many processes share them."""
-    if jobs == 1:
-        yield from map(simulate, seeds)
-        return
-    with multiprocessing.Pool(jobs, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:
+    """In the order of the seeds, however many processes share them.
+
+    A compiled venue's orders are hidden from the cycle collector, so each node that is killed
+    leaves its own behind. The workers are therefore replaced as they go.
+    """
+    ignore_ctrl_c = signal.signal, (signal.SIGINT, signal.SIG_IGN)
+    with multiprocessing.Pool(jobs, *ignore_ctrl_c, maxtasksperchild=_SEEDS_PER_WORKER) as pool:
         for start in range(0, len(seeds), _SEEDS_QUEUED):
             yield from pool.imap(simulate, seeds[start : start + _SEEDS_QUEUED])

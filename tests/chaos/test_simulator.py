@@ -27,8 +27,8 @@ def test_seed(seed):
 
 
 def test_a_seed_replays_exactly():
-    here, in_other_processes = (list(simulate_all(range(5, 7), jobs)) for jobs in (1, 2))
-    assert here == in_other_processes
+    here = [simulate(5), simulate(6)]
+    assert here == list(simulate_all(range(5, 7), jobs=2))
     assert here[0].timeline != here[1].timeline
 
 
