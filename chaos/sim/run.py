@@ -51,6 +51,8 @@ def simulate_all(seeds: range, jobs: int) -> Iterator[Outcome]:
     leaves its own behind. The workers are therefore replaced as they go.
     """
     ignore_ctrl_c = signal.signal, (signal.SIGINT, signal.SIG_IGN)
-    with multiprocessing.Pool(jobs, *ignore_ctrl_c, maxtasksperchild=_SEEDS_PER_WORKER) as pool:
+    context = multiprocessing.get_context("forkserver")  # The caller may have threads.
+    context.set_forkserver_preload([__name__])
+    with context.Pool(jobs, *ignore_ctrl_c, maxtasksperchild=_SEEDS_PER_WORKER) as pool:
         for start in range(0, len(seeds), _SEEDS_QUEUED):
             yield from pool.imap(simulate, seeds[start : start + _SEEDS_QUEUED])
