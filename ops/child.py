@@ -13,6 +13,10 @@ _STOP_TIMEOUT_S = 15.0
 _LOG_TAIL_BYTES = 4096
 
 
+def log_path(root: Path, name: str) -> Path:
+    return root / "logs" / f"{name.replace(' ', '-')}.log"
+
+
 class Child:
     def __init__(
         self, name: str, arguments: list[str], log: Path, module: str = "quorumex"

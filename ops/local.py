@@ -19,7 +19,7 @@ from quorumex.cluster.net.probe import probe
 from quorumex.cluster.protocol import Status
 from quorumex.journal.directory import DirectoryLock, make_directory, write_atomically
 from quorumex.journal.errors import StorageError
-from quorumex.ops.child import Child
+from quorumex.ops.child import Child, log_path
 from quorumex.ops.config import ConfigError, ConfigFile, Tunables
 from quorumex.ops.layout import LaunchError, prepare
 from quorumex.ops.members import replace_local
@@ -139,7 +139,7 @@ class LocalCluster:
         return self._child(f"node {node}", "node", "--id", str(node))
 
     def _child(self, name: str, *arguments: str) -> Child:
-        log = self.root / "logs" / f"{name.replace(' ', '-')}.log"
+        log = log_path(self.root, name)
         make_directory(log.parent)
         return Child(name, [*arguments, "--config", str(self.file.path)], log)
 

@@ -4,7 +4,7 @@ import signal
 from pathlib import Path
 from typing import Final, Protocol
 
-from quorumex.ops.child import Child
+from quorumex.ops.child import Child, log_path
 
 MODULE: Final = "quorumex.chaos.stage"
 LOOPBACK: Final = "127.0.0.1"
@@ -32,10 +32,6 @@ class Backend(Protocol):
 
     def close(self) -> None:
         """End every process. Their logs stay."""
-
-
-def log_path(root: Path, name: str) -> Path:
-    return root / "logs" / f"{name.replace(' ', '-')}.log"
 
 
 class LocalProcesses:

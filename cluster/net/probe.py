@@ -19,10 +19,9 @@ async def probe(settings: ShardSettings, skip: Iterable[int] = ()) -> dict[int, 
     Members that the settings do not list are included, and nodes that have been removed are not.
     """
     statuses: dict[int, Status | None] = dict.fromkeys(skip)
-    listed = settings.addresses
-    statuses |= await _ask_all(settings, {n: at for n, at in listed.items() if n not in statuses})
+    await _ask_the_rest(settings, settings.addresses, statuses)
     known = addresses_of(newest_members(statuses.values()), settings)
-    statuses |= await _ask_all(settings, {n: at for n, at in known.items() if n not in statuses})
+    await _ask_the_rest(settings, known, statuses)
     members = newest_members(statuses.values())
     return {
         node: statuses[node]
@@ -37,9 +36,13 @@ def newest_members(statuses: Iterable[Status | None]) -> Members:
     return Members() if newest is None else newest.members
 
 
-async def _ask_all(settings: ShardSettings, nodes: dict[int, Address]) -> dict[int, Status | None]:
-    statuses = await asyncio.gather(*(_ask(settings, *pair) for pair in nodes.items()))
-    return dict(zip(nodes, statuses, strict=True))
+async def _ask_the_rest(
+    settings: ShardSettings, addresses: dict[int, Address], statuses: dict[int, Status | None]
+) -> None:
+    """Add to `statuses` the nodes that it does not have."""
+    nodes = [node for node in addresses if node not in statuses]
+    answers = await asyncio.gather(*(_ask(settings, node, addresses[node]) for node in nodes))
+    statuses.update(zip(nodes, answers, strict=True))
 
 
 async def _ask(settings: ShardSettings, node: int, address: Address) -> Status | None:
