@@ -9,10 +9,10 @@ from setuptools import setup
 COMPILED = {
     "engine": "auction book ladder listener order price",
     "oms": "algos groups hours pegs stops",
-    "venue": "accounts admin algos changes checks clerk index instructions instrument market "
-    "packer pegging placing plan plan_rows queries reactions rejection reporter schedules "
-    "snapshot state ticket ties timers trading venue watch",
-    "gateway": "inbound outbound",
+    "venue": "accounts admin algos changes checks clerk credit index instructions instrument "
+    "market packer parcel pegging placing plan plan_rows queries reactions rejection reporter "
+    "schedules sharding shares snapshot state ticket ties timers trading venue watch",
+    "gateway": "inbound outbound permits",
     "chaos": "traders",
     "cli/orderfile": "event_rows native printer rows",
 }

@@ -21,7 +21,7 @@ def throwaway_cluster() -> Iterator[tuple[LocalCluster, Gateways]]:
     with (
         tempfile.TemporaryDirectory(prefix="quorumex-bench-") as root,
         LocalCluster(Path(root), free_base_port(), restart=False) as cluster,
-        closing(Gateways(cluster.address, timeout_s=120)) as gateways,
+        closing(Gateways(cluster.access, timeout_s=120)) as gateways,
     ):
         cluster.wait_until_ready()
         yield cluster, gateways

@@ -58,5 +58,5 @@ def _value(field: Any, value: Any) -> Any:
 
 def body_of(event: Plain) -> tuple[str, Plain]:
     """An event's kind, and its fields."""
-    [kind] = event.keys() - {"sequence", "time"}
+    [kind] = event.keys() - {"sequence", "time", "shard", "tenant"}
     return kind, event[kind]

@@ -11,7 +11,7 @@ from hdrh.histogram import HdrHistogram
 
 from quorumex.chaos.traders import Traders
 from quorumex.client.gateways import Gateways
-from quorumex.client.pipeline import Pipeline
+from quorumex.client.router import Router
 from quorumex.v1.commands_pb2 import Result
 from quorumex.v1.exchange_pb2 import TradeRequest
 
@@ -37,7 +37,7 @@ class Load:
         self.acknowledged = 0
         self.latency_us = HdrHistogram(1, _MAX_LATENCY_US, 3)
         self.elapsed_s = 0.0  # From the first command sent to the last acknowledged.
-        self._pipeline = Pipeline(gateways, with_events=observer is not None)
+        self._router = Router(gateways, with_events=observer is not None)
         self._traders = traders
         self._batch = batch
         self._pause_s = pause_s
@@ -50,9 +50,9 @@ class Load:
 
     def __enter__(self) -> Self:
         try:
-            self._pipeline.submit(self._traders.opening_commands()).result()
+            self._router.submit(self._traders.opening_commands()).result()
         except BaseException:
-            self._pipeline.close()
+            self._router.close()
             raise
         self._started_at = time.perf_counter()
         self._thread.start()
@@ -63,11 +63,11 @@ class Load:
         try:
             if error_type is None:
                 self._thread.join()
-                self._pipeline.wait_until_idle()
+                self._router.wait_until_idle()
                 self.check()
-                self._pipeline.submit(self._traders.closing_commands()).result()
+                self._router.submit(self._traders.closing_commands()).result()
         finally:
-            self._pipeline.close()
+            self._router.close()
 
     def check(self) -> None:
         """Raise the error of the first command that failed, if one has."""
@@ -78,7 +78,7 @@ class Load:
         """Time from just before `disturb` until something sent after it is acknowledged."""
         start = time.perf_counter()
         disturb()
-        self._pipeline.submit([]).result()
+        self._router.submit([]).result()
         return time.perf_counter() - start
 
     def _run(self) -> None:
@@ -87,7 +87,7 @@ class Load:
             data = request.SerializeToString()
             self._slots.acquire()
             on_done = partial(self._on_done, request, time.perf_counter())
-            self._pipeline.submit_encoded(data, self._batch).add_done_callback(on_done)
+            self._router.submit_encoded(data, self._batch).add_done_callback(on_done)
 
     def _on_done(
         self, request: TradeRequest, sent_at: float, future: Future[Sequence[Result]]

@@ -18,7 +18,8 @@ _SERIES: Final = {
     **dict.fromkeys(("sequence", "trade_sequence"), "events"),
     "trade_id": "trades",
 }
-_LEFT_OUT: Final = ("cursor", "first_event", "events", "message")  # A message may quote an id.
+# A message may quote an id. A replay has no tenants, and one shard.
+_LEFT_OUT: Final = ("cursor", "first_event", "events", "message", "tenant", "shard")
 
 
 class Replay:

@@ -1,4 +1,4 @@
-"""The `audit` verb."""
+"""Verbs that search the event logs: `audit` and `actions`."""
 
 import sys
 from collections.abc import Iterator
@@ -55,17 +55,46 @@ def audit(
         raise FailedError(f"the event log has nothing about id {order_id} of {account} in {symbol}")
 
 
+def actions(
+    directory: target.Dir = None,
+    connect: target.Connect = None,
+    timeout: target.Timeout = 5.0,
+    as_json: target.Json = False,
+) -> None:
+    """List what operators have asked for, oldest first."""
+    import grpc
+
+    from quorumex.v1.admin_pb2 import AuditOperatorsRequest
+
+    with target.administering(directory, connect, timeout) as gateways, progress("Searching"):
+        gateway = gateways.current
+        try:
+            parts = gateway.admin.AuditOperators(AuditOperatorsRequest())
+            events = [event for part in parts for event in part.events]
+        except grpc.RpcError as error:
+            raise FailedError(gateways.failed(gateway, error).message) from None
+    for event in sorted(events, key=lambda event: event.time.ToNanoseconds()):
+        act = event.operator_acted
+        if as_json:
+            row = {"time": event.time.ToJsonString(), "shard": event.shard, "tenant": event.tenant}
+            row |= {"operator": act.operator, "action": act.action, "detail": act.detail}
+            print(msgspec.json.encode(row).decode())
+        else:
+            who = f"{act.operator} ({event.tenant})"
+            print(printable(f"{_clock(event)}  {who}  {act.action} {act.detail}".rstrip()))
+
+
 def _story(
     gateways: "Gateways", request: "AuditOrderRequest"
 ) -> "Iterator[tuple[Event, Event | None]]":
     """Each event, and with a trigger the trade that caused it."""
     import grpc
 
-    gateway, first = gateways.current, 1
+    gateway, first, latest_first = gateways.current, 1, 1
     with progress("Searching", show=not sys.stdout.isatty()) as advance:
         try:
             for part in gateway.admin.AuditOrder(request):
-                first = part.first_sequence
+                first, latest_first = part.first_sequence, max(latest_first, part.first_sequence)
                 advance(part.next_sequence - first, part.end_sequence - first)
                 story: list[tuple[Event, Event | None]] = []
                 for event in part.events:
@@ -74,8 +103,8 @@ def _story(
                 yield from story
         except grpc.RpcError as error:
             raise FailedError(gateways.failed(gateway, error).message) from None
-    if first > 1:
-        note(f"events before number {first} are no longer kept")
+    if latest_first > 1:
+        note(f"events before number {latest_first} are no longer kept")
 
 
 def _clock(event: "Event") -> str:

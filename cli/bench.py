@@ -55,7 +55,7 @@ def bench(
     traders = Traders(1, "bench", _SYMBOLS, _ACCOUNTS, run=f"{secrets.token_hex(3)}-")
     failovers_ms: list[int] = []
     with (
-        closing(Gateways(target.gateway_addresses(directory, connect), _TIMEOUT_S)) as gateways,
+        closing(Gateways(target.access(directory, connect), _TIMEOUT_S)) as gateways,
         Load(gateways, traders, batch=batch, in_flight=in_flight) as load,
         progress("Measuring") as advance,
     ):
@@ -91,7 +91,7 @@ def _time_failover(local: "ConfigFile", load: "Load") -> float:
     deadline = time.monotonic() + _RECOVERY_TIMEOUT_S
     while time.monotonic() < deadline:
         load.check()
-        statuses = asyncio.run(probe(local.settings)).values()
+        statuses = asyncio.run(probe(local.shards[0])).values()
         leader = next((status for status in statuses if status and status.serving), None)
         if leader and all(
             status and status.applied_index + _CAUGHT_UP_ENTRIES >= leader.applied_index

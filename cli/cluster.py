@@ -42,10 +42,10 @@ def read_status(
     if local := target.local_cluster(directory, connect):
         import asyncio
 
-        from quorumex.gateway.status import shard_status
+        from quorumex.gateway.status import shard_statuses
 
         # Straight from the nodes, so that it works when the gateway is down.
-        return [asyncio.run(shard_status(local.settings))], local.data_dirs()
+        return asyncio.run(shard_statuses(local.shards)), local.data_dirs()
 
     from quorumex.ops.members import get_status
 

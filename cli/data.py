@@ -1,6 +1,7 @@
 """Verbs that look after stored data: `snapshot`, `backup`, `restore`, `recover` and `verify`."""
 
 import shutil
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -29,25 +30,34 @@ def snapshot(
     from quorumex.ops import backup
 
     with target.administering(directory, connect, timeout) as gateways, progress("Snapshotting"):
-        index = backup.take_snapshot(gateways)
-    print(f"shard 0 has a snapshot at index {index}")
+        for shard in range(gateways.symbol_map().shard_count):
+            index = backup.take_snapshot(gateways, shard)
+            print(f"shard {shard} has a snapshot at index {index}", flush=True)
 
 
 def backup(
     destination: Annotated[Path, typer.Argument(help="A new or empty directory")],
     directory: target.Dir = None,
     connect: target.Connect = None,
+    config: Annotated[
+        Path | None, typer.Option(help="With --connect: a config that names the cluster's keys.")
+    ] = None,
     timeout: target.Timeout = 300.0,
 ) -> None:
-    """Copy a running cluster's snapshots and archives. Trading goes on."""
+    """Copy a running cluster's snapshots and archives, straight from its nodes. Trading goes on."""
     from quorumex.ops import backup
+    from quorumex.ops.config import ConfigFile
 
+    file = ConfigFile(config) if config else target.local_cluster(directory, connect)
+    if file is None:
+        raise UsageError("nodes answer only to the cluster's keys: give --dir, or add --config")
     with (
         target.administering(directory, connect, timeout) as gateways,
         progress("Copying") as advance,
     ):
-        manifest = backup.back_up(gateways, destination, advance)
-    print(f"{destination} holds shard 0 up to index {manifest.index}")
+        manifest = backup.back_up(gateways, file.shards[0].security, destination, advance)
+    for shard, copy in enumerate(manifest.shards):
+        print(f"{destination} holds shard {shard} up to index {copy.index}")
 
 
 def restore(
@@ -62,27 +72,31 @@ def restore(
     from quorumex.ops.backup import open_backup
 
     try:
-        manifest, history = open_backup(source)
+        manifest, histories = open_backup(source)
     except StorageError as error:
         raise UsageError(str(error)) from None
-    if index is not None and index > manifest.index:
-        raise UsageError(f"--index {index}: the backup ends at {manifest.index}")
-    _found_from(history, manifest.cluster, index, directory, config, node_ids)
+    if index is not None and len(histories) > 1:
+        raise UsageError("--index is for a backup of one shard: several have no common index")
+    if index is not None and index > manifest.shards[0].index:
+        raise UsageError(f"--index {index}: the backup ends at {manifest.shards[0].index}")
+    _found_from(dict(enumerate(histories)), manifest.cluster, index, directory, config, node_ids)
 
 
 def recover(
-    survivor: Annotated[Path, typer.Argument(help="The data directory of a stopped node")],
+    survivors: Annotated[
+        list[Path], typer.Argument(help="For each shard, the data directory of a stopped node")
+    ],
     directory: NewDir = None,
     accepted: Annotated[
         bool, typer.Option("--accept-data-loss", help="Confirm that the quorum is gone for good.")
     ] = False,
     archive: Annotated[
-        Path | None, typer.Option(help="The survivor's archive.dir, if it had one.")
+        Path | None, typer.Option(help="The survivors' archive.dir, if any.")
     ] = None,
     config: NewConfig = None,
     node_ids: NodeIds = None,
 ) -> None:
-    """DANGER: make a new cluster from one node, when a quorum is gone for good.
+    """DANGER: make a new cluster from one node of each shard, when a quorum is gone for good.
 
     Whatever that node lacks is lost, acknowledged orders included, and whatever it holds counts,
     acknowledged or not. The old cluster must never run again. This starts a new epoch.
@@ -94,14 +108,19 @@ def recover(
             "recovery can lose acknowledged orders. Read `quorumex recover --help`, and if no "
             "majority of the nodes can be brought back, add --accept-data-loss"
         )
-    files = NodeFiles.found_at(survivor, archive)
-    with files.lock():
-        history = files.history(with_events=False)
-        _found_from(history, files.settings.cluster, None, directory, config, node_ids)
+    found = [NodeFiles.found_at(survivor, archive) for survivor in survivors]
+    clusters = {files.settings.cluster for files in found}
+    if len(clusters) > 1 or len({files.settings.shard for files in found}) < len(found):
+        raise UsageError("give one node for each shard, all of one cluster")
+    with ExitStack() as locks:
+        for files in found:
+            locks.enter_context(files.lock())
+        histories = {files.settings.shard: files.history(with_events=False) for files in found}
+        _found_from(histories, clusters.pop(), None, directory, config, node_ids)
 
 
 def _found_from(
-    history: "History",
+    histories: "dict[int, History]",
     old_cluster: str,
     index: int | None,
     directory: Path | None,
@@ -110,27 +129,45 @@ def _found_from(
 ) -> None:
     from quorumex.ops.backup import found_from
     from quorumex.ops.config import ConfigFile, Tunables
-    from quorumex.ops.layout import new_cluster
+    from quorumex.ops.layout import make_secrets, new_cluster
 
     if directory and not (config or node_ids):
-        file = new_cluster(directory, Tunables())
+        file = new_cluster(directory, Tunables(), max(histories) + 1)
     elif config and node_ids and not directory:
         file = ConfigFile(config)
     else:
         raise UsageError("give --dir for a local cluster, or --config with --id")
-    nodes = node_ids or list(file.data_dirs())
-    fresh = [root for node in nodes if not (root := file.node_files(node).root).exists()]
+    shards = _by_shard(file, node_ids)
+    if missing := shards.keys() - histories.keys():
+        raise UsageError(f"there is no data for shard {min(missing)}")
+    roots = [file.node_files(node).root for nodes in shards.values() for node in nodes]
+    fresh, lines = [root for root in roots if not root.exists()], []
     try:
-        with progress("Replaying") as advance:
-            done = found_from(history, old_cluster, index, file, nodes, advance)
+        for shard, nodes in shards.items():
+            with progress("Replaying") as advance:
+                done = found_from(histories[shard], old_cluster, index, file, nodes, advance)
+            events, epoch = done.machine.next_event - 1, done.machine.epoch
+            extent = f"{events} events, up to index {done.index}, as epoch {epoch}"
+            lines.append(f"{_heading(file, shard)}restored {extent}")
         if directory:
+            make_secrets(file)
             file.write()
     except BaseException:
         for root in fresh:  # So that the command can simply be run again.
             shutil.rmtree(root, ignore_errors=True)
         raise
-    events = done.machine.next_event - 1
-    print(f"restored {events} events, up to index {done.index}, as epoch {done.machine.epoch}")
+    print(*lines, sep="\n")
+
+
+def _by_shard(file: "ConfigFile", node_ids: list[int] | None) -> dict[int, list[int]]:
+    shards: dict[int, list[int]] = {}
+    for node in node_ids or file.data_dirs():
+        shards.setdefault(file.shard_of(node).shard, []).append(node)
+    return dict(sorted(shards.items()))
+
+
+def _heading(file: "ConfigFile", shard: int) -> str:
+    return f"shard {shard}: " if len(file.shards) > 1 else ""
 
 
 def verify(
@@ -142,7 +179,17 @@ def verify(
     each other and with the replay.
     """
     file = target.stored_cluster(directory, config)
-    report = verify_nodes(file, node_ids or list(file.data_dirs()))
+    problems: list[str] = []
+    for shard, nodes in _by_shard(file, node_ids).items():
+        report = verify_nodes(file, nodes)
+        problems += report.problems
+        _show(report, _heading(file, shard))
+    if problems:
+        in_use = any("is in use" in problem for problem in problems)
+        raise FailedError("stop the cluster first" if in_use else "the data did not pass")
+
+
+def _show(report: "Report", heading: str) -> None:
     if report.replicas:
         print_table(
             ("NODE", "ENTRIES", "EVENTS", "SNAPSHOTS", "ARCHIVE", "UNPACKED", "TORN"),
@@ -155,10 +202,9 @@ def verify(
             ),
         )
     for problem in report.problems:
-        note(problem)
+        note(f"{heading}{problem}")
     if report.problems:
-        in_use = any("is in use" in problem for problem in report.problems)
-        raise FailedError("stop the cluster first" if in_use else "the data did not pass")
+        return
 
     whole = report.entries, report.events
     behind = [str(copy.node) for copy in report.replicas if (copy.entries, copy.events) < whole]
@@ -166,7 +212,7 @@ def verify(
     verdict = "the replica is intact"
     if len(report.replicas) > 1:
         verdict = f"{len(report.replicas)} replicas are identical{extent}"
-    print(f"ok: {verdict}; {report.entries} entries, {report.events} events")
+    print(f"ok: {heading}{verdict}; {report.entries} entries, {report.events} events")
     start = f"snapshot {report.replayed_from}" if report.replayed_from else "the first entry"
     print(f"hash of the whole state, replayed from {start}: {report.state_hash}")
 
@@ -176,4 +222,5 @@ def verify_nodes(file: "ConfigFile", nodes: list[int]) -> "Report":
     from quorumex.venue.venue import Venue
 
     with progress("Replaying") as advance:
-        return verify.verify(list(map(file.node_files, nodes)), Venue(file.settings.shard), advance)
+        venue = Venue(file.shard_of(nodes[0]).shard)
+        return verify.verify(list(map(file.node_files, nodes)), venue, advance)

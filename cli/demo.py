@@ -42,7 +42,7 @@ def demo(
     with tempfile.TemporaryDirectory(prefix="quorumex-demo-") as directory:
         with (
             LocalCluster(Path(directory), free_base_port(), restart=False) as cluster,
-            closing(Gateways(cluster.address, _TIMEOUT_S)) as gateways,
+            closing(Gateways(cluster.access, _TIMEOUT_S)) as gateways,
         ):
             cluster.wait_until_ready()
             note(f"40 simulated traders are sending orders to {cluster.address}")

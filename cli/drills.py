@@ -182,14 +182,16 @@ def _named_cluster(
             raise UsageError("--commands goes with --dir or --connect")
         return None, list(FIRST_NODES)
     local = target.local_cluster(directory, connect)
-    named = Named(target.gateway_addresses(directory, connect), Commands(commands), local)
+    named = Named(target.access(directory, connect), Commands(commands), local)
     with target.administering(directory, connect, 10) as gateways:
         status = get_status(gateways)
     if local is None and not status.drills_allowed:
         advice = "set allow_drills = true under [gateway] in its config"
         raise UsageError(f"cluster {status.cluster} does not allow drills; {advice}")
     if local is not None and status.cluster != local.config.cluster:
-        raise UsageError(f"{named.addresses[0]} is cluster {status.cluster}, not {directory}")
+        raise UsageError(
+            f"{named.access.addresses[0]} is cluster {status.cluster}, not {directory}"
+        )
     nodes = [node for node in status.shards[0].nodes if node.member]
     for node in nodes:
         if node.role == "down":

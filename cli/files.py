@@ -65,13 +65,13 @@ def send(
 ) -> None:
     """Run an order file through a cluster, and print its events.
 
-    Commands apply in the order of the file, exactly once, through any failover.
+    Commands apply in the order of the file on each shard, exactly once, through any failover.
     """
     from quorumex.cli.orderfile.send import Sender
     from quorumex.client.gateways import Gateways
 
     stop_like_ctrl_c()
-    with closing(Gateways(target.gateway_addresses(directory, connect), timeout)) as gateways:
+    with closing(Gateways(target.access(directory, connect), timeout)) as gateways:
         _run(file, file_format, symbol, lambda steps, out: Sender(gateways, out).run(steps, note))
 
 

@@ -20,7 +20,10 @@ from quorumex.cli import (
     journal,
     members,
     processes,
+    security,
+    shards,
     trading,
+    watch,
 )
 from quorumex.cli.errors import FailedError, UsageError
 from quorumex.cli.terminal import note
@@ -39,26 +42,35 @@ for verb in (
     processes.up,
     cluster.status,
     trading.instrument,
+    trading.session,
     trading.order,
     trading.cancel,
     trading.book,
+    watch.watch,
+    trading.account,
     audit.audit,
+    audit.actions,
     files.match,
     files.send,
     cluster.transfer,
     members.replace,
+    shards.move,
     data.snapshot,
     data.backup,
     data.restore,
     data.recover,
     data.verify,
     bench.bench,
+    security.token,
+    security.keys,
+    security.certs,
     processes.init,
     processes.node,
     processes.gateway,
 ):
     app.command()(verb)
 app.add_typer(members.app, name="member")
+app.add_typer(shards.app, name="shard")
 app.add_typer(journal.app, name="journal")
 app.add_typer(chaos.app, name="chaos")
 

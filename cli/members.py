@@ -72,12 +72,13 @@ def add(
     address: Annotated[str, typer.Argument(help="HOST:PORT")],
     directory: target.Dir = None,
     connect: target.Connect = None,
+    shard: target.Shard = 0,
 ) -> None:
     """Add a node as a learner. It becomes a voter once it has caught up."""
     from quorumex.ops import members
 
     with target.administering(directory, connect, _CALL_TIMEOUT_S) as gateways:
-        members.add(gateways, node, address)
+        members.add(gateways, shard, node, address)
     print(f"node {node} has been added")
 
 
@@ -87,8 +88,8 @@ def remove(node: Node, directory: target.Dir = None, connect: target.Connect = N
     from quorumex.ops import layout, members
 
     with target.administering(directory, connect, _CALL_TIMEOUT_S) as gateways:
-        members.remove(gateways, node)
+        members.remove(gateways, members.shard_of(members.get_status(gateways), node), node)
     local = target.local_cluster(directory, connect)
-    if local and node in local.data_dirs() and len(local.data_dirs()) > 3:
+    if local and node in local.data_dirs() and len(local.shard_of(node).addresses) > 3:
         layout.without(local, node).write()
     print(f"node {node} has been removed")

@@ -12,6 +12,8 @@ import typer
 from quorumex.cli.errors import UsageError
 
 if TYPE_CHECKING:
+    from quorumex.client import Client
+    from quorumex.client.access import Access
     from quorumex.client.gateways import Gateways
     from quorumex.ops.config import ConfigFile
 
@@ -60,7 +62,7 @@ def administering(
     from quorumex.client.errors import RefusedError
     from quorumex.client.gateways import Gateways
 
-    with closing(Gateways(gateway_addresses(directory, connect), timeout_s)) as gateways:
+    with closing(Gateways(access(directory, connect), timeout_s)) as gateways:
         gateways.check_reachable()
         try:
             yield gateways
@@ -69,7 +71,7 @@ def administering(
 
 
 def stored_cluster(directory: Path | None, config: Path | None) -> "ConfigFile":
-    """For commands that read data directories."""
+    """For commands that read data directories or keys."""
     from quorumex.ops.config import ConfigFile
 
     file = ConfigFile(config) if config else local_cluster(directory, None)
@@ -78,14 +80,30 @@ def stored_cluster(directory: Path | None, config: Path | None) -> "ConfigFile":
     return file
 
 
-def gateway_addresses(directory: Path | None, connect: str | None) -> list[str]:
+def access(directory: Path | None, connect: str | None) -> "Access":
+    """A local cluster's keys make us its operator, unless QUORUMEX_TOKEN says who we are."""
+    from dataclasses import replace
+
+    from quorumex.client.access import Access
     from quorumex.cluster.settings import Address
     from quorumex.gateway.settings import GatewaySettings
 
-    if local := local_cluster(directory, connect):
-        return [local.config.gateway.listen]
+    local = local_cluster(directory, connect)
     text = connect or os.environ.get("QUORUMEX_CONNECT") or GatewaySettings().listen
     try:
-        return [str(Address.parse(address)) for address in text.split(",")]
+        if local is None:
+            found = Access.given([str(Address.parse(address)) for address in text.split(",")])
+        else:
+            own, given = local.operator(), Access.given(local.gateway.listen)
+            found = replace(own, token=given.token or own.token, tenant=given.tenant)
+        found.headers()
     except ValueError as error:
         raise UsageError(str(error)) from None
+    return found
+
+
+def client(directory: Path | None, connect: str | None, timeout_s: float) -> "Client":
+    from quorumex.client import Client
+
+    to = access(directory, connect)
+    return Client(to.addresses, token=to.token, tls=to.tls, tenant=to.tenant, timeout_s=timeout_s)

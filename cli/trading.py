@@ -1,4 +1,4 @@
-"""One-line verbs for a person at a terminal: `instrument`, `order`, `cancel` and `book`."""
+"""One-line verbs for a person at a terminal, each a single command or read."""
 
 import secrets
 from collections.abc import Callable
@@ -38,6 +38,62 @@ def instrument(
     command = AddInstrument(symbol, _price("--tick", tick), lot)
     result = _execute(command, directory, connect, timeout)
     _show(result, f"{symbol} is open", as_json=as_json)
+
+
+def session(
+    symbol: str,
+    state: Annotated[str, typer.Argument(help="open, closed, halted or auction")],
+    directory: target.Dir = None,
+    connect: target.Connect = None,
+    timeout: target.Timeout = _TIMEOUT_S,
+    as_json: target.Json = False,
+) -> None:
+    """Open, close or halt a symbol, or start an auction."""
+    from quorumex.client import MarketState, SetMarketState
+
+    complaint = "is not one of open, closed, halted, auction"
+    wanted = _parsed("the state", state.lower(), MarketState, complaint)
+    result = _execute(SetMarketState(symbol, wanted), directory, connect, timeout)
+    _show(result, f"{symbol} is {_in_words(wanted)}", as_json=as_json)
+
+
+def account(
+    name: str,
+    enabled: Annotated[
+        bool | None,
+        typer.Option("--enable/--disable", help="The kill switch.", show_default=False),
+    ] = None,
+    credit_limit: Annotated[
+        str | None, typer.Option(metavar="AMOUNT", help="Or the word unlimited.")
+    ] = None,
+    directory: target.Dir = None,
+    connect: target.Connect = None,
+    timeout: target.Timeout = 10.0,
+    as_json: target.Json = False,
+) -> None:
+    """Show an account's credit and exposure, after any change to it."""
+    from quorumex.client import SetAccount
+
+    if enabled is not None or credit_limit is not None:
+        limit = None if credit_limit is None else Decimal("Infinity")
+        if credit_limit is not None and credit_limit.lower() != "unlimited":
+            limit = _price("--credit-limit", credit_limit)
+        result = _execute(SetAccount(name, enabled, limit), directory, connect, timeout)
+        if result.rejected:
+            _show(result, "", as_json=as_json)
+            return
+    with target.client(directory, connect, timeout) as client:
+        try:
+            shown = client.account(name)
+        except UnicodeError:
+            raise UsageError("the account is not UTF-8 text") from None
+    if as_json:
+        print(msgspec.json.encode(shown).decode())
+        return
+    credit = "none" if shown.credit_limit is None else f"{shown.credit_limit:f}"
+    print(printable(f"{name} is {'en' if shown.enabled else 'dis'}abled; credit limit: {credit}"))
+    rows = zip(range(len(shown.shares)), shown.shares, shown.exposures, strict=True)
+    print_table(("SHARD", "SHARE", "EXPOSURE"), rows)
 
 
 def order(
@@ -114,9 +170,7 @@ def book(
     as_json: target.Json = False,
 ) -> None:
     """Show the displayed book."""
-    from quorumex.client import Client
-
-    with Client(target.gateway_addresses(directory, connect), timeout_s=timeout) as client:
+    with target.client(directory, connect, timeout) as client:
         try:
             shown = client.book(symbol, depth)
         except UnicodeError:
@@ -124,7 +178,7 @@ def book(
     if as_json:
         print(msgspec.json.encode(shown).decode())
         return
-    state = "in an auction" if shown.state == "auction" else shown.state
+    state = _in_words(shown.state)
     print(printable(f"{symbol} is {state}; last trade: {shown.last_price or 'none'}"))
     if shown.indicative_price:
         print(f"indicative price: {shown.indicative_price}")
@@ -132,12 +186,14 @@ def book(
     print_table(("QTY", "BID", "ASK", "QTY"), ((*reversed(bid), *ask) for bid, ask in levels))
 
 
+def _in_words(state: str) -> str:
+    return "in an auction" if state == "auction" else state
+
+
 def _execute(
     command: "Command", directory: Path | None, connect: str | None, timeout_s: float
 ) -> "Result":
-    from quorumex.client import Client
-
-    with Client(target.gateway_addresses(directory, connect), timeout_s=timeout_s) as client:
+    with target.client(directory, connect, timeout_s) as client:
         try:
             return client.execute(command)
         except ValueError as error:

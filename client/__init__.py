@@ -3,7 +3,7 @@
     from decimal import Decimal
     from quorumex.client import Client, NewOrder, Side
 
-    with Client("127.0.0.1:7400") as client:
+    with Client("127.0.0.1:7400", token=token) as client:
         result = client.execute(NewOrder("alice", "ACME", Side.BUY, 100, Decimal("10.25")))
 
 A command is applied exactly once and in the order sent, through any failover. docs/sdk.md has more.
@@ -53,13 +53,28 @@ from quorumex.client.errors import (
     RefusedError,
     UnavailableError,
 )
-from quorumex.client.results import Book, Cancellation, Instrument, Level, Order, Result, Trade
+from quorumex.client.market_data import BookStream, BookUpdate, Print
+from quorumex.client.order_stream import OrderEvent, OrderStream, OrderUpdate
+from quorumex.client.results import (
+    Account,
+    Book,
+    Cancellation,
+    Instrument,
+    Level,
+    OpenOrders,
+    Order,
+    Result,
+    Trade,
+)
 
 __all__ = [
+    "Account",
     "AddInstrument",
     "Amend",
     "AsyncClient",
     "Book",
+    "BookStream",
+    "BookUpdate",
     "Cancel",
     "CancelOnDisconnect",
     "Cancellation",
@@ -75,12 +90,17 @@ __all__ = [
     "MultiLeg",
     "NewOrder",
     "NotAppliedError",
+    "OpenOrders",
     "Order",
+    "OrderEvent",
     "OrderStatus",
+    "OrderStream",
     "OrderType",
+    "OrderUpdate",
     "OutcomeUnknownError",
     "Pause",
     "PegType",
+    "Print",
     "QuorumexError",
     "Reduce",
     "Reference",

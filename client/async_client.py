@@ -4,9 +4,14 @@ import asyncio
 from collections.abc import Sequence
 from typing import Self
 
+from quorumex.client.access import Tls, Token
 from quorumex.client.client import DEFAULT_ADDRESS, Client
 from quorumex.client.commands import Command
-from quorumex.client.results import Book, Instrument, Order, Result
+from quorumex.client.encoding import to_api
+from quorumex.client.jobs import route_of
+from quorumex.client.market_data import BookStream
+from quorumex.client.order_stream import OrderStream
+from quorumex.client.results import Account, Book, Instrument, OpenOrders, Order, Result
 
 
 class AsyncClient:
@@ -16,9 +21,18 @@ class AsyncClient:
     """
 
     def __init__(
-        self, gateways: str | Sequence[str] = DEFAULT_ADDRESS, *, timeout_s: float = 30.0
+        self,
+        gateways: str | Sequence[str] = DEFAULT_ADDRESS,
+        *,
+        token: Token | None = None,
+        tls: Tls | None = None,
+        account: str | None = None,
+        tenant: str | None = None,
+        timeout_s: float = 30.0,
     ) -> None:
-        self._client = Client(gateways, timeout_s=timeout_s)
+        self._client = Client(
+            gateways, token=token, tls=tls, account=account, tenant=tenant, timeout_s=timeout_s
+        )
         self._turn = asyncio.Lock()  # Keeps commands in order while they wait for room.
 
     async def execute(self, command: Command) -> Result:
@@ -26,17 +40,26 @@ class AsyncClient:
 
     async def send(self, command: Command) -> asyncio.Future[Result]:
         """Hand a command over, and return a future of its result."""
-        pipeline = self._client._pipeline
+        router, message = self._client._router, to_api(command)
         async with self._turn:
-            while not pipeline.has_room:
-                await asyncio.to_thread(pipeline.wait_for_room)
-            return asyncio.wrap_future(self._client._send_now(command))
+            while not router.has_room(route := route_of(message)):
+                await asyncio.to_thread(router.wait_for_room, route)
+            return asyncio.wrap_future(self._client._send_now(command, message))
 
     async def order(self, account: str, symbol: str, id: str) -> Order | None:
         return await asyncio.to_thread(self._client.order, account, symbol, id)
 
-    async def open_orders(self, account: str, symbol: str | None = None) -> list[Order]:
+    async def open_orders(self, account: str, symbol: str | None = None) -> OpenOrders:
         return await asyncio.to_thread(self._client.open_orders, account, symbol)
+
+    async def account(self, account: str) -> Account:
+        return await asyncio.to_thread(self._client.account, account)
+
+    async def follow(self, account: str, cursor: str | None = None) -> OrderStream:
+        return await asyncio.to_thread(self._client.follow, account, cursor)
+
+    async def watch(self, *symbols: str, conflated: bool = False) -> BookStream:
+        return self._client.watch(*symbols, conflated=conflated)
 
     async def book(self, symbol: str, depth: int = 1000) -> Book:
         return await asyncio.to_thread(self._client.book, symbol, depth)

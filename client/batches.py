@@ -28,6 +28,7 @@ class Group:
     count: int
     deadline: float
     future: Future[Sequence[Result]]
+    map_version: int = 0  # By which they were routed.
     given_up: bool = False
 
 
@@ -42,7 +43,8 @@ Failed = list[tuple[Group, Exception]]
 
 
 class Batches:
-    def __init__(self) -> None:
+    def __init__(self, max_commands: int = MAX_BATCH_COMMANDS) -> None:
+        self._max_commands = max_commands
         self.queued_commands = 0
         self._queued: deque[Group] = deque()
         self._unanswered: deque[Batch] = deque()
@@ -127,7 +129,7 @@ class Batches:
         count, size = groups[0].count, len(groups[0].data)
         while self._queued:
             count, size = count + self._queued[0].count, size + len(self._queued[0].data)
-            if count > MAX_BATCH_COMMANDS or size > _MAX_BATCH_BYTES:
+            if count > self._max_commands or size > _MAX_BATCH_BYTES:
                 break
             groups.append(self._take_group())
         return groups

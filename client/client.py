@@ -5,22 +5,30 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Self
 
+from quorumex.client.access import Access, Tls, Token
 from quorumex.client.commands import CancelOnDisconnect, Command
 from quorumex.client.encoding import to_api
 from quorumex.client.errors import RefusedError
 from quorumex.client.gateways import Gateways
-from quorumex.client.pipeline import THREAD_NAME, Pipeline
+from quorumex.client.jobs import route_of
+from quorumex.client.market_data import BookStream
+from quorumex.client.order_stream import OrderStream
+from quorumex.client.pipeline import THREAD_NAME
 from quorumex.client.presence import Presence
 from quorumex.client.results import (
+    Account,
     Book,
     Instrument,
+    OpenOrders,
     Order,
     Result,
+    account_from,
     book_from,
     instrument_from,
     order_from,
     result_from,
 )
+from quorumex.client.router import Router
 from quorumex.v1 import commands_pb2
 from quorumex.v1 import exchange_pb2 as api
 
@@ -30,18 +38,30 @@ DEFAULT_ADDRESS = "127.0.0.1:7400"
 class Client:
     """A connection to an exchange. Threads may share one.
 
-    Commands are applied exactly once, in the order in which they were handed over. Those that are
-    waiting at the same moment travel in one batch. Each is retried, on every gateway in turn, for
-    `timeout_s`; then it raises `NotAppliedError` or `OutcomeUnknownError`.
+    Commands are applied exactly once and, on each shard, in the order in which they were handed
+    over. Those that are waiting at the same moment travel in one batch. Each is retried, on every
+    gateway in turn, for `timeout_s`; then it raises `NotAppliedError` or `OutcomeUnknownError`.
     """
 
     def __init__(
-        self, gateways: str | Sequence[str] = DEFAULT_ADDRESS, *, timeout_s: float = 30.0
+        self,
+        gateways: str | Sequence[str] = DEFAULT_ADDRESS,
+        *,
+        token: Token | None = None,
+        tls: Tls | None = None,
+        account: str | None = None,
+        tenant: str | None = None,
+        timeout_s: float = 30.0,
     ) -> None:
-        """`gateways` is "HOST:PORT", several separated by commas, or a list. Connects on demand."""
-        self._gateways = Gateways(gateways, timeout_s)
-        self._pipeline = Pipeline(self._gateways, with_events=True)
-        self._presence = Presence(self._pipeline)
+        """`gateways` is "HOST:PORT", several separated by commas, or a list. Connects on demand.
+
+        `token` is a JWT, or a function that returns the current one. `tls` is True, or the path of
+        the authority's certificate. `account` chooses among the gateways; by default the token's
+        subject does. An operator may give the `tenant` whose accounts it means.
+        """
+        self._gateways = Gateways(Access.given(gateways, token, tls, tenant, account), timeout_s)
+        self._router = Router(self._gateways, with_events=True)
+        self._presence = Presence(self._router)
 
     def execute(self, command: Command) -> Result:
         """Send a command and wait for its result."""
@@ -51,9 +71,10 @@ class Client:
 
     def send(self, command: Command) -> Future[Result]:
         """Send a command without waiting for it. Blocks only while the exchange is far behind."""
+        message = to_api(command)
         if not _in_callback():
-            self._pipeline.wait_for_room()
-        return self._send_now(command)
+            self._router.wait_for_room(route_of(message))
+        return self._send_now(command, message)
 
     def order(self, account: str, symbol: str, id: str) -> Order | None:
         """The order with this id, open or finished. None if there is none, or it is forgotten."""
@@ -68,18 +89,38 @@ class Client:
             raise
         return order_from(response.order)
 
-    def open_orders(self, account: str, symbol: str | None = None) -> list[Order]:
-        """In order of entry."""
+    def open_orders(self, account: str, symbol: str | None = None) -> OpenOrders:
+        """Shard by shard, in order of entry. The list has a `cursor` for `follow`."""
         request = api.ListOpenOrdersRequest(account=account, symbol=symbol or "")
-        orders: list[Order] = []
+        orders: dict[int, Order] = {}  # One that moves between two pages can be on both.
         while True:
-            page = self._gateways.call(
-                lambda gateway, left_s: gateway.exchange.ListOpenOrders(request, timeout=left_s)
-            )
-            orders += map(order_from, page.orders)
+            try:
+                page = self._gateways.call(
+                    lambda to, left_s: to.exchange.ListOpenOrders(request, timeout=left_s)
+                )
+            except RefusedError as error:
+                if error.reason != "moved":
+                    raise
+                request.page_token, orders = "", {}
+                continue
+            orders |= {order.order_id: order_from(order) for order in page.orders}
             if not page.next_page_token:
-                return orders
+                return OpenOrders(orders.values(), page.cursor)
             request.page_token = page.next_page_token
+
+    def account(self, account: str) -> Account:
+        request = api.GetAccountRequest(account=account)
+        return account_from(
+            self._gateways.call(lambda to, left_s: to.exchange.GetAccount(request, timeout=left_s))
+        )
+
+    def follow(self, account: str, cursor: str | None = None) -> OrderStream:
+        """Every event about the account, with no gap and no repeat: from `cursor`, or from now."""
+        return OrderStream(self._gateways, account, cursor)
+
+    def watch(self, *symbols: str, conflated: bool = False) -> BookStream:
+        """Keep local books: from every delta, or from at most ten updates a second for each."""
+        return BookStream(self._gateways, symbols, conflated=conflated)
 
     def book(self, symbol: str, depth: int = 1000) -> Book:
         request = api.GetBookRequest(symbol=symbol, depth=depth)
@@ -106,7 +147,7 @@ class Client:
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         self._disconnect(wait=error_type is not KeyboardInterrupt)
 
-    def _send_now(self, command: Command) -> Future[Result]:
+    def _send_now(self, command: Command, message: commands_pb2.Command) -> Future[Result]:
         outer: Future[Result] = Future()
         outer.set_running_or_notify_cancel()
 
@@ -119,16 +160,16 @@ class Client:
         if isinstance(command, CancelOnDisconnect):
             self._presence.send(command).add_done_callback(settle)
         else:
-            self._pipeline.submit([to_api(command)]).add_done_callback(settle)
+            self._router.submit([message]).add_done_callback(settle)
         return outer
 
     def _disconnect(self, *, wait: bool) -> None:
         self._presence.close()
         try:
             if wait:
-                self._pipeline.wait_until_idle()
+                self._router.wait_until_idle()
         finally:
-            self._pipeline.close()
+            self._router.close()
             self._gateways.close()
 
 

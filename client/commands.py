@@ -204,10 +204,15 @@ class SetQuote(_Command, frozen=True):
 
 
 class SetAccount(_Command, frozen=True):
-    """Disabling an account cancels all its orders and refuses new ones."""
+    """Changes what is given, on every shard.
+
+    Disabling an account cancels all its orders and refuses new ones. A `credit_limit` of
+    `Decimal("Infinity")` removes the limit.
+    """
 
     account: str
-    enabled: bool
+    enabled: bool | None = None
+    credit_limit: Decimal | None = None
 
 
 class SetLimits(_Command, frozen=True):

@@ -128,6 +128,7 @@ CHOICES = {  # Each field's enumeration.
 }
 _SINGLE: dict[str, Callable[[Any], object]] = {
     **dict.fromkeys(DECIMALS, decimal_text),
+    "credit_limit": lambda limit: decimal_text(limit).replace("Infinity", "unlimited"),
     **dict.fromkeys(("opening_auction", "open", "closing_auction", "close"), _time_of_day),
     **{field: _choice(enum) for field, enum in CHOICES.items()},
 }

@@ -1,24 +1,34 @@
 """Channels to a cluster's gateways, and calls that are harmless to repeat on any of them."""
 
+import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
 import grpc
 
+from quorumex.client.access import Access, Signing
 from quorumex.client.errors import RefusedError, UnavailableError
 from quorumex.v1.admin_pb2 import FollowEventsRequest
 from quorumex.v1.admin_pb2_grpc import AdminServiceStub
 from quorumex.v1.events_pb2 import Cursor, Event
-from quorumex.v1.exchange_pb2 import ListInstrumentsRequest, TradeResponse
+from quorumex.v1.exchange_pb2 import (
+    GetSymbolMapRequest,
+    GetSymbolMapResponse,
+    ListInstrumentsRequest,
+    TradeResponse,
+)
 from quorumex.v1.exchange_pb2_grpc import ExchangeServiceStub
+from quorumex.v1.market_data_pb2_grpc import MarketDataServiceStub
 
 RETRY_PAUSE_S = 0.05
 
 _ONE_OF_MANY_ATTEMPT_S = 3.0
 _ONLY_ATTEMPT_S = 3600.0
 _REACH_TIMEOUT_S = 5.0
+_NO_TOKEN = "there is no token: set QUORUMEX_TOKEN, or give a command --dir or the SDK a token"
+_OUTCOME_SENTENCE = "; the (command was not applied|outcome is unknown: .*)$"
 
 _Response = TypeVar("_Response")
 _OPTIONS = (
@@ -50,55 +60,65 @@ class Failure:
 
     message: str
     may_pass: bool  # Trying again, perhaps elsewhere, could work.
-    reason: str = ""  # These three come only from a gateway.
+    reason: str = ""  # The rest come only from a gateway.
     not_applied: bool = False
     batch: int | None = None
+    pause_s: float = RETRY_PAUSE_S
 
 
 class Gateway:
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, access: Access) -> None:
         self.address = address
-        self.channel = grpc.insecure_channel(address, options=_OPTIONS)
-        self.exchange = ExchangeServiceStub(self.channel)
-        self.admin = AdminServiceStub(self.channel)
+        self.channel = access.connect(address, _OPTIONS)
+        signing = cast(grpc.Channel, Signing(self.channel, access))
+        self.exchange = ExchangeServiceStub(signing)
+        self.admin = AdminServiceStub(signing)
+        self.market_data = MarketDataServiceStub(signing)
         # These two take requests that are already bytes.
         self.check_health: Any = self.channel.unary_unary("/grpc.health.v1.Health/Check")
-        self.trade: Any = self.channel.stream_stream(
+        self.trade: Any = signing.stream_stream(
             "/quorumex.v1.ExchangeService/Trade", response_deserializer=TradeResponse.FromString
         )
 
 
 class Gateways:
-    def __init__(self, addresses: str | Sequence[str], timeout_s: float) -> None:
-        names = addresses.split(",") if isinstance(addresses, str) else addresses
-        if not names or not all(name.strip() for name in names):
-            raise ValueError("give at least one gateway, as HOST:PORT")
+    def __init__(self, access: Access, timeout_s: float) -> None:
         if not timeout_s > 0:
             raise ValueError("timeout_s must be above 0")
         self.timeout_s = timeout_s
         # With somewhere else to go, do not stay long at a gateway that may be cut off.
-        self.attempt_s = _ONE_OF_MANY_ATTEMPT_S if len(names) > 1 else _ONLY_ATTEMPT_S
-        self._all = [Gateway(name.strip()) for name in names]
+        self.attempt_s = _ONE_OF_MANY_ATTEMPT_S if len(access.addresses) > 1 else _ONLY_ATTEMPT_S
+        self._access = access
+        self._all = [Gateway(address, access) for address in access.addresses]
         self.current = self._all[0]
-        self._is_closed = False
+        self.is_closed = False
 
     def failed(self, gateway: Gateway, error: grpc.RpcError) -> Failure:
         """Interpret an error, and move on to the next gateway if that could help."""
         trailers = dict(cast(Any, error.trailing_metadata()) or ())
-        may_pass = error.code() in _PASSING
+        may_pass, details = error.code() in _PASSING, error.details() or ""
         if may_pass and self.current is gateway:
             self.current = self._all[(self._all.index(gateway) + 1) % len(self._all)]
-        if "quorumex-reason" not in trailers:
+        if (reason := trailers.get("quorumex-reason")) is None:
             if error.code() is grpc.StatusCode.UNAVAILABLE:
-                return Failure(f"no gateway answers at {gateway.address}", may_pass)
-            return Failure(f"{gateway.address}: {error.details()}", may_pass)
+                return Failure(self._explain_silence(gateway, details), may_pass)
+            return Failure(f"{gateway.address}: {details}", may_pass)
+        can_renew = reason == "TOKEN_EXPIRED" and callable(self._access.token)
         return Failure(
-            (error.details() or "").partition("; the ")[0],
-            may_pass,
-            trailers["quorumex-reason"],
+            _NO_TOKEN if reason == "NO_TOKEN" else re.sub(_OUTCOME_SENTENCE, "", details),
+            may_pass or can_renew or "quorumex-retry-ms" in trailers,
+            reason,
             trailers.get("quorumex-outcome") == "not_applied",
             int(trailers["quorumex-batch"]) if "quorumex-batch" in trailers else None,
+            max(RETRY_PAUSE_S, int(trailers.get("quorumex-retry-ms", 0)) / 1000),
         )
+
+    def _explain_silence(self, gateway: Gateway, details: str) -> str:
+        if self._access.tls and re.search("handshake|verification", details, re.IGNORECASE):
+            return f"TLS to {gateway.address} failed: {details.rpartition('UNKNOWN: ')[2]}"
+        hangs_up = not self._access.tls and re.search("Socket closed|End of TCP|reset", details)
+        advice = "; if it uses TLS, set QUORUMEX_CA" if hangs_up else ""
+        return f"no gateway answers at {gateway.address}{advice}"
 
     def check_reachable(self) -> None:
         """Fail soon if no gateway is there at all, however long calls are allowed to take."""
@@ -114,7 +134,7 @@ class Gateways:
         deadline = time.monotonic() + (timeout_s or self.timeout_s)
         message = ""
         while True:
-            if self._is_closed:
+            if self.is_closed:
                 raise UnavailableError("the client has been closed")
             gateway = self.current
             try:
@@ -124,20 +144,27 @@ class Gateways:
             if not failure.may_pass:
                 raise RefusedError(failure.reason.lower(), failure.message)
             message = failure.message if failure.reason or not message else message
-            if time.monotonic() + 2 * RETRY_PAUSE_S >= deadline:
+            if time.monotonic() + failure.pause_s + RETRY_PAUSE_S >= deadline:
                 raise UnavailableError(message)
-            time.sleep(RETRY_PAUSE_S)
+            time.sleep(failure.pause_s)
 
-    def next_event(self) -> int:
-        """The sequence number that the next event will have."""
-        request = ListInstrumentsRequest()
+    def symbol_map(
+        self, stale_version: int = 0, timeout_s: float | None = None
+    ) -> GetSymbolMapResponse:
+        request = GetSymbolMapRequest(stale_version=stale_version)
         return self.call(
-            lambda gateway, left_s: gateway.exchange.ListInstruments(request, timeout=left_s)
-        ).cursor.sequence
+            lambda to, left_s: to.exchange.GetSymbolMap(request, timeout=left_s), timeout_s
+        )
 
-    def events(self, first: int, count: int) -> Iterator[Event]:
-        """A range of events that have already happened."""
-        end, cursor = first + count, Cursor(sequence=first)
+    def next_event(self, shard: int = 0) -> int:
+        """The sequence number that the next event will have."""
+        request = ListInstrumentsRequest(shard=shard)
+        listed = self.call(lambda to, left_s: to.exchange.ListInstruments(request, timeout=left_s))
+        return listed.cursors[0].sequence
+
+    def events(self, first: int, count: int, shard: int = 0) -> Iterator[Event]:
+        """A range of events that have already happened, as far as the token may see them."""
+        end, cursor = first + count, Cursor(shard=shard, sequence=first)
         while cursor.sequence < end:
             request = FollowEventsRequest(start=cursor, limit=min(end - cursor.sequence, 20_000))
             for response in self.call(
@@ -147,6 +174,6 @@ class Gateways:
                 cursor = response.next
 
     def close(self) -> None:
-        self._is_closed = True
+        self.is_closed = True
         for gateway in self._all:
             gateway.channel.close()

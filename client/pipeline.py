@@ -7,10 +7,12 @@ fails commands whose time is up. They share one lock. Futures are resolved outsi
 import math
 import threading
 import time
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import accumulate
 
 import grpc
 
@@ -23,8 +25,9 @@ from quorumex.client.batches import (
     Group,
 )
 from quorumex.client.errors import NotAppliedError, QuorumexError
-from quorumex.client.gateways import RETRY_PAUSE_S, Failure, Gateway, Gateways
+from quorumex.client.gateways import Failure, Gateway, Gateways
 from quorumex.v1.commands_pb2 import Command, Result
+from quorumex.v1.events_pb2 import Event
 from quorumex.v1.exchange_pb2 import (
     CloseSessionRequest,
     OpenSessionRequest,
@@ -48,15 +51,28 @@ class _Stream:
 
 
 class Pipeline:
-    def __init__(self, gateways: Gateways, *, with_events: bool, no_gaps: bool = False) -> None:
-        """With `no_gaps`, the first command to fail takes every later one with it."""
+    def __init__(
+        self,
+        gateways: Gateways,
+        *,
+        with_events: bool,
+        shard: int = 0,
+        no_gaps: bool = False,
+        pace: int = 0,
+    ) -> None:
+        """With `no_gaps`, the first command to fail takes every later one with it.
+
+        Under a rate limit, `pace` caps a batch and the queue, so that no command waits long.
+        """
         self._gateways = gateways
+        self._shard = shard
+        self._max_queued = pace or _MAX_QUEUED_COMMANDS
         self._with_events = with_events
         self._no_gaps = no_gaps
         self._lock = threading.Lock()
         self._work = threading.Condition(self._lock)  # There may be something to send.
         self._room = threading.Condition(self._lock)  # The queue has shrunk.
-        self._batches = Batches()
+        self._batches = Batches(min(pace or MAX_BATCH_COMMANDS, MAX_BATCH_COMMANDS))
         self._is_delivering = False
         self._session: str | None = None
         self._trouble = _NO_ANSWER  # The latest explanation for why commands are not done.
@@ -67,7 +83,7 @@ class Pipeline:
 
     @property
     def has_room(self) -> bool:
-        return self._batches.queued_commands < _MAX_QUEUED_COMMANDS or self._closed.is_set()
+        return self._batches.queued_commands < self._max_queued or self._closed.is_set()
 
     def wait_for_room(self) -> None:
         with self._room:
@@ -79,10 +95,11 @@ class Pipeline:
             TradeRequest(commands=commands).SerializeToString(), len(commands)
         )
 
-    def submit_encoded(self, data: bytes, count: int) -> Future[Sequence[Result]]:
+    def submit_encoded(
+        self, data: bytes, count: int, map_version: int = 0
+    ) -> Future[Sequence[Result]]:
         """`data` is a TradeRequest that has `count` commands and nothing else."""
-        if count > MAX_BATCH_COMMANDS or len(data) > MAX_GROUP_BYTES:
-            raise ValueError(f"{count} commands in {len(data)} bytes are too much for one batch")
+        check_size(data, count)
         future: Future[Sequence[Result]] = Future()
         future.set_running_or_notify_cancel()  # A command cannot be called back.
         with self._lock:
@@ -90,7 +107,7 @@ class Pipeline:
                 future.set_exception(NotAppliedError(f"not applied: {self._trouble}"))
             else:
                 deadline = time.monotonic() + self._gateways.timeout_s
-                self._batches.add(Group(data, count, deadline, future))
+                self._batches.add(Group(data, count, deadline, future, map_version))
                 self._work.notify_all()
         return future
 
@@ -107,7 +124,7 @@ class Pipeline:
         if call is not None:
             call.cancel()
         if session is not None:
-            with suppress(grpc.RpcError):  # It will expire by itself.
+            with suppress(Exception):  # It will expire by itself.
                 self._gateways.current.exchange.CloseSession(
                     CloseSessionRequest(session=session), timeout=_CLOSE_TIMEOUT_S
                 )
@@ -127,22 +144,23 @@ class Pipeline:
                 failure = Failure("the gateway ended the stream", may_pass=True)
             except grpc.RpcError as error:
                 failure = self._gateways.failed(gateway, error)
-            except ValueError as error:  # The channel is closed, or the gateway makes no sense.
+            except Exception as error:  # Such as a closed channel, or a token that cannot be had.
                 failure = Failure(str(error), may_pass=False)
             with self._lock:
                 failed = self._recover(stream, failure)
             _raise_in(failed)
-            self._closed.wait(RETRY_PAUSE_S)
+            self._closed.wait(failure.pause_s)
 
     def _open_session(self, gateway: Gateway) -> str:
         timeout_s = min(self._gateways.attempt_s, self._gateways.timeout_s)
         self._session = gateway.exchange.OpenSession(
-            OpenSessionRequest(), timeout=timeout_s
+            OpenSessionRequest(shard=self._shard), timeout=timeout_s
         ).session
         return self._session
 
     def _run_stream(self, gateway: Gateway, stream: _Stream) -> None:
-        call = self._call = gateway.trade(self._requests(stream))
+        wanted = [("quorumex-shard", str(self._shard))]
+        call = self._call = gateway.trade(self._requests(stream), metadata=wanted)
         try:
             # Until the gateway has a leader, commands are safer here: they can still be withdrawn.
             if any(key == "quorumex-ready" for key, _ in call.initial_metadata()):
@@ -176,12 +194,13 @@ class Pipeline:
         caused = next((result for result in results if result.event_count), None)
         if caused is None or caused.events:
             return
-        count = sum(result.event_count for result in results)
-        events = self._gateways.events(caused.first_event, count)
+        ends = list(accumulate((r.event_count for r in results), initial=caused.first_event))
+        found: list[Event] = []
         # The commands are done, which matters more. A closed channel raises ValueError.
         with suppress(QuorumexError, ValueError):
-            for result in results:
-                result.events.extend(next(events) for _ in range(result.event_count))
+            found = list(self._gateways.events(ends[0], ends[-1] - ends[0], self._shard))
+        for event in found:
+            results[bisect_right(ends, event.sequence) - 1].events.append(event)
 
     def _recover(self, stream: _Stream | None, failure: Failure) -> Failed:
         if stream is not None:
@@ -226,6 +245,7 @@ class Pipeline:
             confirmed=self._batches.confirmed,
             with_events=self._with_events,
             first_attempt=batch.attempts == 1,
+            map_version=min(group.map_version for group in batch.groups),
         )
         deadlines = [group.deadline for group in batch.groups if not group.given_up]
         if not deadlines:
@@ -260,6 +280,11 @@ class Pipeline:
         self._work.notify_all()
         self._room.notify_all()
         return self._batches.expire(math.inf, cause)
+
+
+def check_size(data: bytes, count: int) -> None:
+    if count > MAX_BATCH_COMMANDS or len(data) > MAX_GROUP_BYTES:
+        raise ValueError(f"{count} commands in {len(data)} bytes are too much for one batch")
 
 
 def _raise_in(failed: Failed) -> None:

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from quorumex.client.commands import CancelOnDisconnect
 from quorumex.client.encoding import to_api
-from quorumex.client.pipeline import THREAD_NAME, Pipeline
+from quorumex.client.pipeline import THREAD_NAME
+from quorumex.client.router import Router
 from quorumex.v1.commands_pb2 import Result
 
 _SIGNS_PER_TIMEOUT = 4
@@ -20,13 +21,12 @@ _Answer = Future[Sequence[Result]]
 @dataclass
 class _Watched:
     command: CancelOnDisconnect
-    last: _Answer
     due: float = 0.0
 
 
 class Presence:
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
+    def __init__(self, router: Router) -> None:
+        self._router = router
         self._changed = threading.Condition()  # Held while sending, so the last word stays last.
         self._watched: dict[str, _Watched] = {}
         self._thread: threading.Thread | None = None
@@ -35,10 +35,10 @@ class Presence:
     def send(self, command: CancelOnDisconnect) -> _Answer:
         """It is repeated unless it switches the protection off, or turns out to be rejected."""
         with self._changed:
-            answer = self._pipeline.submit([to_api(command)])
+            answer = self._router.submit([to_api(command)])
             earlier = self._watched.pop(command.account, None)
             if command.timeout_ms:
-                watched = self._watched[command.account] = _Watched(command, answer)
+                watched = self._watched[command.account] = _Watched(command)
                 watched.due = time.monotonic() + _pause_s(command)
                 answer.add_done_callback(lambda _: self._undo_if_rejected(watched, earlier, answer))
             if self._thread is None:
@@ -69,8 +69,8 @@ class Presence:
                 for watched in self._watched.values():
                     if watched.due <= now:
                         watched.due = now + _pause_s(watched.command)
-                        if watched.last.done():  # Else the last one is still being retried.
-                            watched.last = self._pipeline.submit([to_api(watched.command)])
+                        # Even if the last is unanswered: a shard that is up must keep hearing.
+                        self._router.submit([to_api(watched.command)])
                 due = min((watched.due for watched in self._watched.values()), default=None)
                 self._changed.wait(None if due is None else min(due - now, threading.TIMEOUT_MAX))
 

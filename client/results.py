@@ -1,5 +1,6 @@
 """What the SDK returns."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import NamedTuple
@@ -26,7 +27,7 @@ class Trade(msgspec.Struct, frozen=True):
     price: Decimal
     qty: int
     aggressor: Side | None  # None in an auction.
-    buy_id: str
+    buy_id: str  # Empty if the token may not see that side.
     sell_id: str
     time: datetime
 
@@ -82,6 +83,21 @@ class Order(msgspec.Struct, frozen=True):
     slice_count: int
 
 
+class OpenOrders(list[Order]):
+    """`Client.follow` from `cursor` gives all that has happened since."""
+
+    def __init__(self, orders: Iterable[Order], cursor: str) -> None:
+        super().__init__(orders)
+        self.cursor = cursor
+
+
+class Account(msgspec.Struct, frozen=True):
+    enabled: bool
+    credit_limit: Decimal | None
+    shares: tuple[Decimal | None, ...]  # These two are by shard.
+    exposures: tuple[Decimal, ...]
+
+
 class Level(NamedTuple):
     price: Decimal
     qty: int
@@ -106,6 +122,7 @@ class Instrument(msgspec.Struct, frozen=True):
     band_high: Decimal | None
     state: MarketState
     midpoint_grid: MidpointGrid
+    shard: int
 
 
 def result_from(result: commands_pb2.Result) -> Result:
@@ -176,6 +193,16 @@ def instrument_from(instrument: types_pb2.Instrument) -> Instrument:
         _price(instrument.band_high),
         MarketState(WORDS["MarketState"][instrument.state]),
         MidpointGrid(WORDS["MidpointGrid"][instrument.midpoint_grid]),
+        instrument.shard,
+    )
+
+
+def account_from(account: exchange_pb2.GetAccountResponse) -> Account:
+    return Account(
+        account.enabled,
+        _price(account.credit_limit),
+        tuple(_price(part.share) for part in account.shards),
+        tuple(Decimal(part.exposure) for part in account.shards),
     )
 
 

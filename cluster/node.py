@@ -22,6 +22,7 @@ from quorumex.cluster.errors import PeerError
 from quorumex.cluster.net.fetch import fetch
 from quorumex.cluster.net.peers import Peers
 from quorumex.cluster.net.server import Server, check_free
+from quorumex.cluster.net.trust import Trust
 from quorumex.cluster.protocol import STATUS_INTERVAL_S, Request, Status
 from quorumex.cluster.raft.messages import Message
 from quorumex.cluster.replica import Replica, Tuning
@@ -58,6 +59,7 @@ async def run_node(files: NodeFiles, service: Service, stop: asyncio.Event) -> b
     gc.set_threshold(20_000, 5, 2**31 - 1)
     sys.setswitchinterval(0.0005)  # The writer threads need the interpreter, briefly but soon.
     with files.lock():
+        Trust(files.settings.security)  # Say what is missing before the long work of loading.
         check_free(files.settings.listen_address(files.node))
         node = _Node(files, service)
         in_memory = files.settings.durability == "memory"

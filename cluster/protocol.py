@@ -1,8 +1,10 @@
 """The node protocol: what nodes, and gateways as their clients, send over a connection.
 
-The side that dials starts with `Hello`. A node that it does not fit answers `Goodbye`. After that
-a peer sends Raft messages and reports, one way. A client sends `Request`s and gets `Response`s, and
-a `Status` whenever the node's role changes and at least every `STATUS_INTERVAL_S`.
+The side that dials starts with `Hello`. A node that it does not fit answers `Goodbye`, and any
+other a `Challenge`, which gets a `Proof`. Each side has then shown that it has the key.
+
+Then a peer sends Raft messages and reports, one way. A client sends `Request`s and gets
+`Response`s, and a `Status` whenever the node's role changes and at least every `STATUS_INTERVAL_S`.
 """
 
 from typing import Annotated, Final
@@ -18,6 +20,7 @@ from quorumex.cluster.raft.records import Members
 VERSION: Final = 1
 CLIENT: Final = 0  # The sender's id in a `Hello` that does not come from a node.
 STATUS_INTERVAL_S: Final = 0.25
+MAX_GREETING_BYTES: Final = 4096
 MAX_REQUEST_BYTES: Final = 4 << 20
 MAX_READS_PER_CLIENT: Final = 16_384
 
@@ -36,6 +39,16 @@ class Hello(_Message, tag=100):
     address: str = ""
     promise_ms: int = 0
     durability: str = ""
+    nonce: bytes = b""
+
+
+class Challenge(_Message, tag=105):
+    nonce: bytes
+    proof: bytes
+
+
+class Proof(_Message, tag=106):
+    proof: bytes
 
 
 class Goodbye(_Message, tag=101):
@@ -133,6 +146,8 @@ class Status(_Message, tag=104):
 
 
 decode_hello = msgspec.msgpack.Decoder(Hello).decode
+decode_challenge = msgspec.msgpack.Decoder(Goodbye | Challenge).decode
+decode_proof = msgspec.msgpack.Decoder(Proof).decode
 decode_request = msgspec.msgpack.Decoder(Request).decode
 decode_from_peer = msgspec.msgpack.Decoder(Message | Report).decode
 decode_from_node = msgspec.msgpack.Decoder(Goodbye | Response | Status).decode

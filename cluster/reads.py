@@ -20,7 +20,7 @@ from quorumex.cluster.store import Store
 from quorumex.journal.errors import StorageError
 
 _EVENTS_PER_ANSWER_BYTES = 1 << 20
-_MAX_QUERY_BYTES = 4096
+_MAX_QUERY_BYTES = 128 << 10
 _READER_WAIT_S = 1.0
 
 _Read = tuple[int, Query | ReadEvents]  # After the id of its request.

@@ -1,5 +1,6 @@
 """What an operator can set for a shard and its nodes."""
 
+import ipaddress
 import re
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -71,6 +72,11 @@ class Bootstrap(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     bytes_per_second: Annotated[int, Meta(ge=1 << 10)] = 64 << 20
 
 
+class Security(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    keys_dir: Annotated[str, Meta(min_length=1, pattern=r"^[^\x00]*$")] = "keys"
+    tls: bool = False
+
+
 class NodeSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Everything that does not say which cluster this is, or where its nodes are."""
 
@@ -81,6 +87,14 @@ class NodeSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
     snapshots: Snapshots = Snapshots()
     archive: Archive = Archive()
     bootstrap: Bootstrap = Bootstrap()
+    security: Security = Security()
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
 
 @dataclass(frozen=True)
@@ -94,6 +108,10 @@ class Address:
         if not (_HOST.fullmatch(host) and _PORT.fullmatch(port) and 0 < int(port) < 65536):
             raise ValueError(f"{text!r} is not an address: write HOST:PORT, such as 127.0.0.1:7400")
         return cls(host.strip("[]"), int(port))
+
+    @property
+    def is_loopback(self) -> bool:
+        return is_loopback(self.host)
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"

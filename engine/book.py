@@ -152,7 +152,9 @@ class Book:
         """Take an order out of its queue, if it is in one. It stays open."""
         level = order.level
         if level is not None:
+            shown = order.open - order.reserve
             self.ladder_for(order.side, order.price, order.tif).remove(order, level)
+            self._show(order, level, shown)
 
     def shrink(self, order: Order, qty: int) -> None:
         """Take `qty` off an order, from its reserve first. It keeps its place."""
@@ -165,6 +167,7 @@ class Book:
             from_reserve = min(qty, order.reserve)
             level.shrink_reserve(order, from_reserve)
             level.shrink(order, qty - from_reserve)
+            self._show(order, level, qty - from_reserve)
 
     def unpeg(self, order: Order) -> None:
         """Make a pegged order a plain one, in its place."""
@@ -185,10 +188,16 @@ class Book:
             order.reserve = max(0, order.open - order.display_qty)
         self.last_turn += 1
         order.turn = self.last_turn
-        self.ladder_for(order.side, order.price, order.tif).add(order)
+        level = self.ladder_for(order.side, order.price, order.tif).add(order)
+        self._show(order, level, order.open - order.reserve)
+
+    def _show(self, order: Order, level: Level, changed_qty: int) -> None:
+        if changed_qty and not order.hidden and order.tif < AT_OPEN and level.price != NO_PRICE:
+            self.listener.displayed(order, level)
 
     def _fill_resting(self, order: Order, level: Level, qty: int) -> None:
         level.shrink(order, qty)
+        self._show(order, level, qty)
         order.filled += qty
         if order.open == order.reserve:
             self.withdraw(order)

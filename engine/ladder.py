@@ -55,7 +55,7 @@ class Ladder:
                 order = order.behind
         return orders
 
-    def add(self, order: Order) -> None:
+    def add(self, order: Order) -> Level:
         rank = self.rank(order.price)
         slot = self._slot(rank)
         if slot == len(self.levels) or self.levels[slot].rank != rank:
@@ -63,6 +63,7 @@ class Ladder:
         level = self.levels[slot]
         level.join(order)
         self.notice(level)
+        return level
 
     def notice(self, level: Level) -> None:
         """The level may have gained a part in the quote."""

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from quorumex.engine.order import Order
+from quorumex.engine.order import Level, Order
 
 # Why the engine itself cancels.
 UNFILLED: Final = "unfilled"
@@ -36,6 +36,10 @@ class Listener:
 
     def replenished(self, iceberg: Order) -> None:
         """Its slice has traded out, and the next one has joined the back of the level."""
+        raise NotImplementedError
+
+    def displayed(self, order: Order, level: Level) -> None:
+        """This order has changed the quantity that a level of the book shows."""
         raise NotImplementedError
 
     def are_rivals(self, one: Order, other: Order) -> bool:

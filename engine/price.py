@@ -23,6 +23,16 @@ _DECIMAL: Final = re.compile(r"([+-]?)(?=\.?[0-9])([0-9]*)(?:\.([0-9]*))?")
 
 
 def parse_price(text: str) -> int:
+    return _parse(text, MAX_PRICE)
+
+
+def parse_amount(text: str) -> int | None:
+    """A sum of money, which may be far larger than any price. None if the text is none."""
+    amount = _parse(text, 0)
+    return None if amount < 0 or amount in (TOO_PRECISE, MALFORMED) else amount
+
+
+def _parse(text: str, largest: int) -> int:
     match = _DECIMAL.fullmatch(text) if len(text) <= _MAX_TEXT_LENGTH else None
     if match is None:
         return MALFORMED
@@ -30,7 +40,7 @@ def parse_price(text: str) -> int:
     if len(fraction) > DECIMALS:
         return TOO_PRECISE
     price = int(match[2] + fraction.ljust(DECIMALS, "0"))
-    if price > MAX_PRICE:
+    if largest and price > largest:
         return TOO_LARGE
     return -price if match[1] == "-" else price
 

@@ -1,144 +1,105 @@
-"""AdminService: the calls of an operator. proto/quorumex/v1/admin.proto documents them."""
+"""AdminService, but for its unary commands. proto/quorumex/v1/admin.proto documents it."""
 
 import asyncio
 import sys
 
 import grpc
+from google.protobuf.message import Message
 
-from quorumex.cluster.answers import Done, Events, Refused, Transferring
-from quorumex.cluster.net.shard_client import ShardClient
-from quorumex.cluster.protocol import AddMember, ReadEvents, RemoveMember, Transfer
+from quorumex.cluster.answers import Done, Refused, Transferring
+from quorumex.cluster.protocol import AddMember, RemoveMember, Transfer
 from quorumex.cluster.settings import MAX_NODE_ID
-from quorumex.gateway import outbound
-from quorumex.gateway.failure import CallError, Context, reports_errors
-from quorumex.gateway.shard import Shard, expect
+from quorumex.gateway import outbound, permits, resharding, story
+from quorumex.gateway.call import Call
+from quorumex.gateway.failure import CallError, Context
+from quorumex.gateway.settings import GatewaySettings
+from quorumex.gateway.shard import Shard
+from quorumex.gateway.shards import Shards
 from quorumex.gateway.snapshot import take_snapshot
-from quorumex.gateway.status import cluster_status, shard_status
-from quorumex.gateway.story import Story
-from quorumex.gateway.unary import UnaryCommands
+from quorumex.gateway.status import cluster_status, shard_statuses
+from quorumex.gateway.steward import Steward
+from quorumex.gateway.unary import Sender
 from quorumex.v1 import admin_pb2 as api
-from quorumex.v1 import commands_pb2 as commands
-from quorumex.v1.admin_pb2_grpc import AdminServiceServicer
-from quorumex.v1.commands_pb2 import Command
 from quorumex.v1.events_pb2 import Cursor
 from quorumex.venue import views
+from quorumex.venue.symbol_map import OWNER
 
 _PATIENCE_S = 5.0  # Time for a node that has just started to catch up.
 _MAX_ADDRESS_LENGTH = 1000
 
 
-class AdminService(AdminServiceServicer):
-    def __init__(self, shard: Shard, bulk: ShardClient, unary: UnaryCommands) -> None:
-        self._bulk = bulk
-        self._probe: asyncio.Task[api.ShardStatus] | None = None
-        self._shard = shard
-        self._execute = unary.execute
+class Admin:
+    def __init__(self, settings: GatewaySettings, shards: Shards, steward: Steward) -> None:
+        self._settings = settings
+        self._shards = shards
+        self._steward = steward
+        self._probe: asyncio.Task[list[api.ShardStatus]] | None = None
 
-    @reports_errors
-    async def AddInstrument(
-        self, request: commands.AddInstrumentRequest, context: Context
-    ) -> api.AddInstrumentResponse:
-        result = await self._execute(Command(add_instrument=request), context)
-        return api.AddInstrumentResponse(result=result)
-
-    @reports_errors
-    async def SetMarketState(
-        self, request: commands.SetMarketStateRequest, context: Context
-    ) -> api.SetMarketStateResponse:
-        result = await self._execute(Command(set_market_state=request), context)
-        return api.SetMarketStateResponse(result=result)
-
-    @reports_errors
-    async def SetSchedule(
-        self, request: commands.SetScheduleRequest, context: Context
-    ) -> api.SetScheduleResponse:
-        result = await self._execute(Command(set_schedule=request), context)
-        return api.SetScheduleResponse(result=result)
-
-    @reports_errors
-    async def SetQuote(
-        self, request: commands.SetQuoteRequest, context: Context
-    ) -> api.SetQuoteResponse:
-        result = await self._execute(Command(set_quote=request), context)
-        return api.SetQuoteResponse(result=result)
-
-    @reports_errors
-    async def SetAccount(
-        self, request: commands.SetAccountRequest, context: Context
-    ) -> api.SetAccountResponse:
-        result = await self._execute(Command(set_account=request), context)
-        return api.SetAccountResponse(result=result)
-
-    @reports_errors
-    async def SetLimits(
-        self, request: commands.SetLimitsRequest, context: Context
-    ) -> api.SetLimitsResponse:
-        result = await self._execute(Command(set_limits=request), context)
-        return api.SetLimitsResponse(result=result)
-
-    @reports_errors
-    async def GetLimits(
-        self, request: api.GetLimitsRequest, context: Context
-    ) -> api.GetLimitsResponse:
-        view, _ = await self._shard.read(views.GetLimits(), views.LimitsView, context)
+    async def GetLimits(self, request: api.GetLimitsRequest, call: Call) -> api.GetLimitsResponse:
+        shard = min(self._shards, key=lambda shard: shard.leader is None)
+        view, _ = await shard.read(views.GetLimits(), views.LimitsView, call.deadline())
         return api.GetLimitsResponse(limits=outbound.limits(view.limits))
 
-    async def GetStatus(
-        self, request: api.GetStatusRequest, context: Context
-    ) -> api.GetStatusResponse:
+    async def GetStatus(self, request: api.GetStatusRequest, call: Call) -> api.GetStatusResponse:
+        every = [shard.settings for shard in self._shards]
         if self._probe is None or self._probe.done():  # Calls that overlap share one.
-            self._probe = asyncio.create_task(shard_status(self._shard.settings))
-        return cluster_status(self._shard, await asyncio.shield(self._probe))
+            self._probe = asyncio.create_task(shard_statuses(every))
+        return cluster_status(every[0], self._settings, await asyncio.shield(self._probe))
 
-    @reports_errors
     async def TransferLeadership(
-        self, request: api.TransferLeadershipRequest, context: Context
+        self, request: api.TransferLeadershipRequest, call: Call
     ) -> api.TransferLeadershipResponse:
-        shard = self._shard
-        shard.check_id(request.shard)
-        transfer, allowed_s = Transfer(request.to_node or None), self._patience_s(context)
-        heir = (await shard.insist(transfer, Transferring, allowed_s)).heir
+        shard = await self._audited(request.shard, request, call)
+        transfer = Transfer(request.to_node or None)
+        heir = (await shard.insist(transfer, Transferring, call.deadline(_PATIENCE_S))).heir
         try:
-            async with asyncio.timeout(self._patience_s(context)):
+            async with asyncio.timeout_at(call.deadline(_PATIENCE_S)):
                 await shard.until(lambda: shard.leader == heir)
         except TimeoutError:
             raise CallError.gave_up(f"node {heir} has not taken over") from None
         return api.TransferLeadershipResponse(leader=heir)
 
-    @reports_errors
     async def TakeSnapshot(
-        self, request: api.TakeSnapshotRequest, context: Context
+        self, request: api.TakeSnapshotRequest, call: Call
     ) -> api.TakeSnapshotResponse:
-        self._shard.check_id(request.shard)
-        allowed_s = self._shard.time_allowed_s(context)
-        index = await take_snapshot(self._shard, allowed_s, any_node=request.any_node)
+        shard = await self._audited(request.shard, request, call)
+        index = await take_snapshot(shard, call.time_allowed_s(), any_node=request.any_node)
         return api.TakeSnapshotResponse(index=index)
 
-    @reports_errors
-    async def AddMember(
-        self, request: api.AddMemberRequest, context: Context
-    ) -> api.AddMemberResponse:
-        self._shard.check_id(request.shard)
+    async def AddMember(self, request: api.AddMemberRequest, call: Call) -> api.AddMemberResponse:
         if not 0 < request.node <= MAX_NODE_ID:
             raise CallError.invalid(f"a node's id is from 1 to {MAX_NODE_ID}")
+        shard = await self._audited(request.shard, request, call)
+        resharding.check_ids_are_free(self._shards, shard.id, [request.node])
         change = AddMember(request.node, request.address[:_MAX_ADDRESS_LENGTH])
-        await self._shard.insist(change, Done, self._patience_s(context))
+        await shard.insist(change, Done, call.deadline(_PATIENCE_S))
         return api.AddMemberResponse()
 
-    @reports_errors
     async def RemoveMember(
-        self, request: api.RemoveMemberRequest, context: Context
+        self, request: api.RemoveMemberRequest, call: Call
     ) -> api.RemoveMemberResponse:
-        self._shard.check_id(request.shard)
-        await self._shard.insist(RemoveMember(request.node), Done, self._patience_s(context))
+        shard = await self._audited(request.shard, request, call)
+        await shard.insist(RemoveMember(request.node), Done, call.deadline(_PATIENCE_S))
         return api.RemoveMemberResponse()
 
-    @reports_errors
-    async def FollowEvents(  # type: ignore[override]  # It writes its responses to the context.
-        self, request: api.FollowEventsRequest, context: Context
+    async def AddShard(self, request: api.AddShardRequest, call: Call) -> api.AddShardResponse:
+        await self._audited(OWNER, request, call)
+        await resharding.add_shard(self._shards, request, call.deadline())
+        self._steward.hurry()
+        return api.AddShardResponse()
+
+    async def MoveSymbol(
+        self, request: api.MoveSymbolRequest, call: Call
+    ) -> api.MoveSymbolResponse:
+        await self._audited(OWNER, request, call)
+        await resharding.move_symbol(self._shards, self._steward, request, call.deadline())
+        return api.MoveSymbolResponse()
+
+    async def FollowEvents(
+        self, request: api.FollowEventsRequest, call: Call, context: Context
     ) -> None:
-        shard, start = self._shard, request.start
-        shard.check_id(start.shard)
+        start, sight = request.start, outbound.sight_of(call.caller)
+        shard = await self._shards.named(start.shard)
         if start.sequence < 0 or request.limit < 0:
             raise CallError.invalid("sequence and limit cannot be negative")
         epoch, sequence = start.epoch, start.sequence or 1
@@ -146,26 +107,47 @@ class AdminService(AdminServiceServicer):
 
         # The next read waits for this write, so a slow reader holds one answer and no more.
         while sequence < end:
-            if isinstance(reply := await self._bulk.ask(ReadEvents(sequence, end)), Refused):
-                raise CallError.refused(reply)
-            answer = expect(reply, Events)
+            if isinstance(answer := await shard.events(sequence, end), Refused):
+                raise CallError.refused(answer)
             if epoch not in (0, answer.epoch):
                 message = f"the cursor is of epoch {epoch}, but the shard is in {answer.epoch}"
                 raise CallError(grpc.StatusCode.FAILED_PRECONDITION, "WRONG_EPOCH", message)
             epoch = answer.epoch
             for chunk in answer.chunks:
-                if events := outbound.events_of(shard.id, chunk, sequence, end):
-                    sequence += len(events)
+                events = outbound.events_of(shard.id, chunk, sequence, end, sight)
+                sequence = min(chunk.end, end)
+                if events or chunk is answer.chunks[-1]:
                     cursor = Cursor(shard=shard.id, epoch=epoch, sequence=sequence)
                     await context.write(api.FollowEventsResponse(events=events, next=cursor))
 
-    @reports_errors
-    async def AuditOrder(  # type: ignore[override]  # It writes its responses to the context.
-        self, request: api.AuditOrderRequest, context: Context
+    async def AuditOrder(
+        self, request: api.AuditOrderRequest, call: Call, context: Context
     ) -> None:
-        _, now = await self._shard.read(views.GetLimits(), views.LimitsView, context)
-        async for response in Story(self._shard.id, self._bulk, request).tell(now.sequence):
-            await context.write(response)
+        """The symbol may have been on any shard. The one that has it now comes last."""
+        await self._shards.wait_for_map(call.deadline())
+        current = self._shards.map.shard_of(request.symbol)
+        for shard in sorted(self._shards, key=lambda shard: shard.id == current):
+            search = story.of_order(shard, call.caller.tenant, request)
+            async for response in search.run(call.deadline()):
+                await context.write(response)
 
-    def _patience_s(self, context: Context) -> float:
-        return self._shard.time_allowed_s(context, _PATIENCE_S)
+    async def AuditOperators(
+        self, request: api.AuditOperatorsRequest, call: Call, context: Context
+    ) -> None:
+        await self._shards.wait_for_map(call.deadline())
+        for shard in self._shards:
+            async for part in story.of_operators(shard).run(call.deadline()):
+                await context.write(api.AuditOperatorsResponse(events=part.events))
+
+    async def _audited(self, number: int, request: Message, call: Call) -> Shard:
+        """Nothing is done unless this shard has first logged who asked for it."""
+        await self._shards.wait_for_map(call.deadline())
+        shard, sender = (
+            await self._shards.named(number),
+            Sender(notes=[permits.note(call.caller, request)]),
+        )
+        try:
+            await self._shards.execute(number, [], call.deadline(), sender)
+        except CallError as error:
+            raise CallError.unavailable(error.reason, str(error)) from None
+        return shard

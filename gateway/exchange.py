@@ -1,6 +1,5 @@
-"""ExchangeService: the calls of a trader. proto/quorumex/v1/exchange.proto documents them."""
+"""ExchangeService, but for its unary commands. proto/quorumex/v1/exchange.proto documents it."""
 
-import re
 from collections.abc import AsyncIterator
 
 from quorumex.cluster.answers import Done, Opened
@@ -8,104 +7,32 @@ from quorumex.cluster.inputs import CloseSession
 from quorumex.cluster.protocol import Open
 from quorumex.cluster.sessions import WINDOW_BATCHES
 from quorumex.gateway import outbound
-from quorumex.gateway.failure import CallError, Context, reports_errors
-from quorumex.gateway.inbound import DEFAULT_TENANT, clip
-from quorumex.gateway.shard import Shard
-from quorumex.gateway.stream import SESSION_OWNER, TradeStream, parse_session, session_token
-from quorumex.gateway.unary import UnaryCommands
-from quorumex.v1 import commands_pb2 as commands
+from quorumex.gateway.allowances import Allowances
+from quorumex.gateway.call import Call
+from quorumex.gateway.failure import CallError, Context
+from quorumex.gateway.inbound import clip
+from quorumex.gateway.open_orders import list_open_orders
+from quorumex.gateway.order_streams import OrderStreams
+from quorumex.gateway.shards import Shards, from_all
+from quorumex.gateway.stream import TradeStream, parse_session, session_token
 from quorumex.v1 import exchange_pb2 as api
-from quorumex.v1.commands_pb2 import Command
-from quorumex.v1.exchange_pb2_grpc import ExchangeServiceServicer
 from quorumex.venue import views
 from quorumex.venue.commands import MAX_BATCH_COMMANDS
 
 _DEFAULT_BOOK_DEPTH = 1000
-_PAGE_TOKEN = re.compile(r"[0-9]{0,18}")  # The id of the last order on the page before.
 
 
-class ExchangeService(ExchangeServiceServicer):
-    def __init__(self, shard: Shard, unary: UnaryCommands) -> None:
-        self._shard = shard
-        self._execute = unary.execute
+class Trading:
+    def __init__(self, shards: Shards, allowances: Allowances, orders: OrderStreams) -> None:
+        self._shards = shards
+        self._allowances = allowances
+        self._orders = orders
 
-    @reports_errors
-    async def SubmitOrder(
-        self, request: commands.SubmitOrderRequest, context: Context
-    ) -> api.SubmitOrderResponse:
-        result = await self._execute(Command(submit_order=request), context)
-        return api.SubmitOrderResponse(result=result)
-
-    @reports_errors
-    async def CancelOrder(
-        self, request: commands.CancelOrderRequest, context: Context
-    ) -> api.CancelOrderResponse:
-        result = await self._execute(Command(cancel_order=request), context)
-        return api.CancelOrderResponse(result=result)
-
-    @reports_errors
-    async def AmendOrder(
-        self, request: commands.AmendOrderRequest, context: Context
-    ) -> api.AmendOrderResponse:
-        result = await self._execute(Command(amend_order=request), context)
-        return api.AmendOrderResponse(result=result)
-
-    @reports_errors
-    async def ReduceOrder(
-        self, request: commands.ReduceOrderRequest, context: Context
-    ) -> api.ReduceOrderResponse:
-        result = await self._execute(Command(reduce_order=request), context)
-        return api.ReduceOrderResponse(result=result)
-
-    @reports_errors
-    async def ReplaceOrder(
-        self, request: commands.ReplaceOrderRequest, context: Context
-    ) -> api.ReplaceOrderResponse:
-        result = await self._execute(Command(replace_order=request), context)
-        return api.ReplaceOrderResponse(result=result)
-
-    @reports_errors
-    async def MassCancel(
-        self, request: commands.MassCancelRequest, context: Context
-    ) -> api.MassCancelResponse:
-        result = await self._execute(Command(mass_cancel=request), context)
-        return api.MassCancelResponse(result=result)
-
-    @reports_errors
-    async def SubmitMultiLeg(
-        self, request: commands.SubmitMultiLegRequest, context: Context
-    ) -> api.SubmitMultiLegResponse:
-        result = await self._execute(Command(submit_multi_leg=request), context)
-        return api.SubmitMultiLegResponse(result=result)
-
-    @reports_errors
-    async def PauseOrder(
-        self, request: commands.PauseOrderRequest, context: Context
-    ) -> api.PauseOrderResponse:
-        result = await self._execute(Command(pause_order=request), context)
-        return api.PauseOrderResponse(result=result)
-
-    @reports_errors
-    async def ResumeOrder(
-        self, request: commands.ResumeOrderRequest, context: Context
-    ) -> api.ResumeOrderResponse:
-        result = await self._execute(Command(resume_order=request), context)
-        return api.ResumeOrderResponse(result=result)
-
-    @reports_errors
-    async def CancelOnDisconnect(
-        self, request: commands.CancelOnDisconnectRequest, context: Context
-    ) -> api.CancelOnDisconnectResponse:
-        result = await self._execute(Command(cancel_on_disconnect=request), context)
-        return api.CancelOnDisconnectResponse(result=result)
-
-    @reports_errors
     async def OpenSession(
-        self, request: api.OpenSessionRequest, context: Context
+        self, request: api.OpenSessionRequest, call: Call
     ) -> api.OpenSessionResponse:
-        shard = self._shard
-        shard.check_id(request.shard)
-        opened = await shard.request(Open(SESSION_OWNER), Opened, shard.time_allowed_s(context))
+        shard = await self._shards.named(request.shard)
+        opened = await shard.request(Open(call.caller.identity), Opened, call.deadline())
         return api.OpenSessionResponse(
             session=session_token(shard, opened.session),
             idle_timeout_ms=opened.idle_timeout_ms,
@@ -113,67 +40,99 @@ class ExchangeService(ExchangeServiceServicer):
             max_batch_commands=MAX_BATCH_COMMANDS,
         )
 
-    @reports_errors
     async def CloseSession(
-        self, request: api.CloseSessionRequest, context: Context
+        self, request: api.CloseSessionRequest, call: Call
     ) -> api.CloseSessionResponse:
-        shard = self._shard
-        close = CloseSession(parse_session(shard, request.session), SESSION_OWNER)
-        await shard.request(close, Done, shard.time_allowed_s(context))
+        shard, session = await parse_session(self._shards, request.session)
+        await shard.request(CloseSession(session, call.caller.identity), Done, call.deadline())
         return api.CloseSessionResponse()
 
-    @reports_errors
-    async def Trade(  # type: ignore[override]  # It writes its responses to the context.
-        self, requests: AsyncIterator[api.TradeRequest], context: Context
+    async def Trade(
+        self, requests: AsyncIterator[api.TradeRequest], call: Call, context: Context
     ) -> None:
-        await TradeStream(self._shard, context).run(requests)
+        await TradeStream(self._shards, self._allowances, call, context).run(requests)
 
-    @reports_errors
-    async def GetOrder(
-        self, request: api.GetOrderRequest, context: Context
-    ) -> api.GetOrderResponse:
+    async def GetOrder(self, request: api.GetOrderRequest, call: Call) -> api.GetOrderResponse:
+        call.caller.check_account(request.account)
         names = map(clip, (request.account, request.symbol, request.client_order_id))
-        question = views.GetOrder(DEFAULT_TENANT, *names)
-        found, _ = await self._shard.read(question, views.Orders, context)
+        question = views.GetOrder(call.caller.tenant, *names)
+        found, _ = await self._shards.read_symbol(
+            question.symbol, question, views.Orders, call.deadline()
+        )
         return api.GetOrderResponse(order=outbound.order(found.orders[0]))
 
-    @reports_errors
     async def ListOpenOrders(
-        self, request: api.ListOpenOrdersRequest, context: Context
+        self, request: api.ListOpenOrdersRequest, call: Call
     ) -> api.ListOpenOrdersResponse:
-        if not _PAGE_TOKEN.fullmatch(request.page_token):
-            raise CallError.invalid("page_token must be the next_page_token of an earlier page")
-        if request.page_size > views.MAX_PAGE_ORDERS:
-            raise CallError.invalid(f"page_size is at most {views.MAX_PAGE_ORDERS}")
-        question = views.ListOpenOrders(
-            DEFAULT_TENANT,
-            clip(request.account),
-            clip(request.symbol),
-            after=int(request.page_token or 0),
-            limit=request.page_size or views.MAX_PAGE_ORDERS,
-        )
-        page, _ = await self._shard.read(question, views.Orders, context)
-        response = api.ListOpenOrdersResponse(orders=map(outbound.order, page.orders))
-        if page.more:
-            response.next_page_token = str(page.orders[-1].order_id)
-        return response
+        call.caller.check_account(request.account)
+        return await list_open_orders(self._shards, request, call)
 
-    @reports_errors
-    async def GetBook(self, request: api.GetBookRequest, context: Context) -> api.GetBookResponse:
+    async def FollowOrders(
+        self, request: api.FollowOrdersRequest, call: Call, context: Context
+    ) -> None:
+        await self._orders.follow(request, call, context.write)
+
+    async def GetAccount(
+        self, request: api.GetAccountRequest, call: Call
+    ) -> api.GetAccountResponse:
+        call.caller.check_account(request.account)
+        question = views.GetAccounts([(call.caller.tenant, clip(request.account))])
+        await self._shards.wait_for_map(deadline := call.deadline())
+        reads = (shard.read(question, views.Accounts, deadline) for shard in self._shards)
+        parts = [view.accounts[0] for view, _ in await from_all(*reads)]
+        return api.GetAccountResponse(
+            enabled=all(part.enabled for part in parts),
+            credit_limit=parts[0].credit_limit,
+            shards=(api.ShardCredit(share=p.credit_share, exposure=p.exposure) for p in parts),
+        )
+
+
+class PublicReads:
+    """A gateway that serves only market data has these too."""
+
+    def __init__(self, shards: Shards) -> None:
+        self._shards = shards
+
+    async def GetSymbolMap(
+        self, request: api.GetSymbolMapRequest, call: Call
+    ) -> api.GetSymbolMapResponse:
+        await self._shards.wait_for_map(call.deadline())
+        if request.stale_version >= self._shards.map.version:
+            await self._shards.refresh()
+        known, tier = self._shards.map, call.caller.tier
+        return api.GetSymbolMapResponse(
+            version=known.version,
+            shard_count=len(known.shards),
+            hashed_shards=known.hashed_shards,
+            placed=known.placed,
+            moving=known.move.symbol if known.move else "",
+            burst=tier.burst if tier else 0,
+        )
+
+    async def GetBook(self, request: api.GetBookRequest, call: Call) -> api.GetBookResponse:
         if request.depth > views.MAX_BOOK_DEPTH:
             raise CallError.invalid(f"depth is at most {views.MAX_BOOK_DEPTH}")
         question = views.GetBook(clip(request.symbol), request.depth or _DEFAULT_BOOK_DEPTH)
-        view, cursor = await self._shard.read(question, views.BookView, context)
+        view, cursor = await self._shards.read_symbol(
+            question.symbol, question, views.BookView, call.deadline()
+        )
         response = outbound.book(view)
         response.cursor.CopyFrom(cursor)
         return response
 
-    @reports_errors
     async def ListInstruments(
-        self, request: api.ListInstrumentsRequest, context: Context
+        self, request: api.ListInstrumentsRequest, call: Call
     ) -> api.ListInstrumentsResponse:
-        view, cursor = await self._shard.read(views.ListInstruments(), views.Instruments, context)
-        return api.ListInstrumentsResponse(
-            instruments=(outbound.instrument(terms, state) for terms, state in view.instruments),
-            cursor=cursor,
-        )
+        await self._shards.wait_for_map(deadline := call.deadline())
+        shards = list(self._shards)
+        if request.HasField("shard"):
+            shards = [await self._shards.named(request.shard)]
+        reads = (s.read(views.ListInstruments(), views.Instruments, deadline) for s in shards)
+        response, listed = api.ListInstrumentsResponse(), {}
+        for view, cursor in await from_all(*reads):
+            response.cursors.append(cursor)
+            for terms, state in view.instruments:
+                listed[terms.symbol] = outbound.instrument(terms, state)
+                listed[terms.symbol].shard = cursor.shard
+        response.instruments.extend(listed[symbol] for symbol in sorted(listed))
+        return response

@@ -1,9 +1,8 @@
 """How a call fails: a status code, a stable reason, and whether the command may have applied."""
 
 import enum
-import functools
-from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar, cast
+import math
+from typing import Any
 
 import grpc
 from google.rpc import error_details_pb2, status_pb2
@@ -11,7 +10,6 @@ from google.rpc import error_details_pb2, status_pb2
 from quorumex.cluster.answers import Cause, Refused
 
 Context = grpc.aio.ServicerContext[Any, Any]
-_Handler = TypeVar("_Handler", bound=Callable[[Any, Any, Context], Awaitable[Any]])
 
 _CODES = {
     Cause.TOO_MANY_SESSIONS: grpc.StatusCode.RESOURCE_EXHAUSTED,
@@ -43,6 +41,7 @@ class CallError(Exception):
         self.reason = reason
         self.outcome = outcome
         self.batch: int | None = None
+        self.retry_ms: int | None = None
 
     @classmethod
     def refused(cls, refusal: Refused, outcome: Outcome | None = None) -> "CallError":
@@ -57,14 +56,39 @@ class CallError(Exception):
     def gave_up(cls, obstacle: str) -> "CallError":
         return cls(grpc.StatusCode.ABORTED, "NOT_DONE", obstacle)
 
+    @classmethod
+    def unavailable(cls, reason: str, message: str, outcome: Outcome | None = None) -> "CallError":
+        """UNAVAILABLE is kept for what is safe to retry, since gRPC libraries may do so unasked."""
+        is_safe = outcome is not Outcome.UNKNOWN
+        code = grpc.StatusCode.UNAVAILABLE if is_safe else grpc.StatusCode.DEADLINE_EXCEEDED
+        return cls(code, reason, message, outcome)
+
+    @classmethod
+    def unauthenticated(cls, reason: str, message: str) -> "CallError":
+        return cls(grpc.StatusCode.UNAUTHENTICATED, reason, message)
+
+    @classmethod
+    def forbidden(cls, message: str) -> "CallError":
+        return cls(grpc.StatusCode.PERMISSION_DENIED, "FORBIDDEN", message)
+
+    @classmethod
+    def exhausted(cls, reason: str, message: str, retry_s: float | None = None) -> "CallError":
+        error = cls(grpc.StatusCode.RESOURCE_EXHAUSTED, reason, message)
+        error.retry_ms = None if retry_s is None else math.ceil(retry_s * 1000)
+        return error
+
     async def end(self, context: Context) -> None:
         message = f"{self}{_OUTCOME_SENTENCES[self.outcome]}"
-        facts = {"outcome": self.outcome, "batch": self.batch}
+        facts = {"outcome": self.outcome, "batch": self.batch, "retry-ms": self.retry_ms}
         metadata = {name: str(value) for name, value in facts.items() if value is not None}
         status = status_pb2.Status(code=self.code.value[0], message=message)
         status.details.add().Pack(
             error_details_pb2.ErrorInfo(reason=self.reason, domain="quorumex", metadata=metadata)
         )
+        if self.retry_ms is not None:
+            retry = error_details_pb2.RetryInfo()
+            retry.retry_delay.FromMilliseconds(self.retry_ms)
+            status.details.add().Pack(retry)
         # Plain trailers repeat the details, for clients that cannot easily unpack those.
         trailers: list[tuple[str, str | bytes]] = [
             ("grpc-status-details-bin", status.SerializeToString()),
@@ -72,17 +96,3 @@ class CallError(Exception):
             *((f"quorumex-{name}", value) for name, value in metadata.items()),
         ]
         await context.abort(self.code, message, tuple(trailers))
-
-
-def reports_errors(handler: _Handler) -> _Handler:
-    """Let a `CallError` from a servicer's method end its call."""
-
-    @functools.wraps(handler)
-    async def wrapper(self: object, request: object, context: Context) -> object:
-        try:
-            return await handler(self, request, context)
-        except CallError as error:
-            await error.end(context)
-            raise
-
-    return cast(_Handler, wrapper)

@@ -14,7 +14,6 @@ from quorumex.v1 import commands_pb2 as api
 from quorumex.v1 import types_pb2
 from quorumex.venue import commands
 from quorumex.venue.commands import (
-    FIRST_MAP_VERSION,
     MAX_LEGS,
     MAX_PROFILE_WEIGHTS,
     MAX_TEXT_LENGTH,
@@ -22,14 +21,16 @@ from quorumex.venue.commands import (
     CommandBatch,
 )
 
-DEFAULT_TENANT: Final = ""
-
 _parse_price: Final = lru_cache(maxsize=1 << 14)(parse_price)
 
 
+def translate(batch: Iterable[api.Command]) -> list[Command]:
+    return [_command(command) for command in batch]
+
+
 def encode_batch(shard: int, batch: Iterable[api.Command]) -> bytes:
-    translated = [_command(command) for command in batch]
-    return commands.encode(CommandBatch(shard, FIRST_MAP_VERSION, DEFAULT_TENANT, translated))
+    """For a venue that has no gateway in front of it, and so no tenants."""
+    return commands.encode(CommandBatch(shard, 0, "", translate(batch)))
 
 
 def clip(text: str) -> str:
@@ -159,7 +160,7 @@ def _admin_command(command: api.Command) -> Command:
     if command.HasField("set_account"):
         account = command.set_account
         enabled = account.enabled if account.HasField("enabled") else None
-        return commands.SetAccount(clip(account.account), enabled)
+        return commands.SetAccount(clip(account.account), enabled, clip(account.credit_limit))
     if command.HasField("set_limits"):
         given = {field.name: value for field, value in command.set_limits.ListFields()}
         return commands.SetLimits(**given)

@@ -1,17 +1,19 @@
 """From the venue's results, events and views to the API's.
 
-The venue numbers its enumerations as the API does, so they pass through as they are.
+The venue numbers its enumerations as the API does, so they pass through as they are. Every event
+on its way to a client passes a `Sight` here.
 """
 
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import Any, Final
+from typing import Any, Final, final
 
 from quorumex.cluster.answers import Applied
 from quorumex.cluster.events import EventChunk
 from quorumex.engine.order import NO_PRICE
 from quorumex.engine.price import format_price
 from quorumex.gateway import calendar
+from quorumex.gateway.caller import TRADER, VIEWER, Caller
 from quorumex.v1 import events_pb2, exchange_pb2, types_pb2
 from quorumex.venue import events
 from quorumex.venue.commands import DECIMAL_FIELDS, Instructions, Schedule, decode_results
@@ -32,6 +34,8 @@ _EVENT_KINDS: Final[dict[type, str]] = {
     events.QuoteChanged: "quote_changed",
     events.Uncrossed: "uncrossed",
     events.ScheduleChanged: "schedule_changed",
+    events.SymbolMoved: "symbol_moved",
+    events.OperatorActed: "operator_acted",
 }
 _API_NAMES: Final = {
     "client_id": "client_order_id",
@@ -40,14 +44,60 @@ _API_NAMES: Final = {
     "order_type": "type",
 }
 _NOT_COPIED: Final = ("tenant", "expire_ns")
+_PUBLIC: Final = (
+    events.InstrumentAdded,
+    events.MarketStateChanged,
+    events.QuoteChanged,
+    events.ScheduleChanged,
+    events.SymbolMoved,
+    events.Uncrossed,
+)
 
 
-def trade_response(shard: int, batch: int, applied: Applied) -> exchange_pb2.TradeResponse:
+@final
+class Sight:
+    """Whose events somebody may see. Without a tenant, everybody's."""
+
+    def __init__(self, tenant: str | None, accounts: frozenset[str] | None) -> None:
+        self._tenant = tenant
+        self._accounts = accounts
+
+    def has(self, party: Any) -> bool:
+        if self._tenant is None:
+            return True
+        accounts = self._accounts
+        return party.tenant == self._tenant and (accounts is None or party.account in accounts)
+
+    def shows(self, event: events.Event) -> bool:
+        if self._tenant is None:
+            return True
+        if isinstance(event, events.Trade):
+            return self.has(event.buy) or self.has(event.sell)
+        if isinstance(event, (events.AboutOrder, events.AccountChanged)):
+            return self.has(event)
+        return isinstance(event, _PUBLIC)
+
+
+EVERYTHING: Final = Sight(None, None)
+
+
+def sight_of(caller: Caller) -> Sight:
+    if caller.is_operator:
+        return EVERYTHING
+    has_accounts = TRADER in caller.roles or VIEWER in caller.roles
+    return Sight(caller.tenant, caller.accounts if has_accounts else frozenset())
+
+
+def trade_response(
+    shard: int, batch: int, applied: Applied, sights: list[Sight] | None = None
+) -> exchange_pb2.TradeResponse:
+    """`sights` has one for each result, or one for all."""
     response = exchange_pb2.TradeResponse(batch=batch)
     add_result: Any = response.results.add
     caused = _decode(applied.chunks)
     first_event = sequence = applied.first_event
-    for result in decode_results(applied.reply):
+    sights = sights or [EVERYTHING]
+    for place, result in enumerate(decode_results(applied.reply)):
         count = result.event_count
         out = add_result(
             order_id=result.order_id,
@@ -60,23 +110,31 @@ def trade_response(shard: int, batch: int, applied: Applied) -> exchange_pb2.Tra
         if result.reason:
             out.reason, out.message = result.reason, result.message
         if caused:
+            sight = sights[place if len(sights) > 1 else 0]
             for number in range(sequence, sequence + count):
                 event, chunk = caused[number - first_event]
-                _fill_event(out.events.add(), event, shard, chunk, number)
+                if sight.shows(event):
+                    _fill_event(out.events.add(), event, shard, chunk, number, sight)
         sequence += count
     return response
 
 
-def events_of(shard: int, chunk: EventChunk, first: int, end: int) -> list[events_pb2.Event]:
+def events_of(
+    shard: int, chunk: EventChunk, first: int, end: int, sight: Sight = EVERYTHING
+) -> list[events_pb2.Event]:
     """Those of the chunk's events whose sequence numbers are from `first` up to `end`."""
-    decoded = events.decode_events(chunk.payload)
-    wanted = range(max(first, chunk.first), min(end, chunk.end))
-    return [event(shard, chunk, number, decoded[number - chunk.first]) for number in wanted]
+    return [
+        event(shard, chunk, number, stored, sight)
+        for number, stored in enumerate(events.decode_events(chunk.payload), chunk.first)
+        if first <= number < end and sight.shows(stored)
+    ]
 
 
-def event(shard: int, chunk: EventChunk, sequence: int, stored: events.Event) -> events_pb2.Event:
+def event(
+    shard: int, chunk: EventChunk, sequence: int, stored: events.Event, sight: Sight = EVERYTHING
+) -> events_pb2.Event:
     out = events_pb2.Event()
-    _fill_event(out, stored, shard, chunk, sequence)
+    _fill_event(out, stored, shard, chunk, sequence, sight)
     return out
 
 
@@ -93,6 +151,7 @@ def book(view: BookView) -> exchange_pb2.GetBookResponse:
         state=types_pb2.MarketState.ValueType(view.state),
         last_price=_price(view.last_price),
         indicative_price=_price(view.indicative_price),
+        feed_sequence=view.feed_sequence,
     )
     for levels, side in ((view.bids, out.bids), (view.asks, out.asks)):
         for price, qty in levels:
@@ -118,9 +177,15 @@ def _decode(chunks: Iterable[EventChunk]) -> list[tuple[events.Event, EventChunk
     return [(event, chunk) for chunk in chunks for event in events.decode_events(chunk.payload)]
 
 
-def _fill_event(out: Any, event: Any, shard: int, chunk: EventChunk, sequence: int) -> None:
+def _fill_event(
+    out: Any, event: Any, shard: int, chunk: EventChunk, sequence: int, sight: Sight
+) -> None:
     """`out` is an API event. Filling it in place spares a copy of each."""
     out.sequence = sequence
+    if shard:
+        out.shard = shard
+    if tenant := getattr(event, "tenant", ""):
+        out.tenant = tenant
     time = out.time
     time.seconds, time.nanos = divmod(chunk.time_ns, 1_000_000_000)
     kind = type(event)
@@ -138,8 +203,9 @@ def _fill_event(out: Any, event: Any, shard: int, chunk: EventChunk, sequence: i
         body.trade_id, body.symbol = f"{shard}-{chunk.epoch}-{sequence}", event.symbol
         body.price, body.qty, body.aggressor = _price(event.price), event.qty, event.aggressor
         for side, fill in ((body.buy, event.buy), (body.sell, event.sell)):
-            side.account, side.client_order_id = fill.account, fill.client_id
-            side.order_id, side.open_qty = fill.order_id, fill.open
+            if sight.has(fill):
+                side.account, side.client_order_id = fill.account, fill.client_id
+                side.order_id, side.open_qty, side.tenant = fill.order_id, fill.open, fill.tenant
     elif kind is events.Amended:
         body = _about_order(out.amended, event)
         body.price, body.open_qty = _price(event.price), event.open

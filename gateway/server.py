@@ -1,90 +1,148 @@
-"""The gateway process: the two services, with standard gRPC health and reflection."""
+"""The gateway process: its services on gRPC and WebSocket, from start to graceful end."""
 
 import asyncio
 import logging
-from contextlib import closing, suppress
+import resource
+import ssl
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
+from typing import Any, Final
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
+from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from quorumex.cluster.net.server import check_free
-from quorumex.cluster.net.shard_client import ShardClient
-from quorumex.cluster.settings import Address, ShardSettings
-from quorumex.gateway.admin import AdminService
-from quorumex.gateway.exchange import ExchangeService
-from quorumex.gateway.settings import GatewaySettings
-from quorumex.gateway.shard import Shard
-from quorumex.gateway.unary import UnaryCommands
-from quorumex.v1 import admin_pb2_grpc, exchange_pb2_grpc
+from quorumex.cluster.net.trust import Trust, read_secret
+from quorumex.cluster.settings import Address, Security, ShardSettings
+from quorumex.gateway import commands, rpc
+from quorumex.gateway.admin import Admin
+from quorumex.gateway.call import Call
+from quorumex.gateway.exchange import PublicReads, Trading
+from quorumex.gateway.failure import Context
+from quorumex.gateway.guard import Guard
+from quorumex.gateway.health import track_health
+from quorumex.gateway.market_data import MarketData
+from quorumex.gateway.order_streams import OrderStreams
+from quorumex.gateway.settings import GATEWAY_CERT, GATEWAY_CERT_KEY, GatewaySettings
+from quorumex.gateway.shards import Shards
+from quorumex.gateway.steward import Steward
+from quorumex.gateway.tokens import Verifier
+from quorumex.journal.errors import StorageError
+from quorumex.v1 import market_data_pb2
 
-MAX_MESSAGE_BYTES = 4 << 20
-_MAX_CALLS = 20_000
-_STOP_GRACE_S = 0.5
-_UNHEALTHY_AFTER_S = 1.0  # Longer than a failover, which clients need not hear of.
-_SERVICES = ("quorumex.v1.ExchangeService", "quorumex.v1.AdminService")
-_OPTIONS = (
+MAX_MESSAGE_BYTES: Final = 4 << 20
+
+_CALLS_PER_CONNECTION: Final = 4
+_MIN_CALLS: Final = 20_000
+_SERVICES: Final = (
+    *commands.SERVICES,
+    market_data_pb2.DESCRIPTOR.services_by_name["MarketDataService"],
+    reflection_pb2.DESCRIPTOR.services_by_name["ServerReflection"],
+)
+_OPTIONS: Final = (
     ("grpc.so_reuseport", 0),
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.min_ping_interval_without_data_ms", 500),
     ("grpc.http2.max_ping_strikes", 0),
+    ("grpc.server_handshake_timeout_ms", 5000),
+    ("grpc.max_connection_idle_ms", 300_000),
+    # Beyond these, gRPC cancels calls that the loop has yet to pick up, as when all reconnect.
+    ("grpc.server.max_pending_requests", _MIN_CALLS),
+    ("grpc.server.max_pending_requests_hard_limit", _MIN_CALLS),
 )
 
 _log = logging.getLogger(__name__)
 
 
 async def run_gateway(
-    settings: GatewaySettings, shard_settings: ShardSettings, stop: asyncio.Event
+    settings: GatewaySettings,
+    configured: Sequence[ShardSettings],
+    stop: asyncio.Event,
+    *,
+    feed_only: bool = False,
 ) -> None:
-    address = Address.parse(settings.listen)
-    check_free(address)  # gRPC would not say why it cannot listen.
-    server = grpc.aio.server(options=_OPTIONS, maximum_concurrent_rpcs=_MAX_CALLS)
-    server.add_insecure_port(str(address))
+    security = configured[0].security
+    Trust(security)  # Say what is missing before anything starts.
+    verifier = Verifier(settings, Path(security.keys_dir))
+    guard, tls = Guard(settings, verifier), _Tls(settings, security) if security.tls else None
+    server = _listen(settings, tls)
 
-    # Event readers get connections of their own, so that orders never queue behind their answers.
-    with (
-        closing(Shard(shard_settings, settings)) as shard,
-        closing(ShardClient(shard_settings)) as bulk,
-    ):
-        unary, checks = UnaryCommands(shard), health.aio.HealthServicer()
-        exchange_pb2_grpc.add_ExchangeServiceServicer_to_server(
-            ExchangeService(shard, unary), server
-        )
-        admin_pb2_grpc.add_AdminServiceServicer_to_server(AdminService(shard, bulk, unary), server)
+    async with asyncio.TaskGroup() as tasks:  # If one of these fails, so does the process.
+        shards = Shards(configured, tasks)
+        steward = Steward(shards, only_watches=feed_only)
+        market, orders = MarketData(shards), None
+        methods = rpc.methods_of(market, PublicReads(shards), _Reflection())
+        if not feed_only:
+            orders = OrderStreams(shards)
+            trading = Trading(shards, guard.allowances, orders)
+            methods |= rpc.methods_of(trading, Admin(settings, shards, steward))
+            methods |= commands.Commands(shards, steward, guard.allowances).methods()
+        for service in _SERVICES:
+            rpc.serve(server, guard, service, methods)
+        checks = health.aio.HealthServicer()
+        await checks.set("", health_pb2.HealthCheckResponse.NOT_SERVING)
         health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-        names = (*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME)
-        reflection.enable_server_reflection(names, server)
 
-        await _set_health(checks, serving=False)
+        shards.start()
+        shards.spawn(verifier.run())
+        shards.spawn(guard.run())
+        web = None
+        if settings.web_listen:
+            from quorumex.gateway.web import Web  # It is slow to import.
+
+            web = Web(guard, market, orders, settings.max_connections)
+            await web.start(Address.parse(settings.web_listen), tls.context if tls else None)
         await server.start()
-        _log.info("listening on %s", address)
-        async with asyncio.TaskGroup() as group:  # If one of these fails, so does the process.
-            tasks = group.create_task(unary.run()), group.create_task(_track_leader(shard, checks))
-            await stop.wait()
-            await checks.enter_graceful_shutdown()
-            await server.stop(_STOP_GRACE_S)
-            for task in tasks:
-                task.cancel()
-        await unary.close_session()
+        shards.spawn(track_health(shards, checks, [service.full_name for service in _SERVICES]))
+        _log.info(
+            "listening on %s", ", ".join(filter(None, (settings.listen, settings.web_listen)))
+        )
+
+        await stop.wait()
+        await checks.enter_graceful_shutdown()
+        guard.drain()
+        await asyncio.gather(server.stop(settings.drain_ms / 1000), *([web.stop()] if web else ()))
+        await shards.close()
 
 
-async def _track_leader(shard: Shard, checks: health.aio.HealthServicer) -> None:
-    leader = None
-    while True:
-        await shard.until(lambda: shard.leader != leader)  # noqa: B023
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_UNHEALTHY_AFTER_S):
-                await shard.until(lambda: shard.leader is not None)
-        leader = shard.leader
-        if leader is None:
-            _log.warning("%s", shard.explain_no_leader())
-        else:
-            _log.info("node %d leads shard %d", leader, shard.id)
-        await _set_health(checks, serving=leader is not None)
+class _Tls:
+    def __init__(self, settings: GatewaySettings, security: Security) -> None:
+        cert = Path(settings.tls_cert or Path(security.keys_dir, GATEWAY_CERT))
+        key = Path(settings.tls_key or Path(security.keys_dir, GATEWAY_CERT_KEY))
+        private_key = read_secret(key, "certs")
+        self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        try:
+            self.context.load_cert_chain(cert, key, password="")
+        except OSError as error:
+            raise StorageError(f"cannot use {cert} with {key}: {error.strerror}") from None
+        self.credentials = grpc.ssl_server_credentials([(private_key, cert.read_bytes())])
 
 
-async def _set_health(checks: health.aio.HealthServicer, *, serving: bool) -> None:
-    states = health_pb2.HealthCheckResponse
-    for service in ("", *_SERVICES):
-        await checks.set(service, states.SERVING if serving else states.NOT_SERVING)
+class _Reflection:
+    def __init__(self) -> None:
+        names = [*(service.full_name for service in _SERVICES), health.SERVICE_NAME]
+        self._servicer: Any = reflection.aio.ReflectionServicer(names)
+
+    async def ServerReflectionInfo(
+        self, requests: AsyncIterator[Any], call: Call, context: Context
+    ) -> None:
+        async for response in self._servicer.ServerReflectionInfo(requests, context):
+            await context.write(response)
+
+
+def _listen(settings: GatewaySettings, tls: _Tls | None) -> grpc.aio.Server:
+    for address in filter(None, (settings.listen, settings.web_listen)):
+        check_free(Address.parse(address))  # gRPC would not say why it cannot listen.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    server = grpc.aio.server(
+        options=(*_OPTIONS, ("grpc.max_allowed_incoming_connections", settings.max_connections)),
+        maximum_concurrent_rpcs=max(_MIN_CALLS, _CALLS_PER_CONNECTION * settings.max_connections),
+    )
+    if tls is None:
+        server.add_insecure_port(str(Address.parse(settings.listen)))
+    else:
+        server.add_secure_port(str(Address.parse(settings.listen)), tls.credentials)
+    return server

@@ -1,18 +1,78 @@
 """What an operator can set for a gateway."""
 
-from typing import Annotated
+from typing import Annotated, Final
+from urllib.parse import urlsplit
 
 import msgspec
+from msgspec import Meta
 
-from quorumex.cluster.settings import Address
+from quorumex.cluster.settings import Address, is_loopback
 
-DEFAULT_PORT = 7400
+DEFAULT_PORT: Final = 7400
+OWN_ISSUER: Final = "quorumex"  # And the audience of its tokens.
+UNLIMITED_TIER: Final = "unlimited"
+ALL_SHARDS: Final = "all-shards"  # A name for the health service.
+GATEWAY_CERT: Final = "gateway.pem"
+GATEWAY_CERT_KEY: Final = "gateway.key"
+
+_Name = Annotated[str, Meta(min_length=1, max_length=1000)]
+_Path = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
+
+
+class Tier(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    per_second: Annotated[float, Meta(ge=0.01, le=1e9)]
+    burst: Annotated[int, Meta(ge=1, le=1_000_000_000)]
+
+
+_TIERS: Final = {"trader": Tier(20, 40), "bot": Tier(50, 100), "agent": Tier(500, 1000)}
+
+
+class Issuer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Somebody else who signs tokens. A claim's name may be a path, with dots."""
+
+    issuer: _Name
+    jwks_url: _Name
+    audience: _Name = OWN_ISSUER
+    tenant_claim: _Name = "tenant"
+    roles_claim: _Name = "roles"
+    accounts_claim: _Name = "accounts"
+    tier_claim: _Name = "tier"
+    refresh_ms: Annotated[int, Meta(ge=100, le=86_400_000)] = 300_000
+
+    def __post_init__(self) -> None:
+        url = urlsplit(self.jwks_url)
+        is_local = url.scheme == "http" and is_loopback(url.hostname or "")
+        if not is_local and not (url.scheme == "https" and url.hostname):
+            raise ValueError("jwks_url must start with https://, or with http:// on loopback")
+        if self.issuer == OWN_ISSUER:
+            raise ValueError(f"the issuer {OWN_ISSUER} is the cluster itself")
 
 
 class GatewaySettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     listen: str = f"127.0.0.1:{DEFAULT_PORT}"
-    call_timeout_ms: Annotated[int, msgspec.Meta(ge=100, le=3_600_000)] = 10_000
+    web_listen: str = ""  # For WebSocket. By default there is none.
+    tls_cert: _Path = ""  # By default, those that `quorumex certs` makes.
+    tls_key: _Path = ""
+    call_timeout_ms: Annotated[int, Meta(ge=100, le=3_600_000)] = 10_000
+    drain_ms: Annotated[int, Meta(ge=0, le=600_000)] = 5000
+    max_connections: Annotated[int, Meta(ge=1, le=1_000_000)] = 20_000  # On each of its ports.
+    max_streams_per_subject: Annotated[int, Meta(ge=1, le=1_000_000)] = 256
     allow_drills: bool = False
+    default_tier: str = "trader"
+    tiers: dict[str, Tier] = {}
+    issuers: tuple[Issuer, ...] = ()
 
     def __post_init__(self) -> None:
         Address.parse(self.listen)
+        Address.parse(self.web_listen or self.listen)
+        if bool(self.tls_cert) != bool(self.tls_key):
+            raise ValueError("give both tls_cert and tls_key, or neither")
+        if UNLIMITED_TIER in self.tiers:
+            raise ValueError(f"the tier {UNLIMITED_TIER} has no settings")
+        if self.default_tier not in self.all_tiers():
+            raise ValueError(f"default_tier is not one of {', '.join(self.all_tiers())}")
+        if len({each.issuer for each in self.issuers}) < len(self.issuers):
+            raise ValueError("two [[gateway.issuers]] have the same issuer")
+
+    def all_tiers(self) -> dict[str, Tier | None]:
+        return {**_TIERS, **self.tiers, UNLIMITED_TIER: None}

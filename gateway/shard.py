@@ -1,59 +1,56 @@
-"""The gateway's view of its shard: asking it things within a call's deadline."""
+"""The gateway's view of one shard: asking it things by a deadline, on the event loop's clock."""
 
 import asyncio
 from typing import TypeVar
 
 import grpc
 
-from quorumex.cluster.answers import Answer, Cause, QueryReply, Refused
+from quorumex.cluster.answers import Answer, Cause, Events, QueryReply, Refused
 from quorumex.cluster.net.shard_client import ShardClient
-from quorumex.cluster.protocol import Body, Query
+from quorumex.cluster.protocol import Body, Query, ReadEvents
 from quorumex.cluster.settings import ShardSettings
-from quorumex.gateway.failure import CallError, Context, Outcome
-from quorumex.gateway.settings import GatewaySettings
+from quorumex.gateway.failure import CallError, Outcome
 from quorumex.v1.events_pb2 import Cursor
 from quorumex.venue.commands import encode
-from quorumex.venue.views import NotFound, Question, View, decode_view
+from quorumex.venue.views import GetLimits, LimitsView, NotFound, Question, View, decode_view
 
 _Answer = TypeVar("_Answer", bound=Answer)
 _View = TypeVar("_View", bound=View)
 
-_MAX_DEADLINE_MARGIN_S = 0.25
-_FOREVER_S = 365 * 86_400  # gRPC gives some calls without a deadline one that is far away.
-
 
 class Shard(ShardClient):
-    def __init__(self, settings: ShardSettings, gateway: GatewaySettings) -> None:
+    def __init__(self, settings: ShardSettings) -> None:
         super().__init__(settings)
         self.id = settings.shard
-        self.gateway = gateway
-        self._default_timeout_s = gateway.call_timeout_ms / 1000
+        self.last_seen = Cursor(shard=self.id)  # Where its event log ended, at the last read.
+        self._has_map = False
+        # Event readers get connections of their own, so that orders never queue behind them.
+        self._bulk = ShardClient(settings)
 
-    def check_id(self, shard: int) -> None:
-        if shard != self.id:
-            raise CallError.invalid(f"there is no shard {shard}")
+    @property
+    def is_ready(self) -> bool:
+        return self.leader is not None and self._has_map
 
-    def time_allowed_s(self, context: Context, wanted_s: float | None = None) -> float:
-        """Ends a little before the deadline, so that the caller hears why its call failed."""
-        remaining_s = context.time_remaining()
-        if remaining_s is None or remaining_s > _FOREVER_S:
-            return wanted_s or self._default_timeout_s
-        allowed_s = remaining_s - min(_MAX_DEADLINE_MARGIN_S, remaining_s / 5)
-        return min(allowed_s, wanted_s or allowed_s)
+    def heard_map(self) -> None:
+        """It has a copy of the symbol map, so it knows which symbols are its own."""
+        if not self._has_map:
+            self._has_map = True
+            self._notify()
+
+    def close(self) -> None:
+        super().close()
+        self._bulk.close()
 
     def timed_out(self, outcome: Outcome | None) -> CallError:
-        """UNAVAILABLE is kept for what is safe to retry, since gRPC libraries may do so unasked."""
-        code = grpc.StatusCode.UNAVAILABLE
-        if outcome is Outcome.UNKNOWN:
-            code = grpc.StatusCode.DEADLINE_EXCEEDED
         if self.leader is None:
-            return CallError(code, "NO_LEADER", self.explain_no_leader(), outcome)
-        return CallError(code, "TIMED_OUT", f"shard {self.id} did not answer in time", outcome)
+            return CallError.unavailable("NO_LEADER", self.explain_no_leader(), outcome)
+        message = f"shard {self.id} did not answer in time"
+        return CallError.unavailable("TIMED_OUT", message, outcome)
 
-    async def request(self, body: Body, expected: type[_Answer], timeout_s: float) -> _Answer:
+    async def request(self, body: Body, expected: type[_Answer], deadline: float | None) -> _Answer:
         """For what is harmless to repeat."""
         try:
-            async with asyncio.timeout(timeout_s):
+            async with asyncio.timeout_at(deadline):
                 answer = await self.ask(body)
         except TimeoutError:
             raise self.timed_out(None) from None
@@ -61,11 +58,11 @@ class Shard(ShardClient):
             raise CallError.refused(answer)
         return expect(answer, expected)
 
-    async def insist(self, body: Body, expected: type[_Answer], timeout_s: float) -> _Answer:
+    async def insist(self, body: Body, expected: type[_Answer], deadline: float | None) -> _Answer:
         """Ask again for as long as the answer is "not yet"."""
         obstacle = ""
         try:
-            async with asyncio.timeout(timeout_s):
+            async with asyncio.timeout_at(deadline):
                 while isinstance(answer := await self.ask(body), Refused):
                     if answer.cause is not Cause.NOT_YET:
                         raise CallError.refused(answer)
@@ -76,15 +73,22 @@ class Shard(ShardClient):
         return expect(answer, expected)
 
     async def read(
-        self, question: Question, expected: type[_View], context: Context
+        self, question: Question, expected: type[_View], deadline: float | None
     ) -> tuple[_View, Cursor]:
-        query = Query(encode(question))
-        answer = await self.request(query, QueryReply, self.time_allowed_s(context))
+        answer = await self.request(Query(encode(question)), QueryReply, deadline)
         view = decode_view(answer.reply)
         if isinstance(view, NotFound):
             raise CallError(grpc.StatusCode.NOT_FOUND, view.reason.upper(), view.message)
-        cursor = Cursor(shard=self.id, epoch=answer.epoch, sequence=answer.next_event)
-        return expect(view, expected), cursor
+        self.last_seen = Cursor(shard=self.id, epoch=answer.epoch, sequence=answer.next_event)
+        return expect(view, expected), self.last_seen
+
+    async def end_of_events(self, deadline: float | None) -> Cursor:
+        return (await self.read(GetLimits(), LimitsView, deadline))[1]
+
+    async def events(self, first: int, end: int = (1 << 63) - 1) -> Events | Refused:
+        """Some of them: none, if a short wait brings none. It waits out an outage."""
+        answer = await self._bulk.ask(ReadEvents(first, end))
+        return answer if isinstance(answer, Refused) else expect(answer, Events)
 
 
 _T = TypeVar("_T")

@@ -9,18 +9,22 @@ import re
 from collections import deque
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from typing import Any
 
 from quorumex.cluster.answers import Applied, Refused
 from quorumex.cluster.inputs import Batch, SessionId
 from quorumex.cluster.net.shard_client import Pending
 from quorumex.cluster.protocol import MAX_REQUEST_BYTES
-from quorumex.gateway import inbound, outbound
+from quorumex.gateway import inbound, outbound, permits
+from quorumex.gateway.allowances import Allowances
+from quorumex.gateway.call import Call
 from quorumex.gateway.failure import CallError, Context, Outcome
 from quorumex.gateway.shard import Shard, expect
+from quorumex.gateway.shards import Shards
 from quorumex.v1.exchange_pb2 import TradeRequest, TradeResponse
-from quorumex.venue.commands import MAX_BATCH_COMMANDS
+from quorumex.venue.commands import MAX_BATCH_COMMANDS, CommandBatch, encode
 
-SESSION_OWNER = "operator"
+SHARD_HEADER = "quorumex-shard"
 _READ_AHEAD_BATCHES = 16
 _LEADER_WAIT_S = 3.0  # Then the client may have better luck at another gateway.
 _SESSION_TOKEN = re.compile(r"([0-9]{1,9})-([0-9]{1,9})-([0-9]{1,19})")
@@ -30,16 +34,16 @@ def session_token(shard: Shard, session: SessionId) -> str:
     return f"{shard.id}-{session.epoch}-{session.number}"
 
 
-def parse_session(shard: Shard, token: str) -> SessionId:
+async def parse_session(shards: Shards, token: str) -> tuple[Shard, SessionId]:
     match = _SESSION_TOKEN.fullmatch(token)
     if match is None:
         raise CallError.invalid("session must be a value that OpenSession returned")
-    shard.check_id(int(match[1]))
-    return SessionId(int(match[2]), int(match[3]))
+    return await shards.named(int(match[1])), SessionId(int(match[2]), int(match[3]))
 
 
 @dataclass(slots=True)
 class _InFlight:
+    shard: Shard
     number: int
     pending: Pending
     deadline: float
@@ -51,26 +55,27 @@ class _InFlight:
 
 
 class TradeStream:
-    def __init__(self, shard: Shard, context: Context) -> None:
-        self._shard = shard
+    def __init__(
+        self, shards: Shards, allowances: Allowances, call: Call, context: Context
+    ) -> None:
+        self._shards = shards
+        self._allowances = allowances
+        self._call = call
         self._context = context
-        self._loop = asyncio.get_running_loop()
+        self._owner = call.caller.identity
+        self._sights = [outbound.sight_of(call.caller)]
         self._in_flight: deque[_InFlight] = deque()
         self._room = asyncio.Semaphore(_READ_AHEAD_BATCHES)
         self._news = asyncio.Event()
 
     async def run(self, requests: AsyncIterator[TradeRequest]) -> None:
-        shard = self._shard
-        try:
-            async with asyncio.timeout(shard.time_allowed_s(self._context, _LEADER_WAIT_S)):
-                await shard.until(lambda: shard.leader is not None)
-        except TimeoutError:
-            raise shard.timed_out(None) from None
+        await self._wait_until_ready()
         # A client that waits for this header knows that it has sent nothing into an outage.
         await self._context.send_initial_metadata((("quorumex-ready", "true"),))
 
         reader = asyncio.create_task(self._read(requests))
         reader.add_done_callback(lambda _: self._news.set())
+        self._call.wind_down = reader.cancel
         try:
             while self._in_flight or not reader.done():
                 if self._in_flight:
@@ -80,21 +85,35 @@ class TradeStream:
                 else:
                     self._news.clear()
                     await self._news.wait()
-            if error := reader.result():
+            if not reader.cancelled() and (error := reader.result()):
                 raise error
         finally:
             # No await comes between judging an outcome and this, so "not applied" stays true.
             reader.cancel()
             for batch in self._in_flight:
-                shard.finish(batch.pending)
+                batch.shard.finish(batch.pending)
+
+    async def _wait_until_ready(self) -> None:
+        shards, deadline = self._shards, self._call.deadline(_LEADER_WAIT_S)
+        await shards.wait_for_map(deadline)
+        headers: dict[str, Any] = dict(self._context.invocation_metadata() or ())
+        named = headers.get(SHARD_HEADER, "0" if len(shards) == 1 else "")
+        if named and not re.fullmatch(r"[0-9]{1,9}", named):
+            raise CallError.invalid(f"{SHARD_HEADER} must be a shard's number")
+        if named:
+            shard = await shards.named(int(named))
+            try:
+                async with asyncio.timeout_at(deadline):
+                    await shard.until(lambda: shard.is_ready)
+            except TimeoutError:
+                raise shard.timed_out(None) from None
 
     async def _read(self, requests: AsyncIterator[TradeRequest]) -> CallError | None:
         """Returns what was wrong with a request. It is reported after the answers before it."""
         async for request in requests:
             await self._room.acquire()
-            await self._shard.until(lambda: self._shard.has_room)
             try:
-                self._start(request)
+                await self._start(request)
             except CallError as error:
                 error.outcome = Outcome.NOT_APPLIED if request.first_attempt else Outcome.UNKNOWN
                 error.batch = request.batch
@@ -102,22 +121,31 @@ class TradeStream:
             self._news.set()
         return None
 
-    def _start(self, request: TradeRequest) -> None:
-        shard = self._shard
-        session = parse_session(shard, request.session)
+    async def _start(self, request: TradeRequest) -> None:
+        shard, session = await parse_session(self._shards, request.session)
         if request.batch < 1:
             raise CallError.invalid("batches are numbered from 1")
         if len(request.commands) > MAX_BATCH_COMMANDS:
             count = len(request.commands)
             raise CallError.invalid(f"a batch holds {MAX_BATCH_COMMANDS} commands, not {count}")
-        commands = inbound.encode_batch(shard.id, request.commands)
-        if len(commands) + len(SESSION_OWNER) > MAX_REQUEST_BYTES:
+        caller, commands = self._call.caller, inbound.translate(request.commands)
+        demand = permits.screen(caller, commands)
+        commands += permits.notes(caller, request.commands, commands)
+        version = request.map_version or self._shards.map.version
+        data = encode(CommandBatch(shard.id, version, caller.tenant, commands, caller.operator))
+        if len(data) + len(self._owner) > MAX_REQUEST_BYTES:
             raise CallError.invalid("the batch is too large to log; send it as two")
-        batch = Batch(session, SESSION_OWNER, request.batch, request.confirmed, commands)
-        timeout_s = shard.time_allowed_s(self._context, request.timeout_ms / 1000)
+
+        if caller.tier is not None:  # An empty batch is logged too, so it is not free.
+            demand = demand or {("calls", caller.tenant, caller.subject): 1}
+            await self._allowances.wait_for(caller.tier, demand)
+        await shard.until(lambda: shard.has_room)
+        batch = Batch(session, self._owner, request.batch, request.confirmed, data)
+        deadline = self._call.deadline(request.timeout_ms / 1000)
         pending = shard.start(batch, with_events=request.with_events)
-        deadline = self._loop.time() + timeout_s
-        self._in_flight.append(_InFlight(request.batch, pending, deadline, request.first_attempt))
+        self._in_flight.append(
+            _InFlight(shard, request.batch, pending, deadline, request.first_attempt)
+        )
 
     async def _answer(self, batch: _InFlight) -> TradeResponse:
         call = batch.pending.call
@@ -125,11 +153,11 @@ class TradeStream:
             async with asyncio.timeout_at(batch.deadline):
                 answer = await batch.pending.answer
         except TimeoutError:
-            error = self._shard.timed_out(batch.outcome(went_nowhere=call.attempts == 0))
+            error = batch.shard.timed_out(batch.outcome(went_nowhere=call.attempts == 0))
         else:
             if not isinstance(answer, Refused):
                 applied = expect(answer, Applied)
-                return outbound.trade_response(self._shard.id, batch.number, applied)
+                return outbound.trade_response(batch.shard.id, batch.number, applied, self._sights)
             outcome = batch.outcome(went_nowhere=call.was_refused_outright(answer))
             error = CallError.refused(answer, outcome)
         error.batch = batch.number

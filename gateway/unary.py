@@ -5,8 +5,9 @@ batch only while there is a leader to send it to, so until then it has provably 
 """
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 
 import grpc
@@ -15,21 +16,31 @@ from msgspec.structs import replace
 from quorumex.cluster.answers import Applied, Cause, Opened, Refused
 from quorumex.cluster.inputs import Batch, CloseSession, SessionId
 from quorumex.cluster.protocol import MAX_REQUEST_BYTES, Open
-from quorumex.gateway import inbound, outbound
-from quorumex.gateway.failure import CallError, Context, Outcome
+from quorumex.gateway import outbound
+from quorumex.gateway.failure import CallError, Outcome
 from quorumex.gateway.shard import Shard, expect
-from quorumex.v1.commands_pb2 import Command, Result
-from quorumex.venue.commands import MAX_BATCH_COMMANDS
+from quorumex.v1.commands_pb2 import Result
+from quorumex.venue.commands import MAX_BATCH_COMMANDS, ActAs, Command, CommandBatch, Note, encode
 
 _OWNER = "gateway"
 _MAX_WAITING_CALLS = 10_000
 _CLOSE_TIMEOUT_S = 0.2
 
 
+@dataclass(frozen=True, slots=True)
+class Sender:
+    """On whose behalf commands are sent. By default it is the gateway's own."""
+
+    act_as: ActAs = field(default_factory=lambda: ActAs(0, "", ""))
+    sight: outbound.Sight = outbound.EVERYTHING
+    notes: Sequence[Note] = ()
+
+
 @dataclass(eq=False, slots=True)
 class _Call:
-    command: Command
-    result: asyncio.Future[Result]
+    commands: Sequence[Command]
+    sender: Sender
+    result: asyncio.Future[Sequence[Result]]
     forwarded: bool = False
 
 
@@ -41,16 +52,19 @@ class UnaryCommands:
         self._session: SessionId | None = None
         self._last_number = 0
 
-    async def execute(self, command: Command, context: Context) -> Result:
+    async def execute(
+        self, commands: Sequence[Command], sender: Sender, deadline: float
+    ) -> Sequence[Result]:
+        """They are applied together, and must be far below the limit on a request's size."""
         if len(self._waiting) >= _MAX_WAITING_CALLS:
-            message = f"{_MAX_WAITING_CALLS} calls are already waiting at this gateway"
+            message = f"{_MAX_WAITING_CALLS} calls are already waiting for this shard"
             code = grpc.StatusCode.RESOURCE_EXHAUSTED
             raise CallError(code, "OVERLOADED", message, Outcome.NOT_APPLIED)
-        call = _Call(command, asyncio.get_running_loop().create_future())
+        call = _Call(commands, sender, asyncio.get_running_loop().create_future())
         self._waiting[call] = None
         self._arrived.set()
         try:
-            async with asyncio.timeout(self._shard.time_allowed_s(context)):
+            async with asyncio.timeout_at(deadline):
                 return await call.result
         except TimeoutError:
             outcome = Outcome.UNKNOWN if call.forwarded else Outcome.NOT_APPLIED
@@ -94,11 +108,11 @@ class UnaryCommands:
     async def _send_batch(self, session: SessionId, calls: list[_Call]) -> None:
         shard = self._shard
         self._last_number += 1
-        request = inbound.encode_batch(shard.id, (call.command for call in calls))
-        while len(request) + len(_OWNER) > MAX_REQUEST_BYTES:  # No one command comes near that.
+        request = _encode(shard.id, calls)
+        while len(request) + len(_OWNER) > MAX_REQUEST_BYTES:  # No one call comes near that.
             self._requeue(calls[len(calls) // 2 :])
             calls = calls[: len(calls) // 2]
-            request = inbound.encode_batch(shard.id, (call.command for call in calls))
+            request = _encode(shard.id, calls)
         batch = Batch(session, _OWNER, self._last_number, self._last_number - 1, request)
         pending = shard.start(batch, with_events=True)
         listeners = len(calls)
@@ -109,7 +123,7 @@ class UnaryCommands:
             nonlocal listeners
             listeners -= 1
             if listeners == 0 and not pending.answer.done():
-                pending.call.body = replace(batch, request=inbound.encode_batch(shard.id, ()))
+                pending.call.body = replace(batch, request=_encode(shard.id, []))
 
         for call in calls:
             call.forwarded = True
@@ -123,15 +137,29 @@ class UnaryCommands:
             else:
                 _fail(calls, answer, Outcome.UNKNOWN)
             return
-        response = outbound.trade_response(shard.id, batch.number, expect(answer, Applied))
-        for call, result in zip(calls, response.results, strict=False):
+        sights = [call.sender.sight for call in calls for _ in call.commands]
+        applied, first = expect(answer, Applied), 0
+        results = outbound.trade_response(shard.id, batch.number, applied, sights).results
+        for call in calls:
             if not call.result.done():
-                call.result.set_result(result)
+                call.result.set_result(results[first : first + len(call.commands)])
+            first += len(call.commands)
 
     def _requeue(self, calls: list[_Call]) -> None:
         for call in calls:
             call.forwarded = False
         self._waiting = dict.fromkeys(calls) | self._waiting
+
+
+def _encode(shard: int, calls: list[_Call]) -> bytes:
+    commands: list[Command] = []
+    acting = None
+    for call in calls:
+        if call.sender.act_as != acting:
+            commands.append(acting := call.sender.act_as)
+        commands += call.commands
+    commands += (note for call in calls for note in call.sender.notes)
+    return encode(CommandBatch(shard, 0, "", commands))
 
 
 def _fail(calls: list[_Call], refusal: Refused, outcome: Outcome) -> None:

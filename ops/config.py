@@ -2,22 +2,30 @@
 
 import codecs
 import difflib
+import os
+import pwd
 import re
 import tomllib
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
 
 from quorumex.cluster.membership import MAX_MEMBERS
+from quorumex.cluster.net.trust import CA_CERT
 from quorumex.cluster.raft.core import MIN_VOTERS
 from quorumex.cluster.settings import MAX_NODE_ID, Address, NodeSettings, ShardSettings
 from quorumex.cluster.storage import NodeFiles
 from quorumex.gateway.settings import GatewaySettings
 from quorumex.journal.directory import write_atomically
+from quorumex.venue.symbol_map import MAX_SHARDS
+
+if TYPE_CHECKING:
+    from quorumex.client.access import Access
 
 LOCAL_CONFIG_NAME = "cluster.toml"  # In the directory of a local cluster.
 _MAX_FILE_BYTES = 1 << 20
@@ -34,15 +42,13 @@ class NodeConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_d
     id: Annotated[int, Meta(ge=1, le=MAX_NODE_ID)]
     address: str
     data_dir: Annotated[str, Meta(min_length=1, pattern=r"^[^\x00]*$")]
-    shard: int = 0
+    shard: Annotated[int, Meta(ge=0, lt=MAX_SHARDS)] = 0
     listen: str = ""  # If it is not `address`.
     replaces: int = 0  # In a local cluster, while `quorumex replace` is at work.
 
     def __post_init__(self) -> None:
         Address.parse(self.address)
         Address.parse(self.listen or self.address)
-        if self.shard != 0:
-            raise ValueError("this release runs one shard, number 0")
 
 
 class Tunables(NodeSettings, frozen=True, kw_only=True):
@@ -56,9 +62,11 @@ class Config(Tunables, frozen=True, kw_only=True):
     nodes: tuple[NodeConfig, ...]
 
     def __post_init__(self) -> None:
-        if not MIN_VOTERS <= len(self.nodes) <= MAX_MEMBERS:
-            count = len(self.nodes)
-            raise ValueError(f"a shard needs {MIN_VOTERS} to {MAX_MEMBERS} [[nodes]], not {count}")
+        sizes = Counter(node.shard for node in self.nodes)
+        for shard in range(max(sizes, default=0) + 1):
+            if not MIN_VOTERS <= sizes[shard] <= MAX_MEMBERS:
+                needed = f"{MIN_VOTERS} to {MAX_MEMBERS} [[nodes]]"
+                raise ValueError(f"a shard needs {needed}, not {sizes[shard]} as shard {shard} has")
         for key in ("id", "address"):
             [(value, uses)] = Counter(getattr(node, key) for node in self.nodes).most_common(1)
             if uses > 1:
@@ -69,11 +77,19 @@ def fields_of(settings: NodeSettings, shape: type[NodeSettings]) -> dict[str, An
     return {name: getattr(settings, name) for name in shape.__struct_fields__}
 
 
-def with_absolute_archive(settings: _Settings, config_path: Path) -> _Settings:
-    if not settings.archive.dir:
-        return settings
-    folder = str(config_path.absolute().parent / Path(settings.archive.dir).expanduser())
-    return replace(settings, archive=replace(settings.archive, dir=folder))
+def with_absolute_paths(settings: _Settings, config_path: Path, *, keys: bool = True) -> _Settings:
+    def absolute(path: str) -> str:
+        return path and str(config_path.absolute().parent / Path(path).expanduser())
+
+    gateway, security = settings.gateway, settings.security
+    return replace(
+        settings,
+        archive=replace(settings.archive, dir=absolute(settings.archive.dir)),
+        gateway=replace(
+            gateway, tls_cert=absolute(gateway.tls_cert), tls_key=absolute(gateway.tls_key)
+        ),
+        security=replace(security, keys_dir=absolute(security.keys_dir)) if keys else security,
+    )
 
 
 class ConfigFile:
@@ -83,26 +99,58 @@ class ConfigFile:
         """With `config`, it is a file that is yet to be written."""
         self.path = path.absolute()
         self.config = config or read(path, Config)
-        self.settings = ShardSettings(
-            cluster=self.config.cluster,
-            shard=0,
-            addresses={node.id: Address.parse(node.address) for node in self.config.nodes},
-            listen={n.id: Address.parse(n.listen) for n in self.config.nodes if n.listen},
-            **fields_of(with_absolute_archive(self.config, path), NodeSettings),
-        )
+        absolute = with_absolute_paths(self.config, path)
+        self.gateway = absolute.gateway
+        self.keys_dir = Path(absolute.security.keys_dir)
+        self.shards = [
+            _shard_settings(absolute, shard)
+            for shard in sorted({node.shard for node in self.config.nodes})
+        ]
+
+    def operator(self, addresses: Sequence[str] = ()) -> "Access":
+        """An operator's access, for whoever can read the cluster's keys."""
+        from quorumex.client.access import Access
+        from quorumex.ops.keys import OperatorToken
+
+        token, authority = OperatorToken(self.keys_dir, _user()), self.keys_dir / CA_CERT
+        tls = self.config.security.tls and (bool(self.gateway.tls_cert) or authority)
+        return Access(addresses or [self.gateway.listen], token, tls)
+
+    def shard_of(self, node: int) -> ShardSettings:
+        for shard in self.shards:
+            if node in shard.addresses:
+                return shard
+        known = ", ".join(map(str, self.data_dirs()))
+        raise ConfigError(f"{self.path} has no node {node}, only {known}")
 
     def data_dirs(self) -> dict[int, Path]:
         nodes = self.config.nodes
         return {node.id: self.path.parent / Path(node.data_dir).expanduser() for node in nodes}
 
     def node_files(self, node: int) -> NodeFiles:
-        dirs = self.data_dirs()
-        if node not in dirs:
-            raise ConfigError(f"{self.path} has no node {node}, only {', '.join(map(str, dirs))}")
-        return NodeFiles(self.settings, node, dirs[node])
+        return NodeFiles(self.shard_of(node), node, self.data_dirs()[node])
 
     def write(self) -> None:
         write_atomically(self.path, msgspec.toml.encode(self.config))
+
+
+def _shard_settings(config: Config, shard: int) -> ShardSettings:
+    nodes = [node for node in config.nodes if node.shard == shard]
+    return ShardSettings(
+        cluster=config.cluster,
+        shard=shard,
+        addresses={node.id: Address.parse(node.address) for node in nodes},
+        listen={node.id: Address.parse(node.listen) for node in nodes if node.listen},
+        **fields_of(config, NodeSettings),
+    )
+
+
+def _user() -> str:
+    """For the audit trail."""
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return f"uid {os.getuid()}"
 
 
 def read(path: Path, shape: type[_Shape]) -> _Shape:

@@ -60,6 +60,8 @@ def _value(name: str, value: Any) -> Any:
         return _plain(value)
     if isinstance(value, list):
         return [_value(name, item) for item in value]
+    if isinstance(value, bytes):
+        return value.hex()
     if name in DECIMAL_FIELDS:
         return format_price(value)
     return WORDS[_ENUMS[name]].get(value, value) if name in _ENUMS else value

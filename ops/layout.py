@@ -1,51 +1,70 @@
 """The directory of a local cluster, and its ports.
 
 cluster.toml    its config, the same as a real deployment's
+keys/           its secrets
 node-1/ ...     each node's data
 logs/           each process's log
 """
 
 import random
 import secrets
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from quorumex.cluster.net.server import check_free
+from quorumex.cluster.net.trust import CA_CERT
 from quorumex.cluster.settings import Address
 from quorumex.journal.errors import StorageError
+from quorumex.ops import certs, keys
 from quorumex.ops.config import (
     LOCAL_CONFIG_NAME,
     Config,
+    ConfigError,
     ConfigFile,
     NodeConfig,
     Tunables,
     fields_of,
 )
 
-_FIRST_NODES = (1, 2, 3)
+_NODES_PER_SHARD = 3
 _HOST = "127.0.0.1"
 _PORTS = 200
-_PORTS_TO_FIND = 8  # The gateway, the first nodes, and some to replace them.
+_WEB_OFFSET = 100
+_SPARE_PORTS = 4  # For nodes that come later.
 
 
 class LaunchError(Exception):
     """A local cluster, or a part of one, could not be brought up."""
 
 
-def free_base_port() -> int:
+def free_base_port(shards: int = 1) -> int:
     """Ports below those that the system hands out, so that no outgoing connection takes one."""
+    offsets = *range(1 + _NODES_PER_SHARD * shards + _SPARE_PORTS), _WEB_OFFSET
     for _ in range(100):
-        base = random.SystemRandom().randrange(10_000, 32_000, _PORTS_TO_FIND)
-        if all(_is_free(base + offset) for offset in range(_PORTS_TO_FIND)):
+        base = random.SystemRandom().randrange(10_000, 32_000, 8)
+        if all(_is_free(base + offset) for offset in offsets):
             return base
     raise LaunchError("found no free ports on this machine")
 
 
-def new_cluster(root: Path, tunables: Tunables) -> ConfigFile:
+def first_nodes(shards: int) -> dict[int, int]:
+    """The shard of each, by id."""
+    return {n + 1: n // _NODES_PER_SHARD for n in range(_NODES_PER_SHARD * shards)}
+
+
+def make_secrets(file: ConfigFile) -> None:
+    """Those that are missing."""
+    keys.make_missing(file.keys_dir)
+    if file.config.security.tls and not (file.keys_dir / CA_CERT).exists():
+        certs.issue(file.keys_dir, ["localhost", _HOST])
+
+
+def new_cluster(root: Path, tunables: Tunables, shards: int = 1) -> ConfigFile:
     """The config of a cluster with a name of its own. Nothing is written yet."""
     base = Address.parse(tunables.gateway.listen).port
-    nodes = tuple(NodeConfig(n, f"{_HOST}:{base + n}", f"node-{n}") for n in _FIRST_NODES)
+    nodes = tuple(_node(n, shard, base + n) for n, shard in first_nodes(shards).items())
     if (root / LOCAL_CONFIG_NAME).exists():
         raise StorageError(f"{root} already holds a cluster")
     if taken := [node.data_dir for node in nodes if (root / node.data_dir).exists()]:
@@ -57,25 +76,32 @@ def new_cluster(root: Path, tunables: Tunables) -> ConfigFile:
     return ConfigFile(root / LOCAL_CONFIG_NAME, config)
 
 
-def prepare(root: Path, base_port: int | None, tunables: Tunables | None) -> ConfigFile:
+def prepare(
+    root: Path, base_port: int | None, tunables: Tunables | None, shards: int | None = None
+) -> ConfigFile:
     """Bring the config up to date and, for a new cluster only, found the nodes."""
     path = root / LOCAL_CONFIG_NAME
     is_new = not path.exists()
-    old = (new_cluster(root, tunables or Tunables()) if is_new else ConfigFile(path)).config
+    known = new_cluster(root, tunables or Tunables(), shards or 1) if is_new else ConfigFile(path)
+    if shards not in (None, len(known.shards)):
+        advice = "leave --shards out, and use `quorumex shard add` for more"
+        raise ConfigError(f"the cluster in {root} has {len(known.shards)} shards; {advice}")
+    old = known.config
     base_port, tunables = base_port or _base_port(old), tunables or old
-    shift = base_port - _base_port(old)
+    shift, web = base_port - _base_port(old), Address(_HOST, base_port + _WEB_OFFSET)
+    gateway = replace(tunables.gateway, listen=f"{_HOST}:{base_port}", web_listen=str(web))
     config = replace(
         old,
-        **fields_of(tunables, Tunables)
-        | {"gateway": replace(tunables.gateway, listen=f"{_HOST}:{base_port}")},
+        **fields_of(tunables, Tunables) | {"gateway": gateway},
         nodes=tuple(replace(n, address=f"{_HOST}:{_port(n) + shift}") for n in old.nodes),
     )
     file = ConfigFile(path, config)
-    for address in (Address(_HOST, base_port), *file.settings.addresses.values()):
+    for port in (base_port, web.port, *map(_port, config.nodes)):
         try:
-            check_free(address)
+            check_free(Address(_HOST, port))
         except OSError as error:
             raise LaunchError(f"{error}; choose other ports with --base-port") from None
+    make_secrets(file)
     for node in config.nodes if is_new else ():
         file.node_files(node.id).create(founding=True)
     if is_new or config != old:
@@ -84,18 +110,34 @@ def prepare(root: Path, base_port: int | None, tunables: Tunables | None) -> Con
 
 
 def with_successor(file: ConfigFile, node: int, successor: int) -> ConfigFile:
-    base, used = _base_port(file.config), {_port(each) for each in file.config.nodes}
-    for port in range(base + 1, base + _PORTS):
-        if port not in used and _is_free(port):
-            added = NodeConfig(successor, f"{_HOST}:{port}", f"node-{successor}", replaces=node)
-            return ConfigFile(file.path, replace(file.config, nodes=(*file.config.nodes, added)))
-    raise LaunchError(f"no port from {base + 1} to {base + _PORTS - 1} is free")
+    added = _node(successor, file.shard_of(node).shard, next(_free_ports(file)))
+    return _with(file, [replace(added, replaces=node)])
+
+
+def with_shard(file: ConfigFile, first_id: int) -> ConfigFile:
+    ports, ids = _free_ports(file), range(first_id, first_id + _NODES_PER_SHARD)
+    return _with(file, [_node(node, len(file.shards), next(ports)) for node in ids])
 
 
 def without(file: ConfigFile, node: int) -> ConfigFile:
     kept = (each for each in file.config.nodes if each.id != node)
     nodes = tuple(replace(each, replaces=0) if each.replaces == node else each for each in kept)
     return ConfigFile(file.path, replace(file.config, nodes=nodes))
+
+
+def _with(file: ConfigFile, nodes: list[NodeConfig]) -> ConfigFile:
+    return ConfigFile(file.path, replace(file.config, nodes=(*file.config.nodes, *nodes)))
+
+
+def _node(node: int, shard: int, port: int) -> NodeConfig:
+    return NodeConfig(node, f"{_HOST}:{port}", f"node-{node}", shard)
+
+
+def _free_ports(file: ConfigFile) -> Iterator[int]:
+    base = _base_port(file.config)
+    used = {base + _WEB_OFFSET, *map(_port, file.config.nodes)}
+    yield from (p for p in range(base + 1, base + _PORTS) if p not in used and _is_free(p))
+    raise LaunchError(f"no port from {base + 1} to {base + _PORTS - 1} is free")
 
 
 def _base_port(config: Config) -> int:

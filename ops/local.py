@@ -17,6 +17,7 @@ from quorumex.client.errors import QuorumexError
 from quorumex.client.gateways import Gateway
 from quorumex.cluster.net.probe import probe
 from quorumex.cluster.protocol import Status
+from quorumex.gateway.settings import ALL_SHARDS
 from quorumex.journal.directory import DirectoryLock, make_directory, write_atomically
 from quorumex.journal.errors import StorageError
 from quorumex.ops.child import Child, log_path
@@ -56,6 +57,7 @@ class LocalCluster:
         base_port: int | None = None,
         tunables: Tunables | None = None,
         *,
+        shards: int | None = None,
         restart: bool = True,
         report: Callable[[str], None] = lambda _: None,
     ) -> None:
@@ -73,11 +75,12 @@ class LocalCluster:
         make_directory(self.root)
         self._cleanup.enter_context(DirectoryLock(self.root))
         try:
-            self.file = prepare(self.root, base_port, tunables)
+            self.file = prepare(self.root, base_port, tunables, shards)
         except BaseException:
             self._cleanup.close()
             raise
         self.address = self.file.config.gateway.listen
+        self.access = self.file.operator()
         self.gateway = self._child("gateway", "gateway")
         self.nodes = {node: self._node(node) for node in self.file.data_dirs()}
         self._config_stamp: int | None = self._stamp()
@@ -98,25 +101,29 @@ class LocalCluster:
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
-    def statuses(self) -> dict[int, Status | None]:
-        return asyncio.run(probe(self.file.settings))
+    def statuses(self, shard: int = 0) -> dict[int, Status | None]:
+        return asyncio.run(probe(self.file.shards[shard]))
 
-    def leader(self) -> int | None:
-        serving = {node: s.term for node, s in self.statuses().items() if s and s.serving}
+    def leader(self, shard: int = 0) -> int | None:
+        serving = {node: s.term for node, s in self.statuses(shard).items() if s and s.serving}
         return max(serving, key=serving.__getitem__, default=None)
 
     def wait_until_ready(self, give_up: Callable[[], bool] = lambda: False) -> bool:
         """Wait until orders are taken, and every node either answers or has failed to start."""
-        gateway = Gateway(self.address)
+        gateway = Gateway(self.address, self.access)
         with gateway.channel:
             while not give_up():
-                failed = dict(self._last_exits)
-                if self.gateway in failed or 2 * len(failed) > len(self.nodes):
-                    raise LaunchError(f"the cluster did not start: {list(failed.values())[-1]}")
-                if is_serving(gateway):
-                    silent = [node for node, status in self.statuses().items() if not status]
-                    if all(self.nodes[node] in failed for node in silent if node in self.nodes):
-                        return True
+                exits, shards = dict(self._last_exits), self.file.shards
+                failed = {node for node, child in self.nodes.items() if child in exits}
+                lost = [s for s in shards if 2 * len(failed & set(s.addresses)) > len(s.addresses)]
+                if self.gateway in exits or lost:
+                    raise LaunchError(f"the cluster did not start: {list(exits.values())[-1]}")
+                if is_serving(gateway) and all(
+                    status or node in failed or node not in self.nodes
+                    for shard in shards
+                    for node, status in self.statuses(shard.shard).items()
+                ):
+                    return True
                 time.sleep(_POLL_S)
         return False
 
@@ -166,7 +173,7 @@ class LocalCluster:
         return self.file.path.stat().st_mtime_ns
 
     def _follow_config(self) -> None:
-        """`quorumex replace` has us start and stop nodes by changing the list in the config."""
+        """`replace` and `shard add` have us start and stop nodes by changing the config."""
         file, old = ConfigFile(self.file.path), self.nodes
         nodes = {node: old.get(node) or self._node(node) for node in file.data_dirs()}
         for node in nodes.keys() - old:
@@ -230,9 +237,10 @@ class LocalCluster:
 
 
 def is_serving(gateway: Gateway) -> bool:
+    """Whether it takes orders for every shard."""
     try:
         stub: Any = health_pb2_grpc.HealthStub(gateway.channel)
-        answer = stub.Check(health_pb2.HealthCheckRequest(), timeout=1)
+        answer = stub.Check(health_pb2.HealthCheckRequest(service=ALL_SHARDS), timeout=1)
     except grpc.RpcError:
         return False
     return bool(answer.status == health_pb2.HealthCheckResponse.SERVING)

@@ -23,13 +23,24 @@ def get_status(gateways: Gateways) -> api.GetStatusResponse:
     return gateways.call(lambda gateway, left_s: gateway.admin.GetStatus(request, timeout=left_s))
 
 
-def add(gateways: Gateways, node: int, address: str) -> None:
-    request = api.AddMemberRequest(node=node, address=address)
+def shard_of(status: api.GetStatusResponse, node: int) -> int:
+    """For a node that has been removed already, any shard that has had a higher id will do."""
+    listing = [shard for shard in status.shards if any(each.id == node for each in shard.nodes)]
+    past_it = [shard for shard in status.shards if shard.highest_node_id >= node]
+    return (listing or past_it or status.shards)[0].id
+
+
+def next_node_id(status: api.GetStatusResponse, file: ConfigFile) -> int:
+    return max(*(shard.highest_node_id for shard in status.shards), *file.data_dirs()) + 1
+
+
+def add(gateways: Gateways, shard: int, node: int, address: str) -> None:
+    request = api.AddMemberRequest(shard=shard, node=node, address=address)
     gateways.call(lambda gateway, left_s: gateway.admin.AddMember(request, timeout=left_s))
 
 
-def remove(gateways: Gateways, node: int) -> None:
-    request = api.RemoveMemberRequest(node=node)
+def remove(gateways: Gateways, shard: int, node: int) -> None:
+    request = api.RemoveMemberRequest(shard=shard, node=node)
     gateways.call(lambda gateway, left_s: gateway.admin.RemoveMember(request, timeout=left_s))
 
 
@@ -46,18 +57,23 @@ def replace(
 
     Returns False if the new one `is_lost` before that, and has been removed again.
     """
-    if not 0 < old <= get_status(gateways).shards[0].highest_node_id or old == new:
+    status = get_status(gateways)
+    is_listed = any(node.id == old for each in status.shards for node in each.nodes)
+    shard = shard_of(status, old if is_listed or len(status.shards) == 1 else new)
+    members = {node.id for node in status.shards[shard].nodes}
+    is_known = len(status.shards) == 1 or not members.isdisjoint((old, new))
+    if not (is_known and 0 < old <= status.shards[shard].highest_node_id) or old == new:
         raise RefusedError("bad_member", f"there is no node {old} to replace")
-    add(gateways, new, address)
+    add(gateways, shard, new, address)
     say(f"node {new} has joined as a learner, at {address}")
     deadline, said = time.monotonic() + timeout_s, ""
     while True:
-        nodes = {node.id: node for node in get_status(gateways).shards[0].nodes}
+        nodes = {node.id: node for node in get_status(gateways).shards[shard].nodes}
         joiner = nodes.get(new, api.NodeStatus(role="down"))
         if joiner.member == "voter" and joiner.role in ("follower", "leader"):
             break
         if is_lost(new):
-            remove(gateways, new)
+            remove(gateways, shard, new)
             return False
         state = {"down": "starting"}.get(joiner.role) or (
             "catching up" if joiner.applied_index else "copying the shard's history"
@@ -68,7 +84,7 @@ def replace(
             raise UnavailableError(f"node {new} is still {state}; run this again to go on waiting")
         time.sleep(_POLL_S)
     say(f"node {new} votes")
-    remove(gateways, old)
+    remove(gateways, shard, old)
     return True
 
 
@@ -80,13 +96,13 @@ def replace_local(
     is_lost: Callable[[int], bool] = lambda _: False,
 ) -> int:
     """Also has the cluster's `up` start the new node and stop the old one. Returns the new id."""
-    with DirectoryLock(config_path.parent / "logs", "another replacement is under way"):
+    with DirectoryLock(config_path.parent / "logs", "another change of nodes is under way"):
         file = ConfigFile(config_path)
         old_dir = file.node_files(old).root
-        with closing(Gateways(file.config.gateway.listen, _CALL_TIMEOUT_S)) as gateways:
-            highest_id = get_status(gateways).shards[0].highest_node_id
+        with closing(Gateways(file.operator(), _CALL_TIMEOUT_S)) as gateways:
+            new_id = next_node_id(get_status(gateways), file)
             if all(node.replaces != old for node in file.config.nodes):
-                file = layout.with_successor(file, old, max(highest_id, *file.data_dirs()) + 1)
+                file = layout.with_successor(file, old, new_id)
             [new] = (node for node in file.config.nodes if node.replaces == old)
             if not is_claimed(file.node_files(new.id).root):
                 file.node_files(new.id).create(founding=False)

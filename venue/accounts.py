@@ -3,14 +3,14 @@
 from typing import Final
 
 from quorumex.engine.order import OPEN, SELL
-from quorumex.venue import endings
+from quorumex.venue import endings, shares
 from quorumex.venue.checks import check_choice, check_given, check_range
 from quorumex.venue.commands import CancelOnDisconnect, MassCancel, SetAccount
-from quorumex.venue.events import AccountChanged
+from quorumex.venue.errands import Switch
 from quorumex.venue.instrument import Instrument
 from quorumex.venue.plan import NS_PER_MS
 from quorumex.venue.reactions import react
-from quorumex.venue.rejection import MISSING_FIELD, Rejection
+from quorumex.venue.rejection import MISSING_FIELD, WRONG_SHARD, Rejection
 from quorumex.venue.rows import Alarm
 from quorumex.venue.state import State
 from quorumex.venue.ticket import Account, Ticket
@@ -20,23 +20,45 @@ _MIN_DISCONNECT_MS: Final = 2000  # Long enough for a failover between two signs
 _MAX_DISCONNECT_MS: Final = 86_400_000
 
 
-def mass_cancel(state: State, tenant: str, command: MassCancel) -> None:
+def mass_cancel(state: State, tenant: str, command: MassCancel, map_version: int) -> None:
     check_given("account", command.account)
     check_choice("side", command.side, SELL)
     instrument = state.instrument(command.symbol) if command.symbol else None
     account = state.find_account(tenant, command.account)
-    if account is not None:
-        _cancel_all(state, account, instrument, command.side, endings.MASS_CANCEL)
+    if account is None:
+        return
+    if instrument is None and account.last_move and map_version <= account.last_move:
+        # The other shard may have had its copy of this command before the orders got there.
+        raise Rejection(WRONG_SHARD, "some of the account's orders are moving, or have just moved")
+    cancel_all(state, account, instrument, command.side, endings.MASS_CANCEL)
 
 
 def set_account(state: State, tenant: str, command: SetAccount) -> None:
     account = state.account(tenant, command.account)
+    limit = shares.checked_limit(command.credit_limit) if command.credit_limit else None
     state.keep_account(account)
+    if limit is not None:
+        shares.set_limit(state, account, limit)
     if command.enabled is not None:
         account.enabled = command.enabled
+        account.switch_stamp = shares.next_stamp(state, account.switch_stamp)
+        if len(state.map.shards) > 1:
+            state.switch_duties[account] = None
+    _enforce_switch(state, account)
+
+
+def copy_switch(state: State, switch: Switch) -> None:
+    account = state.kept_account(switch.tenant, switch.account)
+    if switch.stamp > account.switch_stamp:
+        account.enabled, account.switch_stamp = switch.enabled, switch.stamp
+        state.switch_duties.pop(account, None)  # The shard that stamped it has the duty.
+        _enforce_switch(state, account)
+
+
+def _enforce_switch(state: State, account: Account) -> None:
     _report(state, account)
     if not account.enabled:
-        _cancel_all(state, account, None, 0, endings.ACCOUNT_DISABLED)
+        cancel_all(state, account, None, 0, endings.ACCOUNT_DISABLED)
 
 
 def cancel_on_disconnect(state: State, tenant: str, command: CancelOnDisconnect) -> None:
@@ -46,6 +68,7 @@ def cancel_on_disconnect(state: State, tenant: str, command: CancelOnDisconnect)
     if timeout_ms != 0:
         check_range("timeout_ms", timeout_ms, _MIN_DISCONNECT_MS, _MAX_DISCONNECT_MS)
     state.keep_account(account)
+    account.is_disconnected = False
     old, alarm = account.alarm, None
     if timeout_ms:
         entry = state.next_order_id() if old is None else old.entry
@@ -57,9 +80,9 @@ def cancel_on_disconnect(state: State, tenant: str, command: CancelOnDisconnect)
 
 
 def disconnected(state: State, account: Account) -> None:
-    account.alarm, account.disconnect_ms = None, 0
+    account.alarm, account.disconnect_ms, account.is_disconnected = None, 0, True
     _report(state, account)
-    _cancel_all(state, account, None, 0, endings.DISCONNECTED)
+    cancel_all(state, account, None, 0, endings.DISCONNECTED)
 
 
 def set_alarm(state: State, account: Account, alarm: Alarm | None) -> None:
@@ -71,11 +94,10 @@ def set_alarm(state: State, account: Account, alarm: Alarm | None) -> None:
 
 
 def _report(state: State, account: Account) -> None:
-    names = account.tenant, account.name
-    state.reporter.report(AccountChanged(*names, account.enabled, account.disconnect_ms))
+    state.reporter.report(shares.changed(account))
 
 
-def _cancel_all(
+def cancel_all(
     state: State, account: Account, instrument: Instrument | None, side: int, reason: str
 ) -> None:
     """In order of entry, and only then does anything react. No instrument, or side 0, means all."""

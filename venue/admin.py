@@ -32,6 +32,7 @@ def add_instrument(state: State, command: AddInstrument) -> None:
     symbol, limits = command.symbol, state.limits
     instrument = state.instruments.get(symbol)
     if instrument is None:
+        state.check_routed_here(symbol)
         check_name("symbol", symbol, limits.max_text_length)
     terms = terms_of(command)
 

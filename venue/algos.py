@@ -6,7 +6,9 @@ symbol. So it sleeps until then, with no timer, and an idle one costs nothing.
 
 from quorumex.engine.listener import UNFILLED
 from quorumex.oms.algos import Algo
+from quorumex.venue import credit
 from quorumex.venue.commands import POV
+from quorumex.venue.endings import CREDIT_LIMIT
 from quorumex.venue.events import Sliced
 from quorumex.venue.instrument import Instrument
 from quorumex.venue.plan import Plan
@@ -30,6 +32,9 @@ def send_slice(state: State, ticket: Ticket) -> bool:
     if algo is None:
         raise AssertionError("only a running algo has a timer")
     qty = algo.next_slice(ticket.open, instrument.volume)
+    if qty and instrument.book.is_trading and not credit.may_release(ticket, qty):
+        instrument.book.cancel(ticket, CREDIT_LIMIT)
+        return True
     if qty:
         plan.slices += 1
         state.reporter.report(Sliced(*ticket.names(), plan.slices, qty))

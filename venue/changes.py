@@ -3,7 +3,7 @@
 from quorumex.engine.order import MAX_QTY, NO_PRICE, OPEN
 from quorumex.oms.groups import STOP_LOSS, TAKE_PROFIT, Bracket
 from quorumex.oms.stops import Stop
-from quorumex.venue import algos, instructions, pegging, rejection, ties
+from quorumex.venue import algos, credit, instructions, pegging, rejection, ties
 from quorumex.venue.checks import check_given, check_qty
 from quorumex.venue.commands import Amend, Cancel, Pause, Reduce, Replace, Resume
 from quorumex.venue.endings import REQUESTED
@@ -36,6 +36,7 @@ def reduce(state: State, tenant: str, command: Reduce) -> Ticket:
         check_qty("qty", qty)
         instrument.check_lot("qty", qty)
         instrument.book.shrink(order, qty)
+        order.changed()
         state.reporter.amended(order, kept_place=True)
     return order
 
@@ -66,6 +67,10 @@ def change(state: State, tenant: str, command: Amend | Replace) -> Ticket:
         if order.display_qty and qty > order.open:
             instructions.check_slices(state, qty, order.display_qty)
 
+    line = order.account.line
+    if line is not None:
+        credit.check_change(line, order, price, _stop_price_after(order, stop_price), qty)
+
     keeps_place = is_amend and price == order.limit() and qty <= order.open
     if keeps_place:
         instrument.book.shrink(order, order.open - qty)
@@ -74,6 +79,7 @@ def change(state: State, tenant: str, command: Amend | Replace) -> Ticket:
         _pull(order)
         _set_limit(order, price)
         order.open = qty
+    order.changed()
     if stop_price is None:
         state.reporter.amended(order, kept_place=keeps_place)
     else:
@@ -197,6 +203,10 @@ def _put_to_work(state: State, order: Ticket) -> None:
 def _has_own_stop(order: Ticket) -> bool:
     plan = order.plan
     return plan is not None and plan.stop is not None and not plan.stop.trail
+
+
+def _stop_price_after(order: Ticket, given: int | None) -> int:
+    return (given or order.stop_price()) if _has_own_stop(order) else NO_PRICE
 
 
 def _check_stop_price(order: Ticket, stop_price: int) -> None:

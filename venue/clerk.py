@@ -6,10 +6,10 @@ Books hold nothing but tickets.
 from typing import Final, cast, final
 
 from quorumex.engine.listener import SELF_TRADE, UNFILLED, Listener, Rehearsal
-from quorumex.engine.order import BUY, FILLED, OPEN, Order
+from quorumex.engine.order import BUY, FILLED, OPEN, Level, Order
 from quorumex.oms.algos import VOLUME_MASK
 from quorumex.oms.groups import ENTRY
-from quorumex.venue import algos, endings, ties
+from quorumex.venue import algos, credit, endings, ties
 from quorumex.venue.events import Sliced
 from quorumex.venue.plan import Plan
 from quorumex.venue.state import State
@@ -17,7 +17,7 @@ from quorumex.venue.ticket import Ticket
 from quorumex.venue.watch import LAST
 
 # The rest of an entry could not trade. What it has filled stays covered.
-_EXITS_OUTLAST: Final = (UNFILLED, SELF_TRADE, endings.OUTSIDE_BAND, endings.LEVEL_FULL)
+_EXITS_OUTLAST: Final = (UNFILLED, SELF_TRADE, *endings.NOT_PLACED)
 _NOTHING_TO_FORESEE: Final = Rehearsal()
 
 
@@ -66,6 +66,10 @@ class Clerk(Listener):
         plan.slices += 1
         self._reporter.report(Sliced(*ticket.names(), plan.slices, ticket.open - ticket.reserve))
 
+    def displayed(self, order: Order, level: Level) -> None:
+        ticket = cast(Ticket, order)
+        self._reporter.tick(ticket.instrument, ticket.side, level.price, level.displayed_qty)
+
     def are_rivals(self, one: Order, other: Order) -> bool:
         ours, theirs = cast(Ticket, one).plan, cast(Ticket, other).plan
         if ours is None or theirs is None:
@@ -84,6 +88,8 @@ class Clerk(Listener):
         instrument.last_trade_event = self._reporter.next_event
         instrument.volume = (instrument.volume + qty) & VOLUME_MASK
         self._reporter.traded(buy, sell, price, qty, aggressor)
+        credit.filled(buy, qty, price)
+        credit.filled(sell, -qty, price)
 
     def _filled(self, ticket: Ticket, qty: int) -> None:
         if ticket.plan is not None:

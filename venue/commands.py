@@ -10,6 +10,8 @@ from typing import Final
 
 import msgspec
 
+from quorumex.venue.errands import AnyErrand
+
 LIMIT: Final = 1
 MARKET: Final = 2
 STOP: Final = 3
@@ -40,7 +42,7 @@ MAX_TEXT_LENGTH: Final = 128  # The most that `Limits.max_text_length` can be se
 MAX_LEGS: Final = 16
 MAX_PROFILE_WEIGHTS: Final = 1000
 MAX_HOLIDAYS: Final = 1000
-FIRST_MAP_VERSION: Final = 1
+UNLIMITED: Final = "unlimited"  # As a credit limit.
 
 UNREADABLE: Final = -1  # In a schedule: the gateway could not read this time or date.
 
@@ -159,6 +161,7 @@ class SetMarketState(_Record, tag=8):
 class SetAccount(_Record, tag=9):
     account: str
     enabled: bool | None = None
+    credit_limit: str = ""
 
 
 class SetLimits(_Record, tag=10):
@@ -236,6 +239,23 @@ class SetSchedule(_Record, tag=17):
     offsets: list[tuple[int, int]] = []
 
 
+class ActAs(_Record, tag=18):
+    """The commands after this one are another caller's, as if the batch's header said so."""
+
+    map_version: int
+    tenant: str
+    operator: str
+
+
+class Note(_Record, tag=19):
+    """For the audit trail. Like `ActAs` it has no result, so it must follow all that have one."""
+
+    tenant: str
+    operator: str
+    action: str
+    detail: str
+
+
 Command = (
     NewOrder
     | Cancel
@@ -254,6 +274,9 @@ Command = (
     | CancelOnDisconnect
     | SetQuote
     | SetSchedule
+    | ActAs
+    | Note
+    | AnyErrand
 )
 
 
@@ -264,6 +287,7 @@ class CommandBatch(_Record):
     map_version: int
     tenant: str
     commands: list[Command]
+    operator: str = ""  # Who sent it, if an operator did.
 
 
 class Result(_Record):

@@ -15,3 +15,5 @@ BRACKET: Final = "bracket"
 # The OMS came to place it, and the same order would have been rejected.
 OUTSIDE_BAND: Final = "outside_band"
 LEVEL_FULL: Final = "level_full"
+CREDIT_LIMIT: Final = "credit_limit"
+NOT_PLACED: Final = (OUTSIDE_BAND, LEVEL_FULL, CREDIT_LIMIT)

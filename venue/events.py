@@ -1,7 +1,12 @@
 """What the venue reports. Each event can be understood without those before it.
 
+A chunk's payload has its events, and then its *ticks*: all that the public may see of them. Market
+data reads only the ticks, so it cannot leak an account, a hidden order or a reserve.
+
 An old journal must replay to the same bytes, so a released shape never changes: add a new tag.
 """
+
+from typing import Final
 
 import msgspec
 
@@ -97,6 +102,8 @@ class AccountChanged(_Record, tag=8):
     account: str
     enabled: bool
     cancel_on_disconnect_ms: int
+    credit_limit: str
+    credit_share: str
 
 
 class Limits(_Record):
@@ -173,6 +180,21 @@ class ScheduleChanged(_Record, tag=18):
     schedule: Schedule | None
 
 
+class SymbolMoved(_Record, tag=19):
+    """The source has one when the symbol leaves, and the target one when it arrives."""
+
+    symbol: str
+    from_shard: int
+    to_shard: int
+
+
+class OperatorActed(_Record, tag=20):
+    tenant: str
+    operator: str
+    action: str
+    detail: str
+
+
 Event = (
     Accepted
     | Rejected
@@ -192,6 +214,31 @@ Event = (
     | QuoteChanged
     | Uncrossed
     | ScheduleChanged
+    | SymbolMoved
+    | OperatorActed
 )
 
-decode_events = msgspec.msgpack.Decoder(list[Event]).decode
+BID: Final = 1  # The level at `price` now shows `qty`. These two equal the sides.
+ASK: Final = 2
+PRINT: Final = 3  # A trade. The aggressor's side, or 0, is added to this.
+STATE: Final = 6  # `qty` is the market state.
+
+
+class Tick(_Record):
+    symbol: str
+    sequence: int  # 1, 2, 3, ... for each symbol, wherever it moves.
+    kind: int
+    price: int
+    qty: int
+
+
+_decode_private = msgspec.msgpack.Decoder(tuple[list[Event], msgspec.Raw]).decode
+_decode_public = msgspec.msgpack.Decoder(tuple[msgspec.Raw, list[Tick]]).decode
+
+
+def decode_events(payload: bytes) -> list[Event]:
+    return _decode_private(payload)[0]
+
+
+def decode_ticks(payload: bytes) -> list[Tick]:
+    return _decode_public(payload)[1]

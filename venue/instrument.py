@@ -1,6 +1,6 @@
 """A listed symbol: its terms, its market state, its book and its managed orders."""
 
-from typing import Final, final
+from typing import TYPE_CHECKING, Final, final
 
 from quorumex.engine.book import Book
 from quorumex.engine.order import BUY, MAX_QTY, NO_PRICE
@@ -23,8 +23,20 @@ from quorumex.venue.rejection import Rejection
 from quorumex.venue.rows import Alarm
 from quorumex.venue.watch import NEVER_QUOTED, Watch
 
+if TYPE_CHECKING:
+    from quorumex.venue.ticket import Account
+
 _DEFAULT_TICK: Final = 10_000_000  # 0.01
 _TICK_STEP: Final = 10  # Keeps half a tick a whole number.
+
+
+@final
+class Position:
+    """What one account holds of a symbol, at average cost."""
+
+    def __init__(self, qty: int, cost: int) -> None:
+        self.qty = qty  # Negative when it is short.
+        self.cost = cost  # Never negative.
 
 
 @final
@@ -41,6 +53,8 @@ class Instrument:
         self.in_auction = False  # A halt does not end one.
         self.last_trade_event = 0
         self.volume = 0
+        self.feed_sequence = 0  # Of its last tick.
+        self.positions: dict[Account, Position] = {}  # None of them is flat.
         self.outside_bid = self.outside_ask = NO_PRICE
         self.schedule: SetSchedule | None = None
         self.hours: Hours | None = None

@@ -8,10 +8,10 @@ from quorumex.engine.listener import UNFILLED
 from quorumex.engine.order import AT_CLOSE, AT_OPEN, BUY, DAY, FOK, IOC, NO_PRICE, OPEN, SELL, Order
 from quorumex.engine.price import MAX_PRICE
 from quorumex.oms.groups import Group
-from quorumex.venue import ties
+from quorumex.venue import shares, ties
 from quorumex.venue.commands import MARKET_AUCTION, MARKET_CLOSED, MARKET_OPEN
 from quorumex.venue.endings import EXPIRED
-from quorumex.venue.events import MarketStateChanged, Uncrossed
+from quorumex.venue.events import STATE, MarketStateChanged, Uncrossed
 from quorumex.venue.instrument import Instrument
 from quorumex.venue.reactions import place_exits, react
 from quorumex.venue.state import State
@@ -32,6 +32,7 @@ def move_to(state: State, instrument: Instrument, target: int) -> None:
 
     instrument.state, book.is_trading = target, target == MARKET_OPEN
     state.reporter.report(MarketStateChanged(instrument.symbol, target))
+    state.reporter.tick(instrument, STATE, NO_PRICE, target)
     if target == MARKET_AUCTION:
         instrument.in_auction = True
     elif target == MARKET_OPEN:
@@ -42,6 +43,7 @@ def move_to(state: State, instrument: Instrument, target: int) -> None:
         instrument.in_auction = False
         place_exits(state, instrument)
         _end_day(state, instrument)
+        shares.rebalance_between_sessions(state)
     react(state, instrument)
 
 

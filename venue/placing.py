@@ -2,17 +2,19 @@
 
 from quorumex.engine.order import FOK, IOC, NO_PRICE
 from quorumex.oms.stops import Stop
-from quorumex.venue import endings, ties
+from quorumex.venue import credit, endings, ties
 from quorumex.venue.state import State
 from quorumex.venue.ticket import Ticket
 from quorumex.venue.watch import LAST
 
 
 def place(ticket: Ticket) -> None:
-    """The band and the book may have changed since the order was checked."""
+    """The band, the book and the credit may have changed since the order was checked."""
     instrument, price, tif = ticket.instrument, ticket.price, ticket.tif
     if price != NO_PRICE and not instrument.is_in_band(price):
         instrument.book.cancel(ticket, endings.OUTSIDE_BAND)
+    elif not credit.may_release(ticket, ticket.open):
+        instrument.book.cancel(ticket, endings.CREDIT_LIMIT)
     elif tif in (IOC, FOK) or instrument.has_room(ticket.side, price, tif, ticket.open):
         instrument.book.enter(ticket, ticket.worst_price())
     else:
@@ -23,5 +25,6 @@ def hold(state: State, ticket: Ticket, stop: Stop) -> None:
     """One that watches trades sees the last of them now; the others, the next quote sampled."""
     instrument = ticket.instrument
     instrument.watch.add_stop(ticket.managed(), stop)
+    ticket.changed()
     instrument.watch.tick(LAST, instrument.book.last_price, instrument.last_trade_event)
     ties.fired(state, instrument)

@@ -1,43 +1,79 @@
 """Answers questions about the state, and changes nothing."""
 
+from itertools import islice
+
 from quorumex.engine.ladder import Ladder
 from quorumex.engine.order import AT_OPEN, NO_PRICE, OPEN
+from quorumex.engine.price import format_price
+from quorumex.venue import credit, shares, views
+from quorumex.venue.errands import Switch
+from quorumex.venue.instrument import Instrument
 from quorumex.venue.market import indicative_price
 from quorumex.venue.rejection import UNKNOWN_ORDER, Rejection
 from quorumex.venue.state import State
-from quorumex.venue.ticket import Ticket
-from quorumex.venue.views import (
-    MAX_BOOK_DEPTH,
-    MAX_PAGE_ORDERS,
-    BookView,
-    GetBook,
-    GetOrder,
-    Instruments,
-    LimitsView,
-    ListInstruments,
-    ListOpenOrders,
-    Orders,
-    OrderView,
-    Question,
-    View,
-)
+from quorumex.venue.ticket import Account, Ticket
+from quorumex.venue.views import GetOrder, ListOpenOrders, Orders, OrderView
 
 
-def answer(state: State, question: Question) -> View:
+def answer(state: State, question: views.Question) -> views.View:
     if isinstance(question, GetOrder):
         return _order(state, question)
     if isinstance(question, ListOpenOrders):
         return _open_orders(state, question)
-    if isinstance(question, GetBook):
-        instrument = state.instrument(question.symbol)
-        book, depth = instrument.book, min(question.depth, MAX_BOOK_DEPTH)
-        bids, asks = _displayed(state, book.bids, depth), _displayed(state, book.asks, depth)
-        indicative = indicative_price(state, instrument)
-        return BookView(bids, asks, instrument.state, book.last_price, indicative)
-    if isinstance(question, ListInstruments):
+    if isinstance(question, views.GetBook):
+        depth = min(question.depth, views.MAX_BOOK_DEPTH)
+        return _book(state, state.instrument(question.symbol), depth)
+    if isinstance(question, views.ListInstruments):
         listed = [state.instruments[symbol] for symbol in sorted(state.instruments)]
-        return Instruments([(instrument.terms, instrument.state) for instrument in listed])
-    return LimitsView(state.limits)
+        return views.Instruments([(instrument.terms, instrument.state) for instrument in listed])
+    if isinstance(question, views.GetDuties):
+        return _duties(state, question)
+    if isinstance(question, views.GetParcel):
+        return _parcel(state, question)
+    if isinstance(question, views.GetAccounts):
+        return views.Accounts([_account(state, tenant, name) for tenant, name in question.names])
+    return views.LimitsView(state.limits)
+
+
+def _book(state: State, instrument: Instrument, depth: int) -> views.BookView:
+    book, indicative = instrument.book, indicative_price(state, instrument)
+    bids, asks = _displayed(state, book.bids, depth), _displayed(state, book.asks, depth)
+    prices = book.last_price, indicative
+    return views.BookView(bids, asks, instrument.state, *prices, instrument.feed_sequence)
+
+
+def _duties(state: State, question: views.GetDuties) -> views.Duties:
+    first, version = max(0, question.skip), state.map.version
+    switches = islice(state.switch_duties, first, first + views.MAX_PAGE_DUTIES)
+    limits = islice(state.credit_duties, first, first + views.MAX_PAGE_DUTIES)
+    return views.Duties(
+        version,
+        state.map if version > question.map_version else None,
+        [Switch(each.tenant, each.name, each.switch_stamp, each.enabled) for each in switches],
+        [each.credit for each in limits if each.credit is not None],
+    )
+
+
+def _parcel(state: State, question: views.GetParcel) -> views.Parcel:
+    move, room_bytes = state.map.move, question.max_bytes
+    pieces: list[bytes] = []
+    for piece in state.parcel[max(0, question.first) :]:
+        if room_bytes <= 0:
+            break
+        pieces.append(piece)
+        room_bytes -= len(piece)
+    if move is None:
+        return views.Parcel(0, False, 0, [])
+    return views.Parcel(move.number, move.symbol in state.instruments, len(state.parcel), pieces)
+
+
+def _account(state: State, tenant: str, name: str) -> views.AccountView:
+    account = state.find_account(tenant, name) or Account(0, tenant, name)
+    exposure = credit.exposure(account, account.line or credit.new_line(account, 0))
+    has_duty = account in state.switch_duties or account in state.credit_duties
+    now = shares.changed(account)
+    amounts = now.credit_limit, now.credit_share, format_price(exposure)
+    return views.AccountView(now.enabled, *amounts, has_duty)
 
 
 def _view_of(order: Ticket) -> OrderView:
@@ -80,17 +116,19 @@ def _order(state: State, question: GetOrder) -> Orders:
 def _open_orders(state: State, question: ListOpenOrders) -> Orders:
     instrument = state.instrument(question.symbol) if question.symbol else None
     account = state.find_account(question.tenant, question.account)
-    after, limit = question.after, min(question.limit, MAX_PAGE_ORDERS)
+    after, limit = question.after, min(question.limit, views.MAX_PAGE_ORDERS)
     page: list[OrderView] = []
-    order = None if account is None else account.oldest
+    if account is None:
+        return Orders(page)
+    order = account.oldest
     while order is not None:
         if order.order_id > after and (instrument is None or order.instrument is instrument):
             if len(page) >= limit:
-                return Orders(page, more=True)
+                return Orders(page, True, account.last_move)
             page.append(_view_of(order))
         state.reporter.worked()
         order = order.newer
-    return Orders(page)
+    return Orders(page, False, account.last_move)
 
 
 def _displayed(state: State, ladder: Ladder, depth: int) -> list[tuple[int, int]]:

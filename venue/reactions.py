@@ -107,6 +107,7 @@ def _release(state: State, ticket: Ticket) -> None:
     ticket.instrument.watch.drop_stop(plan)
     if offset is not None:
         ticket.price = _limit_beyond(ticket, stop_price, offset)
+    ticket.changed()
     cause = plan.trigger, stop_price, firing.price, firing.trade_event
     state.reporter.report(Triggered(*ticket.names(), plan.part, *cause, ticket.open, ticket.price))
     if not plan.paused:

@@ -29,7 +29,15 @@ GROUP_FINISHED: Final = "group_finished"
 GROUP_FULL: Final = "group_full"
 CANNOT_PAUSE: Final = "cannot_pause"
 NOT_PAUSED: Final = "not_paused"
+CREDIT_LIMIT: Final = "credit_limit"
+LEGS_ON_SEVERAL_SHARDS: Final = "legs_on_several_shards"
+# These leave no event: the command has not reached whoever could judge it.
 WRONG_SHARD: Final = "wrong_shard"
+FORBIDDEN: Final = "forbidden"
+# Only gateways see these.
+SUPERSEDED: Final = "superseded"
+BAD_MOVE: Final = "bad_move"
+BAD_SHARD: Final = "bad_shard"
 
 
 class Rejection(Exception):

@@ -10,12 +10,14 @@ from typing import Final, final
 from quorumex.cluster.service import Step
 from quorumex.oms.pegs import Quote
 from quorumex.venue.commands import encode
-from quorumex.venue.events import Event
+from quorumex.venue.events import PRINT, Event
+from quorumex.venue.instrument import Instrument
 from quorumex.venue.packer import Packer
 from quorumex.venue.ticket import Ticket
 
 _CHUNK_EVENTS: Final = 1024
 _WORK_PER_BREATH: Final = 1024
+_PAIR: Final = b"\x92"  # In MessagePack.
 
 _ACCEPTED: Final = 1
 _TRADE: Final = 3
@@ -36,6 +38,7 @@ class Reporter:
         self.breathe: Callable[[], None] = _carry_on
         self._step: Step | None = None
         self._out = Packer()
+        self._ticks = Packer()
         self._work = 0
 
     def begin(self, step: Step) -> None:
@@ -49,11 +52,20 @@ class Reporter:
     def worked(self) -> None:
         self._work += 1
         if self._work >= _WORK_PER_BREATH:
-            self._take_breath()
+            self.pause()
 
     def report(self, event: Event) -> None:
-        self._out.encoded(encode(event))
-        self._reported()
+        self._next().encoded(encode(event))
+
+    def tick(self, instrument: Instrument, kind: int, price: int, qty: int) -> None:
+        instrument.feed_sequence += 1
+        out = self._ticks
+        out.begin(5)
+        out.fields(instrument.encoded_symbol)
+        out.number(instrument.feed_sequence)
+        out.number(kind)
+        out.number(price)
+        out.number(qty)
 
     def accepted(self, ticket: Ticket) -> None:
         out = self._begin_about(ticket, _ACCEPTED, 7)
@@ -64,14 +76,12 @@ class Reporter:
         out.flag(ticket.hidden)
         out.number(ticket.order_type())
         out.optional(None if ticket.plan is None else encode(ticket.plan.instructions))
-        self._reported()
 
     def cancelled(self, ticket: Ticket, qty: int, reason: str) -> None:
         out = self._begin_about(ticket, _CANCELLED, 3)
         out.number(qty)
         out.text(reason)
         out.number(ticket.part())
-        self._reported()
 
     def amended(self, ticket: Ticket, *, kept_place: bool) -> None:
         out = self._begin_about(ticket, _AMENDED, 4)
@@ -79,7 +89,6 @@ class Reporter:
         out.number(ticket.open)
         out.flag(kept_place)
         out.number(ticket.stop_price())
-        self._reported()
 
     def repriced(self, ticket: Ticket, action: int, quote: Quote, reason: str) -> None:
         out = self._begin_about(ticket, _REPRICED, 5)
@@ -88,10 +97,9 @@ class Reporter:
         out.number(quote.bid)
         out.number(quote.ask)
         out.text(reason)
-        self._reported()
 
     def traded(self, buy: Ticket, sell: Ticket, price: int, qty: int, aggressor: int) -> None:
-        out = self._out
+        out = self._next()
         out.begin(7)
         out.number(_TRADE)
         out.fields(buy.instrument.encoded_symbol)
@@ -100,7 +108,7 @@ class Reporter:
         out.number(aggressor)
         self._fill(buy)
         self._fill(sell)
-        self._reported()
+        self.tick(buy.instrument, PRINT + aggressor, price, qty)
 
     def _fill(self, ticket: Ticket) -> None:
         out = self._out
@@ -111,7 +119,7 @@ class Reporter:
         out.number(ticket.open)
 
     def _begin_about(self, ticket: Ticket, tag: int, further_fields: int) -> Packer:
-        out = self._out
+        out = self._next()
         out.begin(6 + further_fields)
         out.number(tag)
         out.fields(ticket.account.encoded_names)
@@ -120,17 +128,22 @@ class Reporter:
         out.number(ticket.order_id)
         return out
 
-    def _reported(self) -> None:
-        self.next_event += 1
+    def _next(self) -> Packer:
+        """A full chunk waits for the next event, so that a step's last ticks have one to go in."""
         if self._out.count >= _CHUNK_EVENTS:
             self._flush()
-            self._take_breath()
+            self.pause()
+        self.next_event += 1
+        return self._out
 
-    def _take_breath(self) -> None:
+    def pause(self) -> None:
+        """After one large piece of work."""
         self._work = 0
         breathe = self.breathe
         breathe()
 
     def _flush(self) -> None:
         if self._out.count and self._step is not None:
-            self._step.emit(self._out.count, self._out.take())
+            self._step.emit(
+                self._out.count, b"".join([_PAIR, self._out.take(), self._ticks.take()])
+            )

@@ -3,7 +3,9 @@
 import msgspec
 
 from quorumex.venue.commands import Instructions, SetSchedule
+from quorumex.venue.errands import Credit
 from quorumex.venue.events import Limits, Terms
+from quorumex.venue.symbol_map import SymbolMap
 
 
 class _Record(msgspec.Struct, array_like=True, gc=False):
@@ -13,6 +15,8 @@ class _Record(msgspec.Struct, array_like=True, gc=False):
 class Counters(_Record, tag=1):
     limits: Limits
     last_order_id: int
+    map: SymbolMap
+    departure: int
 
 
 class Alarm(_Record):
@@ -37,6 +41,7 @@ class InstrumentRow(_Record, tag=2):
     wave: int
     schedule: SetSchedule | None
     alarm: Alarm | None
+    feed_sequence: int
 
 
 class AccountRow(_Record, tag=3):
@@ -45,6 +50,11 @@ class AccountRow(_Record, tag=3):
     enabled: bool
     disconnect_ms: int
     alarm: Alarm | None
+    is_disconnected: bool
+    switch_stamp: int
+    credit: Credit | None
+    share: str  # Empty without a limit.
+    last_move: int
 
 
 class Firing(_Record):
@@ -124,10 +134,52 @@ class OrderRow(_Record, tag=4):
 
 
 class RequestRow(_Record, tag=5):
-    key: tuple[str, str, str]
+    key: tuple[str, str, str, str]
     order_id: int
 
 
-Row = Counters | InstrumentRow | AccountRow | OrderRow | RequestRow
+class PositionRow(_Record, tag=6):
+    tenant: str
+    account: str
+    symbol: str
+    qty: str  # As text, since these two can outgrow 64 bits.
+    cost: str
+
+
+class DutyRow(_Record, tag=7):
+    tenant: str
+    account: str
+    is_switch: bool
+
+
+class ParcelRow(_Record, tag=8):
+    piece: bytes
+
+
+class Waybill(_Record, tag=9):
+    """The first row of a parcel."""
+
+    last_order_id: int
+
+
+class GuardRow(_Record, tag=10):
+    """In a parcel: an account with open orders in it had cancel-on-disconnect on."""
+
+    tenant: str
+    account: str
+
+
+Row = (
+    Counters
+    | InstrumentRow
+    | AccountRow
+    | OrderRow
+    | RequestRow
+    | PositionRow
+    | DutyRow
+    | ParcelRow
+    | Waybill
+    | GuardRow
+)
 
 decode_rows = msgspec.msgpack.Decoder(list[Row]).decode

@@ -4,77 +4,126 @@ A snapshot is a series of rows, a thousand or so to a piece, each of which needs
 """
 
 from collections.abc import Iterable, Iterator
+from heapq import merge
 from itertools import islice
+from operator import attrgetter
 from typing import Final, cast
 
 from quorumex.engine.order import OPEN
 from quorumex.oms.groups import ENTRY
 from quorumex.venue import accounts, pegging, plan_rows, schedules
 from quorumex.venue.commands import MARKET_OPEN, encode
-from quorumex.venue.instrument import Instrument
+from quorumex.venue.instrument import Instrument, Position
 from quorumex.venue.packer import Packer
 from quorumex.venue.rows import (
     AccountRow,
     Counters,
+    DutyRow,
     InstrumentRow,
     OrderRow,
+    ParcelRow,
     PlanRow,
+    PositionRow,
     RequestRow,
     Row,
     decode_rows,
 )
 from quorumex.venue.state import State
-from quorumex.venue.ticket import Account, Ticket
+from quorumex.venue.ticket import Account, Line, Ticket
 
 _ROWS_PER_PIECE: Final = 1024
+_SORT_RUN: Final = 16_384
+_ORDER_ID: Final = attrgetter("order_id")
 _ORDER_ROW_TAG: Final = 4
 _ORDER_ROW_FIELDS: Final = 20
 
 
 def write(state: State) -> Iterator[bytes]:
-    rows = _rows_before_orders(state)
-    while piece := list(islice(rows, _ROWS_PER_PIECE)):
-        yield encode(piece)
-    yield from _order_pieces(state.retired)
+    yield from row_pieces(_rows_before_orders(state))
+    for piece in state.parcel:
+        yield encode([ParcelRow(piece)])
+    yield from order_pieces(state.retired)
     for instrument in state.instruments.values():
-        for sides in instrument.book.all_sides():
-            yield from _order_pieces(cast(list[Ticket], sides.orders()))
-        managed = instrument.watch.orders.values()
-        yield from _order_pieces([ticket for ticket in managed if ticket.level is None])
+        yield from order_pieces(live_tickets(instrument))
 
 
 def read(state: State, pieces: Iterable[bytes]) -> None:
+    load(state, (row for piece in pieces for row in decode_rows(piece)))
+    for instrument in state.instruments.values():
+        pegging.sample(instrument)
+
+
+def load(state: State, rows: Iterable[Row]) -> list[Ticket]:
+    """Add to the state. Returns the live orders among the rows, in order of entry."""
     live: list[Ticket] = []
     plans: dict[int, PlanRow] = {}
-    for piece in pieces:
-        for row in decode_rows(piece):
-            if type(row) is not OrderRow:
-                _read_row(state, row)
-                continue
-            ticket = _read_ticket(state, row)
-            if ticket.last_day:
-                state.retired.append(ticket)
-                continue
-            live.append(ticket)
-            if row.plan is not None:
-                plans[ticket.order_id] = row.plan
-    live.sort(key=lambda ticket: ticket.order_id)
+    for row in rows:
+        state.reporter.worked()
+        if type(row) is not OrderRow:
+            _read_row(state, row)
+            continue
+        ticket = _read_ticket(state, row)
+        if ticket.last_day:
+            state.retired.append(ticket)
+            continue
+        live.append(ticket)
+        if row.plan is not None:
+            plans[ticket.order_id] = row.plan
+    live = by_entry(state, live)
     for ticket in live:
         if ticket.status == OPEN:
             state.add_open(ticket)
         if ticket.plan is not None:
             plan_rows.resume(state, ticket, ticket.plan, plans[ticket.order_id])
-    for instrument in state.instruments.values():
-        pegging.sample(instrument)
+        state.reporter.worked()
+    return live
+
+
+def by_entry(state: State, tickets: list[Ticket]) -> list[Ticket]:
+    """In runs, since one long sort would let no consensus traffic through."""
+    runs: list[list[Ticket]] = []
+    for start in range(0, len(tickets), _SORT_RUN):
+        runs.append(sorted(tickets[start : start + _SORT_RUN], key=_ORDER_ID))
+        if start:
+            state.reporter.pause()
+    merged: list[Ticket] = []
+    for ticket in merge(*runs, key=_ORDER_ID):
+        merged.append(ticket)
+        state.reporter.worked()
+    return merged
+
+
+def live_tickets(instrument: Instrument) -> Iterator[Ticket]:
+    """Those in a queue, in its order, and then the held ones."""
+    for sides in instrument.book.all_sides():
+        yield from cast(list[Ticket], sides.orders())
+    for ticket in instrument.watch.orders.values():
+        if ticket.level is None:
+            yield ticket
+
+
+def symbol_rows(instrument: Instrument) -> Iterator[Row]:
+    yield _instrument_row(instrument)
+    for account, position in instrument.positions.items():
+        amounts = str(position.qty), str(position.cost)
+        yield PositionRow(account.tenant, account.name, instrument.symbol, *amounts)
+
+
+def row_pieces(rows: Iterator[Row]) -> Iterator[bytes]:
+    while piece := list(islice(rows, _ROWS_PER_PIECE)):
+        yield encode(piece)
 
 
 def _rows_before_orders(state: State) -> Iterator[Row]:
-    yield Counters(state.limits, state.last_order_id)
-    for named in state.tenants.values():
-        for each in named.values():
-            yield AccountRow(each.tenant, each.name, each.enabled, each.disconnect_ms, each.alarm)
+    yield Counters(state.limits, state.last_order_id, state.map, state.departure)
+    for account in state.accounts():
+        yield _account_row(account)
+    for account in state.switch_duties:
+        yield DutyRow(account.tenant, account.name, is_switch=True)
+    for account in state.credit_duties:
+        yield DutyRow(account.tenant, account.name, is_switch=False)
     for instrument in state.instruments.values():
-        yield _instrument_row(instrument)
+        yield from symbol_rows(instrument)
     for key, order_id in state.requests.items():
         yield RequestRow(key, order_id)
 
@@ -82,15 +131,46 @@ def _rows_before_orders(state: State) -> Iterator[Row]:
 def _read_row(state: State, row: Row) -> None:
     if isinstance(row, Counters):
         state.limits, state.last_order_id = row.limits, row.last_order_id
+        state.map, state.departure = row.map, row.departure
     elif isinstance(row, AccountRow):
-        account = Account(state.account_count, row.tenant, row.name)
-        account.enabled, account.disconnect_ms = row.enabled, row.disconnect_ms
-        state.keep_account(account)
-        accounts.set_alarm(state, account, row.alarm)
+        _read_account(state, row)
     elif isinstance(row, InstrumentRow):
         _read_instrument(state, row)
     elif isinstance(row, RequestRow):
         state.requests[row.key] = row.order_id
+    elif isinstance(row, PositionRow):
+        account = state.kept_account(row.tenant, row.account)
+        state.instruments[row.symbol].positions[account] = Position(int(row.qty), int(row.cost))
+        account.positions_cost += int(row.cost)
+    elif isinstance(row, DutyRow):
+        duties = state.switch_duties if row.is_switch else state.credit_duties
+        duties[state.kept_account(row.tenant, row.account)] = None
+    elif isinstance(row, ParcelRow):
+        state.parcel.append(row.piece)
+
+
+def _account_row(account: Account) -> AccountRow:
+    return AccountRow(
+        account.tenant,
+        account.name,
+        account.enabled,
+        account.disconnect_ms,
+        account.alarm,
+        account.is_disconnected,
+        account.switch_stamp,
+        account.credit,
+        "" if account.line is None else str(account.line.share),
+        account.last_move,
+    )
+
+
+def _read_account(state: State, row: AccountRow) -> None:
+    account = state.kept_account(row.tenant, row.name)
+    account.enabled, account.switch_stamp = row.enabled, row.switch_stamp
+    account.disconnect_ms, account.is_disconnected = row.disconnect_ms, row.is_disconnected
+    account.credit, account.line = row.credit, Line(int(row.share)) if row.share else None
+    account.last_move = row.last_move
+    accounts.set_alarm(state, account, row.alarm)
 
 
 def _instrument_row(instrument: Instrument) -> InstrumentRow:
@@ -109,6 +189,7 @@ def _instrument_row(instrument: Instrument) -> InstrumentRow:
         instrument.watch.wave,
         instrument.schedule,
         instrument.alarm,
+        instrument.feed_sequence,
     )
 
 
@@ -121,12 +202,13 @@ def _read_instrument(state: State, row: InstrumentRow) -> None:
     book.last_price, book.last_turn = row.last_price, row.last_turn
     instrument.last_trade_event, instrument.volume = row.last_trade_event, row.volume
     instrument.outside_bid, instrument.outside_ask = row.outside_bid, row.outside_ask
+    instrument.feed_sequence = row.feed_sequence
     if row.schedule is not None:
         instrument.schedule, instrument.hours = row.schedule, schedules.hours_of(row.schedule)
         schedules.set_alarm(state, instrument, row.alarm)
 
 
-def _order_pieces(tickets: Iterable[Ticket]) -> Iterator[bytes]:
+def order_pieces(tickets: Iterable[Ticket]) -> Iterator[bytes]:
     out = Packer()
     for ticket in tickets:
         _write_ticket(out, ticket)
@@ -160,7 +242,7 @@ def _write_ticket(out: Packer, ticket: Ticket) -> None:
 
 
 def _read_ticket(state: State, row: OrderRow) -> Ticket:
-    account, instrument = state.tenants[row.tenant][row.account], state.instruments[row.symbol]
+    account, instrument = state.kept_account(row.tenant, row.account), state.instruments[row.symbol]
     ticket = Ticket(account, instrument, row.client_id, row.side)
     ticket.order_id, ticket.reserve, ticket.turn = row.order_id, row.reserve, row.turn
     ticket.price, ticket.open, ticket.filled = row.price, row.open, row.filled

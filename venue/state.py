@@ -5,7 +5,7 @@ it is *retired*: it joins the queue of ids waiting to be forgotten.
 """
 
 from collections import OrderedDict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Final, final
 
 from quorumex.engine.book import Book
@@ -13,21 +13,40 @@ from quorumex.engine.listener import Listener
 from quorumex.engine.order import GTD
 from quorumex.oms.groups import Group
 from quorumex.venue.checks import check_given, check_name
+from quorumex.venue.commands import MAX_TEXT_LENGTH
 from quorumex.venue.events import Limits, Terms
 from quorumex.venue.index import TicketIndex
 from quorumex.venue.instrument import Instrument
-from quorumex.venue.rejection import DUPLICATE, TOO_MANY_ACCOUNTS, UNKNOWN_SYMBOL, Rejection
+from quorumex.venue.rejection import (
+    DUPLICATE,
+    TOO_MANY_ACCOUNTS,
+    UNKNOWN_SYMBOL,
+    WRONG_SHARD,
+    Rejection,
+)
 from quorumex.venue.reporter import Reporter
+from quorumex.venue.symbol_map import MAX_SHARDS, SymbolMap, unique_after
 from quorumex.venue.ticket import Account, Ticket
 from quorumex.venue.timers import EXPIRY, Timers
 from quorumex.venue.watch import Watch
 
-ORDER_IDS_PER_SHARD: Final = 100_000_000_000_000  # So that no two shards issue the same id.
+# Each shard counts in a range of its own. Once it has been sent a symbol, its ids must pass those
+# of that symbol's orders, so it goes on above all the ranges, where the shards' ids alternate.
+ORDER_IDS_PER_SHARD: Final = 100_000_000_000_000
+_ALTERNATING_IDS: Final = MAX_SHARDS * ORDER_IDS_PER_SHARD
+
+RequestKey = tuple[str, str, str, str]  # Tenant, account, symbol and request id.
 
 
 @final
 class State:
     def __init__(self, shard: int, listener_for: "Callable[[State], Listener]") -> None:
+        self.shard = shard
+        self.map = SymbolMap()
+        self.parcel: list[bytes] = []  # Of the symbol that is leaving or arriving.
+        self.departure = 0  # The last move that this shard was asked to start.
+        self.switch_duties: dict[Account, None] = {}  # What other shards may not have heard yet.
+        self.credit_duties: dict[Account, None] = {}
         self.reporter = Reporter()
         self.limits = Limits()
         self.instruments: dict[str, Instrument] = {}
@@ -37,15 +56,19 @@ class State:
         self.last_order_id = shard * ORDER_IDS_PER_SHARD
         self.index = TicketIndex(self.reporter)  # For each id, the ticket that last had it.
         self.retired: deque[Ticket] = deque()  # Oldest first.
-        # Order ids by tenant, account and request id. Oldest first.
-        self.requests: OrderedDict[tuple[str, str, str], int] = OrderedDict()
+        self.requests: OrderedDict[RequestKey, int] = OrderedDict()  # Order ids. Oldest first.
         self.timers = Timers()
         self._groups: dict[tuple[int, int, str], Group] = {}
         self._listener_for = listener_for
+        self._listings = 0
 
     def next_order_id(self) -> int:
-        self.last_order_id += 1
+        self.last_order_id += 1 if self.last_order_id < _ALTERNATING_IDS else MAX_SHARDS
         return self.last_order_id
+
+    def pass_order_id(self, order_id: int) -> None:
+        highest = max(order_id, self.last_order_id, _ALTERNATING_IDS)
+        self.last_order_id = unique_after(highest, self.shard)
 
     # Instruments
 
@@ -53,13 +76,26 @@ class State:
         instrument = self.instruments.get(symbol)
         if instrument is None:
             check_given("symbol", symbol)
+            self.check_routed_here(symbol)
             raise Rejection(UNKNOWN_SYMBOL, f"{symbol} is not listed")
         return instrument
+
+    def is_routed_here(self, symbol: str) -> bool:
+        """Any shard can reject a name that no symbol could have."""
+        if symbol in self.instruments or not 0 < len(symbol) <= MAX_TEXT_LENGTH:
+            return True
+        return self.map.shard_of(symbol) == self.shard and not self.map.is_moving(symbol)
+
+    def check_routed_here(self, symbol: str) -> None:
+        if not self.is_routed_here(symbol):
+            where = "moving" if self.map.is_moving(symbol) else f"not on shard {self.shard}"
+            raise Rejection(WRONG_SHARD, f"{symbol} is {where}")
 
     def add_instrument(self, terms: Terms) -> Instrument:
         listener_for = self._listener_for
         book, watch = Book(listener_for(self)), Watch(self.reporter.worked)
-        instrument = Instrument(len(self.instruments), terms, book, watch)
+        self._listings += 1
+        instrument = Instrument(self._listings, terms, book, watch)
         self.instruments[terms.symbol] = instrument
         return instrument
 
@@ -80,6 +116,18 @@ class State:
             raise Rejection(TOO_MANY_ACCOUNTS, message)
         return Account(self.account_count, tenant, name)
 
+    def kept_account(self, tenant: str, name: str) -> Account:
+        """For an account that exists on another shard, or in a snapshot. No cap applies."""
+        account = self.find_account(tenant, name) or Account(self.account_count, tenant, name)
+        self.keep_account(account)
+        return account
+
+    def accounts(self) -> Iterator[Account]:
+        for named in self.tenants.values():
+            for account in named.values():
+                yield account
+                self.reporter.worked()
+
     def keep_account(self, account: Account) -> None:
         if account.number == self.account_count:
             self.tenants.setdefault(account.tenant, {})[account.name] = account
@@ -87,14 +135,14 @@ class State:
 
     # Request ids
 
-    def check_request(self, tenant: str, account: str, request_id: str) -> None:
-        order_id = self.requests.get((tenant, account, request_id))
+    def check_request(self, key: RequestKey) -> None:
+        order_id = self.requests.get(key)
         if order_id is not None:
-            raise Rejection(DUPLICATE, f"request {request_id} has already been done", order_id)
-        check_name("request_id", request_id, self.limits.max_text_length)
+            raise Rejection(DUPLICATE, f"request {key[3]} has already been done", order_id)
+        check_name("request_id", key[3], self.limits.max_text_length)
 
-    def remember_request(self, tenant: str, account: str, request_id: str, order_id: int) -> None:
-        self.requests[tenant, account, request_id] = order_id
+    def remember_request(self, key: RequestKey, order_id: int) -> None:
+        self.requests[key] = order_id
         self.forget_excess()
 
     # Groups
@@ -145,10 +193,10 @@ class State:
             self.requests.popitem(last=False)
             self.reporter.worked()
         while len(self.retired) > limit:
-            self._forget(self.retired.popleft())
+            self.forget(self.retired.popleft())
             self.reporter.worked()
 
-    def _forget(self, ticket: Ticket) -> None:
+    def forget(self, ticket: Ticket) -> None:
         self.index.discard(ticket)
         plan = ticket.plan
         if plan is not None and plan.group is not None:

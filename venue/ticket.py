@@ -8,12 +8,41 @@ from typing import final
 
 from mypy_extensions import mypyc_attr
 
-from quorumex.engine.order import NO_PRICE, Order
+from quorumex.engine.order import NO_PRICE, OPEN, Order
 from quorumex.oms.groups import ENTRY
 from quorumex.venue.commands import LIMIT, MARKET, encode
+from quorumex.venue.errands import Credit
 from quorumex.venue.instrument import Instrument
 from quorumex.venue.plan import Plan
 from quorumex.venue.rows import Alarm
+
+
+@final
+class Line:
+    """An account's share of its credit limit, and what its open orders count against that."""
+
+    def __init__(self, share: int) -> None:
+        self.share = share
+        self.charges: dict[Ticket, tuple[int, int]] = {}  # Price and quantity, as last counted.
+        self.changed: dict[Ticket, None] = {}  # To be counted again.
+        self.priced_value = 0
+        self.unpriced_qty: dict[Instrument, int] = {}  # Valued at the market, whenever asked.
+
+    def charge(self, ticket: "Ticket", price: int, qty: int) -> None:
+        self.charges[ticket] = price, qty
+        self._add(ticket.instrument, price, qty)
+
+    def discharge(self, ticket: "Ticket") -> None:
+        self.changed.pop(ticket, None)
+        if ticket in self.charges:
+            price, qty = self.charges.pop(ticket)
+            self._add(ticket.instrument, price, -qty)
+
+    def _add(self, instrument: Instrument, price: int, qty: int) -> None:
+        if price != NO_PRICE:
+            self.priced_value += price * qty
+        elif total := self.unpriced_qty.pop(instrument, 0) + qty:
+            self.unpriced_qty[instrument] = total
 
 
 @final
@@ -24,7 +53,13 @@ class Account:
         self.name = name
         self.encoded_names = encode(tenant) + encode(name)
         self.enabled = True
+        self.switch_stamp = 0  # Of the last change to `enabled`.
+        self.credit: Credit | None = None
+        self.line: Line | None = None  # While it has a credit limit.
+        self.positions_cost = 0
+        self.last_move = 0  # That took open orders of its to another shard.
         self.disconnect_ms = 0
+        self.is_disconnected = False  # Its alarm has gone off, and nothing has been heard since.
         self.alarm: Alarm | None = None  # When it counts as disconnected.
         self.oldest: Ticket | None = None  # The ends of its list of open orders.
         self.newest: Ticket | None = None
@@ -36,8 +71,11 @@ class Account:
         else:
             newest.newer = ticket
         self.newest = ticket
+        ticket.changed()
 
     def unlink(self, ticket: "Ticket") -> None:
+        if self.line is not None:
+            self.line.discharge(ticket)
         older, newer = ticket.older, ticket.newer
         if older is None:
             self.oldest = newer
@@ -67,6 +105,12 @@ class Ticket(Order):
         self.newer: Ticket | None = None
         self.key = 0  # These two belong to the index.
         self.next_in_bucket: Ticket | None = None
+
+    def changed(self) -> None:
+        """Call it when an order's size or prices change, so that its credit is counted again."""
+        line = self.account.line
+        if line is not None and self.status == OPEN:
+            line.changed[self] = None
 
     def managed(self) -> Plan:
         """The plan of an order that is known to have one."""

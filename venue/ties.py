@@ -66,6 +66,7 @@ def fired(state: State, instrument: Instrument) -> None:
 def resize_exit(state: State, ticket: Ticket, bracket: Bracket, qty: int) -> None:
     """It must be in no queue."""
     ticket.open, part = qty, ticket.part()
+    ticket.changed()
     price = bracket.take_profit if part == TAKE_PROFIT else bracket.stop_loss
     entry_id = bracket.order_ids[ENTRY]
     state.reporter.report(ExitSized(*ticket.names(), part, entry_id, ticket.side, qty, price))

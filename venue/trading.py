@@ -17,7 +17,7 @@ from quorumex.engine.order import (
     SELL,
 )
 from quorumex.oms.pegs import DARK
-from quorumex.venue import algos, instructions, pegging, rejection
+from quorumex.venue import algos, credit, instructions, pegging, rejection
 from quorumex.venue.checks import check_choice, check_name
 from quorumex.venue.commands import (
     LIMIT,
@@ -45,6 +45,8 @@ _NO_INSTRUCTIONS: Final = Instructions()
 def submit(state: State, tenant: str, command: NewOrder) -> Ticket:
     ticket, earlier = _checked(state, state.account(tenant, command.account), command)
     _check_capacity(state, 1)
+    if ticket.account.line is not None:
+        credit.check_new(ticket.account.line, [ticket])
     _admit(state, ticket, earlier)
     if ticket.plan is None:
         state.reporter.accepted(ticket)
@@ -56,8 +58,11 @@ def submit(state: State, tenant: str, command: NewOrder) -> Ticket:
 
 def submit_multi_leg(state: State, tenant: str, command: MultiLeg) -> Ticket:
     """Returns the first leg. Nothing reacts until every leg has traded."""
-    legs = _checked_legs(state, state.account(tenant, command.account), command)
+    account = state.account(tenant, command.account)
+    legs = _checked_legs(state, account, command)
     _check_capacity(state, len(legs))
+    if account.line is not None:
+        credit.check_new(account.line, [ticket for ticket, _ in legs])
     can_fill = True
     for ticket, earlier in legs:
         _admit(state, ticket, earlier)
@@ -121,6 +126,12 @@ def _checked_legs(
         raise Rejection(rejection.MISSING_FIELD, "legs is missing")
     if not 2 <= len(command.legs) <= MAX_LEGS:
         raise Rejection(rejection.BAD_FIELD, f"legs must have from 2 to {MAX_LEGS} legs")
+    state.check_routed_here(command.legs[0].symbol)
+    for leg in command.legs:
+        if not state.is_routed_here(leg.symbol):
+            symbols = f"{command.legs[0].symbol} and {leg.symbol}"
+            message = f"{symbols} are on different shards; a multi-leg order needs one"
+            raise Rejection(rejection.LEGS_ON_SEVERAL_SHARDS, message)
     legs: list[tuple[Ticket, Ticket | None]] = []
     for number, leg in enumerate(command.legs, 1):
         names = account.name, leg.symbol, command.client_id

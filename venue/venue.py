@@ -10,10 +10,20 @@ from typing import Final, final
 import msgspec
 
 from quorumex.cluster.service import Step
-from quorumex.venue import accounts, admin, algos, changes, queries, schedules, snapshot, trading
+from quorumex.venue import (
+    accounts,
+    admin,
+    algos,
+    changes,
+    queries,
+    schedules,
+    sharding,
+    snapshot,
+    trading,
+)
 from quorumex.venue.clerk import Clerk
 from quorumex.venue.commands import (
-    FIRST_MAP_VERSION,
+    ActAs,
     AddInstrument,
     Amend,
     Cancel,
@@ -23,6 +33,7 @@ from quorumex.venue.commands import (
     MassCancel,
     MultiLeg,
     NewOrder,
+    Note,
     Pause,
     Reduce,
     Replace,
@@ -38,7 +49,8 @@ from quorumex.venue.commands import (
     encode,
 )
 from quorumex.venue.endings import EXPIRED
-from quorumex.venue.events import Rejected
+from quorumex.venue.errands import Errand
+from quorumex.venue.events import OperatorActed, Rejected
 from quorumex.venue.instrument import Instrument
 from quorumex.venue.packer import Packer
 from quorumex.venue.reactions import react
@@ -59,6 +71,7 @@ class Venue:
     def __init__(self, shard: int = 0) -> None:
         self._shard = shard
         self._state = State(shard, Clerk)
+        self._map_version = 0  # By which the command that is being applied was routed.
 
     @property
     def rules(self) -> int:
@@ -68,17 +81,25 @@ class Venue:
         try:
             batch = decode_batch(request)
         except _UNDECODABLE:
-            batch = CommandBatch(self._shard, FIRST_MAP_VERSION, "", [Unknown()])
-        routed_here = batch.shard == self._shard and batch.map_version == FIRST_MAP_VERSION
+            batch = CommandBatch(self._shard, 0, "", [Unknown()])
+        is_ours: bool = batch.shard == self._shard
+        tenant, self._map_version = batch.tenant, batch.map_version
 
-        reporter, tenant = self._state.reporter, batch.tenant
+        reporter = self._state.reporter
         reporter.begin(step)
         results = Packer()
         for command in batch.commands:
+            if type(command) is ActAs:
+                tenant, self._map_version = command.tenant, command.map_version
+                continue
+            if type(command) is Note:
+                said = command.operator, command.action, command.detail
+                reporter.report(OperatorActed(command.tenant, *said))
+                continue
             before = reporter.next_event
             try:
-                if not routed_here:
-                    raise Rejection(WRONG_SHARD, "the batch was routed by another symbol map")
+                if not is_ours:
+                    raise Rejection(WRONG_SHARD, f"the batch is for shard {batch.shard}")
                 order = self._execute(tenant, command)
             except Rejection as rejection:
                 results.encoded(encode(self._reject(tenant, command, rejection)))
@@ -143,6 +164,7 @@ class Venue:
         if isinstance(command, SetQuote):
             admin.set_quote(state, command)
         elif isinstance(command, CancelOnDisconnect):
+            sharding.check_reaches_all(state, self._map_version)
             accounts.cancel_on_disconnect(state, tenant, command)
         elif isinstance(command, AddInstrument):
             admin.add_instrument(state, command)
@@ -153,7 +175,10 @@ class Venue:
         elif isinstance(command, SetAccount):
             accounts.set_account(state, tenant, command)
         elif isinstance(command, SetLimits):
+            sharding.check_reaches_all(state, self._map_version)
             admin.set_limits(state, command)
+        elif isinstance(command, Errand):
+            sharding.run(state, command)
         else:
             raise Rejection(BAD_COMMAND, "the command is empty, or of a kind unknown here")
         return None
@@ -162,9 +187,9 @@ class Venue:
         self, tenant: str, command: Cancel | Amend | Reduce | Replace | MassCancel | Pause | Resume
     ) -> Ticket | None:
         """A command that has a request id is carried out at most once per id."""
-        state, account, request_id = self._state, command.account, command.request_id
+        state, request_id = self._state, command.request_id
         if request_id:
-            state.check_request(tenant, account, request_id)
+            state.check_request((tenant, command.account, command.symbol, request_id))
         order: Ticket | None = None
         if type(command) is Cancel:
             order = changes.cancel(state, tenant, command)
@@ -173,20 +198,24 @@ class Venue:
         elif type(command) is Reduce:
             order = changes.reduce(state, tenant, command)
         elif type(command) is MassCancel:
-            accounts.mass_cancel(state, tenant, command)
+            if not command.symbol:
+                sharding.check_reaches_all(state, self._map_version)
+            accounts.mass_cancel(state, tenant, command, self._map_version)
         elif type(command) is Pause:
             order = changes.pause(state, tenant, command)
         elif type(command) is Resume:
             order = changes.resume(state, tenant, command)
         if request_id:
             order_id = 0 if order is None else order.order_id
-            state.remember_request(tenant, account, request_id, order_id)
+            state.remember_request((tenant, command.account, command.symbol, request_id), order_id)
         return order
 
     def _reject(self, tenant: str, command: Command, rejection: Rejection) -> Result:
         account, symbol = getattr(command, "account", ""), getattr(command, "symbol", "")
         client_id = getattr(command, "client_id", "")
         order_id, reason, message = rejection.order_id, rejection.reason, rejection.message
+        if reason == WRONG_SHARD or isinstance(command, Errand):
+            return Result(0, reason=reason, message=message)
         self._state.reporter.report(
             Rejected(tenant, account, symbol, client_id, order_id, reason, message)
         )

@@ -5,10 +5,13 @@ from typing import Final
 import msgspec
 
 from quorumex.venue.commands import Instructions
+from quorumex.venue.errands import Credit, Switch
 from quorumex.venue.events import Limits, Terms
+from quorumex.venue.symbol_map import SymbolMap
 
 MAX_BOOK_DEPTH: Final = 100_000
 MAX_PAGE_ORDERS: Final = 1000
+MAX_PAGE_DUTIES: Final = 100
 
 
 class _Record(msgspec.Struct, array_like=True, gc=False):
@@ -45,7 +48,32 @@ class GetLimits(_Record, tag=5):
     pass
 
 
-Question = GetOrder | ListOpenOrders | GetBook | ListInstruments | GetLimits
+class GetDuties(_Record, tag=6):
+    """The map comes too, if it is newer than `map_version`."""
+
+    map_version: int
+    skip: int = 0
+
+
+class GetParcel(_Record, tag=7):
+    first: int
+    max_bytes: int
+
+
+class GetAccounts(_Record, tag=8):
+    names: list[tuple[str, str]]  # Each after its tenant.
+
+
+Question = (
+    GetOrder
+    | ListOpenOrders
+    | GetBook
+    | ListInstruments
+    | GetLimits
+    | GetDuties
+    | GetParcel
+    | GetAccounts
+)
 
 
 class OrderView(_Record):
@@ -76,6 +104,7 @@ class OrderView(_Record):
 class Orders(_Record, tag=1):
     orders: list[OrderView]
     more: bool = False
+    last_move: int = 0  # That took open orders of the account from this shard.
 
 
 class BookView(_Record, tag=2):
@@ -86,6 +115,7 @@ class BookView(_Record, tag=2):
     state: int
     last_price: int
     indicative_price: int
+    feed_sequence: int
 
 
 class Instruments(_Record, tag=3):
@@ -101,7 +131,35 @@ class NotFound(_Record, tag=5):
     message: str
 
 
-View = Orders | BookView | Instruments | LimitsView | NotFound
+class Duties(_Record, tag=6):
+    map_version: int
+    map: SymbolMap | None
+    switches: list[Switch]
+    credits: list[Credit]
+
+
+class Parcel(_Record, tag=7):
+    """Some of what a shard holds of the symbol that is moving."""
+
+    move: int
+    is_listed: bool
+    count: int
+    pieces: list[bytes]
+
+
+class AccountView(_Record):
+    enabled: bool
+    credit_limit: str
+    credit_share: str
+    exposure: str
+    has_duty: bool
+
+
+class Accounts(_Record, tag=8):
+    accounts: list[AccountView]
+
+
+View = Orders | BookView | Instruments | LimitsView | NotFound | Duties | Parcel | Accounts
 
 decode_question = msgspec.msgpack.Decoder(Question).decode
 decode_view = msgspec.msgpack.Decoder(View).decode

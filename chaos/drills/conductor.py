@@ -158,7 +158,7 @@ class Conductor:
 
     def _takes_quorum(self) -> bool:
         blows = [blow for blow in self._unhealed if blow.fault not in _LEAVE_NODE_WORKING]
-        if len(self._target.addresses) == 1 and any(not blow.nodes for blow in blows):
+        if len(self._target.access.addresses) == 1 and any(not blow.nodes for blow in blows):
             return True  # The only gateway.
         return 2 * len({node.id for blow in blows for node in blow.nodes}) >= len(self._whole)
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Final, Self
 
 from quorumex.chaos.drills.record import LeaderSeen
+from quorumex.client.access import Access
 from quorumex.client.errors import QuorumexError
 from quorumex.client.gateways import Gateways
 from quorumex.ops.members import get_status
@@ -16,11 +17,11 @@ _TIMEOUT_S: Final = 3.0
 
 
 class Lookout:
-    def __init__(self, addresses: list[str], clock: Callable[[], float]) -> None:
+    def __init__(self, access: Access, clock: Callable[[], float]) -> None:
         self.leaders: list[LeaderSeen] = []
         self.disagreements: list[str] = []
         self.has_compared_all = False  # Every node's hash with every other's, at one index.
-        self._gateways = Gateways(addresses, _TIMEOUT_S)
+        self._gateways = Gateways(access, _TIMEOUT_S)
         self._clock = clock
         self._latest: tuple[float, list[NodeStatus]] = (-1.0, [])  # After when it was asked for.
         self._down_s: dict[int, float] = {}  # When each node was last seen down.

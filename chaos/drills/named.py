@@ -11,6 +11,7 @@ from typing import Final
 
 from quorumex.chaos.drills.commands import Commands
 from quorumex.chaos.drills.target import Blow, DrillError, Say
+from quorumex.client.access import Access
 from quorumex.ops.config import ConfigFile
 from quorumex.ops.local import Launcher
 
@@ -24,9 +25,9 @@ _EXIT_TIMEOUT_S: Final = 30.0
 
 
 class Named:
-    def __init__(self, addresses: list[str], commands: Commands, local: ConfigFile | None) -> None:
+    def __init__(self, access: Access, commands: Commands, local: ConfigFile | None) -> None:
         self.kind = "deployed" if local is None else "local"
-        self.addresses = addresses
+        self.access = access
         self._commands = commands
         self._local = local
 
@@ -42,7 +43,7 @@ class Named:
 
     def strike(self, blow: Blow, say: Say) -> None:
         if blow.fault in self._commands:
-            self._commands.run("inject", blow, self.addresses[0])
+            self._commands.run("inject", blow, self.access.addresses[0])
             return
         pids = self._pids(blow)
         _send(pids, _SIGNALS[blow.fault])
@@ -53,7 +54,7 @@ class Named:
     def heal(self, blow: Blow, say: Say) -> None:
         """`quorumex up` restarts what has ended."""
         if blow.fault in self._commands:
-            self._commands.run("heal", blow, self.addresses[0])
+            self._commands.run("heal", blow, self.access.addresses[0])
         elif blow.fault == "freeze":
             _send(self._pids(blow), signal.SIGCONT)
 

@@ -33,7 +33,7 @@ def run_drill(
     name: str, script: Script, seed: int, target: Target, is_stopped: Callable[[], bool], say: Say
 ) -> Record:
     """`script` has been through `plan`."""
-    with closing(Gateways(target.addresses, _CALL_TIMEOUT_S)) as gateways:
+    with closing(Gateways(target.access, _CALL_TIMEOUT_S)) as gateways:
         workload = Workload(Random(seed), f"{secrets.token_hex(4)}-")
         facts = _facts(name, script, seed, target, gateways)
         record = Record(facts=facts, limits=script.limits, history=workload.history)
@@ -47,8 +47,8 @@ def run_drill(
             facts.notes.append((round(clock(), 3), text))
             say(f"{clock():6.1f}s  {text}")
 
-        lookout = Lookout(target.addresses, clock)
-        traffic = Traffic(target.addresses, workload, clock, script.clients, script.seconds)
+        lookout = Lookout(target.access, clock)
+        traffic = Traffic(target.access, workload, clock, script.clients, script.seconds)
         try:
             workload.history.caps = _caps(gateways)
             with lookout, traffic:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
+from quorumex.client.access import Access
 from quorumex.v1.admin_pb2 import NodeStatus
 
 
@@ -27,7 +28,7 @@ Say = Callable[[str], None]
 
 class Target(Protocol):
     kind: str  # "throwaway", "local" or "deployed".
-    addresses: list[str]
+    access: Access
 
     def refusal(self, fault: str) -> str | None:
         """Why it cannot be given this fault, if it cannot."""

@@ -44,7 +44,7 @@ class Throwaway:
     kind = "throwaway"
 
     def __init__(self, stage: Stage) -> None:
-        self.addresses = stage.addresses
+        self.access = stage.access
         self._stage = stage
 
     def refusal(self, fault: str) -> None:
@@ -55,7 +55,7 @@ class Throwaway:
         for fault, nodes in self._marks(blow):
             stage.board.set(fault, *nodes, ms=blow.ms or 1)
         if blow.fault == "corrupt_file" and blow.file == "snapshot":
-            with closing(Gateways(self.addresses, PATIENCE_S)) as gateways:
+            with closing(Gateways(self.access, PATIENCE_S)) as gateways:
                 take_snapshot(gateways)
         if blow.fault in ("kill", "kill_gateway", "corrupt_file", "wipe_disk"):
             stage.kill(*processes)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from itertools import cycle
 from typing import Final, Self
@@ -12,6 +13,7 @@ from typing import Final, Self
 from quorumex.chaos.drills.target import DrillError
 from quorumex.chaos.history import Outcome, Write
 from quorumex.chaos.workload import BOOK_DEPTH, SYMBOLS, Workload, to_api
+from quorumex.client.access import Access
 from quorumex.client.errors import NotAppliedError, QuorumexError
 from quorumex.client.gateways import Gateways
 from quorumex.client.pipeline import Pipeline
@@ -30,7 +32,7 @@ class Traffic:
 
     def __init__(
         self,
-        addresses: list[str],
+        access: Access,
         workload: Workload,
         clock: Callable[[], float],
         clients: int,
@@ -38,7 +40,7 @@ class Traffic:
     ) -> None:
         self.first_event = 0  # After the setup.
         self.failed_reads = 0
-        self._addresses = addresses
+        self._access = access
         self._workload = workload
         self._clock = clock
         self._clients = clients
@@ -88,9 +90,10 @@ class Traffic:
         self._pipelines[0].wait_until_idle()
 
     def _connect(self, client: int) -> Gateways:
-        start = client % len(self._addresses)
-        addresses = self._addresses[start:] + self._addresses[:start]
-        return self._cleanup.enter_context(closing(Gateways(addresses, _CALL_TIMEOUT_S)))
+        addresses = self._access.addresses
+        start = client % len(addresses)
+        access = replace(self._access, addresses=[*addresses[start:], *addresses[:start]])
+        return self._cleanup.enter_context(closing(Gateways(access, _CALL_TIMEOUT_S)))
 
     def _set_up(self) -> None:
         results = self._pipelines[0].submit(to_api(self._workload.history.setup)).result()

@@ -15,6 +15,8 @@ from quorumex.chaos.stage.stage import FIRST_NODES, PATIENCE_S, Stage
 from quorumex.client import AddInstrument, Client
 from quorumex.client.gateways import Gateways
 from quorumex.cluster.settings import Storage
+from quorumex.gateway.settings import UNLIMITED_TIER
+from quorumex.ops import keys
 from quorumex.ops.config import Tunables
 from quorumex.ops.layout import LaunchError
 
@@ -54,7 +56,8 @@ class Cluster:
             cleanup.enter_context(self._stage)
             cleanup.callback(self._close_clients)
             self.address = self._stage.addresses[0]
-            with Client(self.address) as client:
+            self.operator_token = self.token("test", roles=["operator"])
+            with Client(self.address, token=self.operator_token, tls=False, tenant="") as client:
                 for listing in self._listings:
                     if (result := client.execute(listing)).rejected:
                         raise ValueError(f"cannot list {listing.symbol}: {result.message}")
@@ -65,9 +68,36 @@ class Cluster:
         self.keep_logs |= error_type is not None
         self._cleanup.close()
 
-    def client(self, *, timeout_s: float = 30.0) -> Client:
-        """A new client, which is closed with the cluster."""
-        self._clients.append(Client(self.address, timeout_s=timeout_s))
+    def token(
+        self,
+        subject: str,
+        *,
+        roles: Sequence[str] = ("trader",),
+        accounts: Sequence[str] = (),
+        tenant: str = keys.DEFAULT_TENANT,
+        tier: str = UNLIMITED_TIER,
+        lifetime_s: float = 86_400,
+    ) -> str:
+        """A token for the subject's own account, unless `accounts` names others or "*"."""
+        for given in (roles, accounts):
+            if isinstance(given, str):
+                raise TypeError(f"give a list, such as [{given!r}]")
+        return keys.issue(
+            self._stage.file.keys_dir,
+            subject,
+            roles,
+            lifetime_s=lifetime_s,
+            tenant=tenant,
+            accounts=accounts,
+            tier=tier,
+        )
+
+    def client(self, *, token: str | None = None, timeout_s: float = 30.0) -> Client:
+        """A new client, which is closed with the cluster. By default it is an operator's."""
+        token = self.operator_token if token is None else token
+        self._clients.append(
+            Client(self.address, token=token, tls=False, tenant="", timeout_s=timeout_s)
+        )
         return self._clients[-1]
 
     def wait_for_leader(self, timeout_s: float = 30.0) -> int:
@@ -127,7 +157,7 @@ class Cluster:
         __tracebackhide__ = True
         self.heal()
         calls = witness.testimony(self._stage.root)
-        with closing(Gateways(self.address, PATIENCE_S)) as gateways:
+        with closing(Gateways(self._stage.access, PATIENCE_S)) as gateways:
             found = problems(calls, list(gateways.events(1, gateways.next_event() - 1)))
         hashes = self._stage.wait(self._hashes_at_one_index, "the replicas to catch up")
         if len(hashes) > 1:

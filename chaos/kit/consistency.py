@@ -25,11 +25,26 @@ def _lost(calls: list[Call], log: Sequence[Event]) -> Iterator[str]:
     for call in calls:
         if (result := call.result) is not None:
             logged = list(log[result.first_event - 1 : result.first_event - 1 + result.event_count])
-            is_there = len(logged) == result.event_count and logged == list(result.events or logged)
-            if is_there and call.command.HasField("submit_order"):
+            by_number = {event.sequence: event for event in logged}
+            is_there = len(logged) == result.event_count and all(
+                _is_view_of(event, by_number.get(event.sequence)) for event in result.events
+            )
+            if is_there and logged and call.command.HasField("submit_order"):
                 is_there = names(body(logged[0])) == names(call.command.submit_order)
             if not is_there:
                 yield f"the exchange lost what it had acknowledged: {call}"
+
+
+def _is_view_of(told: Event, logged: Event | None) -> bool:
+    """A trader is not told the other side of a trade."""
+    if logged is None or not told.HasField("trade"):
+        return told == logged
+    whole = Event()
+    whole.CopyFrom(told)
+    for side in ("buy", "sell"):
+        if not told.trade.HasField(side):
+            getattr(whole.trade, side).CopyFrom(getattr(logged.trade, side))
+    return whole == logged
 
 
 def _applied_twice(calls: list[Call], log: Sequence[Event]) -> Iterator[str]:

@@ -18,6 +18,7 @@ from quorumex.chaos.stage.board import CUT, Board
 from quorumex.client.gateways import Gateway, Gateways
 from quorumex.cluster.net.probe import probe
 from quorumex.cluster.protocol import Status
+from quorumex.cluster.settings import Security
 from quorumex.ops import members
 from quorumex.ops.config import (
     LOCAL_CONFIG_NAME,
@@ -27,7 +28,7 @@ from quorumex.ops.config import (
     Tunables,
     fields_of,
 )
-from quorumex.ops.layout import LaunchError
+from quorumex.ops.layout import LaunchError, make_secrets
 from quorumex.ops.local import is_serving
 
 FIRST_NODES = (1, 2, 3)
@@ -64,15 +65,18 @@ class Stage:
         ids = range(1, len(FIRST_NODES) + spare_nodes + 1)
         self._node_ports = {node: (self._reserve_port(), self._reserve_port()) for node in ids}
         settings = fields_of(tunables, Tunables)
-        settings["gateway"] = replace(tunables.gateway, listen=self.addresses[0])
+        settings["gateway"] = replace(tunables.gateway, listen=self.addresses[0], web_listen="")
+        settings["security"] = Security()  # The proxy must be able to read who is calling.
         name, nodes = f"stage-{secrets.token_hex(4)}", tuple(map(self._node_config, FIRST_NODES))
         config = Config(cluster=name, nodes=nodes, **settings)
         self.file = ConfigFile(root / LOCAL_CONFIG_NAME, config)
+        self.access = self.file.operator(self.addresses)
 
     def __enter__(self) -> Self:
         with self._cleanup as cleanup:
             cleanup.callback(self._backend.close)
             (self.root / "logs").mkdir()
+            make_secrets(self.file)
             self.file.write()
             proxy = self._start_proxy()
             for node in FIRST_NODES:
@@ -80,6 +84,7 @@ class Stage:
             for number, port in enumerate(self._gateway_ports, 1):
                 listen = "--listen", f"{self._backend.listen_host}:{port}"
                 arguments = ["gateway", "--config", str(self.file.path), *listen, *self._witness]
+                arguments.append("--allow-plaintext")  # In a container it listens on every address.
                 self.gateways.append(self._backend.process(f"gateway {number}", arguments, []))
                 self.gateways[-1].start()
             self.wait_until_whole([proxy])
@@ -93,7 +98,7 @@ class Stage:
         """A frozen node is not waited for. It works inside a caller's event loop, too."""
         frozen = [node for node, process in self.nodes.items() if process in self._frozen]
         with ThreadPoolExecutor(1) as thread:
-            return thread.submit(asyncio.run, probe(self.file.settings, frozen)).result()
+            return thread.submit(asyncio.run, probe(self.file.shards[0], frozen)).result()
 
     def links(self, node: int, direction: str) -> list[tuple[int, int]]:
         """Each as its sender and receiver. `direction` is "in", "out" or "both"."""
@@ -137,7 +142,7 @@ class Stage:
         new = max(self.nodes) + 1
         self._write_nodes([*self.nodes, new])
         self._add_node(new, founding=False)
-        with closing(Gateways(self.addresses, PATIENCE_S)) as gateways:
+        with closing(Gateways(self.access, PATIENCE_S)) as gateways:
             members.replace(gateways, old, new, self._node_config(new).address, PATIENCE_S, say)
         self.kill(self.nodes.pop(old))
         self._write_nodes(self.nodes)
@@ -149,7 +154,7 @@ class Stage:
         self.wait(
             lambda: any(s and s.serving for s in self.statuses().values()), "a leader", needed
         )
-        for gateway in map(Gateway, self.addresses):
+        for gateway in (Gateway(address, self.access) for address in self.addresses):
             with gateway.channel:
                 self.wait(lambda: is_serving(gateway), "the gateway", needed)  # noqa: B023
 

@@ -61,7 +61,7 @@ class _Witness(grpc.aio.ServerInterceptor):
             return handler
         if handler.unary_unary:
             return handler._replace(unary_unary=partial(self._unary, handler.unary_unary))
-        if handler.stream_stream:
+        if handler.stream_stream and handler_call_details.method.endswith("/Trade"):
             return handler._replace(stream_stream=partial(self._stream, handler.stream_stream))
         return handler
 

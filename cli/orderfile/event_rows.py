@@ -21,9 +21,10 @@ _NAMES: Final = {  # Of the kinds that are printed with the API's fields.
     "exit_sized": "exit",
     "paused": "paused",
     "resumed": "resumed",
+    "symbol_moved": "moved",
 }
 # They would differ between `match` and `send`, and the client order id says the same.
-_LEFT_OUT: Final = ("order_id", "entry_order_id", "trade_sequence")
+_LEFT_OUT: Final = ("order_id", "entry_order_id", "trade_sequence", "credit_share")
 
 
 def add_event(row: EventRow, event: Event) -> EventRow:

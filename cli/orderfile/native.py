@@ -16,6 +16,7 @@ from quorumex.cli.orderfile.source import Source
 from quorumex.cli.orderfile.steps import Advance, Collector, ShowBook, Step
 from quorumex.client.encoding import CHOICES, DECIMALS, INSTRUCTIONS
 from quorumex.gateway.inbound import clip
+from quorumex.venue.commands import UNLIMITED
 
 _ORDER: Final = "account id symbol"
 _TIMES: Final = "opening_auction open closing_auction close"
@@ -42,7 +43,7 @@ _OPS: Final = {  # The API's name for each command, and the fields that it takes
     "session": ("set_market_state", "symbol state"),
     "schedule": ("set_schedule", f"symbol {_SCHEDULE}"),
     "quote": ("set_quote", "symbol bid ask"),
-    "account": ("set_account", "account enabled"),
+    "account": ("set_account", "account enabled credit_limit"),
     "limits": (
         "set_limits",
         "max_accounts max_instruments max_open_orders remembered_ids max_text_length "
@@ -75,6 +76,9 @@ class NativeReader:
             **dict.fromkeys(
                 ("percent", "band_percent"),
                 lambda text: prices.read(text.removesuffix("%").strip()),
+            ),
+            "credit_limit": lambda text: (
+                UNLIMITED if values.word(text) in (UNLIMITED, "none") else prices.read(text)
             ),
             "expire_at": values.time_ns,
             "profile": partial(lists.profile, prices.read),

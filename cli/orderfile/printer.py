@@ -11,6 +11,7 @@ from quorumex.v1.commands_pb2 import Result
 from quorumex.v1.events_pb2 import Event, Trade
 from quorumex.v1.exchange_pb2 import GetBookResponse
 from quorumex.v1.types_pb2 import MARKET_STATE_AUCTION
+from quorumex.venue.rejection import FORBIDDEN
 
 _encode_lines: Final = msgspec.json.Encoder().encode_lines
 
@@ -30,8 +31,14 @@ class Printer:
         self._on_progress = on_progress
 
     def results(self, lines: Sequence[int], results: Iterable[Result]) -> None:
-        pairs = zip(lines, results, strict=True)
-        self._print([self._row(line, event) for line, result in pairs for event in result.events])
+        rows: list[EventRow] = []
+        for line, result in zip(lines, results, strict=True):
+            for event in result.events:
+                rows.append(self._row(line, event))
+            if result.reason == FORBIDDEN:  # It has no event.
+                row = {"event": "rejected", "line": line, "id": None}
+                rows.append(row | {"reason": result.reason, "message": result.message})
+        self._print(rows)
         self.command_count += len(lines)
         self._on_progress(self.command_count)
 

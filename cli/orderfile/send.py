@@ -1,29 +1,33 @@
 """Runs steps through a cluster, pipelined and in order, printing results as they arrive.
 
-What is applied is always a prefix of the file. If the run fails, the error says where that ends.
+On each shard, what is applied is always a prefix of the file. If the run fails, the error says
+which lines are certain.
 """
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
+from itertools import groupby
 from queue import Queue
 
 from quorumex.cli.errors import FailedError
 from quorumex.cli.orderfile.printer import Printer
 from quorumex.cli.orderfile.steps import Advance, Commands, ShowBook, Step
-from quorumex.client.errors import OutcomeUnknownError, RefusedError
+from quorumex.client.errors import NotAppliedError, OutcomeUnknownError, QuorumexError, RefusedError
 from quorumex.client.gateways import Gateways
-from quorumex.client.pipeline import Pipeline
-from quorumex.v1.commands_pb2 import Result
-from quorumex.v1.exchange_pb2 import GetBookRequest, ListInstrumentsRequest
+from quorumex.client.router import Router
+from quorumex.v1.commands_pb2 import Command, Result
+from quorumex.v1.events_pb2 import Event
+from quorumex.v1.exchange_pb2 import GetBookRequest, TradeRequest
 from quorumex.venue.views import MAX_BOOK_DEPTH
 
 _MAX_UNPRINTED_STEPS = 64
+_ACCOUNTS_AT_ONCE = 64
 
-_Sent = tuple[Commands, Future[Sequence[Result]]]
+_Answer = Future[Sequence[Result]]
 
 
 class Sender:
@@ -32,18 +36,19 @@ class Sender:
     def __init__(self, gateways: Gateways, printer: Printer) -> None:
         self._gateways = gateways
         self._printer = printer
-        self._pipeline = Pipeline(gateways, with_events=True, no_gaps=True)
+        self._router = Router(gateways, with_events=True, no_gaps=True)
         self._to_print: Queue[Callable[[], None] | None] = Queue(_MAX_UNPRINTED_STEPS)
-        self._unprinted: dict[int, _Sent] = {}  # By first line.
+        self._unprinted: dict[int, tuple[Sequence[int], _Answer]] = {}  # By first line.
         self._sending = threading.Lock()  # So that nothing is sent but not yet listed there.
         self._done_through = 0  # The last line known to have been applied.
-        self._next_event = 0  # The one after those of that line, or of a later `advance`.
+        self._seen: dict[int, int] = {}  # By shard: the end of the last events read from its log.
 
     def run(self, steps: Iterable[Step], stopped: Callable[[str], None]) -> None:
         """If the run ends early, `stopped` is told how far it got, and the cause is raised."""
         try:
-            with closing(self._pipeline):
+            with closing(self._router):
                 self._gateways.check_reachable()
+                self._router.connect()
                 threading.Thread(target=self._feed, args=(steps,), daemon=True).start()
                 while (print_next := self._to_print.get()) is not None:
                     print_next()
@@ -55,21 +60,62 @@ class Sender:
         try:
             for step in steps:
                 if isinstance(step, Commands):
-                    self._pipeline.wait_for_room()
-                    with self._sending:
-                        future = self._pipeline.submit_encoded(step.request, len(step.lines))
-                        self._unprinted[step.lines[0]] = step, future
-                    self._to_print.put(partial(self._print_results, step, future))
+                    self._send(step)
                     continue
-                self._pipeline.wait_until_idle()
+                self._router.wait_until_idle()
                 if isinstance(step, Advance):
                     time.sleep(step.ms / 1000)
-                    self._to_print.put(partial(self._print_timed, step, self._end_of_events()))
+                    ranges = self._new_ranges(self._router.event_ends)
+                    self._to_print.put(partial(self._print_timed, step, ranges))
                 else:
                     self._to_print.put(self._fetch_book(step))
             self._to_print.put(None)
         except Exception as error:
             self._to_print.put(partial(_raise, error))
+
+    def _send(self, step: Commands) -> None:
+        is_sharded, pace = self._router.connect().shard_count > 1, self._router.pace
+        if not (is_sharded or pace):
+            self._submit(step.lines, step.request)
+            return
+        pairs = zip(step.lines, TradeRequest.FromString(step.request).commands, strict=True)
+        for is_account, run in groupby(
+            pairs, lambda p: is_sharded and p[1].HasField("set_account")
+        ):
+            for part in _parts(list(run), 0 if is_account else pace or len(step.lines)):
+                lines, commands = [line for line, _ in part], [command for _, command in part]
+                if is_account:
+                    self._set_accounts(lines, commands)
+                else:
+                    self._submit(lines, TradeRequest(commands=commands).SerializeToString())
+
+    def _submit(self, lines: Sequence[int], request: bytes) -> None:
+        self._router.wait_for_room()
+        with self._sending:
+            future = self._router.submit_encoded(request, len(lines))
+            self._unprinted[lines[0]] = lines, future
+        self._to_print.put(partial(self._print_results, lines, future))
+
+    def _set_accounts(self, lines: list[int], commands: list[Command]) -> None:
+        """Gateways carry these to every shard, so what they cause there is read from the logs."""
+        self._router.submit([]).result()
+        future: _Answer = Future()
+        with self._sending:
+            self._unprinted[lines[0]] = lines, future
+        try:
+            shards = range(self._router.connect().shard_count if _disables(commands[0]) else 0)
+            starts = {shard: self._gateways.next_event(shard) for shard in shards}
+            with ThreadPoolExecutor(_ACCOUNTS_AT_ONCE) as threads:
+                results = list(threads.map(self._router.set_account, commands))
+            if starts and not results[0].reason:
+                caused = _about_orders(self._events(self._new_ranges(starts)))
+                del results[0].events[1:]
+                results[0].events.extend(caused)
+            future.set_result(results)
+        except QuorumexError as error:
+            future.set_exception(OutcomeUnknownError(str(error)))
+            raise
+        self._to_print.put(partial(self._print_results, lines, future))
 
     def _fetch_book(self, step: ShowBook) -> Callable[[], None]:
         request = GetBookRequest(symbol=step.symbol, depth=MAX_BOOK_DEPTH)
@@ -81,47 +127,76 @@ class Sender:
             return partial(self._printer.no_book, step.line, step.symbol, error.reason, str(error))
         return partial(self._printer.book, step.line, step.symbol, book)
 
-    def _print_results(self, step: Commands, future: Future[Sequence[Result]]) -> None:
+    def _print_results(self, lines: Sequence[int], future: _Answer) -> None:
         results = future.result()
-        if any(len(result.events) < result.event_count for result in results):
-            raise FailedError(f"the events of lines {step.lines[0]} on could not be fetched")
-        self._done_through = step.lines[-1]
-        self._next_event = results[-1].first_event + results[-1].event_count
-        del self._unprinted[step.lines[0]]
-        self._printer.results(step.lines, results)
+        if any(result.event_count and not result.events for result in results):
+            raise FailedError(f"the events of lines {lines[0]} on could not be fetched")
+        self._done_through = lines[-1]
+        del self._unprinted[lines[0]]
+        self._printer.results(lines, results)
 
-    def _end_of_events(self) -> int:
-        response = self._gateways.call(
-            lambda gateway, left_s: gateway.exchange.ListInstruments(
-                ListInstrumentsRequest(), timeout=left_s
-            )
-        )
-        return response.cursor.sequence
+    def _new_ranges(self, starts: dict[int, int]) -> dict[int, range]:
+        """By shard: the events from those until now, but for any that have been read."""
+        ranges = {
+            shard: range(max(start, self._seen.get(shard, 0)), self._gateways.next_event(shard))
+            for shard, start in sorted(starts.items())
+        }
+        self._seen |= {shard: numbers.stop for shard, numbers in ranges.items()}
+        return ranges
 
-    def _print_timed(self, step: Advance, end: int) -> None:
+    def _events(self, ranges: dict[int, range]) -> Iterator[Event]:
+        for shard, numbers in ranges.items():
+            yield from self._gateways.events(numbers.start, len(numbers), shard)
+
+    def _print_timed(self, step: Advance, ranges: dict[int, range]) -> None:
         """What has happened to the file's accounts since its last line."""
-        first, self._next_event, ours = self._next_event, end, self._printer.accounts
-        for event in self._gateways.events(first, end - first) if ours else ():
-            kind = event.WhichOneof("kind")
-            parties = (event.trade.buy, event.trade.sell) if kind == "trade" else ()
-            for party in parties or (getattr(event, kind or "", None),):
-                if getattr(party, "account", None) in ours:
-                    self._printer.events(step.line, [event])
-                    break
+        ours = self._printer.accounts
+        for event in self._events(ranges) if ours else ():
+            if any(getattr(party, "account", None) in ours for party in _parties(event)):
+                self._printer.events(step.line, [event])
 
     def _how_far(self) -> str:
         done = doubtful = self._done_through
         with self._sending:
             sent = list(self._unprinted.values())
-        for step, future in sent:
-            if (error := future.exception()) is None:
-                done = doubtful = step.lines[-1]
-            elif isinstance(error, OutcomeUnknownError):
-                doubtful = step.lines[-1]
+        is_unbroken = True
+        for lines, future in sent:
+            error = future.exception() if future.done() else OutcomeUnknownError()
+            if is_unbroken := is_unbroken and error is None:
+                done = lines[-1]
+            if not isinstance(error, NotAppliedError):
+                doubtful = lines[-1]
         parts = [f"lines up to {done} were applied"] if done else []
         if doubtful > done:
             parts.append(f"lines {done + 1} to {doubtful} may have been applied")
         return "; ".join([*parts, "later lines were not"]) if parts else "no line was applied"
+
+
+def _parts(run: list[tuple[int, Command]], size: int) -> Iterator[list[tuple[int, Command]]]:
+    """With no `size` they set accounts, and a part has those whose order cannot matter."""
+    part: list[tuple[int, Command]] = []
+    accounts: set[str] = set()
+    for line, command in run:
+        clashes = part and not size and (_disables(command) or _disables(part[0][1]))
+        if clashes or (len(part) == size if size else command.set_account.account in accounts):
+            yield part
+            part, accounts = [], set()
+        part.append((line, command))
+        accounts.add(command.set_account.account)
+    yield part
+
+
+def _disables(command: Command) -> bool:
+    return command.set_account.HasField("enabled") and not command.set_account.enabled
+
+
+def _parties(event: Event) -> Sequence[object]:
+    kind = event.WhichOneof("kind") or ""
+    return (event.trade.buy, event.trade.sell) if kind == "trade" else (getattr(event, kind, None),)
+
+
+def _about_orders(events: Iterable[Event]) -> list[Event]:
+    return [event for event in events if hasattr(_parties(event)[0], "client_order_id")]
 
 
 def _raise(error: Exception) -> None:

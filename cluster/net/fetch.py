@@ -6,14 +6,23 @@ This blocks, so a node runs it on a thread.
 import socket
 import time
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 from quorumex.cluster.answers import Answer
 from quorumex.cluster.copying import Copy, CopyError
 from quorumex.cluster.errors import PeerError
 from quorumex.cluster.net.connection import MAX_FRAME_BYTES, frame, take_frame
 from quorumex.cluster.net.link import hello
-from quorumex.cluster.protocol import CLIENT, Body, Goodbye, Request, Response, decode_from_node
+from quorumex.cluster.net.trust import Trust
+from quorumex.cluster.protocol import (
+    CLIENT,
+    Body,
+    Goodbye,
+    Request,
+    Response,
+    decode_challenge,
+    decode_from_node,
+)
 from quorumex.cluster.settings import Address, ShardSettings
 from quorumex.cluster.shelves import Shelves
 
@@ -45,9 +54,18 @@ def fetch(
 
 class _Source:
     def __init__(self, settings: ShardSettings, node: int, address: Address) -> None:
+        trust, greeting = Trust(settings.security), hello(settings, CLIENT, node)
         self._socket = socket.create_connection((address.host, address.port), _TIMEOUT_S)
-        self._unsent = frame(hello(settings, CLIENT, node))
         self._buffer = bytearray()
+        try:
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if trust.dialling is not None:
+                self._socket = trust.dialling.wrap_socket(self._socket)
+            self._socket.sendall(frame(greeting))
+            self._socket.sendall(frame(trust.answer(greeting, self._receive(decode_challenge))))
+        except (CopyError, PeerError, OSError) as error:
+            self._socket.close()
+            raise CopyError(str(error)) from None
 
     def __enter__(self) -> Self:
         return self
@@ -56,18 +74,19 @@ class _Source:
         self._socket.close()
 
     def ask(self, body: Body) -> Answer:
-        self._socket.sendall(self._unsent + frame(Request(0, 0, body)))
-        self._unsent = b""
-        while True:
-            try:
-                message = take_frame(self._buffer, decode_from_node, MAX_FRAME_BYTES)
-            except PeerError as error:
-                raise CopyError(str(error)) from None
-            if isinstance(message, Response):
-                return message.answer
-            if isinstance(message, Goodbye):
-                raise CopyError(message.reason)
-            if message is None:
+        self._socket.sendall(frame(Request(0, 0, body)))
+        while not isinstance(message := self._receive(decode_from_node), Response):
+            pass
+        return message.answer
+
+    def _receive(self, decode: Callable[[bytearray], Any]) -> Any:
+        try:
+            while (message := take_frame(self._buffer, decode, MAX_FRAME_BYTES)) is None:
                 if not (data := self._socket.recv(1 << 20)):
                     raise CopyError("the connection was closed")
                 self._buffer += data
+        except PeerError as error:
+            raise CopyError(str(error)) from None
+        if isinstance(message, Goodbye):
+            raise CopyError(message.reason)
+        return message

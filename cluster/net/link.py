@@ -2,18 +2,24 @@
 
 import asyncio
 import logging
+import ssl
 from collections.abc import Callable
 from contextlib import suppress
 
+from quorumex.cluster.errors import PeerError
 from quorumex.cluster.net.connection import Connection
+from quorumex.cluster.net.trust import Trust, new_nonce
 from quorumex.cluster.protocol import (
     CLIENT,
+    MAX_GREETING_BYTES,
     STATUS_INTERVAL_S,
     VERSION,
+    Challenge,
     Goodbye,
     Hello,
     Response,
     Status,
+    decode_challenge,
     decode_from_node,
 )
 from quorumex.cluster.settings import Address, ShardSettings
@@ -21,6 +27,7 @@ from quorumex.cluster.settings import Address, ShardSettings
 _REDIAL_S = 0.05
 _REDIAL_AFTER_REFUSAL_S = 1.0
 _CONNECT_TIMEOUT_S = 1.0
+_GREETING_TIMEOUT_S = 2.0
 _SILENCE_S = 5 * STATUS_INTERVAL_S
 
 _log = logging.getLogger(__name__)
@@ -29,14 +36,16 @@ Handler = Callable[[Response | Status], None]
 
 
 class Outgoing(Connection):
-    def __init__(self, hello: Hello, handle: Handler) -> None:
+    def __init__(self, trust: Trust, hello: Hello, handle: Handler) -> None:
         super().__init__()
+        self.greeted = asyncio.Event()  # Each side has proved itself, or the connection has ended.
         self.ended = asyncio.Event()
         self.refusal = ""
         self.has_spoken = False
+        self._trust = trust
         self._hello = hello
         self._deliver = handle
-        self.expect(decode_from_node, self._on_message)
+        self.expect(decode_challenge, self._on_challenge, MAX_GREETING_BYTES)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -44,7 +53,20 @@ class Outgoing(Connection):
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
+        self.greeted.set()
         self.ended.set()
+
+    def _on_challenge(self, message: Goodbye | Challenge) -> None:
+        if isinstance(message, Goodbye):
+            self._on_message(message)
+            return
+        try:
+            self.send(self._trust.answer(self._hello, message))
+        except PeerError as error:
+            self._on_message(Goodbye(str(error)))
+        else:
+            self.expect(decode_from_node, self._on_message)
+            self.greeted.set()
 
     def _on_message(self, message: Goodbye | Response | Status) -> None:
         if isinstance(message, Goodbye):
@@ -58,17 +80,23 @@ class Outgoing(Connection):
 def hello(settings: ShardSettings, sender: int, node: int) -> Hello:
     address = str(settings.addresses.get(sender, ""))
     shared = settings.timing.promise_ms, settings.durability
-    return Hello(VERSION, settings.cluster, settings.shard, sender, node, address, *shared)
+    names = settings.cluster, settings.shard, sender, node
+    return Hello(VERSION, *names, address, *shared, new_nonce())
 
 
-async def dial(
-    settings: ShardSettings, sender: int, node: int, address: Address, handle: Handler
-) -> Outgoing:
+async def dial(trust: Trust, greeting: Hello, address: Address, handle: Handler) -> Outgoing:
     """Raises `OSError` (of which `TimeoutError` is one) if the node cannot be reached."""
-    async with asyncio.timeout(_CONNECT_TIMEOUT_S):
-        _, connection = await asyncio.get_running_loop().create_connection(
-            lambda: Outgoing(hello(settings, sender, node), handle), address.host, address.port
-        )
+    connection = Outgoing(trust, greeting, handle)
+    try:
+        async with asyncio.timeout(_CONNECT_TIMEOUT_S):
+            await asyncio.get_running_loop().create_connection(
+                lambda: connection, address.host, address.port, ssl=trust.dialling
+            )
+        async with asyncio.timeout(_GREETING_TIMEOUT_S):
+            await connection.greeted.wait()
+    except BaseException:
+        connection.close()
+        raise
     return connection
 
 
@@ -83,6 +111,7 @@ class Link:
         on_loss: Callable[[], None] = lambda: None,
     ) -> None:
         self.refusal = ""  # Why the node last turned us away, if it did.
+        self._trust = Trust(settings.security)
         self._connection: Outgoing | None = None
         self._task = asyncio.create_task(
             self._run(settings, sender, node, address, handle, on_loss)
@@ -116,7 +145,11 @@ class Link:
         while True:
             early.clear()
             try:
-                connection = self._connection = await dial(settings, sender, node, address, deliver)
+                greeting = hello(settings, sender, node)
+                connection = self._connection = await dial(self._trust, greeting, address, deliver)
+            except ssl.SSLError as error:
+                await self._wait_to_redial(address, f"TLS failed: {error.reason or error}")
+                continue
             except OSError:
                 await asyncio.sleep(_REDIAL_S)
                 continue
@@ -127,10 +160,13 @@ class Link:
             await connection.ended.wait()
             self._connection = None
             on_loss()
-            if connection.refusal and connection.refusal != self.refusal:
-                _log.error("%s refused us: %s", address, connection.refusal)
-            self.refusal = connection.refusal
-            await asyncio.sleep(_REDIAL_AFTER_REFUSAL_S if self.refusal else _REDIAL_S)
+            await self._wait_to_redial(address, connection.refusal)
+
+    async def _wait_to_redial(self, address: Address, refusal: str) -> None:
+        if refusal and refusal != self.refusal:
+            _log.error("%s refused us: %s", address, refusal)
+        self.refusal = refusal
+        await asyncio.sleep(_REDIAL_AFTER_REFUSAL_S if refusal else _REDIAL_S)
 
 
 async def _close_when_silent(connection: Outgoing) -> None:

@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import Iterable
 from contextlib import closing, suppress
 
-from quorumex.cluster.net.link import dial
+from quorumex.cluster.net.link import dial, hello
 from quorumex.cluster.net.peers import addresses_of
+from quorumex.cluster.net.trust import Trust
 from quorumex.cluster.protocol import CLIENT, Response, Status
 from quorumex.cluster.raft.records import Members
 from quorumex.cluster.settings import Address, ShardSettings
@@ -53,10 +54,10 @@ async def _ask(settings: ShardSettings, node: int, address: Address) -> Status |
         if connection is not None:
             connection.close()
 
-    connection = None
+    connection, trust, greeting = None, Trust(settings.security), hello(settings, CLIENT, node)
     with suppress(OSError):
         async with asyncio.timeout(_TIMEOUT_S):
-            with closing(await dial(settings, CLIENT, node, address, hear)) as connection:
+            with closing(await dial(trust, greeting, address, hear)) as connection:
                 if not heard:  # A proxy in front of a dead node accepts, and then hangs up.
                     await connection.ended.wait()
     return heard[0] if heard and isinstance(heard[0], Status) else None

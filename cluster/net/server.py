@@ -9,23 +9,28 @@ from typing import Protocol
 
 from quorumex.cluster.agreement import Report
 from quorumex.cluster.net.connection import Connection
+from quorumex.cluster.net.trust import Trust
 from quorumex.cluster.protocol import (
     CLIENT,
+    MAX_GREETING_BYTES,
     VERSION,
+    Challenge,
     Goodbye,
     Hello,
+    Proof,
     Request,
     Status,
     decode_from_peer,
     decode_hello,
+    decode_proof,
     decode_request,
 )
 from quorumex.cluster.raft.messages import Message
 from quorumex.cluster.settings import Address, ShardSettings
 
-_MAX_CONNECTIONS = 512
+_MAX_CONNECTIONS = 768
+_MAX_STRANGERS = 256
 _MAX_CLIENTS = 400  # The rest are kept for peers.
-_MAX_HELLO_BYTES = 1024
 _HELLO_TIMEOUT_S = 5.0
 
 _log = logging.getLogger(__name__)
@@ -33,10 +38,10 @@ _log = logging.getLogger(__name__)
 
 def check_free(address: Address) -> None:
     """Raise an `OSError` that says why, if nothing could listen there."""
-    _bind(address).close()
+    bind(address).close()
 
 
-def _bind(address: Address) -> socket.socket:
+def bind(address: Address) -> socket.socket:
     family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
     try:
         return socket.create_server((address.host, address.port), family=family)
@@ -60,19 +65,24 @@ class Server:
         """It keeps in `congested` the clients that have much unsent to them."""
         self.congested = congested
         self._settings = settings
+        self._trust = Trust(settings.security)
         self._me = me
         self._host = host
         self._listener: asyncio.Server | None = None
         self._connections: dict[int, Connection] = {}
         self._clients: dict[int, Connection] = {}
+        self._strangers: dict[int, asyncio.TimerHandle] = {}  # Yet to prove themselves.
         self._keys = itertools.count(1)
         self._reading_clients = True
         self._last_refusal = ""
 
     async def listen(self) -> None:
-        address = self._settings.listen_address(self._me)
+        address, tls = self._settings.listen_address(self._me), self._trust.listening
         self._listener = await asyncio.get_running_loop().create_server(
-            lambda: _Incoming(self, next(self._keys)), sock=_bind(address)
+            lambda: _Incoming(self, next(self._keys)),
+            sock=bind(address),
+            ssl=tls,
+            ssl_handshake_timeout=_HELLO_TIMEOUT_S if tls else None,
         )
 
     def send(self, client: int, message: object) -> None:
@@ -97,30 +107,43 @@ class Server:
             connection.close()
 
     def accept(self, key: int, connection: Connection) -> None:
+        if len(self._strangers) >= _MAX_STRANGERS:  # They must not keep members out.
+            self._connections[next(iter(self._strangers))].close()
+            self.forget(next(iter(self._strangers)))
         if len(self._connections) >= _MAX_CONNECTIONS:
             connection.drop(f"there are already {_MAX_CONNECTIONS} connections")
             return
         self._connections[key] = connection
-        timer = asyncio.get_running_loop().call_later(_HELLO_TIMEOUT_S, connection.close)
-        greet = partial(self._on_hello, key, connection, timer)
-        connection.expect(decode_hello, greet, _MAX_HELLO_BYTES)
+        loop = asyncio.get_running_loop()
+        self._strangers[key] = loop.call_later(_HELLO_TIMEOUT_S, connection.close)
+        connection.expect(decode_hello, partial(self._on_hello, key), MAX_GREETING_BYTES)
 
     def forget(self, key: int) -> None:
         self._connections.pop(key, None)
         self._clients.pop(key, None)
         self.congested.discard(key)
+        if timer := self._strangers.pop(key, None):
+            timer.cancel()
 
-    def _on_hello(
-        self, key: int, connection: Connection, timer: asyncio.TimerHandle, hello: Hello
-    ) -> None:
-        timer.cancel()
+    def _on_hello(self, key: int, hello: Hello) -> None:
+        connection = self._connections[key]
         if refusal := self._refusal(hello):
             if refusal != self._last_refusal:
                 _log.error("refusing %s: %s", connection.remote, refusal)
             self._last_refusal = refusal
             connection.send(Goodbye(refusal))
             connection.close()
-        elif hello.sender == CLIENT:
+        else:
+            challenge = self._trust.challenge(hello)
+            connection.send(challenge)
+            admit = partial(self._on_proof, key, hello, challenge)
+            connection.expect(decode_proof, admit, MAX_GREETING_BYTES)
+
+    def _on_proof(self, key: int, hello: Hello, challenge: Challenge, proof: Proof) -> None:
+        self._trust.check(hello, challenge, proof)
+        self._strangers.pop(key).cancel()
+        connection = self._connections[key]
+        if hello.sender == CLIENT:
             self._clients[key] = connection
             connection.expect(decode_request, partial(self._host.on_request, key))
             connection.send(self._host.status())

@@ -17,7 +17,7 @@ def path(tmp_path):
 def test_a_config_is_read_however_it_was_saved(path, encoding):
     path.write_text(GOOD.replace("\n", "\r\n"), encoding)
     file = ConfigFile(path)
-    assert file.settings.timing.lease_s == pytest.approx(0.54)
+    assert file.shards[0].timing.lease_s == pytest.approx(0.54)
     assert file.data_dirs()[2] == path.parent / "data" / "2"
 
 

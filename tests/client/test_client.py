@@ -31,14 +31,14 @@ from quorumex.client import (
 )
 from quorumex.ops.layout import free_base_port
 from quorumex.v1.exchange_pb2 import CloseSessionRequest
-from support.clusters import wait_for
+from support.clusters import client_of, wait_for
 
 TEN = Decimal(10)
 
 
 @pytest.fixture
 def client(shared_cluster, symbol):
-    with Client(shared_cluster.address) as client:
+    with client_of(shared_cluster) as client:
         assert not client.execute(AddInstrument(symbol)).rejected
         yield client
 
@@ -129,7 +129,7 @@ def test_a_session_that_has_ended_is_replaced_unnoticed(client, symbol):
 
 
 def test_closing_waits_for_what_was_sent(shared_cluster, client, symbol):
-    with Client(shared_cluster.address) as other:
+    with client_of(shared_cluster) as other:
         future = other.send(NewOrder("ann", symbol, Side.BUY, 1, TEN))
     assert future.result(timeout=0).status is OrderStatus.OPEN
     with pytest.raises(NotAppliedError, match="closed"):
@@ -151,7 +151,7 @@ def test_with_no_gateway_nothing_is_in_doubt():
 
 def test_asyncio(shared_cluster, client, symbol):
     async def trade():
-        async with AsyncClient(shared_cluster.address) as client:
+        async with AsyncClient(shared_cluster.address, token=shared_cluster.access.token) as client:
             orders = [NewOrder("aio", symbol, Side.BUY, 1, TEN) for _ in range(300)]
             results = await asyncio.gather(*map(client.execute, orders))
             assert [o.order_id for o in await client.open_orders("aio")] == [

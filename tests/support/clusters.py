@@ -6,6 +6,8 @@ import sys
 import time
 from contextlib import contextmanager
 
+from quorumex.client import Client
+from quorumex.ops import keys
 from quorumex.ops.layout import free_base_port
 from quorumex.ops.local import LocalCluster
 
@@ -23,14 +25,26 @@ def wait_for(condition, what="the condition"):
 
 
 @contextmanager
-def running_cluster(root, tunables=None, *, restart=False):
-    with LocalCluster(root, free_base_port(), tunables, restart=restart) as cluster:
+def running_cluster(root, tunables=None, *, shards=None, restart=False):
+    port = free_base_port(shards or 1)
+    with LocalCluster(root, port, tunables, shards=shards, restart=restart) as cluster:
         cluster.wait_until_ready()
         yield cluster
 
 
-def leader_of(cluster):
-    return cluster.nodes[wait_for(cluster.leader, "a leader")]
+def token_for(cluster, subject, *roles, lifetime_s=3600, tier="unlimited", **claims):
+    folder, roles = cluster.file.keys_dir, roles or ["trader"]
+    return keys.issue(folder, subject, roles, lifetime_s=lifetime_s, tier=tier, **claims)
+
+
+def client_of(cluster, token=None, **options):
+    """By default an operator's."""
+    access = cluster.access
+    return Client(cluster.address, token=token or access.token, tls=access.tls, **options)
+
+
+def leader_of(cluster, shard=0):
+    return cluster.nodes[wait_for(lambda: cluster.leader(shard), "a leader")]
 
 
 def start_all(cluster):

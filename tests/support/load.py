@@ -18,7 +18,7 @@ def audited_load(cluster):
         target = load.acknowledged + 3000
         wait_for(lambda: load.check() or load.acknowledged >= target, "acknowledgements")
 
-    with closing(Gateways(cluster.address, timeout_s=90)) as gateways:
+    with closing(Gateways(cluster.access, timeout_s=90)) as gateways:
         with Load(gateways, traders, batch=100, in_flight=8, observer=audit.observe) as load:
             keep_trading()
             yield keep_trading

@@ -1,37 +1,45 @@
 """The API through stock gRPC stubs, as a client with no SDK sees it."""
 
 from contextlib import contextmanager
+from dataclasses import replace
 
 import grpc
 import pytest
 from google.rpc.error_details_pb2 import ErrorInfo
 from grpc_status import rpc_status
 
+from quorumex.client.access import Signing
 from quorumex.v1 import commands_pb2, exchange_pb2, types_pb2
 from quorumex.v1.admin_pb2_grpc import AdminServiceStub
 from quorumex.v1.exchange_pb2_grpc import ExchangeServiceStub
+from quorumex.v1.market_data_pb2_grpc import MarketDataServiceStub
 
 
 class Raw:
-    def __init__(self, channel):
+    def __init__(self, channel, access):
         self.channel = channel
+        channel = self.signing = Signing(channel, access)
+        self.market_data = MarketDataServiceStub(channel)
         self.exchange = ExchangeServiceStub(channel)
         self.admin = AdminServiceStub(channel)
 
     def list(self, symbol):
         self.admin.AddInstrument(commands_pb2.AddInstrumentRequest(symbol=symbol))
 
-    def open_session(self):
-        return self.exchange.OpenSession(exchange_pb2.OpenSessionRequest()).session
+    def open_session(self, shard=0):
+        return self.exchange.OpenSession(exchange_pb2.OpenSessionRequest(shard=shard)).session
 
     def trade(self, *requests, **options):
         return list(self.exchange.Trade(iter(requests), **options))
 
 
 @contextmanager
-def connect(address):
-    with grpc.insecure_channel(address) as channel:
-        yield Raw(channel)
+def connect(cluster, token=None, *, address=None, tenant="", options=()):
+    """By default as an operator."""
+    access = replace(cluster.access, tenant=tenant)
+    access = access if token is None else replace(access, token=token)
+    with access.connect(address or cluster.address, options) as channel:
+        yield Raw(channel, access)
 
 
 def buy(symbol, order_id, **fields):

@@ -17,8 +17,9 @@ class Desk:
 
     rules = 1
 
-    def __init__(self):
-        self.venue = Venue()
+    def __init__(self, shard=0):
+        self.shard = shard
+        self.venue = Venue(shard)
         self.time_ns = 0
         self.next_event = 1
         self.payloads = []
@@ -32,10 +33,12 @@ class Desk:
     def breathe(self):
         self.breaths += 1
 
-    def apply(self, *batch, tenant=""):
+    def apply(self, *batch, tenant="", map_version=1):
         """Returns the results, and the events."""
         self.payloads.clear()
-        request = commands.encode(commands.CommandBatch(0, 1, tenant, list(batch)))
+        request = commands.encode(
+            commands.CommandBatch(self.shard, map_version, tenant, list(batch))
+        )
         self.reply = self.venue.apply(self, request)
         return commands.decode_results(self.reply), self.events()
 
@@ -55,11 +58,11 @@ class Desk:
         return list(self.venue.snapshot())
 
     def restore(self):
-        self.venue = restored(self.venue)
+        self.venue = restored(self.venue, self.shard)
 
 
-def restored(venue):
-    copy = Venue()
+def restored(venue, shard=0):
+    copy = Venue(shard)
     copy.restore(venue.snapshot())
     return copy
 

@@ -10,18 +10,19 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 
-from quorumex.client import Cancel, Client
+from quorumex.client import Cancel
 from quorumex.v1 import admin_pb2 as admin
 from quorumex.v1 import commands_pb2 as c
 from quorumex.v1 import exchange_pb2 as api
 from quorumex.v1 import types_pb2
 from quorumex.v1.events_pb2 import Cursor
+from support.clusters import client_of
 from support.raw import batch, buy, connect, failure
 
 
 @pytest.fixture
 def raw(shared_cluster, symbol):
-    with connect(shared_cluster.address) as raw:
+    with connect(shared_cluster) as raw:
         raw.list(symbol)
         yield raw
 
@@ -158,7 +159,7 @@ def test_events_can_be_followed_from_any_number_and_into_the_future(raw, symbol)
 @pytest.mark.slow
 def test_a_subscriber_that_stops_reading_holds_up_nobody(shared_cluster, symbol):
     ids = [f"{number:064}" for number in range(60_000)]  # Far more than the buffers between hold.
-    with connect(shared_cluster.address) as idle, Client(shared_cluster.address) as client:
+    with connect(shared_cluster) as idle, client_of(shared_cluster) as client:
         first = idle.admin.AddInstrument(c.AddInstrumentRequest(symbol=symbol)).result.first_event
         stream = idle.admin.FollowEvents(admin.FollowEventsRequest(start={"sequence": first + 1}))
         answers = [client.send(Cancel("ann", symbol, order_id)) for order_id in ids]

@@ -12,10 +12,10 @@ from xml.etree import ElementTree
 
 import pytest
 
-from quorumex.client import AddInstrument, Client, NewOrder, SetLimits, Side
+from quorumex.client import AddInstrument, NewOrder, SetLimits, Side
 from quorumex.gateway.settings import GatewaySettings
 from quorumex.ops.config import Tunables
-from support.clusters import background, run, running_cluster, wait_for
+from support.clusters import background, client_of, run, running_cluster, wait_for
 from support.planting import environment_with
 
 GOLDEN = Path(__file__).parent / "golden-drill"
@@ -134,7 +134,7 @@ def own_cluster(tmp_path):
 
 @contextmanager
 def other_peoples_orders(cluster):
-    with Client(cluster.address, timeout_s=90) as client:
+    with client_of(cluster, timeout_s=90) as client:
         client.execute(AddInstrument("REAL"))
         client.execute(SetLimits(max_slices=3))  # The replay must allow for it.
         placed = []

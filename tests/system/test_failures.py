@@ -9,7 +9,6 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from quorumex.chaos.audit import Audit, Findings
 from quorumex.client import (
     AddInstrument,
-    Client,
     NewOrder,
     NotAppliedError,
     OutcomeUnknownError,
@@ -19,6 +18,7 @@ from quorumex.client import (
 from quorumex.v1.events_pb2 import Event
 from quorumex.v1.exchange_pb2 import GetBookRequest
 from support.clusters import (
+    client_of,
     leader_of,
     run,
     start_all,
@@ -78,7 +78,7 @@ def test_the_audit_notices_a_loss_and_a_repeat():
 
 
 def test_a_stock_client_rides_out_a_failover_with_no_retry_of_its_own(cluster):
-    with connect(cluster.address) as raw:
+    with connect(cluster) as raw:
         raw.list("X")
         leader = leader_of(cluster)
         leader.signal(signal.SIGSTOP)  # So that the call is forwarded, and never answered.
@@ -93,7 +93,7 @@ def test_with_no_quorum_calls_fail_in_time_and_say_that_nothing_was_applied(clus
         answer = health_pb2_grpc.HealthStub(raw.channel).Check(health_pb2.HealthCheckRequest())
         return answer.status == health_pb2.HealthCheckResponse.NOT_SERVING
 
-    with connect(cluster.address) as raw, Client(cluster.address, timeout_s=3) as client:
+    with connect(cluster) as raw, client_of(cluster, timeout_s=3) as client:
         raw.list("X")
         session = raw.open_session()
         client.execute(AddInstrument("X"))
@@ -116,7 +116,7 @@ def test_with_no_quorum_calls_fail_in_time_and_say_that_nothing_was_applied(clus
 
 
 def test_a_forwarded_command_that_gets_no_answer_has_an_unknown_outcome(cluster):
-    with connect(cluster.address) as raw, Client(cluster.address, timeout_s=4) as client:
+    with connect(cluster) as raw, client_of(cluster, timeout_s=4) as client:
         raw.list("X")
         client.execute(NewOrder("bob", "X", Side.BUY, 10, Decimal(1), id="b"))
         for node in cluster.nodes.values():

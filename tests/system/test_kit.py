@@ -85,7 +85,7 @@ def test_each_fault_and_its_healing(backend):
             with pytest.raises(OutcomeUnknownError, match="the test dropped"):
                 client.execute(order(drop.__name__))
             assert (client.execute(order(drop.__name__)).reason or None) == reason
-        with connect(cluster.address) as raw:
+        with connect(cluster) as raw:
             cluster.drop_next_reply()
             outcome = failure(raw.exchange.SubmitOrder, buy("B", "unary", account="bot"))
             assert outcome == ("DEADLINE_EXCEEDED", "DROPPED", "unknown")
@@ -123,7 +123,7 @@ def test_what_the_consistency_check_catches_and_excuses():
         client.execute(careful)
         cluster.assert_consistent()
 
-        with closing(Gateways(cluster.address, 90)) as gateways:
+        with closing(Gateways(cluster.access, 90)) as gateways:
             log = list(gateways.events(1, gateways.next_event() - 1))
         calls = witness.testimony(cluster.logs.parent)
         assert "lost what it had acknowledged" in problems(calls, log[:-1])[0]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from quorumex.client import AddInstrument, Client, NewOrder, Side
+from quorumex.client import AddInstrument, NewOrder, Side
 from quorumex.client.gateways import Gateways
 from quorumex.cluster.settings import Archive, Bootstrap, Snapshots, Storage
 from quorumex.ops.config import Tunables
@@ -16,6 +16,7 @@ from quorumex.v1.admin_pb2 import FollowEventsRequest
 from quorumex.v1.events_pb2 import Cursor
 from support.clusters import (
     background,
+    client_of,
     json_lines,
     leader_of,
     run,
@@ -38,14 +39,14 @@ def cluster(tmp_path):
 
 
 def place(cluster, *order_ids):
-    with Client(cluster.address) as client:
+    with client_of(cluster) as client:
         client.execute(AddInstrument("X"))
         for order_id in order_ids:
             client.execute(NewOrder("ann", "X", Side.BUY, 1, Decimal(1), id=order_id))
 
 
 def open_ids(cluster):
-    with Client(cluster.address) as client:
+    with client_of(cluster) as client:
         return [order.id for order in client.open_orders("ann")]
 
 
@@ -109,7 +110,7 @@ def test_a_machine_with_a_new_disk_returns_at_its_own_address(cluster, tmp_path)
     config.write_text(config.read_text().replace("id = 3", "id = 4").replace("node-3", "node-4"))
     run("init", "--config", config, "--id", 4, "--join")
     with background("node", "--config", config, "--id", 4):
-        address = cluster.file.settings.addresses[3]
+        address = cluster.file.shards[0].addresses[3]
         run("replace", 3, "--with", 4, "--address", address, "--connect", cluster.address)
         run("transfer", "--to", 4, "--connect", cluster.address)
         assert open_ids(cluster) == ["1"]
@@ -131,7 +132,7 @@ def test_a_rolling_restart_fails_no_call(cluster):
 
 
 def test_a_backup_under_load_restores_to_a_prefix_in_a_new_epoch(cluster, tmp_path):
-    with connect(cluster.address) as raw:
+    with connect(cluster) as raw:
         old_session = raw.open_session()
     with audited_load(cluster) as keep_trading:
         keep_trading()
@@ -144,14 +145,14 @@ def test_a_backup_under_load_restores_to_a_prefix_in_a_new_epoch(cluster, tmp_pa
     assert 6000 < len(restored) < len(original)
     assert restored == original[: len(restored)]
 
-    with running_cluster(tmp_path / "new") as new, connect(new.address) as raw:
+    with running_cluster(tmp_path / "new") as new, connect(new) as raw:
         result = raw.exchange.SubmitOrder(buy("T1", "after", price="200")).result
         assert result.first_event == len(restored) + 1
         assert not result.events[1].trade.trade_id.startswith("0-1-")
         assert failure(raw.trade, batch(old_session, 1))[1] == "UNKNOWN_SESSION"
         old_cursor = FollowEventsRequest(start=Cursor(epoch=1, sequence=5))
         assert failure(lambda: list(raw.admin.FollowEvents(old_cursor)))[1] == "WRONG_EPOCH"
-        with closing(Gateways(new.address, 30)) as gateways:
+        with closing(Gateways(new.access, 30)) as gateways:
             assert [event.sequence for event in gateways.events(1, 3)] == [1, 2, 3]
     assert "from the first entry" in run("verify", "--dir", tmp_path / "new").stdout
 
@@ -232,7 +233,7 @@ def test_the_golden_data_directory_still_opens(tmp_path):
     """It was made by examples/orders.csv, four snapshots, a replacement, and one more order."""
     root = shutil.copytree(GOLDEN, tmp_path / "golden")
     assert "dc40c8829cce870d70780ce506af5578" in run("verify", "--dir", root).stdout
-    with running_cluster(root) as cluster, Client(cluster.address) as client:
+    with running_cluster(root) as cluster, client_of(cluster) as client:
         assert client.book("ACME").asks == ((Decimal("10.3"), 50), (11, 7))
         assert client.order("bob", "ACME", "b2").filled_qty == 1500
         wait_until_replicas_agree(cluster)

@@ -14,7 +14,7 @@ from support.raw import buy, connect
 
 
 def exchange_until_closed(cluster, node, data):
-    address = cluster.file.settings.addresses[node]
+    address = cluster.file.shards[0].addresses[node]
     received = b""
     with socket.create_connection((address.host, address.port), timeout=60) as link:
         try:
@@ -58,7 +58,7 @@ def test_a_bad_frame_closes_that_connection_only(shared_cluster):
     exchange_until_closed(cluster, follower, hello(cluster, follower, sender=leader) + frame(gappy))
 
     assert [s.pid for s in cluster.statuses().values()] == [s.pid for s in before.values()]
-    with connect(cluster.address) as raw:
+    with connect(cluster) as raw:
         raw.list("X")
         assert not raw.exchange.SubmitOrder(buy("X", "1")).result.reason
 

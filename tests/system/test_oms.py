@@ -10,7 +10,6 @@ import pytest
 from quorumex.client import (
     AddInstrument,
     CancelOnDisconnect,
-    Client,
     Leg,
     MarketState,
     MultiLeg,
@@ -29,7 +28,7 @@ from quorumex.client import (
 )
 from quorumex.client.gateways import Gateways
 from quorumex.v1 import commands_pb2 as api
-from support.clusters import json_lines, leader_of, run, wait_for
+from support.clusters import client_of, json_lines, leader_of, run, wait_for
 from support.raw import buy, connect
 
 TEN = Decimal(10)
@@ -37,14 +36,14 @@ TEN = Decimal(10)
 
 @pytest.fixture
 def client(shared_cluster, symbol):
-    with Client(shared_cluster.address) as client:
+    with client_of(shared_cluster) as client:
         client.execute(AddInstrument(symbol))
         yield client
 
 
 def test_each_child_comes_once_though_leaders_die_as_stops_cascade_and_algos_run(cluster):
     slices, stops = 60, 6000
-    with Client(cluster.address, timeout_s=90) as client:
+    with client_of(cluster, timeout_s=90) as client:
         client.execute(AddInstrument("X", tick=Decimal(1)))
         for price in range(1, stops + slices + 1):
             client.send(NewOrder("maker", "X", Side.SELL, 1, Decimal(price)))
@@ -62,9 +61,9 @@ def test_each_child_comes_once_though_leaders_die_as_stops_cascade_and_algos_run
         wait_for(lambda: client.order("algo", "X", "twap").status is OrderStatus.FILLED)
         assert (client.book("X").asks, client.open_orders("s")) == ((), [])
 
-    with connect(cluster.address) as raw:
+    with connect(cluster) as raw:
         end = raw.admin.AddInstrument(api.AddInstrumentRequest(symbol="Y")).result.first_event
-    with closing(Gateways(cluster.address, 90)) as gateways:
+    with closing(Gateways(cluster.access, 90)) as gateways:
         events = list(gateways.events(1, end))
     assert [e.sliced.number for e in events if e.HasField("sliced")] == [*range(1, slices + 1)]
     released = Counter(e.triggered.order_id for e in events if e.HasField("triggered"))
@@ -104,7 +103,7 @@ def test_orders_outlast_the_timeout_only_while_their_client_lives(shared_cluster
     for account in ("alive", "gone"):
         client.execute(NewOrder(account, symbol, Side.BUY, 1, TEN, id="1"))
     client.execute(CancelOnDisconnect("alive", 4000))
-    with Client(shared_cluster.address) as other:
+    with client_of(shared_cluster) as other:
         other.execute(CancelOnDisconnect("gone", 4000))
     wait_for(lambda: status("gone") is OrderStatus.CANCELLED)
     assert status("alive") is OrderStatus.OPEN
@@ -113,7 +112,7 @@ def test_orders_outlast_the_timeout_only_while_their_client_lives(shared_cluster
 def test_the_unary_calls(shared_cluster, client, symbol):
     names = {"account": "ann", "symbol": symbol, "client_order_id": "i"}
     leg = {"symbol": symbol, "side": 1, "qty": 1, "price": "1"}
-    with connect(shared_cluster.address) as raw:
+    with connect(shared_cluster) as raw:
         responses = [
             raw.exchange.SubmitOrder(buy(symbol, "i", instructions={"display_qty": 2})),
             raw.exchange.PauseOrder(api.PauseOrderRequest(**names)),

@@ -7,13 +7,13 @@ from decimal import Decimal
 import pytest
 from msgspec.structs import replace
 
-from quorumex.client import AddInstrument, Client, NewOrder, Side
+from quorumex.client import AddInstrument, NewOrder, Side
 from quorumex.cluster.events import decode_chunk
 from quorumex.cluster.raft.records import Entry, decode_record, encode
 from quorumex.cluster.settings import Storage
 from quorumex.ops.config import ConfigFile, Tunables
 from quorumex.ops.layout import LaunchError
-from support.clusters import run, running_cluster, stop_nodes, wait_until_replicas_agree
+from support.clusters import client_of, run, running_cluster, stop_nodes, wait_until_replicas_agree
 
 ORDERS = 150
 
@@ -22,7 +22,7 @@ ORDERS = 150
 def original(tmp_path_factory):
     small_segments = Tunables(storage=Storage(segment_bytes=1 << 16))
     with running_cluster(tmp_path_factory.mktemp("original"), small_segments) as cluster:
-        with Client(cluster.address) as client:
+        with client_of(cluster) as client:
             client.execute(AddInstrument("X"))
             for number in range(ORDERS):
                 client.execute(NewOrder("ann", "X", Side.BUY, 1, Decimal(1), id=f"order-{number}"))
@@ -55,7 +55,7 @@ def rewrite(root, node, name, change):
 
 
 def assert_every_order_is_there(cluster):
-    with Client(cluster.address) as client:
+    with client_of(cluster) as client:
         assert client.book("X").bids == ((1, ORDERS),)
 
 

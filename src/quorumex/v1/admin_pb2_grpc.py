@@ -27,7 +27,7 @@ if _version_not_supported:
 
 
 class AdminServiceStub:
-    """The calls of an operator.
+    """The calls of an operator. docs/security.md lists the few that other roles may make.
     """
 
     def __init__(self, channel):
@@ -96,6 +96,16 @@ class AdminServiceStub:
                 request_serializer=quorumex_dot_v1_dot_admin__pb2.RemoveMemberRequest.SerializeToString,
                 response_deserializer=quorumex_dot_v1_dot_admin__pb2.RemoveMemberResponse.FromString,
                 _registered_method=True)
+        self.AddShard = channel.unary_unary(
+                '/quorumex.v1.AdminService/AddShard',
+                request_serializer=quorumex_dot_v1_dot_admin__pb2.AddShardRequest.SerializeToString,
+                response_deserializer=quorumex_dot_v1_dot_admin__pb2.AddShardResponse.FromString,
+                _registered_method=True)
+        self.MoveSymbol = channel.unary_unary(
+                '/quorumex.v1.AdminService/MoveSymbol',
+                request_serializer=quorumex_dot_v1_dot_admin__pb2.MoveSymbolRequest.SerializeToString,
+                response_deserializer=quorumex_dot_v1_dot_admin__pb2.MoveSymbolResponse.FromString,
+                _registered_method=True)
         self.FollowEvents = channel.unary_stream(
                 '/quorumex.v1.AdminService/FollowEvents',
                 request_serializer=quorumex_dot_v1_dot_admin__pb2.FollowEventsRequest.SerializeToString,
@@ -106,10 +116,15 @@ class AdminServiceStub:
                 request_serializer=quorumex_dot_v1_dot_admin__pb2.AuditOrderRequest.SerializeToString,
                 response_deserializer=quorumex_dot_v1_dot_admin__pb2.AuditOrderResponse.FromString,
                 _registered_method=True)
+        self.AuditOperators = channel.unary_stream(
+                '/quorumex.v1.AdminService/AuditOperators',
+                request_serializer=quorumex_dot_v1_dot_admin__pb2.AuditOperatorsRequest.SerializeToString,
+                response_deserializer=quorumex_dot_v1_dot_admin__pb2.AuditOperatorsResponse.FromString,
+                _registered_method=True)
 
 
 class AdminServiceServicer:
-    """The calls of an operator.
+    """The calls of an operator. docs/security.md lists the few that other roles may make.
     """
 
     def AddInstrument(self, request, context):
@@ -141,14 +156,15 @@ class AdminServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def SetAccount(self, request, context):
-        """Disables or enables an account.
+        """Disables or enables an account, or sets its credit limit, and waits until every shard has that.
+        If one is down it fails with NOT_DONE, and is finished when the shard is back.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def SetLimits(self, request, context):
-        """Changes the caps.
+        """Changes the caps of every shard.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -196,10 +212,25 @@ class AdminServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def AddShard(self, request, context):
+        """Adds a shard whose nodes are running. It starts with no symbols. Harmless to repeat.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def MoveSymbol(self, request, context):
+        """Moves a closed symbol to another shard, and waits for that. Harmless to repeat. Once it has
+        begun, any gateway finishes it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def FollowEvents(self, request, context):
         """Streams a shard's events from any sequence number, with no gap and no repeat, through changes
         of leader. A slow reader holds up nobody else. Events that retention has deleted fail with
-        OUT_OF_RANGE.
+        OUT_OF_RANGE. Callers who are not operators get only what is public or their own.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -208,6 +239,13 @@ class AdminServiceServicer:
     def AuditOrder(self, request, context):
         """Streams every event so far about the orders that have had one client order id, and the trades
         that fired their stops. It reads the whole event log, archive included.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AuditOperators(self, request, context):
+        """Streams every OperatorActed event so far, shard by shard. It reads all the event logs.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -276,6 +314,16 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     request_deserializer=quorumex_dot_v1_dot_admin__pb2.RemoveMemberRequest.FromString,
                     response_serializer=quorumex_dot_v1_dot_admin__pb2.RemoveMemberResponse.SerializeToString,
             ),
+            'AddShard': grpc.unary_unary_rpc_method_handler(
+                    servicer.AddShard,
+                    request_deserializer=quorumex_dot_v1_dot_admin__pb2.AddShardRequest.FromString,
+                    response_serializer=quorumex_dot_v1_dot_admin__pb2.AddShardResponse.SerializeToString,
+            ),
+            'MoveSymbol': grpc.unary_unary_rpc_method_handler(
+                    servicer.MoveSymbol,
+                    request_deserializer=quorumex_dot_v1_dot_admin__pb2.MoveSymbolRequest.FromString,
+                    response_serializer=quorumex_dot_v1_dot_admin__pb2.MoveSymbolResponse.SerializeToString,
+            ),
             'FollowEvents': grpc.unary_stream_rpc_method_handler(
                     servicer.FollowEvents,
                     request_deserializer=quorumex_dot_v1_dot_admin__pb2.FollowEventsRequest.FromString,
@@ -286,6 +334,11 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     request_deserializer=quorumex_dot_v1_dot_admin__pb2.AuditOrderRequest.FromString,
                     response_serializer=quorumex_dot_v1_dot_admin__pb2.AuditOrderResponse.SerializeToString,
             ),
+            'AuditOperators': grpc.unary_stream_rpc_method_handler(
+                    servicer.AuditOperators,
+                    request_deserializer=quorumex_dot_v1_dot_admin__pb2.AuditOperatorsRequest.FromString,
+                    response_serializer=quorumex_dot_v1_dot_admin__pb2.AuditOperatorsResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'quorumex.v1.AdminService', rpc_method_handlers)
@@ -295,7 +348,7 @@ def add_AdminServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class AdminService:
-    """The calls of an operator.
+    """The calls of an operator. docs/security.md lists the few that other roles may make.
     """
 
     @staticmethod
@@ -623,6 +676,60 @@ class AdminService:
             _registered_method=True)
 
     @staticmethod
+    def AddShard(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/quorumex.v1.AdminService/AddShard',
+            quorumex_dot_v1_dot_admin__pb2.AddShardRequest.SerializeToString,
+            quorumex_dot_v1_dot_admin__pb2.AddShardResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def MoveSymbol(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/quorumex.v1.AdminService/MoveSymbol',
+            quorumex_dot_v1_dot_admin__pb2.MoveSymbolRequest.SerializeToString,
+            quorumex_dot_v1_dot_admin__pb2.MoveSymbolResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def FollowEvents(request,
             target,
             options=(),
@@ -666,6 +773,33 @@ class AdminService:
             '/quorumex.v1.AdminService/AuditOrder',
             quorumex_dot_v1_dot_admin__pb2.AuditOrderRequest.SerializeToString,
             quorumex_dot_v1_dot_admin__pb2.AuditOrderResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AuditOperators(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/quorumex.v1.AdminService/AuditOperators',
+            quorumex_dot_v1_dot_admin__pb2.AuditOperatorsRequest.SerializeToString,
+            quorumex_dot_v1_dot_admin__pb2.AuditOperatorsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -28,7 +28,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class AdminServiceStub:
-    """The calls of an operator."""
+    """The calls of an operator. docs/security.md lists the few that other roles may make."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -43,9 +43,11 @@ class AdminServiceStub:
     SetQuote: _grpc.UnaryUnaryMultiCallable[_commands_pb2.SetQuoteRequest, _admin_pb2.SetQuoteResponse]
     """Gives an outside market's quote."""
     SetAccount: _grpc.UnaryUnaryMultiCallable[_commands_pb2.SetAccountRequest, _admin_pb2.SetAccountResponse]
-    """Disables or enables an account."""
+    """Disables or enables an account, or sets its credit limit, and waits until every shard has that.
+    If one is down it fails with NOT_DONE, and is finished when the shard is back.
+    """
     SetLimits: _grpc.UnaryUnaryMultiCallable[_commands_pb2.SetLimitsRequest, _admin_pb2.SetLimitsResponse]
-    """Changes the caps."""
+    """Changes the caps of every shard."""
     GetLimits: _grpc.UnaryUnaryMultiCallable[_admin_pb2.GetLimitsRequest, _admin_pb2.GetLimitsResponse]
     """Shows the caps."""
     GetStatus: _grpc.UnaryUnaryMultiCallable[_admin_pb2.GetStatusRequest, _admin_pb2.GetStatusResponse]
@@ -58,19 +60,27 @@ class AdminServiceStub:
     """Adds a node as a learner. It is promoted to a voter once it has caught up. Harmless to repeat."""
     RemoveMember: _grpc.UnaryUnaryMultiCallable[_admin_pb2.RemoveMemberRequest, _admin_pb2.RemoveMemberResponse]
     """Removes a member for good. A leader hands over first. Harmless to repeat."""
+    AddShard: _grpc.UnaryUnaryMultiCallable[_admin_pb2.AddShardRequest, _admin_pb2.AddShardResponse]
+    """Adds a shard whose nodes are running. It starts with no symbols. Harmless to repeat."""
+    MoveSymbol: _grpc.UnaryUnaryMultiCallable[_admin_pb2.MoveSymbolRequest, _admin_pb2.MoveSymbolResponse]
+    """Moves a closed symbol to another shard, and waits for that. Harmless to repeat. Once it has
+    begun, any gateway finishes it.
+    """
     FollowEvents: _grpc.UnaryStreamMultiCallable[_admin_pb2.FollowEventsRequest, _admin_pb2.FollowEventsResponse]
     """Streams a shard's events from any sequence number, with no gap and no repeat, through changes
     of leader. A slow reader holds up nobody else. Events that retention has deleted fail with
-    OUT_OF_RANGE.
+    OUT_OF_RANGE. Callers who are not operators get only what is public or their own.
     """
     AuditOrder: _grpc.UnaryStreamMultiCallable[_admin_pb2.AuditOrderRequest, _admin_pb2.AuditOrderResponse]
     """Streams every event so far about the orders that have had one client order id, and the trades
     that fired their stops. It reads the whole event log, archive included.
     """
+    AuditOperators: _grpc.UnaryStreamMultiCallable[_admin_pb2.AuditOperatorsRequest, _admin_pb2.AuditOperatorsResponse]
+    """Streams every OperatorActed event so far, shard by shard. It reads all the event logs."""
 
 @_typing.type_check_only
 class AdminServiceAsyncStub(AdminServiceStub):
-    """The calls of an operator."""
+    """The calls of an operator. docs/security.md lists the few that other roles may make."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     AddInstrument: _aio.UnaryUnaryMultiCallable[_commands_pb2.AddInstrumentRequest, _admin_pb2.AddInstrumentResponse]  # type: ignore[assignment]
@@ -82,9 +92,11 @@ class AdminServiceAsyncStub(AdminServiceStub):
     SetQuote: _aio.UnaryUnaryMultiCallable[_commands_pb2.SetQuoteRequest, _admin_pb2.SetQuoteResponse]  # type: ignore[assignment]
     """Gives an outside market's quote."""
     SetAccount: _aio.UnaryUnaryMultiCallable[_commands_pb2.SetAccountRequest, _admin_pb2.SetAccountResponse]  # type: ignore[assignment]
-    """Disables or enables an account."""
+    """Disables or enables an account, or sets its credit limit, and waits until every shard has that.
+    If one is down it fails with NOT_DONE, and is finished when the shard is back.
+    """
     SetLimits: _aio.UnaryUnaryMultiCallable[_commands_pb2.SetLimitsRequest, _admin_pb2.SetLimitsResponse]  # type: ignore[assignment]
-    """Changes the caps."""
+    """Changes the caps of every shard."""
     GetLimits: _aio.UnaryUnaryMultiCallable[_admin_pb2.GetLimitsRequest, _admin_pb2.GetLimitsResponse]  # type: ignore[assignment]
     """Shows the caps."""
     GetStatus: _aio.UnaryUnaryMultiCallable[_admin_pb2.GetStatusRequest, _admin_pb2.GetStatusResponse]  # type: ignore[assignment]
@@ -97,18 +109,26 @@ class AdminServiceAsyncStub(AdminServiceStub):
     """Adds a node as a learner. It is promoted to a voter once it has caught up. Harmless to repeat."""
     RemoveMember: _aio.UnaryUnaryMultiCallable[_admin_pb2.RemoveMemberRequest, _admin_pb2.RemoveMemberResponse]  # type: ignore[assignment]
     """Removes a member for good. A leader hands over first. Harmless to repeat."""
+    AddShard: _aio.UnaryUnaryMultiCallable[_admin_pb2.AddShardRequest, _admin_pb2.AddShardResponse]  # type: ignore[assignment]
+    """Adds a shard whose nodes are running. It starts with no symbols. Harmless to repeat."""
+    MoveSymbol: _aio.UnaryUnaryMultiCallable[_admin_pb2.MoveSymbolRequest, _admin_pb2.MoveSymbolResponse]  # type: ignore[assignment]
+    """Moves a closed symbol to another shard, and waits for that. Harmless to repeat. Once it has
+    begun, any gateway finishes it.
+    """
     FollowEvents: _aio.UnaryStreamMultiCallable[_admin_pb2.FollowEventsRequest, _admin_pb2.FollowEventsResponse]  # type: ignore[assignment]
     """Streams a shard's events from any sequence number, with no gap and no repeat, through changes
     of leader. A slow reader holds up nobody else. Events that retention has deleted fail with
-    OUT_OF_RANGE.
+    OUT_OF_RANGE. Callers who are not operators get only what is public or their own.
     """
     AuditOrder: _aio.UnaryStreamMultiCallable[_admin_pb2.AuditOrderRequest, _admin_pb2.AuditOrderResponse]  # type: ignore[assignment]
     """Streams every event so far about the orders that have had one client order id, and the trades
     that fired their stops. It reads the whole event log, archive included.
     """
+    AuditOperators: _aio.UnaryStreamMultiCallable[_admin_pb2.AuditOperatorsRequest, _admin_pb2.AuditOperatorsResponse]  # type: ignore[assignment]
+    """Streams every OperatorActed event so far, shard by shard. It reads all the event logs."""
 
 class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
-    """The calls of an operator."""
+    """The calls of an operator. docs/security.md lists the few that other roles may make."""
 
     @_abc_1.abstractmethod
     def AddInstrument(
@@ -148,7 +168,9 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _commands_pb2.SetAccountRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.SetAccountResponse, _abc.Awaitable[_admin_pb2.SetAccountResponse]]:
-        """Disables or enables an account."""
+        """Disables or enables an account, or sets its credit limit, and waits until every shard has that.
+        If one is down it fails with NOT_DONE, and is finished when the shard is back.
+        """
 
     @_abc_1.abstractmethod
     def SetLimits(
@@ -156,7 +178,7 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _commands_pb2.SetLimitsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.SetLimitsResponse, _abc.Awaitable[_admin_pb2.SetLimitsResponse]]:
-        """Changes the caps."""
+        """Changes the caps of every shard."""
 
     @_abc_1.abstractmethod
     def GetLimits(
@@ -207,6 +229,24 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         """Removes a member for good. A leader hands over first. Harmless to repeat."""
 
     @_abc_1.abstractmethod
+    def AddShard(
+        self,
+        request: _admin_pb2.AddShardRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.AddShardResponse, _abc.Awaitable[_admin_pb2.AddShardResponse]]:
+        """Adds a shard whose nodes are running. It starts with no symbols. Harmless to repeat."""
+
+    @_abc_1.abstractmethod
+    def MoveSymbol(
+        self,
+        request: _admin_pb2.MoveSymbolRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.MoveSymbolResponse, _abc.Awaitable[_admin_pb2.MoveSymbolResponse]]:
+        """Moves a closed symbol to another shard, and waits for that. Harmless to repeat. Once it has
+        begun, any gateway finishes it.
+        """
+
+    @_abc_1.abstractmethod
     def FollowEvents(
         self,
         request: _admin_pb2.FollowEventsRequest,
@@ -214,7 +254,7 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_abc.Iterator[_admin_pb2.FollowEventsResponse], _abc.AsyncIterator[_admin_pb2.FollowEventsResponse]]:
         """Streams a shard's events from any sequence number, with no gap and no repeat, through changes
         of leader. A slow reader holds up nobody else. Events that retention has deleted fail with
-        OUT_OF_RANGE.
+        OUT_OF_RANGE. Callers who are not operators get only what is public or their own.
         """
 
     @_abc_1.abstractmethod
@@ -226,5 +266,13 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         """Streams every event so far about the orders that have had one client order id, and the trades
         that fired their stops. It reads the whole event log, archive included.
         """
+
+    @_abc_1.abstractmethod
+    def AuditOperators(
+        self,
+        request: _admin_pb2.AuditOperatorsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_admin_pb2.AuditOperatorsResponse], _abc.AsyncIterator[_admin_pb2.AuditOperatorsResponse]]:
+        """Streams every OperatorActed event so far, shard by shard. It reads all the event logs."""
 
 def add_AdminServiceServicer_to_server(servicer: AdminServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

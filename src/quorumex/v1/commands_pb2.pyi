@@ -112,7 +112,7 @@ class SubmitMultiLegRequest(_message.Message):
     stp: _types_pb2.SelfTradePrevention.ValueType
     @_builtins.property
     def legs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Leg]:
-        """From 2 to 16, on different symbols."""
+        """From 2 to 16, on different symbols of one shard."""
 
     def __init__(
         self,
@@ -174,8 +174,8 @@ class CancelOrderRequest(_message.Message):
     symbol: _builtins.str
     client_order_id: _builtins.str
     request_id: _builtins.str
-    """Optional, and unique per account. Once a command with this id has been carried out, another is
-    rejected as "duplicate". Set it to make your own retry of a unary call safe.
+    """Optional, and unique per account and symbol. Once a command with this id has been carried out,
+    another is rejected as "duplicate". Set it to make your own retry of a unary call safe.
     """
     def __init__(
         self,
@@ -575,23 +575,29 @@ Global___SetQuoteRequest: _TypeAlias = SetQuoteRequest  # noqa: Y015
 
 @_typing.final
 class SetAccountRequest(_message.Message):
-    """The kill switch. Disabling an account cancels all its orders and refuses new ones."""
+    """The kill switch and the credit limit. Disabling an account cancels all its orders and refuses new
+    ones. Whichever shard logs it first, gateways see to it that every other does too.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
     ACCOUNT_FIELD_NUMBER: _builtins.int
     ENABLED_FIELD_NUMBER: _builtins.int
+    CREDIT_LIMIT_FIELD_NUMBER: _builtins.int
     account: _builtins.str
     enabled: _builtins.bool
+    credit_limit: _builtins.str
+    """A decimal from 0 up, or "unlimited". Empty leaves it as it is."""
     def __init__(
         self,
         *,
         account: _builtins.str = ...,
         enabled: _builtins.bool | None = ...,
+        credit_limit: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_enabled", b"_enabled", "enabled", b"enabled"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_enabled", b"_enabled", "account", b"account", "enabled", b"enabled"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_enabled", b"_enabled", "account", b"account", "credit_limit", b"credit_limit", "enabled", b"enabled"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__enabled: _TypeAlias = _typing.Literal["enabled"]  # noqa: Y015
     _WhichOneofArgType__enabled: _TypeAlias = _typing.Literal["_enabled", b"_enabled"]  # noqa: Y015
@@ -777,12 +783,15 @@ class Result(_message.Message):
     filled_qty: _builtins.int
     open_qty: _builtins.int
     first_event: _builtins.int
-    """The command caused `event_count` events, with sequence numbers from `first_event` on."""
+    """The command caused `event_count` events, with sequence numbers from `first_event` on. For a
+    command that went to every shard, these two describe only one of them.
+    """
     event_count: _builtins.int
     @_builtins.property
     def events(self) -> _containers.RepeatedCompositeFieldContainer[_events_pb2.Event]:
-        """Those events. Unary calls always ask for them, and a batch does with `with_events`. They are
-        left out if the batch caused more than about 1 MB of them; read them with FollowEvents then.
+        """Those of them that the caller may see. Unary calls always ask for them, and a batch does with
+        `with_events`. They are left out if the batch caused more than about 1 MB of them; read them
+        with FollowEvents then.
         """
 
     def __init__(

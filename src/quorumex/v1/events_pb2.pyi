@@ -106,7 +106,15 @@ class Event(_message.Message):
     QUOTE_CHANGED_FIELD_NUMBER: _builtins.int
     UNCROSSED_FIELD_NUMBER: _builtins.int
     SCHEDULE_CHANGED_FIELD_NUMBER: _builtins.int
+    SYMBOL_MOVED_FIELD_NUMBER: _builtins.int
+    OPERATOR_ACTED_FIELD_NUMBER: _builtins.int
+    SHARD_FIELD_NUMBER: _builtins.int
+    TENANT_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
+    shard: _builtins.int
+    """Whose log it is in."""
+    tenant: _builtins.str
+    """Of the account or operator that it names. A trade has one for each side instead."""
     @_builtins.property
     def time(self) -> _timestamp_pb2.Timestamp:
         """The time of the log entry that caused it. It never goes back."""
@@ -147,6 +155,10 @@ class Event(_message.Message):
     def uncrossed(self) -> Global___Uncrossed: ...
     @_builtins.property
     def schedule_changed(self) -> Global___ScheduleChanged: ...
+    @_builtins.property
+    def symbol_moved(self) -> Global___SymbolMoved: ...
+    @_builtins.property
+    def operator_acted(self) -> Global___OperatorActed: ...
     def __init__(
         self,
         *,
@@ -170,12 +182,16 @@ class Event(_message.Message):
         quote_changed: Global___QuoteChanged | None = ...,
         uncrossed: Global___Uncrossed | None = ...,
         schedule_changed: Global___ScheduleChanged | None = ...,
+        symbol_moved: Global___SymbolMoved | None = ...,
+        operator_acted: Global___OperatorActed | None = ...,
+        shard: _builtins.int = ...,
+        tenant: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "account_changed", b"account_changed", "amended", b"amended", "cancelled", b"cancelled", "exit_sized", b"exit_sized", "instrument_added", b"instrument_added", "kind", b"kind", "limits_changed", b"limits_changed", "market_state_changed", b"market_state_changed", "paused", b"paused", "quote_changed", b"quote_changed", "rejected", b"rejected", "repriced", b"repriced", "resumed", b"resumed", "schedule_changed", b"schedule_changed", "sliced", b"sliced", "time", b"time", "trade", b"trade", "triggered", b"triggered", "uncrossed", b"uncrossed"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "account_changed", b"account_changed", "amended", b"amended", "cancelled", b"cancelled", "exit_sized", b"exit_sized", "instrument_added", b"instrument_added", "kind", b"kind", "limits_changed", b"limits_changed", "market_state_changed", b"market_state_changed", "operator_acted", b"operator_acted", "paused", b"paused", "quote_changed", b"quote_changed", "rejected", b"rejected", "repriced", b"repriced", "resumed", b"resumed", "schedule_changed", b"schedule_changed", "sliced", b"sliced", "symbol_moved", b"symbol_moved", "time", b"time", "trade", b"trade", "triggered", b"triggered", "uncrossed", b"uncrossed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "account_changed", b"account_changed", "amended", b"amended", "cancelled", b"cancelled", "exit_sized", b"exit_sized", "instrument_added", b"instrument_added", "kind", b"kind", "limits_changed", b"limits_changed", "market_state_changed", b"market_state_changed", "paused", b"paused", "quote_changed", b"quote_changed", "rejected", b"rejected", "repriced", b"repriced", "resumed", b"resumed", "schedule_changed", b"schedule_changed", "sequence", b"sequence", "sliced", b"sliced", "time", b"time", "trade", b"trade", "triggered", b"triggered", "uncrossed", b"uncrossed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "account_changed", b"account_changed", "amended", b"amended", "cancelled", b"cancelled", "exit_sized", b"exit_sized", "instrument_added", b"instrument_added", "kind", b"kind", "limits_changed", b"limits_changed", "market_state_changed", b"market_state_changed", "operator_acted", b"operator_acted", "paused", b"paused", "quote_changed", b"quote_changed", "rejected", b"rejected", "repriced", b"repriced", "resumed", b"resumed", "schedule_changed", b"schedule_changed", "sequence", b"sequence", "shard", b"shard", "sliced", b"sliced", "symbol_moved", b"symbol_moved", "tenant", b"tenant", "time", b"time", "trade", b"trade", "triggered", b"triggered", "uncrossed", b"uncrossed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["accepted", "rejected", "trade", "cancelled", "amended", "instrument_added", "market_state_changed", "account_changed", "limits_changed", "triggered", "repriced", "sliced", "exit_sized", "paused", "resumed", "quote_changed", "uncrossed", "schedule_changed"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["accepted", "rejected", "trade", "cancelled", "amended", "instrument_added", "market_state_changed", "account_changed", "limits_changed", "triggered", "repriced", "sliced", "exit_sized", "paused", "resumed", "quote_changed", "uncrossed", "schedule_changed", "symbol_moved", "operator_acted"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -294,7 +310,9 @@ class Trade(_message.Message):
     aggressor: _types_pb2.Side.ValueType
     """The side of the incoming order. Unspecified in an auction."""
     @_builtins.property
-    def buy(self) -> Global___Fill: ...
+    def buy(self) -> Global___Fill:
+        """A side is left out unless the caller may see its account."""
+
     @_builtins.property
     def sell(self) -> Global___Fill: ...
     def __init__(
@@ -326,11 +344,13 @@ class Fill(_message.Message):
     CLIENT_ORDER_ID_FIELD_NUMBER: _builtins.int
     ORDER_ID_FIELD_NUMBER: _builtins.int
     OPEN_QTY_FIELD_NUMBER: _builtins.int
+    TENANT_FIELD_NUMBER: _builtins.int
     account: _builtins.str
     client_order_id: _builtins.str
     order_id: _builtins.int
     open_qty: _builtins.int
     """What the order has left after this trade."""
+    tenant: _builtins.str
     def __init__(
         self,
         *,
@@ -338,10 +358,11 @@ class Fill(_message.Message):
         client_order_id: _builtins.str = ...,
         order_id: _builtins.int = ...,
         open_qty: _builtins.int = ...,
+        tenant: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "client_order_id", b"client_order_id", "open_qty", b"open_qty", "order_id", b"order_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "client_order_id", b"client_order_id", "open_qty", b"open_qty", "order_id", b"order_id", "tenant", b"tenant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -783,28 +804,94 @@ Global___MarketStateChanged: _TypeAlias = MarketStateChanged  # noqa: Y015
 
 @_typing.final
 class AccountChanged(_message.Message):
-    """An account was enabled or disabled, or its cancel-on-disconnect was changed or went off."""
+    """On one shard, an account was enabled or disabled, its credit changed, or its
+    cancel-on-disconnect was changed or went off.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
     ACCOUNT_FIELD_NUMBER: _builtins.int
     ENABLED_FIELD_NUMBER: _builtins.int
     CANCEL_ON_DISCONNECT_MS_FIELD_NUMBER: _builtins.int
+    CREDIT_LIMIT_FIELD_NUMBER: _builtins.int
+    CREDIT_SHARE_FIELD_NUMBER: _builtins.int
     account: _builtins.str
     enabled: _builtins.bool
     cancel_on_disconnect_ms: _builtins.int
     """0 if it is off."""
+    credit_limit: _builtins.str
+    """The whole limit, and this shard's share of it. Empty if there is none."""
+    credit_share: _builtins.str
     def __init__(
         self,
         *,
         account: _builtins.str = ...,
         enabled: _builtins.bool = ...,
         cancel_on_disconnect_ms: _builtins.int = ...,
+        credit_limit: _builtins.str = ...,
+        credit_share: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "cancel_on_disconnect_ms", b"cancel_on_disconnect_ms", "enabled", b"enabled"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "cancel_on_disconnect_ms", b"cancel_on_disconnect_ms", "credit_limit", b"credit_limit", "credit_share", b"credit_share", "enabled", b"enabled"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AccountChanged: _TypeAlias = AccountChanged  # noqa: Y015
+
+@_typing.final
+class SymbolMoved(_message.Message):
+    """A symbol has left this shard, or has arrived at it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SYMBOL_FIELD_NUMBER: _builtins.int
+    FROM_SHARD_FIELD_NUMBER: _builtins.int
+    TO_SHARD_FIELD_NUMBER: _builtins.int
+    symbol: _builtins.str
+    from_shard: _builtins.int
+    to_shard: _builtins.int
+    def __init__(
+        self,
+        *,
+        symbol: _builtins.str = ...,
+        from_shard: _builtins.int = ...,
+        to_shard: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["from_shard", b"from_shard", "symbol", b"symbol", "to_shard", b"to_shard"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SymbolMoved: _TypeAlias = SymbolMoved  # noqa: Y015
+
+@_typing.final
+class OperatorActed(_message.Message):
+    """An operator asked for something that only operators may. It may have been refused."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OPERATOR_FIELD_NUMBER: _builtins.int
+    ACTION_FIELD_NUMBER: _builtins.int
+    DETAIL_FIELD_NUMBER: _builtins.int
+    operator: _builtins.str
+    """The subject of the token."""
+    action: _builtins.str
+    """The name of the call."""
+    detail: _builtins.str
+    """Its request, for people to read. At most 500 characters."""
+    def __init__(
+        self,
+        *,
+        operator: _builtins.str = ...,
+        action: _builtins.str = ...,
+        detail: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "detail", b"detail", "operator", b"operator"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___OperatorActed: _TypeAlias = OperatorActed  # noqa: Y015

@@ -86,6 +86,11 @@ class ExchangeServiceStub:
                 request_serializer=quorumex_dot_v1_dot_commands__pb2.CancelOnDisconnectRequest.SerializeToString,
                 response_deserializer=quorumex_dot_v1_dot_exchange__pb2.CancelOnDisconnectResponse.FromString,
                 _registered_method=True)
+        self.GetSymbolMap = channel.unary_unary(
+                '/quorumex.v1.ExchangeService/GetSymbolMap',
+                request_serializer=quorumex_dot_v1_dot_exchange__pb2.GetSymbolMapRequest.SerializeToString,
+                response_deserializer=quorumex_dot_v1_dot_exchange__pb2.GetSymbolMapResponse.FromString,
+                _registered_method=True)
         self.OpenSession = channel.unary_unary(
                 '/quorumex.v1.ExchangeService/OpenSession',
                 request_serializer=quorumex_dot_v1_dot_exchange__pb2.OpenSessionRequest.SerializeToString,
@@ -110,6 +115,16 @@ class ExchangeServiceStub:
                 '/quorumex.v1.ExchangeService/ListOpenOrders',
                 request_serializer=quorumex_dot_v1_dot_exchange__pb2.ListOpenOrdersRequest.SerializeToString,
                 response_deserializer=quorumex_dot_v1_dot_exchange__pb2.ListOpenOrdersResponse.FromString,
+                _registered_method=True)
+        self.FollowOrders = channel.unary_stream(
+                '/quorumex.v1.ExchangeService/FollowOrders',
+                request_serializer=quorumex_dot_v1_dot_exchange__pb2.FollowOrdersRequest.SerializeToString,
+                response_deserializer=quorumex_dot_v1_dot_exchange__pb2.FollowOrdersResponse.FromString,
+                _registered_method=True)
+        self.GetAccount = channel.unary_unary(
+                '/quorumex.v1.ExchangeService/GetAccount',
+                request_serializer=quorumex_dot_v1_dot_exchange__pb2.GetAccountRequest.SerializeToString,
+                response_deserializer=quorumex_dot_v1_dot_exchange__pb2.GetAccountResponse.FromString,
                 _registered_method=True)
         self.GetBook = channel.unary_unary(
                 '/quorumex.v1.ExchangeService/GetBook',
@@ -197,6 +212,13 @@ class ExchangeServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetSymbolMap(self, request, context):
+        """Says which shard has which symbol. Only users of the Trade stream need to know.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def OpenSession(self, request, context):
         """Opens a session for the Trade stream. It lives in the shard, so it outlasts any connection,
         gateway or leader. Retrying is harmless.
@@ -229,7 +251,22 @@ class ExchangeServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListOpenOrders(self, request, context):
-        """Lists an account's open orders, held ones and exits too, in order of entry.
+        """Lists an account's open orders, held ones and exits too: shard by shard, in order of entry.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FollowOrders(self, request, context):
+        """Streams every event about one account, from all shards, with no gap and no repeat. A cursor
+        that is older than what retention has kept fails with OUT_OF_RANGE and CURSOR_EXPIRED.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetAccount(self, request, context):
+        """Shows whether an account is enabled, and its credit and exposure on each shard.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -302,6 +339,11 @@ def add_ExchangeServiceServicer_to_server(servicer, server):
                     request_deserializer=quorumex_dot_v1_dot_commands__pb2.CancelOnDisconnectRequest.FromString,
                     response_serializer=quorumex_dot_v1_dot_exchange__pb2.CancelOnDisconnectResponse.SerializeToString,
             ),
+            'GetSymbolMap': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetSymbolMap,
+                    request_deserializer=quorumex_dot_v1_dot_exchange__pb2.GetSymbolMapRequest.FromString,
+                    response_serializer=quorumex_dot_v1_dot_exchange__pb2.GetSymbolMapResponse.SerializeToString,
+            ),
             'OpenSession': grpc.unary_unary_rpc_method_handler(
                     servicer.OpenSession,
                     request_deserializer=quorumex_dot_v1_dot_exchange__pb2.OpenSessionRequest.FromString,
@@ -326,6 +368,16 @@ def add_ExchangeServiceServicer_to_server(servicer, server):
                     servicer.ListOpenOrders,
                     request_deserializer=quorumex_dot_v1_dot_exchange__pb2.ListOpenOrdersRequest.FromString,
                     response_serializer=quorumex_dot_v1_dot_exchange__pb2.ListOpenOrdersResponse.SerializeToString,
+            ),
+            'FollowOrders': grpc.unary_stream_rpc_method_handler(
+                    servicer.FollowOrders,
+                    request_deserializer=quorumex_dot_v1_dot_exchange__pb2.FollowOrdersRequest.FromString,
+                    response_serializer=quorumex_dot_v1_dot_exchange__pb2.FollowOrdersResponse.SerializeToString,
+            ),
+            'GetAccount': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetAccount,
+                    request_deserializer=quorumex_dot_v1_dot_exchange__pb2.GetAccountRequest.FromString,
+                    response_serializer=quorumex_dot_v1_dot_exchange__pb2.GetAccountResponse.SerializeToString,
             ),
             'GetBook': grpc.unary_unary_rpc_method_handler(
                     servicer.GetBook,
@@ -620,6 +672,33 @@ class ExchangeService:
             _registered_method=True)
 
     @staticmethod
+    def GetSymbolMap(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/quorumex.v1.ExchangeService/GetSymbolMap',
+            quorumex_dot_v1_dot_exchange__pb2.GetSymbolMapRequest.SerializeToString,
+            quorumex_dot_v1_dot_exchange__pb2.GetSymbolMapResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def OpenSession(request,
             target,
             options=(),
@@ -744,6 +823,60 @@ class ExchangeService:
             '/quorumex.v1.ExchangeService/ListOpenOrders',
             quorumex_dot_v1_dot_exchange__pb2.ListOpenOrdersRequest.SerializeToString,
             quorumex_dot_v1_dot_exchange__pb2.ListOpenOrdersResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FollowOrders(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/quorumex.v1.ExchangeService/FollowOrders',
+            quorumex_dot_v1_dot_exchange__pb2.FollowOrdersRequest.SerializeToString,
+            quorumex_dot_v1_dot_exchange__pb2.FollowOrdersResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetAccount(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/quorumex.v1.ExchangeService/GetAccount',
+            quorumex_dot_v1_dot_exchange__pb2.GetAccountRequest.SerializeToString,
+            quorumex_dot_v1_dot_exchange__pb2.GetAccountResponse.FromString,
             options,
             channel_credentials,
             insecure,

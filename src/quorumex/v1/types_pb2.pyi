@@ -632,6 +632,7 @@ class Instrument(_message.Message):
     BAND_HIGH_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     MIDPOINT_GRID_FIELD_NUMBER: _builtins.int
+    SHARD_FIELD_NUMBER: _builtins.int
     symbol: _builtins.str
     tick: _builtins.str
     """Prices are multiples of this."""
@@ -646,6 +647,8 @@ class Instrument(_message.Message):
     band_high: _builtins.str
     state: Global___MarketState.ValueType
     midpoint_grid: Global___MidpointGrid.ValueType
+    shard: _builtins.int
+    """In ListInstruments: the shard that has it."""
     def __init__(
         self,
         *,
@@ -659,14 +662,39 @@ class Instrument(_message.Message):
         band_high: _builtins.str = ...,
         state: Global___MarketState.ValueType = ...,
         midpoint_grid: Global___MidpointGrid.ValueType = ...,
+        shard: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["band_high", b"band_high", "band_low", b"band_low", "band_percent", b"band_percent", "lot", b"lot", "max_qty", b"max_qty", "midpoint_grid", b"midpoint_grid", "reference_price", b"reference_price", "state", b"state", "symbol", b"symbol", "tick", b"tick"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["band_high", b"band_high", "band_low", b"band_low", "band_percent", b"band_percent", "lot", b"lot", "max_qty", b"max_qty", "midpoint_grid", b"midpoint_grid", "reference_price", b"reference_price", "shard", b"shard", "state", b"state", "symbol", b"symbol", "tick", b"tick"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Instrument: _TypeAlias = Instrument  # noqa: Y015
+
+@_typing.final
+class PriceLevel(_message.Message):
+    """The displayed quantity at one price."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PRICE_FIELD_NUMBER: _builtins.int
+    QTY_FIELD_NUMBER: _builtins.int
+    price: _builtins.str
+    qty: _builtins.int
+    def __init__(
+        self,
+        *,
+        price: _builtins.str = ...,
+        qty: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["price", b"price", "qty", b"qty"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PriceLevel: _TypeAlias = PriceLevel  # noqa: Y015
 
 @_typing.final
 class Limits(_message.Message):

@@ -1,0 +1,111 @@
+"""Verbs that make secrets: `keys`, `certs` and `token`."""
+
+import re
+from typing import Annotated
+
+import typer
+
+from quorumex.cli import target
+from quorumex.cli.errors import UsageError
+from quorumex.cli.terminal import note
+
+_UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+_MAX_LIFETIME_S = 3650 * 86_400
+
+
+def keys(
+    directory: target.Dir = None,
+    config: target.Config = None,
+    rotate: Annotated[bool, typer.Option("--rotate", help="Sign with a new key.")] = False,
+    revoke: Annotated[
+        bool, typer.Option("--revoke", help="Rotate, and refuse every token issued so far.")
+    ] = False,
+) -> None:
+    """Make the keys that a deployment's config needs. Those that exist are kept."""
+    from quorumex.gateway.key_sets import JWKS_FILE
+    from quorumex.ops import keys
+
+    folder = target.stored_cluster(directory, config).keys_dir
+    made = keys.make_missing(folder)
+    if rotate or revoke:
+        keys.rotate(folder, keep_old=not revoke)
+        note(f"tokens are now signed with a new key; every gateway needs {folder / JWKS_FILE}")
+    else:
+        note(f"made {', '.join(made)} in {folder}" if made else f"{folder} has all the keys")
+
+
+def certs(
+    directory: target.Dir = None,
+    config: target.Config = None,
+    hosts: Annotated[
+        list[str] | None,
+        typer.Option("--host", help="A name or address that clients dial. May be repeated."),
+    ] = None,
+    days: Annotated[int, typer.Option(min=1, max=3650, help="How long they are valid.")] = 365,
+) -> None:
+    """Make or renew the certificates for TLS, from an authority of the cluster's own."""
+    from quorumex.cluster.settings import Address
+    from quorumex.ops import certs
+
+    file = target.stored_cluster(directory, config)
+    listed = [file.gateway.listen, *(node.address for node in file.config.nodes)]
+    known = [host for each in listed if (host := Address.parse(each).host) not in ("0.0.0.0", "::")]
+    names = list(dict.fromkeys([*(hosts or ()), *known, "localhost", "127.0.0.1"]))
+    try:
+        certs.issue(file.keys_dir, names, days)
+    except ValueError as error:
+        raise UsageError(f"--host: {error}") from None
+    note(f"made certificates in {file.keys_dir}; a gateway's is for {', '.join(names)}")
+    if not file.config.security.tls:
+        note(f"to use them, set tls = true under [security] in {file.path}")
+
+
+def token(
+    subject: Annotated[str, typer.Argument(help="Who it is for; by default also their account.")],
+    roles: Annotated[
+        list[str] | None,
+        typer.Option("--role", help="trader (the default), viewer, operator or feed. May repeat."),
+    ] = None,
+    tenant: Annotated[str, typer.Option(help="Whose accounts these are.")] = "default",
+    accounts: Annotated[
+        list[str] | None,
+        typer.Option("--account", help="May be repeated. '*' is every account of the tenant."),
+    ] = None,
+    tier: Annotated[str, typer.Option(help="trader, bot, agent, unlimited, or your own.")] = "",
+    expires: Annotated[str, typer.Option(help="Such as 90s, 15m, 12h or 30d.")] = "1d",
+    directory: target.Dir = None,
+    config: target.Config = None,
+) -> None:
+    """Print a token, signed with the cluster's own key."""
+    from quorumex.gateway.caller import ROLES, TRADER
+    from quorumex.gateway.tokens import MAX_TOKEN_BYTES
+    from quorumex.ops import keys
+    from quorumex.venue.commands import MAX_TEXT_LENGTH
+
+    file = target.stored_cluster(directory, config)
+    roles = [role.strip().lower() for given in roles or [TRADER] for role in given.split(",")]
+    for flag, given, known in (
+        ("--role", roles, ROLES),
+        ("--tier", [tier], file.gateway.all_tiers()),
+    ):
+        if wrong := [word for word in given if word and word not in known]:
+            raise UsageError(f"{flag} {wrong[0]!r} is not one of {', '.join(known)}")
+    for name in (subject, tenant, *(accounts or ())):
+        if not 0 < len(name) <= MAX_TEXT_LENGTH or not name.isprintable():
+            raise UsageError(f"{name[:40]!r} is not a name of 1 to {MAX_TEXT_LENGTH} characters")
+    lifetime = re.fullmatch(r"([0-9]{1,9})([smhd])", expires.strip().lower())
+    lifetime_s = int(lifetime[1]) * _UNITS_S[lifetime[2]] if lifetime else 0
+    if not 0 < lifetime_s <= _MAX_LIFETIME_S:
+        raise UsageError(f"--expires {expires!r} is not a time such as 15m or 30d, up to 3650d")
+    signed = keys.issue(
+        file.keys_dir,
+        subject,
+        roles,
+        lifetime_s=lifetime_s,
+        tenant=tenant,
+        accounts=accounts or (),
+        tier=tier,
+    )
+    if len(f"Bearer {signed}") > MAX_TOKEN_BYTES:
+        raise UsageError("too many accounts for one token; use --account '*'")
+    print(signed)

@@ -1,0 +1,97 @@
+"""Where a cluster's gateways are, and what proves who we are and who they are."""
+
+import base64
+import hashlib
+import json
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import grpc
+
+Token = str | Callable[[], str]
+Tls = bool | str | os.PathLike[str]
+Headers = Sequence[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Access:
+    addresses: Sequence[str]  # In order of preference.
+    token: Token = field(default="", repr=False)
+    tls: Tls = False  # True trusts the system's authorities, and a path that file's.
+    tenant: str = ""
+
+    @classmethod
+    def given(
+        cls,
+        gateways: str | Sequence[str],
+        token: Token | None = None,
+        tls: Tls | None = None,
+        tenant: str | None = None,
+        account: str | None = None,
+    ) -> "Access":
+        """What is not given comes from the environment. `account` defaults to the token's."""
+        names = [
+            n.strip() for n in (gateways.split(",") if isinstance(gateways, str) else gateways)
+        ]
+        if not names or not all(names):
+            raise ValueError("give at least one gateway, as HOST:PORT")
+        token = os.environ.get("QUORUMEX_TOKEN", "") if token is None else token
+        if tls is None:
+            authority = os.environ.get("QUORUMEX_CA", "")
+            tls = True if authority == "system" else authority
+        tenant = os.environ.get("QUORUMEX_TENANT", "") if tenant is None else tenant
+        if len(names) > 1:
+            names = by_preference(names, account or _subject(token))
+        return cls(names, token, tls, tenant)
+
+    def headers(self) -> Headers:
+        token = (self.token() if callable(self.token) else self.token).strip()
+        if not (text := token + self.tenant).isascii() or not text.isprintable():
+            raise ValueError("the token or the tenant has characters that cannot be sent")
+        tenant = [("quorumex-tenant", self.tenant)] if self.tenant else []
+        return [("authorization", f"Bearer {token}"), *tenant]
+
+    def connect(self, address: str, options: Sequence[tuple[str, int]]) -> grpc.Channel:
+        if not self.tls:
+            return grpc.insecure_channel(address, options)
+        roots = None if isinstance(self.tls, bool) else Path(self.tls).read_bytes()
+        return grpc.secure_channel(address, grpc.ssl_channel_credentials(roots), options)
+
+
+class Signing:
+    """Stands in for a channel when a stub is made, and adds the headers to each of its calls."""
+
+    def __init__(self, channel: grpc.Channel, access: Access) -> None:
+        self._access = access
+        self.unary_unary = partial(self._method, channel.unary_unary)
+        self.unary_stream = partial(self._method, channel.unary_stream)
+        self.stream_stream = partial(self._method, channel.stream_stream)
+
+    def _method(self, make: Any, *arguments: Any, **options: Any) -> Callable[..., Any]:
+        method = make(*arguments, **options)
+
+        def call(request: Any, timeout: float | None = None, metadata: Headers = ()) -> Any:
+            return method(request, timeout=timeout, metadata=(*self._access.headers(), *metadata))
+
+        return call
+
+
+def by_preference(addresses: Sequence[str], account: str) -> list[str]:
+    """Rendezvous hashing: when a gateway comes or goes, only its own accounts change over."""
+
+    def weight(address: str) -> bytes:
+        return hashlib.blake2b(f"{address} {account}".encode(errors="replace")).digest()
+
+    return sorted(addresses, key=weight)
+
+
+def _subject(token: Token) -> str:
+    try:
+        payload = (token() if callable(token) else token).split(".")[1]
+        return str(json.loads(base64.urlsafe_b64decode(payload + "=="))["sub"])
+    except (LookupError, TypeError, ValueError):
+        return ""

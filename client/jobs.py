@@ -1,0 +1,92 @@
+"""Commands that were handed over together, and may be spread over several shards. No I/O."""
+
+from collections.abc import Sequence
+from concurrent.futures import Future
+from functools import cached_property
+from typing import Final
+from zlib import crc32
+
+from quorumex.client.errors import NotAppliedError, OutcomeUnknownError
+from quorumex.v1.commands_pb2 import Command, Result
+from quorumex.v1.exchange_pb2 import GetSymbolMapResponse, TradeRequest
+
+WRONG_SHARD: Final = "wrong_shard"
+
+# A command's *route* is its symbol, or one of these. No symbol has a control character.
+EVERY_SHARD: Final = "\0every shard"
+EVERY_SYMBOL: Final = "\0every symbol"  # It must keep its turn among the commands of each.
+BY_GATEWAY: Final = "\0by gateway"  # One shard takes it, and gateways carry it to the others.
+
+_ROUTES: Final = {
+    "cancel_on_disconnect": EVERY_SHARD,
+    "set_limits": EVERY_SHARD,
+    "set_account": BY_GATEWAY,
+    None: "",
+}
+
+
+def route_of(command: Command) -> str:
+    kind = command.WhichOneof("kind")
+    if kind in _ROUTES:
+        return _ROUTES[kind]
+    if kind == "submit_multi_leg":
+        return next((leg.symbol for leg in command.submit_multi_leg.legs), "")
+    symbol: str = getattr(command, kind or "").symbol
+    if symbol.startswith("\0"):
+        return ""
+    return symbol or (EVERY_SYMBOL if kind == "mass_cancel" else "")
+
+
+def shard_of(symbols: GetSymbolMapResponse, symbol: str) -> int:
+    if symbol in symbols.placed:
+        return symbols.placed[symbol]
+    return crc32(symbol.encode()) % symbols.hashed_shards
+
+
+class Job:
+    def __init__(self, number: int, data: bytes, count: int, deadline: float) -> None:
+        """`data` is a TradeRequest that has `count` commands and nothing else."""
+        self.number = number
+        self.data = data
+        self.count = count
+        self.deadline = deadline  # For those of its commands that are not with a shard.
+        self.future: Future[Sequence[Result]] = Future()
+        self.future.set_running_or_notify_cancel()  # A command cannot be called back.
+        self.parts = 0  # Sent and unanswered, or held.
+        self.error: BaseException | None = None
+        self.whole: Sequence[Result] | None = None  # If one shard has answered for all of it.
+        self.answers: dict[int, list[Result]] = {}  # By position, otherwise.
+
+    @cached_property
+    def commands(self) -> Sequence[Command]:
+        return list(TradeRequest.FromString(self.data).commands)
+
+    @cached_property
+    def routes(self) -> list[str]:
+        return list(map(route_of, self.commands))
+
+    def fail(self, error: BaseException) -> None:
+        if self.error is None or isinstance(error, OutcomeUnknownError):
+            self.error = error
+
+    def resolve(self) -> None:
+        if self.error is None and self.whole is not None:
+            self.future.set_result(self.whole)
+        elif self.error is None:
+            self.future.set_result([_merged(self.answers[place]) for place in range(self.count)])
+        elif self.answers and isinstance(self.error, NotAppliedError):
+            cause = str(self.error).removeprefix("not applied: ")
+            self.future.set_exception(OutcomeUnknownError(f"applied only on some shards: {cause}"))
+        else:
+            self.future.set_exception(self.error)
+
+
+def _merged(results: list[Result]) -> Result:
+    """As a gateway merges a unary call's: what every shard says alike is kept once."""
+    if len(results) == 1:
+        return results[0]
+    first, *others = [result for result in results if not result.reason] or results[:1]
+    for event in (event for result in others for event in result.events):
+        if event.WhichOneof("kind") not in ("account_changed", "limits_changed"):
+            first.events.append(event)
+    return first

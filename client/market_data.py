@@ -1,0 +1,110 @@
+"""Market data, and the local books that are kept from it."""
+
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+import msgspec
+
+from quorumex.client.enums import WORDS, MarketState, Side
+from quorumex.client.gateways import Gateway, Gateways
+from quorumex.client.results import Book, Level
+from quorumex.client.streams import Stream
+from quorumex.v1 import market_data_pb2 as api
+from quorumex.v1.types_pb2 import SIDE_BUY
+
+
+class Print(NamedTuple):
+    """A trade, as the public sees it."""
+
+    price: Decimal
+    qty: int
+    aggressor: Side | None  # None in an auction.
+
+
+class BookUpdate(msgspec.Struct, frozen=True):
+    """One symbol's local book has changed."""
+
+    symbol: str
+    sequence: int
+    is_snapshot: bool  # The book has been loaded whole. Trades before it may have been missed.
+    time: datetime | None
+    last_price: Decimal | None
+    volume: int  # This and the next sum the trades since the symbol's last update.
+    trade_count: int
+    trades: tuple[Print, ...]  # Only the full feed has them one by one.
+
+
+class _LocalBook:
+    def __init__(self) -> None:
+        self.bids: dict[Decimal, int] = {}
+        self.asks: dict[Decimal, int] = {}
+        self.latest = api.BookUpdate()
+
+    def apply(self, update: api.BookUpdate) -> list[Print]:
+        self.latest, trades = update, []
+        for side, levels in ((self.bids, update.bids), (self.asks, update.asks)):
+            for level in levels:
+                _set(side, level.price, level.qty)
+        for delta in update.deltas:
+            if delta.kind == api.DELTA_KIND_LEVEL:
+                _set(self.bids if delta.side == SIDE_BUY else self.asks, delta.price, delta.qty)
+            elif delta.kind == api.DELTA_KIND_TRADE:
+                aggressor = Side(WORDS["Side"][delta.side]) if delta.side else None
+                trades.append(Print(Decimal(delta.price), delta.qty, aggressor))
+        return trades
+
+
+class BookStream(Stream[BookUpdate]):
+    """An update has been applied to its books when it is yielded. A snapshot repairs any gap."""
+
+    def __init__(self, gateways: Gateways, symbols: Sequence[str], *, conflated: bool) -> None:
+        super().__init__(gateways)
+        self._request = api.SubscribeRequest(symbols=symbols, conflated=conflated)
+        self._books: dict[str, _LocalBook] = {}
+
+    def book(self, symbol: str, depth: int | None = None) -> Book | None:
+        """As of the last update that was yielded. None before the symbol's first."""
+        if (local := self._books.get(symbol)) is None:
+            return None
+        bids, asks = sorted(local.bids.items(), reverse=True), sorted(local.asks.items())
+        sides = (tuple(map(Level._make, levels[:depth])) for levels in (bids, asks))
+        state = MarketState(WORDS["MarketState"][local.latest.state])
+        return Book(next(sides), next(sides), state, _last_price(local.latest), None)
+
+    def _open(self, gateway: Gateway) -> Any:
+        return gateway.market_data.Subscribe(self._request)
+
+    def _split(self, response: api.SubscribeResponse) -> Iterable[api.BookUpdate]:
+        return response.updates
+
+    def _take(self, message: api.BookUpdate) -> BookUpdate | None:
+        if message.is_snapshot:
+            self._books[message.symbol] = _LocalBook()
+        local = self._books.get(message.symbol)
+        if local is None or message.previous_sequence > local.latest.sequence:
+            self._restart()
+            return None
+        trades = local.apply(message)
+        return BookUpdate(
+            message.symbol,
+            message.sequence,
+            message.is_snapshot,
+            message.time.ToDatetime(UTC) if message.HasField("time") else None,
+            _last_price(message),
+            message.volume + sum(trade.qty for trade in trades),
+            message.trade_count + len(trades),
+            tuple(trades),
+        )
+
+
+def _set(side: dict[Decimal, int], price: str, qty: int) -> None:
+    if qty:
+        side[Decimal(price)] = qty
+    else:
+        side.pop(Decimal(price), None)
+
+
+def _last_price(update: api.BookUpdate) -> Decimal | None:
+    return Decimal(update.last_price) if update.last_price else None

@@ -1,0 +1,343 @@
+"""Sends each command to its symbol's shard, on a pipeline for each, and follows symbols that move.
+
+A command that is unanswered stays with the shard that it was sent to. Only one that this shard has
+rejected as `wrong_shard` goes elsewhere. It is *held*, and so is every later one for its symbol,
+until the old shard has answered all that it was sent. That keeps a symbol's commands in order.
+
+Most jobs are sent by the thread that hands them over. Those that must wait for something, and all
+behind them, form a backlog for the router's own thread.
+"""
+
+import itertools
+import threading
+import time
+from collections import defaultdict, deque
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future, wait
+from functools import partial
+from typing import Final
+
+from quorumex.client.batches import MAX_BATCH_COMMANDS
+from quorumex.client.errors import (
+    NotAppliedError,
+    OutcomeUnknownError,
+    RefusedError,
+    UnavailableError,
+)
+from quorumex.client.gateways import RETRY_PAUSE_S, Gateways
+from quorumex.client.jobs import BY_GATEWAY, EVERY_SHARD, EVERY_SYMBOL, WRONG_SHARD, Job, shard_of
+from quorumex.client.pipeline import THREAD_NAME, Pipeline, check_size
+from quorumex.v1.commands_pb2 import Command, Result
+from quorumex.v1.exchange_pb2 import GetSymbolMapResponse, TradeRequest
+
+_MAX_WAITING_COMMANDS: Final = 20_000
+_CLOSED: Final = "the client has been closed"
+
+_Answer = Future[Sequence[Result]]
+_Held = tuple[Job, int]  # With the command's position in it.
+
+
+class Router:
+    def __init__(self, gateways: Gateways, *, with_events: bool, no_gaps: bool = False) -> None:
+        """With `no_gaps`, the first command to fail ends all sending."""
+        self.event_ends: dict[int, int] = {}  # By shard: the event after the last result's.
+        self._gateways = gateways
+        self._with_events = with_events
+        self._no_gaps = no_gaps
+        self._changed = threading.Condition()
+        self._map: GetSymbolMapResponse | None = None
+        self._pipelines: dict[int, Pipeline] = {}
+        self._numbers = itertools.count()
+        self._backlog: deque[Job] = deque()
+        self._held: dict[str, list[_Held]] = {}  # By route.
+        self._bounced_from: set[int] = set()
+        self._waiting_commands = 0  # In the backlog, or held.
+        self._open_jobs = 0
+        self._is_at_gateway = False  # A job is, and later ones must wait for it.
+        self._ended: str | None = None  # Why nothing more is sent.
+        threading.Thread(target=self._run, name=THREAD_NAME, daemon=True).start()
+
+    @property
+    def pace(self) -> int:
+        """Under a rate limit, the commands that one batch should have. Otherwise 0."""
+        known = self._map
+        return max(1, known.burst // known.shard_count) if known and known.burst else 0
+
+    def connect(self) -> GetSymbolMapResponse:
+        """Fetch the map now, if there is none."""
+        known = self._map or self._gateways.symbol_map(0, self._time_left_s())
+        with self._changed:
+            self._map = self._map or known
+            return self._map
+
+    def has_room(self, route: str = EVERY_SHARD) -> bool:
+        """A shard that is down fills up, and holds up only the commands that need it."""
+        with self._changed:
+            if self._ended is not None or self._map is None:
+                return self._ended is not None or self._waiting_commands < _MAX_WAITING_COMMANDS
+            shards = self._shards_for(self._map, route)
+            pipelines = (self._pipelines[shard] for shard in shards if shard in self._pipelines)
+            most = self.pace or _MAX_WAITING_COMMANDS
+            return self._waiting_commands < most and all(each.has_room for each in pipelines)
+
+    def wait_for_room(self, route: str = EVERY_SHARD) -> None:
+        with self._changed:
+            while not self.has_room(route):
+                self._changed.wait(RETRY_PAUSE_S)
+
+    def submit(self, commands: Sequence[Command]) -> _Answer:
+        """Never blocks, so call `wait_for_room` first. `SetAccount` must come alone."""
+        data = TradeRequest(commands=commands).SerializeToString()
+        return self.submit_encoded(data, len(commands))
+
+    def submit_encoded(self, data: bytes, count: int) -> _Answer:
+        """With no commands, it is answered once every shard has logged something after it."""
+        check_size(data, count)
+        with self._changed:
+            job = Job(next(self._numbers), data, count, time.monotonic() + self._gateways.timeout_s)
+            self._open_jobs += 1
+            job.parts = 1  # Until it has all been sent.
+            if self._ended is not None:
+                job.fail(NotAppliedError(f"not applied: {self._ended}"))
+            elif self._map is None or self._is_queue_ahead or self._must_wait(self._map, job):
+                self._backlog.append(job)
+                self._waiting_commands += count
+                self._changed.notify_all()
+                return job.future
+            else:
+                self._send(self._map, job, range(count))
+        self._end_part(job)
+        return job.future
+
+    def set_account(self, command: Command) -> Result:
+        """Now, ahead of anything that is waiting. It returns once every shard has it."""
+        request = command.set_account
+        try:
+            return self._gateways.call(
+                lambda gateway, left_s: gateway.admin.SetAccount(request, timeout=left_s)
+            ).result
+        except RefusedError as error:
+            if error.reason != "forbidden":
+                raise
+            return Result(reason=error.reason, message=str(error))
+
+    def wait_until_idle(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._open_jobs)
+
+    def close(self) -> None:
+        """Fail whatever is still unanswered, and end the sessions."""
+        self._end(_CLOSED)
+
+    @property
+    def _is_queue_ahead(self) -> bool:
+        return bool(self._backlog) or self._is_at_gateway
+
+    def _time_left_s(self) -> float | None:
+        """Until the first job that is waiting here is due."""
+        with self._changed:
+            jobs = [job for held in self._held.values() for job, _ in held]
+            due = min((job.deadline for job in (*jobs, *self._backlog)), default=None)
+        return None if due is None else max(RETRY_PAUSE_S, due - time.monotonic())
+
+    def _must_wait(self, known: GetSymbolMapResponse, job: Job) -> bool:
+        if known.shard_count == 1 and not self._held:
+            return False
+        return BY_GATEWAY in job.routes or (bool(self._held) and EVERY_SYMBOL in job.routes)
+
+    def _shards_for(self, known: GetSymbolMapResponse, route: str) -> Iterable[int]:
+        is_for_all = route in (EVERY_SHARD, EVERY_SYMBOL, BY_GATEWAY)
+        return range(known.shard_count) if is_for_all else (shard_of(known, route),)
+
+    def _send(self, known: GetSymbolMapResponse, job: Job, places: Sequence[int]) -> None:
+        """Call it with the lock held, and while the job has another part open."""
+        size = min(self.pace or MAX_BATCH_COMMANDS, MAX_BATCH_COMMANDS)
+        is_plain = known.shard_count == 1 and not self._held and len(places) == job.count <= size
+        if is_plain or job.count == 0:
+            for shard in range(known.shard_count):
+                self._send_part(known, shard, job, places, job.data)
+            return
+        by_shard: defaultdict[int, list[int]] = defaultdict(list)
+        for place in places:
+            route = job.routes[place]
+            if route in self._held or (route and route == known.moving):
+                self._hold(job, place)
+                continue
+            for shard in self._shards_for(known, route):
+                by_shard[shard].append(place)
+        for shard, routed in by_shard.items():
+            for start in range(0, len(routed), size):
+                part = routed[start : start + size]
+                request = TradeRequest(commands=[job.commands[place] for place in part])
+                self._send_part(known, shard, job, part, request.SerializeToString())
+
+    def _send_part(
+        self, known: GetSymbolMapResponse, shard: int, job: Job, places: Sequence[int], data: bytes
+    ) -> None:
+        if self._ended is not None:
+            job.fail(NotAppliedError(f"not applied: {self._ended}"))
+            return
+        job.parts += 1
+        answer = self._pipeline(shard).submit_encoded(data, len(places), known.version)
+        answer.add_done_callback(partial(self._on_answer, shard, job, places))
+
+    def _pipeline(self, shard: int) -> Pipeline:
+        if shard not in self._pipelines:
+            self._pipelines[shard] = Pipeline(
+                self._gateways,
+                with_events=self._with_events,
+                shard=shard,
+                no_gaps=self._no_gaps,
+                pace=self.pace,
+            )
+        return self._pipelines[shard]
+
+    def _hold(self, job: Job, place: int) -> None:
+        held = self._held.setdefault(job.routes[place], [])
+        if job.routes[place] not in (EVERY_SHARD, EVERY_SYMBOL) or (job, place) not in held:
+            held.append((job, place))
+            job.parts += 1
+            self._waiting_commands += 1
+            self._changed.notify_all()
+
+    def _on_answer(self, shard: int, job: Job, places: Sequence[int], answer: _Answer) -> None:
+        with self._changed:
+            if error := answer.exception():
+                job.fail(error)
+            elif results := answer.result():
+                self.event_ends[shard] = results[-1].first_event + results[-1].event_count
+                self._record(shard, job, places, results)
+        self._end_part(job)
+
+    def _record(
+        self, shard: int, job: Job, places: Sequence[int], results: Sequence[Result]
+    ) -> None:
+        is_whole = len(places) == job.count and len(self._pipelines) == 1 and not job.answers
+        if is_whole and WRONG_SHARD not in [result.reason for result in results]:
+            job.whole = results
+            return
+        for place, result in zip(places, results, strict=True):
+            if result.reason != WRONG_SHARD:
+                job.answers.setdefault(place, []).append(result)
+            elif self._ended is None:
+                self._bounced_from.add(shard)
+                self._hold(job, place)
+            else:
+                job.fail(NotAppliedError(f"not applied: {self._ended}"))
+
+    def _end_part(self, job: Job, error: BaseException | None = None) -> None:
+        with self._changed:
+            if error is not None:
+                job.fail(error)
+            job.parts -= 1
+            is_done = not job.parts
+        if is_done:
+            job.resolve()
+            with self._changed:
+                self._open_jobs -= 1
+                self._changed.notify_all()
+        if job.error is not None and self._no_gaps:
+            self._end(str(job.error).partition(": ")[2])
+
+    def _end(self, cause: str) -> None:
+        with self._changed:
+            if self._ended is not None:
+                return
+            self._ended = cause
+            self._changed.notify_all()
+        self._give_up(float("inf"), cause)
+        for pipeline in self._pipelines.values():
+            pipeline.close()
+
+    def _give_up(self, now: float, cause: str) -> None:
+        """On whatever is waiting here, and is due by then."""
+        with self._changed:
+            late = [job for job in self._backlog if job.deadline <= now]
+            self._backlog = deque(job for job in self._backlog if job.deadline > now)
+            self._waiting_commands -= sum(job.count for job in late)
+            for held in self._held.values():
+                late_ones = [job for job, _ in held if job.deadline <= now]
+                held[:] = [(job, place) for job, place in held if job.deadline > now]
+                self._waiting_commands -= len(late_ones)
+                late += late_ones
+        for job in late:
+            self._end_part(job, NotAppliedError(f"not applied: {cause}"))
+
+    # The router's thread
+
+    def _run(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(
+                    lambda: self._ended is not None or self._backlog or self._held
+                )
+            if self._ended is not None:
+                return
+            try:
+                known = self._reroute(self._map) if self._map and self._held else self.connect()
+            except UnavailableError as error:
+                self._give_up(time.monotonic() + 3 * RETRY_PAUSE_S, str(error))
+                continue
+            except Exception as error:  # Such as a token that is refused, or cannot be had.
+                self._give_up(float("inf"), str(error))
+                time.sleep(RETRY_PAUSE_S)
+                continue
+            self._work_off_backlog(known)
+            if self._held:
+                self._give_up(time.monotonic(), "a symbol is still moving to another shard")
+                time.sleep(RETRY_PAUSE_S)
+
+    def _reroute(self, old: GetSymbolMapResponse) -> GetSymbolMapResponse:
+        new = self._gateways.symbol_map(old.version, self._time_left_s())
+        new = new if new.version > old.version else old
+        with self._changed:
+            if self._ended is not None:
+                return new
+            sources, self._bounced_from, self._map = self._bounced_from, set(), new
+            for symbol in (*old.placed, *new.placed, new.moving):
+                has_moved = shard_of(old, symbol) != shard_of(new, symbol)
+                if has_moved or (symbol and symbol == new.moving != old.moving):
+                    self._held.setdefault(symbol, [])
+                    sources |= {shard_of(old, symbol)} & self._pipelines.keys()
+            flushes = [self._pipelines[shard].submit([]) for shard in sources]
+        wait(flushes)
+        with self._changed:
+            stuck = (new.moving, EVERY_SYMBOL if new is old else None) if new.moving else ()
+            routes = [route for route, held in self._held.items() if route not in stuck or not held]
+            released = [pair for route in routes for pair in self._held.pop(route)]
+            self._waiting_commands -= len(released)
+            for job, place in sorted(released, key=lambda pair: (pair[0].number, pair[1])):
+                if job.commands[place].HasField("mass_cancel") and place in job.answers:
+                    job.commands[place].mass_cancel.request_id = ""  # Some shards have used it up.
+                self._send(new, job, [place])
+        for job, _ in released:
+            self._end_part(job)
+        return new
+
+    def _work_off_backlog(self, known: GetSymbolMapResponse) -> None:
+        while True:
+            with self._changed:
+                if not self._backlog:
+                    return
+                job = self._backlog[0]
+                is_by_gateway = self._must_wait(known, job)
+                if is_by_gateway and (self._held or BY_GATEWAY not in job.routes):
+                    return
+                if is_by_gateway and self._open_jobs > len(self._backlog):  # Earlier ones go first.
+                    self._changed.wait(RETRY_PAUSE_S)
+                    continue
+                self._backlog.popleft()
+                self._waiting_commands -= job.count
+                self._is_at_gateway = is_by_gateway
+                if not is_by_gateway:
+                    self._send(known, job, range(job.count))
+            if is_by_gateway:
+                self._set_account(job)
+                self._is_at_gateway = False
+            self._end_part(job)
+
+    def _set_account(self, job: Job) -> None:
+        try:
+            job.whole = [self.set_account(job.commands[0])]
+        except Exception as error:
+            job.fail(OutcomeUnknownError(f"outcome unknown: {error}"))

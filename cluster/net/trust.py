@@ -1,0 +1,87 @@
+"""How the processes of a cluster recognise each other: by a shared key, and optionally mutual TLS.
+
+The key never travels. Each side answers the other's fresh nonce with an HMAC that also covers the
+whole `Hello`, so a proof is of no use on any other connection.
+"""
+
+import hmac
+import secrets
+import ssl
+from functools import lru_cache
+from pathlib import Path
+from typing import Final
+
+import msgspec
+
+from quorumex.cluster.errors import PeerError
+from quorumex.cluster.protocol import Challenge, Hello, Proof
+from quorumex.cluster.settings import Security
+from quorumex.journal.errors import StorageError
+
+LINK_KEY: Final = "link.key"
+CA_CERT: Final = "ca.pem"
+LINK_CERT: Final = "link-tls.pem"
+LINK_CERT_KEY: Final = "link-tls.key"
+
+_MIN_KEY_BYTES: Final = 32
+_WRONG_KEY: Final = f"it does not have the same {LINK_KEY}"
+
+
+def read_secret(path: Path, maker: str = "keys") -> bytes:
+    """`maker` is the verb that makes the file."""
+    try:
+        if path.stat().st_mode & 0o007:
+            raise StorageError(f"{path} is open to every user; run `chmod 600` on it")
+        return path.read_bytes()
+    except FileNotFoundError:
+        raise StorageError(f"{path} is missing; `quorumex {maker}` makes it") from None
+
+
+def new_nonce() -> bytes:
+    return secrets.token_bytes(16)
+
+
+class Trust:
+    def __init__(self, security: Security) -> None:
+        """Raises `StorageError` if a file is missing or unfit."""
+        folder = Path(security.keys_dir)
+        self._key = read_secret(folder / LINK_KEY).strip()
+        if len(self._key) < _MIN_KEY_BYTES:
+            raise StorageError(f"{folder / LINK_KEY} must have at least {_MIN_KEY_BYTES} bytes")
+        self.dialling: ssl.SSLContext | None = None
+        self.listening: ssl.SSLContext | None = None
+        if security.tls:
+            private_key = read_secret(folder / LINK_CERT_KEY, "certs")
+            self.dialling, self.listening = _contexts(folder, private_key)
+
+    def challenge(self, hello: Hello) -> Challenge:
+        nonce = new_nonce()
+        return Challenge(nonce, self._sign("listener", hello, nonce))
+
+    def answer(self, hello: Hello, challenge: Challenge) -> Proof:
+        if not hmac.compare_digest(challenge.proof, self._sign("listener", hello, challenge.nonce)):
+            raise PeerError(_WRONG_KEY)
+        return Proof(self._sign("dialler", hello, challenge.nonce))
+
+    def check(self, hello: Hello, challenge: Challenge, answer: Proof) -> None:
+        if not hmac.compare_digest(answer.proof, self._sign("dialler", hello, challenge.nonce)):
+            raise PeerError(_WRONG_KEY)
+
+    def _sign(self, side: str, hello: Hello, nonce: bytes) -> bytes:
+        return hmac.digest(self._key, msgspec.msgpack.encode((side, hello, nonce)), "sha256")
+
+
+@lru_cache(maxsize=4)
+def _contexts(folder: Path, _private_key: bytes) -> tuple[ssl.SSLContext, ssl.SSLContext]:
+    """No host name is checked: the authority is the cluster's own, and `Hello` names a node."""
+    contexts = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    for context in contexts:
+        context.minimum_version = ssl.TLSVersion.TLSv1_3
+        context.check_hostname, context.verify_mode = False, ssl.CERT_REQUIRED
+        try:
+            context.load_verify_locations(folder / CA_CERT)
+            context.load_cert_chain(folder / LINK_CERT, folder / LINK_CERT_KEY)
+        except OSError as error:
+            files = f"{CA_CERT}, {LINK_CERT} and {LINK_CERT_KEY} in {folder}"
+            raise StorageError(f"cannot use {files}: {error.strerror}") from None
+    return contexts

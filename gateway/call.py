@@ -1,0 +1,44 @@
+"""One authenticated call or stream, on gRPC or WebSocket."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Final
+
+from quorumex.gateway.caller import Caller
+from quorumex.gateway.failure import CallError
+
+_MAX_DEADLINE_MARGIN_S: Final = 0.25
+_FOREVER_S: Final = 365 * 86_400  # gRPC gives some calls without a deadline one that is far away.
+_WIND_DOWN_S: Final = 2.0
+
+
+class Call:
+    def __init__(
+        self, caller: Caller, default_timeout_s: float, remaining_s: Callable[[], float | None]
+    ) -> None:
+        self.caller = caller
+        self.verdict: CallError | None = None  # Why a stream is being ended.
+        self.cutoff: asyncio.Timeout | None = None  # Around a stream's handler.
+        self.wind_down: Callable[[], object] | None = None  # For one that has answers to finish.
+        self._default_timeout_s = default_timeout_s
+        self._remaining_s = remaining_s
+
+    def time_allowed_s(self, wanted_s: float | None = None) -> float:
+        """Ends a little before the deadline, so that the caller hears why its call failed."""
+        remaining_s = self._remaining_s()
+        if remaining_s is None or remaining_s > _FOREVER_S:
+            return wanted_s or self._default_timeout_s
+        allowed_s = remaining_s - min(_MAX_DEADLINE_MARGIN_S, remaining_s / 5)
+        return min(allowed_s, wanted_s or allowed_s)
+
+    def deadline(self, wanted_s: float | None = None) -> float:
+        return asyncio.get_running_loop().time() + self.time_allowed_s(wanted_s)
+
+    def end(self, verdict: CallError) -> None:
+        """End a stream, even one that is stuck writing to a client who does not read."""
+        if self.verdict is None and self.cutoff is not None:
+            self.verdict = verdict
+            grace_s = 0.0 if self.wind_down is None else _WIND_DOWN_S
+            self.cutoff.reschedule(asyncio.get_running_loop().time() + grace_s)
+            if self.wind_down is not None:
+                self.wind_down()

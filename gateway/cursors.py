@@ -1,0 +1,23 @@
+"""One cursor for all the shards' event logs, as text that any gateway can read."""
+
+import re
+from collections.abc import Iterable
+from typing import Final
+
+from quorumex.gateway.failure import CallError
+from quorumex.v1.events_pb2 import Cursor
+
+_PLACE: Final = r"[0-9]{1,9}-[0-9]{1,18}"
+PATTERN: Final = rf"{_PLACE}(?:_{_PLACE}){{0,31}}"
+
+
+def to_text(cursors: Iterable[Cursor]) -> str:
+    """They are in the order of their shards. Sequence 0 stands for "from when it next answers"."""
+    return "_".join(f"{cursor.epoch}-{cursor.sequence}" for cursor in cursors)
+
+
+def from_text(text: str) -> list[Cursor]:
+    if not re.fullmatch(PATTERN, text):
+        raise CallError.invalid("cursor must be a value that the exchange has returned")
+    places = (map(int, place.split("-")) for place in text.split("_"))
+    return [Cursor(shard=n, epoch=epoch, sequence=at) for n, (epoch, at) in enumerate(places)]

@@ -1,0 +1,119 @@
+"""An issuer's public keys, kept in memory so that no call waits for the issuer.
+
+They are read again now and then, and when a token names a key that is not among them. If that
+fails, the last good set stays in use.
+"""
+
+import asyncio
+import json
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from http.client import HTTPException
+from typing import Any, Final
+from urllib import request
+
+import jwt
+
+JWKS_FILE: Final = "jwks.json"
+
+# With a symmetric one, whoever can read the key can also sign.
+ALGORITHMS: Final = frozenset(
+    {f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)} | {"EdDSA"}
+)
+_MAX_BYTES: Final = 1 << 20
+_FETCH_TIMEOUT_S: Final = 5.0
+_WAIT_S: Final = 2.0
+_SHORTEST_PAUSE_S: Final = 1.0  # So that made-up key ids cannot flood the issuer.
+
+_log = logging.getLogger(__name__)
+
+
+class KeySet:
+    def __init__(self, name: str, fetch: Callable[[], bytes], refresh_s: float) -> None:
+        """`fetch` may block."""
+        self.keys: dict[str, jwt.PyJWK] = {}
+        self.trouble = "they have not been read yet"  # Empty if the last reading worked.
+        self._name = name
+        self._fetch = fetch
+        self._refresh_s = refresh_s
+        self._data = b""
+        self._read_at = -math.inf
+        self._reading: asyncio.Task[None] | None = None
+
+    async def run(self) -> None:
+        """Until cancelled."""
+        while True:
+            await self.refresh()
+            await asyncio.sleep(min(self._refresh_s, 5.0) if self.trouble else self._refresh_s)
+
+    async def find(self, key_id: str) -> jwt.PyJWK | None:
+        if key_id not in self.keys:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.refresh(), _WAIT_S)
+        return self.keys.get(key_id)
+
+    async def refresh(self) -> None:
+        if self._reading is None or self._reading.done():
+            self._reading = asyncio.create_task(self._read())
+        await asyncio.shield(self._reading)
+
+    async def _read(self) -> None:
+        pause_s = min(_SHORTEST_PAUSE_S, self._refresh_s)
+        await asyncio.sleep(max(0.0, self._read_at + pause_s - time.monotonic()))
+        self._read_at = time.monotonic()
+        try:
+            data = await asyncio.wait_for(_in_background(self._fetch), 2 * _FETCH_TIMEOUT_S)
+            if data != self._data:
+                self._data, self.keys = data, _parse(data)
+                _log.info("%s has the keys %s", self._name, list(self.keys))
+            self.trouble = ""
+        except (OSError, HTTPException, ValueError, RecursionError) as error:
+            trouble, self.trouble = self.trouble, str(error) or type(error).__name__
+            if trouble != self.trouble:
+                _log.warning("cannot read the keys of %s: %s", self._name, self.trouble)
+
+
+class _NoRedirects(request.HTTPRedirectHandler):
+    """One could lead from https to http, or to a host that the config does not name."""
+
+    def redirect_request(self, *_: Any, **__: Any) -> None:
+        return None
+
+
+def download(url: str) -> bytes:
+    direct = [request.ProxyHandler({})] if url.startswith("http:") else []
+    with request.build_opener(_NoRedirects, *direct).open(url, timeout=_FETCH_TIMEOUT_S) as reply:
+        return bytes(reply.read(_MAX_BYTES))
+
+
+def _in_background(fetch: Callable[[], bytes]) -> "asyncio.Future[bytes]":
+    """On a thread that cannot keep the process from ending."""
+    result: Future[bytes] = Future()
+    result.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            result.set_result(fetch())
+        except Exception as error:
+            result.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return asyncio.wrap_future(result)
+
+
+def _parse(data: bytes) -> dict[str, jwt.PyJWK]:
+    """Keys that are not for signatures, or not understood, are passed over."""
+    document, keys = json.loads(data), {}
+    if not isinstance(document, dict) or not isinstance(document.get("keys"), list):
+        raise ValueError("it is not a JWKS document")
+    for fields in document["keys"]:
+        with suppress(jwt.PyJWTError, AttributeError, LookupError, TypeError, ValueError):
+            key = jwt.PyJWK(fields)
+            if key.algorithm_name in ALGORITHMS and fields.get("use", "sig") == "sig":
+                keys[str(key.key_id or "")] = key
+    return keys

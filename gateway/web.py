@@ -1,0 +1,193 @@
+"""The streams over WebSocket, as JSON. docs/market-data.md describes the routes.
+
+There are no cookies, so another site cannot borrow a browser's identity. Clients send nothing.
+"""
+
+import asyncio
+import socket
+import ssl
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from functools import partial
+from typing import Any, Final
+
+import grpc
+import msgspec
+from aiohttp import WSCloseCode, WSMsgType, web
+from google.protobuf.json_format import MessageToDict
+
+from quorumex.cluster.net.server import bind
+from quorumex.cluster.settings import Address
+from quorumex.gateway.call import Call
+from quorumex.gateway.failure import CallError
+from quorumex.gateway.guard import TENANT_HEADER, Guard
+from quorumex.gateway.market_data import MarketData
+from quorumex.gateway.order_streams import OrderStreams
+from quorumex.marketdata.update import Update, as_json
+from quorumex.v1.exchange_pb2 import FollowOrdersRequest, FollowOrdersResponse
+
+_PROTOCOL: Final = "bearer"  # A browser can set no header, so it offers this and its token.
+_MAX_MESSAGE_BYTES: Final = 1024
+_SEND_BUFFER_BYTES: Final = 64 << 10  # Whatever waits in the kernel only grows stale there.
+_BACKLOG: Final = 4096
+_REQUEST_TIMEOUT_S: Final = 5.0
+_CLOSE_TIMEOUT_S: Final = 30.0
+_HTTP_STATUSES: Final = {
+    grpc.StatusCode.UNAUTHENTICATED: 401,
+    grpc.StatusCode.PERMISSION_DENIED: 403,
+    grpc.StatusCode.NOT_FOUND: 404,
+    grpc.StatusCode.RESOURCE_EXHAUSTED: 429,
+    grpc.StatusCode.UNAVAILABLE: 503,
+}
+
+_Send = Callable[[bytes], Awaitable[None]]
+_Feed = Callable[[_Send], Coroutine[Any, Any, None]]
+_Route = Callable[[web.Request, Call], Awaitable[_Feed]]
+
+
+class Web:
+    def __init__(
+        self, guard: Guard, market: MarketData, orders: OrderStreams | None, max_connections: int
+    ) -> None:
+        self._guard = guard
+        self._max_connections = max_connections
+        self._unproven: dict[web.RequestHandler, asyncio.TimerHandle] = {}
+        self._listener: asyncio.Server | None = None
+        self.app = web.Application(client_max_size=_MAX_MESSAGE_BYTES)
+        self._add("/v1/market", "Subscribe", partial(_market, market))
+        if orders is not None:
+            self._add("/v1/orders", "FollowOrders", partial(_orders, orders))
+        self._runner = web.AppRunner(self.app, access_log=None, shutdown_timeout=0.5)
+
+    async def start(self, address: Address, tls: ssl.SSLContext | None) -> None:
+        await self._runner.setup()
+        listener = bind(address)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
+        self._listener = await asyncio.get_running_loop().create_server(
+            self._accept,
+            sock=listener,
+            backlog=_BACKLOG,
+            ssl=tls,
+            ssl_handshake_timeout=_REQUEST_TIMEOUT_S if tls else None,
+        )
+
+    async def stop(self) -> None:
+        if self._listener is not None:
+            self._listener.close()
+            await self._runner.cleanup()
+
+    def _accept(self) -> asyncio.BaseProtocol:
+        """A connection that has not become an authenticated stream in a short while is closed."""
+        server = self._runner.server
+        if server is None or len(server._connections) >= self._max_connections:
+            return _Refusal()
+        connection = server()
+        loop = asyncio.get_running_loop()
+        self._unproven[connection] = loop.call_later(_REQUEST_TIMEOUT_S, self._evict, connection)
+        return connection
+
+    def _evict(self, connection: web.RequestHandler) -> None:
+        del self._unproven[connection]
+        connection.force_close()
+
+    def _add(self, path: str, method: str, route: _Route) -> None:
+        self.app.router.add_get(path, partial(self._serve, method, route), allow_head=False)
+
+    async def _serve(self, method: str, route: _Route, request: web.Request) -> web.StreamResponse:
+        link = web.WebSocketResponse(
+            protocols=(_PROTOCOL,), compress=False, max_msg_size=_MAX_MESSAGE_BYTES, timeout=1
+        )
+        try:
+            tenant = request.headers.get(TENANT_HEADER, "")
+            call = await self._guard.admit(method, _authorization(request), tenant)
+            if timer := self._unproven.pop(request.protocol, None):
+                timer.cancel()
+            async with self._guard.streaming(call):
+                feed = await route(request, call)
+                if not link.can_prepare(request).ok:
+                    raise CallError.invalid("this is a WebSocket route")
+                await link.prepare(request)
+                await _until_closed(link, feed(partial(link.send_frame, opcode=WSMsgType.TEXT)))
+        except CallError as error:
+            body = msgspec.json.encode({"error": {"reason": error.reason, "message": str(error)}})
+            if not link.prepared:
+                status = _HTTP_STATUSES.get(error.code, 400)
+                refusal = web.Response(body=body, status=status, content_type="application/json")
+                refusal.force_close()
+                return refusal
+            await _say_why(request, link, error, body)
+        except ConnectionError:
+            pass
+        return link if link.prepared else web.Response(status=400)
+
+
+class _Refusal(asyncio.Protocol):
+    def connection_made(self, transport: Any) -> None:
+        transport.write(b"HTTP/1.1 503 Too Many Connections\r\nContent-Length: 0\r\n\r\n")
+        transport.close()
+
+
+async def _market(market: MarketData, request: web.Request, call: Call) -> _Feed:
+    symbols = request.query.getall("symbol", [])
+    feed = request.query.get("feed", "conflated")
+    if feed not in ("conflated", "full"):
+        raise CallError.invalid("feed is conflated or full")
+    await market.check(symbols, call)
+
+    async def run(send: _Send) -> None:
+        def write(updates: list[Update]) -> Awaitable[None]:
+            return send(as_json(updates))
+
+        await market.stream(symbols, call, write, conflated=feed == "conflated")
+
+    return run
+
+
+async def _orders(orders: OrderStreams, request: web.Request, call: Call) -> _Feed:
+    account, cursor = (request.query.get(name, "") for name in ("account", "cursor"))
+    call.caller.check_account(account)
+
+    async def run(send: _Send) -> None:
+        def write(response: FollowOrdersResponse) -> Awaitable[None]:
+            fields = MessageToDict(response, preserving_proto_field_name=True)
+            return send(msgspec.json.encode({"events": []} | fields))
+
+        await orders.follow(FollowOrdersRequest(account=account, cursor=cursor), call, write)
+
+    return run
+
+
+def _authorization(request: web.Request) -> str:
+    offered = [
+        each.strip() for each in request.headers.get("Sec-WebSocket-Protocol", "").split(",")
+    ]
+    if len(offered) == 2 and offered[0] == _PROTOCOL:
+        return " ".join(offered)
+    return request.headers.get("Authorization", "")
+
+
+async def _until_closed(link: web.WebSocketResponse, feed: Coroutine[Any, Any, None]) -> None:
+    """Any message from the client ends the stream, as its leaving does."""
+    tasks = asyncio.create_task(feed), asyncio.create_task(link.receive())
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in done:
+            task.result()
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+async def _say_why(
+    request: web.Request, link: web.WebSocketResponse, error: CallError, body: bytes
+) -> None:
+    """A client that is not reading has a while to come back to it."""
+    is_passing = error.code is grpc.StatusCode.UNAVAILABLE
+    code = WSCloseCode.TRY_AGAIN_LATER if is_passing else WSCloseCode.POLICY_VIOLATION
+    with suppress(ConnectionError, TimeoutError):
+        async with asyncio.timeout(_CLOSE_TIMEOUT_S):
+            await link.send_frame(body, WSMsgType.TEXT)
+            await link.close(code=code, message=error.reason.encode())
+            return
+    if request.transport is not None:
+        request.transport.abort()

@@ -1,0 +1,1 @@
+"""Public books, and the two feeds that are made from them. Internal."""

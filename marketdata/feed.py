@@ -1,0 +1,187 @@
+"""Keeps the books that have subscribers up to date, with one reader for each shard's event log.
+
+A shard's reader loads snapshots between its reads, so it is never ahead of a book that it feeds.
+The cost to the shards does not depend on the number of subscribers.
+"""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Final, Protocol
+
+from quorumex.cluster.events import EventChunk
+from quorumex.marketdata.book import PublicBook
+from quorumex.marketdata.subscribers import Conflated, Full, Subscriber
+from quorumex.venue.events import Tick, decode_ticks
+from quorumex.venue.views import BookView
+
+FRAME_S: Final = 0.1
+_LINGER_S: Final = 10.0  # So that subscribers who all reconnect find their books still here.
+
+_log = logging.getLogger(__name__)
+
+
+class Source(Protocol):
+    """Its calls wait for as long as a shard is down."""
+
+    def shard_of(self, symbol: str) -> int: ...
+
+    async def book(self, shard: int, symbol: str) -> tuple[BookView, int] | None:
+        """With the first event that it does not reflect. None if the shard does not have it."""
+
+    async def chunks(self, shard: int, first: int) -> tuple[EventChunk, ...] | None:
+        """Those that come within a short wait. None if they are no longer kept."""
+
+
+class _Topic:
+    def __init__(self, symbol: str) -> None:
+        self.book = PublicBook(symbol)
+        self.shard: int | None = None  # Whose reader has it.
+        self.is_loaded = False
+        self.full: set[Full] = set()
+        self.conflated: set[Conflated] = set()
+        self.wanted_at = 0.0
+
+
+class Feed:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._topics: dict[str, _Topic] = {}
+        self._unframed: set[_Topic] = set()
+        self._readers: dict[int, _Reader] = {}
+
+    def has(self, symbol: str) -> bool:
+        return symbol in self._topics
+
+    @contextmanager
+    def subscription(self, subscriber: Full | Conflated, symbols: Iterable[str]) -> Iterator[None]:
+        """The symbols must be listed."""
+        groups: list[set[Full] | set[Conflated]] = []
+        for symbol in dict.fromkeys(symbols):
+            topic = self._topics.get(symbol) or self._topics.setdefault(symbol, _Topic(symbol))
+            if isinstance(subscriber, Full):
+                topic.full.add(subscriber)
+            else:
+                topic.conflated.add(subscriber)
+            groups += topic.full, topic.conflated
+            if topic.is_loaded:
+                subscriber.start(topic.book)
+        try:
+            yield
+        finally:
+            for group in groups:
+                group.discard(subscriber)
+
+    async def run(self) -> None:
+        """Until cancelled."""
+        loop = asyncio.get_running_loop()
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                due = loop.time() + FRAME_S
+                for topic in self._unframed:
+                    topic.book.end_frame()
+                    for subscriber in topic.conflated:
+                        subscriber.framed(topic.book)
+                self._unframed.clear()
+                self._assign(tasks, loop.time())
+                await asyncio.sleep(due - loop.time())
+
+    def _assign(self, tasks: asyncio.TaskGroup, now: float) -> None:
+        for symbol, topic in list(self._topics.items()):
+            if topic.full or topic.conflated:
+                topic.wanted_at = now
+            is_wanted = now < topic.wanted_at + _LINGER_S
+            shard = self._source.shard_of(symbol) if is_wanted else None
+            if shard != topic.shard and topic.shard is not None:
+                self._readers[topic.shard].remove(topic)
+            if shard is None:
+                del self._topics[symbol]
+            elif shard != topic.shard:
+                if shard not in self._readers:
+                    self._readers[shard] = _Reader(shard, self._source, self._unframed)
+                    tasks.create_task(self._readers[shard].run())
+                self._readers[shard].add(topic)
+
+
+class _Reader:
+    def __init__(self, shard: int, source: Source, unframed: set[_Topic]) -> None:
+        self._shard = shard
+        self._source = source
+        self._unframed = unframed
+        self._topics: dict[str, _Topic] = {}
+        self._unloaded: dict[str, _Topic] = {}
+        self._has_work = asyncio.Event()
+        self._next = 0  # The next event to read. 0 while it feeds no book.
+
+    def add(self, topic: _Topic) -> None:
+        topic.shard, self._unloaded[topic.book.symbol] = self._shard, topic
+        self._has_work.set()
+
+    def remove(self, topic: _Topic) -> None:
+        self._topics.pop(topic.book.symbol, None)
+        self._unloaded.pop(topic.book.symbol, None)
+
+    async def run(self) -> None:
+        while True:
+            self._has_work.clear()
+            if not self._topics:
+                self._next = 0
+            await asyncio.gather(*map(self._load, list(self._unloaded.values())))
+            if self._topics:
+                await self._read_until_woken()
+            elif self._unloaded:
+                await asyncio.sleep(FRAME_S)  # Until they have arrived, or are assigned elsewhere.
+            else:
+                await self._has_work.wait()
+
+    async def _load(self, topic: _Topic) -> None:
+        symbol = topic.book.symbol
+        found = await self._source.book(self._shard, symbol)
+        if found is None or self._unloaded.get(symbol) is not topic:
+            return
+        view, next_event = found
+        self._topics[symbol] = self._unloaded.pop(symbol)
+        self._next = min(self._next or next_event, next_event)
+        if not topic.is_loaded or view.feed_sequence != topic.book.sequence:
+            topic.book.reset(view)
+            topic.is_loaded = True
+            self._unframed.discard(topic)
+            subscribers: list[Subscriber] = [*topic.full, *topic.conflated]
+            for subscriber in subscribers:
+                subscriber.start(topic.book)
+
+    async def _read_until_woken(self) -> None:
+        reading = asyncio.ensure_future(self._source.chunks(self._shard, self._next))
+        woken = asyncio.ensure_future(self._has_work.wait())
+        try:
+            await asyncio.wait((reading, woken), return_when=asyncio.FIRST_COMPLETED)
+            chunks = reading.result() if reading.done() else ()
+        finally:
+            reading.cancel()
+            woken.cancel()
+        if chunks is None:
+            _log.warning("the feed has fallen behind what shard %d keeps", self._shard)
+            self._unloaded, self._topics = self._unloaded | self._topics, {}
+        for chunk in chunks or ():
+            self._next = chunk.end
+            by_symbol: defaultdict[str, list[Tick]] = defaultdict(list)
+            for tick in decode_ticks(chunk.payload):
+                by_symbol[tick.symbol].append(tick)
+            for symbol in by_symbol.keys() & self._topics.keys():
+                self._publish(self._topics[symbol], by_symbol[symbol], chunk.time_ns)
+            await asyncio.sleep(0)  # Subscribers who can keep up get their turn in a long burst.
+
+    def _publish(self, topic: _Topic, ticks: list[Tick], time_ns: int) -> None:
+        book = topic.book
+        known = book.sequence + 1 - ticks[0].sequence
+        if known < 0:  # The symbol has been to another shard and back.
+            self._unloaded[book.symbol] = self._topics.pop(book.symbol)
+        elif ticks := ticks[known:]:
+            book.apply(ticks, time_ns)
+            self._unframed.add(topic)
+            if topic.full:
+                update = book.deltas(ticks, time_ns)
+                for subscriber in topic.full:
+                    subscriber.add(update, len(ticks))

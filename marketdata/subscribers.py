@@ -1,0 +1,82 @@
+"""What one subscriber has yet to be sent. The feed never waits for it, and it never grows far."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Final
+
+from quorumex.marketdata.book import Mark, PublicBook
+from quorumex.marketdata.update import Update
+
+MAX_DELTAS_BEHIND: Final = 10_000
+
+
+class Subscriber:
+    def __init__(self) -> None:
+        self._news = asyncio.Event()
+
+    def start(self, book: PublicBook) -> None:
+        """The book has been loaded, or loaded again. What comes next must be a snapshot."""
+        raise NotImplementedError
+
+    async def next(self) -> list[Update]:
+        """All that is waiting, once there is any."""
+        await self._news.wait()
+        self._news.clear()
+        return self._take()
+
+    def _take(self) -> list[Update]:
+        raise NotImplementedError
+
+
+class Full(Subscriber):
+    def __init__(self, drop: Callable[[], None]) -> None:
+        """`drop` is called when it has fallen too far behind. It gets nothing more."""
+        super().__init__()
+        self._drop = drop
+        self._waiting: list[Update] = []
+        self._behind = 0
+        self._is_dropped = False
+
+    def start(self, book: PublicBook) -> None:
+        self.add(book.snapshot(), 1)
+
+    def add(self, update: Update, deltas: int) -> None:
+        if self._behind >= MAX_DELTAS_BEHIND:
+            self._is_dropped = True
+            self._drop()
+            return
+        self._behind += deltas
+        self._waiting.append(update)
+        self._news.set()
+
+    def _take(self) -> list[Update]:
+        waiting, self._waiting = self._waiting, []
+        if not self._is_dropped:
+            self._behind = 0
+        return waiting
+
+
+class Conflated(Subscriber):
+    """It holds one mark for each symbol. If it has missed a frame, it gets a snapshot instead."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._marks: dict[PublicBook, Mark] = {}
+        self._due: dict[PublicBook, None] = {}
+
+    def start(self, book: PublicBook) -> None:
+        self._due[book] = None
+        self._news.set()
+
+    framed = start
+
+    def _take(self) -> list[Update]:
+        updates, marks = [], self._marks
+        for book in self._due:
+            seen, marks[book] = marks.get(book), book.mark
+            if seen is not None and seen.frame + 1 == book.mark.frame and book.frame is not None:
+                updates.append(book.frame)
+            else:
+                updates.append(book.snapshot(seen))
+        self._due.clear()
+        return updates

@@ -1,0 +1,171 @@
+"""An account's exposure on this shard, and whether its share of the credit limit has room.
+
+Exposure is the value of its open orders plus the cost of its positions. All but the positions is
+derived, so a snapshot need not hold it.
+"""
+
+from quorumex.engine.order import AT_OPEN, BUY, NO_PRICE
+from quorumex.engine.price import format_price
+from quorumex.venue.commands import MARKET
+from quorumex.venue.instrument import Instrument, Position
+from quorumex.venue.rejection import CREDIT_LIMIT, Rejection
+from quorumex.venue.ticket import Account, Line, Ticket
+
+
+def filled(ticket: Ticket, qty: int, price: int) -> None:
+    """`qty` is negative for a sale."""
+    account, positions = ticket.account, ticket.instrument.positions
+    position = positions.get(account)
+    if position is None:
+        position = positions[account] = Position(0, 0)
+    held, cost = abs(position.qty), position.cost
+    closed = min(held, abs(qty)) if (position.qty < 0) != (qty < 0) else 0
+    if closed:
+        position.cost -= cost * closed // held
+    position.cost += (abs(qty) - closed) * price
+    position.qty += qty
+    account.positions_cost += position.cost - cost
+    if position.qty == 0:
+        del positions[account]
+    ticket.changed()
+
+
+def new_line(account: Account, share: int) -> Line:
+    line, ticket = Line(share), account.oldest
+    while ticket is not None:
+        line.changed[ticket] = None
+        ticket.instrument.book.listener.worked()
+        ticket = ticket.newer
+    return line
+
+
+def exposure(account: Account, line: Line) -> int:
+    while line.changed:
+        ticket, _ = line.changed.popitem()
+        line.discharge(ticket)
+        line.charge(ticket, _own_price(ticket), ticket.open)
+        ticket.instrument.book.listener.worked()
+    total = account.positions_cost + line.priced_value
+    for instrument, qty in line.unpriced_qty.items():
+        total += qty * _mark(instrument)
+    return total
+
+
+def check_new(line: Line, tickets: list[Ticket]) -> None:
+    """The tickets are one order, or the legs of one, that has not been admitted yet."""
+    values = [_value_at_entry(ticket) for ticket in tickets]
+    used = exposure(tickets[0].account, line)
+    if used + sum(values) > line.share or min(values) < 0:
+        values = [v for v, t in zip(values, tickets, strict=True) if not _reduces(t, t.open)]
+        if values and min(values) < 0:
+            message = "a market order cannot be valued against the credit limit without any price"
+            raise Rejection(CREDIT_LIMIT, message)
+        if values and used + sum(values) > line.share:
+            raise _past_limit(line, used + sum(values))
+
+
+def check_change(line: Line, ticket: Ticket, price: int, stop_price: int, qty: int) -> None:
+    """A change that adds nothing to the order's value is always allowed."""
+    used, old = exposure(ticket.account, line), _value_now(ticket)
+    if _is_direct(ticket):
+        new = _value_taking(ticket, price, qty)
+    else:
+        new = qty * (price or stop_price or _mark(ticket.instrument))
+    if new > old and used - old + new > line.share and not _reduces(ticket, qty):
+        raise _past_limit(line, used - old + new)
+
+
+def may_release(ticket: Ticket, qty: int) -> bool:
+    """Whether the OMS may send `qty` of an open order to the book now."""
+    line = ticket.account.line
+    if line is None:
+        return True
+    ticket.changed()
+    kept = (ticket.open - qty) * (_own_price(ticket) or _mark(ticket.instrument))
+    others = exposure(ticket.account, line) - _value_now(ticket)
+    wanted = others + kept + _value_taking(ticket, ticket.price, qty)
+    return wanted <= line.share or _reduces(ticket, ticket.open)
+
+
+def _past_limit(line: Line, wanted: int) -> Rejection:
+    amounts = f"{format_price(wanted)}, and its credit here is {format_price(line.share)}"
+    return Rejection(CREDIT_LIMIT, f"the account's exposure would be {amounts}")
+
+
+def _own_price(ticket: Ticket) -> int:
+    """Its limit, or else its fixed stop price. Without either it is valued at the market."""
+    plan = ticket.plan
+    if ticket.limit() == NO_PRICE and plan is not None and plan.stop is not None:
+        return NO_PRICE if plan.stop.trail else plan.stop.stop_price()
+    return ticket.limit()
+
+
+def _mark(instrument: Instrument) -> int:
+    book = instrument.book
+    return (
+        book.last_price
+        or max(book.asks.quote(), book.bids.quote())
+        or max(instrument.outside_ask, instrument.outside_bid)
+        or instrument.terms.reference_price
+    )
+
+
+def _value_now(ticket: Ticket) -> int:
+    return ticket.open * (_own_price(ticket) or _mark(ticket.instrument))
+
+
+def _value_at_entry(ticket: Ticket) -> int:
+    """-1 if it could trade with no further check, and nothing tells at what price."""
+    plan, price = ticket.plan, ticket.price
+    if plan is not None and plan.order_type > MARKET:
+        return ticket.open * (price or plan.instructions.stop_price or _mark(ticket.instrument))
+    if price == NO_PRICE and not _trades_now(ticket) and not _mark(ticket.instrument):
+        return -1
+    return _value_taking(ticket, price, ticket.open)
+
+
+def _value_taking(ticket: Ticket, price: int, qty: int) -> int:
+    """A market order, and a sale below the bids, are worth what they would trade at."""
+    instrument = ticket.instrument
+    if not _trades_now(ticket) or (ticket.side == BUY and price != NO_PRICE):
+        return qty * (price or _mark(instrument))
+    ladder, value = instrument.book.opposite(ticket.side), 0
+    worst_rank = ladder.rank(price or instrument.sweep_limit(ticket.side))
+    for level in reversed(ladder.levels):
+        if qty == 0 or level.rank < worst_rank:
+            break
+        taken = min(qty, level.qty)
+        value, qty = value + taken * level.price, qty - taken
+        instrument.book.listener.worked()
+    return value + qty * price
+
+
+def _trades_now(ticket: Ticket) -> bool:
+    return ticket.instrument.book.is_trading and ticket.tif < AT_OPEN
+
+
+def _is_direct(ticket: Ticket) -> bool:
+    plan = ticket.plan
+    return plan is None or (plan.stop is None and plan.peg is None and plan.algo is None)
+
+
+def _reduces(ticket: Ticket, qty: int) -> bool:
+    """Even if all the account's orders on that side fill. Of a group or bracket, only one can."""
+    instrument = ticket.instrument
+    position = instrument.positions.get(ticket.account)
+    if position is None or (position.qty > 0) == (ticket.side == BUY):
+        return False
+    largest = {_alternatives(ticket): qty}
+    other = ticket.account.oldest
+    while other is not None:
+        if other is not ticket and other.instrument is instrument and other.side == ticket.side:
+            key = _alternatives(other)
+            largest[key] = max(largest.get(key, 0), other.open)
+        instrument.book.listener.worked()
+        other = other.newer
+    return sum(largest.values()) <= abs(position.qty)
+
+
+def _alternatives(ticket: Ticket) -> object:
+    plan = ticket.plan
+    return ticket if plan is None else plan.instructions.group or plan.bracket or ticket
