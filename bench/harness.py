@@ -27,6 +27,11 @@ def throwaway_cluster() -> Iterator[tuple[LocalCluster, Gateways]]:
         yield cluster, gateways
 
 
+def cpu_s(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
 def resident_mib(pid: int) -> int:
     """Of a node and its snapshot child. The pages that they share count twice."""
     pages = 0

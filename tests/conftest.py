@@ -6,8 +6,10 @@ import pytest
 # As in the `quorumex` command. They must be set before gRPC is imported.
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+for name in ("DIR", "CONNECT", "TOKEN", "CA", "TENANT"):  # Tests never reach the user's cluster.
+    os.environ.pop(f"QUORUMEX_{name}", None)
 
-from support.clusters import running_cluster
+from support.clusters import running_cluster  # noqa: E402
 
 ROOT = Path(__file__).parent.parent
 
@@ -23,6 +25,13 @@ def cluster(tmp_path):
 def shared_cluster(tmp_path_factory):
     """For tests that break nothing, and keep to symbols of their own."""
     with running_cluster(tmp_path_factory.mktemp("shared")) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def sharded(tmp_path_factory):
+    """Two shards, for tests that leave them whole."""
+    with running_cluster(tmp_path_factory.mktemp("sharded"), shards=2) as cluster:
         yield cluster
 
 

@@ -1,4 +1,5 @@
 // A session on the Trade stream, as docs/api.md describes it: each batch applies exactly once.
+// It trades on shard 0, without TLS, and takes its token from QUORUMEX_TOKEN.
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 import grpc from "@grpc/grpc-js";
@@ -14,7 +15,14 @@ const { ExchangeService } = grpc.loadPackageDefinition(protos).quorumex.v1;
 const PATIENCE_MS = 30_000;
 const RESEND_PAUSE_MS = 100;
 // Sending the same batches again cannot cure these.
-const FATAL = new Set([grpc.status.INVALID_ARGUMENT, grpc.status.FAILED_PRECONDITION]);
+const { INVALID_ARGUMENT, FAILED_PRECONDITION, UNAUTHENTICATED, PERMISSION_DENIED } = grpc.status;
+const FATAL = new Set([INVALID_ARGUMENT, FAILED_PRECONDITION, UNAUTHENTICATED, PERMISSION_DENIED]);
+
+function signed(options) {
+  const metadata = new grpc.Metadata(options);
+  metadata.set("authorization", `Bearer ${process.env.QUORUMEX_TOKEN ?? ""}`);
+  return metadata;
+}
 
 export class Session {
   #client;
@@ -35,7 +43,7 @@ export class Session {
 
   /** Makes a unary call. If the gateway is down, the call waits for it. */
   call(method, request) {
-    const metadata = new grpc.Metadata({ waitForReady: true });
+    const metadata = signed({ waitForReady: true });
     const options = { deadline: Date.now() + PATIENCE_MS };
     return promisify(this.#client[method]).call(this.#client, request, metadata, options);
   }
@@ -60,7 +68,7 @@ export class Session {
 
   #connect() {
     if (this.#stream || this.#unanswered.length === 0) return;
-    const stream = (this.#stream = this.#client.Trade());
+    const stream = (this.#stream = this.#client.Trade(signed()));
     const onBreak = (error) => {
       if (this.#stream !== stream) return; // One break can raise both "error" and "end".
       if (FATAL.has(error?.code)) return this.#giveUp(error.message);

@@ -1,5 +1,6 @@
 // Trades until standard input ends (Ctrl-D), then checks that nothing was lost or applied twice.
 // Kill the leader or the gateway meanwhile. Run `npm install --no-package-lock` here first.
+// It needs a cluster of one shard, and an operator's token in QUORUMEX_TOKEN.
 import { randomUUID } from "node:crypto";
 import { Session } from "./session.mjs";
 

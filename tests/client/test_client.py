@@ -5,6 +5,7 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,7 @@ from quorumex.client import (
     TimeInForce,
     UnavailableError,
 )
+from quorumex.client.access import by_preference
 from quorumex.ops.layout import free_base_port
 from quorumex.v1.exchange_pb2 import CloseSessionRequest
 from support.clusters import client_of, wait_for
@@ -122,7 +124,7 @@ def test_an_order_expires_on_time_with_no_other_traffic(client, symbol):
 
 
 def test_a_session_that_has_ended_is_replaced_unnoticed(client, symbol):
-    request = CloseSessionRequest(session=client._pipeline._session)
+    request = CloseSessionRequest(session=client._router._pipelines[0]._session)
     client._gateways.current.exchange.CloseSession(request)
     assert not client.execute(NewOrder("ann", symbol, Side.BUY, 1, TEN)).rejected
     assert len(client.open_orders("ann", symbol)) == 1
@@ -137,7 +139,9 @@ def test_closing_waits_for_what_was_sent(shared_cluster, client, symbol):
 
 
 def test_a_dead_gateway_is_passed_over(shared_cluster, client, symbol):
-    with Client([f"127.0.0.1:{free_base_port()}", shared_cluster.address]) as other:
+    addresses = [dead := f"127.0.0.1:{free_base_port()}", shared_cluster.address]
+    account = next(n for n in map(str, count()) if by_preference(addresses, n)[0] == dead)
+    with Client(addresses, token=shared_cluster.access.token, account=account) as other:
         assert not other.execute(NewOrder("ann", symbol, Side.BUY, 1, TEN)).rejected
 
 
@@ -164,7 +168,8 @@ def test_asyncio(shared_cluster, client, symbol):
     assert asyncio.run(trade()).bids == ((TEN, 300),)
 
 
-def test_the_examples_in_the_docs_run(shared_cluster, capsys):
+def test_the_examples_in_the_docs_run(shared_cluster, capsys, monkeypatch):
+    monkeypatch.setenv("QUORUMEX_TOKEN", shared_cluster.access.token())
     text = (Path(__file__).parents[2] / "docs" / "sdk.md").read_text()
     for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(example.replace("127.0.0.1:7400", shared_cluster.address), {})

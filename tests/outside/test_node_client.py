@@ -32,7 +32,8 @@ def wait_for_new_progress(client, output):
     wait_for(lambda: answered() > in_flight_up_to, "the client to make progress")
 
 
-def test_the_node_client_outlasts_the_leader_and_the_gateway(cluster, tmp_path):
+def test_the_node_client_outlasts_the_leader_and_the_gateway(cluster, tmp_path, monkeypatch):
+    monkeypatch.setenv("QUORUMEX_TOKEN", cluster.access.token())
     # A full pipe would stop the client, and the crashes must find it trading.
     output = tmp_path / "output.jsonl"
     command = ["node", EXAMPLE / "trade.mjs", cluster.address]

@@ -1,15 +1,20 @@
 """Real processes for tests: starting them, running the command, and waiting on conditions."""
 
 import json
+import signal
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from itertools import count
+from zlib import crc32
 
 from quorumex.client import Client
+from quorumex.client.gateways import Gateway
 from quorumex.ops import keys
+from quorumex.ops.child import Child
 from quorumex.ops.layout import free_base_port
-from quorumex.ops.local import LocalCluster
+from quorumex.ops.local import LocalCluster, is_serving
 
 QUORUMEX = [sys.executable, "-P", "-m", "quorumex"]
 PATIENCE_S = 90
@@ -96,3 +101,28 @@ def background(*arguments, command=QUORUMEX):
 
 def json_lines(text):
     return [json.loads(line) for line in text.splitlines()]
+
+
+def symbols_on(shard, shards, prefix):
+    """Names whose home is this shard."""
+    names = (f"{prefix[-40:]}-{number}" for number in count())
+    return (name for name in names if crc32(name.encode()) % shards == shard)
+
+
+@contextmanager
+def another_gateway(cluster, *flags):
+    """Yields its process, and its gRPC and WebSocket addresses."""
+    port = free_base_port()
+    address, web = f"127.0.0.1:{port}", f"127.0.0.1:{port + 1}"
+    arguments = ["gateway", "--config", str(cluster.file.path), *flags]
+    arguments += "--listen", address, "--web-listen", web
+    child = Child("other gateway", arguments, cluster.root / "logs" / "other-gateway.log")
+    gateway = Gateway(address, cluster.access)
+    try:
+        child.start()
+        wait_for(lambda: is_serving(gateway), "the other gateway")
+        yield child, address, web
+    finally:
+        gateway.channel.close()
+        child.signal(signal.SIGKILL)
+        child.wait()

@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 from dataclasses import replace
+from queue import Queue
 
 import grpc
 import pytest
@@ -28,6 +29,15 @@ class Raw:
 
     def open_session(self, shard=0):
         return self.exchange.OpenSession(exchange_pb2.OpenSessionRequest(shard=shard)).session
+
+    @contextmanager
+    def idle_requests(self):
+        """For a stream that stays open. It sends what is put on `self.requests`."""
+        self.requests = Queue()
+        try:
+            yield iter(self.requests.get, None)
+        finally:
+            self.requests.put(None)
 
     def trade(self, *requests, **options):
         return list(self.exchange.Trade(iter(requests), **options))

@@ -30,7 +30,7 @@ def raw(shared_cluster, symbol):
 def test_health_and_reflection(raw):
     answer = health_pb2_grpc.HealthStub(raw.channel).Check(health_pb2.HealthCheckRequest())
     assert answer.status == health_pb2.HealthCheckResponse.SERVING
-    services = set(ProtoReflectionDescriptorDatabase(raw.channel).get_services())
+    services = set(ProtoReflectionDescriptorDatabase(raw.signing).get_services())
     assert {"quorumex.v1.ExchangeService", "quorumex.v1.AdminService"} < services
 
 

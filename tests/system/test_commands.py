@@ -32,7 +32,10 @@ def test_up_restarts_a_dead_node_stops_cleanly_and_resumes(tmp_path):
     with background("up", "--dir", tmp_path, "--base-port", port) as up:
         assert up.stdout.readline().startswith("ready")
         assert "in use" in run("up", "--dir", tmp_path, status=1).stderr
-        run("instrument", "ACME", "--connect", f"127.0.0.1:{port}")
+        listing = "instrument", "ACME", "--connect", f"127.0.0.1:{port}"
+        assert "QUORUMEX_TOKEN" in run(*listing, status=1).stderr
+        token = run("token", "sre", "--role", "operator", "--dir", tmp_path).stdout
+        run(*listing, env=os.environ | {"QUORUMEX_TOKEN": token})
         run("order", "sell", 100, "ACME", "10.25", "--id", "s1", "--dir", tmp_path)
 
         old = nodes_of(tmp_path)[1]
@@ -68,10 +71,21 @@ def test_one_line_trading(shared_cluster):
     assert "traded 40 at 10.25" in ask("order", "BUY", 40, "ONE", "market", "--account", "bob")
     assert json.loads(ask("book", "ONE", "--json"))["asks"] == [["10.25", 60]]
     assert "cancelled 60 of order s1" in ask("cancel", "ONE", "s1")
+    assert "ONE is halted" in ask("session", "ONE", "halted")
+    assert "disabled; credit limit: 500" in ask(
+        "account", "bob", "--disable", "--credit-limit", 500
+    )
+    assert json.loads(ask("account", "bob", "--json"))["exposures"] == ["410"]
+    assert json.loads(ask("shard", "list", "--json"))["symbols"]["ONE"] == 0
+    with background("watch", "ONE", "--dir", shared_cluster.root) as watch:
+        assert "halted  bid -  ask -" in watch.stdout.readline()
+        watch.send_signal(signal.SIGINT)
+        assert watch.wait() == 130
     assert "\\x1b[2J" in ask("cancel", "ONE", "\x1b[2J")
 
 
-def test_status_through_a_gateway(shared_cluster):
+def test_status_through_a_gateway(shared_cluster, monkeypatch):
+    monkeypatch.setenv("QUORUMEX_TOKEN", shared_cluster.access.token())
     table = run("status", "--connect", shared_cluster.address).stdout
     assert sorted(row.split()[2] for row in table.splitlines()[1:]) == ["follower"] * 2 + ["leader"]
 
@@ -128,7 +142,10 @@ def test_send_with_no_cluster_says_so():
         ("status --dir nowhere", 2, "holds no cluster"),
         ("status --connect nonsense", 2, "HOST:PORT"),
         ("status --frobnicate", 2, "No such option"),
-        ("up --dir d --shards 2", 2, "one shard"),
+        ("up --dir d --shards 33", 2, "1<=x<=32"),
+        ("token ann", 2, "--dir or --config"),
+        ("shard add", 2, "or --config"),
+        ("backup b --connect 127.0.0.1:1", 2, "keys"),
         ("up --dir d --config none.toml", 2, "none.toml: No such file"),
         ("order long 1 X 1", 2, "neither buy nor sell"),
         ("order buy 1 X ten", 2, "is not a number"),

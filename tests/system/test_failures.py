@@ -82,8 +82,7 @@ def test_a_stock_client_rides_out_a_failover_with_no_retry_of_its_own(cluster):
         raw.list("X")
         leader = leader_of(cluster)
         leader.signal(signal.SIGSTOP)  # So that the call is forwarded, and never answered.
-        call = raw.exchange.SubmitOrder.future(buy("X", "1"), timeout=60)
-        assert call.result().result.open_qty == 10
+        assert raw.exchange.SubmitOrder(buy("X", "1"), timeout=60).result.open_qty == 10
         cluster.kill(leader)
         assert raw.exchange.GetBook(GetBookRequest(symbol="X")).bids[0].qty == 10
 

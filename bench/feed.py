@@ -1,0 +1,121 @@
+"""One feed process and many conflated subscribers: python bench/feed.py [COUNT [websocket|grpc]]
+
+Each takes 5 of 200 symbols. Orders come at about 5,000 a second, so that nearly every symbol
+changes in every frame.
+"""
+
+import asyncio
+import itertools
+import multiprocessing
+import resource
+import sys
+import time
+from bisect import bisect_left
+from contextlib import closing
+from random import Random
+
+import uvloop
+from harness import cpu_s, resident_mib, throwaway_cluster
+from subscribers import Grpc, WebSocket, ages_ms
+
+from quorumex.chaos.load import Load
+from quorumex.chaos.traders import Traders
+from quorumex.client.gateways import Gateway
+from quorumex.ops import keys
+from quorumex.ops.child import Child
+from quorumex.ops.layout import free_base_port
+from quorumex.ops.local import is_serving
+
+PHASE_S = 15
+STALLED = 200
+TRADERS = Traders(1, "feed", symbols=200, accounts=1000)
+
+
+def subscribe(kind, port, tokens, pipe):
+    """In a process of its own. It carries out each order that comes down the pipe."""
+
+    async def connect(count, *, reads=True):
+        group = [
+            kind(next(tokens), random.sample(TRADERS.symbols, 5), reads=reads) for _ in range(count)
+        ]
+        await asyncio.gather(*(each.connect(port) for each in group))
+        return group
+
+    async def run():
+        group = []
+        while order := await asyncio.to_thread(pipe.recv):
+            if order[0] == "ages":
+                pipe.send((dict(ages_ms), sum(each.is_lost for each in group)))
+                ages_ms.clear()
+                continue
+            for each in group:
+                each.close()
+            group = await connect(order[1], reads=order[0] == "read")
+            pipe.send(None)
+
+    random, tokens = Random(1), itertools.cycle(tokens)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    uvloop.run(run())
+
+
+def main(count, transport):
+    with throwaway_cluster() as (cluster, gateways):
+        port, folder = free_base_port(), cluster.file.keys_dir
+        listen = "--listen", f"127.0.0.1:{port}", "--web-listen", f"127.0.0.1:{port + 1}"
+        arguments = ["gateway", "--feed-only", "--config", str(cluster.file.path), *listen]
+        feed = Child("feed", arguments, cluster.root / "logs/feed.log")
+        feed.start()
+        tokens = [
+            keys.issue(folder, f"user-{n}", ["viewer"], lifetime_s=3600) for n in range(count)
+        ]
+        context, (ours, theirs) = multiprocessing.get_context("spawn"), multiprocessing.Pipe()
+        where = (Grpc, port) if transport == "grpc" else (WebSocket, port + 1)
+        crowd = context.Process(target=subscribe, args=(*where, tokens, theirs), daemon=True)
+        crowd.start()
+        with closing((probe := Gateway(listen[1], cluster.access)).channel):
+            while not is_serving(probe):
+                time.sleep(0.1)
+
+        def ask(*order):
+            ours.send(order)
+            return ours.recv()
+
+        def measure(name):
+            time.sleep(2)
+            ask("ages")
+            load.latency_us.reset()
+            commands, busy_s = load.acknowledged, cpu_s(feed.pid)
+            time.sleep(PHASE_S)
+            (ages, lost), busy_s = ask("ages"), cpu_s(feed.pid) - busy_s
+            p50, p99 = (load.latency_us.get_value_at_percentile(p) / 1000 for p in (50, 99))
+            rate = (load.acknowledged - commands) // PHASE_S
+            print(f"{name}: {rate} commands/s, p50 {p50:.1f} ms, p99 {p99:.1f} ms; ", end="")
+            print(
+                f"feed {resident_mib(feed.pid)} MiB, {busy_s / PHASE_S:.0%} of a core, {lost} lost"
+            )
+            if ages:
+                totals = list(itertools.accumulate(ages[age] for age in sorted(ages)))
+                at = [sorted(ages)[bisect_left(totals, totals[-1] * p)] for p in (0.5, 0.99, 1)]
+                print(f"  {totals[-1] // PHASE_S} updates/s; staleness p50, p99, worst: {at} ms")
+
+        try:
+            with Load(gateways, TRADERS, batch=50, in_flight=4, pause_s=0.0095) as load:
+                term = max(status.term for status in cluster.statuses().values())
+                measure("no subscribers")
+                ask("stall", STALLED)
+                for _ in range(3):
+                    measure(f"{STALLED} that never read")
+                for name in ("connected", "reconnected"):
+                    start = time.monotonic()
+                    ask("read", count)
+                    print(f"{count} {name} at once in {time.monotonic() - start:.1f} s")
+                    measure(f"{count} subscribers")
+                print("elections:", max(s.term for s in cluster.statuses().values()) - term)
+        finally:
+            crowd.kill()
+            feed.ask_to_stop()
+            feed.wait()
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if sys.argv[1:] else 2000, sys.argv[2] if sys.argv[2:] else "websocket")

@@ -1,0 +1,162 @@
+"""Tokens of the cluster's own, and of an outside issuer that is a small server on loopback."""
+
+import asyncio
+import json
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import jwt
+import pytest
+from cryptography.hazmat.primitives.asymmetric import rsa
+from jwt.algorithms import RSAAlgorithm
+
+from quorumex.gateway import key_sets
+from quorumex.gateway.failure import CallError
+from quorumex.gateway.settings import GatewaySettings, Issuer, Tier
+from quorumex.gateway.tokens import Verifier
+from quorumex.ops import keys
+
+ISSUER = "https://login.example/realms/market"
+KEYS = {name: rsa.generate_private_key(65537, 2048) for name in ("old", "new")}
+
+
+class Realm(HTTPServer):
+    """It publishes keys as Keycloak does, one that is only for encryption among them."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.published, self.is_up, self.fetches = ["old"], True, 0
+        self.url = f"http://127.0.0.1:{self.server_port}/certs"
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.fetches += 1
+        listed = [jwk(name, name, "RS256", "sig") for name in self.server.published]
+        listed.append(jwk("new", "encrypts", "RSA-OAEP", "enc"))
+        listed.append({"kty": "oct", "kid": "shared", "alg": "HS256", "k": "c2VjcmV0" * 8})
+        self.send_response(200 if self.server.is_up else 503)
+        self.end_headers()
+        self.wfile.write(json.dumps({"keys": listed}).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+def jwk(name, key_id, algorithm, use):
+    fields = RSAAlgorithm.to_jwk(KEYS[name].public_key(), as_dict=True)
+    return fields | {"kid": key_id, "alg": algorithm, "use": use}
+
+
+def signed(key="old", kid=None, algorithm="RS256", **changes):
+    claims = {"iss": ISSUER, "aud": ["account", "market"], "sub": "ann", "exp": time.time() + 600}
+    claims |= {"tenant": "acme", "realm_access": {"roles": ["trader", "offline_access"]}} | changes
+    claims = {name: value for name, value in claims.items() if value is not None}
+    return jwt.encode(claims, KEYS.get(key, key), algorithm, headers={"kid": kid or key})
+
+
+@pytest.fixture
+def realm():
+    with Realm() as realm:
+        threading.Thread(target=realm.serve_forever, args=(0.01,), daemon=True).start()
+        yield realm
+        realm.shutdown()
+
+
+@pytest.fixture
+def check(realm, tmp_path, monkeypatch):
+    """Returns the caller, or the reason for refusing it."""
+    monkeypatch.setattr(key_sets, "_SHORTEST_PAUSE_S", 0)
+    keys.make_missing(tmp_path)
+    issuer = Issuer(ISSUER, realm.url, "market", roles_claim="realm_access.roles")
+    verifier = Verifier(GatewaySettings(issuers=(issuer,)), tmp_path)
+
+    def check(token):
+        try:
+            return runner.run(verifier.caller(f"Bearer {token}"))
+        except CallError as error:
+            return error.reason
+
+    with asyncio.Runner() as runner:
+        yield check
+
+
+def test_claims_make_a_caller(check):
+    caller = check(signed())
+    assert (caller.tenant, caller.roles, caller.accounts) == ("acme", {"trader"}, {"ann"})
+    assert caller.tier == Tier(20, 40)
+    assert check(signed(accounts=["a", "b"], tier="bot")).accounts == {"a", "b"}
+    assert check(signed(accounts="*", tier="unlimited")).accounts is None
+    assert check(signed(sub="*")).accounts == {"*"}
+    assert check(signed(accounts={"all": True})).accounts == set()
+
+
+@pytest.mark.parametrize(
+    ("token", "reason"),
+    [
+        ("", "NO_TOKEN"),
+        ("a.b.c", "BAD_TOKEN"),
+        (signed(padding="x" * 7000), "BAD_TOKEN"),
+        (signed(exp=time.time() - 1), "TOKEN_EXPIRED"),
+        (signed(exp=time.time() - 3600), "TOKEN_EXPIRED"),
+        (signed(exp=None), "BAD_TOKEN"),
+        (signed(exp=float("nan")), "BAD_TOKEN"),
+        (signed(nbf=time.time() + 3600), "BAD_TOKEN"),
+        (signed(aud="another"), "BAD_TOKEN"),
+        (signed(aud=None), "BAD_TOKEN"),
+        (signed(iss="https://elsewhere.example"), "BAD_TOKEN"),
+        (signed(iss="quorumex", aud="quorumex"), "BAD_TOKEN"),
+        (signed("new", kid="old"), "BAD_TOKEN"),
+        (signed("new", kid="encrypts"), "BAD_TOKEN"),
+        (signed("secret" * 8, kid="shared", algorithm="HS256"), "BAD_TOKEN"),
+        (signed("secret" * 8, kid="old", algorithm="HS256"), "BAD_TOKEN"),
+        (signed(None, kid="old", algorithm="none"), "BAD_TOKEN"),
+        (signed(sub=None), "BAD_TOKEN"),
+        (signed(sub="\ud800"), "BAD_TOKEN"),
+        (signed(tier="gold"), "BAD_TOKEN"),
+        (signed(tenant=None), "FORBIDDEN"),
+        (signed(tenant=["acme"]), "FORBIDDEN"),
+    ],
+    ids=lambda value: "-" if "." in value else value,
+)
+def test_a_bad_token_is_refused(check, token, reason):
+    assert check(token) == reason
+
+
+def test_keys_rotate_and_the_issuer_may_be_down(check, realm):
+    old = signed("old")
+    realm.is_up = False
+    assert check(old) == "NO_KEYS"
+    realm.is_up = True
+    assert check(old).subject == "ann"
+
+    realm.is_up, fetches = False, realm.fetches
+    assert check(signed("old", sub="bob")).subject == "bob"
+    assert realm.fetches == fetches
+    assert check(signed("new")) == "BAD_TOKEN"
+    assert check(old).subject == "ann"
+
+    realm.is_up, realm.published = True, ["new"]
+    assert check(signed("new")).subject == "ann"
+    assert check(old) == "BAD_TOKEN"
+
+
+def test_the_clusters_own_key_rotates_or_is_revoked(check, tmp_path):
+    def issue():
+        return keys.issue(tmp_path, "ann", ["operator"], lifetime_s=600)
+
+    first = issue()
+    assert check(first).is_operator
+    keys.rotate(tmp_path, keep_old=True)
+    assert check(issue()).is_operator
+    assert check(first).is_operator
+    keys.rotate(tmp_path, keep_old=False)
+    assert check(issue()).is_operator
+    assert check(first) == "BAD_TOKEN"
+
+
+@pytest.mark.parametrize("url", ["http://login.example/certs", "file:///keys.json", "certs"])
+def test_keys_come_only_over_https_or_loopback(url):
+    with pytest.raises(ValueError, match="jwks_url"):
+        Issuer(ISSUER, url)
