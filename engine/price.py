@@ -23,26 +23,30 @@ _DECIMAL: Final = re.compile(r"([+-]?)(?=\.?[0-9])([0-9]*)(?:\.([0-9]*))?")
 
 
 def parse_price(text: str) -> int:
-    return _parse(text, MAX_PRICE)
+    match = _match(text)
+    if match is None:
+        return MALFORMED
+    price = _billionths(match)
+    if price is None:
+        return TOO_PRECISE
+    if price > MAX_PRICE:
+        return TOO_LARGE
+    return -price if match[1] == "-" else price
 
 
 def parse_amount(text: str) -> int | None:
     """A sum of money, which may be far larger than any price. None if the text is none."""
-    amount = _parse(text, 0)
-    return None if amount < 0 or amount in (TOO_PRECISE, MALFORMED) else amount
+    match = _match(text)
+    return None if match is None or match[1] == "-" else _billionths(match)
 
 
-def _parse(text: str, largest: int) -> int:
-    match = _DECIMAL.fullmatch(text) if len(text) <= _MAX_TEXT_LENGTH else None
-    if match is None:
-        return MALFORMED
+def _match(text: str) -> re.Match[str] | None:
+    return _DECIMAL.fullmatch(text) if len(text) <= _MAX_TEXT_LENGTH else None
+
+
+def _billionths(match: re.Match[str]) -> int | None:
     fraction = (match[3] or "").rstrip("0")
-    if len(fraction) > DECIMALS:
-        return TOO_PRECISE
-    price = int(match[2] + fraction.ljust(DECIMALS, "0"))
-    if largest and price > largest:
-        return TOO_LARGE
-    return -price if match[1] == "-" else price
+    return None if len(fraction) > DECIMALS else int(match[2] + fraction.ljust(DECIMALS, "0"))
 
 
 def format_price(price: int) -> str:

@@ -11,9 +11,9 @@ from quorumex.venue.instrument import Instrument
 from quorumex.venue.plan import NS_PER_MS
 from quorumex.venue.reactions import react
 from quorumex.venue.rejection import MISSING_FIELD, WRONG_SHARD, Rejection
-from quorumex.venue.rows import Alarm
+from quorumex.venue.rows import Alarm, OwnerRow
 from quorumex.venue.state import State
-from quorumex.venue.ticket import Account, Ticket
+from quorumex.venue.ticket import GONE, HEARD, NEVER_HEARD, Account, Ticket
 from quorumex.venue.timers import DISCONNECT
 
 _MIN_DISCONNECT_MS: Final = 2000  # Long enough for a failover between two signs of life.
@@ -42,23 +42,42 @@ def set_account(state: State, tenant: str, command: SetAccount) -> None:
     if command.enabled is not None:
         account.enabled = command.enabled
         account.switch_stamp = shares.next_stamp(state, account.switch_stamp)
+        if not account.enabled:
+            account.kill_stamp = account.switch_stamp
         if len(state.map.shards) > 1:
             state.switch_duties[account] = None
-    _enforce_switch(state, account)
-
-
-def copy_switch(state: State, switch: Switch) -> None:
-    account = state.kept_account(switch.tenant, switch.account)
-    if switch.stamp > account.switch_stamp:
-        account.enabled, account.switch_stamp = switch.enabled, switch.stamp
-        state.switch_duties.pop(account, None)  # The shard that stamped it has the duty.
-        _enforce_switch(state, account)
-
-
-def _enforce_switch(state: State, account: Account) -> None:
     _report(state, account)
     if not account.enabled:
         cancel_all(state, account, None, 0, endings.ACCOUNT_DISABLED)
+
+
+def copy_switch(state: State, switch: Switch) -> None:
+    """A duty that this shard has stays: it ends only when every shard has the newer switch."""
+    account = state.kept_account(switch.tenant, switch.account)
+    if switch.stamp > account.switch_stamp:
+        account.enabled, account.switch_stamp = switch.enabled, switch.stamp
+        _report(state, account)
+    if switch.kill_stamp > account.kill_stamp or not account.enabled:
+        account.kill_stamp = max(account.kill_stamp, switch.kill_stamp)
+        cancel_all(state, account, None, 0, endings.ACCOUNT_DISABLED)
+
+
+def owner_row(account: Account) -> OwnerRow:
+    due_ns = 0 if account.alarm is None else account.alarm.due_ns
+    return OwnerRow(account.tenant, account.name, account.kill_stamp, account.disconnect_ms, due_ns)
+
+
+def catch_up(state: State, instrument: Instrument, left_as: OwnerRow, move: int) -> None:
+    """Do to an account's orders that have just arrived what they missed on their way."""
+    account = state.kept_account(left_as.tenant, left_as.account)
+    is_gone = account.presence == GONE or account.gone_in_move == move
+    if not account.enabled or account.kill_stamp > left_as.kill_stamp:
+        cancel_all(state, account, instrument, 0, endings.ACCOUNT_DISABLED)
+    elif left_as.disconnect_ms and is_gone:
+        cancel_all(state, account, instrument, 0, endings.DISCONNECTED)
+    elif left_as.disconnect_ms and account.presence == NEVER_HEARD:
+        account.presence, account.disconnect_ms = HEARD, left_as.disconnect_ms
+        set_alarm(state, account, Alarm(left_as.disconnect_ns, state.next_order_id()))
 
 
 def cancel_on_disconnect(state: State, tenant: str, command: CancelOnDisconnect) -> None:
@@ -68,7 +87,7 @@ def cancel_on_disconnect(state: State, tenant: str, command: CancelOnDisconnect)
     if timeout_ms != 0:
         check_range("timeout_ms", timeout_ms, _MIN_DISCONNECT_MS, _MAX_DISCONNECT_MS)
     state.keep_account(account)
-    account.is_disconnected = False
+    account.presence = HEARD
     old, alarm = account.alarm, None
     if timeout_ms:
         entry = state.next_order_id() if old is None else old.entry
@@ -80,7 +99,8 @@ def cancel_on_disconnect(state: State, tenant: str, command: CancelOnDisconnect)
 
 
 def disconnected(state: State, account: Account) -> None:
-    account.alarm, account.disconnect_ms, account.is_disconnected = None, 0, True
+    account.alarm, account.disconnect_ms, account.presence = None, 0, GONE
+    account.gone_in_move = 0 if state.map.move is None else state.map.move.number
     _report(state, account)
     cancel_all(state, account, None, 0, endings.DISCONNECTED)
 

@@ -67,11 +67,11 @@ def change(state: State, tenant: str, command: Amend | Replace) -> Ticket:
         if order.display_qty and qty > order.open:
             instructions.check_slices(state, qty, order.display_qty)
 
+    keeps_place = is_amend and price == order.limit() and qty <= order.open
     line = order.account.line
-    if line is not None:
+    if line is not None and (stop_price is not None or not keeps_place):
         credit.check_change(line, order, price, _stop_price_after(order, stop_price), qty)
 
-    keeps_place = is_amend and price == order.limit() and qty <= order.open
     if keeps_place:
         instrument.book.shrink(order, order.open - qty)
     else:
@@ -114,6 +114,9 @@ def resume(state: State, tenant: str, command: Resume) -> Ticket:
     if plan is None or not plan.paused:
         raise Rejection(rejection.NOT_PAUSED, "the order is not paused")
     _check_requeue(order, order.limit(), order.open)
+    line = order.account.line
+    if line is not None:  # A sale may now be below the bids.
+        credit.check_change(line, order, order.limit(), _stop_price_after(order, None), order.open)
     plan.paused = False
     state.reporter.report(Resumed(*order.names()))
     if plan.algo is not None:
@@ -176,6 +179,7 @@ def _pull(order: Ticket) -> None:
     if order.plan is not None and order.plan.peg is not None:
         order.plan.peg.pulled()
         order.price = NO_PRICE
+        order.changed()
 
 
 def _set_limit(order: Ticket, price: int) -> None:
@@ -194,6 +198,7 @@ def _put_to_work(state: State, order: Ticket) -> None:
         if plan.peg is not None:
             pegging.start(state, order, plan, plan.peg)
             return
+    credit.entering(order)
     order.instrument.book.enter(order, order.worst_price())
 
 

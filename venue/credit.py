@@ -1,10 +1,10 @@
 """An account's exposure on this shard, and whether its share of the credit limit has room.
 
-Exposure is the value of its open orders plus the cost of its positions. All but the positions is
-derived, so a snapshot need not hold it.
+Exposure is the value of its open orders plus the cost of its positions. A `Line`'s sums are derived
+from the orders, so a snapshot need not hold them.
 """
 
-from quorumex.engine.order import AT_OPEN, BUY, NO_PRICE
+from quorumex.engine.order import AT_OPEN, BUY, CANCEL_RESTING, FOK, IOC, NO_PRICE, SELL
 from quorumex.engine.price import format_price
 from quorumex.venue.commands import MARKET
 from quorumex.venue.instrument import Instrument, Position
@@ -48,6 +48,7 @@ def exposure(account: Account, line: Line) -> int:
     total = account.positions_cost + line.priced_value
     for instrument, qty in line.unpriced_qty.items():
         total += qty * _mark(instrument)
+        instrument.book.listener.worked()
     return total
 
 
@@ -56,12 +57,12 @@ def check_new(line: Line, tickets: list[Ticket]) -> None:
     values = [_value_at_entry(ticket) for ticket in tickets]
     used = exposure(tickets[0].account, line)
     if used + sum(values) > line.share or min(values) < 0:
-        values = [v for v, t in zip(values, tickets, strict=True) if not _reduces(t, t.open)]
+        values = [v for v, t in zip(values, tickets, strict=True) if not _new_one_reduces(t)]
         if values and min(values) < 0:
             message = "a market order cannot be valued against the credit limit without any price"
             raise Rejection(CREDIT_LIMIT, message)
         if values and used + sum(values) > line.share:
-            raise _past_limit(line, used + sum(values))
+            raise _past_limit(line, used)
 
 
 def check_change(line: Line, ticket: Ticket, price: int, stop_price: int, qty: int) -> None:
@@ -70,9 +71,9 @@ def check_change(line: Line, ticket: Ticket, price: int, stop_price: int, qty: i
     if _is_direct(ticket):
         new = _value_taking(ticket, price, qty)
     else:
-        new = qty * (price or stop_price or _mark(ticket.instrument))
+        new = qty * (max(price, _working_price(ticket)) or stop_price or _mark(ticket.instrument))
     if new > old and used - old + new > line.share and not _reduces(ticket, qty):
-        raise _past_limit(line, used - old + new)
+        raise _past_limit(line, used)
 
 
 def may_release(ticket: Ticket, qty: int) -> bool:
@@ -84,12 +85,23 @@ def may_release(ticket: Ticket, qty: int) -> bool:
     kept = (ticket.open - qty) * (_own_price(ticket) or _mark(ticket.instrument))
     others = exposure(ticket.account, line) - _value_now(ticket)
     wanted = others + kept + _value_taking(ticket, ticket.price, qty)
-    return wanted <= line.share or _reduces(ticket, ticket.open)
+    if wanted <= line.share:
+        return True
+    return qty <= _closable(ticket) if _cannot_rest(ticket) else _reduces(ticket, qty)
 
 
-def _past_limit(line: Line, wanted: int) -> Rejection:
-    amounts = f"{format_price(wanted)}, and its credit here is {format_price(line.share)}"
-    return Rejection(CREDIT_LIMIT, f"the account's exposure would be {amounts}")
+def entering(ticket: Ticket) -> None:
+    """Call it before an order goes to the book. In an auction a sale fetches more than it asks."""
+    if ticket.account.line is not None:
+        waits = ticket.side == SELL and ticket.price != NO_PRICE and not _trades_now(ticket)
+        ticket.least_value = _mark(ticket.instrument) if waits else NO_PRICE
+        ticket.changed()
+
+
+def _past_limit(line: Line, used: int) -> Rejection:
+    """It does not give the order's value, which would tell of hidden orders in the book."""
+    amounts = f"{format_price(line.share)}, of which {format_price(used)} is in use"
+    return Rejection(CREDIT_LIMIT, f"the order does not fit the account's credit here: {amounts}")
 
 
 def _own_price(ticket: Ticket) -> int:
@@ -97,7 +109,12 @@ def _own_price(ticket: Ticket) -> int:
     plan = ticket.plan
     if ticket.limit() == NO_PRICE and plan is not None and plan.stop is not None:
         return NO_PRICE if plan.stop.trail else plan.stop.stop_price()
-    return ticket.limit()
+    return max(ticket.limit(), _working_price(ticket), ticket.least_value)
+
+
+def _working_price(ticket: Ticket) -> int:
+    """Of a peg. One that sells can be working far above its limit."""
+    return NO_PRICE if ticket.plan is None or ticket.plan.peg is None else ticket.price
 
 
 def _mark(instrument: Instrument) -> int:
@@ -127,16 +144,25 @@ def _value_at_entry(ticket: Ticket) -> int:
 def _value_taking(ticket: Ticket, price: int, qty: int) -> int:
     """A market order, and a sale below the bids, are worth what they would trade at."""
     instrument = ticket.instrument
-    if not _trades_now(ticket) or (ticket.side == BUY and price != NO_PRICE):
-        return qty * (price or _mark(instrument))
+    if ticket.side == BUY and price != NO_PRICE:
+        return qty * price
+    if not _trades_now(ticket):
+        return qty * max(price, _mark(instrument))
     ladder, value = instrument.book.opposite(ticket.side), 0
     worst_rank = ladder.rank(price or instrument.sweep_limit(ticket.side))
+    rehearsal = instrument.book.listener.rehearse(ticket)
     for level in reversed(ladder.levels):
         if qty == 0 or level.rank < worst_rank:
             break
-        taken = min(qty, level.qty)
-        value, qty = value + taken * level.price, qty - taken
-        instrument.book.listener.worked()
+        resting = level.first
+        while resting is not None and qty:
+            is_swept_aside = resting.owner == ticket.owner and ticket.stp == CANCEL_RESTING
+            if not (is_swept_aside or rehearsal.is_gone(resting)):
+                rehearsal.would_trade(resting)
+                taken = min(qty, resting.open)
+                value, qty = value + taken * level.price, qty - taken
+            instrument.book.listener.worked()
+            resting = resting.behind
     return value + qty * price
 
 
@@ -149,21 +175,41 @@ def _is_direct(ticket: Ticket) -> bool:
     return plan is None or (plan.stop is None and plan.peg is None and plan.algo is None)
 
 
+def _cannot_rest(ticket: Ticket) -> bool:
+    """Of an order that goes to the book now. An algo's slice never rests."""
+    is_algo = ticket.plan is not None and ticket.plan.algo is not None
+    return is_algo or ticket.tif in (IOC, FOK) or (ticket.price == NO_PRICE and _trades_now(ticket))
+
+
+def _closable(ticket: Ticket) -> int:
+    """How much it can trade before the account's position is flat."""
+    position = ticket.instrument.positions.get(ticket.account)
+    if position is None:
+        return 0
+    return max(0, -position.qty if ticket.side == BUY else position.qty)
+
+
+def _new_one_reduces(ticket: Ticket) -> bool:
+    if ticket.order_type() <= MARKET and _cannot_rest(ticket):
+        return ticket.open <= _closable(ticket)
+    return _reduces(ticket, ticket.open)
+
+
 def _reduces(ticket: Ticket, qty: int) -> bool:
     """Even if all the account's orders on that side fill. Of a group or bracket, only one can."""
-    instrument = ticket.instrument
-    position = instrument.positions.get(ticket.account)
-    if position is None or (position.qty > 0) == (ticket.side == BUY):
-        return False
+    instrument, left = ticket.instrument, _closable(ticket) - qty
     largest = {_alternatives(ticket): qty}
     other = ticket.account.oldest
-    while other is not None:
+    while other is not None and left >= 0:
         if other is not ticket and other.instrument is instrument and other.side == ticket.side:
             key = _alternatives(other)
-            largest[key] = max(largest.get(key, 0), other.open)
+            counted = largest.get(key, 0)
+            if other.open > counted:
+                largest[key] = other.open
+                left -= other.open - counted
         instrument.book.listener.worked()
         other = other.newer
-    return sum(largest.values()) <= abs(position.qty)
+    return left >= 0
 
 
 def _alternatives(ticket: Ticket) -> object:

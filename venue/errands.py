@@ -16,6 +16,7 @@ class Switch(msgspec.Struct, array_like=True, frozen=True):
     account: str
     stamp: int
     enabled: bool
+    kill_stamp: int = 0  # Of the last disabling, which cancels orders even if it has been undone.
 
 
 class Credit(msgspec.Struct, array_like=True, frozen=True):

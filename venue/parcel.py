@@ -8,28 +8,31 @@ from collections.abc import Iterator
 from itertools import chain
 
 from quorumex.engine.order import OPEN
-from quorumex.venue import accounts, algos, credit, endings, pegging, schedules, shares, snapshot
+from quorumex.venue import accounts, algos, credit, pegging, schedules, shares, snapshot, wrapping
 from quorumex.venue.instrument import Instrument
-from quorumex.venue.rows import Firing, GuardRow, RequestRow, Row, Waybill, decode_rows
+from quorumex.venue.rows import Firing, OwnerRow, RequestRow, Row, Waybill, decode_rows
 from quorumex.venue.state import State
+from quorumex.venue.symbol_map import Move
 from quorumex.venue.ticket import Account, Ticket
 from quorumex.venue.watch import Watch
 
 
-def pack(state: State, instrument: Instrument, move: int) -> list[bytes]:
+def pack(state: State, instrument: Instrument, move: Move) -> list[bytes]:
     """The symbol is then gone from this shard."""
-    live, retired = list(snapshot.live_tickets(instrument)), _take_retired(state, instrument)
+    retired = _take_retired(state, instrument)
+    live: list[Ticket] = []
     owners: dict[Account, None] = {}
-    for ticket in live:
+    for ticket in snapshot.live_tickets(instrument):
+        live.append(ticket)
         owners[ticket.account] = None
         _forget_trade(ticket)
         state.reporter.worked()
     instrument.last_trade_event = 0
 
-    pieces: list[bytes] = []
+    blocks: list[bytes] = []
     rows = _rows(state, instrument, owners)
-    for piece in chain(snapshot.row_pieces(rows), snapshot.order_pieces(chain(retired, live))):
-        pieces.append(piece)
+    for block in chain(snapshot.row_pieces(rows), snapshot.order_pieces(chain(retired, live))):
+        blocks.append(block)
         state.reporter.pause()
 
     before: dict[Account, int] = {}
@@ -39,22 +42,20 @@ def pack(state: State, instrument: Instrument, move: int) -> list[bytes]:
         state.reporter.worked()
     _remove(state, instrument, live, retired)
     for account in owners:
-        account.last_move = move
+        account.last_move = move.number
+        state.reporter.worked()
     for account, exposure in before.items():
         # The room that the symbol leaves behind is not free: it is needed where the symbol goes.
         if account.line is not None:
-            freed = exposure - credit.exposure(account, account.line)
-            account.line.share = max(0, account.line.share - freed)
-    return pieces
-
-
-def unpack(state: State, symbol: str, pieces: list[bytes]) -> None:
-    guarded: set[Account] = set()
-    owners: dict[Account, None] = {}
-    for ticket in snapshot.load(state, _unpacked_rows(state, pieces, guarded)):
-        owners[ticket.account] = None
+            shares.give_up(state, account, exposure - credit.exposure(account, account.line))
         state.reporter.worked()
-    instrument = state.instruments[symbol]
+    return wrapping.wrap(move, blocks, state.reporter.pause)
+
+
+def unpack(state: State, move: Move, pieces: list[bytes]) -> None:
+    owners: dict[Account, OwnerRow] = {}
+    snapshot.load(state, _unpacked_rows(state, pieces, owners))
+    instrument = state.instruments[move.symbol]
     pegging.sample(instrument)
     state.forget_excess()
     for account in owners:
@@ -63,36 +64,37 @@ def unpack(state: State, symbol: str, pieces: list[bytes]) -> None:
         if account.line is not None:
             shares.rebalance(state, account)
         state.reporter.worked()
-    for account in owners:  # What has happened to it while its orders were on their way.
-        if not account.enabled:
-            accounts.cancel_all(state, account, instrument, 0, endings.ACCOUNT_DISABLED)
-        elif account.is_disconnected and account in guarded:
-            accounts.cancel_all(state, account, instrument, 0, endings.DISCONNECTED)
+    for row in owners.values():
+        accounts.catch_up(state, instrument, row, move.number)
+        state.reporter.worked()
 
 
 def _rows(state: State, instrument: Instrument, owners: dict[Account, None]) -> Iterator[Row]:
     yield Waybill(state.last_order_id)
     yield from snapshot.symbol_rows(instrument)
     for account in owners:
-        if account.disconnect_ms:
-            yield GuardRow(account.tenant, account.name)
-    taken: list[RequestRow] = []
+        yield accounts.owner_row(account)
+    taken: deque[RequestRow] = deque()
     for key, order_id in state.requests.items():
         if key[2] == instrument.symbol:
             taken.append(RequestRow(key, order_id))
         state.reporter.worked()
-    for row in taken:
+    while taken:
+        row = taken.popleft()
         del state.requests[row.key]
         yield row
 
 
-def _unpacked_rows(state: State, pieces: list[bytes], guarded: set[Account]) -> Iterator[Row]:
-    for piece in pieces:
-        for row in decode_rows(piece):
+def _unpacked_rows(
+    state: State, pieces: list[bytes], owners: dict[Account, OwnerRow]
+) -> Iterator[Row]:
+    for block in wrapping.unwrap(pieces):
+        for row in decode_rows(block):
             if isinstance(row, Waybill):
                 state.pass_order_id(row.last_order_id)
-            elif isinstance(row, GuardRow):
-                guarded.add(state.kept_account(row.tenant, row.account))
+            elif isinstance(row, OwnerRow):
+                owners[state.kept_account(row.tenant, row.account)] = row
+                state.reporter.worked()
             else:
                 yield row
 
@@ -126,8 +128,10 @@ def _remove(
         ticket = live.pop()
         if ticket.status == OPEN:
             state.remove_open(ticket)
-        if ticket.plan is not None and ticket.plan.algo is not None:
+        if ticket.plan is not None:  # One at a time, since freeing them all at once takes long.
             algos.stop(state, ticket, ticket.plan)
+            instrument.watch.drop_stop(ticket.plan)
+            del instrument.watch.orders[ticket.order_id]
         if ticket.level is not None:
             ladder = instrument.book.ladder_for(ticket.side, ticket.price, ticket.tif)
             ladder.remove(ticket, ticket.level)

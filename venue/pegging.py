@@ -72,6 +72,7 @@ def _decide(state: State, ticket: Ticket, plan: Plan, peg: Peg) -> bool:
         plan.peg = None
         del instrument.watch.pegs_like(plan)[ticket.order_id]
         instrument.book.unpeg(ticket)
+    ticket.changed()
     state.reporter.repriced(ticket, action, quote, peg.hold_reason)
     return action != WITHDRAW and not keeps_place
 

@@ -16,6 +16,7 @@ def place(ticket: Ticket) -> None:
     elif not credit.may_release(ticket, ticket.open):
         instrument.book.cancel(ticket, endings.CREDIT_LIMIT)
     elif tif in (IOC, FOK) or instrument.has_room(ticket.side, price, tif, ticket.open):
+        credit.entering(ticket)
         instrument.book.enter(ticket, ticket.worst_price())
     else:
         instrument.book.cancel(ticket, endings.LEVEL_FULL)

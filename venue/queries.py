@@ -43,13 +43,13 @@ def _book(state: State, instrument: Instrument, depth: int) -> views.BookView:
 
 
 def _duties(state: State, question: views.GetDuties) -> views.Duties:
-    first, version = max(0, question.skip), state.map.version
+    first, version = min(max(0, question.skip), state.account_count), state.map.version
     switches = islice(state.switch_duties, first, first + views.MAX_PAGE_DUTIES)
     limits = islice(state.credit_duties, first, first + views.MAX_PAGE_DUTIES)
     return views.Duties(
         version,
         state.map if version > question.map_version else None,
-        [Switch(each.tenant, each.name, each.switch_stamp, each.enabled) for each in switches],
+        [Switch(a.tenant, a.name, a.switch_stamp, a.enabled, a.kill_stamp) for a in switches],
         [each.credit for each in limits if each.credit is not None],
     )
 

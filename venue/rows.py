@@ -50,8 +50,10 @@ class AccountRow(_Record, tag=3):
     enabled: bool
     disconnect_ms: int
     alarm: Alarm | None
-    is_disconnected: bool
+    presence: int
+    gone_in_move: int
     switch_stamp: int
+    kill_stamp: int
     credit: Credit | None
     share: str  # Empty without a limit.
     last_move: int
@@ -130,6 +132,7 @@ class OrderRow(_Record, tag=4):
     post_only: bool
     reserve: int
     turn: int  # 0 if it is in no queue.
+    least_value: int
     plan: PlanRow | None
 
 
@@ -162,11 +165,14 @@ class Waybill(_Record, tag=9):
     last_order_id: int
 
 
-class GuardRow(_Record, tag=10):
-    """In a parcel: an account with open orders in it had cancel-on-disconnect on."""
+class OwnerRow(_Record, tag=10):
+    """In a parcel: what its source knew of an account that has orders in it."""
 
     tenant: str
     account: str
+    kill_stamp: int
+    disconnect_ms: int
+    disconnect_ns: int  # When its alarm was due.
 
 
 Row = (
@@ -179,7 +185,7 @@ Row = (
     | DutyRow
     | ParcelRow
     | Waybill
-    | GuardRow
+    | OwnerRow
 )
 
 decode_rows = msgspec.msgpack.Decoder(list[Row]).decode

@@ -5,10 +5,13 @@ and the target lists the symbol when the last piece has come. Only a map without
 source drop the parcel. So the symbol is never on two shards, and never lost.
 """
 
+from typing import Final
+
 from msgspec.structs import replace
 
-from quorumex.venue import accounts, errands, parcel, shares
-from quorumex.venue.commands import MARKET_CLOSED
+from quorumex.venue import accounts, errands, parcel, shares, wrapping
+from quorumex.venue.checks import check_name, check_range
+from quorumex.venue.commands import MARKET_CLOSED, MAX_TEXT_LENGTH, encode
 from quorumex.venue.events import SymbolMoved
 from quorumex.venue.rejection import (
     BAD_MOVE,
@@ -21,6 +24,9 @@ from quorumex.venue.rejection import (
 from quorumex.venue.state import State
 from quorumex.venue.symbol_map import MAX_SHARDS, OWNER, Move, SymbolMap
 
+_MAX_MAP_BYTES: Final = 512 << 10  # It is copied to each shard in one log entry.
+_MAX_STAMP: Final = 1 << 63  # Counting on from here never passes what 64 bits can store.
+
 
 def check_reaches_all(state: State, map_version: int) -> None:
     """For a command that its sender gives to every shard that it knows of."""
@@ -32,14 +38,19 @@ def run(state: State, errand: errands.Errand) -> None:
     if isinstance(errand, errands.Forbidden):
         raise Rejection(FORBIDDEN, errand.message)
     elif isinstance(errand, errands.CopySwitch):
+        _check_stamps(errand.switch.stamp, errand.switch.kill_stamp)
         accounts.copy_switch(state, errand.switch)
     elif isinstance(errand, errands.SplitCredit):
         shares.split(state, errand.credit)
     elif isinstance(errand, errands.TakeShare):
+        _check_stamps(errand.credit.stamp, errand.credit.round)
         shares.take_share(state, errand.credit, may_grow=errand.may_grow)
     elif isinstance(errand, errands.Settle):
         _settle(state, errand)
     elif isinstance(errand, errands.AdoptMap):
+        _check_stamps(errand.map.version)
+        check_range("shards", len(errand.map.shards), 1, MAX_SHARDS)
+        check_range("hashed_shards", errand.map.hashed_shards, 1, len(errand.map.shards))
         _adopt(state, errand.map)
     elif isinstance(errand, errands.Depart):
         _depart(state, _current(state, errand.move))
@@ -49,6 +60,11 @@ def run(state: State, errand: errands.Errand) -> None:
         _adopt(state, replace(_changed_map(state, errand), version=state.map.version + 1))
     else:
         raise Rejection(BAD_SHARD, f"only shard {OWNER} changes the map")
+
+
+def _check_stamps(*stamps: int) -> None:
+    for stamp in stamps:
+        check_range("a stamp or version", stamp, 0, _MAX_STAMP)
 
 
 def _changed_map(state: State, errand: errands.Errand) -> SymbolMap:
@@ -61,15 +77,20 @@ def _changed_map(state: State, errand: errands.Errand) -> SymbolMap:
     if isinstance(errand, errands.AddShard):
         if errand.shard < count:
             raise Rejection(SUPERSEDED, f"shard {errand.shard} has been added already")
+        if not old.version:
+            raise Rejection(BAD_SHARD, "the cluster has no map yet")
         if errand.shard > count or count == MAX_SHARDS:
             raise Rejection(BAD_SHARD, f"the next shard is {count}, and the last {MAX_SHARDS - 1}")
         return replace(old, shards=[*old.shards, errand.nodes], grown_in=old.version + 1)
     if isinstance(errand, errands.BeginMove):
+        check_name("symbol", errand.symbol, MAX_TEXT_LENGTH)
         source = old.shard_of(errand.symbol)
         if not 0 <= errand.target < count:
             raise Rejection(BAD_SHARD, f"there is no shard {errand.target}")
         if old.move is not None or source == errand.target:
             raise Rejection(SUPERSEDED, "a move is under way, or the symbol is there already")
+        if errand.symbol not in old.placed and len(encode(old)) > _MAX_MAP_BYTES:
+            raise Rejection(BAD_MOVE, "too many symbols are away from their home shards")
         return replace(old, move=Move(old.version + 1, errand.symbol, source, errand.target))
     if isinstance(errand, errands.EndMove):
         move, placed = _current(state, errand.move), dict(old.placed)
@@ -83,7 +104,7 @@ def _changed_map(state: State, errand: errands.Errand) -> SymbolMap:
 
 def _adopt(state: State, new: SymbolMap) -> None:
     old = state.map
-    if new.version <= old.version or new.hashed_shards < 1:
+    if new.version <= old.version:
         return
     state.map = new
     if new.move != old.move:
@@ -104,23 +125,27 @@ def _current(state: State, number: int) -> Move:
 
 def _depart(state: State, move: Move) -> None:
     """The first answer stands, so that no two gateways act on different ones."""
-    if state.departure != move.number and move.source == state.shard:
+    if move.source != state.shard:
+        raise Rejection(BAD_SHARD, f"{move.symbol} leaves from shard {move.source}")
+    if state.departure != move.number:
         state.departure, instrument = move.number, state.instruments.get(move.symbol)
         if instrument is not None and instrument.state == MARKET_CLOSED:
-            state.parcel = parcel.pack(state, instrument, move.number)
+            state.parcel = parcel.pack(state, instrument, move)
             state.reporter.report(SymbolMoved(move.symbol, move.source, move.target))
     if not state.parcel:
         raise Rejection(BAD_MOVE, f"{move.symbol} must be listed and closed")
 
 
 def _deliver(state: State, move: Move, delivery: errands.Deliver) -> None:
+    if not wrapping.is_sealed(move, delivery.index, delivery.count, delivery.piece):
+        raise Rejection(BAD_MOVE, f"that is not piece {delivery.index} of {move.symbol}")
     is_awaited = move.target == state.shard and move.symbol not in state.instruments
     if is_awaited and delivery.index == len(state.parcel):
         state.parcel.append(delivery.piece)
         if len(state.parcel) == delivery.count:
             pieces, state.parcel = state.parcel, []
             state.reporter.report(SymbolMoved(move.symbol, move.source, move.target))
-            parcel.unpack(state, move.symbol, pieces)
+            parcel.unpack(state, move, pieces)
 
 
 def _settle(state: State, errand: errands.Settle) -> None:
@@ -128,10 +153,10 @@ def _settle(state: State, errand: errands.Settle) -> None:
     if errand.shard_count < len(state.map.shards):
         raise Rejection(SUPERSEDED, "a shard has been added")
     if switch is not None:
-        account = state.kept_account(switch.tenant, switch.account)
-        if account.switch_stamp == switch.stamp:
+        account = state.find_account(switch.tenant, switch.account)
+        if account is not None and account.switch_stamp == switch.stamp:
             state.switch_duties.pop(account, None)
     if credit is not None:
-        account = state.kept_account(credit.tenant, credit.account)
-        if account.credit == credit:
+        account = state.find_account(credit.tenant, credit.account)
+        if account is not None and account.credit == credit:
             state.credit_duties.pop(account, None)

@@ -5,9 +5,11 @@ out: they log a split here, have every shard shrink to it, and only then let any
 refuses a split that is older than its own, so whoever has been overtaken never gets to the growing.
 """
 
+from typing import Final
+
 from msgspec.structs import replace
 
-from quorumex.engine.price import format_price, parse_amount
+from quorumex.engine.price import ONE, format_price, parse_amount
 from quorumex.venue import credit
 from quorumex.venue.commands import MARKET_CLOSED, UNLIMITED
 from quorumex.venue.errands import Credit
@@ -17,14 +19,17 @@ from quorumex.venue.state import State
 from quorumex.venue.symbol_map import unique_after
 from quorumex.venue.ticket import Account
 
+_MAX_LIMIT: Final = 10**30 * ONE  # Any part of it is short enough to be read back.
+
 
 def checked_limit(text: str) -> str:
     """In its shortest form, which is empty for no limit."""
     if text == UNLIMITED:
         return ""
     amount = parse_amount(text)
-    if amount is None:
-        raise Rejection(BAD_FIELD, f"credit_limit must be a decimal from 0 up, or {UNLIMITED}")
+    if amount is None or amount > _MAX_LIMIT:
+        message = f"credit_limit must be a decimal from 0 to 10^30, or {UNLIMITED}"
+        raise Rejection(BAD_FIELD, message)
     return format_price(amount)
 
 
@@ -32,7 +37,7 @@ def set_limit(state: State, account: Account, limit: str) -> None:
     stamp = next_stamp(state, 0 if account.credit is None else account.credit.stamp)
     account.credit = Credit(account.tenant, account.name, stamp, 0, limit)
     is_alone = len(state.map.shards) == 1
-    _resize(account, parse_amount(limit), may_grow=is_alone)
+    _resize(state, account, parse_amount(limit), may_grow=is_alone)
     if not is_alone:
         state.credit_duties[account] = None
 
@@ -48,34 +53,49 @@ def rebalance_between_sessions(state: State) -> None:
     """That is, once the last of this shard's symbols has closed."""
     if len(state.map.shards) == 1:
         return
-    if all(each.state == MARKET_CLOSED for each in reversed(state.instruments.values())):
-        for account in state.accounts():
-            if account.line is not None:
-                rebalance(state, account)
+    for instrument in reversed(state.instruments.values()):
+        if instrument.state != MARKET_CLOSED:
+            return
+        state.reporter.worked()
+    for account in state.accounts():
+        if account.line is not None:
+            rebalance(state, account)
 
 
 def split(state: State, planned: Credit) -> None:
-    account = state.kept_account(planned.tenant, planned.account)
-    own = account.credit
-    if own is None or own.version != planned.version or own.shares:
+    account = state.find_account(planned.tenant, planned.account)
+    if account is None or account.credit != replace(planned, shares=[]):
         raise Rejection(SUPERSEDED, "the limit has changed, or has been split already")
+    if len(planned.shares) != len(state.map.shards):
+        raise Rejection(SUPERSEDED, "a shard has been added")
+    take_share(state, planned, may_grow=False)
     account.credit = planned
 
 
 def take_share(state: State, planned: Credit, *, may_grow: bool) -> None:
+    """A duty that this shard has stays: it ends only when every shard has the newer split."""
+    amounts = _checked_shares(planned)
+    if len(amounts) > len(state.map.shards):
+        # Its own next split would leave the new shard out, while that still held a share.
+        raise Rejection(SUPERSEDED, "this shard has yet to hear that one has been added")
     account = state.kept_account(planned.tenant, planned.account)
     if account.credit is not None and account.credit.version > planned.version:
         raise Rejection(SUPERSEDED, "this shard has a newer split")
     before = changed(account)
     if account.credit is None or account.credit.version < planned.version:
         account.credit = planned
-        state.credit_duties.pop(account, None)  # The shard that made this one has the duty.
     share: int | None = None
     if planned.limit:
-        has_part = state.shard < len(planned.shares) and (may_grow or bool(state.instruments))
-        share = (parse_amount(planned.shares[state.shard]) or 0) if has_part else 0
-    _resize(account, share, may_grow=may_grow)
+        share = amounts[state.shard] if state.shard < len(amounts) else 0
+    _resize(state, account, share, may_grow=may_grow)
     if changed(account) != before:
+        state.reporter.report(changed(account))
+
+
+def give_up(state: State, account: Account, amount: int) -> None:
+    line = account.line
+    if line is not None and line.share and amount:
+        line.share = max(0, line.share - amount)
         state.reporter.report(changed(account))
 
 
@@ -91,10 +111,18 @@ def next_stamp(state: State, last: int) -> int:
     return unique_after(max(last, state.reporter.time_ns), state.shard)
 
 
-def _resize(account: Account, share: int | None, *, may_grow: bool) -> None:
+def _checked_shares(planned: Credit) -> list[int]:
+    amounts = [parse_amount(checked_limit(text)) or 0 for text in planned.shares]
+    if planned.limit and sum(amounts) > (parse_amount(checked_limit(planned.limit)) or 0):
+        raise Rejection(BAD_FIELD, "the shares add up to more than the limit")
+    return amounts
+
+
+def _resize(state: State, account: Account, share: int | None, *, may_grow: bool) -> None:
     if share is None:
         account.line = None
     elif account.line is None:
-        account.line = credit.new_line(account, share)
+        # With symbols it had no limit, so any share is less. A shard that is new had nothing.
+        account.line = credit.new_line(account, share if may_grow or state.instruments else 0)
     elif may_grow or share < account.line.share:
         account.line.share = share

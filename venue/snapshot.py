@@ -35,7 +35,7 @@ _ROWS_PER_PIECE: Final = 1024
 _SORT_RUN: Final = 16_384
 _ORDER_ID: Final = attrgetter("order_id")
 _ORDER_ROW_TAG: Final = 4
-_ORDER_ROW_FIELDS: Final = 20
+_ORDER_ROW_FIELDS: Final = 21
 
 
 def write(state: State) -> Iterator[bytes]:
@@ -156,8 +156,10 @@ def _account_row(account: Account) -> AccountRow:
         account.enabled,
         account.disconnect_ms,
         account.alarm,
-        account.is_disconnected,
+        account.presence,
+        account.gone_in_move,
         account.switch_stamp,
+        account.kill_stamp,
         account.credit,
         "" if account.line is None else str(account.line.share),
         account.last_move,
@@ -167,7 +169,8 @@ def _account_row(account: Account) -> AccountRow:
 def _read_account(state: State, row: AccountRow) -> None:
     account = state.kept_account(row.tenant, row.name)
     account.enabled, account.switch_stamp = row.enabled, row.switch_stamp
-    account.disconnect_ms, account.is_disconnected = row.disconnect_ms, row.is_disconnected
+    account.kill_stamp, account.disconnect_ms = row.kill_stamp, row.disconnect_ms
+    account.presence, account.gone_in_move = row.presence, row.gone_in_move
     account.credit, account.line = row.credit, Line(int(row.share)) if row.share else None
     account.last_move = row.last_move
     accounts.set_alarm(state, account, row.alarm)
@@ -238,6 +241,7 @@ def _write_ticket(out: Packer, ticket: Ticket) -> None:
     out.flag(ticket.post_only)
     out.number(ticket.reserve)
     out.number(ticket.turn)
+    out.number(ticket.least_value)
     out.optional(None if ticket.plan is None else encode(plan_rows.row_of(ticket.plan)))
 
 
@@ -249,6 +253,7 @@ def _read_ticket(state: State, row: OrderRow) -> Ticket:
     ticket.status, ticket.tif, ticket.stp = row.status, row.tif, row.stp
     ticket.expire_ns, ticket.last_day = row.expire_ns, row.last_day
     ticket.hidden, ticket.post_only = row.hidden, row.post_only
+    ticket.least_value = row.least_value
     if row.plan is not None:
         plan_rows.read(state, ticket, row.plan)
     if ticket.part() == ENTRY:

@@ -4,7 +4,7 @@ Tickets are linked to each other directly, not held in dicts. With a million of 
 followed is a cache miss, and that is most of what a command costs.
 """
 
-from typing import final
+from typing import Final, final
 
 from mypy_extensions import mypyc_attr
 
@@ -15,6 +15,11 @@ from quorumex.venue.errands import Credit
 from quorumex.venue.instrument import Instrument
 from quorumex.venue.plan import Plan
 from quorumex.venue.rows import Alarm
+
+# What cancel-on-disconnect knows of an account on this shard.
+NEVER_HEARD: Final = 0
+HEARD: Final = 1
+GONE: Final = 2  # Its alarm has gone off, and nothing has been heard since.
 
 
 @final
@@ -54,12 +59,14 @@ class Account:
         self.encoded_names = encode(tenant) + encode(name)
         self.enabled = True
         self.switch_stamp = 0  # Of the last change to `enabled`.
+        self.kill_stamp = 0  # Of the last time that it was disabled.
         self.credit: Credit | None = None
         self.line: Line | None = None  # While it has a credit limit.
         self.positions_cost = 0
         self.last_move = 0  # That took open orders of its to another shard.
         self.disconnect_ms = 0
-        self.is_disconnected = False  # Its alarm has gone off, and nothing has been heard since.
+        self.presence = NEVER_HEARD
+        self.gone_in_move = 0  # The move that was under way when its alarm last went off.
         self.alarm: Alarm | None = None  # When it counts as disconnected.
         self.oldest: Ticket | None = None  # The ends of its list of open orders.
         self.newest: Ticket | None = None
@@ -100,6 +107,7 @@ class Ticket(Order):
         self.expire_ns = 0
         self.last_day = 0  # The trading day on which it finished, exits and all. 0 until then.
         self.post_only = False
+        self.least_value = NO_PRICE  # For credit: the price when it began to await an auction.
         self.plan: Plan | None = None
         self.older: Ticket | None = None  # Among its account's open orders.
         self.newer: Ticket | None = None

@@ -31,6 +31,7 @@ from quorumex.venue.commands import (
     MultiLeg,
     NewOrder,
 )
+from quorumex.venue.instrument import Instrument
 from quorumex.venue.placing import hold, place
 from quorumex.venue.plan import Plan
 from quorumex.venue.reactions import react
@@ -47,6 +48,8 @@ def submit(state: State, tenant: str, command: NewOrder) -> Ticket:
     _check_capacity(state, 1)
     if ticket.account.line is not None:
         credit.check_new(ticket.account.line, [ticket])
+        if ticket.plan is None:
+            credit.entering(ticket)
     _admit(state, ticket, earlier)
     if ticket.plan is None:
         state.reporter.accepted(ticket)
@@ -58,6 +61,8 @@ def submit(state: State, tenant: str, command: NewOrder) -> Ticket:
 
 def submit_multi_leg(state: State, tenant: str, command: MultiLeg) -> Ticket:
     """Returns the first leg. Nothing reacts until every leg has traded."""
+    if command.legs:
+        state.check_routed_here(command.legs[0].symbol)
     account = state.account(tenant, command.account)
     legs = _checked_legs(state, account, command)
     _check_capacity(state, len(legs))
@@ -82,13 +87,7 @@ def submit_multi_leg(state: State, tenant: str, command: MultiLeg) -> Ticket:
 def _checked(state: State, account: Account, command: NewOrder) -> tuple[Ticket, Ticket | None]:
     """The order, and the retired one that had its id on an earlier day."""
     instrument, client_id = state.instrument(command.symbol), command.client_id
-
-    # A retry is told that it is one, whatever else has changed since.
-    earlier = state.find_ticket(account, instrument, client_id)
-    if earlier is not None and earlier.last_day in (0, instrument.day):
-        message = f"id {client_id} has already been used, for order {earlier.order_id}"
-        raise Rejection(rejection.DUPLICATE, message, earlier.order_id)
-
+    earlier = _check_not_repeated(state, account, instrument, client_id)
     if not account.enabled:
         raise Rejection(rejection.ACCOUNT_DISABLED, f"account {account.name} is disabled")
     check_name("id", client_id, state.limits.max_text_length)
@@ -119,6 +118,17 @@ def _checked(state: State, account: Account, command: NewOrder) -> tuple[Ticket,
     return ticket, earlier
 
 
+def _check_not_repeated(
+    state: State, account: Account, instrument: Instrument, client_id: str
+) -> Ticket | None:
+    """It comes first: a retry is told that it is one, whatever else has changed since."""
+    earlier = state.find_ticket(account, instrument, client_id)
+    if earlier is not None and earlier.last_day in (0, instrument.day):
+        message = f"id {client_id} has already been used, for order {earlier.order_id}"
+        raise Rejection(rejection.DUPLICATE, message, earlier.order_id)
+    return earlier
+
+
 def _checked_legs(
     state: State, account: Account, command: MultiLeg
 ) -> list[tuple[Ticket, Ticket | None]]:
@@ -126,9 +136,11 @@ def _checked_legs(
         raise Rejection(rejection.MISSING_FIELD, "legs is missing")
     if not 2 <= len(command.legs) <= MAX_LEGS:
         raise Rejection(rejection.BAD_FIELD, f"legs must have from 2 to {MAX_LEGS} legs")
-    state.check_routed_here(command.legs[0].symbol)
     for leg in command.legs:
         if not state.is_routed_here(leg.symbol):
+            first = state.instruments.get(command.legs[0].symbol)
+            if first is not None:
+                _check_not_repeated(state, account, first, command.client_id)
             symbols = f"{command.legs[0].symbol} and {leg.symbol}"
             message = f"{symbols} are on different shards; a multi-leg order needs one"
             raise Rejection(rejection.LEGS_ON_SEVERAL_SHARDS, message)

@@ -216,6 +216,8 @@ class Venue:
         order_id, reason, message = rejection.order_id, rejection.reason, rejection.message
         if reason == WRONG_SHARD or isinstance(command, Errand):
             return Result(0, reason=reason, message=message)
+        if not self._state.is_routed_here(symbol):  # Its own shard may have no such objection.
+            return Result(0, reason=WRONG_SHARD, message=f"{symbol} is not on shard {self._shard}")
         self._state.reporter.report(
             Rejected(tenant, account, symbol, client_id, order_id, reason, message)
         )

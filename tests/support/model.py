@@ -52,14 +52,14 @@ class Model:
 
     def apply(self, command):
         self.events = []
-        request = (getattr(command, "account", ""), getattr(command, "request_id", ""))
+        request = [getattr(command, field, "") for field in ("account", "symbol", "request_id")]
         try:
-            require(request not in self.used_requests)
+            require(tuple(request) not in self.used_requests)
             getattr(self, type(command).__name__)(command)
         except Refuse:
             return [("rejected",)]
-        if request[1]:
-            self.used_requests.add(request)
+        if request[-1]:
+            self.used_requests.add(tuple(request))
         return self.events
 
     def advance(self, ns):

@@ -7,8 +7,10 @@ from quorumex.cli.orderfile.match import LoneVenue
 from quorumex.cli.orderfile.native import NativeReader
 from quorumex.cli.orderfile.printer import Printer
 from quorumex.cli.orderfile.source import Source
+from quorumex.gateway.inbound import translate
+from quorumex.v1.commands_pb2 import Command
 from quorumex.venue import commands, views
-from quorumex.venue.events import decode_events
+from quorumex.venue.events import decode_events, decode_ticks
 from quorumex.venue.venue import Venue
 
 
@@ -51,14 +53,26 @@ class Desk:
     def events(self):
         return [event for payload in self.payloads for event in decode_events(payload)]
 
+    def ticks(self):
+        return [tick for payload in self.payloads for tick in decode_ticks(payload)]
+
     def ask(self, question):
         return views.decode_view(self.venue.query(commands.encode(question), self.breathe))
+
+    def account(self, name):
+        return self.ask(views.GetAccounts([("", name)])).accounts[0]
 
     def snapshot(self):
         return list(self.venue.snapshot())
 
     def restore(self):
         self.venue = restored(self.venue, self.shard)
+
+
+def command_of(plain):
+    """The venue's form of a command of the API that is given as a dict."""
+    [command] = translate([Command(**plain)])
+    return command
 
 
 def restored(venue, shard=0):

@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 
 from quorumex.engine.price import ONE
 from quorumex.venue import commands as c
+from quorumex.venue import errands, views
 from quorumex.venue import events as e
-from quorumex.venue import views
+from quorumex.venue.symbol_map import Move, SymbolMap
 from support.model import BUY, GTD, MARKET, SELL, Model
 from support.venues import Desk
 
@@ -104,7 +105,7 @@ def test_same_events_and_books_through_snapshots(seed):
         seen.update(event[0] for event in expected)
 
         # What is written by hand is what the structs would give.
-        assert desk.payloads == ([msgspec.msgpack.encode(events)] if events else [])
+        assert desk.payloads == ([c.encode((events, desk.ticks()))] if events else [])
         assert desk.reply == msgspec.msgpack.encode([result])
         twin.apply(command)
         assert twin.payloads == desk.payloads
@@ -122,7 +123,9 @@ def test_same_events_and_books_through_snapshots(seed):
 
 EDGES = [0, 1, 2, -1, ONE, 100 * ONE, 10**15, 10**18, 2**62, 2**63 - 1, -(2**63), 2**64 - 1]
 numbers = st.sampled_from(EDGES) | st.integers(0, 6)
-texts = st.sampled_from(["A", "A", "x", "", "\0", "é" * 64, "w" * 300]) | st.text(max_size=3)
+texts = st.sampled_from(["A", "A", "x", "", "1000", "\0", "é" * 64, "w" * 300]) | st.text(
+    max_size=3
+)
 
 
 def anything(kind):
@@ -132,6 +135,8 @@ def anything(kind):
         return st.one_of(map(anything, arguments))
     if get_origin(kind) is list:
         return st.lists(anything(arguments[0]), max_size=3)
+    if get_origin(kind) is dict:
+        return st.dictionaries(*map(anything, arguments), max_size=2)
     if get_origin(kind) is tuple:
         return st.tuples(*map(anything, arguments))
     if kind is c.Instructions:  # With all of its fields at once, only the first would be looked at.
@@ -140,23 +145,34 @@ def anything(kind):
         return st.lists(one, max_size=3).map(lambda given: kind(**dict(given)))
     if issubclass(kind, msgspec.Struct):
         return st.builds(kind, *(anything(field.type) for field in msgspec.structs.fields(kind)))
-    return {int: numbers, str: texts, bool: st.booleans(), NoneType: st.none()}[kind]
+    simple = {int: numbers, str: texts, bool: st.booleans(), bytes: st.binary(max_size=9)}
+    return st.none() if kind is NoneType else simple[kind]
 
 
 any_command = anything(c.Command)
+LEAVING, ARRIVING = Move(1, "B", 0, 1), Move(1, "x", 1, 0)
 
 
 @settings(max_examples=150, deadline=None, derandomize=True, database=None)
-@given(st.lists(any_command, max_size=12))
-def test_no_command_raises_and_a_rejected_one_changes_nothing(batch):
+@given(st.lists(any_command, max_size=12), st.sampled_from([None, LEAVING, ARRIVING]))
+def test_no_command_raises_and_a_rejected_one_changes_nothing(batch, move):
     desk, _ = opened()
+    desk.apply(c.SetAccount("x", credit_limit="2000"), c.SetMarketState("B", c.MARKET_CLOSED))
+    if move:
+        desk.apply(errands.AdoptMap(SymbolMap(1, 1, [[], []], {"x": 1}, move)))
     desk.apply(c.NewOrder("x", "A", "x", BUY, 10, 100 * ONE))
     for command in batch:
         before = desk.snapshot()
-        [result], _ = desk.apply(command)
-        if result.reason:
-            assert result.message
+        results, _ = desk.apply(command)
+        assert len(results) == (not isinstance(command, c.ActAs | c.Note))
+        # A refusal to depart is remembered, so that every gateway gets the same one.
+        if results and results[0].reason and not isinstance(command, errands.Depart):
+            assert results[0].message or isinstance(command, errands.Forbidden)
             assert desk.snapshot() == before
+    desk.apply(c.SetAccount("x", False, "1"), errands.AddShard(2, []))
+    before = desk.snapshot()
+    desk.restore()
+    assert desk.snapshot() == before
 
 
 @settings(max_examples=200, deadline=None, derandomize=True, database=None)

@@ -6,14 +6,15 @@ import pytest
 
 from quorumex.chaos.mixed import MixedFlow
 from quorumex.engine.order import AT_OPEN, BUY, SELL
-from quorumex.engine.price import ONE
-from quorumex.gateway.inbound import encode_batch
-from quorumex.v1.commands_pb2 import Command
+from quorumex.engine.price import ONE, parse_amount
 from quorumex.venue import commands as c
 from quorumex.venue import events as e
 from quorumex.venue import views
 from support.blotter import Blotter
-from support.venues import Desk
+from support.venues import Desk, command_of
+
+from .exposure import Exposures
+from .tape import Tape
 
 SYMBOLS, ACCOUNTS = ["X", "Y"], ["ann", "bob", "cat"]
 
@@ -22,6 +23,7 @@ def play(seed, steps):
     random = Random(seed)
     flow, blotter = MixedFlow(random, SYMBOLS, ACCOUNTS, ""), Blotter()
     desk, twin = Desk(), Desk()
+    exposures, tape = Exposures(), Tape()
     opening = flow.listings()
     for _ in range(steps):
         if random.random() < 0.1:
@@ -33,19 +35,31 @@ def play(seed, steps):
             twin.advance(ns)
         else:
             sent = opening.pop() if opening else flow.next(desk.time_ns)
-            [command] = c.decode_batch(encode_batch(0, [Command(**sent)])).commands
+            command = command_of(sent)
+            if not opening and random.random() < 0.01:
+                limit = random.choice(["unlimited", "3000", "6000", "9000"])
+                command = c.SetAccount(random.choice(ACCOUNTS[1:]), credit_limit=limit)
             [result], events = desk.apply(command)
             twin.apply(command)
             assert twin.reply == desk.reply == c.encode([result])
             if isinstance(command, c.MultiLeg) and not result.reason:
                 check_all_or_none(events[: len(command.legs)], events, blotter.seen)
         assert twin.payloads == desk.payloads
-        assert [c.encode(e.decode_events(each)) for each in desk.payloads] == desk.payloads
+        for payload in desk.payloads:
+            assert c.encode((e.decode_events(payload), e.decode_ticks(payload))) == payload
         blotter.follow(events)
+        exposures.follow(events)
+        tape.follow(desk.ticks(), events)
+        blotter.seen.update(getattr(event, "reason", "") for event in events)
         if not opening:
             pages = [desk.ask(views.ListOpenOrders("", name, "", 0, 1000)) for name in ACCOUNTS]
             books = {symbol: desk.ask(views.GetBook(symbol, 100)) for symbol in SYMBOLS}
             blotter.check([order for page in pages for order in page.orders], books)
+            tape.check(books)
+            for name, page in zip(ACCOUNTS, pages, strict=True):
+                least, most = exposures.bounds(name, page.orders, books)
+                assert least <= parse_amount(desk.account(name).exposure) <= most
+                assert twin.account(name) == desk.account(name)
     return blotter.seen
 
 
@@ -65,7 +79,7 @@ def check_all_or_none(legs, events, seen):
 def test_what_must_hold_of_any_mix_of_orders(seed):
     seen = play(seed, 1500)
     exercised = "Triggered Repriced Sliced ExitSized Amended trailing ratchet group slices"
-    assert [name for name in (*exercised.split(), "no leg") if not seen[name]] == []
+    assert [name for name in (*exercised.split(), "no leg", "credit_limit") if not seen[name]] == []
 
 
 def naive_auction(orders, last_price):

@@ -78,6 +78,7 @@ def test_the_rulebook_has_examples_and_every_code():
     assert len(EXAMPLES) >= 10
     text = "".join(page.read_text() for page in RULEBOOK)
     codes = [v for module in (rejection, endings) for k, v in vars(module).items() if k.isupper()]
+    codes.remove(endings.NOT_PLACED)  # Several of the others.
     assert [code for code in codes if f"`{code}`" not in text] == []
 
 

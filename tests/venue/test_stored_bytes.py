@@ -8,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from quorumex.cluster import inputs
 from quorumex.cluster.events import decode_chunk
@@ -19,8 +20,11 @@ from quorumex.journal.errors import NewerFormatError
 from quorumex.journal.journal import Journal
 from quorumex.journal.os_disk import OsFolder
 from quorumex.venue import commands as c
-from quorumex.venue import events
+from quorumex.venue import errands, events, rows, views
+from quorumex.venue.symbol_map import SymbolMap
 from quorumex.venue.venue import Venue
+from quorumex.venue.wrapping import unwrap
+from support.venues import Desk
 
 GOLDEN = Path(__file__).parent / "golden"
 TIME_NS = 1_800_000_000 * 10**9
@@ -58,6 +62,34 @@ COMMANDS = [
     c.SetMarketState("X", 3),
     c.Unknown(),
 ]
+CREDIT = errands.Credit("tenant", "c", 2 * TIME_NS, 0, "5000")
+SWITCH = errands.Switch("tenant", "e", 7, True, 6)
+NODES = [[(1, "one:7001")], [(2, "two:7001")], [(3, "three:7001")]]
+ERRANDS = [
+    errands.Forbidden("no"),
+    errands.FoundMap(NODES[:1]),
+    errands.AddShard(1, NODES[1]),
+    errands.AdoptMap(SymbolMap(3, 1, NODES, {"Z": 2}, None, 3)),
+    c.ActAs(3, "tenant", "operator"),
+    c.SetAccount("d", credit_limit="9000.5"),
+    errands.CopySwitch(SWITCH),
+    errands.TakeShare(CREDIT, may_grow=False),
+    errands.SplitCredit(replace(CREDIT, shares=["3000", "1000", "1000"])),
+    errands.TakeShare(replace(CREDIT, shares=["3000", "1000", "1000"]), may_grow=True),
+    errands.Settle(SWITCH, CREDIT, 3),
+    c.AddInstrument("Y"),
+    c.NewOrder("c", "Y", "1", 1, 2, 5 * ONE, tif=2),
+    c.NewOrder("d", "Y", "1", 2, 1, 5 * ONE),
+    c.NewOrder("d", "Y", "loo", 2, 1, ONE, tif=6),
+    c.SetMarketState("Y", 1),
+    errands.BeginMove("X", 1),  # It is not closed, so it stays.
+    errands.Depart(4),
+    errands.EndMove(4, has_arrived=False),
+    errands.BeginMove("Y", 1),
+    errands.Depart(6),
+    errands.Deliver(6, 0, 1, b"no piece"),
+    c.Note("tenant", "operator", "move_symbol", "Y"),
+]
 
 
 def data_entry(index, time_ns, *items):
@@ -81,7 +113,7 @@ def replay(root, venue=None):
 
 
 def write_journals(root):
-    request = c.encode(c.CommandBatch(0, 1, "tenant", COMMANDS))
+    request = c.encode(c.CommandBatch(0, 1, "tenant", COMMANDS + ERRANDS))
     history = [
         records.Vote(1, 2),
         records.Entry(1, 1, records.NOOP),
@@ -122,13 +154,25 @@ def test_the_stored_inputs_replay_to_the_stored_events():
     assert replay(GOLDEN) == stored
     kinds = {type(event) for chunk in stored for event in events.decode_events(chunk.payload)}
     assert kinds == set(events.Event.__args__)
-    assert {type(command) for command in COMMANDS} == set(c.Command.__args__)
+    assert {type(command) for command in COMMANDS + ERRANDS} == set(c.Command.__args__)
 
 
 def test_the_stored_rows_open_whole():
     stored, venue = [record for _, record in journal(GOLDEN, "rows").scan()], Venue()
     venue.restore(stored)
     assert list(venue.snapshot()) == stored
+
+    source, target = Desk(0), Desk(1)
+    source.venue = venue
+    pieces, known = (
+        source.ask(views.GetParcel(0, 1 << 20)).pieces,
+        source.ask(views.GetDuties(0)).map,
+    )
+    deliveries = (errands.Deliver(6, n, len(pieces), piece) for n, piece in enumerate(pieces))
+    target.apply(errands.AdoptMap(known), *deliveries)
+    assert target.ask(views.GetBook("Y", 1)).bids == [(5 * ONE, 1)]
+    kinds = {type(row) for block in (*stored, *unwrap(pieces)) for row in rows.decode_rows(block)}
+    assert kinds == set(rows.Row.__args__)
 
 
 def test_a_switch_to_newer_rules_is_refused():

@@ -9,9 +9,9 @@ from quorumex.engine.price import ONE, format_price, parse_price
 from quorumex.oms import groups, pegs
 from quorumex.v1 import events_pb2, types_pb2
 from quorumex.venue import commands as c
-from quorumex.venue import views
+from quorumex.venue import errands, views
 from quorumex.venue.packer import Packer
-from quorumex.venue.venue import Venue
+from quorumex.venue.symbol_map import SymbolMap
 from support.venues import Desk
 
 
@@ -44,18 +44,48 @@ def test_a_rejected_command_does_not_use_up_its_request_id(desk):
     assert [result.reason for result in results] == ["unknown_order", "", "", "duplicate"]
 
 
-@pytest.mark.parametrize(("shard", "map_version"), [(1, 1), (0, 2)])
-def test_a_batch_routed_by_another_map_is_rejected(desk, shard, map_version):
-    batch = c.CommandBatch(shard, map_version, "", [c.AddInstrument("Y")])
+def test_a_request_id_is_unique_per_account_and_symbol(desk):
+    desk.apply(c.AddInstrument("Y"))
+    names = [("a", "X"), ("a", "Y"), ("a", ""), ("b", "X"), ("a", "X")]
+    results, _ = desk.apply(*(c.MassCancel(*each, request_id="r") for each in names))
+    assert [result.reason for result in results] == ["", "", "", "", "duplicate"]
+
+
+def test_a_batch_for_another_shard_is_rejected(desk):
+    batch = c.CommandBatch(1, 1, "", [c.AddInstrument("Y")])
     [result] = c.decode_results(desk.venue.apply(desk, c.encode(batch)))
     assert result.reason == "wrong_shard"
 
 
-def test_shards_never_issue_the_same_order_id(desk):
-    desk.venue = Venue(shard=3)
-    commands = [c.AddInstrument("X"), c.NewOrder("a", "X", "1", BUY, 5, ONE)]
-    reply = desk.venue.apply(desk, c.encode(c.CommandBatch(3, 1, "", commands)))
-    assert c.decode_results(reply)[1].order_id == 300_000_000_000_001
+def test_shards_never_issue_the_same_order_id():
+    adopt = errands.AdoptMap(SymbolMap(1, 1, [[]] * 4, {"X": 3}))
+    results, _ = Desk(3).apply(adopt, c.AddInstrument("X"), c.NewOrder("a", "X", "1", BUY, 5, ONE))
+    assert results[-1].order_id == 300_000_000_000_001
+
+
+def test_a_forbidden_command_leaves_no_event(desk):
+    [result], events = desk.apply(errands.Forbidden("no"))
+    assert (result.reason, result.message, events) == ("forbidden", "no", [])
+
+
+def test_a_credit_rejection_tells_nothing_of_hidden_orders(desk):
+    desk.apply(c.SetAccount("a", credit_limit="5"))
+    desk.apply(c.NewOrder("b", "X", "1", SELL, 1, 777 * ONE, hidden=True))
+    [result], _ = desk.apply(c.NewOrder("a", "X", "1", BUY, 1, order_type=c.MARKET))
+    assert result.reason == "credit_limit"
+    assert "777" not in result.message
+
+
+@pytest.mark.parametrize("limit", ["0", "1000000000.000000002", "1" + "0" * 30])
+def test_a_credit_limit_is_exact(desk, limit):
+    _, [changed] = desk.apply(c.SetAccount("a", credit_limit=limit))
+    assert changed.credit_limit == changed.credit_share == limit
+
+
+@pytest.mark.parametrize("limit", ["-1", "x", "0.0000000001", "9" * 31])
+def test_what_is_no_credit_limit_is_rejected(desk, limit):
+    [result], _ = desk.apply(c.SetAccount("a", credit_limit=limit))
+    assert result.reason == "bad_field"
 
 
 @pytest.mark.parametrize(

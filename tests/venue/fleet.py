@@ -1,0 +1,173 @@
+"""Several shards in this process, with the gateways' own stewards on a network that misbehaves.
+
+A request may be slow, be lost, lose its answer, or be applied again long after. A shard may be
+down, or be restored from its snapshot at any time. A gateway may crash and be replaced.
+"""
+
+import asyncio
+from collections import Counter
+from types import SimpleNamespace
+
+from quorumex.gateway.failure import CallError
+from quorumex.gateway.steward import Steward
+from quorumex.venue import errands, views
+from quorumex.venue.symbol_map import OWNER, SymbolMap
+from support.venues import Desk
+
+_MAX_TURNS = 5000
+_LONGEST_TRIP = 30
+
+
+class Fleet:
+    def __init__(self, random, founders, *, spares=0, on_step=lambda desk: None):
+        self.desks = [Desk(shard) for shard in range(founders + spares)]
+        self.twins = [Desk(desk.shard) for desk in self.desks]  # These are never restored.
+        self.down = set()
+        self.seen = Counter()
+        self.random = random
+        self.late = []  # Requests that are still on their way, each with its shard.
+        self._on_step = on_step
+        self._gateways = []
+        self._crashed = []
+        self.apply(OWNER, errands.FoundMap([[]] * founders))
+
+    @property
+    def map(self):
+        return self.desks[OWNER].ask(views.GetDuties(0)).map
+
+    def run(self, story):
+        asyncio.run(self._play(story))
+
+    def apply(self, shard, *commands):
+        desk, twin = self.desks[shard], self.twins[shard]
+        if self.random.random() < 0.02:
+            desk.restore()
+            assert desk.snapshot() == twin.snapshot()
+        version = self.map.version if self.map else 0
+        results, _ = desk.apply(*commands, map_version=version)
+        twin.apply(*commands, map_version=version)
+        assert (twin.reply, twin.payloads) == (desk.reply, desk.payloads)
+        self.seen.update(result.reason for result in results)
+        self._on_step(desk)
+        return results
+
+    def advance(self, ns):
+        for desk, twin in zip(self.desks, self.twins, strict=True):
+            assert desk.advance(ns) == twin.advance(ns)
+            self._on_step(desk)
+
+    async def turn(self):
+        """Let the gateways get a little further."""
+        if self._gateways and self.random.random() < 0.03:
+            self._crash(self.random.choice(self._gateways))
+        while len(self._gateways) < 3:
+            self._gateways.append(_Gateway(self))
+        if self.late and self.random.random() < 0.2:
+            shard, commands = self.late.pop(self.random.randrange(len(self.late)))
+            self.apply(shard, *commands)
+        for gateway in self._gateways:
+            gateway.check()
+            gateway.steward.hurry()
+        for _ in range(self.random.randint(1, 6)):
+            await asyncio.sleep(0)
+
+    async def settle(self):
+        """Until no shard has anything left to do."""
+        self.down.clear()
+        for _ in range(_MAX_TURNS):
+            known = self.map
+            duties = [desk.ask(views.GetDuties(0)) for desk in self.desks[: len(known.shards)]]
+            if not known.move and all(
+                each.map == known and not each.switches and not each.credits for each in duties
+            ):
+                return
+            await self.turn()
+        raise AssertionError("the gateways never finish")
+
+    async def _play(self, story):
+        await story
+        while self._gateways:
+            self._crash(self._gateways[0])
+        for _ in range(_LONGEST_TRIP + 10):  # Until every task has come to its halt.
+            await asyncio.sleep(0)
+
+    def _crash(self, gateway):
+        gateway.check()
+        gateway.has_crashed = True
+        self._gateways.remove(gateway)
+        self._crashed.append(gateway)
+
+
+class _Gateway:
+    """What a steward needs of `Shards`."""
+
+    def __init__(self, fleet):
+        self.map = SymbolMap()
+        self.configured = [SimpleNamespace(addresses={})]
+        self.has_crashed = False
+        self._fleet = fleet
+        self._tasks = []
+        self._shards = [_Shard(fleet, self, OWNER)]
+        self.steward = Steward(self)
+        self.on_shard(self._shards[OWNER])
+
+    def __iter__(self):
+        return iter(self._shards[:])
+
+    def __len__(self):
+        return len(self._shards)
+
+    def __getitem__(self, number):
+        return self._shards[number]
+
+    def spawn(self, work):
+        self._tasks.append(asyncio.create_task(work))
+
+    def check(self):
+        for task in self._tasks:
+            if task.done():
+                task.result()
+
+    async def duties(self, shard, deadline, skip=0):
+        duties, _ = await shard.read(views.GetDuties(self.map.version, skip), None, deadline)
+        if duties.map is not None and duties.map.version > self.map.version:
+            self.map = duties.map
+            for number in range(len(self), len(self.map.shards)):
+                self._shards.append(_Shard(self._fleet, self, number))
+                self.on_shard(self._shards[number])
+        return duties
+
+    async def execute(self, shard, commands, deadline):
+        fleet = self._fleet
+        if fleet.random.random() < 0.15:
+            fleet.late.append((shard, commands))
+        await self[shard].travel()
+        results = fleet.apply(shard, *commands)
+        await self[shard].travel()
+        return results
+
+
+class _Shard:
+    def __init__(self, fleet, gateway, number):
+        self.id = number
+        self._gateway = gateway
+        self._fleet = fleet
+
+    @property
+    def leader(self):
+        return None if self.id in self._fleet.down else 1
+
+    async def read(self, question, expected, deadline):
+        await self.travel()
+        view = self._fleet.desks[self.id].ask(question)
+        await self.travel()
+        return view, None
+
+    async def travel(self):
+        random = self._fleet.random
+        for _ in range(random.choice((1, 1, 1, 2, 2, 3, 5, _LONGEST_TRIP))):
+            await asyncio.sleep(0)
+        if self._gateway.has_crashed:
+            await asyncio.Future()
+        if self.leader is None or random.random() < 0.01:
+            raise CallError.gave_up("it is lost")
