@@ -24,7 +24,7 @@ CHECKS: Final = {
     "reads": "Each read reflects all that was answered before it, and nothing sent after it",
     "replay": "The log, the replies and the reads equal a replay of the commands",
 }
-_MOST_PER_CHECK: Final = 10
+MOST_PER_CHECK: Final = 10
 
 
 class Finding(msgspec.Struct, frozen=True):
@@ -47,7 +47,7 @@ def check(history: History) -> list[Finding]:
     return [
         Finding(name, message)
         for name, messages in complaints.items()
-        for message in islice(messages, _MOST_PER_CHECK)
+        for message in islice(messages, MOST_PER_CHECK)
     ]
 
 
@@ -126,12 +126,16 @@ class _Case:
         reads = deque(sorted(self._history.reads, key=_cursor))
         due: deque[Plain] = deque()  # What the replay's last step has caused.
         replies: defaultdict[int, list[tuple[Plain, Plain]]] = defaultdict(list)
+        head_starts: dict[str, int] = {}  # A symbol's feed goes on from where earlier runs left it.
 
         def compare_reads(up_to: float) -> Iterator[str]:
             while reads and _cursor(reads[0]) <= up_to:
                 read = reads.popleft()
-                if due or theirs(read.book) != replay.book(read.symbol):
-                    yield f"{_name(read)} gave {read.book}, not {replay.book(read.symbol)}"
+                book = replay.book(read.symbol)
+                ahead = read.book.get("feed_sequence", 0) - book["feed_sequence"]
+                book["feed_sequence"] += head_starts.setdefault(read.symbol, ahead)
+                if due or theirs(read.book) != book:
+                    yield f"{_name(read)} gave {read.book}, not {book}"
 
         for event in self._history.log:
             sequence = event["sequence"]

@@ -18,11 +18,12 @@ _BATCH_SIZES: Final = (1, 1, 1, 2, 3, 12)
 
 
 class Workload:
-    def __init__(self, random: Random, run: str) -> None:
+    def __init__(self, random: Random, run: str, symbols: list[str] = SYMBOLS) -> None:
         """No earlier workload on the same cluster may have had this `run`."""
+        self.symbols = symbols
         self._random = random
         self._run = run
-        self._flow = MixedFlow(random, SYMBOLS, ACCOUNTS, run)
+        self._flow = MixedFlow(random, symbols, ACCOUNTS, run)
         self.history = History(self._setup())
 
     def begin(self, client: int, now_s: float, log_time_ns: int) -> Write:
@@ -47,7 +48,7 @@ class Workload:
         """Other people's events are not kept."""
         for event in map(plain, events):
             _, body = body_of(event)
-            if body.get("symbol") in SYMBOLS or body.get("account") in ACCOUNTS:
+            if body.get("symbol") in self.symbols or body.get("account") in ACCOUNTS:
                 self.history.log.append(event)
 
     def interference(self) -> str | None:
@@ -64,7 +65,7 @@ class Workload:
         # There is no such order, so this is rejected each time that it is applied. The venue
         # cannot hide a second application of it, as it would that of a new order.
         name = f"{self._run}write-{len(self.history.writes) + 1}"
-        mark = {"account": ACCOUNTS[0], "symbol": SYMBOLS[0], "client_order_id": name}
+        mark = {"account": ACCOUNTS[0], "symbol": self.symbols[0], "client_order_id": name}
         write = Write(name, client, now_s, [{"cancel_order": mark}, *commands])
         self.history.writes.append(write)
         return write
@@ -72,7 +73,7 @@ class Workload:
     def _setup(self) -> list[Plain]:
         """Whatever an earlier run has left: no orders, a new day, a last price, and no quote."""
         commands = _cancel_everything() + self._flow.listings()
-        for symbol in SYMBOLS:
+        for symbol in self.symbols:
             for state in ("MARKET_STATE_CLOSED", "MARKET_STATE_OPEN"):
                 commands.append({"set_market_state": {"symbol": symbol, "state": state}})
             for account, side in zip(ACCOUNTS, ("SIDE_BUY", "SIDE_SELL"), strict=False):

@@ -5,7 +5,7 @@ import signal
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -71,6 +71,9 @@ def run(
         Path | None, typer.Option(help="Your commands that break and heal that cluster.")
     ] = None,
     config: Annotated[Path | None, typer.Option(help="Settings for throwaway clusters.")] = None,
+    shard: Annotated[
+        int, typer.Option(min=0, max=1 << 30, help="The shard to trade on, and to break.")
+    ] = 0,
     out: Annotated[Path, typer.Option(help="Where the reports go.")] = Path("chaos-reports"),
     seed: Annotated[int | None, typer.Option(min=0, max=2**53, help="Default: a new one.")] = None,
     max_failover_ms: MaxFailover = None,
@@ -105,7 +108,7 @@ def run(
     seed = secrets.randbelow(10**6) if seed is None else seed
     scripts = _load(drills)
     named, nodes = _named_cluster(directory, connect, commands)
-    scripts = _plan(scripts, seed, named, nodes, may_skip=run_all)
+    scripts = _plan(scripts, seed, named, nodes, shard, may_skip=run_all)
 
     is_stopped, reports = _catch_stop_signals(), list["Report"]()
     for name, script in scripts:
@@ -115,7 +118,7 @@ def run(
             nullcontext(named) if named else throwaway(script, tunables, folder / "logs")
         )
         with cluster as victim:
-            observed = run_drill(name, script, seed, victim, is_stopped, note)
+            observed = run_drill(name, script, seed, victim, shard, is_stopped, note)
         observed.limits = script.limits.overridden_by(limits)
         record.save(observed, folder)
         reports.append(judge(observed, observed.limits))
@@ -170,17 +173,17 @@ def _load(drills: list[str] | None) -> "list[tuple[str, Script]]":
 
 def _named_cluster(
     directory: Path | None, connect: str | None, commands: Path | None
-) -> "tuple[Named | None, list[int]]":
-    """With the ids of its nodes."""
+) -> "tuple[Named | None, list[list[int]]]":
+    """With the ids of its nodes, by shard."""
     from quorumex.chaos.drills.commands import Commands
+    from quorumex.chaos.drills.lookout import members_of
     from quorumex.chaos.drills.named import Named
-    from quorumex.chaos.stage.stage import FIRST_NODES
     from quorumex.ops.members import get_status
 
     if not (directory or connect):
         if commands:
             raise UsageError("--commands goes with --dir or --connect")
-        return None, list(FIRST_NODES)
+        return None, []
     local = target.local_cluster(directory, connect)
     named = Named(target.access(directory, connect), Commands(commands), local)
     with target.administering(directory, connect, 10) as gateways:
@@ -192,27 +195,29 @@ def _named_cluster(
         raise UsageError(
             f"{named.access.addresses[0]} is cluster {status.cluster}, not {directory}"
         )
-    nodes = [node for node in status.shards[0].nodes if node.member]
-    for node in nodes:
+    shards = members_of(status)
+    for node in chain(*shards):
         if node.role == "down":
             raise FailedError(f"node {node.id} is down, and a drill needs a healthy cluster")
-    return named, [node.id for node in nodes]
+    return named, [[node.id for node in nodes] for nodes in shards]
 
 
 def _plan(
     scripts: "list[tuple[str, Script]]",
     seed: int,
     named: "Named | None",
-    nodes: list[int],
+    nodes: list[list[int]],
+    shard: int,
     *,
     may_skip: bool,
 ) -> "list[tuple[str, Script]]":
     from quorumex.chaos.drills.plan import UnfitError, plan
+    from quorumex.chaos.drills.throwaway import nodes_for
 
-    planned = []
+    planned, refusal = [], named.refusal if named else _never
     for name, script in scripts:
         try:
-            planned.append((name, plan(script, seed, nodes, named.refusal if named else _never)))
+            planned.append((name, plan(script, seed, nodes or nodes_for(script), refusal, shard)))
         except UnfitError as error:
             if not may_skip:
                 raise UsageError(f"{name}: {error}") from None

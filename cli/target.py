@@ -81,7 +81,7 @@ def stored_cluster(directory: Path | None, config: Path | None) -> "ConfigFile":
 
 
 def access(directory: Path | None, connect: str | None) -> "Access":
-    """A local cluster's keys make us its operator, unless QUORUMEX_TOKEN says who we are."""
+    """A local cluster's keys make us its operator. QUORUMEX_TOKEN overrides all but --dir."""
     from dataclasses import replace
 
     from quorumex.client.access import Access
@@ -95,7 +95,8 @@ def access(directory: Path | None, connect: str | None) -> "Access":
             found = Access.given([str(Address.parse(address)) for address in text.split(",")])
         else:
             own, given = local.operator(), Access.given(local.gateway.listen)
-            found = replace(own, token=given.token or own.token, tenant=given.tenant)
+            token = own.token if directory else given.token or own.token
+            found = replace(own, token=token, tenant=given.tenant)
         found.headers()
     except ValueError as error:
         raise UsageError(str(error)) from None

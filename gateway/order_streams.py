@@ -27,6 +27,7 @@ from quorumex.venue import events
 from quorumex.venue.commands import encode
 
 _MAX_WAITING_EVENTS: Final = 2000
+_EVENTS_PER_TURN: Final = 1000  # Then the streams get their chance to keep up.
 _HEARTBEAT_S: Final = 10.0
 _START_PATIENCE_S: Final = 2.0
 
@@ -105,7 +106,8 @@ class _Tail:
                     break
                 for chunk in answer.chunks:
                     self._offer(chunk)
-                    await asyncio.sleep(0)
+                    if chunk.end // _EVENTS_PER_TURN != chunk.first // _EVENTS_PER_TURN:
+                        await asyncio.sleep(0)
             self._is_reading = False
             self._is_wanted.clear()
 

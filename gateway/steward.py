@@ -7,6 +7,7 @@ map's version and their duties, and each step is harmless to repeat or to do twi
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import compress
 from typing import Final
 
 from msgspec.structs import replace
@@ -23,7 +24,7 @@ from quorumex.venue.symbol_map import OWNER
 
 _POLL_S: Final = 0.25
 _STEP_TIMEOUT_S: Final = 2.0
-_MAX_BLOCKED_DUTIES: Final = 10_000  # For each shard. Further ones wait until all shards are up.
+_MAX_BLOCKED_DUTIES: Final = 10_000  # Credit limits beyond these wait until all shards are up.
 
 _Told = set[tuple[object, ...]]  # Each is a shard, and what it has confirmed.
 
@@ -78,33 +79,51 @@ class Steward:
             await shards.duties(shard, _deadline())
 
     async def _do_duties(self, origin: Shard, duties: views.Duties, told: _Told) -> _Told:
-        """While a shard is down, the result spares the others being told the same again."""
+        """While a shard is down, the result spares the others being told the same again.
+
+        Splitting a million limits takes minutes, so kill switches come before each page of those.
+        """
         still_told: _Told = set()
-        skip = 0
-        while (duties.switches or duties.credits) and skip < _MAX_BLOCKED_DUTIES:
-            if not await self._spread(origin, duties, told, still_told):
-                skip += views.MAX_PAGE_DUTIES
-            duties = await self._shards.duties(origin, _deadline(), skip)
+        blocked = 0
+        while duties.switches or duties.credits:
+            await self._spread_switches(origin, duties.switches, told, still_told)
+            if blocked:
+                duties = await self._shards.duties(origin, _deadline(), blocked)
+            if not duties.credits or blocked >= _MAX_BLOCKED_DUTIES:
+                break
+            blocked += await self._spread_credits(origin, duties.credits, told, still_told)
+            duties = await self._shards.duties(origin, _deadline())
         return still_told
 
-    async def _spread(
-        self, origin: Shard, duties: views.Duties, told: _Told, still_told: _Told
-    ) -> bool:
-        """Returns whether all these duties are done."""
-        shards, switches = list(self._shards), duties.switches
-        has_switches = await self._tell(shards, switches, told, still_told)
-        limits = await self._split(origin, duties.credits)
-        have_shrunk = await self._tell(shards, limits, told, still_told)
-        may_grow = [credit for credit, is_safe in zip(limits, have_shrunk, strict=True) if is_safe]
-        if may_grow:
-            growth = [errands.TakeShare(credit, may_grow=True) for credit in may_grow]
+    async def _spread_switches(
+        self, origin: Shard, switches: list[Switch], told: _Told, still_told: _Told
+    ) -> None:
+        blocked = 0
+        while switches:
+            shards = list(self._shards)
+            everywhere = await self._tell(shards, switches, told, still_told)
+            done = [
+                errands.Settle(switch, None, len(shards))
+                for switch in compress(switches, everywhere)
+            ]
+            blocked += len(switches) - await self._settle(origin, done)
+            switches = (await self._shards.duties(origin, _deadline(), blocked)).switches
+
+    async def _spread_credits(
+        self, origin: Shard, limits: list[Credit], told: _Told, still_told: _Told
+    ) -> int:
+        """Returns how many of these duties remain."""
+        shards, splits = list(self._shards), await self._split(origin, limits)
+        shrunk = list(compress(splits, await self._tell(shards, splits, told, still_told)))
+        if shrunk:
+            growth = [errands.TakeShare(credit, may_grow=True) for credit in shrunk]
             await from_all(*(self._shards.execute(s.id, growth, _deadline()) for s in shards))
-        done = [errands.Settle(None, credit, len(shards)) for credit in may_grow]
-        for switch, is_everywhere in zip(switches, has_switches, strict=True):
-            done += [errands.Settle(switch, None, len(shards))] if is_everywhere else []
+        done = [errands.Settle(None, credit, len(shards)) for credit in shrunk]
+        return len(limits) - await self._settle(origin, done)
+
+    async def _settle(self, origin: Shard, done: list[errands.Settle]) -> int:
         results = await self._shards.execute(origin.id, done, _deadline()) if done else ()
-        is_all = len(done) == len(switches) + len(duties.credits)
-        return is_all and not any(result.reason for result in results)
+        return sum(not result.reason for result in results)
 
     async def _tell(
         self, shards: list[Shard], news: Sequence[Switch | Credit], told: _Told, still_told: _Told

@@ -4,7 +4,6 @@ There are no cookies, so another site cannot borrow a browser's identity. Client
 """
 
 import asyncio
-import socket
 import ssl
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
@@ -16,11 +15,11 @@ import msgspec
 from aiohttp import WSCloseCode, WSMsgType, web
 from google.protobuf.json_format import MessageToDict
 
-from quorumex.cluster.net.server import bind
 from quorumex.cluster.settings import Address
 from quorumex.gateway.call import Call
 from quorumex.gateway.failure import CallError
 from quorumex.gateway.guard import TENANT_HEADER, Guard
+from quorumex.gateway.listener import Listener
 from quorumex.gateway.market_data import MarketData
 from quorumex.gateway.order_streams import OrderStreams
 from quorumex.marketdata.update import Update, as_json
@@ -28,9 +27,6 @@ from quorumex.v1.exchange_pb2 import FollowOrdersRequest, FollowOrdersResponse
 
 _PROTOCOL: Final = "bearer"  # A browser can set no header, so it offers this and its token.
 _MAX_MESSAGE_BYTES: Final = 1024
-_SEND_BUFFER_BYTES: Final = 64 << 10  # Whatever waits in the kernel only grows stale there.
-_BACKLOG: Final = 4096
-_REQUEST_TIMEOUT_S: Final = 5.0
 _CLOSE_TIMEOUT_S: Final = 30.0
 _HTTP_STATUSES: Final = {
     grpc.StatusCode.UNAUTHENTICATED: 401,
@@ -51,8 +47,7 @@ class Web:
     ) -> None:
         self._guard = guard
         self._max_connections = max_connections
-        self._unproven: dict[web.RequestHandler, asyncio.TimerHandle] = {}
-        self._listener: asyncio.Server | None = None
+        self._listener: Listener | None = None
         self.app = web.Application(client_max_size=_MAX_MESSAGE_BYTES)
         self._add("/v1/market", "Subscribe", partial(_market, market))
         if orders is not None:
@@ -61,34 +56,13 @@ class Web:
 
     async def start(self, address: Address, tls: ssl.SSLContext | None) -> None:
         await self._runner.setup()
-        listener = bind(address)
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
-        self._listener = await asyncio.get_running_loop().create_server(
-            self._accept,
-            sock=listener,
-            backlog=_BACKLOG,
-            ssl=tls,
-            ssl_handshake_timeout=_REQUEST_TIMEOUT_S if tls else None,
-        )
+        if self._runner.server is not None:
+            self._listener = Listener(self._runner.server, address, tls, self._max_connections)
 
     async def stop(self) -> None:
         if self._listener is not None:
             self._listener.close()
             await self._runner.cleanup()
-
-    def _accept(self) -> asyncio.BaseProtocol:
-        """A connection that has not become an authenticated stream in a short while is closed."""
-        server = self._runner.server
-        if server is None or len(server._connections) >= self._max_connections:
-            return _Refusal()
-        connection = server()
-        loop = asyncio.get_running_loop()
-        self._unproven[connection] = loop.call_later(_REQUEST_TIMEOUT_S, self._evict, connection)
-        return connection
-
-    def _evict(self, connection: web.RequestHandler) -> None:
-        del self._unproven[connection]
-        connection.force_close()
 
     def _add(self, path: str, method: str, route: _Route) -> None:
         self.app.router.add_get(path, partial(self._serve, method, route), allow_head=False)
@@ -100,8 +74,8 @@ class Web:
         try:
             tenant = request.headers.get(TENANT_HEADER, "")
             call = await self._guard.admit(method, _authorization(request), tenant)
-            if timer := self._unproven.pop(request.protocol, None):
-                timer.cancel()
+            if self._listener is not None:
+                self._listener.keep(request.protocol)
             async with self._guard.streaming(call):
                 feed = await route(request, call)
                 if not link.can_prepare(request).ok:
@@ -119,12 +93,6 @@ class Web:
         except ConnectionError:
             pass
         return link if link.prepared else web.Response(status=400)
-
-
-class _Refusal(asyncio.Protocol):
-    def connection_made(self, transport: Any) -> None:
-        transport.write(b"HTTP/1.1 503 Too Many Connections\r\nContent-Length: 0\r\n\r\n")
-        transport.close()
 
 
 async def _market(market: MarketData, request: web.Request, call: Call) -> _Feed:

@@ -18,6 +18,8 @@ from quorumex.venue.events import Tick, decode_ticks
 from quorumex.venue.views import BookView
 
 FRAME_S: Final = 0.1
+_MIN_READING_S: Final = 0.02  # Overload makes frames rarer; it must not starve the readers.
+_TICKS_PER_TURN: Final = 2000
 _LINGER_S: Final = 10.0  # So that subscribers who all reconnect find their books still here.
 
 _log = logging.getLogger(__name__)
@@ -86,7 +88,8 @@ class Feed:
                         subscriber.framed(topic.book)
                 self._unframed.clear()
                 self._assign(tasks, loop.time())
-                await asyncio.sleep(due - loop.time())
+                await asyncio.sleep(0)  # The subscribers write it out.
+                await asyncio.sleep(max(due - loop.time(), _MIN_READING_S))
 
     def _assign(self, tasks: asyncio.TaskGroup, now: float) -> None:
         for symbol, topic in list(self._topics.items()):
@@ -164,14 +167,17 @@ class _Reader:
         if chunks is None:
             _log.warning("the feed has fallen behind what shard %d keeps", self._shard)
             self._unloaded, self._topics = self._unloaded | self._topics, {}
+        published = 0
         for chunk in chunks or ():
             self._next = chunk.end
             by_symbol: defaultdict[str, list[Tick]] = defaultdict(list)
-            for tick in decode_ticks(chunk.payload):
+            for tick in (ticks := decode_ticks(chunk.payload)):
                 by_symbol[tick.symbol].append(tick)
             for symbol in by_symbol.keys() & self._topics.keys():
                 self._publish(self._topics[symbol], by_symbol[symbol], chunk.time_ns)
-            await asyncio.sleep(0)  # Subscribers who can keep up get their turn in a long burst.
+            if (published := published + len(ticks)) >= _TICKS_PER_TURN:
+                published = 0
+                await asyncio.sleep(0)  # In a long burst, subscribers get their chance to keep up.
 
     def _publish(self, topic: _Topic, ticks: list[Tick], time_ns: int) -> None:
         book = topic.book

@@ -44,7 +44,7 @@ def set_account(state: State, tenant: str, command: SetAccount) -> None:
         account.switch_stamp = shares.next_stamp(state, account.switch_stamp)
         if not account.enabled:
             account.kill_stamp = account.switch_stamp
-        if len(state.map.shards) > 1:
+        if not state.is_only_shard():
             state.switch_duties[account] = None
     _report(state, account)
     if not account.enabled:

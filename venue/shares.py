@@ -36,7 +36,7 @@ def checked_limit(text: str) -> str:
 def set_limit(state: State, account: Account, limit: str) -> None:
     stamp = next_stamp(state, 0 if account.credit is None else account.credit.stamp)
     account.credit = Credit(account.tenant, account.name, stamp, 0, limit)
-    is_alone = len(state.map.shards) == 1
+    is_alone = state.is_only_shard()
     _resize(state, account, parse_amount(limit), may_grow=is_alone)
     if not is_alone:
         state.credit_duties[account] = None
@@ -51,7 +51,7 @@ def rebalance(state: State, account: Account) -> None:
 
 def rebalance_between_sessions(state: State) -> None:
     """That is, once the last of this shard's symbols has closed."""
-    if len(state.map.shards) == 1:
+    if state.is_only_shard():
         return
     for instrument in reversed(state.instruments.values()):
         if instrument.state != MARKET_CLOSED:

@@ -25,7 +25,7 @@ from quorumex.venue.rejection import (
     Rejection,
 )
 from quorumex.venue.reporter import Reporter
-from quorumex.venue.symbol_map import MAX_SHARDS, SymbolMap, unique_after
+from quorumex.venue.symbol_map import MAX_SHARDS, OWNER, SymbolMap, unique_after
 from quorumex.venue.ticket import Account, Ticket
 from quorumex.venue.timers import EXPIRY, Timers
 from quorumex.venue.watch import Watch
@@ -61,6 +61,10 @@ class State:
         self._groups: dict[tuple[int, int, str], Group] = {}
         self._listener_for = listener_for
         self._listings = 0
+
+    def is_only_shard(self) -> bool:
+        """Any but the owner knows better, even before it has been given the map."""
+        return self.shard == OWNER and len(self.map.shards) == 1
 
     def next_order_id(self) -> int:
         self.last_order_id += 1 if self.last_order_id < _ALTERNATING_IDS else MAX_SHARDS

@@ -17,7 +17,7 @@ from typing import Annotated, Any, Final
 
 import msgspec
 
-from quorumex.chaos.drills.script import FAULTS, choose
+from quorumex.chaos.drills.script import FAULTS, NOT_RANDOM, choose
 from quorumex.chaos.drills.target import Blow, DrillError
 from quorumex.cluster.settings import Address
 from quorumex.ops.config import ConfigError, read
@@ -41,7 +41,7 @@ class Commands:
     def __init__(self, path: Path | None) -> None:
         self._pairs: dict[str, _Pair] = {}
         if path is not None:
-            known = [fault for fault in FAULTS if fault not in ("flap", "random")]
+            known = [fault for fault in FAULTS if fault not in ("flap", *NOT_RANDOM)]
             for name, table in read(path, dict[str, Any]).items():
                 try:
                     fault = choose("fault", name, known)

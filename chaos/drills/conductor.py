@@ -2,15 +2,16 @@
 
 import time
 from collections.abc import Callable, Iterator
-from itertools import cycle
+from itertools import chain, cycle, starmap
 from random import Random
-from typing import Final
+from typing import Final, TypeVar
 
 from quorumex.chaos.drills.evidence import must_be_felt, was_felt
-from quorumex.chaos.drills.lookout import Lookout, leader_among
+from quorumex.chaos.drills.flow import Flow
+from quorumex.chaos.drills.lookout import Lookout, Shards, leader_among
 from quorumex.chaos.drills.plan import primitive
 from quorumex.chaos.drills.record import FaultSpan, Record
-from quorumex.chaos.drills.script import Script, Step
+from quorumex.chaos.drills.script import FAULTS, Script, Step
 from quorumex.chaos.drills.target import Blow, DrillError, Say, Target
 from quorumex.chaos.drills.traffic import Traffic
 from quorumex.client.errors import QuorumexError
@@ -22,6 +23,8 @@ MISHAPS: Final = (DrillError, QuorumexError, StorageError, LaunchError, OSError)
 _POLL_S: Final = 0.01
 _WARM_UP_S: Final = 0.5
 _LEAVE_NODE_WORKING: Final = ("clock_jump", "delay", "slow_disk")
+
+_T = TypeVar("_T")
 
 
 class Interrupted(Exception):
@@ -38,7 +41,7 @@ class Conductor:
         script: Script,
         target: Target,
         record: Record,
-        eyes: tuple[Lookout, Traffic],
+        eyes: tuple[Lookout, Traffic, Flow | None],
         clock: Callable[[], float],
         is_stopped: Callable[[], bool],
         say: Say,
@@ -46,7 +49,7 @@ class Conductor:
         self._script = script
         self._target = target
         self._record = record
-        self._lookout, self._traffic = eyes
+        self._lookout, self._traffic, self._flow = eyes
         self._clock = clock
         self._is_stopped = is_stopped
         self._say = say
@@ -54,7 +57,8 @@ class Conductor:
         self._unhealed: list[Blow] = []
         self._spans: list[FaultSpan] = []  # Since the cluster was last whole.
         self._unconfirmed: list[tuple[FaultSpan, Step, list[NodeStatus]]] = []
-        self._whole: list[NodeStatus] = []  # The nodes, as they were then.
+        self._whole: Shards = []  # The nodes, as they were then.
+        self._touched_s = 0.0  # What was seen of the nodes before then is out of date.
 
     def run(self) -> None:
         try:
@@ -62,23 +66,30 @@ class Conductor:
             self._sleep(_WARM_UP_S)
             for step in self._script.steps:
                 for nodes in self._victims(step):
-                    self._play(step, nodes)
+                    if step.fault == "move_symbol":
+                        self._move(step)
+                    else:
+                        self._play(step, nodes)
+                    self._end_step(step)
         finally:
             self._heal_all()
 
     def _victims(self, step: Step) -> Iterator[list[NodeStatus]]:
+        shard, takes_nodes = step.shard or 0, "node" in FAULTS[step.fault].split()
         for _ in range(step.repeat):
             if step.node == "each":
-                for node in [node.id for node in self._whole]:
-                    yield self._pick(node)
+                for node in [node.id for node in self._whole[shard]]:
+                    yield self._pick(shard, node)
             else:
-                yield [] if step.fault == "kill_gateway" else self._pick(step.node or "leader")
+                yield self._pick(shard, step.node or "leader") if takes_nodes else []
 
-    def _pick(self, which: str | int) -> list[NodeStatus]:
-        asked_s = self._clock()
+    def _pick(self, shard: int, which: str | int) -> list[NodeStatus]:
+        # A move can be over before the nodes have been seen again.
+        asked_s = self._touched_s if self._flow and self._flow.moving else self._clock()
 
         def look() -> list[NodeStatus]:
-            up = [node for node in self._lookout.nodes(asked_s) if node.role != "down"]
+            shards = self._lookout.shards(asked_s)
+            up = [node for node in shards[shard] if node.role != "down"] if shards else []
             leader = leader_among(up)
             if which == "all" or not up:
                 return up
@@ -86,7 +97,7 @@ class Conductor:
                 return [leader] if leader else []
             others = [node for node in up if which == "any" or node is not leader]
             if isinstance(which, int):
-                if all(node.id != which for node in self._whole):
+                if all(node.id != which for node in self._whole[shard]):
                     raise DrillError(f"node {which} has been replaced")
                 others = [node for node in up if node.id == which]
             return [self._random.choice(others)] if others else []
@@ -95,19 +106,31 @@ class Conductor:
             return nodes
         raise DrillError(f"no running node is {which!r}")
 
+    def _move(self, step: Step) -> None:
+        """It goes on by itself. The step's time counts from when the symbol is on its way."""
+        flow, source, target = self._flow, step.shard or 0, step.to or 0
+        if flow is None:
+            raise AssertionError("a script that moves a symbol has several shards")
+        symbol = flow.begin_move(source, target)
+        span = self._begin(step, f"move_symbol {symbol} from shard {source} to shard {target}")
+        self._note_quorum(span)
+        if not self._takes_quorum():
+            self._wait(lambda: symbol not in flow.moving or flow.in_transit() == symbol)
+        self._sleep(step.seconds)
+
     def _play(self, step: Step, nodes: list[NodeStatus]) -> None:
         ms = 0 if step.fault == "flap" else step.ms or 0
-        shape = step.direction or "both", ms, step.file or "inputs"
+        shape = step.direction or "both", ms, step.file or "inputs", step.shard or 0
         blow = Blow(primitive(step.fault), tuple(nodes), *shape)
-        span = FaultSpan(step.fault, _describe(step, nodes), self._clock())
-        self._spans.append(span)
+        what = _describe(step, nodes)
+        if nodes and len(self._whole) > 1:
+            what += f" of shard {step.shard}"
+        if self._flow and self._flow.moving and (symbol := self._flow.in_transit()):
+            what += f", while {symbol} is moving"
+        span = self._begin(step, what)
         self._unconfirmed.append((span, step, nodes))
-        self._record.facts.faults.append(span)
-        self._say(span.what)
         self._strike(blow)
-        if self._takes_quorum():
-            for each in self._spans:
-                each.quorum_lost_s = each.quorum_lost_s or span.struck_s
+        self._note_quorum(span)
 
         end_s = self._clock() + step.seconds
         for turn in cycle((self._heal, self._strike)) if step.fault == "flap" else ():
@@ -116,6 +139,19 @@ class Conductor:
                 break
             turn(blow)
         self._sleep(end_s - self._clock())
+
+    def _begin(self, step: Step, what: str) -> FaultSpan:
+        span = FaultSpan(step.fault, what, self._clock())
+        self._spans.append(span)
+        self._record.facts.faults.append(span)
+        self._say(what)
+        return span
+
+    def _note_quorum(self, span: FaultSpan) -> None:
+        for each in self._spans if self._takes_quorum() else ():
+            each.quorum_lost_s = each.quorum_lost_s or span.struck_s
+
+    def _end_step(self, step: Step) -> None:
         if not step.overlap:
             if not self._heal_all():
                 raise DrillError("a fault could not be healed")
@@ -128,13 +164,14 @@ class Conductor:
         promise_ms = self._record.facts.config["timing"]["promise_ms"]
         for span, step, nodes in faults if self._target.kind != "throwaway" else ():
             seen_down = self._lookout.seen_down_since(span.struck_s)
-            span.is_in_doubt = not was_felt(nodes, self._whole, seen_down)
+            span.is_in_doubt = not was_felt(nodes, self._whole[step.shard or 0], seen_down)
             if span.is_in_doubt and must_be_felt(step, nodes, promise_ms):
                 raise DrillError(f"{span.what} had no effect; check its command")
 
     def _strike(self, blow: Blow) -> None:
         self._unhealed.append(blow)
         self._target.strike(blow, self._say)
+        self._touched_s = self._clock()
 
     def _heal(self, blow: Blow) -> None:
         self._target.heal(blow, self._say)
@@ -160,23 +197,29 @@ class Conductor:
         blows = [blow for blow in self._unhealed if blow.fault not in _LEAVE_NODE_WORKING]
         if len(self._target.access.addresses) == 1 and any(not blow.nodes for blow in blows):
             return True  # The only gateway.
-        return 2 * len({node.id for blow in blows for node in blow.nodes}) >= len(self._whole)
+        hit = {node.id for blow in blows for node in blow.nodes}
+        return any(2 * sum(n.id in hit for n in nodes) >= len(nodes) for nodes in self._whole)
 
     def _recover(self) -> None:
-        healed_s, needed = self._clock(), 0
+        healed_s, needed = self._clock(), dict[int, int]()  # A commit index for each shard.
 
-        def look() -> list[NodeStatus]:
-            nonlocal needed
-            nodes = self._lookout.nodes(healed_s)
-            leader = leader_among(nodes)
-            if leader is None or not self._traffic.flows_since(healed_s):
+        def is_whole(shard: int, nodes: list[NodeStatus]) -> bool:
+            if (leader := leader_among(nodes)) is None:
+                return False
+            index = needed.setdefault(shard, leader.commit_index)
+            return all(node.member == "voter" and node.applied_index >= index for node in nodes)
+
+        def look() -> Shards:
+            shards, clients = self._lookout.shards(healed_s), (self._traffic, self._flow)
+            if not all(each.flows_since(healed_s) for each in clients if each):
                 return []
-            needed = needed or leader.commit_index
-            is_whole = all(n.member == "voter" and n.applied_index >= needed for n in nodes)
-            return nodes if is_whole else []
+            return shards if sum(starmap(is_whole, enumerate(shards))) == len(shards) else []
 
-        if not (nodes := self._wait(look)):
-            states = [f"node {node.id} is {node.role}" for node in self._lookout.nodes()]
+        if not (shards := self._wait(look)):
+            states = [f"node {node.id} is {node.role}" for node in chain(*self._lookout.shards())]
+            states += (
+                f"{each} is still moving" for each in (self._flow.moving if self._flow else ())
+            )
             causes = "; ".join([*states, *self._target.explain_outage()]) or "no gateway answers"
             if not self._spans:
                 raise DrillError(f"the cluster is not healthy, so nothing was broken: {causes}")
@@ -188,13 +231,13 @@ class Conductor:
             span.recovered_s = self._clock()
         if self._spans:
             self._say("healed, and whole again")
-        self._spans, self._whole = [], nodes
+        self._spans, self._whole = [], shards
 
-    def _wait(self, look: Callable[[], list[NodeStatus]]) -> list[NodeStatus]:
+    def _wait(self, look: Callable[[], _T]) -> _T:
         deadline_s = self._clock() + self._script.recovery_seconds
-        while not (nodes := look()) and self._clock() < deadline_s:
+        while not (found := look()) and self._clock() < deadline_s:
             self._sleep(_POLL_S)
-        return nodes
+        return found
 
     def _sleep(self, seconds: float) -> None:
         end_s = self._clock() + seconds

@@ -30,6 +30,8 @@ def summary(report: Report) -> list[str]:
         f"  failover  {figures.failover_ms:g} ms at worst; {len(report.faults)} faults, "
         f"{figures.leader_changes} changes of leader",
     ]
+    if figures.spread:
+        lines.append(f"  flow      {figures.spread}")
     for label, result in (("passed  ", "passed"), ("skipped ", "not_checked")):
         if names := [check.name for check in report.checks if check.result == result]:
             lines.append(f"  {label}  {', '.join(names)}")
@@ -44,7 +46,7 @@ def junit(report: Report) -> str:
     suite = Element("testsuite", name=f"quorumex.{report.drill}", timestamp=report.started_utc[:19])
     suite.set("time", f"{(end - start).total_seconds():.3f}")
     properties = SubElement(suite, "properties")
-    for name in ("cluster", "cluster_kind", "cluster_version", "version", "seed"):
+    for name in ("cluster", "cluster_kind", "cluster_version", "version", "seed", "shard"):
         SubElement(properties, "property", name=name, value=str(getattr(report, name)))
 
     def add_case(name: str, tag: str | None, messages: list[str]) -> None:

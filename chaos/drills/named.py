@@ -34,6 +34,8 @@ class Named:
     def refusal(self, fault: str) -> str | None:
         if fault in self._commands:
             return None
+        if fault == "move_symbol":
+            return "it needs a throwaway cluster"
         launcher = self._launcher()
         if launcher is None or fault not in _SIGNALS:
             return f"on this cluster it needs a [{fault}] table in --commands"

@@ -52,11 +52,15 @@ def page(report: Report, history: History) -> str:
         )
     ]
     checks = [(c.result, c.name, " — ".join([c.promise, *c.messages])) for c in report.checks]
-    leaders = [(seen.at_s, f"node {seen.node} leads term {seen.term}") for seen in report.leaders]
+    leaders = [
+        (seen.at_s, f"node {seen.node} leads shard {seen.shard} in term {seen.term}")
+        for seen in report.leaders
+    ]
     timeline = [(_time(at_s), text) for at_s, text in sorted([*report.notes, *leaders])]
     facts = {
         "Cluster": f"{report.cluster} ({report.cluster_kind}), version {report.cluster_version}",
-        "Drill": f"version {report.version}, seed {report.seed}",
+        "Drill": f"version {report.version}, seed {report.seed}, clients on shard {report.shard}",
+        **({"Flow over all shards": figures.spread} if figures.spread else {}),
         "Started": report.started_utc,
         "Ended": report.ended_utc,
         "Limits": ", ".join(f"{k} {v:g}" for k, v in limits.items() if v is not None) or "none",

@@ -1,15 +1,24 @@
 """Decides, before anything is broken, whether a drill can run, and what its random steps are."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from itertools import takewhile
 from random import Random
 from typing import Final
 
 from msgspec.structs import replace
 
-from quorumex.chaos.drills.script import DIRECTIONS, FAULTS, FILES, LOSES_DATA, Script, Step
+from quorumex.chaos.drills.script import (
+    DIRECTIONS,
+    FAULTS,
+    FILES,
+    LOSES_DATA,
+    NOT_RANDOM,
+    Script,
+    Step,
+)
 
 Refusal = Callable[[str], str | None]
+Nodes = Sequence[Collection[int]]  # Their ids, by shard.
 
 _RANDOM_MS: Final = {
     "flap": (100, 250, 400),
@@ -24,13 +33,18 @@ class UnfitError(Exception):
     """This drill cannot run on this cluster."""
 
 
-def plan(script: Script, seed: int, nodes: Collection[int], refusal: Refusal) -> Script:
-    """The script with each random step made definite. Raises `UnfitError`."""
+def plan(script: Script, seed: int, nodes: Nodes, refusal: Refusal, shard: int = 0) -> Script:
+    """The script with its random steps and its shards made definite. Raises `UnfitError`."""
+    if script.shards > 1 and refusal("move_symbol"):
+        raise UnfitError("a drill that sets `shards` needs a throwaway cluster")
+    if cause := _why_no_shard(shard, nodes):
+        raise UnfitError(cause)
     random, steps = Random(seed), list[Step]()
-    for number, step in enumerate(script.steps, 1):
-        if isinstance(step.node, int) and step.node not in nodes:
-            known = ", ".join(map(str, nodes))
-            raise UnfitError(f"step {number}: there is no node {step.node}, only {known}")
+    for number, given in enumerate(script.steps, 1):
+        is_placed = given.shard is not None or given.fault == "kill_gateway"
+        step = given if is_placed else replace(given, shard=shard)
+        if cause := _why_misplaced(step, nodes):
+            raise UnfitError(f"step {number}: {cause}")
         if isinstance(step.node, int) and (cause := _why_gone(step, steps)):
             raise UnfitError(f"step {number}: node {step.node} {cause}")
         if step.fault != "random":
@@ -41,7 +55,7 @@ def plan(script: Script, seed: int, nodes: Collection[int], refusal: Refusal) ->
         for _ in range(step.repeat):
             losses = script.losses + sum(each.fault in LOSES_DATA for each in steps)
             is_alone = not step.overlap and not (steps and steps[-1].overlap)
-            faults = [f for f in FAULTS if f != "random" and not refusal(primitive(f))]
+            faults = [f for f in FAULTS if f not in NOT_RANDOM and not refusal(primitive(f))]
             if losses >= _MAX_RANDOM_LOSSES or not is_alone:
                 faults = [fault for fault in faults if fault not in LOSES_DATA]
             if not faults:
@@ -58,15 +72,33 @@ def primitive(fault: str) -> str:
     return "partition" if fault == "flap" else fault
 
 
+def _why_no_shard(shard: int, nodes: Nodes) -> str | None:
+    known = ", ".join(map(str, range(len(nodes))))
+    return None if shard < len(nodes) else f"there is no shard {shard}, only {known}"
+
+
+def _why_misplaced(step: Step, nodes: Nodes) -> str | None:
+    shard = step.shard or 0
+    if cause := _why_no_shard(max(shard, step.to or 0), nodes):
+        return cause
+    if isinstance(step.node, int) and step.node not in nodes[shard]:
+        where = f" in shard {shard}" if len(nodes) > 1 else ""
+        return f"there is no node {step.node}{where}, only {', '.join(map(str, nodes[shard]))}"
+    return f"the symbol is on shard {shard} already" if step.to == shard else None
+
+
 def _why_gone(step: Step, before: list[Step]) -> str | None:
     def replaces(each: Step) -> bool:
         return each.fault in LOSES_DATA and each.file in (None, "inputs")
 
+    def hits(each: Step, everyone: str) -> bool:
+        return each.shard == step.shard and each.node in (step.node, everyone)
+
     earlier = [*before, *([step] if step.repeat > 1 else [])]
-    if any(replaces(each) and each.node in (step.node, "each") for each in earlier):
+    if any(replaces(each) and hits(each, "each") for each in earlier):
         return "has been replaced by then"
     for each in takewhile(lambda each: each.overlap, reversed(before)):
-        if each.fault in ("kill", "stop", "freeze") and each.node in (step.node, "all"):
+        if each.fault in ("kill", "stop", "freeze") and hits(each, "all"):
             return "is still down then"
     return None
 
@@ -77,6 +109,7 @@ def _random_step(random: Random, fault: str, like: Step) -> Step:
     return Step(
         fault,
         node=random.choice(nodes) if "node" in fields else None,
+        shard=None if fault == "kill_gateway" else like.shard,
         direction=random.choice(DIRECTIONS) if "direction" in fields else None,
         ms=random.choice(_RANDOM_MS[fault]) if "ms" in fields else None,
         file=random.choice(FILES) if "file" in fields else None,

@@ -67,7 +67,7 @@ class Plots:
         for name, values in lines.items():
             points = (f"{self._x((at + 0.5) * self._bucket_s)},{y(value)}" for at, value in values)
             parts.append(f'<polyline class="{name}" points="{" ".join(points)}"/>')
-        for seen in self._report.leaders:
+        for seen in (each for each in self._report.leaders if each.shard == self._report.shard):
             x, tip = self._x(seen.at_s), f"<title>Node {seen.node} leads term {seen.term}</title>"
             parts.append(f'<path class="leader" d="M{x} {_TOP - 16}V{_BOTTOM}">{tip}</path>')
             parts.append(_text(x, _TOP - 21, f"node {seen.node}"))

@@ -9,6 +9,7 @@ import msgspec
 
 from quorumex.chaos.checker import Finding
 from quorumex.chaos.drills.script import Limits
+from quorumex.chaos.drills.spread import Spread
 from quorumex.chaos.history import History
 from quorumex.journal.errors import NewerFormatError, StorageError
 
@@ -31,6 +32,7 @@ class LeaderSeen(msgspec.Struct):
     at_s: float
     node: int
     term: int
+    shard: int = 0
 
 
 class Facts(msgspec.Struct, kw_only=True):
@@ -39,6 +41,7 @@ class Facts(msgspec.Struct, kw_only=True):
     drill: str
     description: str
     seed: int
+    shard: int = 0  # That of the clients in the history.
     version: str  # Of the release that ran the drill.
     cluster: str
     cluster_kind: str
@@ -57,6 +60,7 @@ class Record(msgspec.Struct, kw_only=True):
     limits: Limits
     history: History
     has_log: bool = False
+    spread: Spread | None = None  # In a drill that sets `shards`.
     failed_reads: int = 0
     findings: list[Finding] = []  # Those that no history can show.
     skipped: dict[str, str] = {}  # Checks of that kind that were not made, each with why.

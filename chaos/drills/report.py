@@ -7,6 +7,7 @@ from typing import Final, Literal
 import msgspec
 
 from quorumex.chaos import checker
+from quorumex.chaos.drills import spread
 from quorumex.chaos.drills.record import Facts, FaultSpan, Record
 from quorumex.chaos.drills.script import Limits
 from quorumex.chaos.history import Write
@@ -29,6 +30,20 @@ class Check(msgspec.Struct):
     messages: list[str]
 
 
+class SpreadFigures(msgspec.Struct):
+    """Of the flow over all shards."""
+
+    shards: int
+    symbols: int
+    commands: int
+    trades: int
+    moves: int
+
+    def __str__(self) -> str:
+        counts = f"{self.commands} commands and {self.trades} trades in {self.symbols} symbols"
+        return f"{counts} on {self.shards} shards; {self.moves} moves"
+
+
 class Figures(msgspec.Struct):
     """A write is one batch of commands. Latencies are those of acknowledged writes."""
 
@@ -45,6 +60,7 @@ class Figures(msgspec.Struct):
     p99_ms: float
     failover_ms: float  # The longest of `failovers_ms`,
     failovers_ms: list[float]  # which has one for each fault.
+    spread: SpreadFigures | None
 
 
 class Report(Facts, kw_only=True):
@@ -59,7 +75,7 @@ class Report(Facts, kw_only=True):
     def shows_harm(self) -> bool:
         """The cluster may be hurt, and should get no further fault. A missed limit is no harm."""
         return bool(self.errors) or any(
-            c.result == "failed" and c.name in _CHECKS for c in self.checks
+            c.result == "failed" and c.name in _CHECKS | spread.CHECKS for c in self.checks
         )
 
 
@@ -71,8 +87,12 @@ def judge(record: Record, limits: Limits) -> Report:
         skipped |= dict.fromkeys(checker.CHECKS, "the drill has no log to compare with")
     if not record.history.reads:
         skipped.setdefault("reads", "none was answered")
+    if record.spread and record.spread.logs:
+        findings += spread.check(record.spread)
+    if record.spread and not record.spread.trades:
+        skipped["shards"] = "the drill has no trades to compare"
     checks = []
-    for name, promise in _CHECKS.items():
+    for name, promise in (_CHECKS | (spread.CHECKS if record.spread else {})).items():
         if messages := [finding.message for finding in findings if finding.check == name]:
             checks.append(Check(name, promise, "failed", messages))
         elif name in skipped:
@@ -113,7 +133,9 @@ def _figures(record: Record) -> Figures:
     history = record.history
     outcomes = Counter(write.outcome for write in history.writes)
     waits = sorted(w.ended_s - w.sent_s for w in history.writes if w.outcome == "acknowledged")
-    failovers = [_failover_ms(span, history.writes) for span in record.facts.faults]
+    writes = history.writes + (record.spread.writes if record.spread else [])
+    leaders = record.facts.leaders
+    failovers = [_failover_ms(span, writes) for span in record.facts.faults]
     return Figures(
         writes=len(history.writes),
         commands=sum(len(write.commands) for write in history.writes),
@@ -123,12 +145,18 @@ def _figures(record: Record) -> Figures:
         reads=len(history.reads),
         failed_calls=outcomes["unknown"] + outcomes["not_applied"] + record.failed_reads,
         events=len(history.log),
-        leader_changes=max(0, len(record.facts.leaders) - 1),
+        leader_changes=len(leaders) - len({seen.shard for seen in leaders}),
         p50_ms=_ms(waits[len(waits) // 2]) if waits else 0.0,
         p99_ms=_ms(waits[len(waits) * 99 // 100]) if waits else 0.0,
         failover_ms=max(failovers, default=0.0),
         failovers_ms=failovers,
+        spread=_spread_figures(record.spread) if record.spread and record.spread.logs else None,
     )
+
+
+def _spread_figures(flow: spread.Spread) -> SpreadFigures:
+    commands = sum(len(write.commands) for write in flow.writes)
+    return SpreadFigures(len(flow.logs), len(flow.symbols), commands, flow.trades, len(flow.moves))
 
 
 def _failover_ms(span: FaultSpan, writes: list[Write]) -> float:

@@ -3,7 +3,7 @@
 import secrets
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, nullcontext
 from datetime import UTC, datetime
 from random import Random
 from typing import Final
@@ -13,9 +13,11 @@ import msgspec
 from quorumex import __version__
 from quorumex.chaos.checker import Finding
 from quorumex.chaos.drills.conductor import MISHAPS, Conductor, Interrupted, NotRecoveredError
+from quorumex.chaos.drills.flow import Flow
 from quorumex.chaos.drills.lookout import Lookout
 from quorumex.chaos.drills.record import Facts, Record
 from quorumex.chaos.drills.script import Script
+from quorumex.chaos.drills.symbols import symbols_on
 from quorumex.chaos.drills.target import DrillError, Say, Target
 from quorumex.chaos.drills.traffic import Traffic
 from quorumex.chaos.history import Plain
@@ -30,12 +32,18 @@ _FEWEST_IDS: Final = 10_000  # So that none is forgotten while the drill still n
 
 
 def run_drill(
-    name: str, script: Script, seed: int, target: Target, is_stopped: Callable[[], bool], say: Say
+    name: str,
+    script: Script,
+    seed: int,
+    target: Target,
+    shard: int,
+    is_stopped: Callable[[], bool],
+    say: Say,
 ) -> Record:
-    """`script` has been through `plan`."""
+    """`script` has been through `plan`. The checked clients trade on `shard`."""
     with closing(Gateways(target.access, _CALL_TIMEOUT_S)) as gateways:
-        workload = Workload(Random(seed), f"{secrets.token_hex(4)}-")
-        facts = _facts(name, script, seed, target, gateways)
+        workload = Workload(Random(seed), f"{secrets.token_hex(4)}-", symbols_on(gateways, shard))
+        facts = _facts(name, script, seed, target, shard, gateways)
         record = Record(facts=facts, limits=script.limits, history=workload.history)
         record.skipped = dict.fromkeys(("recovery", "replicas", "files"), "the drill ended early")
         start = time.monotonic()
@@ -48,16 +56,20 @@ def run_drill(
             say(f"{clock():6.1f}s  {text}")
 
         lookout = Lookout(target.access, clock)
-        traffic = Traffic(target.access, workload, clock, script.clients, script.seconds)
+        traffic = Traffic(target.access, shard, workload, clock, script.clients, script.seconds)
+        flow = Flow(target.access, script, seed, clock) if script.shards > 1 else None
+        record.spread = flow.spread if flow else None
         try:
             workload.history.caps = _caps(gateways)
-            with lookout, traffic:
-                eyes = lookout, traffic
+            with flow or nullcontext(), lookout, traffic:
+                eyes = lookout, traffic, flow
                 _conduct(Conductor(script, target, record, eyes, clock, is_stopped, tell), record)
                 traffic.finish()
+                if flow and not record.findings and "recovery" not in record.skipped:
+                    flow.finish()
                 _compare_replicas(lookout, clock, record)
             first = traffic.first_event
-            workload.saw_log(gateways.events(first, gateways.next_event() - first))
+            workload.saw_log(gateways.events(first, gateways.next_event(shard) - first, shard))
             if cause := workload.interference():
                 raise DrillError(f"the history cannot be judged: {cause}")
             record.has_log = True
@@ -69,13 +81,20 @@ def run_drill(
     return record
 
 
-def _facts(name: str, script: Script, seed: int, target: Target, gateways: Gateways) -> Facts:
+def _facts(
+    name: str, script: Script, seed: int, target: Target, shard: int, gateways: Gateways
+) -> Facts:
     status = get_status(gateways)
-    nodes = [{"id": node.id, "address": node.address} for node in status.shards[0].nodes]
+    nodes = [
+        {"id": node.id, "address": node.address, "shard": each.id}
+        for each in status.shards
+        for node in each.nodes
+    ]
     return Facts(
         drill=name,
         description=script.description,
         seed=seed,
+        shard=shard,
         version=__version__,
         cluster=status.cluster,
         cluster_kind=target.kind,
@@ -110,11 +129,11 @@ def _compare_replicas(lookout: Lookout, clock: Callable[[], float], record: Reco
     since_s = clock()
     record.skipped["replicas"] = "they were never seen all at one index after the last command"
     while clock() < since_s + _COMPARE_S:
-        if lookout.disagreements or (lookout.nodes(since_s) and lookout.has_compared_all):
+        if lookout.disagreements or lookout.has_compared_all(since_s):
             del record.skipped["replicas"]
             break
         time.sleep(0.02)
-    record.findings += (Finding("replicas", message) for message in lookout.disagreements)
+    record.findings += (Finding("replicas", message) for message in lookout.disagreements.values())
 
 
 def _verify_files(target: Target, record: Record) -> None:

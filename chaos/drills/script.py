@@ -24,8 +24,10 @@ FAULTS: Final = {  # With the fields that each takes, besides those of any step.
     "wipe_disk": "node",
     "clock_jump": "node ms",
     "kill_gateway": "",
+    "move_symbol": "to",
     "random": "",
 }
+NOT_RANDOM: Final = ("move_symbol", "random")
 LOSES_DATA: Final = ("corrupt_file", "wipe_disk")
 DIRECTIONS: Final = ("both", "in", "out")
 FILES: Final = ("inputs", "events", "snapshot")
@@ -34,13 +36,17 @@ _NODES: Final = ("leader", "follower", "any", "each", "all")
 _BUILTIN: Final = Path(__file__).with_name("builtin")
 _MAX_SECONDS: Final = 3600
 _MAX_LOSSES: Final = 20
+_MAX_SHARDS: Final = 8  # Each is three processes on this machine.
 
 _Limit = Annotated[float, Meta(ge=0, le=1e9)] | None
+_Shard = Annotated[int, Meta(ge=0)] | None
 
 
 class Step(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     fault: str
     node: str | int | None = None
+    shard: _Shard = None
+    to: _Shard = None
     direction: str | None = None
     ms: Annotated[int, Meta(ge=-86_400_000, le=86_400_000)] | None = None
     file: str | None = None
@@ -51,9 +57,13 @@ class Step(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_default
 
     def __post_init__(self) -> None:
         self._choose("fault", FAULTS)
-        for field in ("node", "direction", "ms", "file"):
+        for field in ("node", "to", "direction", "ms", "file"):
             if getattr(self, field) is not None and field not in FAULTS[self.fault].split():
                 raise ValueError(f"`{field}` does not belong to the fault {self.fault}")
+        if self.fault == "kill_gateway" and self.shard is not None:
+            raise ValueError("`shard` does not belong to the fault kill_gateway")
+        if self.fault == "move_symbol" and self.to is None:
+            raise ValueError("the fault move_symbol needs `to`")
         if isinstance(self.node, str) and self.node.strip().isdecimal():
             force_setattr(self, "node", int(self.node[:20]))
         for field, choices in (("node", _NODES), ("direction", DIRECTIONS), ("file", FILES)):
@@ -90,6 +100,7 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class Script(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     steps: Annotated[tuple[Step, ...], Meta(min_length=1, max_length=1000)]
     description: Annotated[str, Meta(max_length=1000)] = ""
+    shards: Annotated[int, Meta(ge=1, le=_MAX_SHARDS)] = 1
     clients: Annotated[int, Meta(ge=1, le=32)] = 4
     recovery_seconds: Annotated[float, Meta(gt=0, le=_MAX_SECONDS)] = 60.0
     limits: Limits = Limits()
@@ -99,6 +110,8 @@ class Script(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError(f"the steps take {self.seconds:g} s; the most is {_MAX_SECONDS}")
         if self.losses > _MAX_LOSSES:
             raise ValueError(f"a drill can wipe or corrupt at most {_MAX_LOSSES} disks")
+        if self.shards == 1 and any(step.fault == "move_symbol" for step in self.steps):
+            raise ValueError("move_symbol needs `shards` to be 2 or more")
         for step, following in zip(self.steps, (*self.steps[1:], None), strict=True):
             if step.overlap and (following is None or following.fault in LOSES_DATA):
                 raise ValueError("`overlap` needs a next step, and one that destroys no data")

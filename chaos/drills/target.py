@@ -21,6 +21,7 @@ class Blow:
     direction: str = "both"
     ms: int = 0
     file: str = "inputs"
+    shard: int = 0
 
 
 Say = Callable[[str], None]

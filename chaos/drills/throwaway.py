@@ -16,6 +16,7 @@ from quorumex.cluster.settings import Snapshots, Storage
 from quorumex.cluster.verify import verify
 from quorumex.ops.backup import take_snapshot
 from quorumex.ops.config import Tunables
+from quorumex.ops.layout import first_nodes
 from quorumex.venue.venue import Venue
 
 # Small, so that a drill of a few seconds also meets snapshots, new segments and archiving.
@@ -26,14 +27,23 @@ _ON_NODES = ("slow_disk", "full_disk", "clock_jump")
 _FILES = {"inputs": "inputs/*.seg", "events": "events/*.seg", "snapshot": "snapshots/*.lz4"}
 
 
+def nodes_for(script: Script) -> list[list[int]]:
+    """The ids that its cluster will start with, by shard."""
+    nodes = first_nodes(script.shards)
+    return [[node for node in nodes if nodes[node] == shard] for shard in range(script.shards)]
+
+
 @contextmanager
 def throwaway(script: Script, tunables: Tunables | None, logs: Path) -> Iterator["Throwaway"]:
     """At the end, its processes' logs are copied to `logs`."""
     with TemporaryDirectory(prefix="quorumex-drill-") as directory:
         root = Path(directory)
         backend, settings = LocalProcesses(root), tunables or SETTINGS
+        shards, spares = script.shards, script.losses
         try:
-            with Stage(root, backend, settings, gateways=2, spare_nodes=script.losses) as stage:
+            with Stage(
+                root, backend, settings, shards=shards, gateways=2, spare_nodes=spares
+            ) as stage:
                 yield Throwaway(stage)
         finally:
             if (root / "logs").exists():
@@ -56,7 +66,7 @@ class Throwaway:
             stage.board.set(fault, *nodes, ms=blow.ms or 1)
         if blow.fault == "corrupt_file" and blow.file == "snapshot":
             with closing(Gateways(self.access, PATIENCE_S)) as gateways:
-                take_snapshot(gateways)
+                take_snapshot(gateways, blow.shard)
         if blow.fault in ("kill", "kill_gateway", "corrupt_file", "wipe_disk"):
             stage.kill(*processes)
         if blow.fault == "stop":
@@ -89,7 +99,11 @@ class Throwaway:
     def verify_files(self) -> list[str]:
         stage = self._stage
         stage.kill(*stage.gateways, *stage.nodes.values())
-        return verify(list(map(stage.file.node_files, stage.nodes)), Venue()).problems
+        problems: list[str] = []
+        for shard in stage.file.shards:
+            report = verify(list(map(stage.file.node_files, shard.addresses)), Venue(shard.shard))
+            problems += (f"shard {shard.shard}: {problem}" for problem in report.problems)
+        return problems
 
     def _repair(self, blow: Blow, say: Say) -> None:
         """As the manual tells an operator to."""

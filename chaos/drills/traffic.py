@@ -11,20 +11,22 @@ from itertools import cycle
 from typing import Final, Self
 
 from quorumex.chaos.drills.target import DrillError
-from quorumex.chaos.history import Outcome, Write
-from quorumex.chaos.workload import BOOK_DEPTH, SYMBOLS, Workload, to_api
+from quorumex.chaos.history import Outcome, Plain, Write
+from quorumex.chaos.workload import BOOK_DEPTH, Workload, to_api
 from quorumex.client.access import Access
 from quorumex.client.errors import NotAppliedError, QuorumexError
 from quorumex.client.gateways import Gateways
 from quorumex.client.pipeline import Pipeline
 from quorumex.v1.commands_pb2 import Result
-from quorumex.v1.exchange_pb2 import GetBookRequest, GetBookResponse
+from quorumex.v1.exchange_pb2 import GetBookRequest, GetBookResponse, TradeRequest
 
 _CALL_TIMEOUT_S: Final = 10.0
 _IN_FLIGHT: Final = 3
 _READERS: Final = 2
 _WRITES_PER_S: Final = 150
 _MAX_WRITES: Final = 20_000  # The history is kept in memory, so a long drill sends more slowly.
+# These clients have orders on one shard only, so no map is too new for their mass cancels.
+_ANY_MAP_VERSION: Final = 1 << 62
 
 
 class Traffic:
@@ -33,6 +35,7 @@ class Traffic:
     def __init__(
         self,
         access: Access,
+        shard: int,
         workload: Workload,
         clock: Callable[[], float],
         clients: int,
@@ -41,6 +44,7 @@ class Traffic:
         self.first_event = 0  # After the setup.
         self.failed_reads = 0
         self._access = access
+        self._shard = shard
         self._workload = workload
         self._clock = clock
         self._clients = clients
@@ -56,7 +60,7 @@ class Traffic:
     def __enter__(self) -> Self:
         with self._cleanup as cleanup:
             for client in range(self._clients):
-                pipeline = Pipeline(self._connect(client), with_events=True)
+                pipeline = Pipeline(self._connect(client), with_events=True, shard=self._shard)
                 self._pipelines.append(cleanup.enter_context(closing(pipeline)))
             self._set_up()
             cleanup.callback(self._stop.set)
@@ -96,7 +100,7 @@ class Traffic:
         return self._cleanup.enter_context(closing(Gateways(access, _CALL_TIMEOUT_S)))
 
     def _set_up(self) -> None:
-        results = self._pipelines[0].submit(to_api(self._workload.history.setup)).result()
+        results = self._send(0, self._workload.history.setup).result()
         for result in results:
             if result.reason:
                 raise DrillError(f"the drill's symbols cannot be set up: {result.message}")
@@ -125,10 +129,14 @@ class Traffic:
                 self._workload.end(write, now_s, outcome)
             then()
 
-        self._pipelines[client].submit(to_api(write.commands)).add_done_callback(ended)
+        self._send(client, write.commands).add_done_callback(ended)
+
+    def _send(self, client: int, commands: list[Plain]) -> Future[Sequence[Result]]:
+        data = TradeRequest(commands=to_api(commands)).SerializeToString()
+        return self._pipelines[client].submit_encoded(data, len(commands), _ANY_MAP_VERSION)
 
     def _keep_reading(self, client: int, gateways: Gateways) -> None:
-        for symbol in cycle(SYMBOLS):
+        for symbol in cycle(self._workload.symbols):
             if self._stop.wait(self._pause_s):
                 return
             sent_s = self._clock()

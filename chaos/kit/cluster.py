@@ -11,14 +11,14 @@ from quorumex.chaos.kit.consistency import problems
 from quorumex.chaos.stage import witness
 from quorumex.chaos.stage.backend import Backend, LocalProcesses
 from quorumex.chaos.stage.board import CUT, DROP_REPLY, DROP_REQUEST
-from quorumex.chaos.stage.stage import FIRST_NODES, PATIENCE_S, Stage
+from quorumex.chaos.stage.stage import PATIENCE_S, Stage
 from quorumex.client import AddInstrument, Client
 from quorumex.client.gateways import Gateways
 from quorumex.cluster.settings import Storage
 from quorumex.gateway.settings import UNLIMITED_TIER
 from quorumex.ops import keys
 from quorumex.ops.config import Tunables
-from quorumex.ops.layout import LaunchError
+from quorumex.ops.layout import LaunchError, first_nodes
 
 _SETTINGS: Final = Tunables(storage=Storage(segment_bytes=1 << 20))
 
@@ -41,7 +41,7 @@ class Cluster:
         given = [instruments] if isinstance(instruments, str) else instruments
         self._listings = [AddInstrument(each) if isinstance(each, str) else each for each in given]
         self.instruments: Sequence[str] = [listing.symbol for listing in self._listings]
-        self.nodes: Sequence[int] = FIRST_NODES
+        self.nodes: Sequence[int] = tuple(first_nodes(1))
         self.keep_logs = False  # They are also kept if an exception ends the `with` block.
         self._image = image if backend == "testcontainers" else None
         self._cleanup = ExitStack()
@@ -55,7 +55,7 @@ class Cluster:
             self._stage = Stage(root, self._backend(root), _SETTINGS, witness=True)
             cleanup.enter_context(self._stage)
             cleanup.callback(self._close_clients)
-            self.address = self._stage.addresses[0]
+            self.address, self.access = self._stage.addresses[0], self._stage.access
             self.operator_token = self.token("test", roles=["operator"])
             with Client(self.address, token=self.operator_token, tls=False, tenant="") as client:
                 for listing in self._listings:
@@ -157,7 +157,7 @@ class Cluster:
         __tracebackhide__ = True
         self.heal()
         calls = witness.testimony(self._stage.root)
-        with closing(Gateways(self._stage.access, PATIENCE_S)) as gateways:
+        with closing(Gateways(self.access, PATIENCE_S)) as gateways:
             found = problems(calls, list(gateways.events(1, gateways.next_event() - 1)))
         hashes = self._stage.wait(self._hashes_at_one_index, "the replicas to catch up")
         if len(hashes) > 1:

@@ -5,6 +5,7 @@ import secrets
 import signal
 import socket
 import time
+from collections import ChainMap
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -28,10 +29,9 @@ from quorumex.ops.config import (
     Tunables,
     fields_of,
 )
-from quorumex.ops.layout import LaunchError, make_secrets
+from quorumex.ops.layout import LaunchError, first_nodes, make_secrets
 from quorumex.ops.local import is_serving
 
-FIRST_NODES = (1, 2, 3)
 PATIENCE_S = 60.0
 _POLL_S = 0.01
 
@@ -47,6 +47,7 @@ class Stage:
         backend: Backend,
         tunables: Tunables,
         *,
+        shards: int = 1,
         gateways: int = 1,
         spare_nodes: int = 0,
         witness: bool = False,
@@ -62,13 +63,14 @@ class Stage:
         self._cleanup = ExitStack()
         self._gateway_ports = [self._reserve_port() for _ in range(gateways)]
         self.addresses = [f"{LOOPBACK}:{port}" for port in self._gateway_ports]
-        ids = range(1, len(FIRST_NODES) + spare_nodes + 1)
+        self._shard_of = first_nodes(shards)
+        ids = range(1, len(self._shard_of) + spare_nodes + 1)
         self._node_ports = {node: (self._reserve_port(), self._reserve_port()) for node in ids}
         settings = fields_of(tunables, Tunables)
         settings["gateway"] = replace(tunables.gateway, listen=self.addresses[0], web_listen="")
         settings["security"] = Security()  # The proxy must be able to read who is calling.
-        name, nodes = f"stage-{secrets.token_hex(4)}", tuple(map(self._node_config, FIRST_NODES))
-        config = Config(cluster=name, nodes=nodes, **settings)
+        nodes = tuple(map(self._node_config, self._shard_of))
+        config = Config(cluster=f"stage-{secrets.token_hex(4)}", nodes=nodes, **settings)
         self.file = ConfigFile(root / LOCAL_CONFIG_NAME, config)
         self.access = self.file.operator(self.addresses)
 
@@ -79,7 +81,7 @@ class Stage:
             make_secrets(self.file)
             self.file.write()
             proxy = self._start_proxy()
-            for node in FIRST_NODES:
+            for node in self._shard_of:
                 self._add_node(node, founding=True)
             for number, port in enumerate(self._gateway_ports, 1):
                 listen = "--listen", f"{self._backend.listen_host}:{port}"
@@ -95,10 +97,11 @@ class Stage:
         self._cleanup.close()
 
     def statuses(self) -> dict[int, Status | None]:
-        """A frozen node is not waited for. It works inside a caller's event loop, too."""
-        frozen = [node for node, process in self.nodes.items() if process in self._frozen]
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(asyncio.run, probe(self.file.shards[0], frozen)).result()
+        """Of every shard. A frozen node is not waited for. It works in an event loop, too."""
+        frozen = {node for node, process in self.nodes.items() if process in self._frozen}
+        probes = [probe(shard, frozen & shard.addresses.keys()) for shard in self.file.shards]
+        with ThreadPoolExecutor(len(probes)) as threads:
+            return dict(ChainMap(*threads.map(asyncio.run, probes)))
 
     def links(self, node: int, direction: str) -> list[tuple[int, int]]:
         """Each as its sender and receiver. `direction` is "in", "out" or "both"."""
@@ -107,11 +110,12 @@ class Stage:
         return inward + [(node, other) for other in others if direction != "in"]
 
     def peers_of(self, node: int) -> list[int]:
-        """The other nodes that are awake, and can talk with it both ways."""
+        """Its shard's other nodes that are awake, and can talk with it both ways."""
         return [
             other
             for other, process in self.nodes.items()
-            if other != node and process.is_running and process not in self._frozen
+            if other != node and self._shard_of[other] == self._shard_of[node]
+            if process.is_running and process not in self._frozen
             if not (self.board.get(CUT, node, other) or self.board.get(CUT, other, node))
         ]
 
@@ -140,6 +144,7 @@ class Stage:
     def replace(self, old: int, say: members.Say) -> None:
         """What `quorumex replace` does."""
         new = max(self.nodes) + 1
+        self._shard_of[new] = self._shard_of[old]
         self._write_nodes([*self.nodes, new])
         self._add_node(new, founding=False)
         with closing(Gateways(self.access, PATIENCE_S)) as gateways:
@@ -148,7 +153,7 @@ class Stage:
         self._write_nodes(self.nodes)
 
     def wait_until_whole(self, others: Iterable[Process] = ()) -> None:
-        """Until every node answers, and every gateway takes orders."""
+        """Until every node answers, and every gateway takes orders for every shard."""
         needed = [*others, *self.nodes.values(), *self.gateways]
         self.wait(lambda: all(self.statuses().values()), "every node to answer", needed)
         self.wait(
@@ -205,7 +210,7 @@ class Stage:
 
     def _node_config(self, node: int) -> NodeConfig:
         front, behind = (f"{LOOPBACK}:{port}" for port in self._node_ports[node])
-        return NodeConfig(node, front, f"node-{node}", listen=behind)
+        return NodeConfig(node, front, f"node-{node}", self._shard_of[node], listen=behind)
 
     def _reserve_port(self) -> int:
         """While it is bound here, with no listening, the system hands it to nobody else. That holds

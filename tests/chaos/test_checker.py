@@ -79,6 +79,10 @@ def alter_a_book(history):
     next(read for read in history.reads if read.book.get("bids")).book["bids"][0]["qty"] += 1
 
 
+def skip_a_feed_number(history):
+    history.reads[-1].book["feed_sequence"] += 1
+
+
 def alter_a_result(history):
     results = (result for write in history.writes for result in write.results)
     next(result for result in results if result.get("open_qty"))["open_qty"] += 1
@@ -120,6 +124,7 @@ SPOILERS = {
     answer_a_read_from_the_past: "reads",
     answer_a_read_from_the_future: "reads",
     alter_a_book: "replay",
+    skip_a_feed_number: "replay",
     alter_a_result: "replay",
     lose_what_a_timer_did: "replay",
     give_an_order_the_id_of_another: "replay",
@@ -141,6 +146,13 @@ def test_an_unknown_outcome_may_have_applied_or_not(true_history):
     history.writes.append(never_arrived)
     assert check(history) == []
     assert set(SPOILERS.values()) == set(CHECKS)
+
+
+def test_a_feed_may_have_begun_before_the_history(true_history):
+    history = deepcopy(true_history)
+    for read in history.reads:
+        read.book["feed_sequence"] += 1000
+    assert check(history) == []
 
 
 def test_every_test_in_the_table_of_faults_exists():

@@ -37,6 +37,11 @@ def file(tmp_path):
         ('fault = "wipe_disk"\nnode = "all"', "one node at a time"),
         ('fault = "kill"\noverlap = true', "`overlap` needs a next step"),
         ('fault = "kill"\nseconds = 100\nrepeat = 100', "the most is 3600"),
+        ('fault = "kill"\nshard = -1', "steps[0].shard"),
+        ('fault = "kill"\nto = 1', "`to` does not belong to the fault kill"),
+        ('fault = "kill_gateway"\nshard = 0', "`shard` does not belong"),
+        ('fault = "move_symbol"', "the fault move_symbol needs `to`"),
+        ('fault = "move_symbol"\nto = 1', "needs `shards` to be 2 or more"),
         ('node = "leader"', "missing setting `fault`"),
     ],
 )
@@ -52,17 +57,19 @@ def test_words_are_read_however_they_are_written(file):
 
 def test_the_manual_has_every_fault_and_a_drill_that_reads(file):
     assert [fault for fault in script.FAULTS if f"`{fault}`" not in MANUAL] == []
-    assert len(script.load(file(re.findall(r"```toml\n(.*?)```", MANUAL, re.S)[0])).steps) == 2
+    for text in re.findall(r"```toml\n(.*?)```", MANUAL, re.S)[:2]:
+        assert len(script.load(file(text)).steps) == 2
 
 
 def test_a_seed_decides_the_mix_among_the_faults_that_a_cluster_can_take():
     def faults(seed, refusal=lambda _: None):
-        return [step.fault for step in plan(mix, seed, [1, 2, 3], refusal).steps]
+        return [step.fault for step in plan(mix, seed, [[1, 2, 3]], refusal).steps]
 
     mix = script.load(script.path_of("mix"))
     assert faults(1) == faults(1) != faults(2)
     assert {fault for seed in range(50) for fault in faults(seed)} == script.FAULTS.keys() - {
-        "random"
+        "move_symbol",
+        "random",
     }
     assert set(faults(1, lambda fault: fault != "freeze" and "no")) == {"freeze"}
     with pytest.raises(UnfitError, match="takes no fault"):
@@ -106,4 +113,32 @@ def test_what_a_cluster_reports_stays_one_argument(file):
 def test_a_node_that_will_not_be_there_is_refused(file, first, message):
     text = f'[[steps]]\nnode = 1\nfault = {first}\n[[steps]]\nnode = 1\nfault = "freeze"'
     with pytest.raises(UnfitError, match=f"step 2: node 1 {message}"):
-        plan(script.load(file(text)), 1, [1, 2, 3], lambda _: None)
+        plan(script.load(file(text)), 1, [[1, 2, 3]], lambda _: None)
+
+
+def planned_on_two_shards(path, shard=0, refusal=lambda _: None):
+    return plan(script.load(path), 1, [[1, 2, 3], [4, 5, 6]], refusal, shard)
+
+
+def test_a_step_hits_its_own_shard_or_else_the_drills(file):
+    text = """steps = [
+        { fault = "kill", node = "all", shard = 0, overlap = true },
+        { fault = "kill", node = 4 },
+        { fault = "kill_gateway" },
+        { fault = "random", shard = 0 },
+    ]"""
+    assert [step.shard for step in planned_on_two_shards(file(text), 1).steps] == [0, 1, None, 0]
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        ('fault = "kill"\nshard = 2', "there is no shard 2, only 0, 1"),
+        ('fault = "kill"\nshard = 1\nnode = 1', "there is no node 1 in shard 1, only 4, 5, 6"),
+        ('fault = "move_symbol"\nto = 2', "there is no shard 2, only 0, 1"),
+        ('fault = "move_symbol"\nto = 0', "the symbol is on shard 0 already"),
+    ],
+)
+def test_a_step_that_misses_its_shard_is_refused(file, step, message):
+    with pytest.raises(UnfitError, match=f"step 1: {message}"):
+        planned_on_two_shards(file(f"shards = 2\n[[steps]]\n{step}"))

@@ -15,10 +15,20 @@ import pytest
 from quorumex.client import AddInstrument, NewOrder, SetLimits, Side
 from quorumex.gateway.settings import GatewaySettings
 from quorumex.ops.config import Tunables
-from support.clusters import background, client_of, run, running_cluster, wait_for
+from quorumex.ops.shards import add_local
+from support.clusters import (
+    PATIENCE_S,
+    background,
+    client_of,
+    run,
+    running_cluster,
+    token_for,
+    wait_for,
+)
 from support.planting import environment_with
 
 GOLDEN = Path(__file__).parent / "golden-drill"
+ALLOWS_DRILLS = Tunables(gateway=GatewaySettings(allow_drills=True))
 KILL = '[[steps]]\nfault = "kill"\nseconds = 0\n'
 
 
@@ -31,6 +41,16 @@ def scratch(tmp_path, monkeypatch):
 def drill(text, *flags, **options):
     Path("drill.toml").write_text(text)
     return run("chaos", "run", "drill.toml", "--json", *flags, **options)
+
+
+def stored_history():
+    [folder] = Path("chaos-reports").iterdir()
+    return json.loads(gzip.decompress((folder / "history.json.gz").read_bytes()))
+
+
+def connect_to(cluster, monkeypatch):
+    monkeypatch.setenv("QUORUMEX_TOKEN", token_for(cluster, "sre", "operator"))
+    return "--connect", cluster.address
 
 
 def failures(report):
@@ -69,8 +89,7 @@ def test_every_fault_bites():
     assert report["leaders"][-1]["term"] > 8
     assert any("fails its checksum" in note for _, note in report["notes"])
 
-    [folder] = Path("chaos-reports").iterdir()
-    log = json.loads(gzip.decompress((folder / "history.json.gz").read_bytes()))["history"]["log"]
+    log = stored_history()["history"]["log"]
     assert log[-1]["time"]["seconds"] - log[0]["time"]["seconds"] > 80_000
 
 
@@ -80,6 +99,29 @@ def test_a_drill_catches_a_bug_in_the_real_processes(tmp_path):
     deaf_leader = '[[steps]]\nfault = "partition"\ndirection = "in"\n'
     done = drill(deaf_leader, status=1, env=environment_with("NO_DEDUPLICATION", tmp_path))
     assert "doubled" in failures(json.loads(done.stdout))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "moves", "hit"), [("shards", 0, "0123"), ("symbol-move", 3, "130")]
+)
+def test_four_shards_trade_as_one_venue_does(name, moves, hit):
+    report = json.loads(run("chaos", "run", name, "--json", "--seed", 1).stdout)
+    assert {check["result"] for check in report["checks"]} == {"passed"}
+    flow = report["figures"]["spread"]
+    assert (flow["shards"], flow["symbols"], flow["moves"]) == (4, 200, moves)
+    assert flow["trades"] > 100
+    faults = " ".join(fault["what"] for fault in report["faults"])
+    assert re.findall(r"the leader of shard (\d)", faults) == list(hit)
+
+    record = stored_history()
+    logs = record["spread"]["logs"]
+    assert sum("symbol_moved" in event for log in logs for event in log) == 2 * moves
+    next(event for event in logs[3] if "trade" in event)["trade"]["qty"] += 1
+    Path("history.json").write_text(json.dumps(record))
+    assert failures(
+        json.loads(run("chaos", "check", "history.json", "--json", status=1).stdout)
+    ) == ["shards"]
 
 
 def test_a_stored_history_is_judged_again_with_other_limits_or_found_spoiled(tmp_path):
@@ -106,6 +148,7 @@ def test_a_stored_history_is_judged_again_with_other_limits_or_found_spoiled(tmp
     [
         ("kill-leader kill-leeder", "did you mean kill-leader?"),
         ("kill-leader drill.toml", "there is no node 7, only 1, 2, 3"),
+        ("kill-leader --shard 1", "there is no shard 1, only 0"),
         ("", "name some drills"),
         ("freeze --connect=", "--connect is empty"),
         ("freeze --commands drill.toml", "goes with --dir or --connect"),
@@ -117,18 +160,18 @@ def test_bad_usage_breaks_nothing(arguments, message):
     assert not Path("chaos-reports").exists()
 
 
-def test_a_cluster_must_allow_drills_and_be_able_to_heal(shared_cluster):
-    remote = "--connect", shared_cluster.address
+def test_a_cluster_must_allow_drills_and_be_able_to_heal(shared_cluster, monkeypatch):
+    remote = connect_to(shared_cluster, monkeypatch)
     assert "does not allow drills" in drill(KILL, *remote, status=2).stderr
     local = "--dir", shared_cluster.root
     assert "--no-restart" in drill(KILL, *local, status=2).stderr
     assert "needs a [wipe_disk] table" in run("chaos", "run", "wiped-disk", *local, status=2).stderr
+    assert "needs a throwaway cluster" in run("chaos", "run", "shards", *local, status=2).stderr
 
 
 @pytest.fixture
 def own_cluster(tmp_path):
-    settings = Tunables(gateway=GatewaySettings(allow_drills=True))
-    with running_cluster(tmp_path / "own", settings, restart=True) as cluster:
+    with running_cluster(tmp_path / "own", ALLOWS_DRILLS, restart=True) as cluster:
         yield cluster
 
 
@@ -155,10 +198,28 @@ def test_drills_on_a_named_cluster_leave_other_orders_alone(own_cluster):
             assert any("needs the cluster stopped" in each for each in report["not_checked"])
 
 
-def test_an_operators_commands_heal_after_ctrl_c_and_after_a_failure(own_cluster):
+@pytest.mark.slow
+def test_a_drill_keeps_to_one_shard_of_a_named_cluster(tmp_path, monkeypatch):
+    Path("ours.toml").write_text('[kill]\ninject = "sh -c \'kill -KILL {pid}\'"\nheal = "true"')
+    with running_cluster(tmp_path / "own", ALLOWS_DRILLS, shards=2, restart=True) as cluster:
+        added = add_local(cluster.file.path, PATIENCE_S)  # No symbol's name leads to this one.
+        wait_for(lambda: all(cluster.statuses(added).values()), "the new shard's nodes")
+        remote = *connect_to(cluster, monkeypatch), "--commands", "ours.toml"
+        for shard, flags in {1: ("--dir", cluster.root), added: remote}.items():
+            before = {node: child.pid for node, child in cluster.nodes.items()}
+            report = json.loads(drill(KILL, *flags, "--shard", shard).stdout)
+            assert (report["verdict"], report["shard"]) == ("passed", shard)
+            [killed] = (node for node, child in cluster.nodes.items() if child.pid != before[node])
+            assert cluster.file.shard_of(killed).shard == shard
+        listed = json.loads(run("shard", "list", "--dir", cluster.root, "--json").stdout)
+        assert sorted(listed["symbols"].values()) == [1, 1, added, added]
+        assert "there is no shard 3" in drill(KILL, *remote, "--shard", 3, status=2).stderr
+
+
+def test_an_operators_commands_heal_after_ctrl_c_and_after_a_failure(own_cluster, monkeypatch):
     def commands(inject, heal):
         Path("ours.toml").write_text(f'[freeze]\ninject = "{inject}"\nheal = "{heal}"')
-        return "--connect", own_cluster.address, "--commands", "ours.toml"
+        return *connect_to(own_cluster, monkeypatch), "--commands", "ours.toml"
 
     stop, wake = (f"sh -c 'kill -{name} {{pid}}; touch {name}'" for name in ("STOP", "CONT"))
     Path("long.toml").write_text('[[steps]]\nfault = "freeze"\nseconds = 100')

@@ -20,6 +20,7 @@ from quorumex.client import (
     NotAppliedError,
     OutcomeUnknownError,
     Reduce,
+    RefusedError,
     Side,
 )
 from quorumex.client.gateways import Gateways
@@ -44,10 +45,10 @@ def processes_in(folder):
 
 
 def test_the_examples_in_the_manual(tmp_path, backend):
-    good, naive = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
+    good, naive, trader = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
     order = re.search(r"NewOrder\(.*\)(?=\))", naive)[0]
     mended = naive.replace(order, "order").replace("    while", f"    order = {order}\n    while")
-    for name, text in {"good": good, "naive": naive, "mended": mended}.items():
+    for name, text in {"good": good, "naive": naive, "mended": mended, "trader": trader}.items():
         (tmp_path / f"test_{name}.py").write_text(text)
     command = [sys.executable, "-m", "pytest", "-n", "2", "--quorumex-backend", backend]
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("PYTEST", "GRPC"))}
@@ -56,7 +57,7 @@ def test_the_examples_in_the_manual(tmp_path, backend):
         command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
     ).stdout
 
-    assert "1 failed, 2 passed" in output
+    assert "1 failed, 3 passed" in output
     assert "FAILED test_naive.py" in output
     assert "AssertionError: doubled: submit_order(account=bot, symbol=ACME" in output
     [kept] = tmp_path.glob("quorumex-test-*")
@@ -143,6 +144,47 @@ def test_what_the_consistency_check_catches_and_excuses():
             cluster.assert_consistent()
         doubled = re.findall(r"doubled: \w+\(account=(\w+)", str(caught.value))
         assert doubled == ["retries", "respells", "fills"]
+
+
+def test_a_trader_has_its_own_account_and_sees_its_own_side():
+    def order(account, side):
+        return NewOrder(account, "ACME", side, 5, TEN)
+
+    with Cluster() as cluster:
+        ann = cluster.client(token=cluster.token("ann"))
+        desk = cluster.client(token=cluster.token("desk", accounts=["bob", "cat"]))
+        operator = cluster.client(token=cluster.operator_token)
+        desk.execute(NewOrder("bob", "ACME", Side.SELL, 15, TEN, id="ask"))
+        buyers = (ann, "ann", ""), (desk, "cat", "ask"), (operator, "dan", "ask")
+        for client, account, sell_id in buyers:
+            [trade] = client.execute(bid := order(account, Side.BUY)).trades
+            assert (trade.buy_id, trade.sell_id) == (bid.id, sell_id)
+
+        for command in (order("bob", Side.BUY), AddInstrument("MINE")):
+            assert ann.execute(command).reason == "forbidden"
+        with pytest.raises(RefusedError, match="not for account bob"):
+            ann.open_orders("bob")
+        with pytest.raises(RefusedError, match="there is no token"):
+            cluster.client(token="").instruments()
+        with pytest.raises(TypeError, match="give a list"):
+            cluster.token("ann", accounts="ann")
+        namesake = cluster.client(token=cluster.token("ann", tenant="other"))
+        namesake.execute(order("ann", Side.BUY))
+        assert (len(namesake.open_orders("ann")), ann.open_orders("ann")) == (1, [])
+        cluster.assert_consistent()
+
+        with closing(Gateways(cluster.access, 90)) as gateways:
+            log = list(gateways.events(1, gateways.next_event() - 1))
+        next(event for event in log if event.HasField("trade")).trade.buy.open_qty += 1
+        [problem] = problems(witness.testimony(cluster.logs.parent), log)
+        assert "lost what it had acknowledged: submit_order(account=ann" in problem
+
+        cluster.drop_next_reply()
+        with pytest.raises(OutcomeUnknownError):
+            ann.execute(order("ann", Side.BUY))
+        ann.execute(order("ann", Side.BUY))
+        with pytest.raises(AssertionError, match=r"^doubled: submit_order\(account=ann"):
+            cluster.assert_consistent()
 
 
 @pytest.mark.parametrize("gives_up", [True, False])

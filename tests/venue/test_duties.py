@@ -66,6 +66,10 @@ class Floor:
     def views(self):
         return [desk.account("a") for desk in self.fleet.desks[: len(self.fleet.map.shards)]]
 
+    def switch_stamps(self):
+        accounts = [desk.venue._state.find_account("", "a") for desk in self.fleet.desks]
+        return [account.switch_stamp if account else 0 for account in accounts]
+
     def open_ids(self):
         pages = [desk.ask(views.ListOpenOrders("", "a", "", 0, 1000)) for desk in self.fleet.desks]
         return {order.order_id for page in pages for order in page.orders}
@@ -111,9 +115,12 @@ def test_no_order_outlives_a_kill_switch(seed):
             doomed = set()
             for _ in range(100):
                 if floor.random.random() < 0.04:
-                    is_enabled = floor.random.random() < 0.6
-                    doomed |= set() if is_enabled else floor.open_ids()
-                    floor.fleet.apply(floor.any_shard(), c.SetAccount("a", is_enabled))
+                    is_enabled, origin = floor.random.random() < 0.6, floor.any_shard()
+                    before = floor.open_ids()
+                    floor.fleet.apply(origin, c.SetAccount("a", is_enabled))
+                    stamps = floor.switch_stamps()  # A slow clock can make it count as earlier.
+                    if not is_enabled and stamps[origin] == max(stamps):
+                        doomed |= before
                 await floor.stir()
             await floor.fleet.settle()
             [is_enabled] = {view.enabled for view in floor.views()}
@@ -164,6 +171,17 @@ def test_a_late_shrink_leaves_the_share_of_a_shard_with_no_symbols():
         desk.apply(errands.TakeShare(credit, may_grow))
         shares.append(desk.account("a").credit_share)
     assert shares == ["0", "2", "2"]
+
+
+def test_a_new_shard_that_has_no_map_yet_does_not_take_the_whole_limit():
+    desk = Desk(2)
+    desk.apply(c.SetAccount("a", False, "9"))
+    duties = desk.ask(views.GetDuties(0))
+    assert (desk.account("a").credit_share, len(duties.switches), len(duties.credits)) == (
+        "0",
+        1,
+        1,
+    )
 
 
 def test_closing_the_last_symbol_asks_for_a_new_split():

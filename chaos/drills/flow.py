@@ -1,0 +1,165 @@
+"""A seeded flow of orders over every shard, through the SDK's router. It also moves symbols.
+
+The commands that close and reopen a symbol go through the same router, so each has a known place.
+"""
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from itertools import islice, repeat
+from random import Random
+from typing import Final, Self
+
+from quorumex.chaos.drills.script import Script
+from quorumex.chaos.drills.spread import Spread
+from quorumex.chaos.drills.target import DrillError
+from quorumex.chaos.history import Plain, Write, plain
+from quorumex.chaos.mixed import MixedFlow
+from quorumex.chaos.workload import to_api
+from quorumex.client.access import Access
+from quorumex.client.errors import QuorumexError
+from quorumex.client.gateways import Gateways
+from quorumex.client.router import Router
+from quorumex.ops.shards import move
+from quorumex.v1.commands_pb2 import Result
+from quorumex.v1.exchange_pb2 import ListInstrumentsRequest
+
+_SYMBOLS: Final = [f"FLOW-{number}" for number in range(200)]
+_BUSY: Final = _SYMBOLS[:8] * 20  # These move first, so that orders are sure to meet a move.
+_ACCOUNTS: Final = [f"flow-{number}" for number in range(20)]
+_CLIENT: Final = -1  # Those of `Traffic` count from 0.
+_BATCH_COMMANDS: Final = 50
+_WRITES_PER_S: Final = 20
+_MAX_WRITES: Final = 2000  # They are kept in memory, so a long drill sends more slowly.
+_LOOK_S: Final = 0.5
+
+
+class Flow:
+    """It flows from entry to exit. No command is given up while the drill still waits for it."""
+
+    def __init__(
+        self, access: Access, script: Script, seed: int, clock: Callable[[], float]
+    ) -> None:
+        self.spread = Spread()
+        self._shards = script.shards
+        self._left_out = _left_out(script)
+        self._clock = clock
+        self._pause_s = max(1 / _WRITES_PER_S, script.seconds / _MAX_WRITES)
+        self._gateways = Gateways(access, script.seconds + 2 * script.recovery_seconds)
+        self._router = Router(self._gateways, with_events=False, no_gaps=True)
+        self._random = Random(seed)
+        self._lock = threading.Lock()
+        self._stop = threading.Event()
+        self._writer = threading.Thread(target=self._keep_writing, daemon=True)
+        self._movers: dict[str, threading.Thread] = {}  # By symbol.
+        self._confirmed_s = 0.0  # When the last answered write was sent.
+        self._error: BaseException | None = None
+
+    def __enter__(self) -> Self:
+        self._submit(MixedFlow(self._random, _SYMBOLS, _ACCOUNTS, "").listings())
+        self._writer.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop.set()
+        self._router.close()
+        self._gateways.close()
+        for thread in (self._writer, *self._movers.values()):
+            thread.join()
+
+    @property
+    def moving(self) -> list[str]:
+        """The symbols that are being closed, moved or reopened."""
+        return [symbol for symbol, mover in self._movers.items() if mover.is_alive()]
+
+    def flows_since(self, time_s: float) -> bool:
+        """Whether every move is over, and something sent after then has been answered."""
+        self._raise_error()
+        return self._confirmed_s > time_s and not self.moving
+
+    def begin_move(self, source: int, target: int) -> str:
+        """Returns the symbol, at once."""
+        there = (each for each in _SYMBOLS if self.spread.shard_of(each, self._shards) == source)
+        if (symbol := next((each for each in there if each not in self.moving), None)) is None:
+            raise DrillError(f"shard {source} has no symbol left to move")
+        self.spread.moves.append((symbol, target))
+        mover = threading.Thread(target=self._move, args=(symbol, target), daemon=True)
+        self._movers[symbol] = mover
+        mover.start()
+        return symbol
+
+    def in_transit(self) -> str:
+        """The symbol that the map shows as on its way, if any."""
+        with suppress(QuorumexError):
+            return self._gateways.symbol_map(timeout_s=_LOOK_S).moving
+        return ""
+
+    def finish(self) -> None:
+        """Stop sending, wait for the answers, and read what each shard has."""
+        self._stop.set()
+        self._writer.join()
+        self._router.wait_until_idle()
+        self._raise_error()
+        found = [self._read(shard) for shard in range(self._shards)]
+        self.spread.listed = [listed for listed, _ in found]
+        self.spread.logs = [log for _, log in found]
+
+    def _keep_writing(self) -> None:
+        mixed = MixedFlow(self._random, _SYMBOLS + _BUSY, _ACCOUNTS, "")
+        commands = (c for c in map(mixed.next, repeat(0)) if not _words_of(c) & self._left_out)
+        while not self._stop.wait(self._pause_s):
+            self._router.wait_for_room()
+            self._submit(list(islice(commands, _BATCH_COMMANDS)))
+
+    def _move(self, symbol: str, target: int) -> None:
+        def set_state(state: str) -> None:
+            self._submit([{"set_market_state": {"symbol": symbol, "state": state}}]).result()
+
+        try:
+            set_state("MARKET_STATE_CLOSED")
+            move(self._gateways, symbol, target)
+            set_state("MARKET_STATE_OPEN")
+        except (QuorumexError, ValueError) as error:  # The latter, once the channel is closed.
+            self._error = self._error or error
+
+    def _submit(self, commands: list[Plain]) -> Future[Sequence[Result]]:
+        def ended(future: Future[Sequence[Result]]) -> None:
+            write.ended_s = self._clock()
+            if error := future.exception():
+                self._error = self._error or error
+            else:
+                write.outcome, self._confirmed_s = "acknowledged", write.sent_s
+
+        with self._lock:
+            write = Write(f"flow-{len(self.spread.writes) + 1}", _CLIENT, self._clock(), commands)
+            self.spread.writes.append(write)
+            answer = self._router.submit(to_api(commands))
+        answer.add_done_callback(ended)
+        return answer
+
+    def _raise_error(self) -> None:
+        if self._error is not None:
+            raise DrillError(f"the flow over all shards has stopped: {self._error}")
+
+    def _read(self, shard: int) -> tuple[list[str], list[Plain]]:
+        gateways, request = self._gateways, ListInstrumentsRequest(shard=shard)
+        listed = gateways.call(lambda to, s: to.exchange.ListInstruments(request, timeout=s))
+        events = gateways.events(1, listed.cursors[0].sequence - 1, shard)
+        ours = (e for e in events if (e.trade.symbol or e.symbol_moved.symbol).startswith("FLOW-"))
+        return [each.symbol for each in listed.instruments], list(map(plain, ours))
+
+
+def _left_out(script: Script) -> set[str]:
+    """The kinds of command, and the fields of an order, with which one venue would differ."""
+    by_the_clock = {"expire_at", "duration_ms", "interval_ms"}
+    # Legs need one shard, and a symbol that is about to move must not be reopened.
+    kinds = {"submit_multi_leg", "set_market_state"}
+    if any(step.fault == "move_symbol" for step in script.steps):
+        kinds.add("mass_cancel")  # A move has it sent again, behind later orders.
+    return by_the_clock | kinds
+
+
+def _words_of(command: Plain) -> set[str]:
+    order = command.get("submit_order", {})
+    return {*command, *order, *order.get("instructions", ())}

@@ -1,0 +1,79 @@
+"""Accepts the web port's connections, up to a limit, and closes those that never prove themselves.
+
+The event loop's own server accepts one connection per turn. While it is busy feeding thousands of
+subscribers, that is a few dozen a second.
+"""
+
+import asyncio
+import socket
+import ssl
+from contextlib import closing, suppress
+from typing import Final
+
+from aiohttp import web
+
+from quorumex.cluster.net.server import bind
+from quorumex.cluster.settings import Address
+
+_BACKLOG: Final = 4096
+_ACCEPTS_PER_TURN: Final = 256
+_PROOF_TIMEOUT_S: Final = 10.0
+_SEND_BUFFER_BYTES: Final = 64 << 10  # Whatever waits in the kernel only grows stale there.
+_REFUSAL: Final = b"HTTP/1.1 503 Too Many Connections\r\nContent-Length: 0\r\n\r\n"
+
+
+class Listener:
+    def __init__(
+        self, server: web.Server, address: Address, tls: ssl.SSLContext | None, most: int
+    ) -> None:
+        self._server = server
+        self._tls = tls
+        self._most = most
+        self._loop = asyncio.get_running_loop()
+        self._opening: set[asyncio.Task[None]] = set()
+        self._unproven: dict[web.RequestHandler, asyncio.TimerHandle] = {}
+        self._socket = bind(address)
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
+        self._socket.setblocking(False)
+        self._socket.listen(_BACKLOG)
+        self._loop.add_reader(self._socket, self._accept)
+
+    def keep(self, connection: web.RequestHandler) -> None:
+        """It has shown a good token."""
+        if timer := self._unproven.pop(connection, None):
+            timer.cancel()
+
+    def close(self) -> None:
+        self._loop.remove_reader(self._socket)
+        self._socket.close()
+
+    def _accept(self) -> None:
+        room = self._most - len(self._server.connections) - len(self._opening)
+        for _ in range(_ACCEPTS_PER_TURN):
+            try:
+                link, _ = self._socket.accept()
+            except OSError:  # None is waiting, or we are out of descriptors.
+                return
+            if (room := room - 1) >= 0:
+                self._opening.add(task := asyncio.create_task(self._open(link)))
+                task.add_done_callback(self._opening.discard)
+                continue
+            with closing(link), suppress(OSError):
+                link.send(b"" if self._tls else _REFUSAL, socket.MSG_DONTWAIT)
+
+    async def _open(self, link: socket.socket) -> None:
+        connection, timeout_s = self._server(), _PROOF_TIMEOUT_S
+        self._unproven[connection] = self._loop.call_later(timeout_s, self._evict, connection)
+        try:
+            await self._loop.connect_accepted_socket(
+                lambda: connection,
+                link,
+                ssl=self._tls,
+                ssl_handshake_timeout=timeout_s if self._tls else None,
+            )
+        except OSError:
+            link.close()
+
+    def _evict(self, connection: web.RequestHandler) -> None:
+        del self._unproven[connection]
+        connection.force_close()
