@@ -56,6 +56,7 @@ class Job:
         self.error: BaseException | None = None
         self.whole: Sequence[Result] | None = None  # If one shard has answered for all of it.
         self.answers: dict[int, list[Result]] = {}  # By position, otherwise.
+        self._carried_out: set[tuple[int, int]] = set()  # Each is a shard and a position.
 
     @cached_property
     def commands(self) -> Sequence[Command]:
@@ -64,6 +65,23 @@ class Job:
     @cached_property
     def routes(self) -> list[str]:
         return list(map(route_of, self.commands))
+
+    def account_at(self, place: int) -> str:
+        command = self.commands[place]
+        return getattr(getattr(command, command.WhichOneof("kind") or "", None), "account", "")
+
+    def command_for(self, shard: int, place: int) -> Command:
+        """A shard that has carried a mass cancel out would take it for a duplicate."""
+        command = self.commands[place]
+        if (shard, place) in self._carried_out and command.HasField("mass_cancel"):
+            command = Command(mass_cancel=command.mass_cancel)
+            command.mass_cancel.request_id = ""
+        return command
+
+    def record(self, shard: int, place: int, result: Result) -> None:
+        self.answers.setdefault(place, []).append(result)
+        if not result.reason:
+            self._carried_out.add((shard, place))
 
     def fail(self, error: BaseException) -> None:
         if self.error is None or isinstance(error, OutcomeUnknownError):

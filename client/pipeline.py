@@ -24,7 +24,7 @@ from quorumex.client.batches import (
     Failed,
     Group,
 )
-from quorumex.client.errors import NotAppliedError, QuorumexError
+from quorumex.client.errors import NotAppliedError
 from quorumex.client.gateways import Failure, Gateway, Gateways
 from quorumex.v1.commands_pb2 import Command, Result
 from quorumex.v1.events_pb2 import Event
@@ -84,6 +84,11 @@ class Pipeline:
     @property
     def has_room(self) -> bool:
         return self._batches.queued_commands < self._max_queued or self._closed.is_set()
+
+    @property
+    def is_idle(self) -> bool:
+        with self._lock:
+            return self._batches.is_idle and not self._is_delivering
 
     def wait_for_room(self) -> None:
         with self._room:
@@ -196,8 +201,7 @@ class Pipeline:
             return
         ends = list(accumulate((r.event_count for r in results), initial=caused.first_event))
         found: list[Event] = []
-        # The commands are done, which matters more. A closed channel raises ValueError.
-        with suppress(QuorumexError, ValueError):
+        with suppress(Exception):  # The commands are done, which matters more.
             found = list(self._gateways.events(ends[0], ends[-1] - ends[0], self._shard))
         for event in found:
             results[bisect_right(ends, event.sequence) - 1].events.append(event)

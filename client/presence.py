@@ -70,7 +70,7 @@ class Presence:
                     if watched.due <= now:
                         watched.due = now + _pause_s(watched.command)
                         # Even if the last is unanswered: a shard that is up must keep hearing.
-                        self._router.submit([to_api(watched.command)])
+                        self._router.submit([to_api(watched.command)], out_of_turn=True)
                 due = min((watched.due for watched in self._watched.values()), default=None)
                 self._changed.wait(None if due is None else min(due - now, threading.TIMEOUT_MAX))
 

@@ -25,12 +25,21 @@ from quorumex.client.errors import (
     UnavailableError,
 )
 from quorumex.client.gateways import RETRY_PAUSE_S, Gateways
-from quorumex.client.jobs import BY_GATEWAY, EVERY_SHARD, EVERY_SYMBOL, WRONG_SHARD, Job, shard_of
+from quorumex.client.jobs import (
+    BY_GATEWAY,
+    EVERY_SHARD,
+    EVERY_SYMBOL,
+    WRONG_SHARD,
+    Job,
+    route_of,
+    shard_of,
+)
 from quorumex.client.pipeline import THREAD_NAME, Pipeline, check_size
 from quorumex.v1.commands_pb2 import Command, Result
 from quorumex.v1.exchange_pb2 import GetSymbolMapResponse, TradeRequest
 
 _MAX_WAITING_COMMANDS: Final = 20_000
+_MAP_FRESH_S: Final = 1.0
 _CLOSED: Final = "the client has been closed"
 
 _Answer = Future[Sequence[Result]]
@@ -46,12 +55,14 @@ class Router:
         self._no_gaps = no_gaps
         self._changed = threading.Condition()
         self._map: GetSymbolMapResponse | None = None
+        self._map_at = 0.0
+        self._doubts_map = False
         self._pipelines: dict[int, Pipeline] = {}
         self._numbers = itertools.count()
         self._backlog: deque[Job] = deque()
         self._held: dict[str, list[_Held]] = {}  # By route.
         self._bounced_from: set[int] = set()
-        self._waiting_commands = 0  # In the backlog, or held.
+        self._waiting_commands = 0  # In the backlog.
         self._open_jobs = 0
         self._is_at_gateway = False  # A job is, and later ones must wait for it.
         self._ended: str | None = None  # Why nothing more is sent.
@@ -67,7 +78,8 @@ class Router:
         """Fetch the map now, if there is none."""
         known = self._map or self._gateways.symbol_map(0, self._time_left_s())
         with self._changed:
-            self._map = self._map or known
+            if self._map is None:
+                self._map, self._map_at = known, time.monotonic()
             return self._map
 
     def has_room(self, route: str = EVERY_SHARD) -> bool:
@@ -78,19 +90,26 @@ class Router:
             shards = self._shards_for(self._map, route)
             pipelines = (self._pipelines[shard] for shard in shards if shard in self._pipelines)
             most = self.pace or _MAX_WAITING_COMMANDS
-            return self._waiting_commands < most and all(each.has_room for each in pipelines)
+            held = self._held.values() if route == EVERY_SHARD else [self._held.get(route, [])]
+            waiting = self._waiting_commands + sum(map(len, held))
+            return waiting < most and all(each.has_room for each in pipelines)
 
     def wait_for_room(self, route: str = EVERY_SHARD) -> None:
         with self._changed:
             while not self.has_room(route):
                 self._changed.wait(RETRY_PAUSE_S)
 
-    def submit(self, commands: Sequence[Command]) -> _Answer:
+    def submit(self, commands: Sequence[Command], *, out_of_turn: bool = False) -> _Answer:
         """Never blocks, so call `wait_for_room` first. `SetAccount` must come alone."""
         data = TradeRequest(commands=commands).SerializeToString()
-        return self.submit_encoded(data, len(commands))
+        with self._changed:
+            # Under an old map it would be sent again, behind orders that it must not cancel.
+            is_old = self._map is not None and time.monotonic() > self._map_at + _MAP_FRESH_S
+            if is_old and EVERY_SYMBOL in map(route_of, commands):
+                self._doubts_map = True
+        return self.submit_encoded(data, len(commands), out_of_turn=out_of_turn)
 
-    def submit_encoded(self, data: bytes, count: int) -> _Answer:
+    def submit_encoded(self, data: bytes, count: int, *, out_of_turn: bool = False) -> _Answer:
         """With no commands, it is answered once every shard has logged something after it."""
         check_size(data, count)
         with self._changed:
@@ -99,7 +118,7 @@ class Router:
             job.parts = 1  # Until it has all been sent.
             if self._ended is not None:
                 job.fail(NotAppliedError(f"not applied: {self._ended}"))
-            elif self._map is None or self._is_queue_ahead or self._must_wait(self._map, job):
+            elif self._map is None or not (out_of_turn or self._may_go(self._map, job)):
                 self._backlog.append(job)
                 self._waiting_commands += count
                 self._changed.notify_all()
@@ -129,9 +148,8 @@ class Router:
         """Fail whatever is still unanswered, and end the sessions."""
         self._end(_CLOSED)
 
-    @property
-    def _is_queue_ahead(self) -> bool:
-        return bool(self._backlog) or self._is_at_gateway
+    def _may_go(self, known: GetSymbolMapResponse, job: Job) -> bool:
+        return not (self._backlog or self._is_at_gateway or self._must_wait(known, job))
 
     def _time_left_s(self) -> float | None:
         """Until the first job that is waiting here is due."""
@@ -141,12 +159,19 @@ class Router:
         return None if due is None else max(RETRY_PAUSE_S, due - time.monotonic())
 
     def _must_wait(self, known: GetSymbolMapResponse, job: Job) -> bool:
-        if known.shard_count == 1 and not self._held:
+        if known.shard_count == 1 and not self._held and not self._doubts_map:
             return False
-        return BY_GATEWAY in job.routes or (bool(self._held) and EVERY_SYMBOL in job.routes)
+        if job.routes == [BY_GATEWAY]:
+            return known.shard_count > 1
+        if EVERY_SYMBOL not in job.routes:
+            return False
+        # A move can take long, so only an account's own commands keep its mass cancel waiting.
+        is_rerouting = self._doubts_map or self._held.keys() - {known.moving, EVERY_SYMBOL}
+        stuck = {held.account_at(place) for held, place in self._held.get(known.moving, [])}
+        return bool(is_rerouting) or not stuck.isdisjoint(map(job.account_at, range(job.count)))
 
     def _shards_for(self, known: GetSymbolMapResponse, route: str) -> Iterable[int]:
-        is_for_all = route in (EVERY_SHARD, EVERY_SYMBOL, BY_GATEWAY)
+        is_for_all = route in (EVERY_SHARD, EVERY_SYMBOL)
         return range(known.shard_count) if is_for_all else (shard_of(known, route),)
 
     def _send(self, known: GetSymbolMapResponse, job: Job, places: Sequence[int]) -> None:
@@ -160,7 +185,7 @@ class Router:
         by_shard: defaultdict[int, list[int]] = defaultdict(list)
         for place in places:
             route = job.routes[place]
-            if route in self._held or (route and route == known.moving):
+            if route != EVERY_SYMBOL and (route in self._held or "" != route == known.moving):
                 self._hold(job, place)
                 continue
             for shard in self._shards_for(known, route):
@@ -168,7 +193,7 @@ class Router:
         for shard, routed in by_shard.items():
             for start in range(0, len(routed), size):
                 part = routed[start : start + size]
-                request = TradeRequest(commands=[job.commands[place] for place in part])
+                request = TradeRequest(commands=[job.command_for(shard, place) for place in part])
                 self._send_part(known, shard, job, part, request.SerializeToString())
 
     def _send_part(
@@ -197,13 +222,14 @@ class Router:
         if job.routes[place] not in (EVERY_SHARD, EVERY_SYMBOL) or (job, place) not in held:
             held.append((job, place))
             job.parts += 1
-            self._waiting_commands += 1
             self._changed.notify_all()
 
     def _on_answer(self, shard: int, job: Job, places: Sequence[int], answer: _Answer) -> None:
         with self._changed:
             if error := answer.exception():
                 job.fail(error)
+                self._doubts_map = True  # A shard that is down cannot say that a symbol has left.
+                self._changed.notify_all()
             elif results := answer.result():
                 self.event_ends[shard] = results[-1].first_event + results[-1].event_count
                 self._record(shard, job, places, results)
@@ -218,7 +244,7 @@ class Router:
             return
         for place, result in zip(places, results, strict=True):
             if result.reason != WRONG_SHARD:
-                job.answers.setdefault(place, []).append(result)
+                job.record(shard, place, result)
             elif self._ended is None:
                 self._bounced_from.add(shard)
                 self._hold(job, place)
@@ -256,10 +282,8 @@ class Router:
             self._backlog = deque(job for job in self._backlog if job.deadline > now)
             self._waiting_commands -= sum(job.count for job in late)
             for held in self._held.values():
-                late_ones = [job for job, _ in held if job.deadline <= now]
+                late += [job for job, _ in held if job.deadline <= now]
                 held[:] = [(job, place) for job, place in held if job.deadline > now]
-                self._waiting_commands -= len(late_ones)
-                late += late_ones
         for job in late:
             self._end_part(job, NotAppliedError(f"not applied: {cause}"))
 
@@ -269,12 +293,16 @@ class Router:
         while True:
             with self._changed:
                 self._changed.wait_for(
-                    lambda: self._ended is not None or self._backlog or self._held
+                    lambda: (
+                        self._ended is not None or self._backlog or self._held or self._doubts_map
+                    )
                 )
             if self._ended is not None:
                 return
             try:
-                known = self._reroute(self._map) if self._map and self._held else self.connect()
+                known = self.connect()
+                if self._held or self._doubts_map:
+                    known = self._reroute(known)
             except UnavailableError as error:
                 self._give_up(time.monotonic() + 3 * RETRY_PAUSE_S, str(error))
                 continue
@@ -288,27 +316,30 @@ class Router:
                 time.sleep(RETRY_PAUSE_S)
 
     def _reroute(self, old: GetSymbolMapResponse) -> GetSymbolMapResponse:
-        new = self._gateways.symbol_map(old.version, self._time_left_s())
+        try:
+            new = self._gateways.symbol_map(old.version if self._held else 0, self._time_left_s())
+        except Exception:
+            self._doubts_map = False
+            raise
         new = new if new.version > old.version else old
         with self._changed:
             if self._ended is not None:
                 return new
             sources, self._bounced_from, self._map = self._bounced_from, set(), new
+            self._doubts_map, self._map_at = False, time.monotonic()
             for symbol in (*old.placed, *new.placed, new.moving):
                 has_moved = shard_of(old, symbol) != shard_of(new, symbol)
                 if has_moved or (symbol and symbol == new.moving != old.moving):
                     self._held.setdefault(symbol, [])
                     sources |= {shard_of(old, symbol)} & self._pipelines.keys()
-            flushes = [self._pipelines[shard].submit([]) for shard in sources]
+            busy = [each for shard in sources if not (each := self._pipelines[shard]).is_idle]
+            flushes = [pipeline.submit_encoded(b"", 0, old.version) for pipeline in busy]
         wait(flushes)
         with self._changed:
             stuck = (new.moving, EVERY_SYMBOL if new is old else None) if new.moving else ()
             routes = [route for route, held in self._held.items() if route not in stuck or not held]
             released = [pair for route in routes for pair in self._held.pop(route)]
-            self._waiting_commands -= len(released)
             for job, place in sorted(released, key=lambda pair: (pair[0].number, pair[1])):
-                if job.commands[place].HasField("mass_cancel") and place in job.answers:
-                    job.commands[place].mass_cancel.request_id = ""  # Some shards have used it up.
                 self._send(new, job, [place])
         for job, _ in released:
             self._end_part(job)
@@ -321,7 +352,7 @@ class Router:
                     return
                 job = self._backlog[0]
                 is_by_gateway = self._must_wait(known, job)
-                if is_by_gateway and (self._held or BY_GATEWAY not in job.routes):
+                if is_by_gateway and (self._held or job.routes != [BY_GATEWAY]):
                     return
                 if is_by_gateway and self._open_jobs > len(self._backlog):  # Earlier ones go first.
                     self._changed.wait(RETRY_PAUSE_S)

@@ -81,10 +81,13 @@ class Commands:
 
     async def _on_all(self, command: Command, call: Call, notes: list[Note]) -> api.Result:
         done: list[api.Result] = []
+        again: dict[int, Command] = {}  # For shards that have used its request id up.
         deadline = call.deadline()
         while True:
-            shards = sorted(self._shards, key=lambda shard: shard.leader is None)
-            answers = await from_each(*(self._on(s.id, command, call, notes) for s in shards))
+            ids = [s.id for s in sorted(self._shards, key=lambda shard: shard.leader is None)]
+            answers = await from_each(
+                *(self._on(n, again.get(n, command), call, notes) for n in ids)
+            )
             results = [answer for answer in answers if isinstance(answer, api.Result)]
             done += (result for result in results if result.reason != WRONG_SHARD)
             if errors := [answer for answer in answers if isinstance(answer, CallError)]:
@@ -95,8 +98,9 @@ class Commands:
                 return merged(done)
             outcome = Outcome.UNKNOWN if done else Outcome.NOT_APPLIED
             await self._shards.await_new_route(deadline, cause, outcome)
-            if isinstance(command, commands.MassCancel):
-                command = replace(command, request_id="")
+            for shard, result in zip(ids, results, strict=True):
+                if isinstance(command, commands.MassCancel) and not result.reason:
+                    again[shard] = replace(command, request_id="")
 
     async def _set_account(
         self, command: commands.SetAccount, call: Call, notes: list[Note]

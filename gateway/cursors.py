@@ -7,12 +7,12 @@ from typing import Final
 from quorumex.gateway.failure import CallError
 from quorumex.v1.events_pb2 import Cursor
 
-_PLACE: Final = r"[0-9]{1,9}-[0-9]{1,18}"
+_PLACE: Final = r"[0-9]{1,9}-[1-9][0-9]{0,17}"
 PATTERN: Final = rf"{_PLACE}(?:_{_PLACE}){{0,31}}"
 
 
 def to_text(cursors: Iterable[Cursor]) -> str:
-    """They are in the order of their shards. Sequence 0 stands for "from when it next answers"."""
+    """They are in the order of their shards. Epoch 0 stands for any."""
     return "_".join(f"{cursor.epoch}-{cursor.sequence}" for cursor in cursors)
 
 

@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
-from typing import Final
+from typing import Any, Final
 
+import grpc
 from grpc_health.v1 import health, health_pb2
 
 from quorumex.gateway.settings import ALL_SHARDS
@@ -15,7 +16,13 @@ _UNHEALTHY_AFTER_S: Final = 1.0  # Longer than a failover, which clients need no
 _log = logging.getLogger(__name__)
 
 
-async def track_health(shards: Shards, checks: health.aio.HealthServicer, names: list[str]) -> None:
+class Checks(health.aio.HealthServicer):
+    async def Watch(self, request: object, context: Any) -> None:
+        """It would let anybody hold streams open."""
+        await context.abort(grpc.StatusCode.UNIMPLEMENTED, "use Check")
+
+
+async def track_health(shards: Shards, checks: Checks, names: list[str]) -> None:
     """The services are healthy while any shard is: another gateway could do no better."""
     loop, states = asyncio.get_running_loop(), health_pb2.HealthCheckResponse
     leaders: dict[int, int | None] = {}

@@ -112,7 +112,7 @@ def _parse(data: bytes) -> dict[str, jwt.PyJWK]:
     if not isinstance(document, dict) or not isinstance(document.get("keys"), list):
         raise ValueError("it is not a JWKS document")
     for fields in document["keys"]:
-        with suppress(jwt.PyJWTError, AttributeError, LookupError, TypeError, ValueError):
+        with suppress(Exception):  # What the library raises depends on the fields.
             key = jwt.PyJWK(fields)
             if key.algorithm_name in ALGORITHMS and fields.get("use", "sig") == "sig":
                 keys[str(key.key_id or "")] = key

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
 from typing import Final
 
 from quorumex.cluster.answers import Refused
@@ -10,6 +9,7 @@ from quorumex.cluster.events import EventChunk
 from quorumex.gateway.call import Call
 from quorumex.gateway.failure import CallError, Context
 from quorumex.gateway.inbound import clip
+from quorumex.gateway.outages import Outages
 from quorumex.gateway.shards import Shards, from_all
 from quorumex.marketdata.feed import Feed
 from quorumex.marketdata.subscribers import MAX_DELTAS_BEHIND, Conflated, Full
@@ -19,13 +19,16 @@ from quorumex.venue import views
 
 MAX_SYMBOLS: Final = 256
 _LOOKUP_TIMEOUT_S: Final = 2.0
+_NOT_LISTED: Final = ("UNKNOWN_SYMBOL", "MISSING_FIELD")
 
 Write = Callable[[list[Update]], Awaitable[None]]
 
 
 class MarketData:
-    def __init__(self, shards: Shards) -> None:
+    def __init__(self, shards: Shards, outages: Outages) -> None:
         self._shards = shards
+        self._outages = outages
+        self._symbols: dict[Call, list[str]] = {}
         self._feed = Feed(self)
         self._lookups: dict[str, asyncio.Task[CallError | None]] = {}
         shards.spawn(self._feed.run())
@@ -55,9 +58,16 @@ class MarketData:
             call.end(CallError.exhausted("TOO_SLOW", message))
 
         subscriber = Conflated() if conflated else Full(drop)
-        with self._feed.subscription(subscriber, map(clip, symbols)):
-            while True:
-                await write(await subscriber.next())
+        names = self._symbols[call] = list(map(clip, symbols))
+        try:
+            with (
+                self._outages.watching(call, lambda: map(self.shard_of, names)),
+                self._feed.subscription(subscriber, names),
+            ):
+                while True:
+                    await write(await subscriber.next())
+        finally:
+            del self._symbols[call]
 
     async def _check(self, symbol: str) -> None:
         if symbol not in self._lookups:  # Subscribers who come together share one.
@@ -73,7 +83,7 @@ class MarketData:
                 symbol, views.GetBook(symbol, 0), views.BookView, deadline
             )
         except CallError as error:
-            return error if error.reason in ("UNKNOWN_SYMBOL", "MISSING_FIELD") else None
+            return error if error.reason in _NOT_LISTED else None
         return None
 
     # The feed's source
@@ -83,10 +93,14 @@ class MarketData:
 
     async def book(self, shard: int, symbol: str) -> tuple[views.BookView, int] | None:
         question = views.GetBook(symbol, views.MAX_BOOK_DEPTH)
-        with suppress(CallError):
+        try:
             view, cursor = await self._shards[shard].read(question, views.BookView, None)
-            return view, cursor.sequence
-        return None
+        except CallError as error:
+            if error.reason in _NOT_LISTED:  # It was let in while its shard was down.
+                for call in [call for call, names in self._symbols.items() if symbol in names]:
+                    call.end(CallError(error.code, error.reason, str(error)))
+            return None
+        return view, cursor.sequence
 
     async def chunks(self, shard: int, first: int) -> tuple[EventChunk, ...] | None:
         answer = await self._shards[shard].events(first)

@@ -19,8 +19,9 @@ from quorumex.gateway import cursors, outbound
 from quorumex.gateway.call import Call
 from quorumex.gateway.failure import CallError
 from quorumex.gateway.inbound import clip
+from quorumex.gateway.outages import Outages
 from quorumex.gateway.shard import Shard
-from quorumex.gateway.shards import Shards
+from quorumex.gateway.shards import Shards, from_all
 from quorumex.v1.events_pb2 import Cursor, Event
 from quorumex.v1.exchange_pb2 import FollowOrdersRequest, FollowOrdersResponse
 from quorumex.venue import events
@@ -37,8 +38,9 @@ Write = Callable[[FollowOrdersResponse], Awaitable[None]]
 
 
 class OrderStreams:
-    def __init__(self, shards: Shards) -> None:
+    def __init__(self, shards: Shards, outages: Outages) -> None:
         self.shards = shards
+        self._outages = outages
         self.streams: set[_Stream] = set()
         self._tails: dict[int, _Tail] = {}
         shards.spawn(self._watch_for_shards())
@@ -51,11 +53,12 @@ class OrderStreams:
             await self.shards.named(len(start) - 1)
         else:
             deadline = call.deadline(_START_PATIENCE_S)
-            start = await asyncio.gather(*(_now(shard, deadline) for shard in self.shards))
+            start = await from_all(*(_now(shard, deadline) for shard in self.shards))
         stream = _Stream(self, (call.caller.tenant, clip(request.account)), start)
         self.streams.add(stream)
         try:
-            await stream.run(write)
+            with self._outages.watching(call, lambda: range(len(self.shards))):
+                await stream.run(write)
         finally:
             self.streams.remove(stream)
 
@@ -189,12 +192,12 @@ class _Stream:
     async def _catch_up(self, shard: Shard) -> None:
         place, tail = self._places[shard.id], self._hub.tail(shard)
         now = shard.last_seen
-        if not (0 < place.sequence <= now.sequence and place.epoch == now.epoch):
+        if not (place.sequence <= now.sequence and place.epoch == now.epoch):
             now = await shard.end_of_events(None)
         if place.epoch not in (0, now.epoch) or place.sequence > now.sequence:
             message = f"the cursor is from another history of shard {shard.id}"
             raise CallError(grpc.StatusCode.FAILED_PRECONDITION, "WRONG_EPOCH", message)
-        place.epoch, place.sequence = now.epoch, place.sequence or now.sequence
+        place.epoch = now.epoch
 
         name = encode(self.owner[1])
         while place.sequence < now.sequence or not tail.join(self, place.sequence):
@@ -214,9 +217,12 @@ class _Stream:
 
 async def _now(shard: Shard, deadline: float) -> Cursor:
     """A shard that is down has nothing after where it was last seen."""
-    with suppress(CallError):
+    try:
         return await shard.end_of_events(deadline)
-    return shard.last_seen
+    except CallError:
+        if not shard.last_seen.epoch:
+            raise
+        return shard.last_seen
 
 
 def _by_owner(chunk: EventChunk, is_wanted: Callable[[_Owner], bool]) -> dict[_Owner, _Numbered]:

@@ -21,9 +21,10 @@ from quorumex.gateway.call import Call
 from quorumex.gateway.exchange import PublicReads, Trading
 from quorumex.gateway.failure import Context
 from quorumex.gateway.guard import Guard
-from quorumex.gateway.health import track_health
+from quorumex.gateway.health import Checks, track_health
 from quorumex.gateway.market_data import MarketData
 from quorumex.gateway.order_streams import OrderStreams
+from quorumex.gateway.outages import Outages
 from quorumex.gateway.settings import GATEWAY_CERT, GATEWAY_CERT_KEY, GatewaySettings
 from quorumex.gateway.shards import Shards
 from quorumex.gateway.steward import Steward
@@ -72,16 +73,17 @@ async def run_gateway(
     async with asyncio.TaskGroup() as tasks:  # If one of these fails, so does the process.
         shards = Shards(configured, tasks)
         steward = Steward(shards, only_watches=feed_only)
-        market, orders = MarketData(shards), None
+        outages = Outages(shards)
+        market, orders = MarketData(shards, outages), None
         methods = rpc.methods_of(market, PublicReads(shards), _Reflection())
         if not feed_only:
-            orders = OrderStreams(shards)
+            orders = OrderStreams(shards, outages)
             trading = Trading(shards, guard.allowances, orders)
             methods |= rpc.methods_of(trading, Admin(settings, shards, steward))
             methods |= commands.Commands(shards, steward, guard.allowances).methods()
         for service in _SERVICES:
             rpc.serve(server, guard, service, methods)
-        checks = health.aio.HealthServicer()
+        checks = Checks()
         await checks.set("", health_pb2.HealthCheckResponse.NOT_SERVING)
         health_pb2_grpc.add_HealthServicer_to_server(checks, server)
 

@@ -22,7 +22,7 @@ class Shard(ShardClient):
     def __init__(self, settings: ShardSettings) -> None:
         super().__init__(settings)
         self.id = settings.shard
-        self.last_seen = Cursor(shard=self.id)  # Where its event log ended, at the last read.
+        self.last_seen = Cursor(shard=self.id, sequence=1)  # Its event log's end, when last read.
         self._has_map = False
         # Event readers get connections of their own, so that orders never queue behind them.
         self._bulk = ShardClient(settings)

@@ -4,6 +4,7 @@ There are no cookies, so another site cannot borrow a browser's identity. Client
 """
 
 import asyncio
+import logging
 import ssl
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
@@ -13,6 +14,7 @@ from typing import Any, Final
 import grpc
 import msgspec
 from aiohttp import WSCloseCode, WSMsgType, web
+from aiohttp.http import HttpProcessingError
 from google.protobuf.json_format import MessageToDict
 
 from quorumex.cluster.settings import Address
@@ -27,6 +29,7 @@ from quorumex.v1.exchange_pb2 import FollowOrdersRequest, FollowOrdersResponse
 
 _PROTOCOL: Final = "bearer"  # A browser can set no header, so it offers this and its token.
 _MAX_MESSAGE_BYTES: Final = 1024
+_MAX_LINE_BYTES: Final = 32 << 10  # Enough for the most symbols, with the longest names.
 _CLOSE_TIMEOUT_S: Final = 30.0
 _HTTP_STATUSES: Final = {
     grpc.StatusCode.UNAUTHENTICATED: 401,
@@ -52,7 +55,16 @@ class Web:
         self._add("/v1/market", "Subscribe", partial(_market, market))
         if orders is not None:
             self._add("/v1/orders", "FollowOrders", partial(_orders, orders))
-        self._runner = web.AppRunner(self.app, access_log=None, shutdown_timeout=0.5)
+        self._runner = web.AppRunner(
+            self.app,
+            access_log=None,
+            shutdown_timeout=0.5,
+            max_line_size=_MAX_LINE_BYTES,
+            max_field_size=_MAX_LINE_BYTES,
+        )
+        # It would log tokens that are offered as protocols, and a traceback for any stray bytes.
+        logging.getLogger("aiohttp.websocket").disabled = True
+        logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
 
     async def start(self, address: Address, tls: ssl.SSLContext | None) -> None:
         await self._runner.setup()
@@ -78,7 +90,7 @@ class Web:
                 self._listener.keep(request.protocol)
             async with self._guard.streaming(call):
                 feed = await route(request, call)
-                if not link.can_prepare(request).ok:
+                if not _is_handshake(request, link):
                     raise CallError.invalid("this is a WebSocket route")
                 await link.prepare(request)
                 await _until_closed(link, feed(partial(link.send_frame, opcode=WSMsgType.TEXT)))
@@ -123,6 +135,14 @@ async def _orders(orders: OrderStreams, request: web.Request, call: Call) -> _Fe
         await orders.follow(FollowOrdersRequest(account=account, cursor=cursor), call, write)
 
     return run
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+
+
+def _is_handshake(request: web.Request, link: web.WebSocketResponse) -> bool:
+    return request.headers.get("Sec-WebSocket-Key", "").isascii() and link.can_prepare(request).ok
 
 
 def _authorization(request: web.Request) -> str:

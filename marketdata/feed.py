@@ -55,7 +55,7 @@ class Feed:
         self._readers: dict[int, _Reader] = {}
 
     def has(self, symbol: str) -> bool:
-        return symbol in self._topics
+        return symbol in self._topics and self._topics[symbol].is_loaded
 
     @contextmanager
     def subscription(self, subscriber: Full | Conflated, symbols: Iterable[str]) -> Iterator[None]:

@@ -36,6 +36,7 @@ class Handler(BaseHTTPRequestHandler):
         listed = [jwk(name, name, "RS256", "sig") for name in self.server.published]
         listed.append(jwk("new", "encrypts", "RSA-OAEP", "enc"))
         listed.append({"kty": "oct", "kid": "shared", "alg": "HS256", "k": "c2VjcmV0" * 8})
+        listed.append({"kty": "RSA", "kid": "unsigned", "alg": "none"})
         self.send_response(200 if self.server.is_up else 503)
         self.end_headers()
         self.wfile.write(json.dumps({"keys": listed}).encode())

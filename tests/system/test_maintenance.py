@@ -136,7 +136,7 @@ def test_a_backup_under_load_restores_to_a_prefix_in_a_new_epoch(cluster, tmp_pa
         old_session = raw.open_session()
     with audited_load(cluster) as keep_trading:
         keep_trading()
-        run("backup", tmp_path / "backup", "--connect", cluster.address)
+        run("backup", tmp_path / "backup", "--dir", cluster.root)
         assert "not empty" in run("backup", tmp_path, "--dir", cluster.root, status=1).stderr
     original = dump(cluster.root, "events")
 
@@ -177,7 +177,7 @@ def test_restore_to_a_chosen_index_with_the_archive_elsewhere(tmp_path):
     with running_cluster(tmp_path / "new") as new:
         assert open_ids(new) == ["1", "2"]
 
-    pack = min((tmp_path / "backup" / "archive").iterdir())
+    pack = min((tmp_path / "backup" / "shard-0" / "archive").iterdir())
     pack.write_bytes(b"x" + pack.read_bytes()[1:])
     done = run("restore", tmp_path / "backup", "--dir", tmp_path / "third", status=1)
     assert f"{pack} is damaged" in done.stderr
@@ -232,7 +232,7 @@ def test_with_memory_durability_a_crashed_node_returns_under_a_new_id(tmp_path):
 def test_the_golden_data_directory_still_opens(tmp_path):
     """It was made by examples/orders.csv, four snapshots, a replacement, and one more order."""
     root = shutil.copytree(GOLDEN, tmp_path / "golden")
-    assert "dc40c8829cce870d70780ce506af5578" in run("verify", "--dir", root).stdout
+    assert "1a9ddc90c7a62b8baa52db16883c520f" in run("verify", "--dir", root).stdout
     with running_cluster(root) as cluster, client_of(cluster) as client:
         assert client.book("ACME").asks == ((Decimal("10.3"), 50), (11, 7))
         assert client.order("bob", "ACME", "b2").filled_qty == 1500

@@ -7,16 +7,23 @@ import pytest
 
 from quorumex.cluster.inputs import Batch, SessionId
 from quorumex.cluster.net.connection import frame
-from quorumex.cluster.protocol import CLIENT, VERSION, Hello, Request, decode_from_node
+from quorumex.cluster.net.trust import Trust
+from quorumex.cluster.protocol import CLIENT, VERSION, Hello, Proof, Request, decode_from_node
 from quorumex.cluster.raft.messages import Append
 from quorumex.cluster.raft.records import Entry
 from support.raw import buy, connect
 
 
-def exchange_until_closed(cluster, node, data):
-    address = cluster.file.shards[0].addresses[node]
-    received = b""
+def exchange_until_closed(cluster, node, data, greeting=None):
+    """With a `greeting`, the data is sent once we have been let in."""
+    settings, received = cluster.file.shards[0], b""
+    address = settings.addresses[node]
     with socket.create_connection((address.host, address.port), timeout=60) as link:
+        if greeting is not None:
+            link.sendall(frame(greeting))
+            size, _ = struct.unpack("<IQ", link.recv(12, socket.MSG_WAITALL))
+            challenge = decode_from_node(link.recv(size, socket.MSG_WAITALL))
+            data = frame(Trust(settings.security).answer(greeting, challenge)) + data
         try:
             link.sendall(data)
             while chunk := link.recv(65536):
@@ -27,15 +34,9 @@ def exchange_until_closed(cluster, node, data):
 
 
 def hello(cluster, node, /, **changes):
-    fields = {
-        "cluster": cluster.file.config.cluster,
-        "shard": 0,
-        "sender": CLIENT,
-        "receiver": node,
-    }
-    return frame(
-        Hello(**{"version": VERSION, "promise_ms": 300, "durability": "disk"} | fields | changes)
-    )
+    fields = {"cluster": cluster.file.config.cluster, "shard": 0, "sender": CLIENT}
+    fields |= {"receiver": node, "version": VERSION, "promise_ms": 300, "durability": "disk"}
+    return Hello(**fields | changes)
 
 
 def test_a_bad_frame_closes_that_connection_only(shared_cluster):
@@ -46,16 +47,20 @@ def test_a_bad_frame_closes_that_connection_only(shared_cluster):
     for data in [
         b"GET / HTTP/1.1\r\nHost: example\r\n\r\n",
         struct.pack("<IQ", 2**32 - 1, 0),
-        greeting[:-1] + b"\xff",
+        frame(greeting)[:-1] + b"\xff",
         frame("hello?"),
-        greeting + struct.pack("<IQ", 17 << 20, 0),
-        greeting + frame([102, "not", "a", "request"]),
-        greeting + greeting,
-        greeting + frame(Request(1, term, too_big)),
+        frame(greeting) + frame(Proof(bytes(32))),
     ]:
         exchange_until_closed(cluster, leader, data)
+    for data in [
+        struct.pack("<IQ", 17 << 20, 0),
+        frame([102, "not", "a", "request"]),
+        frame(greeting),
+        frame(Request(1, term, too_big)),
+    ]:
+        exchange_until_closed(cluster, leader, data, greeting)
     gappy = Append(term, 0, 0, [Entry(5, term, 0)], 0, 0.0, 0)
-    exchange_until_closed(cluster, follower, hello(cluster, follower, sender=leader) + frame(gappy))
+    exchange_until_closed(cluster, follower, frame(gappy), hello(cluster, follower, sender=leader))
 
     assert [s.pid for s in cluster.statuses().values()] == [s.pid for s in before.values()]
     with connect(cluster) as raw:
@@ -76,5 +81,5 @@ def test_a_bad_frame_closes_that_connection_only(shared_cluster):
     ],
 )
 def test_a_stranger_is_told_why_it_is_refused(shared_cluster, changes, reason):
-    received = exchange_until_closed(shared_cluster, 1, hello(shared_cluster, 1, **changes))
+    received = exchange_until_closed(shared_cluster, 1, frame(hello(shared_cluster, 1, **changes)))
     assert reason in decode_from_node(received[12:]).reason

@@ -147,3 +147,29 @@ def test_a_draining_gateway_answers_what_it_has_taken_and_sends_the_rest_elsewhe
         assert not process.has_failed
     with client_of(secure) as client:
         assert len(client.open_orders("dan")) == 100 * len(answered)
+
+
+def test_stray_bytes_and_tokens_stay_out_of_the_log(shared_cluster):
+    web, token = (
+        Address.parse(shared_cluster.file.gateway.web_listen),
+        token_for(shared_cluster, "a"),
+    )
+    upgrade = "GET /v1/orders?account=a HTTP/1.1\r\nHost: x\r\nConnection: Upgrade\r\n"
+    upgrade += (
+        f"Upgrade: websocket\r\nSec-WebSocket-Version: 13\r\nAuthorization: Bearer {token}\r\n"
+    )
+    for request, status in [
+        ("\x16\x03\x01 \r\n\r\n", b"400"),
+        (f"GET /{'x' * 40_000} HTTP/1.1\r\n\r\n", b"400"),
+        (f"{upgrade}Sec-WebSocket-Key: é\r\n\r\n", b"400"),
+        (
+            f"{upgrade}Sec-WebSocket-Key: {'A' * 22}==\r\nSec-WebSocket-Protocol: {token}\r\n\r\n",
+            b"101",
+        ),
+    ]:
+        with socket.create_connection((web.host, web.port), timeout=60) as link:
+            link.sendall(request.encode())
+            assert link.recv(100).split()[1] == status
+    log = shared_cluster.gateway.log.read_text()
+    assert "Traceback" not in log
+    assert token not in log

@@ -3,8 +3,9 @@
 import json
 import signal
 from collections import defaultdict
-from contextlib import closing
+from contextlib import closing, suppress
 from decimal import Decimal
+from itertools import islice
 from random import Random
 
 import pytest
@@ -19,16 +20,19 @@ from quorumex.client import (
     MultiLeg,
     NewOrder,
     NotAppliedError,
+    OutcomeUnknownError,
     Reduce,
     SetAccount,
     SetMarketState,
     Side,
     TimeInForce,
+    router,
 )
 from quorumex.client.gateways import Gateways
 from quorumex.ops import shards
 from quorumex.v1 import admin_pb2, exchange_pb2
 from quorumex.v1 import commands_pb2 as c
+from quorumex.v1.market_data_pb2 import SubscribeRequest
 from support.clusters import (
     background,
     client_of,
@@ -183,6 +187,54 @@ def test_a_symbol_moves_with_its_state_and_clients_follow_it_in_order(sharded, c
     story = run("audit", name, "kept", "--account", symbol, "--dir", sharded.root, "--json").stdout
     assert [event["event"] for event in json_lines(story)][:3] == ["accepted", "trade", "amended"]
     assert story.count('"amended"') == 401
+
+
+def test_a_mass_cancel_under_an_old_map_spares_later_orders(sharded, client, symbol, monkeypatch):
+    monkeypatch.setattr(router, "_MAP_FRESH_S", 0)
+    moved, staying = islice(symbols_on(0, 2, symbol), 2)
+    for command in (AddInstrument(moved), AddInstrument(staying), bid(symbol, moved)):
+        client.execute(command)
+    client.execute(SetMarketState(moved, MarketState.CLOSED))
+    move(sharded, moved, 1)
+    cancelling = client.send(MassCancel(symbol))
+    client.execute(bid(symbol, staying))
+    assert len(cancelling.result().cancelled) == 1
+    assert [order.symbol for order in client.open_orders(symbol)] == [staying]
+
+
+def test_a_mass_cancel_that_is_sent_again_keeps_its_id(sharded, client, symbol, monkeypatch):
+    monkeypatch.setattr(router, "_MAP_FRESH_S", 3600)
+    name, other = list_pair(client, symbol)
+    for command in (bid(symbol, name), SetMarketState(name, MarketState.CLOSED)):
+        client.execute(command)
+    move(sharded, name, 1)
+    assert len(client.execute(once := MassCancel(symbol, request_id="once")).cancelled) == 1
+    client.execute(bid(symbol, other))
+    assert client.execute(once).reason == "duplicate"
+    assert len(client.open_orders(symbol)) == 1
+
+
+@pytest.mark.slow
+def test_an_outage_is_not_mistaken_for_a_quiet_market_or_a_symbols_home(tmp_path):
+    with running_cluster(tmp_path, shards=2) as cluster, client_of(cluster, timeout_s=3) as client:
+        moved, _ = list_pair(client, "S")
+        client.execute(SetMarketState(moved, MarketState.CLOSED))
+        move(cluster, moved, 1)
+        with connect(cluster) as raw:
+            next(
+                private := raw.exchange.FollowOrders(exchange_pb2.FollowOrdersRequest(account="a"))
+            )
+            cluster.kill(*nodes_of(cluster, 0))
+            assert failure(list, private)[:2] == ("UNAVAILABLE", "NO_LEADER")
+
+            with suppress(NotAppliedError, OutcomeUnknownError):
+                client.execute(SetMarketState(moved, MarketState.OPEN))
+            assert not client.execute(SetMarketState(moved, MarketState.OPEN)).rejected
+
+            unlisted = SubscribeRequest(symbols=[moved, next(symbols_on(0, 2, "U"))])
+            next(feed := raw.market_data.Subscribe(unlisted))
+            start_all(cluster)
+            assert failure(list, feed)[1] == "UNKNOWN_SYMBOL"
 
 
 def test_a_shard_that_is_down_holds_up_nothing_else_and_catches_up(tmp_path):
