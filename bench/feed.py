@@ -1,6 +1,6 @@
-"""One feed process and many conflated subscribers: python bench/feed.py [COUNT [websocket|grpc]]
+"""One feed process, many subscribers: python bench/feed.py [COUNT [websocket|grpc [RATE]]]
 
-Each takes 5 of 200 symbols. Orders come at about 5,000 a second, so that nearly every symbol
+Each takes 5 of 200 symbols. Commands come at about RATE a second. At 5,000, nearly every symbol
 changes in every frame.
 """
 
@@ -58,7 +58,7 @@ def subscribe(kind, port, tokens, pipe):
     uvloop.run(run())
 
 
-def main(count, transport):
+def main(count=2000, transport="websocket", rate=5000):
     with throwaway_cluster() as (cluster, gateways):
         port, folder = free_base_port(), cluster.file.keys_dir
         listen = "--listen", f"127.0.0.1:{port}", "--web-listen", f"127.0.0.1:{port + 1}"
@@ -99,7 +99,7 @@ def main(count, transport):
                 print(f"  {totals[-1] // PHASE_S} updates/s; staleness p50, p99, worst: {at} ms")
 
         try:
-            with Load(gateways, TRADERS, batch=50, in_flight=4, pause_s=0.0095) as load:
+            with Load(gateways, TRADERS, batch=50, in_flight=4, pause_s=50 / rate) as load:
                 term = max(status.term for status in cluster.statuses().values())
                 measure("no subscribers")
                 ask("stall", STALLED)
@@ -118,4 +118,4 @@ def main(count, transport):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 2000, sys.argv[2] if sys.argv[2:] else "websocket")
+    main(*(int(word) if word.isdigit() else word for word in sys.argv[1:]))

@@ -38,7 +38,8 @@ class Audit:
         found = doubled = 0
         for event in log:
             found += self._told.get(event.sequence) == _fingerprint(event)
-            doubled += event.sequence not in self._told or event.rejected.reason == "duplicate"
+            is_stray = event.sequence not in self._told and not event.HasField("operator_acted")
+            doubled += is_stray or event.rejected.reason == "duplicate"
         return Findings(len(self._told) - found, doubled)
 
 

@@ -17,6 +17,7 @@ from quorumex.cli.terminal import note, stop_like_ctrl_c
 if TYPE_CHECKING:
     from quorumex.chaos.audit import Audit
     from quorumex.chaos.load import Load
+    from quorumex.client.gateways import Gateways
     from quorumex.ops.local import LocalCluster
 
 _TIMEOUT_S = 30.0
@@ -32,6 +33,7 @@ def demo(
     from quorumex.chaos.load import Load
     from quorumex.chaos.traders import Traders
     from quorumex.client.gateways import Gateways
+    from quorumex.ops import keys
     from quorumex.ops.layout import free_base_port
     from quorumex.ops.local import LocalCluster
     from quorumex.ops.process import is_compiled
@@ -41,16 +43,21 @@ def demo(
     audit, traders = Audit(), Traders(seed, "demo", symbols=5, accounts=40)
     with tempfile.TemporaryDirectory(prefix="quorumex-demo-") as directory:
         with (
-            LocalCluster(Path(directory), free_base_port(), restart=False) as cluster,
+            LocalCluster(
+                Path(directory), free_base_port(), restart=False, dashboard=True
+            ) as cluster,
             closing(Gateways(cluster.access, _TIMEOUT_S)) as gateways,
         ):
             cluster.wait_until_ready()
+            token = keys.issue(cluster.file.keys_dir, "demo", ["viewer"], lifetime_s=2 * 86_400)
+            url = f"{cluster.file.dashboard_url()}#token={token}"
+            note(f"Dashboard (`quorumex demo --seconds 300` leaves time to look): {url}")
             note(f"40 simulated traders are sending orders to {cluster.address}")
             load = Load(
                 gateways, traders, batch=25, in_flight=8, pause_s=0.005, observer=audit.observe
             )
             with load:
-                failover_s = _trade_through_a_failover(cluster, load, audit, seconds)
+                failover_s = _trade_through_a_failover(cluster, gateways, load, audit, seconds)
             note("Comparing every acknowledgement with the log, and the replicas with each other")
             findings = audit.compare(gateways.events(audit.first, audit.end - audit.first))
             converged = _wait_until_replicas_agree(cluster)
@@ -69,8 +76,10 @@ def demo(
 
 
 def _trade_through_a_failover(
-    cluster: "LocalCluster", load: "Load", audit: "Audit", seconds: float
+    cluster: "LocalCluster", gateways: "Gateways", load: "Load", audit: "Audit", seconds: float
 ) -> float:
+    from quorumex.ops.members import mark
+
     start = time.monotonic()
 
     def say(text: str) -> None:
@@ -90,6 +99,7 @@ def _trade_through_a_failover(
     while (leader := cluster.leader()) is None:
         load.check()
     say(f">>> SIGKILL to node {leader}, the leader")
+    mark(gateways, 0, f"kill on node {leader}, the leader")
     failover_s = load.time_to_next_ack_s(partial(cluster.kill, cluster.nodes[leader]))
     say(f">>> node {cluster.leader()} has taken over, after {failover_s * 1000:.0f} ms")
     watch_until(0.65)

@@ -13,7 +13,7 @@ from quorumex.cli import (
     audit,
     bench,
     chaos,
-    cluster,
+    config,
     data,
     demo,
     files,
@@ -22,7 +22,9 @@ from quorumex.cli import (
     processes,
     security,
     shards,
+    status,
     trading,
+    transfer,
     watch,
 )
 from quorumex.cli.errors import FailedError, UsageError
@@ -40,7 +42,7 @@ app = typer.Typer(
 for verb in (
     demo.demo,
     processes.up,
-    cluster.status,
+    status.status,
     trading.instrument,
     trading.session,
     trading.order,
@@ -52,7 +54,7 @@ for verb in (
     audit.actions,
     files.match,
     files.send,
-    cluster.transfer,
+    transfer.transfer,
     members.replace,
     shards.move,
     data.snapshot,
@@ -67,8 +69,10 @@ for verb in (
     processes.init,
     processes.node,
     processes.gateway,
+    processes.dashboard,
 ):
     app.command()(verb)
+app.add_typer(config.app, name="config")
 app.add_typer(members.app, name="member")
 app.add_typer(shards.app, name="shard")
 app.add_typer(journal.app, name="journal")
@@ -102,8 +106,8 @@ def run() -> None:
     try:
         app(prog_name="quorumex")
     except Exception as error:
-        status = _exit_status(error)
-        if status is None:
+        exit_status = _exit_status(error)
+        if exit_status is None:
             raise
         if isinstance(error, OSError) and error.filename:
             note(f"error: {error.filename}: {error.strerror}")
@@ -111,7 +115,7 @@ def run() -> None:
             note(f"error: cannot write the output: {error.strerror}")
         else:
             note(f"error: {error}")
-        sys.exit(status)
+        sys.exit(exit_status)
 
 
 def _exit_status(error: Exception) -> int | None:

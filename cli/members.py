@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from quorumex.cli import target
-from quorumex.cli.cluster import read_status
 from quorumex.cli.errors import FailedError, UsageError
+from quorumex.cli.status import read_status
 from quorumex.cli.terminal import note, print_table
 
 _CALL_TIMEOUT_S = 15.0
@@ -51,7 +51,7 @@ def list_members(
     directory: target.Dir = None, connect: target.Connect = None, as_json: target.Json = False
 ) -> None:
     """Show the voters and learners."""
-    shards, _ = read_status(directory, connect)
+    shards = read_status(target.local_cluster(directory, connect), connect)
     rows = [
         {"shard": shard.id, "id": n.id, "address": n.address, "member": n.member, "role": n.role}
         for shard in shards

@@ -1,12 +1,14 @@
-"""Verbs that run the exchange: `up`, `init`, `node` and `gateway`."""
+"""Verbs that run the exchange: `up`, `init`, `node`, `gateway` and `dashboard`."""
 
 import signal
 import time
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from quorumex.cli import target
 from quorumex.cli.errors import UsageError
 from quorumex.cli.terminal import note
 
@@ -44,7 +46,7 @@ def up(
     config: Annotated[Path | None, typer.Option(help="A TOML file of settings.")] = None,
     restart: Annotated[bool, typer.Option(help="Restart a process that dies.")] = True,
 ) -> None:
-    """Run a local cluster in the foreground: three nodes for each shard, and a gateway.
+    """Run a local cluster in the foreground: three nodes for each shard, a gateway, a dashboard.
 
     It resumes the cluster that the directory holds, if there is one. Stop it with Ctrl-C.
     """
@@ -59,12 +61,13 @@ def up(
         signal.signal(number, lambda received, _: stop_signals.append(received))
 
     local = LocalCluster(
-        directory, base_port, tunables, shards=shards, restart=restart, report=note
+        directory, base_port, tunables, shards=shards, restart=restart, dashboard=True, report=note
     )
     with local as cluster:
         if cluster.wait_until_ready(give_up=lambda: bool(stop_signals)):
             ports = f"gRPC on {cluster.address}, WebSocket on {cluster.file.gateway.web_listen}"
-            print(f"ready: {ports}, data and logs in {cluster.root}", flush=True)
+            ports += f", dashboard on {cluster.file.dashboard_url()}"
+            print(f"ready: {ports} (data and logs in {cluster.root})", flush=True)
         while not stop_signals:
             time.sleep(0.05)
     note("stopped")
@@ -73,19 +76,24 @@ def up(
 def init(
     config: ConfigPath,
     node_id: NodeId,
+    new_cluster: Annotated[
+        bool, typer.Option("--new-cluster", help="For a founder of a cluster that has never run.")
+    ] = False,
     join: Annotated[
         bool, typer.Option("--join", help="For a new member of a cluster that is running.")
     ] = False,
 ) -> None:
     """Prepare one node's data directory, once.
 
-    Without --join, the node is one of those that found a new cluster. Never do that for a node that
-    has lost its disk: it would vote without what it has acknowledged, and orders could be lost.
+    Never give --new-cluster for a node that has lost its disk: it would vote without what it has
+    acknowledged, and orders could be lost.
     """
     from quorumex.ops.config import ConfigFile
 
     files = ConfigFile(config).node_files(node_id)
-    files.create(founding=not join)
+    if new_cluster == join:
+        raise UsageError("give --new-cluster to form a cluster, or --join to join one that has run")
+    files.create(founding=new_cluster)
     note(f"{files.root} is ready for node {node_id}")
 
 
@@ -99,26 +107,35 @@ def node(
     from quorumex.cluster.node import run_node
     from quorumex.ops.config import ConfigFile
     from quorumex.ops.process import serve
+    from quorumex.ops.readings import Readings
     from quorumex.venue.venue import Venue
 
-    files = ConfigFile(config).node_files(node_id)
+    file = ConfigFile(config)
+    files, own = file.node_files(node_id), file.node(node_id)
     if not (plaintext or files.settings.security.tls):
         _check_loopback(str(files.settings.listen_address(node_id)))
     venue = Venue(files.settings.shard)
-    serve(f"node {node_id}", lambda stop: run_node(files, venue, stop), supervised=supervised)
+    serve(
+        f"node {node_id}",
+        lambda stop, condition: run_node(files, venue, stop, condition, Readings(venue, condition)),
+        supervised=supervised,
+        metrics_listen=own.metrics_listen,
+        metrics_url=own.metrics_url,
+    )
 
 
 def gateway(
     config: ConfigPath,
     listen: Listen = None,
     web_listen: Listen = None,
+    metrics_listen: Listen = None,
     feed_only: Annotated[
         bool, typer.Option("--feed-only", help="Serve public market data, and nothing else.")
     ] = False,
     plaintext: Plaintext = False,
     supervised: Supervised = False,
 ) -> None:
-    """Run one gateway of a deployment. With --listen, it has WebSocket only with --web-listen."""
+    """Run one gateway of a deployment. With --listen, it has only the ports that flags give it."""
     from msgspec.structs import replace
 
     from quorumex.gateway.server import run_gateway
@@ -127,17 +144,50 @@ def gateway(
 
     file = ConfigFile(config)
     try:
-        web = web_listen or ("" if listen else file.gateway.web_listen)
-        settings = replace(file.gateway, listen=listen or file.gateway.listen, web_listen=web)
+        settings = file.gateway
+        if listen:
+            settings = replace(settings, listen=listen, web_listen="", metrics_listen="")
+        web, metrics = web_listen or settings.web_listen, metrics_listen or settings.metrics_listen
+        settings = replace(settings, web_listen=web, metrics_listen=metrics)
     except ValueError as error:
         raise UsageError(str(error)) from None
     if not (plaintext or file.config.security.tls):
         _check_loopback(settings.listen, settings.web_listen or settings.listen)
     serve(
         "feed" if feed_only else "gateway",
-        lambda stop: run_gateway(settings, file.shards, stop, feed_only=feed_only),
+        partial(run_gateway, settings, file.shards, feed_only=feed_only),
         supervised=supervised,
+        metrics_listen=settings.metrics_listen,
     )
+
+
+def dashboard(
+    directory: target.Dir = None,
+    config: Annotated[
+        Path | None, typer.Option(envvar="QUORUMEX_CONFIG", help="A deployment's config file.")
+    ] = None,
+    listen: Listen = None,
+    metrics_listen: Listen = None,
+    plaintext: Plaintext = False,
+    supervised: Supervised = False,
+) -> None:
+    """Serve the web dashboard. With --listen, it has only the ports that flags give it."""
+    from msgspec.structs import replace
+
+    from quorumex.ops.dashboard.server import run_dashboard
+    from quorumex.ops.process import serve
+
+    file = target.stored_cluster(directory, config)
+    settings = file.config.dashboard
+    try:
+        metrics = metrics_listen or ("" if listen else settings.metrics_listen)
+        settings = replace(settings, listen=listen or settings.listen, metrics_listen=metrics)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    if not (plaintext or file.config.security.tls):
+        _check_loopback(settings.listen)
+    main = partial(run_dashboard, file, settings)
+    serve("dashboard", main, supervised=supervised, metrics_listen=metrics)
 
 
 def _check_loopback(*addresses: str) -> None:

@@ -49,7 +49,7 @@ def certs(
 
     file = target.stored_cluster(directory, config)
     listed = [file.gateway.listen, *(node.address for node in file.config.nodes)]
-    known = [host for each in listed if (host := Address.parse(each).host) not in ("0.0.0.0", "::")]
+    known = [at.host for at in map(Address.parse, listed) if not at.is_everywhere]
     names = list(dict.fromkeys([*(hosts or ()), *known, "localhost", "127.0.0.1"]))
     try:
         certs.issue(file.keys_dir, names, days)

@@ -26,12 +26,15 @@ def printable(text: str) -> str:
 
 
 def print_table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    print(*table_lines(header, rows), sep="\n")
+
+
+def table_lines(header: Iterable[str], rows: Iterable[Iterable[object]]) -> list[str]:
     cells = [list(header)] + [
         ["-" if value is None else printable(str(value)) for value in row] for row in rows
     ]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
 @contextmanager

@@ -59,6 +59,19 @@ class Agreement:
         others = (self._peers.get(node) for node in members.everyone if node != me)
         return min([mine, *(peer.latest.newest_rules if peer else 0 for peer in others)])
 
+    def standing(self, digests: dict[int, str]) -> tuple[list[int], list[int]]:
+        """The peers that are known to agree with this replica, and those known to differ."""
+        agreeing, differing = [], []
+        for node, peer in self._peers.items():
+            theirs = peer.latest.digests
+            if peer.differs_at is not None or any(
+                theirs.get(i, d) != d for i, d in digests.items()
+            ):
+                differing.append(node)
+            elif peer.agrees_through:
+                agreeing.append(node)
+        return agreeing, differing
+
     def check(self, now: float, members: Members, digests: dict[int, str]) -> None:
         """Raises `DivergedError` if this replica must stop."""
         self._peers = {node: peer for node, peer in self._peers.items() if node in members.everyone}

@@ -81,6 +81,10 @@ class Desk:
         """Stop reading from clients until this is false again."""
         return self._queued_bytes > _MAX_QUEUED_BYTES
 
+    @property
+    def queued_requests(self) -> int:
+        return len(self._queued)
+
     def take(
         self, now: float, client: int, request_id: int, body: Body, *, with_events: bool
     ) -> None:

@@ -17,16 +17,20 @@ from msgspec.structs import replace
 
 from quorumex.cluster.agreement import DivergedError, Report
 from quorumex.cluster.clock import SystemClock
+from quorumex.cluster.condition import Condition
 from quorumex.cluster.copying import CopyError
 from quorumex.cluster.errors import PeerError
+from quorumex.cluster.metrics import DiskMetrics, NodeMetrics
 from quorumex.cluster.net.fetch import fetch
 from quorumex.cluster.net.peers import Peers
 from quorumex.cluster.net.server import Server, check_free
 from quorumex.cluster.net.trust import Trust
-from quorumex.cluster.protocol import STATUS_INTERVAL_S, Request, Status
+from quorumex.cluster.observer import Observer
+from quorumex.cluster.protocol import STATUS_INTERVAL_S, Mark, Request, Status
 from quorumex.cluster.raft.messages import Message
 from quorumex.cluster.replica import Replica, Tuning
 from quorumex.cluster.service import Service
+from quorumex.cluster.shelves import EVENTS, INPUTS
 from quorumex.cluster.storage import NodeFiles
 from quorumex.cluster.workers import OsWorkers
 from quorumex.cluster.writer import Writer
@@ -49,8 +53,19 @@ _log = logging.getLogger(__name__)
 _P = ParamSpec("_P")
 
 
-async def run_node(files: NodeFiles, service: Service, stop: asyncio.Event) -> bool:
+Readings = Callable[[], dict[str, int]]
+
+
+async def run_node(
+    files: NodeFiles,
+    service: Service,
+    stop: asyncio.Event,
+    condition: Condition | None = None,
+    readings: Readings = dict,
+) -> bool:
     """Run until `stop` is set, or raise what made going on unsafe.
+
+    `readings` gives figures of the service's for those who watch. It may be called during a step.
 
     Returns True if the node has copied a snapshot, and a new process should start on that.
     """
@@ -61,7 +76,7 @@ async def run_node(files: NodeFiles, service: Service, stop: asyncio.Event) -> b
     with files.lock():
         Trust(files.settings.security)  # Say what is missing before the long work of loading.
         check_free(files.settings.listen_address(files.node))
-        node = _Node(files, service)
+        node = _Node(files, service, condition or Condition(), readings)
         in_memory = files.settings.durability == "memory"
         if in_memory:
             _log.warning(_MEMORY_WARNING)
@@ -78,7 +93,9 @@ async def run_node(files: NodeFiles, service: Service, stop: asyncio.Event) -> b
 
 
 class _Node:
-    def __init__(self, files: NodeFiles, service: Service) -> None:
+    def __init__(
+        self, files: NodeFiles, service: Service, condition: Condition, readings: Readings
+    ) -> None:
         self.has_copied = False
         self._files = files
         self._settings = settings = files.settings
@@ -89,6 +106,8 @@ class _Node:
         self._copy_at = 0.0
         self._told = (False, 0)  # Serving, and term.
         self._tell_at = 0.0
+        self._metrics_url = condition.url
+        self._readings = readings
 
         store = files.open_store()
         self._workers = OsWorkers(self._input(lambda on_done, error: on_done(error)))
@@ -96,11 +115,19 @@ class _Node:
             files.node, settings, service, store, SystemClock(), self._workers, Random(), Tuning()
         )
         self._server = Server(settings, files.node, self, replica.congested)
-        self._peers = Peers(settings, files.node)
-        self._writers = (
-            Writer(store.input_journal, self._input(replica.log_wrote), self._fail),
-            Writer(store.event_journal, self._input(store.events.wrote), self._fail),
+        metrics = NodeMetrics()
+        self._writers = tuple(
+            Writer(journal, self._input(wrote), self._fail, metrics.fsync.labels(name).observe)
+            for name, journal, wrote in (
+                (INPUTS, store.input_journal, replica.log_wrote),
+                (EVENTS, store.event_journal, store.events.wrote),
+            )
         )
+        self._observer = observer = Observer(replica, settings.timing, metrics, self._writers)
+        self._peers = Peers(settings, files.node, observer.reigns.lost_link)
+        condition.labels = {"shard": str(settings.shard), "node": str(files.node)}
+        condition.collectors += metrics.registry, DiskMetrics(files.folders())
+        condition.check_live, condition.check_ready = observer.check_live, observer.check_ready
         self._on_message = self._input(replica.receive)
         self._on_request = self._input(replica.request)
 
@@ -135,13 +162,19 @@ class _Node:
         self._peers.introduce(peer, address)
 
     def on_message(self, peer: int, message: Message | Report) -> None:
+        self._observer.heard(peer, message)
         self._on_message(peer, message)
 
     def on_request(self, client: int, request: Request) -> None:
-        self._on_request(client, request)
+        if isinstance(request.body, Mark):
+            self._observer.remark(request.body.text)
+        else:
+            self._on_request(client, request)
 
     def status(self) -> Status:
-        return replace(self._replica.status(), pid=os.getpid(), data_dir=str(self._files.root))
+        vitals = replace(self._observer.sample(self._readings()), metrics_url=self._metrics_url)
+        root = str(self._files.root)
+        return replace(self._replica.status(), pid=os.getpid(), data_dir=root, vitals=vitals)
 
     async def _tick_until(self, condition: Callable[[], bool]) -> None:
         tick = self._input(self._tick)
@@ -162,8 +195,12 @@ class _Node:
         if address is None:
             return
 
+        def progress(done: int, total: int) -> None:
+            self._observer.copied_bytes = done, total
+
         def job() -> None:
-            copy = fetch(self._settings, source, address, self._files.shelves(), at_least=at_least)
+            whence = self._settings, source, address, self._files.shelves()
+            copy = fetch(*whence, at_least=at_least, progress=progress)
             for pack in copy.skipped:
                 _log.warning("node %d has no intact copy of %s", source, pack)
             _log.info("copied snapshot %d from node %d; restarting on it", copy.index, source)
@@ -174,6 +211,7 @@ class _Node:
             elif isinstance(error, CopyError | OSError):
                 _log.warning("copying from node %d stopped: %s", source, error)
                 self._copy_at = self._loop.time() + _COPY_RETRY_S
+                self._observer.copied_bytes = None
             else:
                 raise error
 
@@ -226,8 +264,7 @@ class _Node:
         input_writer, event_writer = self._writers
         input_writer.write(replica.log.take_writes())
         event_writer.write(replica.events.take_writes())
-        while replica.raft.role_changes:
-            _log.info("now %s in term %d: %s", *replica.raft.role_changes.popleft())
+        self._observer.after_round()
         while replica.store.warnings:
             _log.warning("%s", replica.store.warnings.pop(0))
 
@@ -242,6 +279,7 @@ class _Node:
 
         standing, now = (replica.is_serving, replica.log.term), self._loop.time()
         if standing != self._told or now >= self._tell_at:
+            self._observer.after_round()  # It may have just begun to serve.
             self._told, self._tell_at = standing, now + STATUS_INTERVAL_S
             self._server.tell_clients(self.status())
         if had_work or replica.has_work:  # What was applied may also have made room to propose.
@@ -267,5 +305,9 @@ class _Node:
         self._workers.close()
 
     def _fail(self, error: Exception) -> None:
+        if isinstance(error, DivergedError):  # So that those who go on can raise the alarm.
+            for peer, message in self._replica.take_messages():
+                if isinstance(message, Report):
+                    self._peers.send(peer, message)
         self._failure = self._failure or error
         self._halt()

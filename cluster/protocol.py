@@ -16,12 +16,14 @@ from quorumex.cluster.answers import Answer
 from quorumex.cluster.inputs import Batch, CloseSession, TakeSnapshot
 from quorumex.cluster.raft.messages import Message
 from quorumex.cluster.raft.records import Members
+from quorumex.cluster.vitals import Vitals
 
 VERSION: Final = 1
 CLIENT: Final = 0  # The sender's id in a `Hello` that does not come from a node.
 STATUS_INTERVAL_S: Final = 0.25
 MAX_GREETING_BYTES: Final = 4096
 MAX_REQUEST_BYTES: Final = 4 << 20
+MAX_MARK_LENGTH: Final = 200
 MAX_READS_PER_CLIENT: Final = 16_384
 
 
@@ -100,6 +102,12 @@ class ReadFile(_Message, tag=17):
     for_snapshot: int  # The reader will need the log from here on.
 
 
+class Mark(_Message, tag=18):
+    """A remark for the node's log and vitals. Any node takes it, and none answers."""
+
+    text: Annotated[str, msgspec.Meta(max_length=MAX_MARK_LENGTH)]
+
+
 Body = (
     Open
     | CloseSession
@@ -112,6 +120,7 @@ Body = (
     | RemoveMember
     | ListFiles
     | ReadFile
+    | Mark
 )
 
 
@@ -143,6 +152,7 @@ class Status(_Message, tag=104):
     trouble: str  # Why the last snapshot or archive failed, if it did.
     pid: int = 0
     data_dir: str = ""
+    vitals: Vitals = msgspec.field(default_factory=Vitals)
 
 
 decode_hello = msgspec.msgpack.Decoder(Hello).decode

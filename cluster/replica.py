@@ -78,7 +78,7 @@ class Replica:
             self.raft.install(now, snapshot.index, snapshot.term, members)
         self.keeper = Keeper(store, self.raft, settings.archive, clock, workers)
 
-        self._agreement = Agreement(self.machine.applied, self.machine.applied_hash)
+        self.agreement = Agreement(self.machine.applied, self.machine.applied_hash)
         self._reports: list[tuple[int, Report]] = []
         self._desk: Desk | None = None
         self._chores_at = -math.inf
@@ -111,6 +111,10 @@ class Replica:
         return self._desk is not None and self._desk.is_full
 
     @property
+    def queued_requests(self) -> int:
+        return 0 if self._desk is None else self._desk.queued_requests
+
+    @property
     def snapshot_source(self) -> int | None:
         """The node to copy from, if the log cannot bring our state up to date."""
         if self.raft.needs_snapshot:
@@ -129,7 +133,7 @@ class Replica:
 
     def receive(self, peer: int, message: Message | Report) -> None:
         if isinstance(message, Report):
-            self._agreement.heard(peer, message)
+            self.agreement.heard(peer, message)
             if message.wanted_event is not None:  # Its readers come to us if we take over.
                 self.keeper.holds.on_events(message.wanted_event, self._clock.now())
             return
@@ -228,7 +232,7 @@ class Replica:
     def _apply_next(self) -> None:
         machine = self.machine
         answers = machine.apply(self.log.entry(machine.applied + 1))
-        self._agreement.applied_next(machine.applied_hash)
+        self.agreement.applied_next(machine.applied_hash)
         if machine.snapshot_index == machine.applied:
             self._plan_snapshot()
         if desk := self._current_desk():
@@ -255,14 +259,14 @@ class Replica:
 
     def _compare_with_peers(self, now: float) -> None:
         machine, members, me = self.machine, self.log.members, self.raft.me
-        self._agreement.check(now, members, self.keeper.digests)
         digests = self.keeper.digests
         report = Report(machine.applied, machine.applied_hash, digests, machine.newest_rules)
         if self.is_serving and (wanted := self.keeper.holds.oldest(now)[1]) < math.inf:
             report.wanted_event = int(wanted)
         self._reports += ((node, report) for node in members.everyone if node != me)
+        self.agreement.check(now, members, digests)
         if desk := self._current_desk():
-            desk.use_rules(self._agreement.rules_of_all(members, me, machine.newest_rules))
+            desk.use_rules(self.agreement.rules_of_all(members, me, machine.newest_rules))
 
     def _current_desk(self) -> Desk | None:
         """A leader opens its desk once it has applied all that earlier leaders answered."""

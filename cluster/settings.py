@@ -113,6 +113,11 @@ class Address:
     def is_loopback(self) -> bool:
         return is_loopback(self.host)
 
+    @property
+    def is_everywhere(self) -> bool:
+        """It stands for all of a host's addresses."""
+        return self.host in ("0.0.0.0", "::")
+
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 

@@ -56,6 +56,10 @@ class NodeFiles:
         )
         return cls(settings, who.node, root)
 
+    def folders(self) -> dict[str, Path]:
+        own = {name: self.root / name for name in (INPUTS, EVENTS, "snapshots")}
+        return own | {"archive": self._archive}
+
     def history(self, *, with_events: bool) -> History:
         events = self.journal(EVENTS) if with_events else None
         return History(self.shelves(), self.journal(INPUTS), events)
@@ -73,7 +77,7 @@ class NodeFiles:
             raise MustBeReplacedError(
                 f"{self.root} holds no data of node {self.node}. If it has lost its disk, it must "
                 f"not vote again: use `quorumex replace {self.node}`. For a new cluster, run "
-                "`quorumex init` first"
+                "`quorumex init --new-cluster` first"
             )
         return self._lock()
 
@@ -129,6 +133,5 @@ class NodeFiles:
         return DataDirectory(self.root, Identity(settings.cluster, settings.shard, self.node))
 
     def _make_folders(self) -> None:
-        for folder in (self.root / INPUTS, self.root / EVENTS, self.root / "snapshots"):
+        for folder in self.folders().values():
             make_directory(folder)
-        make_directory(self._archive)

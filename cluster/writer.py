@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Callable
 from queue import SimpleQueue
 
@@ -14,8 +15,11 @@ class Writer:
         journal: Journal,
         on_written: Callable[[list[int]], None],
         on_error: Callable[[Exception], None],
+        timed: Callable[[float], None],
     ) -> None:
-        """Both callbacks run on the event loop. After an error, nothing more is written."""
+        """The first two callbacks run on the event loop. After an error, nothing is written."""
+        self._timed = timed
+        self._busy_since: float | None = None
         self._journal = journal
         self._on_written = on_written
         self._on_error = on_error
@@ -24,6 +28,12 @@ class Writer:
         # A daemon, so that a hung disk cannot keep the process alive.
         self._thread = threading.Thread(target=self._run, name="journal-writer", daemon=True)
         self._thread.start()
+
+    @property
+    def busy_s(self) -> float:
+        """How long the write that is under way has taken."""
+        since = self._busy_since
+        return 0.0 if since is None else time.monotonic() - since
 
     def write(self, records: list[bytes]) -> None:
         if records:
@@ -37,7 +47,11 @@ class Writer:
     def _run(self) -> None:
         try:
             while (records := self._jobs.get()) is not None:
-                self._loop.call_soon_threadsafe(self._on_written, self._journal.append(records))
+                self._busy_since = time.monotonic()
+                positions = self._journal.append(records)
+                taken_s, self._busy_since = self.busy_s, None
+                self._loop.call_soon_threadsafe(self._on_written, positions)
+                self._timed(taken_s)
             self._journal.append([])
         except Exception as error:
             self._loop.call_soon_threadsafe(self._on_error, error)

@@ -7,7 +7,7 @@ import grpc
 from google.protobuf.message import Message
 
 from quorumex.cluster.answers import Done, Refused, Transferring
-from quorumex.cluster.protocol import AddMember, RemoveMember, Transfer
+from quorumex.cluster.protocol import MAX_MARK_LENGTH, AddMember, RemoveMember, Transfer
 from quorumex.cluster.settings import MAX_NODE_ID
 from quorumex.gateway import outbound, permits, resharding, story
 from quorumex.gateway.call import Call
@@ -45,6 +45,12 @@ class Admin:
         if self._probe is None or self._probe.done():  # Calls that overlap share one.
             self._probe = asyncio.create_task(shard_statuses(every))
         return cluster_status(every[0], self._settings, await asyncio.shield(self._probe))
+
+    async def AddMark(self, request: api.AddMarkRequest, call: Call) -> api.AddMarkResponse:
+        if not 0 < len(request.text) <= MAX_MARK_LENGTH:
+            raise CallError.invalid(f"a mark has from 1 to {MAX_MARK_LENGTH} characters")
+        self._shards[request.shard].mark(request.text)
+        return api.AddMarkResponse()
 
     async def TransferLeadership(
         self, request: api.TransferLeadershipRequest, call: Call

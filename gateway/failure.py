@@ -5,9 +5,11 @@ import math
 from typing import Any
 
 import grpc
+import msgspec
 from google.rpc import error_details_pb2, status_pb2
 
 from quorumex.cluster.answers import Cause, Refused
+from quorumex.gateway.metrics import FAILED_CALLS
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -77,7 +79,11 @@ class CallError(Exception):
         error.retry_ms = None if retry_s is None else math.ceil(retry_s * 1000)
         return error
 
+    def as_json(self) -> bytes:
+        return msgspec.json.encode({"error": {"reason": self.reason, "message": str(self)}})
+
     async def end(self, context: Context) -> None:
+        FAILED_CALLS.labels(self.reason).inc()
         message = f"{self}{_OUTCOME_SENTENCES[self.outcome]}"
         facts = {"outcome": self.outcome, "batch": self.batch, "retry-ms": self.retry_ms}
         metadata = {name: str(value) for name, value in facts.items() if value is not None}

@@ -25,7 +25,7 @@ _TRADING: Final = (
 _OPERATING: Final = "AddInstrument SetMarketState SetSchedule SetAccount SetLimits"
 _MAINTAINING: Final = (
     "TransferLeadership TakeSnapshot AddMember RemoveMember AddShard MoveSymbol GetStatus "
-    "GetLimits AuditOrder AuditOperators"
+    "GetLimits AddMark AuditOrder AuditOperators"
 )
 _PUBLIC: Final = "GetBook ListInstruments GetSymbolMap Subscribe ServerReflectionInfo"
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from typing import Any, Final
 
 import grpc
@@ -22,7 +23,9 @@ class Checks(health.aio.HealthServicer):
         await context.abort(grpc.StatusCode.UNIMPLEMENTED, "use Check")
 
 
-async def track_health(shards: Shards, checks: Checks, names: list[str]) -> None:
+async def track_health(
+    shards: Shards, checks: Checks, names: list[str], tell: Callable[[bool], None]
+) -> None:
     """The services are healthy while any shard is: another gateway could do no better."""
     loop, states = asyncio.get_running_loop(), health_pb2.HealthCheckResponse
     leaders: dict[int, int | None] = {}
@@ -42,6 +45,7 @@ async def track_health(shards: Shards, checks: Checks, names: list[str]) -> None
         up = [leaders.get(shard.id) is not None for shard in shards]
         if (any(up), all(up)) != told:
             told = any(up), all(up)
+            tell(any(up))
             for name in ("", *names, ALL_SHARDS):
                 is_serving = all(up) if name == ALL_SHARDS else any(up)
                 await checks.set(name, states.SERVING if is_serving else states.NOT_SERVING)

@@ -12,7 +12,7 @@ from quorumex.gateway.inbound import clip
 from quorumex.gateway.outages import Outages
 from quorumex.gateway.shards import Shards, from_all
 from quorumex.marketdata.feed import Feed
-from quorumex.marketdata.subscribers import MAX_DELTAS_BEHIND, Conflated, Full
+from quorumex.marketdata.subscribers import MAX_DELTAS_BEHIND, Conflated, Full, Shortcut
 from quorumex.marketdata.update import Update, as_protobuf
 from quorumex.v1.market_data_pb2 import SubscribeRequest
 from quorumex.venue import views
@@ -29,9 +29,9 @@ class MarketData:
         self._shards = shards
         self._outages = outages
         self._symbols: dict[Call, list[str]] = {}
-        self._feed = Feed(self)
+        self.feed = Feed(self)
         self._lookups: dict[str, asyncio.Task[CallError | None]] = {}
-        shards.spawn(self._feed.run())
+        shards.spawn(self.feed.run())
 
     async def Subscribe(self, request: SubscribeRequest, call: Call, context: Context) -> None:
         await self.check(request.symbols, call)
@@ -46,10 +46,16 @@ class MarketData:
         if not 0 < len(symbols) <= MAX_SYMBOLS:
             raise CallError.invalid(f"give from 1 to {MAX_SYMBOLS} symbols")
         await self._shards.wait_for_map(call.deadline())
-        await from_all(*(self._check(s) for s in set(map(clip, symbols)) if not self._feed.has(s)))
+        await from_all(*(self._check(s) for s in set(map(clip, symbols)) if not self.feed.has(s)))
 
     async def stream(
-        self, symbols: Sequence[str], call: Call, write: Write, *, conflated: bool
+        self,
+        symbols: Sequence[str],
+        call: Call,
+        write: Write,
+        *,
+        conflated: bool,
+        shortcut: Shortcut | None = None,
     ) -> None:
         """Call `check` first."""
 
@@ -57,12 +63,12 @@ class MarketData:
             message = f"the subscriber is {MAX_DELTAS_BEHIND} deltas behind; use the conflated feed"
             call.end(CallError.exhausted("TOO_SLOW", message))
 
-        subscriber = Conflated() if conflated else Full(drop)
+        subscriber = Conflated(shortcut) if conflated else Full(drop)
         names = self._symbols[call] = list(map(clip, symbols))
         try:
             with (
                 self._outages.watching(call, lambda: map(self.shard_of, names)),
-                self._feed.subscription(subscriber, names),
+                self.feed.subscription(subscriber, names),
             ):
                 while True:
                     await write(await subscriber.next())

@@ -62,6 +62,11 @@ class OrderStreams:
         finally:
             self.streams.remove(stream)
 
+    def next_event(self, shard: int) -> int:
+        """0 if no stream is following that shard's newest events."""
+        tail = self._tails.get(shard)
+        return tail.next if tail and tail.streams else 0
+
     def tail(self, shard: Shard) -> "_Tail":
         if shard.id not in self._tails:
             self._tails[shard.id] = _Tail(shard)

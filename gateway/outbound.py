@@ -89,9 +89,13 @@ def sight_of(caller: Caller) -> Sight:
 
 
 def trade_response(
-    shard: int, batch: int, applied: Applied, sights: list[Sight] | None = None
+    shard: int,
+    batch: int,
+    applied: Applied,
+    sights: list[Sight] | None = None,
+    reasons: list[str] | None = None,
 ) -> exchange_pb2.TradeResponse:
-    """`sights` has one for each result, or one for all."""
+    """`sights` has one for each result, or one for all. Rejections are added to `reasons`."""
     response = exchange_pb2.TradeResponse(batch=batch)
     add_result: Any = response.results.add
     caused = _decode(applied.chunks)
@@ -109,6 +113,8 @@ def trade_response(
         )
         if result.reason:
             out.reason, out.message = result.reason, result.message
+            if reasons is not None:
+                reasons.append(result.reason)
         if caused:
             sight = sights[place if len(sights) > 1 else 0]
             for number in range(sequence, sequence + count):

@@ -1,9 +1,9 @@
 """The gateway process: its services on gRPC and WebSocket, from start to graceful end."""
 
 import asyncio
+import gc
 import logging
 import resource
-import ssl
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import Any, Final
@@ -12,10 +12,11 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
+from quorumex.cluster.condition import Condition
 from quorumex.cluster.net.server import check_free
-from quorumex.cluster.net.trust import Trust, read_secret
-from quorumex.cluster.settings import Address, Security, ShardSettings
-from quorumex.gateway import commands, rpc
+from quorumex.cluster.net.trust import Trust
+from quorumex.cluster.settings import Address, ShardSettings
+from quorumex.gateway import commands, metrics, rpc
 from quorumex.gateway.admin import Admin
 from quorumex.gateway.call import Call
 from quorumex.gateway.exchange import PublicReads, Trading
@@ -25,11 +26,12 @@ from quorumex.gateway.health import Checks, track_health
 from quorumex.gateway.market_data import MarketData
 from quorumex.gateway.order_streams import OrderStreams
 from quorumex.gateway.outages import Outages
-from quorumex.gateway.settings import GATEWAY_CERT, GATEWAY_CERT_KEY, GatewaySettings
+from quorumex.gateway.sampler import keep_sampling
+from quorumex.gateway.settings import GatewaySettings
 from quorumex.gateway.shards import Shards
 from quorumex.gateway.steward import Steward
+from quorumex.gateway.tls import Tls
 from quorumex.gateway.tokens import Verifier
-from quorumex.journal.errors import StorageError
 from quorumex.v1 import market_data_pb2
 
 MAX_MESSAGE_BYTES: Final = 4 << 20
@@ -61,13 +63,16 @@ async def run_gateway(
     settings: GatewaySettings,
     configured: Sequence[ShardSettings],
     stop: asyncio.Event,
+    condition: Condition,
     *,
     feed_only: bool = False,
 ) -> None:
+    # With thousands of streams a full collection takes longer than a frame of the feed.
+    gc.set_threshold(20_000, 10, 100)
     security = configured[0].security
     Trust(security)  # Say what is missing before anything starts.
     verifier = Verifier(settings, Path(security.keys_dir))
-    guard, tls = Guard(settings, verifier), _Tls(settings, security) if security.tls else None
+    guard, tls = Guard(settings, verifier), Tls(settings, security) if security.tls else None
     server = _listen(settings, tls)
 
     async with asyncio.TaskGroup() as tasks:  # If one of these fails, so does the process.
@@ -97,7 +102,15 @@ async def run_gateway(
             web = Web(guard, market, orders, settings.max_connections)
             await web.start(Address.parse(settings.web_listen), tls.context if tls else None)
         await server.start()
-        shards.spawn(track_health(shards, checks, [service.full_name for service in _SERVICES]))
+
+        def tell(is_up: bool) -> None:
+            cause = "" if is_up else "it is in touch with no shard's leader"
+            condition.check_ready = lambda: "it is draining" if stop.is_set() else cause
+
+        names = [service.full_name for service in _SERVICES]
+        shards.spawn(track_health(shards, checks, names, tell))
+        shards.spawn(keep_sampling(shards, market.feed, orders))
+        condition.collectors.append(metrics.REGISTRY)
         _log.info(
             "listening on %s", ", ".join(filter(None, (settings.listen, settings.web_listen)))
         )
@@ -107,19 +120,6 @@ async def run_gateway(
         guard.drain()
         await asyncio.gather(server.stop(settings.drain_ms / 1000), *([web.stop()] if web else ()))
         await shards.close()
-
-
-class _Tls:
-    def __init__(self, settings: GatewaySettings, security: Security) -> None:
-        cert = Path(settings.tls_cert or Path(security.keys_dir, GATEWAY_CERT))
-        key = Path(settings.tls_key or Path(security.keys_dir, GATEWAY_CERT_KEY))
-        private_key = read_secret(key, "certs")
-        self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        try:
-            self.context.load_cert_chain(cert, key, password="")
-        except OSError as error:
-            raise StorageError(f"cannot use {cert} with {key}: {error.strerror}") from None
-        self.credentials = grpc.ssl_server_credentials([(private_key, cert.read_bytes())])
 
 
 class _Reflection:
@@ -134,7 +134,7 @@ class _Reflection:
             await context.write(response)
 
 
-def _listen(settings: GatewaySettings, tls: _Tls | None) -> grpc.aio.Server:
+def _listen(settings: GatewaySettings, tls: Tls | None) -> grpc.aio.Server:
     for address in filter(None, (settings.listen, settings.web_listen)):
         check_free(Address.parse(address))  # gRPC would not say why it cannot listen.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -51,6 +51,7 @@ class Issuer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class GatewaySettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     listen: str = f"127.0.0.1:{DEFAULT_PORT}"
     web_listen: str = ""  # For WebSocket. By default there is none.
+    metrics_listen: str = ""
     tls_cert: _Path = ""  # By default, those that `quorumex certs` makes.
     tls_key: _Path = ""
     call_timeout_ms: Annotated[int, Meta(ge=100, le=3_600_000)] = 10_000
@@ -65,6 +66,7 @@ class GatewaySettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         Address.parse(self.listen)
         Address.parse(self.web_listen or self.listen)
+        Address.parse(self.metrics_listen or self.listen)
         if bool(self.tls_cert) != bool(self.tls_key):
             raise ValueError("give both tls_cert and tls_key, or neither")
         if UNLIMITED_TIER in self.tiers:

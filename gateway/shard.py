@@ -1,16 +1,20 @@
 """The gateway's view of one shard: asking it things by a deadline, on the event loop's clock."""
 
 import asyncio
+import time
 from typing import TypeVar
 
 import grpc
 
-from quorumex.cluster.answers import Answer, Cause, Events, QueryReply, Refused
-from quorumex.cluster.net.shard_client import ShardClient
+from quorumex.cluster.answers import Answer, Applied, Cause, Events, QueryReply, Refused
+from quorumex.cluster.net.shard_client import Pending, ShardClient
 from quorumex.cluster.protocol import Body, Query, ReadEvents
 from quorumex.cluster.settings import ShardSettings
+from quorumex.gateway import outbound
 from quorumex.gateway.failure import CallError, Outcome
+from quorumex.gateway.metrics import ShardMetrics
 from quorumex.v1.events_pb2 import Cursor
+from quorumex.v1.exchange_pb2 import TradeResponse
 from quorumex.venue.commands import encode
 from quorumex.venue.views import GetLimits, LimitsView, NotFound, Question, View, decode_view
 
@@ -24,6 +28,7 @@ class Shard(ShardClient):
         self.id = settings.shard
         self.last_seen = Cursor(shard=self.id, sequence=1)  # Its event log's end, when last read.
         self._has_map = False
+        self._metrics = ShardMetrics(self.id)
         # Event readers get connections of their own, so that orders never queue behind them.
         self._bulk = ShardClient(settings)
 
@@ -81,6 +86,17 @@ class Shard(ShardClient):
             raise CallError(grpc.StatusCode.NOT_FOUND, view.reason.upper(), view.message)
         self.last_seen = Cursor(shard=self.id, epoch=answer.epoch, sequence=answer.next_event)
         return expect(view, expected), self.last_seen
+
+    def respond(
+        self, number: int, pending: Pending, applied: Applied, sights: list[outbound.Sight]
+    ) -> TradeResponse:
+        """The answer to a batch, which is counted here."""
+        reasons: list[str] = []
+        response = outbound.trade_response(self.id, number, applied, sights, reasons)
+        self._metrics.answered(
+            len(response.results), reasons, time.monotonic() - pending.started_at
+        )
+        return response
 
     async def end_of_events(self, deadline: float | None) -> Cursor:
         return (await self.read(GetLimits(), LimitsView, deadline))[1]

@@ -157,7 +157,7 @@ class TradeStream:
         else:
             if not isinstance(answer, Refused):
                 applied = expect(answer, Applied)
-                return outbound.trade_response(batch.shard.id, batch.number, applied, self._sights)
+                return batch.shard.respond(batch.number, batch.pending, applied, self._sights)
             outcome = batch.outcome(went_nowhere=call.was_refused_outright(answer))
             error = CallError.refused(answer, outcome)
         error.batch = batch.number

@@ -139,7 +139,7 @@ class UnaryCommands:
             return
         sights = [call.sender.sight for call in calls for _ in call.commands]
         applied, first = expect(answer, Applied), 0
-        results = outbound.trade_response(shard.id, batch.number, applied, sights).results
+        results = shard.respond(batch.number, pending, applied, sights).results
         for call in calls:
             if not call.result.done():
                 call.result.set_result(results[first : first + len(call.commands)])

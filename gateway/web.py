@@ -23,6 +23,7 @@ from quorumex.gateway.failure import CallError
 from quorumex.gateway.guard import TENANT_HEADER, Guard
 from quorumex.gateway.listener import Listener
 from quorumex.gateway.market_data import MarketData
+from quorumex.gateway.metrics import FAILED_CALLS
 from quorumex.gateway.order_streams import OrderStreams
 from quorumex.marketdata.update import Update, as_json
 from quorumex.v1.exchange_pb2 import FollowOrdersRequest, FollowOrdersResponse
@@ -30,8 +31,9 @@ from quorumex.v1.exchange_pb2 import FollowOrdersRequest, FollowOrdersResponse
 _PROTOCOL: Final = "bearer"  # A browser can set no header, so it offers this and its token.
 _MAX_MESSAGE_BYTES: Final = 1024
 _MAX_LINE_BYTES: Final = 32 << 10  # Enough for the most symbols, with the longest names.
+_UNCHECKED_BYTES: Final = 4096  # Written before looking whether the client has fallen behind.
 _CLOSE_TIMEOUT_S: Final = 30.0
-_HTTP_STATUSES: Final = {
+HTTP_STATUSES: Final = {
     grpc.StatusCode.UNAUTHENTICATED: 401,
     grpc.StatusCode.PERMISSION_DENIED: 403,
     grpc.StatusCode.NOT_FOUND: 404,
@@ -55,16 +57,7 @@ class Web:
         self._add("/v1/market", "Subscribe", partial(_market, market))
         if orders is not None:
             self._add("/v1/orders", "FollowOrders", partial(_orders, orders))
-        self._runner = web.AppRunner(
-            self.app,
-            access_log=None,
-            shutdown_timeout=0.5,
-            max_line_size=_MAX_LINE_BYTES,
-            max_field_size=_MAX_LINE_BYTES,
-        )
-        # It would log tokens that are offered as protocols, and a traceback for any stray bytes.
-        logging.getLogger("aiohttp.websocket").disabled = True
-        logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
+        self._runner = runner_for(self.app)
 
     async def start(self, address: Address, tls: ssl.SSLContext | None) -> None:
         await self._runner.setup()
@@ -81,7 +74,11 @@ class Web:
 
     async def _serve(self, method: str, route: _Route, request: web.Request) -> web.StreamResponse:
         link = web.WebSocketResponse(
-            protocols=(_PROTOCOL,), compress=False, max_msg_size=_MAX_MESSAGE_BYTES, timeout=1
+            protocols=(_PROTOCOL,),
+            compress=False,
+            max_msg_size=_MAX_MESSAGE_BYTES,
+            timeout=1,
+            writer_limit=_UNCHECKED_BYTES,
         )
         try:
             tenant = request.headers.get(TENANT_HEADER, "")
@@ -95,9 +92,10 @@ class Web:
                 await link.prepare(request)
                 await _until_closed(link, feed(partial(link.send_frame, opcode=WSMsgType.TEXT)))
         except CallError as error:
-            body = msgspec.json.encode({"error": {"reason": error.reason, "message": str(error)}})
+            FAILED_CALLS.labels(error.reason).inc()
+            body = error.as_json()
             if not link.prepared:
-                status = _HTTP_STATUSES.get(error.code, 400)
+                status = HTTP_STATUSES.get(error.code, 400)
                 refusal = web.Response(body=body, status=status, content_type="application/json")
                 refusal.force_close()
                 return refusal
@@ -118,9 +116,29 @@ async def _market(market: MarketData, request: web.Request, call: Call) -> _Feed
         def write(updates: list[Update]) -> Awaitable[None]:
             return send(as_json(updates))
 
-        await market.stream(symbols, call, write, conflated=feed == "conflated")
+        shortcut = None if request.transport is None else _Shortcut(request.transport)
+        await market.stream(symbols, call, write, conflated=feed == "conflated", shortcut=shortcut)
 
     return run
+
+
+class _Shortcut:
+    """A server's text frame is a header and the text: RFC 6455, section 5.2."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+
+    def is_clear(self) -> bool:
+        return not (self._transport.is_closing() or self._transport.get_write_buffer_size())
+
+    def write(self, updates: list[Update]) -> None:
+        size = len(text := as_json(updates))
+        if size < 126:
+            self._transport.write(b"\x81%c%b" % (size, text))
+        elif size < 1 << 16:
+            self._transport.write(b"\x81\x7e%b%b" % (size.to_bytes(2), text))
+        else:
+            self._transport.write(b"\x81\x7f%b%b" % (size.to_bytes(8), text))
 
 
 async def _orders(orders: OrderStreams, request: web.Request, call: Call) -> _Feed:
@@ -135,6 +153,14 @@ async def _orders(orders: OrderStreams, request: web.Request, call: Call) -> _Fe
         await orders.follow(FollowOrdersRequest(account=account, cursor=cursor), call, write)
 
     return run
+
+
+def runner_for(app: web.Application, **options: Any) -> web.AppRunner:
+    # It would log tokens that are offered as protocols, and a traceback for any stray bytes.
+    logging.getLogger("aiohttp.websocket").disabled = True
+    logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
+    options |= {"max_line_size": _MAX_LINE_BYTES, "max_field_size": _MAX_LINE_BYTES}
+    return web.AppRunner(app, access_log=None, shutdown_timeout=0.5, **options)
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:

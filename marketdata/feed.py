@@ -18,8 +18,9 @@ from quorumex.venue.events import Tick, decode_ticks
 from quorumex.venue.views import BookView
 
 FRAME_S: Final = 0.1
-_MIN_READING_S: Final = 0.02  # Overload makes frames rarer; it must not starve the readers.
+_MIN_READING_S: Final = 0.01  # Overload makes frames rarer; it must not starve the readers.
 _TICKS_PER_TURN: Final = 2000
+_WRITES_PER_TURN: Final = 250
 _LINGER_S: Final = 10.0  # So that subscribers who all reconnect find their books still here.
 
 _log = logging.getLogger(__name__)
@@ -49,6 +50,7 @@ class _Topic:
 
 class Feed:
     def __init__(self, source: Source) -> None:
+        self.subscriber_counts = {"full": 0, "conflated": 0}
         self._source = source
         self._topics: dict[str, _Topic] = {}
         self._unframed: set[_Topic] = set()
@@ -56,6 +58,10 @@ class Feed:
 
     def has(self, symbol: str) -> bool:
         return symbol in self._topics and self._topics[symbol].is_loaded
+
+    def next_event(self, shard: int) -> int:
+        """0 if that shard is not being read."""
+        return self._readers[shard].next if shard in self._readers else 0
 
     @contextmanager
     def subscription(self, subscriber: Full | Conflated, symbols: Iterable[str]) -> Iterator[None]:
@@ -70,9 +76,12 @@ class Feed:
             groups += topic.full, topic.conflated
             if topic.is_loaded:
                 subscriber.start(topic.book)
+        kind = "full" if isinstance(subscriber, Full) else "conflated"
+        self.subscriber_counts[kind] += 1
         try:
             yield
         finally:
+            self.subscriber_counts[kind] -= 1
             for group in groups:
                 group.discard(subscriber)
 
@@ -82,14 +91,23 @@ class Feed:
         async with asyncio.TaskGroup() as tasks:
             while True:
                 due = loop.time() + FRAME_S
-                for topic in self._unframed:
-                    topic.book.end_frame()
-                    for subscriber in topic.conflated:
-                        subscriber.framed(topic.book)
-                self._unframed.clear()
+                await self._send_frames()
                 self._assign(tasks, loop.time())
-                await asyncio.sleep(0)  # The subscribers write it out.
                 await asyncio.sleep(max(due - loop.time(), _MIN_READING_S))
+
+    async def _send_frames(self) -> None:
+        touched: set[Conflated] = set()
+        for topic in self._unframed:
+            topic.book.end_frame()
+            touched |= topic.conflated
+            for subscriber in topic.conflated:
+                subscriber.due[topic.book] = None
+        self._unframed.clear()
+        for count, subscriber in enumerate(touched, 1):
+            subscriber.flush()
+            if count % _WRITES_PER_TURN == 0:
+                await asyncio.sleep(0)
+        await asyncio.sleep(0)  # Those with no shortcut write it out.
 
     def _assign(self, tasks: asyncio.TaskGroup, now: float) -> None:
         for symbol, topic in list(self._topics.items()):
@@ -116,7 +134,7 @@ class _Reader:
         self._topics: dict[str, _Topic] = {}
         self._unloaded: dict[str, _Topic] = {}
         self._has_work = asyncio.Event()
-        self._next = 0  # The next event to read. 0 while it feeds no book.
+        self.next = 0  # The next event to read. 0 while it feeds no book.
 
     def add(self, topic: _Topic) -> None:
         topic.shard, self._unloaded[topic.book.symbol] = self._shard, topic
@@ -130,7 +148,7 @@ class _Reader:
         while True:
             self._has_work.clear()
             if not self._topics:
-                self._next = 0
+                self.next = 0
             await asyncio.gather(*map(self._load, list(self._unloaded.values())))
             if self._topics:
                 await self._read_until_woken()
@@ -146,7 +164,7 @@ class _Reader:
             return
         view, next_event = found
         self._topics[symbol] = self._unloaded.pop(symbol)
-        self._next = min(self._next or next_event, next_event)
+        self.next = min(self.next or next_event, next_event)
         if not topic.is_loaded or view.feed_sequence != topic.book.sequence:
             topic.book.reset(view)
             topic.is_loaded = True
@@ -156,7 +174,7 @@ class _Reader:
                 subscriber.start(topic.book)
 
     async def _read_until_woken(self) -> None:
-        reading = asyncio.ensure_future(self._source.chunks(self._shard, self._next))
+        reading = asyncio.ensure_future(self._source.chunks(self._shard, self.next))
         woken = asyncio.ensure_future(self._has_work.wait())
         try:
             await asyncio.wait((reading, woken), return_when=asyncio.FIRST_COMPLETED)
@@ -169,7 +187,7 @@ class _Reader:
             self._unloaded, self._topics = self._unloaded | self._topics, {}
         published = 0
         for chunk in chunks or ():
-            self._next = chunk.end
+            self.next = chunk.end
             by_symbol: defaultdict[str, list[Tick]] = defaultdict(list)
             for tick in (ticks := decode_ticks(chunk.payload)):
                 by_symbol[tick.symbol].append(tick)

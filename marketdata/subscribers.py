@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import Final
+from typing import Final, Protocol
 
 from quorumex.marketdata.book import Mark, PublicBook
 from quorumex.marketdata.update import Update
@@ -13,6 +13,7 @@ MAX_DELTAS_BEHIND: Final = 10_000
 class Subscriber:
     def __init__(self) -> None:
         self._news = asyncio.Event()
+        self._is_idle = False  # Its task is waiting for news.
 
     def start(self, book: PublicBook) -> None:
         """The book has been loaded, or loaded again. What comes next must be a snapshot."""
@@ -20,9 +21,15 @@ class Subscriber:
 
     async def next(self) -> list[Update]:
         """All that is waiting, once there is any."""
-        await self._news.wait()
-        self._news.clear()
-        return self._take()
+        while True:
+            self._is_idle = True
+            try:
+                await self._news.wait()
+            finally:
+                self._is_idle = False
+            self._news.clear()
+            if updates := self._take():
+                return updates
 
     def _take(self) -> list[Update]:
         raise NotImplementedError
@@ -56,27 +63,43 @@ class Full(Subscriber):
         return waiting
 
 
+class Shortcut(Protocol):
+    """Writes without waking the subscriber's task, which would cost as much as the write."""
+
+    def is_clear(self) -> bool: ...
+
+    def write(self, updates: list[Update]) -> None: ...
+
+
 class Conflated(Subscriber):
     """It holds one mark for each symbol. If it has missed a frame, it gets a snapshot instead."""
 
-    def __init__(self) -> None:
+    def __init__(self, shortcut: Shortcut | None = None) -> None:
         super().__init__()
+        self.due: dict[PublicBook, None] = {}
+        self._shortcut = shortcut
         self._marks: dict[PublicBook, Mark] = {}
-        self._due: dict[PublicBook, None] = {}
 
     def start(self, book: PublicBook) -> None:
-        self._due[book] = None
+        self.due[book] = None
         self._news.set()
 
-    framed = start
+    def flush(self) -> None:
+        """Call it after adding to `due`."""
+        if not self.due:
+            return
+        if self._is_idle and self._shortcut is not None and self._shortcut.is_clear():
+            self._shortcut.write(self._take())
+        else:
+            self._news.set()
 
     def _take(self) -> list[Update]:
         updates, marks = [], self._marks
-        for book in self._due:
+        for book in self.due:
             seen, marks[book] = marks.get(book), book.mark
             if seen is not None and seen.frame + 1 == book.mark.frame and book.frame is not None:
                 updates.append(book.frame)
             else:
                 updates.append(book.snapshot(seen))
-        self._due.clear()
+        self.due.clear()
         return updates

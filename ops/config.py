@@ -44,17 +44,39 @@ class NodeConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_d
     data_dir: Annotated[str, Meta(min_length=1, pattern=r"^[^\x00]*$")]
     shard: Annotated[int, Meta(ge=0, lt=MAX_SHARDS)] = 0
     listen: str = ""  # If it is not `address`.
+    metrics_listen: str = ""
     replaces: int = 0  # In a local cluster, while `quorumex replace` is at work.
 
     def __post_init__(self) -> None:
         Address.parse(self.address)
         Address.parse(self.listen or self.address)
+        Address.parse(self.metrics_listen or self.address)
+
+    @property
+    def metrics_url(self) -> str:
+        """As others would reach it."""
+        if not self.metrics_listen:
+            return ""
+        at = Address.parse(self.metrics_listen)
+        host = Address.parse(self.address).host if at.is_everywhere else at.host
+        return f"http://{Address(host, at.port)}/metrics"
+
+
+class DashboardSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    listen: str = "127.0.0.1:7499"
+    metrics_listen: str = ""
+    gateways: tuple[str, ...] = ()  # By default, the one that `gateway.listen` names.
+
+    def __post_init__(self) -> None:
+        for address in (self.listen, self.metrics_listen or self.listen, *self.gateways):
+            Address.parse(address)
 
 
 class Tunables(NodeSettings, frozen=True, kw_only=True):
     """The part that does not say where anything is. `quorumex up --config` takes only this."""
 
     gateway: GatewaySettings = GatewaySettings()
+    dashboard: DashboardSettings = DashboardSettings()
 
 
 class Config(Tunables, frozen=True, kw_only=True):
@@ -114,7 +136,17 @@ class ConfigFile:
 
         token, authority = OperatorToken(self.keys_dir, _user()), self.keys_dir / CA_CERT
         tls = self.config.security.tls and (bool(self.gateway.tls_cert) or authority)
-        return Access(addresses or [self.gateway.listen], token, tls)
+        own = Address.parse(self.gateway.listen)
+        own = Address("127.0.0.1", own.port) if own.is_everywhere else own
+        return Access(addresses or [str(own)], token, tls)
+
+    def dashboard_url(self, settings: DashboardSettings | None = None) -> str:
+        scheme = "https" if self.config.security.tls else "http"
+        return f"{scheme}://{(settings or self.config.dashboard).listen}/"
+
+    def node(self, node: int) -> NodeConfig:
+        self.shard_of(node)
+        return next(each for each in self.config.nodes if each.id == node)
 
     def shard_of(self, node: int) -> ShardSettings:
         for shard in self.shards:

@@ -4,6 +4,9 @@ cluster.toml    its config, the same as a real deployment's
 keys/           its secrets
 node-1/ ...     each node's data
 logs/           each process's log
+
+From the base port: the gateway at 0, the nodes from 1, the gateway's metrics at 98, the dashboard
+at 99 and WebSocket at 100. A node or the dashboard has its metrics 100 above its own port.
 """
 
 import random
@@ -23,6 +26,7 @@ from quorumex.ops.config import (
     Config,
     ConfigError,
     ConfigFile,
+    DashboardSettings,
     NodeConfig,
     Tunables,
     fields_of,
@@ -30,8 +34,8 @@ from quorumex.ops.config import (
 
 _NODES_PER_SHARD = 3
 _HOST = "127.0.0.1"
-_PORTS = 200
-_WEB_OFFSET = 100
+_GATEWAY_METRICS, _DASHBOARD, _WEB = 98, 99, 100
+_METRICS_SHIFT = 100
 _SPARE_PORTS = 4  # For nodes that come later.
 
 
@@ -41,7 +45,8 @@ class LaunchError(Exception):
 
 def free_base_port(shards: int = 1) -> int:
     """Ports below those that the system hands out, so that no outgoing connection takes one."""
-    offsets = *range(1 + _NODES_PER_SHARD * shards + _SPARE_PORTS), _WEB_OFFSET
+    own = *range(1 + _NODES_PER_SHARD * shards + _SPARE_PORTS), _DASHBOARD
+    offsets = *own, *(offset + _METRICS_SHIFT for offset in own), _GATEWAY_METRICS
     for _ in range(100):
         base = random.SystemRandom().randrange(10_000, 32_000, 8)
         if all(_is_free(base + offset) for offset in offsets):
@@ -88,15 +93,21 @@ def prepare(
         raise ConfigError(f"the cluster in {root} has {len(known.shards)} shards; {advice}")
     old = known.config
     base_port, tunables = base_port or _base_port(old), tunables or old
-    shift, web = base_port - _base_port(old), Address(_HOST, base_port + _WEB_OFFSET)
-    gateway = replace(tunables.gateway, listen=f"{_HOST}:{base_port}", web_listen=str(web))
+    shift = base_port - _base_port(old)
+    ports = [
+        base_port + n for n in (0, _WEB, _GATEWAY_METRICS, _DASHBOARD, _DASHBOARD + _METRICS_SHIFT)
+    ]
+    grpc, web, metrics, *dashboard = (f"{_HOST}:{port}" for port in ports)
+    gateway = replace(tunables.gateway, listen=grpc, web_listen=web, metrics_listen=metrics)
     config = replace(
         old,
-        **fields_of(tunables, Tunables) | {"gateway": gateway},
-        nodes=tuple(replace(n, address=f"{_HOST}:{_port(n) + shift}") for n in old.nodes),
+        **fields_of(tunables, Tunables)
+        | {"gateway": gateway, "dashboard": DashboardSettings(dashboard[0], dashboard[1])},
+        nodes=tuple(_at(node, _port(node) + shift) for node in old.nodes),
     )
     file = ConfigFile(path, config)
-    for port in (base_port, web.port, *map(_port, config.nodes)):
+    ports += (_port(node) + more for more in (0, _METRICS_SHIFT) for node in config.nodes)
+    for port in ports:
         try:
             check_free(Address(_HOST, port))
         except OSError as error:
@@ -130,14 +141,19 @@ def _with(file: ConfigFile, nodes: list[NodeConfig]) -> ConfigFile:
 
 
 def _node(node: int, shard: int, port: int) -> NodeConfig:
-    return NodeConfig(node, f"{_HOST}:{port}", f"node-{node}", shard)
+    return _at(NodeConfig(node, f"{_HOST}:{port}", f"node-{node}", shard), port)
+
+
+def _at(node: NodeConfig, port: int) -> NodeConfig:
+    metrics = f"{_HOST}:{port + _METRICS_SHIFT}"
+    return replace(node, address=f"{_HOST}:{port}", metrics_listen=metrics)
 
 
 def _free_ports(file: ConfigFile) -> Iterator[int]:
     base = _base_port(file.config)
-    used = {base + _WEB_OFFSET, *map(_port, file.config.nodes)}
-    yield from (p for p in range(base + 1, base + _PORTS) if p not in used and _is_free(p))
-    raise LaunchError(f"no port from {base + 1} to {base + _PORTS - 1} is free")
+    used, ports = set(map(_port, file.config.nodes)), range(base + 1, base + _GATEWAY_METRICS)
+    yield from (p for p in ports if p not in used and _is_free(p) and _is_free(p + _METRICS_SHIFT))
+    raise LaunchError(f"no port from {ports[0]} to {ports[-1]} is free")
 
 
 def _base_port(config: Config) -> int:

@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import socket
 import threading
 import time
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from quorumex.client.errors import QuorumexError
 from quorumex.client.gateways import Gateway
 from quorumex.cluster.net.probe import probe
 from quorumex.cluster.protocol import Status
+from quorumex.cluster.settings import Address
 from quorumex.gateway.settings import ALL_SHARDS
 from quorumex.journal.directory import DirectoryLock, make_directory, write_atomically
 from quorumex.journal.errors import StorageError
@@ -59,6 +61,7 @@ class LocalCluster:
         *,
         shards: int | None = None,
         restart: bool = True,
+        dashboard: bool = False,
         report: Callable[[str], None] = lambda _: None,
     ) -> None:
         """A cluster that is being resumed keeps its ports and settings, unless they are given."""
@@ -82,6 +85,7 @@ class LocalCluster:
         self.address = self.file.config.gateway.listen
         self.access = self.file.operator()
         self.gateway = self._child("gateway", "gateway")
+        self.dashboard = self._child("dashboard", "dashboard") if dashboard else None
         self.nodes = {node: self._node(node) for node in self.file.data_dirs()}
         self._config_stamp: int | None = self._stamp()
         self._replacing: threading.Thread | None = None
@@ -89,7 +93,7 @@ class LocalCluster:
     def __enter__(self) -> Self:
         with self._cleanup as cleanup:
             cleanup.callback(self._stop_children)
-            for child in (*self.nodes.values(), self.gateway):
+            for child in self._children():
                 child.start()
             supervisor = threading.Thread(target=self._supervise, name="supervisor", daemon=True)
             supervisor.start()
@@ -118,10 +122,14 @@ class LocalCluster:
                 lost = [s for s in shards if 2 * len(failed & set(s.addresses)) > len(s.addresses)]
                 if self.gateway in exits or lost:
                     raise LaunchError(f"the cluster did not start: {list(exits.values())[-1]}")
-                if is_serving(gateway) and all(
-                    status or node in failed or node not in self.nodes
-                    for shard in shards
-                    for node, status in self.statuses(shard.shard).items()
+                if (
+                    is_serving(gateway)
+                    and self._dashboard_has_started(exits)
+                    and all(
+                        status or node in failed or node not in self.nodes
+                        for shard in shards
+                        for node, status in self.statuses(shard.shard).items()
+                    )
                 ):
                     return True
                 time.sleep(_POLL_S)
@@ -141,6 +149,18 @@ class LocalCluster:
                 child.start()
             self._dead.pop(child, None)
             self._last_exits.pop(child, None)
+
+    def _children(self) -> list[Child]:
+        return [*self.nodes.values(), self.gateway, *filter(None, [self.dashboard])]
+
+    def _dashboard_has_started(self, exits: dict[Child, str]) -> bool:
+        """Or has failed to, which is no reason not to trade."""
+        if self.dashboard is None or self.dashboard in exits:
+            return True
+        at = Address.parse(self.file.config.dashboard.listen)
+        with suppress(OSError), socket.create_connection((at.host, at.port), 1):
+            return True
+        return False
 
     def _node(self, node: int) -> Child:
         return self._child(f"node {node}", "node", "--id", str(node))
@@ -165,7 +185,7 @@ class LocalCluster:
                 if self._config_stamp is not None:
                     self._report(f"ignoring a change of the config: {error}")
                 self._config_stamp = None
-            for child in (*self.nodes.values(), self.gateway):
+            for child in self._children():
                 with self._children_lock:
                     self._look_after(child, time.monotonic())
 
@@ -229,7 +249,7 @@ class LocalCluster:
 
     def _stop_children(self) -> None:
         # The gateway goes first, while the shard can still answer what it has in flight.
-        for group in ([self.gateway], list(self.nodes.values())):
+        for group in (self._children()[len(self.nodes) :], list(self.nodes.values())):
             for child in group:
                 child.ask_to_stop()
             for child in group:

@@ -2,17 +2,20 @@
 
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
-from quorumex.client.errors import RefusedError, UnavailableError
+from quorumex.client.errors import QuorumexError, RefusedError, UnavailableError
 from quorumex.client.gateways import Gateways
+from quorumex.cluster.protocol import MAX_MARK_LENGTH
 from quorumex.journal.directory import DirectoryLock, is_claimed
 from quorumex.ops import layout
 from quorumex.ops.config import ConfigFile
 from quorumex.v1 import admin_pb2 as api
+from quorumex.v1.admin_pb2 import AddMarkRequest
 
 _POLL_S = 0.1
+_MARK_TIMEOUT_S = 0.5
 _CALL_TIMEOUT_S = 15.0
 
 Say = Callable[[str], None]
@@ -28,6 +31,13 @@ def shard_of(status: api.GetStatusResponse, node: int) -> int:
     listing = [shard for shard in status.shards if any(each.id == node for each in shard.nodes)]
     past_it = [shard for shard in status.shards if shard.highest_node_id >= node]
     return (listing or past_it or status.shards)[0].id
+
+
+def mark(gateways: Gateways, shard: int, text: str) -> None:
+    """Put a remark on the dashboard, if that can be done at once."""
+    request = AddMarkRequest(shard=shard, text=text[:MAX_MARK_LENGTH])
+    with suppress(QuorumexError):
+        gateways.call(lambda to, left_s: to.admin.AddMark(request, timeout=left_s), _MARK_TIMEOUT_S)
 
 
 def next_node_id(status: api.GetStatusResponse, file: ConfigFile) -> int:

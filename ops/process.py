@@ -1,16 +1,19 @@
-"""What the node and gateway processes share: logging, signals and the event loop."""
+"""What all the processes share: logging, probes, signals and the event loop."""
 
 import asyncio
 import logging
 import os
 import signal
 import sys
-import time
 from collections.abc import Awaitable, Callable
 
 import uvloop
 
+from quorumex.cluster.condition import Condition
+from quorumex.cluster.settings import Address
 from quorumex.engine import book
+from quorumex.ops.logs import start_logging
+from quorumex.ops.monitor import Monitor
 
 _log = logging.getLogger(__name__)
 
@@ -20,21 +23,26 @@ def is_compiled() -> bool:
 
 
 def serve(
-    name: str, main: Callable[[asyncio.Event], Awaitable[bool | None]], *, supervised: bool
+    name: str,
+    main: Callable[[asyncio.Event, Condition], Awaitable[bool | None]],
+    *,
+    supervised: bool,
+    metrics_listen: str = "",
+    metrics_url: str = "",
 ) -> None:
-    """Run `main` until it returns. Its argument is set when the process is asked to stop. If it
+    """Run `main` until it returns. Its event is set when the process is asked to stop. If it
     returns True, the program starts again in the same process, which frees all that it held.
 
     A supervised process also stops when its parent's end of standard input closes. So it cannot
     outlive that parent, however the parent dies.
     """
-    formatter = logging.Formatter(f"%(asctime)s.%(msecs)03dZ %(levelname)s {name}: %(message)s")
-    formatter.datefmt, formatter.converter = "%Y-%m-%dT%H:%M:%S", time.gmtime
-    handler = logging.StreamHandler()
-    handler.setFormatter(formatter)
-    logging.basicConfig(level=logging.INFO, handlers=[handler])
+    start_logging(name)
     if not is_compiled():
         _log.warning("this build is not compiled, and is several times slower than one that is")
+    condition = Condition(metrics_url)
+    monitor = Monitor(name.split()[0], condition)
+    if metrics_listen:
+        monitor.listen(Address.parse(metrics_listen))
 
     async def run() -> bool | None:
         loop, stop = asyncio.get_running_loop(), asyncio.Event()
@@ -42,7 +50,11 @@ def serve(
         loop.add_signal_handler(signal.SIGINT, stop.set)
         if supervised:
             loop.add_reader(sys.stdin.fileno(), _stop_at_end_of_input, stop)
-        return await main(stop)
+        beating = asyncio.create_task(monitor.keep_beating())
+        try:
+            return await main(stop, condition)
+        finally:
+            beating.cancel()
 
     if uvloop.run(run()):
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])

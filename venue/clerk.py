@@ -113,6 +113,7 @@ class Clerk(Listener):
         if plan.algo is not None:
             algos.stop(self._state, ticket, plan)
             plan.algo = None
+            watch.algo_count -= 1
         ticket.pegged = plan.paused = False
 
         entry: Ticket | None = ticket

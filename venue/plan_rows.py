@@ -74,6 +74,7 @@ def resume(state: State, ticket: Ticket, plan: Plan, row: PlanRow) -> None:
 
 def _resume_algo(state: State, ticket: Ticket, plan: Plan, row: AlgoRow) -> None:
     algo = plan.algo = plan.new_algo(ticket.instrument.lot, row.start_ns)
+    ticket.instrument.watch.algo_count += 1
     algo.paused_ns, algo.turns, algo.carried = row.paused_ns, row.turns, row.carried
     algo.volume_mark, algo.volume_seen = row.volume_mark, row.volume_seen
     if row.due_ns:

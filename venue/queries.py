@@ -32,7 +32,55 @@ def answer(state: State, question: views.Question) -> views.View:
         return _parcel(state, question)
     if isinstance(question, views.GetAccounts):
         return views.Accounts([_account(state, tenant, name) for tenant, name in question.names])
+    if isinstance(question, views.ListManaged):
+        return _managed(state, question)
     return views.LimitsView(state.limits)
+
+
+def readings(state: State) -> dict[str, int]:
+    pegs = stops = algos = 0
+    for instrument in state.instruments.values():
+        watch = instrument.watch
+        pegs += len(watch.inside_pegs) + len(watch.outside_pegs)
+        stops += watch.stop_count
+        algos += watch.algo_count
+    return {
+        "symbols": len(state.instruments),
+        "accounts": state.account_count,
+        "open_orders": state.open_order_count,
+        "pegs": pegs,
+        "stops": stops,
+        "algos": algos,
+    }
+
+
+def _managed(state: State, question: views.ListManaged) -> views.Managed:
+    found = views.Managed(
+        {"pegs": [], "stops": [], "algos": []}, {"pegs": 0, "stops": 0, "algos": 0}
+    )
+    most = min(question.most_of_each, views.MAX_PAGE_ORDERS)
+    for instrument in state.instruments.values():
+        if question.symbol and question.symbol != instrument.symbol:
+            continue
+        for order in instrument.watch.orders.values():
+            kind = _managed_kind(order)
+            if kind and (not question.account or question.account == order.account.name):
+                found.counts[kind] += 1
+                if found.counts[kind] <= most:
+                    found.kinds[kind].append((order.account.tenant, _view_of(order)))
+            state.reporter.worked()
+    return found
+
+
+def _managed_kind(order: Ticket) -> str:
+    plan = order.managed()
+    if order.status != OPEN:
+        return ""
+    if plan.algo is not None:
+        return "algos"
+    if plan.stop is not None:
+        return "stops"
+    return "" if plan.peg is None else "pegs"
 
 
 def _book(state: State, instrument: Instrument, depth: int) -> views.BookView:

@@ -223,6 +223,7 @@ def _manage(state: State, ticket: Ticket, plan: Plan) -> None:
         pegging.start(state, ticket, plan, peg)
     elif plan.order_type >= TWAP:
         algo = plan.algo = plan.new_algo(instrument.lot, state.reporter.time_ns)
+        instrument.watch.algo_count += 1
         algos.start(state, ticket, plan, algo)
     else:
         hold(state, ticket, plan.new_stop(order_id, ticket.side))

@@ -72,6 +72,7 @@ class Venue:
         self._shard = shard
         self._state = State(shard, Clerk)
         self._map_version = 0  # By which the command that is being applied was routed.
+        self._commands = 0  # By this process. It is not part of the state.
 
     @property
     def rules(self) -> int:
@@ -88,6 +89,7 @@ class Venue:
         reporter = self._state.reporter
         reporter.begin(step)
         results = Packer()
+        results_count = 0
         for command in batch.commands:
             if type(command) is ActAs:
                 tenant, self._map_version = command.tenant, command.map_version
@@ -97,6 +99,7 @@ class Venue:
                 reporter.report(OperatorActed(command.tenant, *said))
                 continue
             before = reporter.next_event
+            results_count += 1
             try:
                 if not is_ours:
                     raise Rejection(WRONG_SHARD, f"the batch is for shard {batch.shard}")
@@ -108,6 +111,7 @@ class Venue:
                     react(self._state, order.instrument)
                 _write_result(results, reporter.next_event - before, order)
         reporter.end()
+        self._commands += results_count
         return results.take()
 
     def next_timer_ns(self) -> int | None:
@@ -130,6 +134,9 @@ class Venue:
             return encode(NotFound(BAD_COMMAND, "the question cannot be read"))
         finally:
             self._state.reporter.end()
+
+    def readings(self) -> dict[str, int]:
+        return queries.readings(self._state) | {"commands": self._commands}
 
     def snapshot(self) -> Iterator[bytes]:
         return snapshot.write(self._state)

@@ -64,6 +64,14 @@ class GetAccounts(_Record, tag=8):
     names: list[tuple[str, str]]  # Each after its tenant.
 
 
+class ListManaged(_Record, tag=9):
+    """Pegs, algos and held orders, of every tenant. An empty filter passes all."""
+
+    symbol: str
+    account: str
+    most_of_each: int
+
+
 Question = (
     GetOrder
     | ListOpenOrders
@@ -73,6 +81,7 @@ Question = (
     | GetDuties
     | GetParcel
     | GetAccounts
+    | ListManaged
 )
 
 
@@ -159,7 +168,14 @@ class Accounts(_Record, tag=8):
     accounts: list[AccountView]
 
 
-View = Orders | BookView | Instruments | LimitsView | NotFound | Duties | Parcel | Accounts
+class Managed(_Record, tag=9):
+    kinds: dict[str, list[tuple[str, OrderView]]]  # Each order after its tenant.
+    counts: dict[str, int]
+
+
+View = (
+    Orders | BookView | Instruments | LimitsView | NotFound | Duties | Parcel | Accounts | Managed
+)
 
 decode_question = msgspec.msgpack.Decoder(Question).decode
 decode_view = msgspec.msgpack.Decoder(View).decode

@@ -39,6 +39,8 @@ class Watch:
         self.inside = self.outside = NEVER_QUOTED  # The quotes that the pegs were priced from.
         self.wave = 0  # Counts releases: stops that fire between the same two are one wave.
         self.fired_count = 0
+        self.stop_count = 0  # These two are only for those who watch the node.
+        self.algo_count = 0
         self.tied: list[int] = []  # A heap of stops that have just fired, and end other orders.
         self._fired: SortedList[tuple[int, int]] = SortedList()
         self._stops: list[Stops | None] = [None] * (OUTSIDE_ASK + 1)
@@ -48,6 +50,8 @@ class Watch:
         return self.outside_pegs if plan.is_external else self.inside_pegs
 
     def add_stop(self, plan: Plan, stop: Stop, extreme: int = NO_PRICE) -> None:
+        if plan.stop is None:
+            self.stop_count += 1
         plan.stop = stop
         if plan.firing is not None:
             self._fired.add((plan.firing.wave, stop.order_id))
@@ -65,6 +69,7 @@ class Watch:
         else:
             self._stops_for(plan).remove(stop)
         plan.stop = plan.firing = None
+        self.stop_count -= 1
 
     def tick(self, series: int, price: int, trade_event: int) -> None:
         """Queue the stops that this price fires. The caller must then see to `tied`."""

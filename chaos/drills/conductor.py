@@ -141,6 +141,8 @@ class Conductor:
         self._sleep(end_s - self._clock())
 
     def _begin(self, step: Step, what: str) -> FaultSpan:
+        if self._target.kind != "throwaway":  # Somebody may be watching its dashboard.
+            self._lookout.mark(step.shard or 0, f"drill: {what}")
         span = FaultSpan(step.fault, what, self._clock())
         self._spans.append(span)
         self._record.facts.faults.append(span)

@@ -9,7 +9,7 @@ from quorumex.chaos.drills.record import LeaderSeen
 from quorumex.client.access import Access
 from quorumex.client.errors import QuorumexError
 from quorumex.client.gateways import Gateways
-from quorumex.ops.members import get_status
+from quorumex.ops.members import get_status, mark
 from quorumex.v1.admin_pb2 import GetStatusResponse, NodeStatus
 
 _INTERVAL_S: Final = 0.1
@@ -43,6 +43,9 @@ class Lookout:
         """As they were last seen, or none if that was before `since_s`."""
         asked_s, shards = self._latest
         return shards if asked_s >= since_s else []
+
+    def mark(self, shard: int, text: str) -> None:
+        mark(self._gateways, shard, text)
 
     def has_compared_all(self, since_s: float) -> bool:
         """In every shard, every node's hash with every other's."""

@@ -199,9 +199,9 @@ class SimCluster:
 
     def node_acted(self, node: SimNode, replica: Replica) -> None:
         while replica.raft.role_changes:
-            role, term, cause = replica.raft.role_changes.popleft()
-            self.world.note(f"node {node.id} is {role} in term {term}: {cause}")
-            self.world.counts["elections"] += role == "leader"
+            change = replica.raft.role_changes.popleft()
+            self.world.note(f"node {node.id} is {change}")
+            self.world.counts["elections"] += change.role == "leader"
             self.on_milestone(node)
         while replica.store.warnings:
             self.world.note(f"node {node.id}: {replica.store.warnings.pop(0)}")

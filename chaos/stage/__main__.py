@@ -38,7 +38,7 @@ def _proxy(root: Path, arguments: list[str]) -> None:
     pairs = [argument.split("=") for argument in arguments if "=" in argument]
     routes = {Address.parse(front): Address.parse(behind) for front, behind in pairs}
     supervised = "--supervised" in arguments
-    serve("proxy", lambda stop: run_proxy(Board(root), routes, stop), supervised=supervised)
+    serve("proxy", lambda stop, _: run_proxy(Board(root), routes, stop), supervised=supervised)
 
 
 if __name__ == "__main__":

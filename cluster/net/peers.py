@@ -1,6 +1,8 @@
 """A node's links to the other members, which come and go with the membership."""
 
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from quorumex.cluster.net.link import Link
 from quorumex.cluster.raft.records import Members
@@ -14,7 +16,8 @@ def addresses_of(members: Members, settings: ShardSettings) -> dict[int, Address
 
 
 class Peers:
-    def __init__(self, settings: ShardSettings, me: int) -> None:
+    def __init__(self, settings: ShardSettings, me: int, on_loss: Callable[[int], None]) -> None:
+        self._on_loss = on_loss
         self._settings = settings
         self._me = me
         self._members = Members()
@@ -50,5 +53,6 @@ class Peers:
 
     def _link(self, node: int) -> Link | None:
         if node not in self._links and node != self._me and node in self._addresses:
-            self._links[node] = Link(self._settings, self._me, node, self._addresses[node])
+            address, on_loss = self._addresses[node], partial(self._on_loss, node)
+            self._links[node] = Link(self._settings, self._me, node, address, on_loss=on_loss)
         return self._links.get(node)

@@ -4,6 +4,7 @@ It stays connected to every node, so it hears of a new leader the moment there i
 """
 
 import asyncio
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +15,15 @@ from quorumex.cluster.answers import Answer
 from quorumex.cluster.inputs import Batch
 from quorumex.cluster.net.link import Link
 from quorumex.cluster.net.peers import addresses_of
-from quorumex.cluster.protocol import CLIENT, MAX_READS_PER_CLIENT, Body, Response, Status
+from quorumex.cluster.protocol import (
+    CLIENT,
+    MAX_READS_PER_CLIENT,
+    Body,
+    Mark,
+    Request,
+    Response,
+    Status,
+)
 from quorumex.cluster.raft.records import Members
 from quorumex.cluster.route import Call, Route
 from quorumex.cluster.settings import Address, ShardSettings
@@ -28,17 +37,19 @@ class Pending:
     call: Call
     answer: asyncio.Future[Answer]
     weight_bytes: int
+    started_at: float
 
 
 class ShardClient:
     def __init__(self, settings: ShardSettings) -> None:
         self.settings = settings
+        self.statuses: dict[int, Status] = {}  # The latest of each node that is in touch.
+        self.heard_at: dict[int, float] = {}
         self._loop = asyncio.get_running_loop()
         self._route = Route()
         self._pending: dict[int, Pending] = {}
         self._pending_bytes = 0
         self._changed = asyncio.Event()
-        self._answering: set[int] = set()
         self._known_leader: int | None = None
         self._members = Members()
         self._links: dict[int, Link] = {}
@@ -52,11 +63,18 @@ class ShardClient:
     def has_room(self) -> bool:
         return self._pending_bytes < _MAX_PENDING_BYTES
 
+    @property
+    def pending_count(self) -> int:
+        return len(self._pending)
+
+    @property
+    def refusals(self) -> dict[int, str]:
+        return {node: link.refusal for node, link in self._links.items() if link.refusal}
+
     def explain_no_leader(self) -> str:
-        for node, link in self._links.items():
-            if link.refusal:
-                return f"node {node} refuses this gateway: {link.refusal}"
-        up, size = len(self._answering), len(self._links)
+        for node, refusal in self.refusals.items():
+            return f"node {node} refuses this gateway: {refusal}"
+        up, size = len(self.statuses), len(self._links)
         return f"shard {self.settings.shard} has no leader ({up} of {size} nodes answer)"
 
     async def until(self, condition: Callable[[], bool]) -> None:
@@ -68,7 +86,8 @@ class ShardClient:
         """Send a call, now or when there is a leader, and again to each new one until `finish`."""
         size = _CALL_OVERHEAD_BYTES + (len(body.request) if isinstance(body, Batch) else 0)
         call = self._route.call(body, with_events=with_events)
-        pending = self._pending[call.id] = Pending(call, self._loop.create_future(), size)
+        pending = Pending(call, self._loop.create_future(), size, time.monotonic())
+        self._pending[call.id] = pending
         self._pending_bytes += size
         self._flush()
         return pending
@@ -90,13 +109,18 @@ class ShardClient:
         finally:
             self.finish(pending)
 
+    def mark(self, text: str) -> None:
+        """Give every node that is in touch a remark."""
+        for link in self._links.values():
+            link.send(Request(0, 0, Mark(text)))
+
     def close(self) -> None:
         for link in self._links.values():
             link.close()
 
     def _on_message(self, node: int, message: Response | Status) -> None:
         if isinstance(message, Status):
-            self._answering.add(node)
+            self.statuses[node], self.heard_at[node] = message, self._loop.time()
             self._route.heard(node, message)
             self._follow(message.members, is_leaders=node == self.leader)
             self._flush()
@@ -125,7 +149,7 @@ class ShardClient:
             self._links[node] = Link(self.settings, CLIENT, node, addresses[node], *handlers)
 
     def _lost(self, node: int) -> None:
-        self._answering.discard(node)
+        self.statuses.pop(node, None)
         self._route.lost(node)
         self._flush()
 

@@ -12,7 +12,6 @@ through `outbox`, and writes through the log. It guarantees:
 tests/cluster/test_schedules.py takes each guard out in turn, and shows what goes wrong.
 """
 
-import enum
 from collections import deque
 from random import Random
 
@@ -35,17 +34,11 @@ from quorumex.cluster.raft.messages import (
     VoteRequest,
 )
 from quorumex.cluster.raft.records import DATA, MEMBERS, Entry, Members, encode
+from quorumex.cluster.raft.roles import Reason, Role, RoleChange
 from quorumex.cluster.settings import Timing
 
 MIN_VOTERS = 3
 _MAX_HELD_MESSAGES = 1024  # Past this the oldest are dropped, as the network might have done.
-
-
-class Role(enum.StrEnum):
-    FOLLOWER = "follower"
-    CANDIDATE = "candidate"
-    LEADER = "leader"
-    LEARNER = "learner"
 
 
 class Raft:
@@ -64,7 +57,7 @@ class Raft:
         self.me = me
         self.log = log
         self.outbox: Outbox = []
-        self.role_changes: deque[tuple[Role, int, str]] = deque(maxlen=64)  # Role, term, cause.
+        self.role_changes: deque[RoleChange] = deque(maxlen=64)
         self.leadership: Leadership | None = None
         self.last_leader: int | None = None  # The sender of the latest append.
         self.needs_snapshot = False  # The leader cannot, or had better not, send us all we lack.
@@ -129,9 +122,9 @@ class Raft:
             if now >= self._election_at and self._fit_to_lead:
                 self._start_pre_vote(now)
         elif lead.has_lapsed(now):
-            self._step_down(now, "its lease lapsed: no quorum answered in time")
+            self._step_down(now, Reason.LEASE_LAPSED)
         elif disk_stalled:
-            self._step_down(now, "its disk stalled")
+            self._step_down(now, Reason.DISK_STALLED)
         else:
             if now >= lead.transfer_end:
                 lead.heir = None
@@ -148,7 +141,7 @@ class Raft:
             return self._on_vote_request(now, peer, message)
 
         if message.term > self.log.term:
-            self._step_down(now, f"node {peer} is in a later term", message.term)
+            self._step_down(now, Reason.LATER_TERM, peer, message.term)
         if isinstance(message, PreVoteGrant):
             return self._on_pre_vote_grant(now, peer, message)
         if message.term < self.log.term:
@@ -164,7 +157,7 @@ class Raft:
             case VoteGrant():
                 self._on_vote_grant(now, peer, message)
             case TakeOver() if self.leadership is None and self.me in self._members.voters:
-                self._campaign(now, f"node {peer} handed over", handed_over=True)
+                self._campaign(now, Reason.INHERITED, peer)
         return None
 
     def propose(self, now: float, data: bytes, kind: int = DATA) -> int | None:
@@ -213,7 +206,7 @@ class Raft:
         """Restart the log after a snapshot. False if we have already committed that much."""
         if index <= self.commit:
             return False
-        self._step_down(now, "it installed a snapshot", max(term, self.log.term))
+        self._step_down(now, Reason.INSTALLED, term=max(term, self.log.term))
         # Entries after a matching one may have been acknowledged, and must stay.
         self.log.rebase(index, term, members, keep_tail=self.log.holds(index, term))
         self._library.follow(self.log.term, index)
@@ -222,7 +215,7 @@ class Raft:
 
     # Roles
 
-    def _become(self, now: float, role: Role, cause: str) -> None:
+    def _become(self, now: float, role: Role, reason: Reason, peer: int = 0) -> None:
         """The one place where the role changes. The library has already made the change."""
         ensure(self._library.is_leader == (role is Role.LEADER), "we agree on who leads")
         if role is self._role and role is not Role.CANDIDATE:
@@ -230,15 +223,17 @@ class Raft:
         if self.leadership is not None:
             self._wait_for_election(now + self._timing.promise_s)
         self._role, self.leadership = role, None
-        self.role_changes.append((role, self.log.term, cause))
+        self.role_changes.append(RoleChange(role, self.log.term, reason, peer))
         if role is Role.LEADER:
             self._pre_vote_round, self._election_patience_s = None, 0.0
             self.leadership = Leadership(self.me, self.log, self._timing, self._flow, now)
             self._replicate(now, self.leadership)
 
-    def _step_down(self, now: float, cause: str, term: int | None = None) -> None:
+    def _step_down(
+        self, now: float, reason: Reason, peer: int = 0, term: int | None = None
+    ) -> None:
         self._library.follow(self.log.term if term is None else term)
-        self._become(now, Role.FOLLOWER, cause)
+        self._become(now, Role.FOLLOWER, reason, peer)
 
     def _track_members(self) -> None:
         if self._members is not self.log.members:
@@ -288,13 +283,14 @@ class Raft:
         if grant.round == self._pre_vote_round and peer in self._members.voters:
             self._pre_votes.add(peer)
             if len(self._pre_votes) >= self._members.quorum:
-                self._campaign(now, "a quorum has heard from no leader", handed_over=False)
+                self._campaign(now, Reason.NO_LEADER)
 
-    def _campaign(self, now: float, cause: str, *, handed_over: bool) -> None:
+    def _campaign(self, now: float, reason: Reason, peer: int = 0) -> None:
         self._library.campaign()
-        self._become(now, Role.CANDIDATE, cause)
+        self._become(now, Role.CANDIDATE, reason, peer)
         self._pre_vote_round, self._votes = None, set()
         self._wait_for_result(now)
+        handed_over = reason is Reason.INHERITED
         request = VoteRequest(self.log.term, self.log.last_term, self.log.last, handed_over)
         for node in self._other_voters():
             self._send_once_synced(node, request)
@@ -303,7 +299,7 @@ class Raft:
         if self._is_bound(now) and not request.handed_over:
             return
         if request.term > self.log.term:
-            self._step_down(now, f"node {peer} is campaigning", request.term)
+            self._step_down(now, Reason.PEER_CAMPAIGNS, peer, request.term)
         if self._library.consider_vote(peer, request):
             self._send_once_synced(peer, VoteGrant(request.term))
             self._pre_vote_round = None
@@ -314,7 +310,7 @@ class Raft:
             self._votes.add(peer)
             self._library.count_vote(peer, grant.term)
             if self._library.is_leader:
-                self._become(now, Role.LEADER, "it won the election")
+                self._become(now, Role.LEADER, Reason.WON)
 
     # Replication
 
@@ -338,7 +334,7 @@ class Raft:
 
         # Beyond `end`, our log may differ from the leader's.
         matched = self._library.match_and_append(leader, append, min(append.commit, end))
-        self._become(now, Role.FOLLOWER, f"node {leader} leads")
+        self._become(now, Role.FOLLOWER, Reason.PEER_LEADS, leader)
         self._track_members()
         if matched:
             ack = Ack(log.term, end, append.sent_at, self._fit_to_lead, min(end, log.synced_index))
@@ -367,7 +363,7 @@ class Raft:
             has_everything = follower.match == self.commit == self.log.last
             if lead.heir == peer and has_everything and follower.fit_to_lead:
                 # The lease must be gone before the heir hears of it.
-                self._step_down(now, f"it handed over to node {peer}")
+                self._step_down(now, Reason.HANDED_OVER, peer)
                 self.outbox.append((peer, TakeOver(self.log.term)))
                 return
         self._replicate(now, lead)

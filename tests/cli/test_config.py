@@ -43,8 +43,10 @@ def test_a_bad_config_is_named_with_place_and_cause(path, old, new, message):
 def test_a_node_never_starts_on_an_empty_directory_and_init_never_overwrites(path):
     path.write_text(GOOD)
     assert "quorumex init" in run("node", "--config", path, "--id", 1, status=3).stderr
-    run("init", "--config", path, "--id", 1)
-    assert "already holds" in run("init", "--config", path, "--id", 1, status=1).stderr
+    assert "--new-cluster" in run("init", "--config", path, "--id", 1, status=2).stderr
+    founding = "init", "--config", path, "--id", 1, "--new-cluster"
+    run(*founding)
+    assert "already holds" in run(*founding, status=1).stderr
     assert "has no node 9" in run("node", "--config", path, "--id", 9, status=2).stderr
 
     path.write_text(GOOD.replace("prod", "test"))

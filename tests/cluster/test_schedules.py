@@ -245,7 +245,7 @@ def a_repeated_vote_counts_once():
     Raft,
     "_start_pre_vote",
     "self._pre_vote_round, self._pre_votes = now, {self.me}",
-    "return self._campaign(now, '', handed_over=False)",
+    "return self._campaign(now, Reason.NO_LEADER)",
 )
 def an_isolated_member_returns_without_unseating_the_leader():
     rig = Rig.led_by_1()
@@ -427,7 +427,7 @@ def slow_disks_of_followers_do_not_cost_the_lease():
 # Transfer
 
 
-@guarded_by(Raft, "_on_answer", 'self._step_down(now, f"it handed over to node {peer}")', "pass")
+@guarded_by(Raft, "_on_answer", "self._step_down(now, Reason.HANDED_OVER, peer)", "pass")
 def a_leader_gives_up_its_lease_before_it_hands_over():
     rig = Rig.led_by_1()
     assert rig[1].transfer(rig.now, 2)

@@ -40,7 +40,7 @@ def test_a_frame_has_the_latest_quantities_and_the_sum_of_the_trades():
     for change in [(BID, 5, 3), (PRINT, 5, 4), (BID, 5, 0), (PRINT, 4, 3), (ASK, 9, 1)]:
         tick(book, *change)
     book.end_frame()
-    subscriber.framed(book)
+    subscriber.start(book)
     [frame] = read(subscriber)
     assert levels(frame) == [[("5", 0)], [("9", 1)]]
     assert (frame.last_price, frame.volume, frame.trade_count) == ("4", 7, 2)
@@ -58,14 +58,14 @@ def test_a_conflated_subscriber_ends_right_however_seldom_it_reads():
                 tick(book, BID, random.randint(1, 9), random.randint(0, 2))
             traded += tick(book, PRINT, 5, random.randint(1, 9))[0].qty
             book.end_frame()
-            subscriber.framed(book)
+            subscriber.start(book)
             tick(book, BID, random.randint(1, 9), 5 if frame < 200 else 0)  # After the frame.
             if random.random() < eagerness:
                 [update] = read(subscriber)
                 shown = ({} if update.is_snapshot else shown) | dict(levels(update)[0])
                 told += update.volume
         book.end_frame()
-        subscriber.framed(book)
+        subscriber.start(book)
         [update] = read(subscriber)
         shown = ({} if update.is_snapshot else shown) | dict(levels(update)[0])
         whole = {level["price"]: level["qty"] for level in book.snapshot().fields["bids"]}

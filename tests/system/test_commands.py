@@ -142,7 +142,7 @@ def test_send_with_no_cluster_says_so():
         ("status --dir nowhere", 2, "holds no cluster"),
         ("status --connect nonsense", 2, "HOST:PORT"),
         ("status --frobnicate", 2, "No such option"),
-        ("up --dir d --shards 33", 2, "1<=x<=32"),
+        ("up --dir d --shards 33", 2, "--shards"),
         ("token ann", 2, "--dir or --config"),
         ("shard add", 2, "or --config"),
         ("backup b --connect 127.0.0.1:1", 2, "keys"),

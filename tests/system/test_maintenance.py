@@ -1,6 +1,7 @@
 """Replacing, restarting, backing up and recovering a real cluster, mostly under load."""
 
 import json
+import os
 import shutil
 from contextlib import closing
 from decimal import Decimal
@@ -22,6 +23,7 @@ from support.clusters import (
     run,
     running_cluster,
     stop_nodes,
+    token_for,
     wait_for,
     wait_until_replicas_agree,
 )
@@ -89,7 +91,7 @@ def test_every_founder_is_replaced_the_leader_too(cluster):
 
 
 def test_members_by_hand(cluster):
-    target = "--connect", cluster.address
+    target = "--dir", cluster.root
     assert "never used twice" in run("member", "add", 3, "127.0.0.1:1", *target, status=2).stderr
     assert "needs 3 voters" in run("member", "remove", 3, *target, status=2).stderr
     run("member", "add", 7, cluster.address, *target)  # No node is there, so it stays a learner.
@@ -103,16 +105,18 @@ def test_a_machine_with_a_new_disk_returns_at_its_own_address(cluster, tmp_path)
     cluster.kill(cluster.nodes[3])
     config = tmp_path / "host3.toml"
 
+    shutil.copytree(cluster.file.keys_dir, tmp_path / "keys")
     config.write_text(cluster.file.path.read_text())
     run("init", "--config", config, "--id", 3, "--join")
     assert "only under a new id" in run("node", "--config", config, "--id", 3, status=1).stderr
 
     config.write_text(config.read_text().replace("id = 3", "id = 4").replace("node-3", "node-4"))
     run("init", "--config", config, "--id", 4, "--join")
+    env = os.environ | {"QUORUMEX_TOKEN": token_for(cluster, "sre", "operator")}
     with background("node", "--config", config, "--id", 4):
         address = cluster.file.shards[0].addresses[3]
-        run("replace", 3, "--with", 4, "--address", address, "--connect", cluster.address)
-        run("transfer", "--to", 4, "--connect", cluster.address)
+        run("replace", 3, "--with", 4, "--address", address, "--connect", cluster.address, env=env)
+        run("transfer", "--to", 4, "--connect", cluster.address, env=env)
         assert open_ids(cluster) == ["1"]
 
 

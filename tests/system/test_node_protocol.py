@@ -8,7 +8,15 @@ import pytest
 from quorumex.cluster.inputs import Batch, SessionId
 from quorumex.cluster.net.connection import frame
 from quorumex.cluster.net.trust import Trust
-from quorumex.cluster.protocol import CLIENT, VERSION, Hello, Proof, Request, decode_from_node
+from quorumex.cluster.protocol import (
+    CLIENT,
+    VERSION,
+    Hello,
+    Proof,
+    Request,
+    decode_challenge,
+    decode_from_node,
+)
 from quorumex.cluster.raft.messages import Append
 from quorumex.cluster.raft.records import Entry
 from support.raw import buy, connect
@@ -22,7 +30,7 @@ def exchange_until_closed(cluster, node, data, greeting=None):
         if greeting is not None:
             link.sendall(frame(greeting))
             size, _ = struct.unpack("<IQ", link.recv(12, socket.MSG_WAITALL))
-            challenge = decode_from_node(link.recv(size, socket.MSG_WAITALL))
+            challenge = decode_challenge(link.recv(size, socket.MSG_WAITALL))
             data = frame(Trust(settings.security).answer(greeting, challenge)) + data
         try:
             link.sendall(data)

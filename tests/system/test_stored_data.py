@@ -83,7 +83,9 @@ def test_events_are_rebuilt_from_the_inputs(root):
         wait_until_replicas_agree(cluster)
         assert_every_order_is_there(cluster)
     rows = run("verify", "--dir", root).stdout.splitlines()[1:4]
-    assert {row.split()[2] for row in rows} == {str(ORDERS + 2)}
+    assert {row.split()[2] for row in rows} == {
+        str(ORDERS + 3)
+    }  # And the listing, its audit and its opening.
 
 
 def test_verify_notices_replicas_with_different_inputs(root):

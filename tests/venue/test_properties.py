@@ -56,6 +56,9 @@ def play(seed, steps):
             books = {symbol: desk.ask(views.GetBook(symbol, 100)) for symbol in SYMBOLS}
             blotter.check([order for page in pages for order in page.orders], books)
             tape.check(books)
+            counted = desk.ask(views.ListManaged("", "", 0)).counts
+            assert counted.items() < desk.venue.readings().items()
+            assert counted.items() < twin.venue.readings().items()
             for name, page in zip(ACCOUNTS, pages, strict=True):
                 least, most = exposures.bounds(name, page.orders, books)
                 assert least <= parse_amount(desk.account(name).exposure) <= most

@@ -22,12 +22,13 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from quorumex.v1 import commands_pb2 as quorumex_dot_v1_dot_commands__pb2
 from quorumex.v1 import events_pb2 as quorumex_dot_v1_dot_events__pb2
 from quorumex.v1 import types_pb2 as quorumex_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17quorumex/v1/admin.proto\x12\x0bquorumex.v1\x1a\x1aquorumex/v1/commands.proto\x1a\x18quorumex/v1/events.proto\x1a\x17quorumex/v1/types.proto\"<\n\x15\x41\x64\x64InstrumentResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\"=\n\x16SetMarketStateResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\":\n\x13SetScheduleResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\"7\n\x10SetQuoteResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\"9\n\x12SetAccountResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\"8\n\x11SetLimitsResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\"\x12\n\x10GetLimitsRequest\"8\n\x11GetLimitsResponse\x12#\n\x06limits\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Limits\"\x12\n\x10GetStatusRequest\"\x8e\x01\n\x11GetStatusResponse\x12(\n\x06shards\x18\x01 \x03(\x0b\x32\x18.quorumex.v1.ShardStatus\x12\x0f\n\x07\x63luster\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x16\n\x0e\x64rills_allowed\x18\x04 \x01(\x08\x12\x15\n\rsettings_json\x18\x05 \x01(\t\"Z\n\x0bShardStatus\x12\n\n\x02id\x18\x01 \x01(\r\x12&\n\x05nodes\x18\x02 \x03(\x0b\x32\x17.quorumex.v1.NodeStatus\x12\x17\n\x0fhighest_node_id\x18\x03 \x01(\r\"\xdc\x01\n\nNodeStatus\x12\n\n\x02id\x18\x01 \x01(\r\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x0b\n\x03pid\x18\x03 \x01(\x03\x12\x10\n\x08\x64\x61ta_dir\x18\x04 \x01(\t\x12\x0c\n\x04term\x18\x05 \x01(\x03\x12\x14\n\x0c\x63ommit_index\x18\x06 \x01(\x03\x12\x15\n\rapplied_index\x18\x07 \x01(\x03\x12\x12\n\nstate_hash\x18\x08 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\t \x01(\t\x12\x0e\n\x06member\x18\n \x01(\t\x12\r\n\x05\x65poch\x18\x0b \x01(\r\x12\x16\n\x0esnapshot_index\x18\x0c \x01(\x03\"6\n\x13TakeSnapshotRequest\x12\r\n\x05shard\x18\x01 \x01(\r\x12\x10\n\x08\x61ny_node\x18\x02 \x01(\x08\"%\n\x14TakeSnapshotResponse\x12\r\n\x05index\x18\x01 \x01(\x03\"@\n\x10\x41\x64\x64MemberRequest\x12\r\n\x05shard\x18\x01 \x01(\r\x12\x0c\n\x04node\x18\x02 \x01(\r\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\"\x13\n\x11\x41\x64\x64MemberResponse\"2\n\x13RemoveMemberRequest\x12\r\n\x05shard\x18\x01 \x01(\r\x12\x0c\n\x04node\x18\x02 \x01(\r\"\x16\n\x14RemoveMemberResponse\"\x86\x01\n\x0f\x41\x64\x64ShardRequest\x12\r\n\x05shard\x18\x01 \x01(\r\x12\x36\n\x05nodes\x18\x02 \x03(\x0b\x32\'.quorumex.v1.AddShardRequest.NodesEntry\x1a,\n\nNodesEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x12\n\x10\x41\x64\x64ShardResponse\"5\n\x11MoveSymbolRequest\x12\x0e\n\x06symbol\x18\x01 \x01(\t\x12\x10\n\x08to_shard\x18\x02 \x01(\r\"\x14\n\x12MoveSymbolResponse\";\n\x19TransferLeadershipRequest\x12\r\n\x05shard\x18\x01 \x01(\r\x12\x0f\n\x07to_node\x18\x02 \x01(\r\",\n\x1aTransferLeadershipResponse\x12\x0e\n\x06leader\x18\x01 \x01(\r\"H\n\x13\x46ollowEventsRequest\x12\"\n\x05start\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Cursor\x12\r\n\x05limit\x18\x02 \x01(\x03\"]\n\x14\x46ollowEventsResponse\x12\"\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x12.quorumex.v1.Event\x12!\n\x04next\x18\x02 \x01(\x0b\x32\x13.quorumex.v1.Cursor\"M\n\x11\x41uditOrderRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06symbol\x18\x02 \x01(\t\x12\x17\n\x0f\x63lient_order_id\x18\x03 \x01(\t\"}\n\x12\x41uditOrderResponse\x12\"\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x12.quorumex.v1.Event\x12\x16\n\x0e\x66irst_sequence\x18\x02 \x01(\x03\x12\x15\n\rnext_sequence\x18\x03 \x01(\x03\x12\x14\n\x0c\x65nd_sequence\x18\x04 \x01(\x03\"\x17\n\x15\x41uditOperatorsRequest\"<\n\x16\x41uditOperatorsResponse\x12\"\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x12.quorumex.v1.Event2\x89\x0b\n\x0c\x41\x64minService\x12V\n\rAddInstrument\x12!.quorumex.v1.AddInstrumentRequest\x1a\".quorumex.v1.AddInstrumentResponse\x12Y\n\x0eSetMarketState\x12\".quorumex.v1.SetMarketStateRequest\x1a#.quorumex.v1.SetMarketStateResponse\x12P\n\x0bSetSchedule\x12\x1f.quorumex.v1.SetScheduleRequest\x1a .quorumex.v1.SetScheduleResponse\x12G\n\x08SetQuote\x12\x1c.quorumex.v1.SetQuoteRequest\x1a\x1d.quorumex.v1.SetQuoteResponse\x12M\n\nSetAccount\x12\x1e.quorumex.v1.SetAccountRequest\x1a\x1f.quorumex.v1.SetAccountResponse\x12J\n\tSetLimits\x12\x1d.quorumex.v1.SetLimitsRequest\x1a\x1e.quorumex.v1.SetLimitsResponse\x12J\n\tGetLimits\x12\x1d.quorumex.v1.GetLimitsRequest\x1a\x1e.quorumex.v1.GetLimitsResponse\x12J\n\tGetStatus\x12\x1d.quorumex.v1.GetStatusRequest\x1a\x1e.quorumex.v1.GetStatusResponse\x12\x65\n\x12TransferLeadership\x12&.quorumex.v1.TransferLeadershipRequest\x1a\'.quorumex.v1.TransferLeadershipResponse\x12S\n\x0cTakeSnapshot\x12 .quorumex.v1.TakeSnapshotRequest\x1a!.quorumex.v1.TakeSnapshotResponse\x12J\n\tAddMember\x12\x1d.quorumex.v1.AddMemberRequest\x1a\x1e.quorumex.v1.AddMemberResponse\x12S\n\x0cRemoveMember\x12 .quorumex.v1.RemoveMemberRequest\x1a!.quorumex.v1.RemoveMemberResponse\x12G\n\x08\x41\x64\x64Shard\x12\x1c.quorumex.v1.AddShardRequest\x1a\x1d.quorumex.v1.AddShardResponse\x12M\n\nMoveSymbol\x12\x1e.quorumex.v1.MoveSymbolRequest\x1a\x1f.quorumex.v1.MoveSymbolResponse\x12U\n\x0c\x46ollowEvents\x12 .quorumex.v1.FollowEventsRequest\x1a!.quorumex.v1.FollowEventsResponse0\x01\x12O\n\nAuditOrder\x12\x1e.quorumex.v1.AuditOrderRequest\x1a\x1f.quorumex.v1.AuditOrderResponse0\x01\x12[\n\x0e\x41uditOperators\x12\".quorumex.v1.AuditOperatorsRequest\x1a#.quorumex.v1.AuditOperatorsResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17quorumex/v1/admin.proto\x12\x0bquorumex.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1aquorumex/v1/commands.proto\x1a\x18quorumex/v1/events.proto\x1a\x17quorumex/v1/types.proto\"<\n\x15\x41\x64\x64InstrumentResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\"=\n\x16SetMarketStateResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\":\n\x13SetScheduleResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\"7\n\x10SetQuoteResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\"9\n\x12SetAccountResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\"8\n\x11SetLimitsResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\"\x12\n\x10GetLimitsRequest\"8\n\x11GetLimitsResponse\x12#\n\x06limits\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Limits\"\x12\n\x10GetStatusRequest\"\x8e\x01\n\x11GetStatusResponse\x12(\n\x06shards\x18\x01 \x03(\x0b\x32\x18.quorumex.v1.ShardStatus\x12\x0f\n\x07\x63luster\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x16\n\x0e\x64rills_allowed\x18\x04 \x01(\x08\x12\x15\n\rsettings_json\x18\x05 \x01(\t\"\xb6\x01\n\x0bShardStatus\x12\n\n\x02id\x18\x01 \x01(\r\x12&\n\x05nodes\x18\x02 \x03(\x0b\x32\x17.quorumex.v1.NodeStatus\x12\x17\n\x0fhighest_node_id\x18\x03 \x01(\r\x12\x0e\n\x06health\x18\x04 \x01(\t\x12\x10\n\x08problems\x18\x05 \x03(\t\x12\x0e\n\x06leader\x18\x06 \x01(\r\x12(\n\telections\x18\x07 \x03(\x0b\x32\x15.quorumex.v1.Election\"\x88\x01\n\x08\x45lection\x12\x0c\n\x04term\x18\x01 \x01(\x03\x12\x0e\n\x06leader\x18\x02 \x01(\r\x12(\n\x04time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05\x63\x61use\x18\x04 \x01(\t\x12\x13\n\x0b\x65xplanation\x18\x05 \x01(\t\x12\x10\n\x08stall_ms\x18\x06 \x01(\x03\"\xfe\x02\n\nNodeStatus\x12\n\n\x02id\x18\x01 \x01(\r\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x0b\n\x03pid\x18\x03 \x01(\x03\x12\x10\n\x08\x64\x61ta_dir\x18\x04 \x01(\t\x12\x0c\n\x04term\x18\x05 \x01(\x03\x12\x14\n\x0c\x63ommit_index\x18\x06 \x01(\x03\x12\x15\n\rapplied_index\x18\x07 \x01(\x03\x12\x12\n\nstate_hash\x18\x08 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\t \x01(\t\x12\x0e\n\x06member\x18\n \x01(\t\x12\r\n\x05\x65poch\x18\x0b \x01(\r\x12\x16\n\x0esnapshot_index\x18\x0c \x01(\x03\x12\x13\n\x0bmetrics_url\x18\r \x01(\t\x12\x10\n\x08lease_ms\x18\x0e \x01(\x03\x12\x12\n\ncommit_lag\x18\x0f \x01(\x03\x12\x11\n\tapply_lag\x18\x10 \x01(\x03\x12\x11\n\tagreement\x18\x11 \x01(\t\x12\x0f\n\x07unready\x18\x12 \x01(\t\x12\x14\n\x0c\x63opied_bytes\x18\x13 \x01(\x03\x12\x18\n\x10\x63opy_total_bytes\x18\x14 \x01(\x03\"-\n\x0e\x41\x64\x64MarkRequest\x12\r\n\x05shard\x18\x01 \x01(\r\x12\x0c\n\x04text\x18\x02 \x01(\t\"\x11\n\x0f\x41\x64\x64MarkResponse\"6\n\x13TakeSnapshotRequest\x12\r\n\x05shard\x18\x01 \x01(\r\x12\x10\n\x08\x61ny_node\x18\x02 \x01(\x08\"%\n\x14TakeSnapshotResponse\x12\r\n\x05index\x18\x01 \x01(\x03\"@\n\x10\x41\x64\x64MemberRequest\x12\r\n\x05shard\x18\x01 \x01(\r\x12\x0c\n\x04node\x18\x02 \x01(\r\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\"\x13\n\x11\x41\x64\x64MemberResponse\"2\n\x13RemoveMemberRequest\x12\r\n\x05shard\x18\x01 \x01(\r\x12\x0c\n\x04node\x18\x02 \x01(\r\"\x16\n\x14RemoveMemberResponse\"\x86\x01\n\x0f\x41\x64\x64ShardRequest\x12\r\n\x05shard\x18\x01 \x01(\r\x12\x36\n\x05nodes\x18\x02 \x03(\x0b\x32\'.quorumex.v1.AddShardRequest.NodesEntry\x1a,\n\nNodesEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x12\n\x10\x41\x64\x64ShardResponse\"5\n\x11MoveSymbolRequest\x12\x0e\n\x06symbol\x18\x01 \x01(\t\x12\x10\n\x08to_shard\x18\x02 \x01(\r\"\x14\n\x12MoveSymbolResponse\";\n\x19TransferLeadershipRequest\x12\r\n\x05shard\x18\x01 \x01(\r\x12\x0f\n\x07to_node\x18\x02 \x01(\r\",\n\x1aTransferLeadershipResponse\x12\x0e\n\x06leader\x18\x01 \x01(\r\"H\n\x13\x46ollowEventsRequest\x12\"\n\x05start\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Cursor\x12\r\n\x05limit\x18\x02 \x01(\x03\"]\n\x14\x46ollowEventsResponse\x12\"\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x12.quorumex.v1.Event\x12!\n\x04next\x18\x02 \x01(\x0b\x32\x13.quorumex.v1.Cursor\"M\n\x11\x41uditOrderRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06symbol\x18\x02 \x01(\t\x12\x17\n\x0f\x63lient_order_id\x18\x03 \x01(\t\"}\n\x12\x41uditOrderResponse\x12\"\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x12.quorumex.v1.Event\x12\x16\n\x0e\x66irst_sequence\x18\x02 \x01(\x03\x12\x15\n\rnext_sequence\x18\x03 \x01(\x03\x12\x14\n\x0c\x65nd_sequence\x18\x04 \x01(\x03\"\x17\n\x15\x41uditOperatorsRequest\"<\n\x16\x41uditOperatorsResponse\x12\"\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x12.quorumex.v1.Event2\xcf\x0b\n\x0c\x41\x64minService\x12V\n\rAddInstrument\x12!.quorumex.v1.AddInstrumentRequest\x1a\".quorumex.v1.AddInstrumentResponse\x12Y\n\x0eSetMarketState\x12\".quorumex.v1.SetMarketStateRequest\x1a#.quorumex.v1.SetMarketStateResponse\x12P\n\x0bSetSchedule\x12\x1f.quorumex.v1.SetScheduleRequest\x1a .quorumex.v1.SetScheduleResponse\x12G\n\x08SetQuote\x12\x1c.quorumex.v1.SetQuoteRequest\x1a\x1d.quorumex.v1.SetQuoteResponse\x12M\n\nSetAccount\x12\x1e.quorumex.v1.SetAccountRequest\x1a\x1f.quorumex.v1.SetAccountResponse\x12J\n\tSetLimits\x12\x1d.quorumex.v1.SetLimitsRequest\x1a\x1e.quorumex.v1.SetLimitsResponse\x12J\n\tGetLimits\x12\x1d.quorumex.v1.GetLimitsRequest\x1a\x1e.quorumex.v1.GetLimitsResponse\x12J\n\tGetStatus\x12\x1d.quorumex.v1.GetStatusRequest\x1a\x1e.quorumex.v1.GetStatusResponse\x12\x44\n\x07\x41\x64\x64Mark\x12\x1b.quorumex.v1.AddMarkRequest\x1a\x1c.quorumex.v1.AddMarkResponse\x12\x65\n\x12TransferLeadership\x12&.quorumex.v1.TransferLeadershipRequest\x1a\'.quorumex.v1.TransferLeadershipResponse\x12S\n\x0cTakeSnapshot\x12 .quorumex.v1.TakeSnapshotRequest\x1a!.quorumex.v1.TakeSnapshotResponse\x12J\n\tAddMember\x12\x1d.quorumex.v1.AddMemberRequest\x1a\x1e.quorumex.v1.AddMemberResponse\x12S\n\x0cRemoveMember\x12 .quorumex.v1.RemoveMemberRequest\x1a!.quorumex.v1.RemoveMemberResponse\x12G\n\x08\x41\x64\x64Shard\x12\x1c.quorumex.v1.AddShardRequest\x1a\x1d.quorumex.v1.AddShardResponse\x12M\n\nMoveSymbol\x12\x1e.quorumex.v1.MoveSymbolRequest\x1a\x1f.quorumex.v1.MoveSymbolResponse\x12U\n\x0c\x46ollowEvents\x12 .quorumex.v1.FollowEventsRequest\x1a!.quorumex.v1.FollowEventsResponse0\x01\x12O\n\nAuditOrder\x12\x1e.quorumex.v1.AuditOrderRequest\x1a\x1f.quorumex.v1.AuditOrderResponse0\x01\x12[\n\x0e\x41uditOperators\x12\".quorumex.v1.AuditOperatorsRequest\x1a#.quorumex.v1.AuditOperatorsResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,68 +37,74 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_ADDSHARDREQUEST_NODESENTRY']._loaded_options = None
   _globals['_ADDSHARDREQUEST_NODESENTRY']._serialized_options = b'8\001'
-  _globals['_ADDINSTRUMENTRESPONSE']._serialized_start=119
-  _globals['_ADDINSTRUMENTRESPONSE']._serialized_end=179
-  _globals['_SETMARKETSTATERESPONSE']._serialized_start=181
-  _globals['_SETMARKETSTATERESPONSE']._serialized_end=242
-  _globals['_SETSCHEDULERESPONSE']._serialized_start=244
-  _globals['_SETSCHEDULERESPONSE']._serialized_end=302
-  _globals['_SETQUOTERESPONSE']._serialized_start=304
-  _globals['_SETQUOTERESPONSE']._serialized_end=359
-  _globals['_SETACCOUNTRESPONSE']._serialized_start=361
-  _globals['_SETACCOUNTRESPONSE']._serialized_end=418
-  _globals['_SETLIMITSRESPONSE']._serialized_start=420
-  _globals['_SETLIMITSRESPONSE']._serialized_end=476
-  _globals['_GETLIMITSREQUEST']._serialized_start=478
-  _globals['_GETLIMITSREQUEST']._serialized_end=496
-  _globals['_GETLIMITSRESPONSE']._serialized_start=498
-  _globals['_GETLIMITSRESPONSE']._serialized_end=554
-  _globals['_GETSTATUSREQUEST']._serialized_start=556
-  _globals['_GETSTATUSREQUEST']._serialized_end=574
-  _globals['_GETSTATUSRESPONSE']._serialized_start=577
-  _globals['_GETSTATUSRESPONSE']._serialized_end=719
-  _globals['_SHARDSTATUS']._serialized_start=721
-  _globals['_SHARDSTATUS']._serialized_end=811
-  _globals['_NODESTATUS']._serialized_start=814
-  _globals['_NODESTATUS']._serialized_end=1034
-  _globals['_TAKESNAPSHOTREQUEST']._serialized_start=1036
-  _globals['_TAKESNAPSHOTREQUEST']._serialized_end=1090
-  _globals['_TAKESNAPSHOTRESPONSE']._serialized_start=1092
-  _globals['_TAKESNAPSHOTRESPONSE']._serialized_end=1129
-  _globals['_ADDMEMBERREQUEST']._serialized_start=1131
-  _globals['_ADDMEMBERREQUEST']._serialized_end=1195
-  _globals['_ADDMEMBERRESPONSE']._serialized_start=1197
-  _globals['_ADDMEMBERRESPONSE']._serialized_end=1216
-  _globals['_REMOVEMEMBERREQUEST']._serialized_start=1218
-  _globals['_REMOVEMEMBERREQUEST']._serialized_end=1268
-  _globals['_REMOVEMEMBERRESPONSE']._serialized_start=1270
-  _globals['_REMOVEMEMBERRESPONSE']._serialized_end=1292
-  _globals['_ADDSHARDREQUEST']._serialized_start=1295
-  _globals['_ADDSHARDREQUEST']._serialized_end=1429
-  _globals['_ADDSHARDREQUEST_NODESENTRY']._serialized_start=1385
-  _globals['_ADDSHARDREQUEST_NODESENTRY']._serialized_end=1429
-  _globals['_ADDSHARDRESPONSE']._serialized_start=1431
-  _globals['_ADDSHARDRESPONSE']._serialized_end=1449
-  _globals['_MOVESYMBOLREQUEST']._serialized_start=1451
-  _globals['_MOVESYMBOLREQUEST']._serialized_end=1504
-  _globals['_MOVESYMBOLRESPONSE']._serialized_start=1506
-  _globals['_MOVESYMBOLRESPONSE']._serialized_end=1526
-  _globals['_TRANSFERLEADERSHIPREQUEST']._serialized_start=1528
-  _globals['_TRANSFERLEADERSHIPREQUEST']._serialized_end=1587
-  _globals['_TRANSFERLEADERSHIPRESPONSE']._serialized_start=1589
-  _globals['_TRANSFERLEADERSHIPRESPONSE']._serialized_end=1633
-  _globals['_FOLLOWEVENTSREQUEST']._serialized_start=1635
-  _globals['_FOLLOWEVENTSREQUEST']._serialized_end=1707
-  _globals['_FOLLOWEVENTSRESPONSE']._serialized_start=1709
-  _globals['_FOLLOWEVENTSRESPONSE']._serialized_end=1802
-  _globals['_AUDITORDERREQUEST']._serialized_start=1804
-  _globals['_AUDITORDERREQUEST']._serialized_end=1881
-  _globals['_AUDITORDERRESPONSE']._serialized_start=1883
-  _globals['_AUDITORDERRESPONSE']._serialized_end=2008
-  _globals['_AUDITOPERATORSREQUEST']._serialized_start=2010
-  _globals['_AUDITOPERATORSREQUEST']._serialized_end=2033
-  _globals['_AUDITOPERATORSRESPONSE']._serialized_start=2035
-  _globals['_AUDITOPERATORSRESPONSE']._serialized_end=2095
-  _globals['_ADMINSERVICE']._serialized_start=2098
-  _globals['_ADMINSERVICE']._serialized_end=3515
+  _globals['_ADDINSTRUMENTRESPONSE']._serialized_start=152
+  _globals['_ADDINSTRUMENTRESPONSE']._serialized_end=212
+  _globals['_SETMARKETSTATERESPONSE']._serialized_start=214
+  _globals['_SETMARKETSTATERESPONSE']._serialized_end=275
+  _globals['_SETSCHEDULERESPONSE']._serialized_start=277
+  _globals['_SETSCHEDULERESPONSE']._serialized_end=335
+  _globals['_SETQUOTERESPONSE']._serialized_start=337
+  _globals['_SETQUOTERESPONSE']._serialized_end=392
+  _globals['_SETACCOUNTRESPONSE']._serialized_start=394
+  _globals['_SETACCOUNTRESPONSE']._serialized_end=451
+  _globals['_SETLIMITSRESPONSE']._serialized_start=453
+  _globals['_SETLIMITSRESPONSE']._serialized_end=509
+  _globals['_GETLIMITSREQUEST']._serialized_start=511
+  _globals['_GETLIMITSREQUEST']._serialized_end=529
+  _globals['_GETLIMITSRESPONSE']._serialized_start=531
+  _globals['_GETLIMITSRESPONSE']._serialized_end=587
+  _globals['_GETSTATUSREQUEST']._serialized_start=589
+  _globals['_GETSTATUSREQUEST']._serialized_end=607
+  _globals['_GETSTATUSRESPONSE']._serialized_start=610
+  _globals['_GETSTATUSRESPONSE']._serialized_end=752
+  _globals['_SHARDSTATUS']._serialized_start=755
+  _globals['_SHARDSTATUS']._serialized_end=937
+  _globals['_ELECTION']._serialized_start=940
+  _globals['_ELECTION']._serialized_end=1076
+  _globals['_NODESTATUS']._serialized_start=1079
+  _globals['_NODESTATUS']._serialized_end=1461
+  _globals['_ADDMARKREQUEST']._serialized_start=1463
+  _globals['_ADDMARKREQUEST']._serialized_end=1508
+  _globals['_ADDMARKRESPONSE']._serialized_start=1510
+  _globals['_ADDMARKRESPONSE']._serialized_end=1527
+  _globals['_TAKESNAPSHOTREQUEST']._serialized_start=1529
+  _globals['_TAKESNAPSHOTREQUEST']._serialized_end=1583
+  _globals['_TAKESNAPSHOTRESPONSE']._serialized_start=1585
+  _globals['_TAKESNAPSHOTRESPONSE']._serialized_end=1622
+  _globals['_ADDMEMBERREQUEST']._serialized_start=1624
+  _globals['_ADDMEMBERREQUEST']._serialized_end=1688
+  _globals['_ADDMEMBERRESPONSE']._serialized_start=1690
+  _globals['_ADDMEMBERRESPONSE']._serialized_end=1709
+  _globals['_REMOVEMEMBERREQUEST']._serialized_start=1711
+  _globals['_REMOVEMEMBERREQUEST']._serialized_end=1761
+  _globals['_REMOVEMEMBERRESPONSE']._serialized_start=1763
+  _globals['_REMOVEMEMBERRESPONSE']._serialized_end=1785
+  _globals['_ADDSHARDREQUEST']._serialized_start=1788
+  _globals['_ADDSHARDREQUEST']._serialized_end=1922
+  _globals['_ADDSHARDREQUEST_NODESENTRY']._serialized_start=1878
+  _globals['_ADDSHARDREQUEST_NODESENTRY']._serialized_end=1922
+  _globals['_ADDSHARDRESPONSE']._serialized_start=1924
+  _globals['_ADDSHARDRESPONSE']._serialized_end=1942
+  _globals['_MOVESYMBOLREQUEST']._serialized_start=1944
+  _globals['_MOVESYMBOLREQUEST']._serialized_end=1997
+  _globals['_MOVESYMBOLRESPONSE']._serialized_start=1999
+  _globals['_MOVESYMBOLRESPONSE']._serialized_end=2019
+  _globals['_TRANSFERLEADERSHIPREQUEST']._serialized_start=2021
+  _globals['_TRANSFERLEADERSHIPREQUEST']._serialized_end=2080
+  _globals['_TRANSFERLEADERSHIPRESPONSE']._serialized_start=2082
+  _globals['_TRANSFERLEADERSHIPRESPONSE']._serialized_end=2126
+  _globals['_FOLLOWEVENTSREQUEST']._serialized_start=2128
+  _globals['_FOLLOWEVENTSREQUEST']._serialized_end=2200
+  _globals['_FOLLOWEVENTSRESPONSE']._serialized_start=2202
+  _globals['_FOLLOWEVENTSRESPONSE']._serialized_end=2295
+  _globals['_AUDITORDERREQUEST']._serialized_start=2297
+  _globals['_AUDITORDERREQUEST']._serialized_end=2374
+  _globals['_AUDITORDERRESPONSE']._serialized_start=2376
+  _globals['_AUDITORDERRESPONSE']._serialized_end=2501
+  _globals['_AUDITOPERATORSREQUEST']._serialized_start=2503
+  _globals['_AUDITOPERATORSREQUEST']._serialized_end=2526
+  _globals['_AUDITOPERATORSRESPONSE']._serialized_start=2528
+  _globals['_AUDITOPERATORSRESPONSE']._serialized_end=2588
+  _globals['_ADMINSERVICE']._serialized_start=2591
+  _globals['_ADMINSERVICE']._serialized_end=4078
 # @@protoc_insertion_point(module_scope)

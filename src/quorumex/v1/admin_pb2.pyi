@@ -6,6 +6,7 @@ Running the exchange. Calls fail as exchange.proto describes."""
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from quorumex.v1 import commands_pb2 as _commands_pb2
 from quorumex.v1 import events_pb2 as _events_pb2
@@ -256,29 +257,91 @@ class ShardStatus(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     NODES_FIELD_NUMBER: _builtins.int
     HIGHEST_NODE_ID_FIELD_NUMBER: _builtins.int
+    HEALTH_FIELD_NUMBER: _builtins.int
+    PROBLEMS_FIELD_NUMBER: _builtins.int
+    LEADER_FIELD_NUMBER: _builtins.int
+    ELECTIONS_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     highest_node_id: _builtins.int
     """A new member needs an id above this."""
+    health: _builtins.str
+    """"healthy"; "degraded" if it takes orders but has `problems`; or "down"."""
+    leader: _builtins.int
+    """The node that takes orders. 0 if there is none."""
     @_builtins.property
     def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___NodeStatus]: ...
+    @_builtins.property
+    def problems(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For people to read."""
+
+    @_builtins.property
+    def elections(self) -> _containers.RepeatedCompositeFieldContainer[Global___Election]:
+        """The latest that the nodes that are up have won since they started, oldest first."""
+
     def __init__(
         self,
         *,
         id: _builtins.int = ...,
         nodes: _abc.Iterable[Global___NodeStatus] | None = ...,
         highest_node_id: _builtins.int = ...,
+        health: _builtins.str = ...,
+        problems: _abc.Iterable[_builtins.str] | None = ...,
+        leader: _builtins.int = ...,
+        elections: _abc.Iterable[Global___Election] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["highest_node_id", b"highest_node_id", "id", b"id", "nodes", b"nodes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["elections", b"elections", "health", b"health", "highest_node_id", b"highest_node_id", "id", b"id", "leader", b"leader", "nodes", b"nodes", "problems", b"problems"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ShardStatus: _TypeAlias = ShardStatus  # noqa: Y015
 
 @_typing.final
+class Election(_message.Message):
+    """A node began to take orders."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TERM_FIELD_NUMBER: _builtins.int
+    LEADER_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    CAUSE_FIELD_NUMBER: _builtins.int
+    EXPLANATION_FIELD_NUMBER: _builtins.int
+    STALL_MS_FIELD_NUMBER: _builtins.int
+    term: _builtins.int
+    leader: _builtins.int
+    cause: _builtins.str
+    """"startup", "transfer", "leader_lost", "leader_silent" or "reelected"."""
+    explanation: _builtins.str
+    """For people to read. It adds the last leader's own account, if that is up."""
+    stall_ms: _builtins.int
+    """Since the last sign of the leader before. 0 after "startup"."""
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp:
+        """By that node's clock."""
+
+    def __init__(
+        self,
+        *,
+        term: _builtins.int = ...,
+        leader: _builtins.int = ...,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        cause: _builtins.str = ...,
+        explanation: _builtins.str = ...,
+        stall_ms: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "explanation", b"explanation", "leader", b"leader", "stall_ms", b"stall_ms", "term", b"term", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Election: _TypeAlias = Election  # noqa: Y015
+
+@_typing.final
 class NodeStatus(_message.Message):
-    """One node, as it sees itself. If it is down, only `id`, `role`, `address` and `member` are set."""
+    """One node. If it is down, only `id`, `role`, `address`, `member` and `agreement` are set."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -294,6 +357,14 @@ class NodeStatus(_message.Message):
     MEMBER_FIELD_NUMBER: _builtins.int
     EPOCH_FIELD_NUMBER: _builtins.int
     SNAPSHOT_INDEX_FIELD_NUMBER: _builtins.int
+    METRICS_URL_FIELD_NUMBER: _builtins.int
+    LEASE_MS_FIELD_NUMBER: _builtins.int
+    COMMIT_LAG_FIELD_NUMBER: _builtins.int
+    APPLY_LAG_FIELD_NUMBER: _builtins.int
+    AGREEMENT_FIELD_NUMBER: _builtins.int
+    UNREADY_FIELD_NUMBER: _builtins.int
+    COPIED_BYTES_FIELD_NUMBER: _builtins.int
+    COPY_TOTAL_BYTES_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     role: _builtins.str
     """"leader", "follower", "candidate", "learner" or "down"."""
@@ -310,6 +381,20 @@ class NodeStatus(_message.Message):
     epoch: _builtins.int
     snapshot_index: _builtins.int
     """Of its newest snapshot whose history has been archived."""
+    metrics_url: _builtins.str
+    """Empty if it serves no metrics."""
+    lease_ms: _builtins.int
+    """What is left of a leader's lease."""
+    commit_lag: _builtins.int
+    """Committed entries that it has yet to hear of, and to apply."""
+    apply_lag: _builtins.int
+    agreement: _builtins.str
+    """How its hashes compare with its peers': "agrees", "differs", or "" if that is not known."""
+    unready: _builtins.str
+    """Why it is not ready, if it is not."""
+    copied_bytes: _builtins.int
+    """While it copies a snapshot: how much it has, and of how much."""
+    copy_total_bytes: _builtins.int
     def __init__(
         self,
         *,
@@ -325,14 +410,64 @@ class NodeStatus(_message.Message):
         member: _builtins.str = ...,
         epoch: _builtins.int = ...,
         snapshot_index: _builtins.int = ...,
+        metrics_url: _builtins.str = ...,
+        lease_ms: _builtins.int = ...,
+        commit_lag: _builtins.int = ...,
+        apply_lag: _builtins.int = ...,
+        agreement: _builtins.str = ...,
+        unready: _builtins.str = ...,
+        copied_bytes: _builtins.int = ...,
+        copy_total_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "applied_index", b"applied_index", "commit_index", b"commit_index", "data_dir", b"data_dir", "epoch", b"epoch", "id", b"id", "member", b"member", "pid", b"pid", "role", b"role", "snapshot_index", b"snapshot_index", "state_hash", b"state_hash", "term", b"term"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "agreement", b"agreement", "applied_index", b"applied_index", "apply_lag", b"apply_lag", "commit_index", b"commit_index", "commit_lag", b"commit_lag", "copied_bytes", b"copied_bytes", "copy_total_bytes", b"copy_total_bytes", "data_dir", b"data_dir", "epoch", b"epoch", "id", b"id", "lease_ms", b"lease_ms", "member", b"member", "metrics_url", b"metrics_url", "pid", b"pid", "role", b"role", "snapshot_index", b"snapshot_index", "state_hash", b"state_hash", "term", b"term", "unready", b"unready"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___NodeStatus: _TypeAlias = NodeStatus  # noqa: Y015
+
+@_typing.final
+class AddMarkRequest(_message.Message):
+    """A remark."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SHARD_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    shard: _builtins.int
+    text: _builtins.str
+    """From 1 to 200 characters."""
+    def __init__(
+        self,
+        *,
+        shard: _builtins.int = ...,
+        text: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["shard", b"shard", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AddMarkRequest: _TypeAlias = AddMarkRequest  # noqa: Y015
+
+@_typing.final
+class AddMarkResponse(_message.Message):
+    """It has been sent to the nodes that are in touch."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AddMarkResponse: _TypeAlias = AddMarkResponse  # noqa: Y015
 
 @_typing.final
 class TakeSnapshotRequest(_message.Message):

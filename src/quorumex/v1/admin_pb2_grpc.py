@@ -76,6 +76,11 @@ class AdminServiceStub:
                 request_serializer=quorumex_dot_v1_dot_admin__pb2.GetStatusRequest.SerializeToString,
                 response_deserializer=quorumex_dot_v1_dot_admin__pb2.GetStatusResponse.FromString,
                 _registered_method=True)
+        self.AddMark = channel.unary_unary(
+                '/quorumex.v1.AdminService/AddMark',
+                request_serializer=quorumex_dot_v1_dot_admin__pb2.AddMarkRequest.SerializeToString,
+                response_deserializer=quorumex_dot_v1_dot_admin__pb2.AddMarkResponse.FromString,
+                _registered_method=True)
         self.TransferLeadership = channel.unary_unary(
                 '/quorumex.v1.AdminService/TransferLeadership',
                 request_serializer=quorumex_dot_v1_dot_admin__pb2.TransferLeadershipRequest.SerializeToString,
@@ -179,6 +184,14 @@ class AdminServiceServicer:
 
     def GetStatus(self, request, context):
         """Asks every node how it is. Works without a quorum.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AddMark(self, request, context):
+        """Puts a remark, such as a drill's fault, in the logs of a shard's nodes and on the dashboard.
+        It needs no quorum, and is neither stored nor audited.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -293,6 +306,11 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.GetStatus,
                     request_deserializer=quorumex_dot_v1_dot_admin__pb2.GetStatusRequest.FromString,
                     response_serializer=quorumex_dot_v1_dot_admin__pb2.GetStatusResponse.SerializeToString,
+            ),
+            'AddMark': grpc.unary_unary_rpc_method_handler(
+                    servicer.AddMark,
+                    request_deserializer=quorumex_dot_v1_dot_admin__pb2.AddMarkRequest.FromString,
+                    response_serializer=quorumex_dot_v1_dot_admin__pb2.AddMarkResponse.SerializeToString,
             ),
             'TransferLeadership': grpc.unary_unary_rpc_method_handler(
                     servicer.TransferLeadership,
@@ -557,6 +575,33 @@ class AdminService:
             '/quorumex.v1.AdminService/GetStatus',
             quorumex_dot_v1_dot_admin__pb2.GetStatusRequest.SerializeToString,
             quorumex_dot_v1_dot_admin__pb2.GetStatusResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AddMark(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/quorumex.v1.AdminService/AddMark',
+            quorumex_dot_v1_dot_admin__pb2.AddMarkRequest.SerializeToString,
+            quorumex_dot_v1_dot_admin__pb2.AddMarkResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -52,6 +52,10 @@ class AdminServiceStub:
     """Shows the caps."""
     GetStatus: _grpc.UnaryUnaryMultiCallable[_admin_pb2.GetStatusRequest, _admin_pb2.GetStatusResponse]
     """Asks every node how it is. Works without a quorum."""
+    AddMark: _grpc.UnaryUnaryMultiCallable[_admin_pb2.AddMarkRequest, _admin_pb2.AddMarkResponse]
+    """Puts a remark, such as a drill's fault, in the logs of a shard's nodes and on the dashboard.
+    It needs no quorum, and is neither stored nor audited.
+    """
     TransferLeadership: _grpc.UnaryUnaryMultiCallable[_admin_pb2.TransferLeadershipRequest, _admin_pb2.TransferLeadershipResponse]
     """Hands a shard to another node, and waits until that one is serving."""
     TakeSnapshot: _grpc.UnaryUnaryMultiCallable[_admin_pb2.TakeSnapshotRequest, _admin_pb2.TakeSnapshotResponse]
@@ -101,6 +105,10 @@ class AdminServiceAsyncStub(AdminServiceStub):
     """Shows the caps."""
     GetStatus: _aio.UnaryUnaryMultiCallable[_admin_pb2.GetStatusRequest, _admin_pb2.GetStatusResponse]  # type: ignore[assignment]
     """Asks every node how it is. Works without a quorum."""
+    AddMark: _aio.UnaryUnaryMultiCallable[_admin_pb2.AddMarkRequest, _admin_pb2.AddMarkResponse]  # type: ignore[assignment]
+    """Puts a remark, such as a drill's fault, in the logs of a shard's nodes and on the dashboard.
+    It needs no quorum, and is neither stored nor audited.
+    """
     TransferLeadership: _aio.UnaryUnaryMultiCallable[_admin_pb2.TransferLeadershipRequest, _admin_pb2.TransferLeadershipResponse]  # type: ignore[assignment]
     """Hands a shard to another node, and waits until that one is serving."""
     TakeSnapshot: _aio.UnaryUnaryMultiCallable[_admin_pb2.TakeSnapshotRequest, _admin_pb2.TakeSnapshotResponse]  # type: ignore[assignment]
@@ -195,6 +203,16 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.GetStatusResponse, _abc.Awaitable[_admin_pb2.GetStatusResponse]]:
         """Asks every node how it is. Works without a quorum."""
+
+    @_abc_1.abstractmethod
+    def AddMark(
+        self,
+        request: _admin_pb2.AddMarkRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.AddMarkResponse, _abc.Awaitable[_admin_pb2.AddMarkResponse]]:
+        """Puts a remark, such as a drill's fault, in the logs of a shard's nodes and on the dashboard.
+        It needs no quorum, and is neither stored nor audited.
+        """
 
     @_abc_1.abstractmethod
     def TransferLeadership(

@@ -1,0 +1,158 @@
+"""The `status` verb."""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from quorumex.cli import target
+from quorumex.cli.errors import UsageError
+from quorumex.cli.terminal import note, printable, table_lines
+
+if TYPE_CHECKING:
+    from quorumex.ops.config import ConfigFile
+    from quorumex.v1.admin_pb2 import Election, NodeStatus, ShardStatus
+
+_TIMEOUT_S = 5.0
+_WATCH_S = 0.5
+_FIELDS = (
+    *("term", "epoch", "commit_index", "applied_index", "snapshot_index", "state_hash"),
+    *("lease_ms", "commit_lag", "apply_lag"),
+)
+_COLUMNS = {
+    "NODE": "id",
+    "ROLE": "role",
+    "PID": "pid",
+    "TERM": "term",
+    "LEASE MS": "lease_ms",
+    "COMMIT": "commit_index",
+    "APPLIED": "applied_index",
+    "SNAPSHOT": "snapshot_index",
+    "STATE HASH": "state_hash",
+    "AGREEMENT": "agreement",
+}
+_COLOURS = {"healthy": "green", "degraded": "yellow", "down": "bold red"}
+
+_Line = tuple[str, str]  # With its style.
+
+
+def status(
+    directory: target.Dir = None,
+    connect: target.Connect = None,
+    config: target.Config = None,
+    as_json: target.Json = False,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Keep it up to date, until Ctrl-C.")
+    ] = False,
+) -> None:
+    """Show who leads each shard, whether it is healthy, and why leadership last changed."""
+    from quorumex.client.errors import UnavailableError
+
+    if config and connect:
+        raise UsageError("give --config or --connect, not both")
+    file = (
+        target.stored_cluster(directory, config)
+        if config
+        else target.local_cluster(directory, connect)
+    )
+    with _screen(is_live=watch and not as_json and sys.stdout.isatty()) as show:
+        for _ in count() if watch else [0]:
+            try:
+                shards = [_shard(shard, file) for shard in read_status(file, connect)]
+            except UnavailableError as error:
+                if not watch:
+                    raise
+                show([(json.dumps({"error": str(error)}) if as_json else str(error), "bold red")])
+            else:
+                show([(json.dumps({"shards": shards}), "")] if as_json else list(_lines(shards)))
+            time.sleep(_WATCH_S if watch else 0)
+    for shard in shards:
+        if shard["leader"] is None:
+            note(f"shard {shard['id']} has no leader")
+
+
+def read_status(file: "ConfigFile | None", connect: str | None) -> "list[ShardStatus]":
+    if file is not None:
+        import asyncio
+
+        from quorumex.gateway.status import shard_statuses
+
+        # Straight from the nodes, so that it works when the gateway is down.
+        return asyncio.run(shard_statuses(file.shards))
+
+    from quorumex.ops.members import get_status
+
+    with target.administering(None, connect, _TIMEOUT_S) as gateways:
+        return list(get_status(gateways).shards)
+
+
+@contextmanager
+def _screen(*, is_live: bool) -> Iterator[Callable[[list[_Line]], None]]:
+    if not is_live:
+        yield lambda lines: print(*(printable(text) for text, _ in lines), sep="\n", flush=True)
+        return
+    from rich.live import Live
+    from rich.text import Text
+
+    def show(lines: list[_Line]) -> None:
+        texts = (Text(printable(text), style) for text, style in lines)
+        live.update(Text("\n").join(texts), refresh=True)
+
+    with Live(auto_refresh=False) as live:
+        yield show
+
+
+def _lines(shards: list[dict[str, Any]]) -> Iterator[_Line]:
+    rows = ([s["id"], *map(n.get, _COLUMNS.values())] for s in shards for n in s["nodes"])
+    header, *body = table_lines(("SHARD", *_COLUMNS), rows)
+    yield header, "bold"
+    yield from ((line, "") for line in body)
+    for shard in shards:
+        leads = f"node {shard['leader']} leads" if shard["leader"] else "it takes no orders"
+        yield "", ""
+        yield f"shard {shard['id']} is {shard['health']}: {leads}", _COLOURS[shard["health"]]
+        yield from ((f"  {problem}", "") for problem in shard["problems"])
+        if last := shard["last_election"]:
+            stall = f"; orders stalled for {last['stall_ms']} ms" if last["stall_ms"] else ""
+            yield f"  term {last['term']} began at {last['time']}: {last['explanation']}{stall}", ""
+
+
+def _shard(shard: "ShardStatus", file: "ConfigFile | None") -> dict[str, Any]:
+    return {
+        "id": shard.id,
+        "health": shard.health,
+        "leader": shard.leader or None,
+        "problems": list(shard.problems),
+        "last_election": _election(shard.elections[-1]) if shard.elections else None,
+        "nodes": [_node(node, file) for node in shard.nodes],
+    }
+
+
+def _election(election: "Election") -> dict[str, Any]:
+    names = "term", "leader", "cause", "explanation", "stall_ms"
+    began = f"{election.time.ToDatetime():%Y-%m-%dT%H:%M:%SZ}"
+    return {name: getattr(election, name) for name in names} | {"time": began}
+
+
+def _node(node: "NodeStatus", file: "ConfigFile | None") -> dict[str, Any]:
+    data_dir: Path | str = node.data_dir
+    metrics_url = node.metrics_url
+    if file is not None and node.id in file.data_dirs():
+        data_dir = file.data_dirs()[node.id]
+        metrics_url = metrics_url or file.node(node.id).metrics_url
+    return {
+        "id": node.id,
+        "role": node.role,
+        "address": node.address,
+        "pid": node.pid or None,
+        "data_dir": str(data_dir) or None,
+        "metrics_url": metrics_url or None,
+        "agreement": node.agreement or None,
+        **{field: None if node.role == "down" else getattr(node, field) for field in _FIELDS},
+    }

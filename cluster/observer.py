@@ -1,0 +1,172 @@
+"""Watches a replica for the node's metrics, vitals, probes and log. It changes nothing in it.
+
+Its work is done once for an entry or a message, or on a timer, and never for an order.
+"""
+
+import logging
+import math
+import time
+from collections import deque
+from contextlib import suppress
+from typing import Final
+
+from quorumex.cluster.agreement import Report
+from quorumex.cluster.metrics import NodeMetrics
+from quorumex.cluster.raft.messages import Ack, Append, Message
+from quorumex.cluster.reigns import Reigns
+from quorumex.cluster.replica import Replica
+from quorumex.cluster.settings import Timing
+from quorumex.cluster.vitals import Remark, Vitals
+from quorumex.cluster.writer import Writer
+
+_RECENT_S: Final = 1.0
+_MAX_RECENT_COMMITS: Final = 4096
+_MAX_BEHIND_S: Final = 2.0
+_HUNG_STALLS: Final = 30  # A write that takes this many times `disk_stall_ms` may never end.
+
+_log = logging.getLogger(__name__)
+
+
+class Observer:
+    def __init__(
+        self, replica: Replica, timing: Timing, metrics: NodeMetrics, writers: tuple[Writer, ...]
+    ) -> None:
+        self.reigns = Reigns(replica.raft.me)
+        self.copied_bytes: tuple[int, int] | None = None
+        self._replica = replica
+        self._timing = timing
+        self._metrics = metrics
+        self._writers = writers
+        self._remarks: deque[Remark] = deque(maxlen=8)
+        self._proposed: deque[tuple[int, float]] = deque()  # Indexes, and when.
+        self._last_index = replica.log.last
+        self._commits: deque[tuple[float, float]] = deque(maxlen=_MAX_RECENT_COMMITS)
+        self._timed_peers: set[int] = set()
+        self._leaders_commit = 0
+        self._goal = 0  # An index that was committed at `_goal_at`.
+        self._goal_at = time.monotonic()
+        self._behind_s = 0.0
+        self._has_caught_up = False
+        self._lease_end = -math.inf
+        # These stay true even if the loop has stopped.
+        metrics.is_leader.set_function(lambda: self._lease_s() > 0)
+        metrics.has_leader.set_function(self._has_leader)
+        metrics.lease.set_function(self._lease_s)
+
+    def heard(self, peer: int, message: Message | Report) -> None:
+        if type(message) is Append:
+            if message.term >= self._replica.log.term:
+                self.reigns.saw_leader(time.monotonic(), peer)
+                self._leaders_commit = message.commit
+        elif type(message) is Ack and message.term == self._replica.log.term:
+            self._timed_peers.add(peer)
+            self._metrics.round_trip.labels(peer).observe(time.monotonic() - message.sent_at)
+
+    def remark(self, text: str) -> None:
+        self._remarks.append(Remark(time.time_ns(), text))
+        self._metrics.marks.inc()
+        _log.info("mark: %a", text, extra={"event": "mark"})
+
+    def after_round(self) -> None:
+        replica, raft, metrics = self._replica, self._replica.raft, self._metrics
+        while raft.role_changes:
+            change = raft.role_changes.popleft()
+            facts = {"event": "role", "role": change.role, "term": change.term}
+            _log.info("now %s", change, extra=facts)
+            self._proposed.clear()
+            if ending := self.reigns.changed(change, is_retiring=replica.is_retiring):
+                metrics.stepped_down.labels(ending).inc()
+
+        now, lead, log = time.monotonic(), raft.leadership, replica.log
+        first, self._last_index = self._last_index + 1, log.last
+        if lead is None or not replica.is_serving:
+            self._lease_end = -math.inf
+            return
+        self._lease_end = lead.lease_end
+        if now < lead.lease_end and (reign := self.reigns.serving(now, time.time_ns(), log.term)):
+            metrics.elected.labels(reign.cause).inc()
+            metrics.stall.set(reign.stall_ms / 1000)
+            facts = {"event": "elected", "term": log.term, "cause": reign.cause}
+            _log.info("taking orders", extra=facts | {"stall_ms": reign.stall_ms})
+        for index in range(max(first, lead.first_index + 1), log.last + 1):
+            self._proposed.append((index, now))
+            metrics.entry_size.observe(len(log.entry(index).data))
+        while self._proposed and self._proposed[0][0] <= raft.commit:
+            taken_s = now - self._proposed.popleft()[1]
+            metrics.commit.observe(taken_s)
+            self._commits.append((now, taken_s))
+
+    def sample(self, readings: dict[str, int]) -> Vitals:
+        """Call it a few times a second."""
+        replica, metrics, now = self._replica, self._metrics, time.monotonic()
+        raft, members, applied = replica.raft, replica.log.members, replica.machine.applied
+        newest = max(raft.commit, self._leaders_commit)
+        if applied >= self._goal and self._has_leader():
+            self._has_caught_up = applied >= newest or self._goal > 0
+            self._goal, self._goal_at = newest, now
+        self._behind_s = 0.0 if applied >= newest else now - self._goal_at
+
+        lead = raft.leadership
+        silent = [node for node in lead.followers if not lead.answers(node, now)] if lead else []
+        agreeing, differing = replica.agreement.standing(replica.keeper.digests)
+        copied, total = self.copied_bytes or (0, 0)
+        metrics.term.set(replica.log.term)
+        metrics.voters.set(len(members.voters))
+        metrics.answering.set(len(set(members.voters) - set(silent)) if lead else 0)
+        metrics.commit_index.set(raft.commit)
+        metrics.commit_lag.set(newest - raft.commit)
+        metrics.apply_lag.set(max(0, raft.commit - applied))
+        metrics.behind.set(self._behind_s)
+        metrics.queued.set(replica.queued_requests)
+        metrics.mismatches.set(len(differing))
+        metrics.failing.set(bool(replica.keeper.trouble))
+        metrics.copied.set(copied / total if total else 0)
+        for peer in self._timed_peers - set(members.everyone):
+            self._timed_peers.remove(peer)
+            with suppress(KeyError):
+                metrics.round_trip.remove(peer)
+
+        times = sorted(taken_s * 1000 for at, taken_s in self._commits if at > now - _RECENT_S)
+        return Vitals(
+            unready=self.check_ready(),
+            lease_ms=int(self._lease_s() * 1000),
+            commit_lag=newest - raft.commit,
+            next_event=replica.machine.next_event,
+            commit_ms=(times[len(times) // 2], times[-1]) if times else None,
+            out_of_touch=silent,
+            agrees_with=agreeing,
+            differs_from=differing,
+            copied_bytes=self.copied_bytes,
+            readings=readings,
+            reigns=list(self.reigns.recent),
+            remarks=list(self._remarks),
+        )
+
+    # Any thread may call these.
+
+    def check_live(self) -> str:
+        return self._check_disk(_HUNG_STALLS * self._timing.disk_stall_s)
+
+    def check_ready(self) -> str:
+        if stalled := self._check_disk(self._timing.disk_stall_s):
+            return stalled
+        if self._replica.is_retiring:
+            return "it is stopping"
+        if self.copied_bytes is not None:
+            return "it is copying a snapshot"
+        if not self._has_leader():
+            return "it hears from no leader"
+        is_behind = self._behind_s > _MAX_BEHIND_S or not self._has_caught_up
+        return "it is catching up" if is_behind else ""
+
+    def _check_disk(self, limit_s: float) -> str:
+        busy_s = max(writer.busy_s for writer in self._writers)
+        return f"its disk has stalled for {busy_s:.0f} s" if busy_s > limit_s else ""
+
+    def _lease_s(self) -> float:
+        return max(0.0, self._lease_end - time.monotonic())
+
+    def _has_leader(self) -> bool:
+        if self.reigns.leader == self._replica.raft.me:
+            return self._lease_s() > 0
+        return time.monotonic() < self.reigns.seen_at + self._timing.promise_s

@@ -1,0 +1,63 @@
+"""Works out why this node came to lead, how long orders stalled, and why it stopped. No I/O."""
+
+import math
+from collections import deque
+from typing import Final
+
+from quorumex.cluster.raft.roles import Reason, Role, RoleChange
+from quorumex.cluster.vitals import Cause, Ending, Reign
+
+_KEPT: Final = 16
+_ENDINGS: Final = {
+    Reason.HANDED_OVER: Ending.TRANSFER,
+    Reason.LEASE_LAPSED: Ending.LEASE_LAPSED,
+    Reason.DISK_STALLED: Ending.DISK_STALLED,
+}
+
+
+class Reigns:
+    def __init__(self, me: int) -> None:
+        self.recent: deque[Reign] = deque(maxlen=_KEPT)
+        self.leader = 0  # The last that was seen, which may be this node.
+        self.seen_at = -math.inf
+        self._me = me
+        self._has_hung_up = False
+        self._cause = Cause.STARTUP
+        self._is_reigning = False
+
+    def saw_leader(self, now: float, node: int) -> None:
+        self.leader, self.seen_at, self._has_hung_up = node, now, False
+
+    def lost_link(self, node: int) -> None:
+        self._has_hung_up |= node == self.leader
+
+    def changed(self, change: RoleChange, *, is_retiring: bool) -> Ending | None:
+        """Returns why a reign has ended, if one has."""
+        if change.reason is Reason.INHERITED:
+            self._cause = Cause.TRANSFER
+        elif change.role is Role.CANDIDATE:
+            self._cause = self._cause_of_timeout()
+        if not self._is_reigning:
+            return None
+        ending = _ENDINGS.get(change.reason, Ending.DEPOSED)
+        if ending is Ending.TRANSFER and is_retiring:
+            ending = Ending.SHUTDOWN
+        self._is_reigning, self.recent[-1].ending = False, ending
+        return ending
+
+    def serving(self, now: float, wall_ns: int, term: int) -> Reign | None:
+        """Returns the reign if this begins it."""
+        reign = None
+        if not self._is_reigning:
+            stall_ms = math.ceil((now - self.seen_at) * 1000) if self.leader else 0
+            self.recent.append(reign := Reign(term, self._cause, self.leader, wall_ns, stall_ms))
+            self._is_reigning = True
+        self.saw_leader(now, self._me)
+        return reign
+
+    def _cause_of_timeout(self) -> Cause:
+        if not self.leader:
+            return Cause.STARTUP
+        if self.leader == self._me:
+            return Cause.REELECTED
+        return Cause.LEADER_LOST if self._has_hung_up else Cause.LEADER_SILENT

@@ -1,0 +1,57 @@
+"""What a node tells those who watch it. None of it is stored, and nothing depends on it."""
+
+import enum
+
+import msgspec
+
+
+class Cause(enum.StrEnum):
+    """Why there was an election, as its winner saw it."""
+
+    STARTUP = "startup"  # It had heard from no leader since it started.
+    TRANSFER = "transfer"
+    LEADER_LOST = "leader_lost"  # The last leader's connection closed.
+    LEADER_SILENT = "leader_silent"
+    REELECTED = "reelected"  # It was the last leader itself.
+
+
+class Ending(enum.StrEnum):
+    """Why a leader stepped down."""
+
+    TRANSFER = "transfer"
+    SHUTDOWN = "shutdown"
+    LEASE_LAPSED = "lease_lapsed"
+    DISK_STALLED = "disk_stalled"
+    DEPOSED = "deposed"
+
+
+class Reign(msgspec.Struct, array_like=True):
+    """A term in which this node has served. Its words are text, so that releases can add some."""
+
+    term: int
+    cause: str
+    predecessor: int
+    began_ns: int
+    stall_ms: int  # Since the last sign of the leader before. 0 if there was none.
+    ending: str = ""
+
+
+class Remark(msgspec.Struct, array_like=True):
+    time_ns: int
+    text: str
+
+
+class Vitals(msgspec.Struct, omit_defaults=True):
+    unready: str = ""  # Why, if it is.
+    lease_ms: int = 0
+    commit_lag: int = 0
+    next_event: int = 0
+    commit_ms: tuple[float, float] | None = None  # The median and the worst, of late.
+    out_of_touch: list[int] = []  # The members that do not answer this leader.
+    agrees_with: list[int] = []
+    differs_from: list[int] = []
+    copied_bytes: tuple[int, int] | None = None  # So far, and in all.
+    readings: dict[str, int] = {}  # The service's own.
+    reigns: list[Reign] = []
+    remarks: list[Remark] = []
+    metrics_url: str = ""

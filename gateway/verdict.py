@@ -1,0 +1,101 @@
+"""From what a shard's nodes say: who leads it, whether it is healthy, and why that last changed."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Final
+
+from quorumex.cluster.net.peers import addresses_of
+from quorumex.cluster.net.probe import newest_members
+from quorumex.cluster.protocol import Status
+from quorumex.cluster.settings import ShardSettings
+from quorumex.cluster.vitals import Cause, Ending, Reign
+from quorumex.v1.admin_pb2 import Election, NodeStatus, ShardStatus
+
+Reigns = dict[int, tuple[int, Reign]]  # By term, each after its leader.
+
+_CAUSES: Final[dict[str, str]] = {
+    Cause.STARTUP: "first election since node {new} started",
+    Cause.TRANSFER: "node {old} handed over",
+    Cause.LEADER_LOST: "node {old} went down: its connection closed",
+    Cause.LEADER_SILENT: "node {old} went silent: frozen or cut off",
+    Cause.REELECTED: "node {old} had stepped down",
+}
+_ENDINGS: Final[dict[str, str]] = {
+    Ending.SHUTDOWN: "node {old} was stopping, and handed over",
+    Ending.LEASE_LAPSED: "node {old} lost touch with its quorum, and its lease lapsed",
+    Ending.DISK_STALLED: "node {old} stepped down: its disk stalled",
+}
+
+
+def describe(settings: ShardSettings, statuses: Mapping[int, Status | None]) -> ShardStatus:
+    members = newest_members(statuses.values())
+    addresses = addresses_of(members, settings)
+    kinds = dict.fromkeys(members.voters, "voter") | dict.fromkeys(members.learners, "learner")
+    up = {node: status for node, status in statuses.items() if status is not None}
+    serving = (node for node, status in up.items() if status.serving)
+    leader = max(serving, key=lambda node: up[node].term, default=0)
+    shard = ShardStatus(id=settings.shard, highest_node_id=members.highest_id, leader=leader)
+    for node in statuses:
+        out = shard.nodes.add(id=node, role="down", member=kinds.get(node, ""))
+        out.address, out.agreement = str(addresses.get(node, "")), _agreement(node, up)
+        if node in up:
+            _fill(out, up[node], max(status.commit_index for status in up.values()))
+    if not leader:
+        shard.problems.append(f"no leader: {len(up)} of {len(statuses)} nodes answer")
+    shard.problems.extend(_problems(shard, up))
+    shard.health = "down" if not leader else "degraded" if shard.problems else "healthy"
+    shard.elections.extend(elections(reigns_of(up)))
+    return shard
+
+
+def reigns_of(up: Mapping[int, Status]) -> Reigns:
+    return {each.term: (node, each) for node, s in up.items() for each in s.vitals.reigns}
+
+
+def elections(reigns: Reigns) -> Iterable[Election]:
+    last_leader, last_ending = 0, ""
+    for term, (leader, reign) in sorted(reigns.items()):
+        words = _CAUSES.get(reign.cause, "")
+        if last_leader == reign.predecessor:
+            words = _ENDINGS.get(last_ending, words)
+        election = Election(term=term, leader=leader, cause=reign.cause, stall_ms=reign.stall_ms)
+        election.explanation = words.format(old=reign.predecessor, new=leader)
+        election.time.FromNanoseconds(reign.began_ns)
+        yield election
+        last_leader, last_ending = leader, reign.ending
+
+
+def _fill(out: NodeStatus, status: Status, newest_commit: int) -> None:
+    vitals = status.vitals
+    out.role, out.pid, out.data_dir = status.role, status.pid, status.data_dir
+    out.term, out.epoch, out.commit_index = status.term, status.epoch, status.commit_index
+    out.applied_index, out.snapshot_index = status.applied_index, status.snapshot_index
+    out.state_hash = f"{status.state_hash:016x}"
+    out.metrics_url, out.lease_ms, out.unready = vitals.metrics_url, vitals.lease_ms, vitals.unready
+    # Nodes report at different moments, so one that keeps up is the better judge of its lag.
+    out.commit_lag = newest_commit - status.commit_index if vitals.unready else vitals.commit_lag
+    out.apply_lag = max(0, status.commit_index - status.applied_index)
+    out.copied_bytes, out.copy_total_bytes = vitals.copied_bytes or (0, 0)
+
+
+def _agreement(node: int, up: Mapping[int, Status]) -> str:
+    """Of two that differ, one that some peer backs is not at fault."""
+    if node in up and up[node].vitals.agrees_with:
+        return "agrees"
+    return "differs" if any(node in s.vitals.differs_from for s in up.values()) else ""
+
+
+def _problems(shard: ShardStatus, up: Mapping[int, Status]) -> Iterator[str]:
+    out_of_touch = up[shard.leader].vitals.out_of_touch if shard.leader else []
+    for node in shard.nodes:
+        if node.agreement == "differs":
+            yield f"node {node.id} has diverged"
+        elif node.id not in up:
+            yield f"node {node.id} is down"
+        elif node.id in out_of_touch:
+            yield f"node {node.id} is cut off from the leader"
+        elif node.unready and (shard.leader or "disk" in node.unready):
+            yield f"node {node.id} is not ready: {node.unready}"
+        elif node.member != "voter":
+            yield f"node {node.id} does not vote yet"
+        if node.id in up and up[node.id].trouble:
+            yield f"node {node.id}: {up[node.id].trouble}"

@@ -1,0 +1,1 @@
+"""The web dashboard. It is internal, and so are its routes."""

@@ -1,0 +1,124 @@
+"""What the dashboard has seen of each shard. It hears from the nodes, and needs no quorum."""
+
+import asyncio
+import time
+from collections import deque
+from typing import Any, Final, NamedTuple
+
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import Message
+
+from quorumex.cluster.protocol import STATUS_INTERVAL_S, Status
+from quorumex.gateway import verdict
+from quorumex.gateway.shard import Shard
+from quorumex.gateway.shards import Shards
+from quorumex.v1.admin_pb2 import ShardStatus
+
+_LOOK_S: Final = 0.1
+_SILENCE_S: Final = 4 * STATUS_INTERVAL_S
+_SAMPLE_S: Final = 1.0
+_KEPT_SAMPLES: Final = 900
+_KEPT_EVENTS: Final = 100
+_SAME_MARK_S: Final = 5.0  # Each node stamps a remark by its own clock.
+
+
+class Sample(NamedTuple):
+    time_s: float
+    commands_per_s: float | None
+    median_ms: float | None
+    worst_ms: float | None
+
+
+class History:
+    def __init__(self, shards: Shards) -> None:
+        self._shards = shards
+        self._logs: dict[int, _ShardLog] = {}
+
+    async def run(self) -> None:
+        """Until cancelled."""
+        loop = asyncio.get_running_loop()
+        while True:
+            for shard in self._shards:
+                self._logs.setdefault(shard.id, _ShardLog()).look(shard, loop.time())
+            await asyncio.sleep(_LOOK_S)
+
+    def shown(self, since_s: float) -> list[dict[str, Any]]:
+        """With only the samples that are newer than that."""
+        return [log.shown(since_s) for log in self._logs.values()]
+
+
+class _ShardLog:
+    def __init__(self) -> None:
+        self._status = ShardStatus()
+        self._reigns: verdict.Reigns = {}
+        self._marks: deque[tuple[float, str]] = deque(maxlen=_KEPT_EVENTS)
+        self._heard_remarks: dict[int, set[int]] = {}  # By node: their times.
+        self._outages: deque[list[float]] = deque(maxlen=_KEPT_EVENTS)  # Each from, and until.
+        self._samples: deque[Sample] = deque(maxlen=_KEPT_SAMPLES)
+        self._sample_at = 0.0
+        self._counted: tuple[int, float, int] | None = None  # The term, when, and the commands.
+        self._has_heard = False
+
+    def look(self, shard: Shard, now: float) -> None:
+        up = {n: s for n, s in shard.statuses.items() if now < shard.heard_at[n] + _SILENCE_S}
+        was_down = self._has_heard and not self._status.leader
+        status = verdict.describe(
+            shard.settings, {n: up.get(n) for n in sorted(shard.settings.addresses)}
+        )
+        status.problems.extend(f"node {n} refuses us: {why}" for n, why in shard.refusals.items())
+        self._status, self._has_heard = status, self._has_heard or bool(up)
+        if self._has_heard and not status.leader:
+            if not was_down:
+                self._outages.append([time.time()] * 2)
+            self._outages[-1][1] = time.time()
+        self._reigns = dict(sorted((self._reigns | verdict.reigns_of(up)).items())[-_KEPT_EVENTS:])
+        for node, heard in up.items():
+            self._take_remarks(node, heard)
+        if now >= self._sample_at:
+            self._sample_at = now + _SAMPLE_S
+            leader = up.get(status.leader)
+            self._samples.append(self._sample(leader, shard.heard_at.get(status.leader, now)))
+
+    def shown(self, since_s: float) -> dict[str, Any]:
+        fields = as_dict(self._status)
+        for node in fields["nodes"]:
+            del node["pid"], node["data_dir"]
+        return fields | {
+            "elections": list(map(as_dict, verdict.elections(self._reigns))),
+            "marks": sorted(self._marks),
+            "outages": list(self._outages),
+            "samples": [sample for sample in self._samples if sample.time_s > since_s],
+        }
+
+    def _take_remarks(self, node: int, status: Status) -> None:
+        known, remarks = self._heard_remarks.get(node, set()), status.vitals.remarks
+        self._heard_remarks[node] = {remark.time_ns for remark in remarks}
+        for remark in (remark for remark in remarks if remark.time_ns not in known):
+            at_s = remark.time_ns / 1e9
+            twins = [
+                m for m in self._marks if m[1] == remark.text and abs(m[0] - at_s) < _SAME_MARK_S
+            ]
+            own = [
+                r
+                for r in remarks
+                if r.text == remark.text and 0 < at_s - r.time_ns / 1e9 < _SAME_MARK_S
+            ]
+            if len(twins) <= len(own):
+                self._marks.append((at_s, remark.text))
+
+    def _sample(self, leader: Status | None, heard_at: float) -> Sample:
+        before, self._counted = self._counted, None
+        if leader is None:
+            return Sample(time.time(), 0 if self._has_heard else None, None, None)
+        commands, rate = leader.vitals.readings.get("commands", 0), None
+        self._counted = leader.term, heard_at, commands
+        if before is not None and before[0] == leader.term and heard_at > before[1]:
+            rate = (commands - before[2]) / (heard_at - before[1])
+        median_ms, worst_ms = leader.vitals.commit_ms or (None, None)
+        return Sample(time.time(), rate, median_ms, worst_ms)
+
+
+def as_dict(message: Message) -> dict[str, Any]:
+    return MessageToDict(
+        message, preserving_proto_field_name=True, always_print_fields_with_no_presence=True
+    )

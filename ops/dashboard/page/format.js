@@ -1,0 +1,26 @@
+// Numbers and times, for people. The API gives 64-bit integers as strings.
+
+export const count = (value) => BigInt(value).toLocaleString("en");
+export const clock = (seconds) => new Date(seconds * 1000).toLocaleTimeString("en-GB");
+export const seconds = (timestamp) => Date.parse(timestamp) / 1000;
+export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+/** "ORDER_TYPE_STOP_LIMIT" after "ORDER_TYPE_" is "stop limit". */
+export const word = (value, prefix) => value.slice(prefix.length).toLowerCase().replaceAll("_", " ");
+
+export function short(value) {
+  return value.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 });
+}
+
+export function duration(ms) {
+  if (ms < 1000) return `${ms < 10 ? Number(ms).toFixed(1) : Math.round(ms)} ms`;
+  if (ms < 10_000) return `${(ms / 1000).toFixed(1)} s`;
+  if (ms < 120_000) return `${Math.round(ms / 1000)} s`;
+  if (ms < 7_200_000) return `${Math.round(ms / 60_000)} min`;
+  return ms < 172_800_000 ? `${Math.round(ms / 3_600_000)} h` : `${Math.round(ms / 86_400_000)} days`;
+}
+
+export function ago(elapsedS) {
+  if (elapsedS < 1) return "just now";
+  return `${elapsedS < 10 ? `${Math.floor(elapsedS)} s` : duration(elapsedS * 1000)} ago`;
+}

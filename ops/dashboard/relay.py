@@ -1,0 +1,114 @@
+"""Passes the page's calls on to a gateway, under the visitor's own token.
+
+The dashboard has no rights of its own there, so the gateway's roles, limits and audit all apply.
+"""
+
+import asyncio
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Final, cast
+
+import grpc
+from google.protobuf.json_format import ParseDict, ParseError
+from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
+
+from quorumex.client.access import Access
+from quorumex.gateway.commands import SERVICES
+from quorumex.gateway.failure import CallError
+from quorumex.v1.market_data_pb2 import SubscribeRequest, SubscribeResponse
+from quorumex.v1.market_data_pb2_grpc import MarketDataServiceStub
+
+_RELAYED: Final = (
+    "ListInstruments SubmitOrder SetMarketState SetAccount PauseOrder ResumeOrder "
+    "TransferLeadership TakeSnapshot"
+)
+METHODS: Final = {m.name: m for s in SERVICES for m in s.methods if m.name in _RELAYED.split()}
+_CALL_TIMEOUT_S: Final = 10.0
+_SNAPSHOT_TIMEOUT_S: Final = 120.0
+_CHECK_TIMEOUT_S: Final = 1.0
+_OPTIONS: Final = (
+    ("grpc.enable_retries", 0),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.max_receive_message_length", 64 << 20),
+    ("grpc.max_reconnect_backoff_ms", 500),
+    ("grpc.keepalive_time_ms", 5000),
+    ("grpc.http2.max_pings_without_data", 0),
+)
+
+
+class Relay:
+    def __init__(self, access: Access) -> None:
+        """Its token is not used."""
+        self._addresses = access.addresses
+        self._channels = [_connect(address, access) for address in access.addresses]
+
+    async def call(self, name: str, fields: Any, authorization: str, tenant: str) -> Message:
+        method = METHODS[name]
+        try:
+            request = ParseDict(fields, GetMessageClass(method.input_type)())
+        except (ParseError, TypeError, ValueError) as error:
+            raise CallError.invalid(str(error)[:200]) from None
+        send: Any = (await self._channel()).unary_unary(
+            f"/{method.containing_service.full_name}/{name}",
+            response_deserializer=GetMessageClass(method.output_type).FromString,
+        )
+        timeout_s = _SNAPSHOT_TIMEOUT_S if name == "TakeSnapshot" else _CALL_TIMEOUT_S
+        with _translating():
+            headers = _headers(authorization, tenant)
+            return cast(
+                Message,
+                await send(request.SerializeToString(), timeout=timeout_s, metadata=headers),
+            )
+
+    async def feed(self, symbol: str, authorization: str) -> AsyncGenerator[SubscribeResponse]:
+        stub: Any = MarketDataServiceStub(await self._channel())
+        request = SubscribeRequest(symbols=[symbol], conflated=True)
+        call = stub.Subscribe(request, metadata=_headers(authorization, ""))
+        try:
+            with _translating():
+                async for response in call:
+                    yield response
+        finally:
+            call.cancel()
+
+    async def close(self) -> None:
+        await asyncio.gather(*(channel.close(None) for channel in self._channels))
+
+    async def _channel(self) -> grpc.aio.Channel:
+        """The first that answers. A command is sent once, so that its outcome is plain."""
+        for channel in self._channels:
+            check: Any = channel.unary_unary("/grpc.health.v1.Health/Check")
+            with suppress(grpc.RpcError):
+                await check(b"", timeout=_CHECK_TIMEOUT_S)
+                return channel
+        raise CallError.unavailable(
+            "NO_GATEWAY", f"no gateway answers at {', '.join(self._addresses)}"
+        )
+
+
+def _connect(address: str, access: Access) -> grpc.aio.Channel:
+    if not access.tls:
+        return grpc.aio.insecure_channel(address, _OPTIONS)
+    roots = None if isinstance(access.tls, bool) else Path(access.tls).read_bytes()
+    return grpc.aio.secure_channel(address, grpc.ssl_channel_credentials(roots), _OPTIONS)
+
+
+def _headers(authorization: str, tenant: str) -> Any:
+    try:
+        return Access([], authorization.partition(" ")[2], tenant=tenant).headers()
+    except ValueError as error:
+        raise CallError.invalid(str(error)) from None
+
+
+@contextmanager
+def _translating() -> Iterator[None]:
+    try:
+        yield
+    except grpc.aio.AioRpcError as error:
+        reason = dict(cast(Any, error.trailing_metadata()) or ()).get("quorumex-reason")
+        message = (
+            error.details() if reason else "the gateway stopped answering; the outcome is unknown"
+        )
+        raise CallError(error.code(), reason or "NO_ANSWER", message or "") from None

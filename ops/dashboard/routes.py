@@ -1,0 +1,176 @@
+"""The dashboard's routes, and who may use them.
+
+A token travels only in a header that the page sets. There are no cookies and no CORS, so another
+site can neither act nor read, and the page cannot be framed.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing, suppress
+from importlib.resources import files
+from typing import Any, Final
+
+import msgspec
+from aiohttp import web
+
+from quorumex import __version__
+from quorumex.cluster.settings import is_loopback
+from quorumex.gateway import outbound
+from quorumex.gateway.caller import OPERATOR, ROLES, VIEWER, Caller
+from quorumex.gateway.failure import CallError
+from quorumex.gateway.inbound import clip
+from quorumex.gateway.shards import Shards, from_each
+from quorumex.gateway.tokens import Verifier
+from quorumex.gateway.web import HTTP_STATUSES
+from quorumex.ops.dashboard.history import History, as_dict
+from quorumex.ops.dashboard.relay import METHODS, Relay
+from quorumex.venue import views
+
+_MAX_BODY_BYTES: Final = 16 << 10
+_MANAGED_PER_SHARD: Final = 100  # Of each kind.
+_READ_TIMEOUT_S: Final = 1.5
+_TYPES: Final = {
+    "html": "text/html",
+    "css": "text/css",
+    "js": "text/javascript",
+    "svg": "image/svg+xml",
+}
+_HEADERS: Final = {
+    "Content-Security-Policy": (
+        "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+}
+
+_Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+
+class _Call(msgspec.Struct, forbid_unknown_fields=True):
+    request: dict[str, Any] = {}
+    tenant: str = ""
+
+
+class Routes:
+    def __init__(
+        self, shards: Shards, history: History, relay: Relay, verifier: Verifier, *, is_local: bool
+    ) -> None:
+        """If it `is_local`, the cluster view needs no token: the metrics show as much."""
+        self.on_admitted: Callable[[web.RequestHandler], None] = lambda _: None
+        self._shards = shards
+        self._history = history
+        self._relay = relay
+        self._verifier = verifier
+        self._is_local = is_local
+        self._page = {
+            each.name: each.read_bytes() for each in (files(__package__) / "page").iterdir()
+        }
+        self.app = web.Application(client_max_size=_MAX_BODY_BYTES, middlewares=[_explain_errors])
+        self.app.on_response_prepare.append(_add_headers)
+        self.app.router.add_get("/api/me", self._me)
+        self.app.router.add_get("/api/cluster", self._cluster)
+        self.app.router.add_get("/api/managed", self._managed)
+        self.app.router.add_get("/api/feed", self._feed, allow_head=False)
+        self.app.router.add_post(f"/api/call/{{method:{'|'.join(METHODS)}}}", self._call)
+        self.app.router.add_get("/{name:[a-z.]*}", self._file)
+
+    async def _file(self, request: web.Request) -> web.Response:
+        if (name := request.match_info["name"] or "index.html") not in self._page:
+            raise web.HTTPNotFound
+        kind = _TYPES[name.rpartition(".")[2]]
+        return web.Response(body=self._page[name], content_type=kind, charset="utf-8")
+
+    async def _me(self, request: web.Request) -> web.Response:
+        who = await self._admit(request, *ROLES)
+        return _json({"subject": who.subject, "tenant": who.tenant, "roles": sorted(who.roles)})
+
+    async def _cluster(self, request: web.Request) -> web.Response:
+        # Another site can point its own name at loopback, but the browser then says that name.
+        host = request.headers.get("Host", "").rpartition(":")[0].strip("[]")
+        if self._is_local and is_loopback(host):
+            self.on_admitted(request.protocol)
+        else:
+            await self._admit(request, VIEWER, OPERATOR)
+        try:
+            since_s = float(request.query.get("since", 0))
+        except ValueError:
+            raise CallError.invalid("since must be a number") from None
+        settings = self._shards.configured[0]
+        about = {"name": settings.cluster, "version": __version__, "time_s": time.time()}
+        about["lease_ms"] = round(settings.timing.lease_s * 1000)
+        return _json(about | {"shards": self._history.shown(since_s)})
+
+    async def _managed(self, request: web.Request) -> web.Response:
+        await self._admit(request, OPERATOR)
+        symbol, account = (clip(request.query.get(name, "")) for name in ("symbol", "account"))
+        question = views.ListManaged(symbol, account, _MANAGED_PER_SHARD)
+        deadline = asyncio.get_running_loop().time() + _READ_TIMEOUT_S
+        reads = (shard.read(question, views.Managed, deadline) for shard in self._shards)
+        kinds: dict[str, dict[str, Any]] = {}
+        problems = []
+        for answer in await from_each(*reads):
+            if isinstance(answer, CallError):
+                problems.append(str(answer))
+                continue
+            for name, orders in answer[0].kinds.items():
+                kind = kinds.setdefault(name, {"count": 0, "orders": []})
+                kind["count"] += answer[0].counts[name]
+                kind["orders"] += (as_dict(outbound.order(o)) | {"tenant": t} for t, o in orders)
+        return _json({"kinds": kinds, "problems": problems})
+
+    async def _call(self, request: web.Request) -> web.Response:
+        await self._admit(request, *ROLES)
+        if request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin":
+            raise CallError.forbidden("only the dashboard's own page may make calls")
+        try:
+            call = msgspec.json.decode(await request.read(), type=_Call)
+        except (ValueError, RecursionError) as error:
+            raise CallError.invalid(str(error)[:200]) from None
+        method, authorization = request.match_info["method"], request.headers["Authorization"]
+        return _json(
+            as_dict(await self._relay.call(method, call.request, authorization, call.tenant))
+        )
+
+    async def _feed(self, request: web.Request) -> web.StreamResponse:
+        """A JSON object on each line. The last says why it has ended."""
+        await self._admit(request, *ROLES)
+        symbol, authorization = (
+            clip(request.query.get("symbol", "")),
+            request.headers["Authorization"],
+        )
+        stream = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
+        with suppress(ConnectionError):
+            await stream.prepare(request)
+            try:
+                async with aclosing(self._relay.feed(symbol, authorization)) as responses:
+                    async for response in responses:
+                        await stream.write(msgspec.json.encode(as_dict(response)) + b"\n")
+            except CallError as error:
+                await stream.write(error.as_json() + b"\n")
+        return stream
+
+    async def _admit(self, request: web.Request, *roles: str) -> Caller:
+        caller = await self._verifier.caller(request.headers.get("Authorization", ""))
+        if caller.roles.isdisjoint(roles):
+            raise CallError.forbidden(f"this needs the role {' or '.join(roles)}")
+        self.on_admitted(request.protocol)
+        return caller
+
+
+@web.middleware
+async def _explain_errors(request: web.Request, handler: _Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except CallError as error:
+        status = HTTP_STATUSES.get(error.code, 400)
+        return web.Response(body=error.as_json(), status=status, content_type="application/json")
+
+
+async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_HEADERS)
+
+
+def _json(value: object) -> web.Response:
+    return web.Response(body=msgspec.json.encode(value), content_type="application/json")

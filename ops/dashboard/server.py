@@ -1,0 +1,55 @@
+"""The dashboard's process, from start to end. It keeps nothing that matters."""
+
+import asyncio
+import logging
+from typing import Final
+
+from quorumex.cluster.condition import Condition
+from quorumex.cluster.net.server import check_free
+from quorumex.cluster.net.trust import Trust
+from quorumex.cluster.settings import Address
+from quorumex.gateway.listener import Listener
+from quorumex.gateway.shards import Shards
+from quorumex.gateway.steward import Steward
+from quorumex.gateway.tls import Tls
+from quorumex.gateway.tokens import Verifier
+from quorumex.gateway.web import runner_for
+from quorumex.ops.config import ConfigFile, DashboardSettings
+from quorumex.ops.dashboard.history import History
+from quorumex.ops.dashboard.relay import Relay
+from quorumex.ops.dashboard.routes import Routes
+
+_MAX_CONNECTIONS: Final = 500
+
+_log = logging.getLogger(__name__)
+
+
+async def run_dashboard(
+    file: ConfigFile, settings: DashboardSettings, stop: asyncio.Event, condition: Condition
+) -> None:
+    security, address = file.shards[0].security, Address.parse(settings.listen)
+    Trust(security)  # Say what is missing before anything starts.
+    verifier = Verifier(file.gateway, file.keys_dir)
+    tls = Tls(file.gateway, security).context if security.tls else None
+    check_free(address)
+    relay = Relay(file.operator(settings.gateways))
+
+    async with asyncio.TaskGroup() as tasks:
+        shards = Shards(file.shards, tasks)
+        Steward(shards, only_watches=True)  # It finds shards that are added.
+        history = History(shards)
+        routes = Routes(shards, history, relay, verifier, is_local=address.is_loopback)
+        runner = runner_for(routes.app, handler_cancellation=True, keepalive_timeout=60)
+        await runner.setup()
+        shards.start()
+        shards.spawn(verifier.run())
+        shards.spawn(history.run())
+        if runner.server is not None:
+            listener = Listener(runner.server, address, tls, _MAX_CONNECTIONS)
+            routes.on_admitted = listener.keep
+            condition.check_ready = lambda: ""
+            _log.info("listening on %s", file.dashboard_url(settings))
+            await stop.wait()
+            listener.close()
+        await runner.cleanup()
+        await asyncio.gather(relay.close(), shards.close())

@@ -1,0 +1,35 @@
+"""A process's log: a JSON object on each line or, for a terminal, plain lines."""
+
+import json
+import logging
+import sys
+from datetime import UTC, datetime
+from typing import Final
+
+_STANDARD: Final = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+
+
+def start_logging(process: str) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter(process, as_json=not sys.stderr.isatty()))
+    logging.basicConfig(level=logging.INFO, handlers=[handler])
+    logging.captureWarnings(True)
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, process: str, *, as_json: bool) -> None:
+        super().__init__()
+        self._process = process
+        self._as_json = as_json
+
+    def format(self, record: logging.LogRecord) -> str:
+        moment = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        time, level = moment.replace("+00:00", "Z"), record.levelname.lower()
+        if not self._as_json:
+            return f"{time} {level} {self._process}: {super().format(record)}"
+        line = {"time": time, "level": level, "process": self._process}
+        line["message"] = record.getMessage()
+        if record.exc_info:
+            line["traceback"] = self.formatException(record.exc_info)
+        facts = {name: value for name, value in vars(record).items() if name not in _STANDARD}
+        return json.dumps(line | facts, default=str, ensure_ascii=False)

@@ -1,0 +1,137 @@
+"""Serves a process's /metrics, /livez and /readyz, from threads of its own.
+
+So it still answers when the event loop has stalled, and can say so.
+"""
+
+import asyncio
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
+from typing import Any, Final
+
+import prometheus_client
+from prometheus_client import Metric, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from quorumex import __version__
+from quorumex.cluster.condition import Condition
+from quorumex.cluster.net.server import bind
+from quorumex.cluster.settings import Address
+
+UNREADY_STALL_S: Final = 2.0
+DEAD_STALL_S: Final = 30.0
+_BEAT_S: Final = 0.25
+_MAX_CONNECTIONS: Final = 32
+_TIMEOUT_S: Final = 5.0
+
+
+class Monitor(Collector):
+    def __init__(self, role: str, condition: Condition) -> None:
+        self._role = role
+        self._condition = condition
+        self._process = ProcessCollector(registry=None)
+        self._beat_at: float | None = None  # Loading a large state holds the first beat up.
+
+    def listen(self, address: Address) -> None:
+        """For the rest of the process's life."""
+        server = _Server(bind(address), self)
+        threading.Thread(
+            target=server.serve_forever, args=(60,), name="monitor", daemon=True
+        ).start()
+
+    async def keep_beating(self) -> None:
+        while True:
+            self._beat_at = time.monotonic()
+            await asyncio.sleep(_BEAT_S)
+
+    def answer(self, path: str) -> tuple[int, str, bytes]:
+        """The status, the content type and the body."""
+        if path == "/metrics":
+            return 200, "text/plain; version=0.0.4", prometheus_client.generate_latest(self)
+        if path not in ("/livez", "/readyz"):
+            return 404, "text/plain", b"there are /metrics, /livez and /readyz\n"
+        problem = self._check_live() if path == "/livez" else self._check_ready()
+        return 503 if problem else 200, "text/plain", f"{problem or 'ok'}\n".encode()
+
+    def collect(self) -> Iterator[Metric]:
+        info = GaugeMetricFamily("quorumex_build_info", "Always 1.", labels=["process", "version"])
+        info.add_metric([self._role, __version__], 1)
+        families: list[Metric] = [
+            info,
+            GaugeMetricFamily("quorumex_ready", "1 if /readyz passes.", not self._check_ready()),
+            GaugeMetricFamily(
+                "quorumex_loop_stall_seconds", "How overdue its event loop is.", self._stall_s()
+            ),
+        ]
+        for collector in self._condition.collectors:
+            families += collector.collect()
+        for family in families:
+            family.samples = [
+                sample._replace(labels=self._condition.labels | sample.labels)
+                for sample in family.samples
+                if not sample.name.endswith("_created")
+            ]
+            yield family
+        yield from self._process.collect()
+
+    def _stall_s(self) -> float:
+        at = self._beat_at
+        return 0.0 if at is None else max(0.0, time.monotonic() - at - _BEAT_S)
+
+    def _check_loop(self, limit_s: float) -> str:
+        stall_s = self._stall_s()
+        return f"its event loop has stalled for {stall_s:.0f} s" if stall_s > limit_s else ""
+
+    def _check_live(self) -> str:
+        return self._check_loop(DEAD_STALL_S) or self._condition.check_live()
+
+    def _check_ready(self) -> str:
+        return self._check_loop(UNREADY_STALL_S) or self._condition.check_ready()
+
+
+class _Server(ThreadingTCPServer):
+    daemon_threads = True
+    block_on_close = False
+
+    def __init__(self, listener: socket.socket, monitor: Monitor) -> None:
+        super().__init__(listener.getsockname()[:2], _Handler, bind_and_activate=False)
+        self.socket.close()
+        self.socket, self.monitor = listener, monitor
+        self._open: dict[socket.socket, None] = {}
+
+    def verify_request(self, request: Any, client_address: Any) -> bool:
+        """The oldest connection makes room, so that idle ones cannot keep a probe out."""
+        self._open[request] = None
+        for old in list(self._open)[:-_MAX_CONNECTIONS]:
+            with suppress(OSError):
+                old.shutdown(socket.SHUT_RDWR)
+        return True
+
+    def shutdown_request(self, request: Any) -> None:
+        self._open.pop(request, None)
+        super().shutdown_request(request)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    timeout = _TIMEOUT_S
+    server: _Server
+
+    def handle(self) -> None:
+        with suppress(OSError):
+            super().handle()
+
+    def do_GET(self) -> None:
+        status, kind, body = self.server.monitor.answer(self.path.partition("?")[0])
+        self.send_response(status)
+        self.send_header("Content-Type", f"{kind}; charset=utf-8")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_: Any, **__: Any) -> None:
+        pass

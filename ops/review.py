@@ -1,0 +1,119 @@
+"""Finds what would keep a config's processes from starting, and what is unwise in it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Final
+
+from cryptography import x509
+
+from quorumex.cluster.net.trust import CA_CERT, LINK_CERT, Trust
+from quorumex.cluster.settings import Address
+from quorumex.gateway.tls import Tls, cert_path
+from quorumex.gateway.tokens import Verifier
+from quorumex.journal.directory import is_claimed, read_identity
+from quorumex.journal.errors import StorageError
+from quorumex.ops.config import ConfigFile
+
+_RENEWAL: Final = timedelta(days=30)
+
+
+def errors(file: ConfigFile) -> Iterator[str]:
+    """In the file itself."""
+    uses: defaultdict[Address, list[str]] = defaultdict(list)
+    for node in file.config.nodes:
+        at = Address.parse(node.address)
+        if at.is_everywhere:
+            yield f"node {node.id}: nobody can dial {at}; that belongs in `listen`"
+        for name in ("listen", "metrics_listen"):
+            if text := getattr(node, name) or (node.address if name == "listen" else ""):
+                uses[Address(at.host, Address.parse(text).port)].append(f"node {node.id}")
+    for name, text in _front_doors(file).items():
+        uses[Address.parse(text)].append(name)
+    for address, users in uses.items():
+        if len(users) > 1:
+            yield f"{' and '.join(users)} both listen on {address}"
+    for shard in file.shards:
+        if len({at.is_loopback for at in shard.addresses.values()}) > 1:
+            yield f"shard {shard.shard} has nodes on loopback, which its others cannot reach"
+    places = Counter(
+        (Address.parse(n.address).host, file.data_dirs()[n.id]) for n in file.config.nodes
+    )
+    yield from (f"{n} nodes on {host} share {path}" for (host, path), n in places.items() if n > 1)
+
+
+def warnings(file: ConfigFile) -> Iterator[str]:
+    config = file.config
+    if config.durability == "memory":
+        yield 'durability is "memory", so acknowledged orders can be lost'
+    if config.gateway.allow_drills:
+        yield "gateway.allow_drills lets any operator run drills against this cluster"
+    for shard in file.shards:
+        size = len(shard.addresses)
+        [(host, most)] = Counter(at.host for at in shard.addresses.values()).most_common(1)
+        if 2 * most >= size:
+            yield f"shard {shard.shard} loses its quorum if {host} fails"
+        if size % 2 == 0:
+            yield f"shard {shard.shard} is no safer with {size} nodes than with {size - 1}"
+    doors = [text for name, text in _front_doors(file).items() if "metrics" not in name]
+    exposed = [*doors, *(node.listen or node.address for node in config.nodes)]
+    if not config.security.tls and not all(Address.parse(at).is_loopback for at in exposed):
+        yield "security.tls is off, so what listens beyond loopback needs --allow-plaintext"
+    if blind := [str(node.id) for node in config.nodes if not node.metrics_listen]:
+        yield f"no metrics_listen, and so no metrics or probes: node {', '.join(blind)}"
+
+
+def host_errors(file: ConfigFile, nodes: Sequence[int], *, gateway: bool) -> Iterator[str]:
+    """In the files that these processes need on this host."""
+    security = file.shards[0].security
+    checks: list[Callable[[], object]] = [lambda: Trust(security)]
+    if gateway:
+        checks.append(lambda: Verifier(file.gateway, file.keys_dir))
+        checks += [lambda: Tls(file.gateway, security)] * security.tls
+    for check in checks:
+        try:
+            check()
+        except StorageError as error:
+            yield str(error)
+        except OSError as error:
+            yield f"{error.filename}: {error.strerror}"
+    for path, end in _expiries(file, gateway=gateway):
+        if end <= datetime.now(UTC):
+            yield f"{path} expired on {end:%Y-%m-%d}"
+    for node in nodes:
+        root, wanted = (
+            file.node_files(node).root,
+            (file.config.cluster, file.node(node).shard, node),
+        )
+        if not is_claimed(root):
+            yield f"{root} holds no node; `quorumex init` prepares it"
+        elif ((who := read_identity(root)).cluster, who.shard, who.node) != wanted:
+            yield f"{root} holds node {who.node} of shard {who.shard} in cluster {who.cluster}"
+
+
+def host_warnings(file: ConfigFile, *, gateway: bool) -> Iterator[str]:
+    for path, end in _expiries(file, gateway=gateway):
+        if timedelta(0) < end - datetime.now(UTC) < _RENEWAL:
+            yield f"{path} expires on {end:%Y-%m-%d}"
+
+
+def _front_doors(file: ConfigFile) -> dict[str, str]:
+    sections = {"gateway": file.gateway, "dashboard": file.config.dashboard}
+    return {
+        f"{section}.{name}": text
+        for section, settings in sections.items()
+        for name in ("listen", "web_listen", "metrics_listen")
+        if (text := getattr(settings, name, ""))
+    }
+
+
+def _expiries(file: ConfigFile, *, gateway: bool) -> Iterator[tuple[Path, datetime]]:
+    """Of those that can be read. The others have been reported."""
+    paths = [file.keys_dir / CA_CERT, file.keys_dir / LINK_CERT]
+    paths += [cert_path(file.gateway, file.keys_dir)] * gateway
+    for path in paths if file.config.security.tls else ():
+        try:
+            yield path, x509.load_pem_x509_certificate(path.read_bytes()).not_valid_after_utc
+        except (OSError, ValueError):
+            continue
