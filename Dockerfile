@@ -14,5 +14,7 @@ RUN python3 -m venv /opt/quorumex && \
 FROM ${BASE}
 COPY --from=build /opt/quorumex /opt/quorumex
 ENV PATH=/opt/quorumex/bin:$PATH
+# A new volume takes its owner from the folder that it is mounted on.
+RUN install -d -o 65534 -g 65534 /keys /data /data/node-1 /data/node-2 /data/node-3
 USER 65534:65534
 ENTRYPOINT ["quorumex"]

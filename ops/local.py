@@ -6,6 +6,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -106,7 +107,8 @@ class LocalCluster:
         self._cleanup.close()
 
     def statuses(self, shard: int = 0) -> dict[int, Status | None]:
-        return asyncio.run(probe(self.file.shards[shard]))
+        with ThreadPoolExecutor(1) as thread:  # The caller's may have an event loop.
+            return thread.submit(asyncio.run, probe(self.file.shards[shard])).result()
 
     def leader(self, shard: int = 0) -> int | None:
         serving = {node: s.term for node, s in self.statuses(shard).items() if s and s.serving}

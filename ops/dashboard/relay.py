@@ -5,7 +5,7 @@ The dashboard has no rights of its own there, so the gateway's roles, limits and
 
 import asyncio
 from collections.abc import AsyncGenerator, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Final, cast
 
@@ -13,6 +13,8 @@ import grpc
 from google.protobuf.json_format import ParseDict, ParseError
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from quorumex.client.access import Access
 from quorumex.gateway.commands import SERVICES
@@ -41,8 +43,13 @@ _OPTIONS: Final = (
 class Relay:
     def __init__(self, access: Access) -> None:
         """Its token is not used."""
-        self._addresses = access.addresses
-        self._channels = [_connect(address, access) for address in access.addresses]
+        self.states = dict.fromkeys(access.addresses, "unknown")  # Or "up", "unready" or "down".
+        self._channels = {address: _connect(address, access) for address in access.addresses}
+
+    async def watch(self) -> None:
+        """Until cancelled."""
+        while True:
+            await asyncio.gather(*map(self._check, self._channels), asyncio.sleep(_CHECK_TIMEOUT_S))
 
     async def call(self, name: str, fields: Any, authorization: str, tenant: str) -> Message:
         method = METHODS[name]
@@ -74,18 +81,24 @@ class Relay:
             call.cancel()
 
     async def close(self) -> None:
-        await asyncio.gather(*(channel.close(None) for channel in self._channels))
+        await asyncio.gather(*(channel.close(None) for channel in self._channels.values()))
+
+    async def _check(self, address: str) -> bool:
+        stub: Any = HealthStub(self._channels[address])
+        try:
+            answer = await stub.Check(HealthCheckRequest(), timeout=_CHECK_TIMEOUT_S)
+        except grpc.RpcError:
+            self.states[address] = "down"
+            return False
+        self.states[address] = "up" if answer.status == HealthCheckResponse.SERVING else "unready"
+        return True
 
     async def _channel(self) -> grpc.aio.Channel:
-        """The first that answers. A command is sent once, so that its outcome is plain."""
-        for channel in self._channels:
-            check: Any = channel.unary_unary("/grpc.health.v1.Health/Check")
-            with suppress(grpc.RpcError):
-                await check(b"", timeout=_CHECK_TIMEOUT_S)
-                return channel
-        raise CallError.unavailable(
-            "NO_GATEWAY", f"no gateway answers at {', '.join(self._addresses)}"
-        )
+        """One that answers now. A command is sent once, so that its outcome is plain."""
+        for address in sorted(self.states, key=lambda address: self.states[address] != "up"):
+            if await self._check(address):
+                return self._channels[address]
+        raise CallError.unavailable("NO_GATEWAY", f"no gateway answers at {', '.join(self.states)}")
 
 
 def _connect(address: str, access: Access) -> grpc.aio.Channel:

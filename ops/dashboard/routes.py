@@ -100,7 +100,9 @@ class Routes:
         settings = self._shards.configured[0]
         about = {"name": settings.cluster, "version": __version__, "time_s": time.time()}
         about["lease_ms"] = round(settings.timing.lease_s * 1000)
-        return _json(about | {"shards": self._history.shown(since_s)})
+        return _json(
+            about | {"gateways": self._relay.states, "shards": self._history.shown(since_s)}
+        )
 
     async def _managed(self, request: web.Request) -> web.Response:
         await self._admit(request, OPERATOR)

@@ -44,6 +44,7 @@ async def run_dashboard(
         shards.start()
         shards.spawn(verifier.run())
         shards.spawn(history.run())
+        shards.spawn(relay.watch())
         if runner.server is not None:
             listener = Listener(runner.server, address, tls, _MAX_CONNECTIONS)
             routes.on_admitted = listener.keep

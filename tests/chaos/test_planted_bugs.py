@@ -72,7 +72,7 @@ BUGS = {
 }
 # Only to save time: the search starts at a seed that has caught the bug.
 FIRST_SEEDS = {
-    "ack before fsync": 36,
+    "ack before fsync": 152,
     "no stickiness": 263,
     "trusting the page cache": 7,
     "applying what is not committed": 7,

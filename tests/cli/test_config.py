@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from quorumex.ops.config import Config, ConfigError, ConfigFile, read
@@ -6,6 +8,8 @@ from support.clusters import run
 GOOD = 'cluster = "prod"\n[timing]\npromise_ms = 600\n' + "".join(
     f'[[nodes]]\nid = {n}\naddress = "127.0.0.1:{n}"\ndata_dir = "data/{n}"\n' for n in (1, 2, 3)
 )
+
+THREE_HOSTS = Path(__file__).parents[2] / "examples" / "three-hosts" / "cluster.toml"
 
 
 @pytest.fixture
@@ -52,3 +56,29 @@ def test_a_node_never_starts_on_an_empty_directory_and_init_never_overwrites(pat
     path.write_text(GOOD.replace("prod", "test"))
     done = run("node", "--config", path, "--id", 1, status=1)
     assert "belongs to node 1 of shard 0 in cluster 'prod'" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "complaint"),
+    [
+        ("host2:7401", "0.0.0.0:7401", "nobody can dial"),
+        ("host2:7401", "127.0.0.1:7401", "nodes on loopback"),
+        ("host2:7401", "host1:7402", "node 1 and node 2 both listen on host1:7401"),
+        (":7499", ":7400", "gateway.listen and dashboard.listen both listen"),
+        ("tls =", "tsl =", "unknown setting `tsl`"),
+    ],
+)
+def test_config_check_names_what_is_wrong(tmp_path, old, new, complaint):
+    (path := tmp_path / "cluster.toml").write_text(THREE_HOSTS.read_text().replace(old, new))
+    assert complaint in run("config", "check", path, status=2).stderr
+
+
+def test_config_check_looks_at_a_hosts_files_only_when_asked(tmp_path):
+    path = tmp_path / "cluster.toml"
+    path.write_text(THREE_HOSTS.read_text().replace("/var/lib/quorumex/", ""))
+    assert "3 nodes in 1 shard" in run("config", "check", path).stdout
+    check = "config", "check", "--config", path, "--id", 2, "--gateway"
+    assert run(*check, status=2).stderr.count("error: ") == 4
+    for verb in (["keys"], ["certs", "--days", 3], ["init", "--id", 2, "--new-cluster"]):
+        run(*verb, "--config", path)
+    assert "gateway.pem expires on" in run(*check).stderr

@@ -30,9 +30,10 @@ def wait_for(condition, what="the condition"):
 
 
 @contextmanager
-def running_cluster(root, tunables=None, *, shards=None, restart=False):
+def running_cluster(root, tunables=None, *, shards=None, restart=False, dashboard=False):
     port = free_base_port(shards or 1)
-    with LocalCluster(root, port, tunables, shards=shards, restart=restart) as cluster:
+    options = {"shards": shards, "restart": restart, "dashboard": dashboard}
+    with LocalCluster(root, port, tunables, **options) as cluster:
         cluster.wait_until_ready()
         yield cluster
 

@@ -7,6 +7,7 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
+from quorumex.cluster.machine import Machine
 from quorumex.cluster.sessions import Sessions
 
 
@@ -28,6 +29,10 @@ class Bug:
 
 
 NO_DEDUPLICATION = Bug(Sessions, "apply_once", "if batch.number <= session.applied:", "if False:")
+
+OTHER_HASHES = Bug(
+    Machine, "emit", "intdigest(payload, seed)", "intdigest(payload, seed + (b'SPLIT' in payload))"
+)
 
 
 def environment_with(bug, folder):

@@ -42,7 +42,7 @@ export async function call(method, request = {}, tenant = "") {
 export async function* feed(symbol, signal) {
   const response = await send(`api/feed?${new URLSearchParams({ symbol })}`, { signal });
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = "", piece; !(piece = await reader.read()).done; ) {
+  for (let rest = "", piece; !(piece = await reader.read()).done;) {
     const lines = (rest + piece.value).split("\n");
     rest = lines.pop();
     for (const message of lines.map((line) => JSON.parse(line))) {

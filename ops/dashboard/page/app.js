@@ -7,13 +7,18 @@ import { h, name, show } from "./dom.js";
 import * as market from "./market.js";
 import * as oms from "./oms.js";
 
-const VIEWS = { "#cluster": ["Cluster", cluster], "#market": ["Market", market], "#oms": ["OMS", oms] };
+const VIEWS = {
+  "#cluster": ["Cluster", cluster],
+  "#market": ["Market", market],
+  "#oms": ["OMS", oms],
+};
 const POLL_MS = 250;
 
 const current = () => (Object.hasOwn(VIEWS, location.hash) ? location.hash : "#cluster");
 
 function draw() {
-  const tab = ([href, [title]]) => h("a", { href, "aria-current": href === current() && "page" }, title);
+  const tab = ([href, [title]]) =>
+    h("a", { href, "aria-current": href === current() && "page" }, title);
   const who = visitor.me;
   show(
     document.querySelector("header"),
@@ -25,7 +30,10 @@ function draw() {
     h("button", { onclick: who ? signOut : askToSignIn }, who ? "Sign out" : "Sign in"),
   );
   const view = VIEWS[current()][1];
-  show(document.querySelector("main"), h("div.view", { id: current().slice(1) + "-view" }, view.draw()));
+  show(
+    document.querySelector("main"),
+    h("div.view", { id: current().slice(1) + "-view" }, view.draw()),
+  );
 }
 
 async function takeToken() {

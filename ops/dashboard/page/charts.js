@@ -12,22 +12,52 @@ export const tint = (node) => `tint-${node % 6}`;
 
 export function timeline(shard, samples, { from, to }, room) {
   const width = Math.max(room, 560);
-  const x = (at) => LEFT + ((Math.min(Math.max(at, from), to) - from) / (to - from)) * (width - LEFT);
+  const x = (at) =>
+    LEFT + ((Math.min(Math.max(at, from), to) - from) / (to - from)) * (width - LEFT);
   const shown = samples.filter(([at]) => at >= from);
   const [first, second] = [1, 2].map((n) => BAND_TOP + BAND + n * GAP + (n - 1) * PLOT);
   const latest = (column) => shown.at(-1)?.[column];
   return svg(
     "svg.chart",
-    { viewBox: `0 0 ${width} ${HEIGHT}`, role: "img", "aria-label": "Terms, throughput and latency" },
+    {
+      viewBox: `0 0 ${width} ${HEIGHT}`,
+      role: "img",
+      "aria-label": "Terms, throughput and latency",
+    },
     svg("text.name", { x: 0, y: BAND_TOP + 17 }, "Leader"),
     svg("rect.track", { x: LEFT, y: BAND_TOP, width: width - LEFT, height: BAND }),
     svg("g", terms(shard.elections, x, to)),
-    svg("g", stalls(shard, to).filter(([, end]) => end > from).map((span) => stalled(span, x))),
+    svg(
+      "g",
+      stalls(shard, to)
+        .filter(([, end]) => end > from)
+        .map((span) => stalled(span, x)),
+    ),
     plot("Commands/s", latest(1), short, shown, [[1, "main"]], first, x, width),
-    plot("Commit time", latest(2), duration, shown, [[3, "faint"], [2, "main"]], second, x, width),
+    plot(
+      "Commit time",
+      latest(2),
+      duration,
+      shown,
+      [
+        [3, "faint"],
+        [2, "main"],
+      ],
+      second,
+      x,
+      width,
+    ),
     svg("text", { x: 0, y: second + 50 }, "median, worst"),
-    svg("g", shard.marks.filter(([at]) => at >= from).map(([at, text]) => mark(x(at), text))),
-    svg("g", ticks(from, to, width).map((at) => svg("text.middle", { x: x(at), y: HEIGHT - 3 }, clock(at)))),
+    svg(
+      "g",
+      shard.marks.filter(([at]) => at >= from).map(([at, text]) => mark(x(at), text)),
+    ),
+    svg(
+      "g",
+      ticks(from, to, width).map((at) =>
+        svg("text.middle", { x: x(at), y: HEIGHT - 3 }, clock(at)),
+      ),
+    ),
   );
 }
 
@@ -35,11 +65,18 @@ function terms(elections, x, now) {
   return elections.map(({ term, leader, time, explanation }, place) => {
     const next = elections[place + 1];
     const [start, end] = [x(seconds(time)), x(next ? seconds(next.time) : now)];
-    const label = [`node ${leader} · term ${term}`, `${leader}`].find((text) => 7 * text.length + 12 < end - start);
+    const label = [`node ${leader} · term ${term}`, `${leader}`].find(
+      (text) => 7 * text.length + 12 < end - start,
+    );
     return svg(
       "g",
       svg("title", `Node ${leader}, term ${term}: ${explanation}`),
-      svg(`rect.${tint(leader)}`, { x: start, y: BAND_TOP, width: Math.max(0, end - start), height: BAND }),
+      svg(`rect.${tint(leader)}`, {
+        x: start,
+        y: BAND_TOP,
+        width: Math.max(0, end - start),
+        height: BAND,
+      }),
       svg("text.inside", { x: start + 8, y: BAND_TOP + 17 }, label),
     );
   });
@@ -50,8 +87,14 @@ function stalls({ elections, outages, leader }, now) {
   const measured = elections
     .filter((each) => each.stall_ms > 0)
     .map((each) => [seconds(each.time) - each.stall_ms / 1000, seconds(each.time)]);
-  const seen = outages.map(([start, end], n) => [start, !leader && n === outages.length - 1 ? now : end]);
-  return [...measured, ...seen.filter(([start, end]) => !measured.some(([a, b]) => a <= end && start <= b))];
+  const seen = outages.map(([start, end], n) => [
+    start,
+    !leader && n === outages.length - 1 ? now : end,
+  ]);
+  return [
+    ...measured,
+    ...seen.filter(([start, end]) => !measured.some(([a, b]) => a <= end && start <= b)),
+  ];
 }
 
 function stalled([start, end], x) {

@@ -7,7 +7,11 @@ import { choice, field, h, pill, table } from "./dom.js";
 import { ago, clock, count, duration, seconds, sentence } from "./format.js";
 
 const TONES = { healthy: "good", degraded: "warn", down: "bad" };
-const WINDOWS = [["60", "Last minute"], ["300", "Last 5 minutes"], ["900", "Last 15 minutes"]];
+const WINDOWS = [
+  ["60", "Last minute"],
+  ["300", "Last 5 minutes"],
+  ["900", "Last 15 minutes"],
+];
 const KEPT_S = 900;
 const LISTED_EVENTS = 5;
 
@@ -39,30 +43,53 @@ export function summary() {
 function verdict() {
   if (failure instanceof Refusal || !(cluster || failure)) return [];
   if (failure) return ["bad", "Not connected"];
-  for (const health of ["down", "degraded"]) {
-    const n = cluster.shards.filter((shard) => shard.health === health).length;
-    if (n) return [TONES[health], `${n} shard${n > 1 ? "s" : ""} ${health}`];
-  }
-  return ["good", "Healthy"];
+  const shards = (health) => cluster.shards.filter((shard) => shard.health === health).length;
+  const several = (n, thing, state) => `${n} ${thing}${n > 1 ? "s" : ""} ${state}`;
+  const lost = lostGateways().length;
+  if (shards("down")) return ["bad", several(shards("down"), "shard", "down")];
+  if (lost === Object.keys(cluster.gateways).length) return ["bad", "No gateway"];
+  if (shards("degraded")) return ["warn", several(shards("degraded"), "shard", "degraded")];
+  return lost ? ["warn", several(lost, "gateway", "down")] : ["good", "Healthy"];
+}
+
+function lostGateways() {
+  return Object.keys(cluster?.gateways ?? {}).filter((at) => cluster.gateways[at] === "down");
 }
 
 export function draw() {
-  if (failure instanceof Refusal) return signInPrompt("This view needs a viewer's or an operator's token.");
+  if (failure instanceof Refusal)
+    return signInPrompt("This view needs a viewer's or an operator's token.");
   const since = cluster ? `What is below is from ${clock(cluster.time_s)}.` : "";
   const shards = cluster?.shards ?? [];
+  const lost = lostGateways().join(", ");
   return [
-    h("p.banner", { role: "alert" }, failure && `The dashboard's server does not answer. ${since}`),
-    h(failure ? "div.view.stale" : "div.view", shards.length > 1 && h("div.tiles", shards.map(tile)), shards.map(card)),
+    h(
+      "p.banner",
+      { role: "alert" },
+      failure
+        ? `The dashboard's server does not answer. ${since}`
+        : lost && `No gateway answers at ${lost}.`,
+    ),
+    h(
+      failure ? "div.view.stale" : "div.view",
+      shards.length > 1 && h("div.tiles", shards.map(tile)),
+      shards.map(card),
+    ),
   ];
 }
 
 function tile(shard) {
-  const onclick = () => document.getElementById(`shard-${shard.id}`).scrollIntoView({ behavior: "smooth" });
+  const onclick = () =>
+    document.getElementById(`shard-${shard.id}`).scrollIntoView({ behavior: "smooth" });
   const last = shard.elections.at(-1);
   return h(
     `button.card.tile.${TONES[shard.health]}`,
     { onclick },
-    h("span.row", h("span.muted", `Shard ${shard.id}`), pill(TONES[shard.health], sentence(shard.health))),
+    h(
+      "span.row",
+      h("span.muted", `Shard ${shard.id}`),
+      pill(TONES[shard.health], sentence(shard.health)),
+    ),
     h("strong", headline(shard)),
     h("span.muted", last && `${sentence(last.explanation)}, ${age(last)}`),
   );
@@ -70,7 +97,8 @@ function tile(shard) {
 
 const headline = (shard) => (shard.leader ? `Node ${shard.leader} leads` : "No leader");
 const age = (election) => ago(cluster.time_s - seconds(election.time));
-const stall = (election) => (election.stall_ms > 0 ? `Orders stalled for ${duration(election.stall_ms)}.` : "");
+const stall = (election) =>
+  election.stall_ms > 0 ? `Orders stalled for ${duration(election.stall_ms)}.` : "";
 
 function card(shard) {
   const tone = TONES[shard.health];
@@ -81,13 +109,38 @@ function card(shard) {
     { id: `shard-${shard.id}` },
     h(
       "div.row",
-      h("h2", h("span.muted", `Shard ${shard.id}`), h("span.leader", headline(shard)), pill(tone, sentence(shard.health))),
+      h(
+        "h2",
+        h("span.muted", `Shard ${shard.id}`),
+        h("span.leader", headline(shard)),
+        pill(tone, sentence(shard.health)),
+      ),
       h("div.buttons", hasRole("operator") && actions(shard)),
     ),
     h("p.why", why(shard)),
-    h("ul.problems", shard.problems.map((problem) => h("li", sentence(problem)))),
-    table(["Node", "Role", ">Term", "Lease left", ">Commit index", ">Commit lag", ">Apply lag", "Hashes", "State"], shard.nodes.map(row)),
-    h("div.row", h("h3", "Timeline"), choice({ onchange, "aria-label": "Time shown" }, WINDOWS, windowS)),
+    h(
+      "ul.problems",
+      shard.problems.map((problem) => h("li", sentence(problem))),
+    ),
+    table(
+      [
+        "Node",
+        "Role",
+        ">Term",
+        "Lease left",
+        ">Commit index",
+        ">Commit lag",
+        ">Apply lag",
+        "Hashes",
+        "State",
+      ],
+      shard.nodes.map(row),
+    ),
+    h(
+      "div.row",
+      h("h3", "Timeline"),
+      choice({ onchange, "aria-label": "Time shown" }, WINDOWS, windowS),
+    ),
     timeline(shard, samples.get(shard.id), span, document.querySelector("main").clientWidth - 90),
     events(shard),
   );
@@ -99,15 +152,26 @@ function why(shard) {
     const before = last ? ` Node ${last.leader} led last, in term ${last.term}.` : "";
     return `Orders have been stalled for ${duration((cluster.time_s - outage[0]) * 1000)}.${before}`;
   }
-  return last && [`Leadership changed ${age(last)}: `, h("strong", last.explanation), `. ${stall(last)}`];
+  return (
+    last && [`Leadership changed ${age(last)}: `, h("strong", last.explanation), `. ${stall(last)}`]
+  );
 }
 
 function row(node) {
-  const who = [h(`span.dot.${tint(node.id)}`), h("strong", node.id), " ", h("span.muted", node.address)];
+  const who = [
+    h(`span.dot.${tint(node.id)}`),
+    h("strong", node.id),
+    " ",
+    h("span.muted", node.address),
+  ];
   const hashes = { agrees: "Agree", differs: pill("bad", "Differ") }[node.agreement] ?? "–";
-  if (node.role === "down") return [who, pill("bad", "Down"), "–", "–", "–", "–", "–", hashes, "No answer"];
+  if (node.role === "down")
+    return [who, pill("bad", "Down"), "–", "–", "–", "–", "–", hashes, "No answer"];
   const isLeader = node.role === "leader";
-  const lease = [h("progress", { value: node.lease_ms, max: cluster.lease_ms }), `${node.lease_ms} ms`];
+  const lease = [
+    h("progress", { value: node.lease_ms, max: cluster.lease_ms }),
+    `${node.lease_ms} ms`,
+  ];
   return [
     who,
     pill(isLeader ? "accent" : "plain", sentence(node.role)),
@@ -120,7 +184,8 @@ function row(node) {
 }
 
 function state({ copied_bytes: value, copy_total_bytes: max, unready }) {
-  if (max > 0) return [h("progress", { value, max }), `Copying, ${Math.floor((100 * value) / max)}%`];
+  if (max > 0)
+    return [h("progress", { value, max }), `Copying, ${Math.floor((100 * value) / max)}%`];
   return unready ? h("span.warn", sentence(unready.replace(/^it (is )?/, ""))) : "Ready";
 }
 
@@ -131,17 +196,26 @@ function events(shard) {
     `${sentence(each.explanation)}. ${stall(each)}`,
   ];
   const marked = ([at, text]) => [at, [h("span.flag", "▼"), "Mark"], h("bdi", text)];
-  const all = [...shard.elections.map(elected), ...shard.marks.map(marked)].sort(([a], [b]) => b - a);
-  const item = ([at, what, detail]) => h("li", h("time", clock(at)), h("span", what), h("span", detail));
+  const all = [...shard.elections.map(elected), ...shard.marks.map(marked)].sort(
+    ([a], [b]) => b - a,
+  );
+  const item = ([at, what, detail]) =>
+    h("li", h("time", clock(at)), h("span", what), h("span", detail));
   return h("ol.events", all.slice(0, LISTED_EVENTS).map(item));
 }
 
 function actions(shard) {
   const heirs = shard.nodes.filter((node) => node.role === "follower" && node.member === "voter");
-  const options = [["0", "The follower that is furthest ahead"], ...heirs.map(({ id }) => [id, `Node ${id}`])];
+  const options = [
+    ["0", "The follower that is furthest ahead"],
+    ...heirs.map(({ id }) => [id, `Node ${id}`]),
+  ];
   const transfer = {
     title: `Transfer the leadership of shard ${shard.id}?`,
-    body: [h("p", "Orders wait for a moment, and none is lost."), field("To", choice({ name: "to_node" }, options))],
+    body: [
+      h("p", "Orders wait for a moment, and none is lost."),
+      field("To", choice({ name: "to_node" }, options)),
+    ],
     verb: "Transfer",
     act: async ({ to_node }) => {
       const { leader } = await call("TransferLeadership", { shard: shard.id, to_node });
@@ -157,6 +231,7 @@ function actions(shard) {
       return `Shard ${shard.id} has a snapshot at index ${count(index)}`;
     },
   };
-  const button = (text, action) => h("button", { onclick: () => confirm(action), disabled: !shard.leader }, text);
+  const button = (text, action) =>
+    h("button", { onclick: () => confirm(action), disabled: !shard.leader }, text);
   return [button("Transfer leadership…", transfer), button("Snapshot…", snapshot)];
 }

@@ -16,7 +16,8 @@ function fill(element, classes, parts) {
 function setAll(element, attributes) {
   for (const [name, value] of Object.entries(attributes)) {
     if (HANDLERS.includes(name)) element[name] = value;
-    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+    else if (value !== false && value != null)
+      element.setAttribute(name, value === true ? "" : value);
   }
 }
 
@@ -63,7 +64,12 @@ function patchElement(old, fresh) {
 export function table(headings, rows) {
   const kinds = headings.map((heading) => (heading.startsWith(">") ? ".number" : ""));
   const head = headings.map((heading, n) => h(`th${kinds[n]}`, heading.replace(">", "")));
-  const body = rows.map((cells) => h("tr", cells.map((cell, n) => h(`td${kinds[n]}`, cell))));
+  const body = rows.map((cells) =>
+    h(
+      "tr",
+      cells.map((cell, n) => h(`td${kinds[n]}`, cell)),
+    ),
+  );
   return h("div.scroll", h("table", h("thead", h("tr", head)), h("tbody", body)));
 }
 

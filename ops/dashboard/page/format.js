@@ -6,7 +6,17 @@ export const seconds = (timestamp) => Date.parse(timestamp) / 1000;
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
 /** "ORDER_TYPE_STOP_LIMIT" after "ORDER_TYPE_" is "stop limit". */
-export const word = (value, prefix) => value.slice(prefix.length).toLowerCase().replaceAll("_", " ");
+export const word = (value, prefix) =>
+  value.slice(prefix.length).toLowerCase().replaceAll("_", " ");
+
+/** Returns a function that gives any of these prices as many decimals as the longest has. */
+export function aligner(prices) {
+  const most = Math.max(...prices.map((price) => price.split(".")[1]?.length ?? 0));
+  return (price) => {
+    const [whole, decimals = ""] = price.split(".");
+    return most ? `${whole}.${decimals.padEnd(most, "0")}` : whole;
+  };
+}
 
 export function short(value) {
   return value.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 });
@@ -17,7 +27,9 @@ export function duration(ms) {
   if (ms < 10_000) return `${(ms / 1000).toFixed(1)} s`;
   if (ms < 120_000) return `${Math.round(ms / 1000)} s`;
   if (ms < 7_200_000) return `${Math.round(ms / 60_000)} min`;
-  return ms < 172_800_000 ? `${Math.round(ms / 3_600_000)} h` : `${Math.round(ms / 86_400_000)} days`;
+  return ms < 172_800_000
+    ? `${Math.round(ms / 3_600_000)} h`
+    : `${Math.round(ms / 86_400_000)} days`;
 }
 
 export function ago(elapsedS) {

@@ -1,0 +1,48 @@
+"""Each way for leadership to change gets its own cause, and its own explanation."""
+
+import pytest
+
+from quorumex.cluster.raft.roles import Reason, Role, RoleChange
+from quorumex.cluster.reigns import Reigns
+from quorumex.gateway.verdict import elections
+
+
+def win(reigns, now, term, reason=Reason.NO_LEADER):
+    reigns.changed(RoleChange(Role.CANDIDATE, term, reason, 0), is_retiring=False)
+    reigns.changed(RoleChange(Role.LEADER, term, Reason.WON, 0), is_retiring=False)
+    return reigns.serving(now, 0, term)
+
+
+@pytest.mark.parametrize(
+    ("ending", "is_retiring", "hangs_up", "cause", "explanation"),
+    [
+        (None, False, True, "leader_lost", "node 1 went down"),
+        (None, False, False, "leader_silent", "node 1 went silent"),
+        (Reason.LATER_TERM, False, False, "leader_silent", "node 1 went silent"),
+        (Reason.DISK_STALLED, False, False, "leader_silent", "its disk stalled"),
+        (Reason.LEASE_LAPSED, False, False, "leader_silent", "its lease lapsed"),
+        (Reason.HANDED_OVER, False, False, "transfer", "node 1 handed over"),
+        (Reason.HANDED_OVER, True, True, "transfer", "node 1 was stopping"),
+    ],
+)
+def test_a_change_of_leader(ending, is_retiring, hangs_up, cause, explanation):
+    old, new = Reigns(1), Reigns(2)
+    first = win(old, 1, 1)
+    new.saw_leader(4, 1)
+    new.lost_link(1 if hangs_up else 3)
+    if ending:
+        old.changed(RoleChange(Role.FOLLOWER, 1, ending, 2), is_retiring=is_retiring)
+    second = win(new, 4.5, 2, Reason.INHERITED if cause == "transfer" else Reason.NO_LEADER)
+    before, after = elections({1: (1, first), 2: (2, second)})
+    assert (before.cause, before.stall_ms) == ("startup", 0)
+    assert (after.cause, after.stall_ms) == (cause, 500)
+    assert explanation in after.explanation
+
+
+def test_a_leader_that_wins_again_counts_its_stall_from_when_it_last_served():
+    reigns = Reigns(1)
+    win(reigns, 1, 1)
+    assert reigns.serving(7, 0, 1) is None
+    reigns.changed(RoleChange(Role.FOLLOWER, 1, Reason.LEASE_LAPSED, 0), is_retiring=False)
+    reign = win(reigns, 9, 2)
+    assert (reign.cause, reign.stall_ms) == ("reelected", 2000)

@@ -1,0 +1,108 @@
+"""docs/deployment.md, followed as it is written. `.ci/with-docker` makes the images and wheels."""
+
+import json
+import os
+import re
+import subprocess
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from support.clusters import run, wait_for
+from support.web import fetch, query
+
+pytestmark = [pytest.mark.docker, pytest.mark.timeout(600)]
+
+ROOT = Path(__file__).parents[2]
+HOSTS = ("host1", "host2", "host3")
+# systemd needs a cgroup tree that it can write to. This one is the container's own.
+BOOT = "mount -t cgroup2 none /sys/fs/cgroup && exec /lib/systemd/systemd"
+RIGHTS = (
+    "--cap-add=SYS_ADMIN",
+    "--cap-add=NET_ADMIN",
+    "--cgroupns=private",
+    "--env=container=docker",
+)
+
+
+def blocks(heading):
+    sections = (ROOT / "docs" / "deployment.md").read_text().split("\n## ")
+    [section] = (each for each in sections if each.startswith(heading))
+    return re.findall(r"```sh\n(.*?)```", section, re.DOTALL)
+
+
+def shell(*command, script=None, **options):
+    done = subprocess.run(
+        command, input=script, capture_output=True, text=True, check=False, **options
+    )
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return done.stdout
+
+
+@pytest.fixture
+def workstation(tmp_path):
+    """Yields a function that runs a script in a checkout, with SSH access to three new hosts."""
+    shell("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / "id_ed25519")
+    (tmp_path / "authorized_keys").write_text((tmp_path / "id_ed25519.pub").read_text())
+    (tmp_path / "config").write_text("StrictHostKeyChecking accept-new\nLogLevel error\n")
+    with ExitStack() as cleanup:
+        shell("docker", "network", "create", "site")
+        cleanup.callback(shell, "docker", "network", "rm", "site")
+        for name in (*HOSTS, "desk"):
+            where = f"--name={name}", f"--hostname={name}", "--network=site", "--tmpfs=/run"
+            shell("docker", "run", "--detach", *where, *RIGHTS, "quorumex-base", "sh", "-c", BOOT)
+            cleanup.callback(shell, "docker", "rm", "--force", name)
+            shell("docker", "cp", f"{tmp_path}/.", f"{name}:/root/.ssh")
+        for folder in (ROOT / "examples", ROOT / "ops", ROOT / "build/docker/context/wheels"):
+            shell("docker", "cp", folder, "desk:/srv")
+
+        def run_script(script):
+            shell("docker", "exec", "--interactive", "desk", "tee", "/script", script=script)
+            return shell(
+                "docker", "exec", "--workdir=/srv", "desk", "bash", "-eo", "pipefail", "/script"
+            )
+
+        run_script("\n".join(f"until ssh {host} true; do sleep 0.2; done" for host in HOSTS))
+        yield run_script
+
+
+def test_three_hosts(workstation):
+    printed = workstation("".join(blocks("Three hosts")))
+    assert "node 4 has replaced node 3" in printed
+    assert re.search(r"restored.*epoch 2(.|\n)*10\.25", printed)
+    report = json.loads(workstation("cat chaos-reports/*/report.json"))
+    assert report["verdict"] == "passed"
+    assert workstation("ssh host1 ls /etc/quorumex/keys").count(".key") == 3
+    assert "<title>Quorumex" in workstation(
+        """venv/bin/python -c 'import ssl, urllib.request as r
+trust = ssl.create_default_context(cafile="site/keys/ca.pem")
+print(r.urlopen("https://host1:7499/", context=trust).read())'"""
+    )
+
+
+def test_compose():
+    [script] = blocks("Compose")
+    images = {
+        "PROMETHEUS_IMAGE": "quorumex-prometheus",
+        "GRAFANA_IMAGE": "quorumex-idle",
+        "USER": "sre",
+    }
+    options = {"cwd": ROOT, "env": os.environ | images}
+    try:
+        token = shell("bash", "-ec", script, **options).split()[-1]
+        environment = os.environ | {"QUORUMEX_TOKEN": token}
+        wait_for(lambda: query("127.0.0.1:9090", "sum(quorumex_ready)") == [5], "every process")
+        run("instrument", "ACME", env=environment)
+        run("order", "sell", 100, "ACME", "10.25", env=environment)
+        view = fetch("127.0.0.1:7499", "/api/cluster", headers={"Authorization": f"Bearer {token}"})
+        assert json.loads(view[1])["gateways"] == {"gateway:7400": "up"}
+        assert fetch("127.0.0.1:7499", "/api/cluster")[0] == 401
+
+        shell("docker", "compose", "down", **options)
+        with pytest.raises(AssertionError, match="formed already"):
+            shell("docker", "compose", "run", "--rm", "form", **options)
+        shell("docker", "compose", "up", "--detach", "--wait", **options)
+        assert "10.25" in run("book", "ACME", env=environment).stdout
+    finally:
+        shell("docker", "compose", "down", "--volumes", **options)
