@@ -17,10 +17,10 @@ MIB = 1 << 20
 
 
 @contextmanager
-def throwaway_cluster() -> Iterator[tuple[LocalCluster, Gateways]]:
+def throwaway_cluster(**options) -> Iterator[tuple[LocalCluster, Gateways]]:
     with (
         tempfile.TemporaryDirectory(prefix="quorumex-bench-") as root,
-        LocalCluster(Path(root), free_base_port(), restart=False) as cluster,
+        LocalCluster(Path(root), free_base_port(), restart=False, **options) as cluster,
         closing(Gateways(cluster.access, timeout_s=120)) as gateways,
     ):
         cluster.wait_until_ready()

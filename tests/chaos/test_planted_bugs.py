@@ -73,7 +73,7 @@ BUGS = {
 # Only to save time: the search starts at a seed that has caught the bug.
 FIRST_SEEDS = {
     "ack before fsync": 152,
-    "no stickiness": 263,
+    "no stickiness": 1091,
     "trusting the page cache": 7,
     "applying what is not committed": 7,
     "a snapshot published before its log": 76,

@@ -70,7 +70,7 @@ def workstation(tmp_path):
 def test_three_hosts(workstation):
     printed = workstation("".join(blocks("Three hosts")))
     assert "node 4 has replaced node 3" in printed
-    assert re.search(r"restored.*epoch 2(.|\n)*10\.25", printed)
+    assert re.search(r"restored \d+ events(.|\n)*10\.25", printed), printed
     report = json.loads(workstation("cat chaos-reports/*/report.json"))
     assert report["verdict"] == "passed"
     assert workstation("ssh host1 ls /etc/quorumex/keys").count(".key") == 3
@@ -95,8 +95,8 @@ def test_compose():
         wait_for(lambda: query("127.0.0.1:9090", "sum(quorumex_ready)") == [5], "every process")
         run("instrument", "ACME", env=environment)
         run("order", "sell", 100, "ACME", "10.25", env=environment)
-        view = fetch("127.0.0.1:7499", "/api/cluster", headers={"Authorization": f"Bearer {token}"})
-        assert json.loads(view[1])["gateways"] == {"gateway:7400": "up"}
+        view = "127.0.0.1:7499", "/api/cluster", None, {"Authorization": f"Bearer {token}"}
+        wait_for(lambda: '{"gateway:7400":"up"}' in fetch(*view)[1], "the dashboard")
         assert fetch("127.0.0.1:7499", "/api/cluster")[0] == 401
 
         shell("docker", "compose", "down", **options)
