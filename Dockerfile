@@ -7,7 +7,7 @@ FROM ${BASE} AS build
 COPY . /source
 RUN test -d /source/wheels || ( \
         apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev && \
-        python3 -m pip wheel --wheel-dir /source/wheels /source )
+        python3 -m pip wheel --wheel-dir /source/wheels "/source[kafka,postgres,redis]" )
 RUN python3 -m venv /opt/quorumex && \
     /opt/quorumex/bin/pip install --no-index --no-cache-dir /source/wheels/*.whl
 

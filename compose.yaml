@@ -57,6 +57,7 @@ services:
     <<: *process
     command: gateway
     ports: ["127.0.0.1:7400:7400", "127.0.0.1:7500:7500"]
+    volumes: [*config, *keys, "ledger:/data"]
     healthcheck:
       <<: *ready
       test: [CMD, python3, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:7498/readyz')"]
@@ -65,6 +66,11 @@ services:
     <<: *process
     command: dashboard
     ports: ["127.0.0.1:7499:7499"]
+
+  ledger:
+    <<: *process
+    command: ledger
+    volumes: [*config, *keys, "ledger:/data"]
 
   prometheus:
     image: ${PROMETHEUS_IMAGE:-prom/prometheus:v3.5.0}
@@ -87,4 +93,4 @@ services:
       - ./ops/deploy/compose/grafana-provider.yml:/etc/grafana/provisioning/dashboards/quorumex.yml:ro
       - ./ops/deploy/grafana-dashboard.json:/etc/grafana/dashboards/quorumex.json:ro
 
-volumes: { keys: {}, node1: {}, node2: {}, node3: {}, prometheus: {} }
+volumes: { keys: {}, node1: {}, node2: {}, node3: {}, ledger: {}, prometheus: {} }

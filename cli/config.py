@@ -28,9 +28,8 @@ def check(
 
     if (path := path or config) is None:
         raise UsageError("give the config file to check")
-    if not read(path, dict[str, object]).keys() & {"cluster", "nodes"} and not (
-        node_ids or gateway
-    ):
+    given = read(path, dict[str, object]).keys()
+    if given and given.isdisjoint(("cluster", "nodes")) and not (node_ids or gateway):
         read(path, Tunables)
         print("ok: settings for `quorumex up --config`")
         return

@@ -13,11 +13,14 @@ from quorumex.cli import (
     audit,
     bench,
     chaos,
+    competition,
     config,
+    consumers,
     data,
     demo,
     files,
     journal,
+    ledger,
     members,
     processes,
     security,
@@ -50,6 +53,12 @@ for verb in (
     trading.book,
     watch.watch,
     trading.account,
+    ledger.positions,
+    ledger.trades,
+    ledger.leaderboard,
+    consumers.reconcile,
+    competition.roster,
+    competition.traders,
     audit.audit,
     audit.actions,
     files.match,
@@ -70,6 +79,8 @@ for verb in (
     processes.node,
     processes.gateway,
     processes.dashboard,
+    consumers.ledger,
+    consumers.publisher,
 ):
     app.command()(verb)
 app.add_typer(config.app, name="config")
@@ -126,8 +137,9 @@ def _exit_status(error: Exception) -> int | None:
     from quorumex.ops.child import EXIT_MUST_BE_REPLACED
     from quorumex.ops.config import ConfigError
     from quorumex.ops.layout import LaunchError
+    from quorumex.posttrade.errors import HaltError
 
-    if isinstance(error, MustBeReplacedError):
+    if isinstance(error, MustBeReplacedError | HaltError):
         return EXIT_MUST_BE_REPLACED
     if isinstance(error, UsageError | ConfigError):
         return 2

@@ -1,5 +1,6 @@
 """Verbs that run the exchange: `up`, `init`, `node`, `gateway` and `dashboard`."""
 
+import os
 import signal
 import time
 from functools import partial
@@ -46,7 +47,7 @@ def up(
     config: Annotated[Path | None, typer.Option(help="A TOML file of settings.")] = None,
     restart: Annotated[bool, typer.Option(help="Restart a process that dies.")] = True,
 ) -> None:
-    """Run a local cluster in the foreground: three nodes for each shard, a gateway, a dashboard.
+    """Run a local cluster in the foreground: nodes, a gateway, the dashboard and the ledger.
 
     It resumes the cluster that the directory holds, if there is one. Stop it with Ctrl-C.
     """
@@ -54,14 +55,21 @@ def up(
     from quorumex.ops.local import LocalCluster
 
     tunables = read(config, Tunables) if config else None
-    if config and tunables:  # The keys stay in the cluster's directory, unless it names others.
-        tunables = with_absolute_paths(tunables, config, keys=tunables.security.keys_dir != "keys")
+    if config and tunables:  # The keys and the ledger stay with the cluster, unless it says so.
+        tunables = with_absolute_paths(tunables, config, defaults=False)
     stop_signals: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda received, _: stop_signals.append(received))
 
     local = LocalCluster(
-        directory, base_port, tunables, shards=shards, restart=restart, dashboard=True, report=note
+        directory,
+        base_port,
+        tunables,
+        shards=shards,
+        restart=restart,
+        dashboard=True,
+        ledger=True,
+        report=note,
     )
     with local as cluster:
         if cluster.wait_until_ready(give_up=lambda: bool(stop_signals)):
@@ -155,7 +163,7 @@ def gateway(
         _check_loopback(settings.listen, settings.web_listen or settings.listen)
     serve(
         "feed" if feed_only else "gateway",
-        partial(run_gateway, settings, file.shards, feed_only=feed_only),
+        partial(run_gateway, settings, file.shards, file.posttrade, feed_only=feed_only),
         supervised=supervised,
         metrics_listen=settings.metrics_listen,
     )
@@ -177,7 +185,8 @@ def dashboard(
     from quorumex.ops.dashboard.server import run_dashboard
     from quorumex.ops.process import serve
 
-    file = target.stored_cluster(directory, config)
+    is_inherited = config == Path(os.environ.get("QUORUMEX_CONFIG", ""))
+    file = target.stored_cluster(directory, None if directory and is_inherited else config)
     settings = file.config.dashboard
     try:
         metrics = metrics_listen or ("" if listen else settings.metrics_listen)

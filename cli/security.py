@@ -1,13 +1,16 @@
 """Verbs that make secrets: `keys`, `certs` and `token`."""
 
 import re
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from quorumex.cli import target
 from quorumex.cli.errors import UsageError
 from quorumex.cli.terminal import note
+
+if TYPE_CHECKING:
+    from quorumex.ops.config import ConfigFile
 
 _UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _MAX_LIFETIME_S = 3650 * 86_400
@@ -77,26 +80,13 @@ def token(
     config: target.Config = None,
 ) -> None:
     """Print a token, signed with the cluster's own key."""
-    from quorumex.gateway.caller import ROLES, TRADER
+    from quorumex.gateway.caller import TRADER
     from quorumex.gateway.tokens import MAX_TOKEN_BYTES
     from quorumex.ops import keys
-    from quorumex.venue.commands import MAX_TEXT_LENGTH
 
     file = target.stored_cluster(directory, config)
     roles = [role.strip().lower() for given in roles or [TRADER] for role in given.split(",")]
-    for flag, given, known in (
-        ("--role", roles, ROLES),
-        ("--tier", [tier], file.gateway.all_tiers()),
-    ):
-        if wrong := [word for word in given if word and word not in known]:
-            raise UsageError(f"{flag} {wrong[0]!r} is not one of {', '.join(known)}")
-    for name in (subject, tenant, *(accounts or ())):
-        if not 0 < len(name) <= MAX_TEXT_LENGTH or not name.isprintable():
-            raise UsageError(f"{name[:40]!r} is not a name of 1 to {MAX_TEXT_LENGTH} characters")
-    lifetime = re.fullmatch(r"([0-9]{1,9})([smhd])", expires.strip().lower())
-    lifetime_s = int(lifetime[1]) * _UNITS_S[lifetime[2]] if lifetime else 0
-    if not 0 < lifetime_s <= _MAX_LIFETIME_S:
-        raise UsageError(f"--expires {expires!r} is not a time such as 15m or 30d, up to 3650d")
+    lifetime_s = check_terms(file, roles, tier, [subject, tenant, *(accounts or ())], expires)
     signed = keys.issue(
         file.keys_dir,
         subject,
@@ -109,3 +99,26 @@ def token(
     if len(f"Bearer {signed}") > MAX_TOKEN_BYTES:
         raise UsageError("too many accounts for one token; use --account '*'")
     print(signed)
+
+
+def check_terms(
+    file: "ConfigFile", roles: list[str], tier: str, names: list[str], expires: str
+) -> int:
+    """Of a token. Returns its lifetime in seconds."""
+    from quorumex.gateway.caller import ROLES
+    from quorumex.venue.commands import MAX_TEXT_LENGTH
+
+    for flag, given, known in (
+        ("--role", roles, ROLES),
+        ("--tier", [tier], file.gateway.all_tiers()),
+    ):
+        if wrong := [word for word in given if word and word not in known]:
+            raise UsageError(f"{flag} {wrong[0]!r} is not one of {', '.join(known)}")
+    for name in names:
+        if not 0 < len(name) <= MAX_TEXT_LENGTH or not name.isprintable():
+            raise UsageError(f"{name[:40]!r} is not a name of 1 to {MAX_TEXT_LENGTH} characters")
+    lifetime = re.fullmatch(r"([0-9]{1,9})([smhd])", expires.strip().lower())
+    lifetime_s = int(lifetime[1]) * _UNITS_S[lifetime[2]] if lifetime else 0
+    if not 0 < lifetime_s <= _MAX_LIFETIME_S:
+        raise UsageError(f"--expires {expires!r} is not a time such as 15m or 30d, up to 3650d")
+    return lifetime_s

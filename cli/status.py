@@ -30,12 +30,11 @@ _COLUMNS = {
     "ROLE": "role",
     "PID": "pid",
     "TERM": "term",
-    "LEASE MS": "lease_ms",
+    "LEASE": "lease_ms",
     "COMMIT": "commit_index",
     "APPLIED": "applied_index",
     "SNAPSHOT": "snapshot_index",
-    "STATE HASH": "state_hash",
-    "AGREEMENT": "agreement",
+    "HASH": "agreement",
 }
 _COLOURS = {"healthy": "green", "degraded": "yellow", "down": "bold red"}
 

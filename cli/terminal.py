@@ -25,6 +25,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def cell(text: str) -> str:
+    """Users' text for a CSV file. A spreadsheet would take some of it for a formula."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
 def print_table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
     print(*table_lines(header, rows), sep="\n")
 

@@ -53,6 +53,7 @@ from quorumex.client.errors import (
     RefusedError,
     UnavailableError,
 )
+from quorumex.client.ledger import Execution, Position, Standing
 from quorumex.client.market_data import BookStream, BookUpdate, Print
 from quorumex.client.order_stream import OrderEvent, OrderStream, OrderUpdate
 from quorumex.client.results import (
@@ -80,6 +81,7 @@ __all__ = [
     "Cancellation",
     "Client",
     "Command",
+    "Execution",
     "Exit",
     "Instrument",
     "Leg",
@@ -100,6 +102,7 @@ __all__ = [
     "OutcomeUnknownError",
     "Pause",
     "PegType",
+    "Position",
     "Print",
     "QuorumexError",
     "Reduce",
@@ -116,6 +119,7 @@ __all__ = [
     "SetQuote",
     "SetSchedule",
     "Side",
+    "Standing",
     "TimeInForce",
     "Trade",
     "Trigger",

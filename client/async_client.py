@@ -1,14 +1,16 @@
 """The asyncio client."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from typing import Self
 
+from quorumex.client import ledger
 from quorumex.client.access import Tls, Token
 from quorumex.client.client import DEFAULT_ADDRESS, Client
 from quorumex.client.commands import Command
 from quorumex.client.encoding import to_api
 from quorumex.client.jobs import route_of
+from quorumex.client.ledger import Execution, Position, Standing
 from quorumex.client.market_data import BookStream
 from quorumex.client.order_stream import OrderStream
 from quorumex.client.results import Account, Book, Instrument, OpenOrders, Order, Result
@@ -66,6 +68,24 @@ class AsyncClient:
 
     async def instruments(self) -> list[Instrument]:
         return await asyncio.to_thread(self._client.instruments)
+
+    async def positions(self, account: str, *, current: bool = True) -> list[Position]:
+        return await asyncio.to_thread(self._client.positions, account, current=current)
+
+    async def executions(self, account: str, *, current: bool = True) -> AsyncIterator[Execution]:
+        pages = ledger.executions(self._client._gateways, account, current)
+        while page := await asyncio.to_thread(lambda: next(pages, None)):
+            for execution in page:
+                yield execution
+
+    async def leaderboard(self, *, current: bool = True) -> list[Standing]:
+        return await asyncio.to_thread(self._client.leaderboard, current=current)
+
+    async def rank(self, account: str, *, current: bool = True) -> Standing | None:
+        return await asyncio.to_thread(self._client.rank, account, current=current)
+
+    async def reset_leaderboard(self) -> None:
+        await asyncio.to_thread(self._client.reset_leaderboard)
 
     async def close(self) -> None:
         await asyncio.to_thread(self._client.close)

@@ -1,16 +1,19 @@
 """The blocking client."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
+from itertools import chain
 from typing import Self
 
+from quorumex.client import ledger
 from quorumex.client.access import Access, Tls, Token
 from quorumex.client.commands import CancelOnDisconnect, Command
 from quorumex.client.encoding import to_api
 from quorumex.client.errors import RefusedError
 from quorumex.client.gateways import Gateways
 from quorumex.client.jobs import route_of
+from quorumex.client.ledger import Execution, Position, Standing
 from quorumex.client.market_data import BookStream
 from quorumex.client.order_stream import OrderStream
 from quorumex.client.pipeline import THREAD_NAME
@@ -136,6 +139,26 @@ class Client:
             lambda gateway, left_s: gateway.exchange.ListInstruments(request, timeout=left_s)
         )
         return list(map(instrument_from, response.instruments))
+
+    def positions(self, account: str, *, current: bool = True) -> list[Position]:
+        """If `current`, this and the next three wait until the ledger has every earlier trade."""
+        return ledger.positions(self._gateways, account, current)
+
+    def executions(self, account: str, *, current: bool = True) -> Iterator[Execution]:
+        """Its trades, newest first. Pages are fetched as they are needed."""
+        return chain.from_iterable(ledger.executions(self._gateways, account, current))
+
+    def leaderboard(self, *, current: bool = True) -> list[Standing]:
+        """The tenant's best 100 in this round."""
+        return ledger.leaderboard(self._gateways, current)
+
+    def rank(self, account: str, *, current: bool = True) -> Standing | None:
+        """None if it has not traded in this round."""
+        return ledger.rank(self._gateways, account, current)
+
+    def reset_leaderboard(self) -> None:
+        """Start a new round for the tenant. It needs the operator role."""
+        ledger.reset_leaderboard(self._gateways)
 
     def close(self) -> None:
         """Wait for the commands already sent, and disconnect. Open orders stay open."""

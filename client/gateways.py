@@ -21,6 +21,7 @@ from quorumex.v1.exchange_pb2 import (
 )
 from quorumex.v1.exchange_pb2_grpc import ExchangeServiceStub
 from quorumex.v1.market_data_pb2_grpc import MarketDataServiceStub
+from quorumex.v1.posttrade_pb2_grpc import LedgerServiceStub
 
 RETRY_PAUSE_S = 0.05
 
@@ -74,6 +75,7 @@ class Gateway:
         self.exchange = ExchangeServiceStub(signing)
         self.admin = AdminServiceStub(signing)
         self.market_data = MarketDataServiceStub(signing)
+        self.ledger = LedgerServiceStub(signing)
         # These two take requests that are already bytes.
         self.check_health: Any = self.channel.unary_unary("/grpc.health.v1.Health/Check")
         self.trade: Any = signing.stream_stream(

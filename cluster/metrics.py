@@ -45,7 +45,7 @@ class NodeMetrics:
         self.term = gauge("term", "Its Raft term.")
         self.lease = gauge("lease_remaining_seconds", "What is left of its lease.")
         self.voters = gauge("voters", "The voters of its shard.")
-        self.answering = gauge("answering_voters", "On a leader: the voters in touch, with itself.")
+        self.answering = gauge("answering_voters", "On a leader: the voters that store entries.")
         self.elected = counter("leader_changes", "Elections that it has won.", ["cause"])
         self.stepped_down = counter("step_downs", "Times that it has stopped leading.", ["cause"])
         self.stall = gauge("last_stall_seconds", "How long orders waited before it last took over.")

@@ -31,7 +31,7 @@ class Observer:
     def __init__(
         self, replica: Replica, timing: Timing, metrics: NodeMetrics, writers: tuple[Writer, ...]
     ) -> None:
-        self.reigns = Reigns(replica.raft.me)
+        self.reigns = Reigns(replica.raft.me, timing.promise_s)
         self.copied_bytes: tuple[int, int] | None = None
         self._replica = replica
         self._timing = timing
@@ -41,7 +41,8 @@ class Observer:
         self._proposed: deque[tuple[int, float]] = deque()  # Indexes, and when.
         self._last_index = replica.log.last
         self._commits: deque[tuple[float, float]] = deque(maxlen=_MAX_RECENT_COMMITS)
-        self._timed_peers: set[int] = set()
+        self._acked_at: dict[int, float] = {}
+        self._answering = 0
         self._leaders_commit = 0
         self._goal = 0  # An index that was committed at `_goal_at`.
         self._goal_at = time.monotonic()
@@ -51,6 +52,7 @@ class Observer:
         # These stay true even if the loop has stopped.
         metrics.is_leader.set_function(lambda: self._lease_s() > 0)
         metrics.has_leader.set_function(self._has_leader)
+        metrics.answering.set_function(lambda: self._answering if self._lease_s() else 0)
         metrics.lease.set_function(self._lease_s)
 
     def heard(self, peer: int, message: Message | Report) -> None:
@@ -59,8 +61,8 @@ class Observer:
                 self.reigns.saw_leader(time.monotonic(), peer)
                 self._leaders_commit = message.commit
         elif type(message) is Ack and message.term == self._replica.log.term:
-            self._timed_peers.add(peer)
-            self._metrics.round_trip.labels(peer).observe(time.monotonic() - message.sent_at)
+            now = self._acked_at[peer] = time.monotonic()
+            self._metrics.round_trip.labels(peer).observe(now - message.sent_at)
 
     def remark(self, text: str) -> None:
         self._remarks.append(Remark(time.time_ns(), text))
@@ -108,11 +110,13 @@ class Observer:
 
         lead = raft.leadership
         silent = [node for node in lead.followers if not lead.answers(node, now)] if lead else []
+        # One that cannot write still renews the lease, but commits nothing.
+        storing = {n for n, at in self._acked_at.items() if now < at + self._timing.disk_stall_s}
+        self._answering = 1 + len(storing.intersection(members.voters).difference(silent))
         agreeing, differing = replica.agreement.standing(replica.keeper.digests)
         copied, total = self.copied_bytes or (0, 0)
         metrics.term.set(replica.log.term)
         metrics.voters.set(len(members.voters))
-        metrics.answering.set(len(set(members.voters) - set(silent)) if lead else 0)
         metrics.commit_index.set(raft.commit)
         metrics.commit_lag.set(newest - raft.commit)
         metrics.apply_lag.set(max(0, raft.commit - applied))
@@ -121,8 +125,8 @@ class Observer:
         metrics.mismatches.set(len(differing))
         metrics.failing.set(bool(replica.keeper.trouble))
         metrics.copied.set(copied / total if total else 0)
-        for peer in self._timed_peers - set(members.everyone):
-            self._timed_peers.remove(peer)
+        for peer in self._acked_at.keys() - set(members.everyone):
+            del self._acked_at[peer]
             with suppress(KeyError):
                 metrics.round_trip.remove(peer)
 

@@ -16,16 +16,20 @@ _ENDINGS: Final = {
 
 
 class Reigns:
-    def __init__(self, me: int) -> None:
+    def __init__(self, me: int, promise_s: float) -> None:
         self.recent: deque[Reign] = deque(maxlen=_KEPT)
         self.leader = 0  # The last that was seen, which may be this node.
         self.seen_at = -math.inf
         self._me = me
+        self._promise_s = promise_s
+        self._silence = -math.inf, -math.inf  # The last long one: from, and until.
         self._has_hung_up = False
         self._cause = Cause.STARTUP
         self._is_reigning = False
 
     def saw_leader(self, now: float, node: int) -> None:
+        if self.leader == node != self._me and now > self.seen_at + self._promise_s:
+            self._silence = self.seen_at, now
         self.leader, self.seen_at, self._has_hung_up = node, now, False
 
     def lost_link(self, node: int) -> None:
@@ -49,7 +53,10 @@ class Reigns:
         """Returns the reign if this begins it."""
         reign = None
         if not self._is_reigning:
-            stall_ms = math.ceil((now - self.seen_at) * 1000) if self.leader else 0
+            # Heartbeats that come in one burst after a silence had only been held up.
+            is_burst = self.seen_at < self._silence[1] + self._promise_s
+            since = self._silence[0] if is_burst else self.seen_at
+            stall_ms = math.ceil((now - since) * 1000) if self.leader else 0
             self.recent.append(reign := Reign(term, self._cause, self.leader, wall_ns, stall_ms))
             self._is_reigning = True
         self.saw_leader(now, self._me)

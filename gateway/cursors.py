@@ -7,7 +7,7 @@ from typing import Final
 from quorumex.gateway.failure import CallError
 from quorumex.v1.events_pb2 import Cursor
 
-_PLACE: Final = r"[0-9]{1,9}-[1-9][0-9]{0,17}"
+_PLACE: Final = r"[0-9]{1,10}-[1-9][0-9]{0,17}"
 PATTERN: Final = rf"{_PLACE}(?:_{_PLACE}){{0,31}}"
 
 
@@ -17,7 +17,8 @@ def to_text(cursors: Iterable[Cursor]) -> str:
 
 
 def from_text(text: str) -> list[Cursor]:
-    if not re.fullmatch(PATTERN, text):
+    parts = text.split("_") if re.fullmatch(PATTERN, text) else []
+    places = [tuple(map(int, part.split("-"))) for part in parts]
+    if not places or any(epoch >> 32 for epoch, _ in places):
         raise CallError.invalid("cursor must be a value that the exchange has returned")
-    places = (map(int, place.split("-")) for place in text.split("_"))
     return [Cursor(shard=n, epoch=epoch, sequence=at) for n, (epoch, at) in enumerate(places)]

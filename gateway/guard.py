@@ -25,7 +25,7 @@ _TRADING: Final = (
 _OPERATING: Final = "AddInstrument SetMarketState SetSchedule SetAccount SetLimits"
 _MAINTAINING: Final = (
     "TransferLeadership TakeSnapshot AddMember RemoveMember AddShard MoveSymbol GetStatus "
-    "GetLimits AddMark AuditOrder AuditOperators"
+    "GetLimits AddMark AuditOrder AuditOperators ResetLeaderboard"
 )
 _PUBLIC: Final = "GetBook ListInstruments GetSymbolMap Subscribe ServerReflectionInfo"
 
@@ -36,6 +36,7 @@ ACCESS: Final[dict[str, tuple[str, ...]]] = {
         (_TRADING, [TRADER]),
         ("OpenSession CloseSession Trade", [TRADER, FEED]),
         ("GetOrder ListOpenOrders FollowOrders GetAccount FollowEvents", [TRADER, VIEWER]),
+        ("ListPositions ListExecutions GetLeaderboard GetRank", [TRADER, VIEWER]),
         (_PUBLIC, [TRADER, VIEWER, FEED]),
         ("SetQuote", [FEED]),
         (f"{_OPERATING} {_MAINTAINING}", []),

@@ -19,7 +19,7 @@ async def keep_sampling(shards: Shards, feed: Feed, orders: OrderStreams | None)
         for shard in shards:
             metrics.HAS_LEADER.labels(shard.id).set(shard.leader is not None)
             metrics.PENDING.labels(shard.id).set(shard.pending_count)
-            end = max((status.vitals.next_event for status in shard.statuses.values()), default=0)
+            end = shard.next_event
             places = feed.next_event(shard.id), orders.next_event(shard.id) if orders else 0
             for name, place in zip(("market_data", "orders"), places, strict=True):
                 metrics.CONSUMER_LAG.labels(shard.id, name).set(place and max(0, end - place))

@@ -23,6 +23,7 @@ from quorumex.gateway.exchange import PublicReads, Trading
 from quorumex.gateway.failure import Context
 from quorumex.gateway.guard import Guard
 from quorumex.gateway.health import Checks, track_health
+from quorumex.gateway.ledger import LedgerReads
 from quorumex.gateway.market_data import MarketData
 from quorumex.gateway.order_streams import OrderStreams
 from quorumex.gateway.outages import Outages
@@ -32,7 +33,8 @@ from quorumex.gateway.shards import Shards
 from quorumex.gateway.steward import Steward
 from quorumex.gateway.tls import Tls
 from quorumex.gateway.tokens import Verifier
-from quorumex.v1 import market_data_pb2
+from quorumex.posttrade.settings import PostTrade
+from quorumex.v1 import market_data_pb2, posttrade_pb2
 
 MAX_MESSAGE_BYTES: Final = 4 << 20
 
@@ -41,6 +43,7 @@ _MIN_CALLS: Final = 20_000
 _SERVICES: Final = (
     *commands.SERVICES,
     market_data_pb2.DESCRIPTOR.services_by_name["MarketDataService"],
+    posttrade_pb2.DESCRIPTOR.services_by_name["LedgerService"],
     reflection_pb2.DESCRIPTOR.services_by_name["ServerReflection"],
 )
 _OPTIONS: Final = (
@@ -62,6 +65,7 @@ _log = logging.getLogger(__name__)
 async def run_gateway(
     settings: GatewaySettings,
     configured: Sequence[ShardSettings],
+    posttrade: PostTrade,
     stop: asyncio.Event,
     condition: Condition,
     *,
@@ -84,7 +88,9 @@ async def run_gateway(
         if not feed_only:
             orders = OrderStreams(shards, outages)
             trading = Trading(shards, guard.allowances, orders)
-            methods |= rpc.methods_of(trading, Admin(settings, shards, steward))
+            methods |= rpc.methods_of(
+                trading, Admin(settings, shards, steward), LedgerReads(shards, posttrade)
+            )
             methods |= commands.Commands(shards, steward, guard.allowances).methods()
         for service in _SERVICES:
             rpc.serve(server, guard, service, methods)

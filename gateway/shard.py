@@ -36,6 +36,11 @@ class Shard(ShardClient):
     def is_ready(self) -> bool:
         return self.leader is not None and self._has_map
 
+    @property
+    def next_event(self) -> int:
+        """As its nodes last said, which may be a moment ago. 0 if none is in touch."""
+        return max((status.vitals.next_event for status in self.statuses.values()), default=0)
+
     def heard_map(self) -> None:
         """It has a copy of the symbol map, so it knows which symbols are its own."""
         if not self._has_map:

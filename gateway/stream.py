@@ -27,7 +27,7 @@ from quorumex.venue.commands import MAX_BATCH_COMMANDS, CommandBatch, encode
 SHARD_HEADER = "quorumex-shard"
 _READ_AHEAD_BATCHES = 16
 _LEADER_WAIT_S = 3.0  # Then the client may have better luck at another gateway.
-_SESSION_TOKEN = re.compile(r"([0-9]{1,9})-([0-9]{1,9})-([0-9]{1,19})")
+_SESSION_TOKEN = re.compile(r"([0-9]{1,9})-([0-9]{1,10})-([0-9]{1,19})")
 
 
 def session_token(shard: Shard, session: SessionId) -> str:

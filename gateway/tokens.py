@@ -87,6 +87,8 @@ class Verifier:
             raise CallError.forbidden("the token names no tenant, so it has access to nothing")
         if not 0 < len(subject) <= 2 * MAX_TEXT_LENGTH or len(tenant) > MAX_TEXT_LENGTH:
             raise _bad("its subject or tenant is too long")
+        if "\0" in tenant:  # Postgres could not store it.
+            raise _bad("its tenant has a NUL character")
         f"{subject}{tenant}".encode()  # JSON can carry half a character, and the log cannot.
         roles = _texts(_claim(claims, issuer.roles_claim)).intersection(ROLES)
         named = _claim(claims, issuer.accounts_claim)

@@ -21,7 +21,7 @@ _CAUSES: Final[dict[str, str]] = {
 }
 _ENDINGS: Final[dict[str, str]] = {
     Ending.SHUTDOWN: "node {old} was stopping, and handed over",
-    Ending.LEASE_LAPSED: "node {old} was frozen or cut off, and its lease lapsed",
+    Ending.LEASE_LAPSED: "node {old}'s lease lapsed: it, or its followers, were frozen or cut off",
     Ending.DISK_STALLED: "node {old} stepped down: its disk stalled",
 }
 

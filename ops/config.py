@@ -18,10 +18,11 @@ from msgspec.structs import replace
 from quorumex.cluster.membership import MAX_MEMBERS
 from quorumex.cluster.net.trust import CA_CERT
 from quorumex.cluster.raft.core import MIN_VOTERS
-from quorumex.cluster.settings import MAX_NODE_ID, Address, NodeSettings, ShardSettings
+from quorumex.cluster.settings import MAX_NODE_ID, Address, NodeSettings, Security, ShardSettings
 from quorumex.cluster.storage import NodeFiles
 from quorumex.gateway.settings import GatewaySettings
 from quorumex.journal.directory import write_atomically
+from quorumex.posttrade.settings import PostTrade
 from quorumex.venue.symbol_map import MAX_SHARDS
 
 if TYPE_CHECKING:
@@ -77,6 +78,7 @@ class Tunables(NodeSettings, frozen=True, kw_only=True):
 
     gateway: GatewaySettings = GatewaySettings()
     dashboard: DashboardSettings = DashboardSettings()
+    posttrade: PostTrade = PostTrade()
 
 
 class Config(Tunables, frozen=True, kw_only=True):
@@ -99,7 +101,14 @@ def fields_of(settings: NodeSettings, shape: type[NodeSettings]) -> dict[str, An
     return {name: getattr(settings, name) for name in shape.__struct_fields__}
 
 
-def with_absolute_paths(settings: _Settings, config_path: Path, *, keys: bool = True) -> _Settings:
+def with_absolute_paths(
+    settings: _Settings, config_path: Path, *, defaults: bool = True
+) -> _Settings:
+    """Without `defaults`, the folders that the settings leave as they are stay relative."""
+
+    def folder(path: str, default: str) -> str:
+        return absolute(path) if defaults or path != default else path
+
     def absolute(path: str) -> str:
         return path and str(config_path.absolute().parent / Path(path).expanduser())
 
@@ -110,7 +119,8 @@ def with_absolute_paths(settings: _Settings, config_path: Path, *, keys: bool = 
         gateway=replace(
             gateway, tls_cert=absolute(gateway.tls_cert), tls_key=absolute(gateway.tls_key)
         ),
-        security=replace(security, keys_dir=absolute(security.keys_dir)) if keys else security,
+        security=replace(security, keys_dir=folder(security.keys_dir, Security().keys_dir)),
+        posttrade=replace(settings.posttrade, dir=folder(settings.posttrade.dir, PostTrade().dir)),
     )
 
 
@@ -123,6 +133,7 @@ class ConfigFile:
         self.config = config or read(path, Config)
         absolute = with_absolute_paths(self.config, path)
         self.gateway = absolute.gateway
+        self.posttrade = absolute.posttrade
         self.keys_dir = Path(absolute.security.keys_dir)
         self.shards = [
             _shard_settings(absolute, shard)

@@ -5,8 +5,9 @@ keys/           its secrets
 node-1/ ...     each node's data
 logs/           each process's log
 
-From the base port: the gateway at 0, the nodes from 1, the gateway's metrics at 98, the dashboard
-at 99 and WebSocket at 100. A node or the dashboard has its metrics 100 above its own port.
+posttrade/      the ledger, unless it is in Postgres
+
+docs/operations.md lists the ports, which count from a base.
 """
 
 import random
@@ -34,8 +35,9 @@ from quorumex.ops.config import (
 
 _NODES_PER_SHARD = 3
 _HOST = "127.0.0.1"
-_GATEWAY_METRICS, _DASHBOARD, _WEB = 98, 99, 100
-_METRICS_SHIFT = 100
+_NODES_END, _GATEWAY_METRICS, _DASHBOARD, _WEB = 97, 98, 99, 100
+_PUBLISHER_METRICS, _LEDGER_METRICS, _DASHBOARD_METRICS = 197, 198, 199
+_METRICS_SHIFT = 100  # From a node's port to that of its metrics.
 _SPARE_PORTS = 4  # For nodes that come later.
 
 
@@ -46,7 +48,13 @@ class LaunchError(Exception):
 def free_base_port(shards: int = 1) -> int:
     """Ports below those that the system hands out, so that no outgoing connection takes one."""
     own = *range(1 + _NODES_PER_SHARD * shards + _SPARE_PORTS), _DASHBOARD
-    offsets = *own, *(offset + _METRICS_SHIFT for offset in own), _GATEWAY_METRICS
+    offsets = (
+        *own,
+        *(offset + _METRICS_SHIFT for offset in own),
+        _GATEWAY_METRICS,
+        _PUBLISHER_METRICS,
+        _LEDGER_METRICS,
+    )
     for _ in range(100):
         base = random.SystemRandom().randrange(10_000, 32_000, 8)
         if all(_is_free(base + offset) for offset in offsets):
@@ -94,17 +102,22 @@ def prepare(
     old = known.config
     base_port, tunables = base_port or _base_port(old), tunables or old
     shift = base_port - _base_port(old)
-    ports = [
-        base_port + n for n in (0, _WEB, _GATEWAY_METRICS, _DASHBOARD, _DASHBOARD + _METRICS_SHIFT)
-    ]
-    grpc, web, metrics, *dashboard = (f"{_HOST}:{port}" for port in ports)
-    gateway = replace(tunables.gateway, listen=grpc, web_listen=web, metrics_listen=metrics)
-    config = replace(
-        old,
-        **fields_of(tunables, Tunables)
-        | {"gateway": gateway, "dashboard": DashboardSettings(dashboard[0], dashboard[1])},
-        nodes=tuple(_at(node, _port(node) + shift) for node in old.nodes),
+    ports: list[int] = []
+
+    def at(offset: int) -> str:
+        ports.append(base_port + offset)
+        return f"{_HOST}:{ports[-1]}"
+
+    doors = {"listen": at(0), "web_listen": at(_WEB), "metrics_listen": at(_GATEWAY_METRICS)}
+    kafka = replace(tunables.posttrade.kafka, metrics_listen=at(_PUBLISHER_METRICS))
+    tunables = replace(
+        tunables,
+        gateway=replace(tunables.gateway, **doors),
+        dashboard=DashboardSettings(at(_DASHBOARD), at(_DASHBOARD_METRICS)),
+        posttrade=replace(tunables.posttrade, kafka=kafka, metrics_listen=at(_LEDGER_METRICS)),
     )
+    nodes = tuple(_at(node, _port(node) + shift) for node in old.nodes)
+    config = replace(old, **fields_of(tunables, Tunables), nodes=nodes)
     file = ConfigFile(path, config)
     ports += (_port(node) + more for more in (0, _METRICS_SHIFT) for node in config.nodes)
     for port in ports:
@@ -151,7 +164,7 @@ def _at(node: NodeConfig, port: int) -> NodeConfig:
 
 def _free_ports(file: ConfigFile) -> Iterator[int]:
     base = _base_port(file.config)
-    used, ports = set(map(_port, file.config.nodes)), range(base + 1, base + _GATEWAY_METRICS)
+    used, ports = set(map(_port, file.config.nodes)), range(base + 1, base + _NODES_END)
     yield from (p for p in ports if p not in used and _is_free(p) and _is_free(p + _METRICS_SHIFT))
     raise LaunchError(f"no port from {ports[0]} to {ports[-1]} is free")
 

@@ -63,6 +63,7 @@ class LocalCluster:
         shards: int | None = None,
         restart: bool = True,
         dashboard: bool = False,
+        ledger: bool = False,
         report: Callable[[str], None] = lambda _: None,
     ) -> None:
         """A cluster that is being resumed keeps its ports and settings, unless they are given."""
@@ -87,6 +88,9 @@ class LocalCluster:
         self.access = self.file.operator()
         self.gateway = self._child("gateway", "gateway")
         self.dashboard = self._child("dashboard", "dashboard") if dashboard else None
+        self.ledger = self._child("ledger", "ledger") if ledger else None
+        publishes = ledger and self.file.posttrade.kafka.brokers
+        self.publisher = self._child("publisher", "publisher") if publishes else None
         self.nodes = {node: self._node(node) for node in self.file.data_dirs()}
         self._config_stamp: int | None = self._stamp()
         self._replacing: threading.Thread | None = None
@@ -152,8 +156,13 @@ class LocalCluster:
             self._dead.pop(child, None)
             self._last_exits.pop(child, None)
 
+    @property
+    def _is_in_memory(self) -> bool:
+        return self.file.config.durability == "memory"
+
     def _children(self) -> list[Child]:
-        return [*self.nodes.values(), self.gateway, *filter(None, [self.dashboard])]
+        extras = filter(None, (self.dashboard, self.ledger, self.publisher))
+        return [*self.nodes.values(), self.gateway, *extras]
 
     def _dashboard_has_started(self, exits: dict[Child, str]) -> bool:
         """Or has failed to, which is no reason not to trade."""
@@ -236,7 +245,7 @@ class LocalCluster:
             self._restart_delays[child], self._dead[child] = delay, now + delay
         elif not self._restart or now < self._dead[child]:
             return
-        elif child.must_be_replaced and self.file.config.durability == "memory":
+        elif child in self.nodes.values() and child.must_be_replaced and self._is_in_memory:
             # With this setting any crash costs a node its vote, so restarting it means this.
             self._dead[child] = now + _SLOWEST_RESTART_S
             self._replace_in_background(child)

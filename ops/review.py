@@ -49,6 +49,7 @@ def warnings(file: ConfigFile) -> Iterator[str]:
         yield 'durability is "memory", so acknowledged orders can be lost'
     if config.gateway.allow_drills:
         yield "gateway.allow_drills lets any operator run drills against this cluster"
+    yield from _clashes(file, [node.id for node in file.config.nodes])
     for shard in file.shards:
         size = len(shard.addresses)
         [(host, most)] = Counter(at.host for at in shard.addresses.values()).most_common(1)
@@ -78,6 +79,7 @@ def host_errors(file: ConfigFile, nodes: Sequence[int], *, gateway: bool) -> Ite
             yield str(error)
         except OSError as error:
             yield f"{error.filename}: {error.strerror}"
+    yield from _clashes(file, nodes if gateway else [])
     for path, end in _expiries(file, gateway=gateway):
         if end <= datetime.now(UTC):
             yield f"{path} expired on {end:%Y-%m-%d}"
@@ -99,13 +101,25 @@ def host_warnings(file: ConfigFile, *, gateway: bool) -> Iterator[str]:
 
 
 def _front_doors(file: ConfigFile) -> dict[str, str]:
-    sections = {"gateway": file.gateway, "dashboard": file.config.dashboard}
+    sections: dict[str, object] = {"gateway": file.gateway, "dashboard": file.config.dashboard}
+    sections |= {"posttrade": file.posttrade, "posttrade.kafka": file.posttrade.kafka}
     return {
         f"{section}.{name}": text
         for section, settings in sections.items()
         for name in ("listen", "web_listen", "metrics_listen")
         if (text := getattr(settings, name, ""))
     }
+
+
+def _clashes(file: ConfigFile, nodes: Sequence[int]) -> Iterator[str]:
+    doors = {name: Address.parse(text) for name, text in _front_doors(file).items()}
+    for node in map(file.node, nodes):
+        for at in map(
+            Address.parse, filter(None, (node.listen or node.address, node.metrics_listen))
+        ):
+            for name, door in doors.items():
+                if at.port == door.port and (at.is_everywhere or door.is_everywhere):
+                    yield f"node {node.id} and {name} cannot share a host: both use port {at.port}"
 
 
 def _expiries(file: ConfigFile, *, gateway: bool) -> Iterator[tuple[Path, datetime]]:

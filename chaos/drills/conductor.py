@@ -11,7 +11,7 @@ from quorumex.chaos.drills.flow import Flow
 from quorumex.chaos.drills.lookout import Lookout, Shards, leader_among
 from quorumex.chaos.drills.plan import primitive
 from quorumex.chaos.drills.record import FaultSpan, Record
-from quorumex.chaos.drills.script import FAULTS, Script, Step
+from quorumex.chaos.drills.script import AFTER_TRADE, FAULTS, Script, Step
 from quorumex.chaos.drills.target import Blow, DrillError, Say, Target
 from quorumex.chaos.drills.traffic import Traffic
 from quorumex.client.errors import QuorumexError
@@ -187,7 +187,8 @@ class Conductor:
             try:
                 self._target.heal(blow, self._say)
             except MISHAPS as error:
-                is_healed, where = False, _names(list(blow.nodes))
+                is_healed = False
+                where = "its process" if blow.fault in AFTER_TRADE else _names(list(blow.nodes))
                 self._record.errors.append(f"NOT HEALED: {blow.fault} on {where}: {error}")
                 self._say(self._record.errors[-1])
         for span in self._spans:
@@ -251,6 +252,8 @@ class Conductor:
 
 
 def _describe(step: Step, nodes: list[NodeStatus]) -> str:
+    if step.fault in AFTER_TRADE:
+        return step.fault
     details = [step.direction, step.file, step.ms and f"{step.ms} ms"]
     return " ".join([step.fault, *(f"({each})" for each in details if each), "on", _names(nodes)])
 

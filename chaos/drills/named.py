@@ -63,6 +63,9 @@ class Named:
     def explain_outage(self) -> list[str]:
         return []
 
+    def verify_ledger(self) -> list[str]:
+        raise AssertionError("a drill that checks the ledger has a throwaway cluster")
+
     def verify_files(self) -> None:
         return None
 

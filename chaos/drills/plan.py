@@ -8,6 +8,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from quorumex.chaos.drills.script import (
+    AFTER_TRADE,
     DIRECTIONS,
     FAULTS,
     FILES,
@@ -16,6 +17,7 @@ from quorumex.chaos.drills.script import (
     Script,
     Step,
 )
+from quorumex.chaos.stage import servers
 
 Refusal = Callable[[str], str | None]
 Nodes = Sequence[Collection[int]]  # Their ids, by shard.
@@ -37,11 +39,15 @@ def plan(script: Script, seed: int, nodes: Nodes, refusal: Refusal, shard: int =
     """The script with its random steps and its shards made definite. Raises `UnfitError`."""
     if script.shards > 1 and refusal("move_symbol"):
         raise UnfitError("a drill that sets `shards` needs a throwaway cluster")
+    if script.posttrade != "none" and refusal("move_symbol"):
+        raise UnfitError("a drill that sets `posttrade` needs a throwaway cluster")
+    if script.posttrade == "servers" and (lacking := servers.missing()):
+        raise UnfitError(f"it needs {lacking}")
     if cause := _why_no_shard(shard, nodes):
         raise UnfitError(cause)
     random, steps = Random(seed), list[Step]()
     for number, given in enumerate(script.steps, 1):
-        is_placed = given.shard is not None or given.fault == "kill_gateway"
+        is_placed = given.shard is not None or given.is_shardless
         step = given if is_placed else replace(given, shard=shard)
         if cause := _why_misplaced(step, nodes):
             raise UnfitError(f"step {number}: {cause}")
@@ -55,7 +61,8 @@ def plan(script: Script, seed: int, nodes: Nodes, refusal: Refusal, shard: int =
         for _ in range(step.repeat):
             losses = script.losses + sum(each.fault in LOSES_DATA for each in steps)
             is_alone = not step.overlap and not (steps and steps[-1].overlap)
-            faults = [f for f in FAULTS if f not in NOT_RANDOM and not refusal(primitive(f))]
+            usual = (fault for fault in FAULTS if fault not in (*NOT_RANDOM, *AFTER_TRADE))
+            faults = [fault for fault in step.among or usual if not refusal(primitive(fault))]
             if losses >= _MAX_RANDOM_LOSSES or not is_alone:
                 faults = [fault for fault in faults if fault not in LOSES_DATA]
             if not faults:
@@ -109,7 +116,7 @@ def _random_step(random: Random, fault: str, like: Step) -> Step:
     return Step(
         fault,
         node=random.choice(nodes) if "node" in fields else None,
-        shard=None if fault == "kill_gateway" else like.shard,
+        shard=None if fault in ("kill_gateway", *AFTER_TRADE) else like.shard,
         direction=random.choice(DIRECTIONS) if "direction" in fields else None,
         ms=random.choice(_RANDOM_MS[fault]) if "ms" in fields else None,
         file=random.choice(FILES) if "file" in fields else None,

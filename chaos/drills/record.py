@@ -61,6 +61,7 @@ class Record(msgspec.Struct, kw_only=True):
     history: History
     has_log: bool = False
     spread: Spread | None = None  # In a drill that sets `shards`.
+    has_ledger: bool = False
     failed_reads: int = 0
     findings: list[Finding] = []  # Those that no history can show.
     skipped: dict[str, str] = {}  # Checks of that kind that were not made, each with why.

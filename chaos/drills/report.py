@@ -17,6 +17,7 @@ _CHECKS: Final = checker.CHECKS | {
     "replicas": "Replicas at one index have one hash",
     "files": "Every node's stored data is intact, and equals a replay",
 }
+_LEDGER: Final = {"ledger": "The ledger and its ranks equal a replay, and sum to zero before fees"}
 _NEVER_CHECKED: Final = (
     "Power loss: a process that is killed keeps its page cache. `chaos simulate` covers it.",
 )
@@ -92,7 +93,8 @@ def judge(record: Record, limits: Limits) -> Report:
     if record.spread and not record.spread.trades:
         skipped["shards"] = "the drill has no trades to compare"
     checks = []
-    for name, promise in (_CHECKS | (spread.CHECKS if record.spread else {})).items():
+    promises = _CHECKS | (spread.CHECKS if record.spread else {})
+    for name, promise in (promises | (_LEDGER if record.has_ledger else {})).items():
         if messages := [finding.message for finding in findings if finding.check == name]:
             checks.append(Check(name, promise, "failed", messages))
         elif name in skipped:

@@ -46,6 +46,8 @@ def run_drill(
         facts = _facts(name, script, seed, target, shard, gateways)
         record = Record(facts=facts, limits=script.limits, history=workload.history)
         record.skipped = dict.fromkeys(("recovery", "replicas", "files"), "the drill ended early")
+        if script.posttrade != "none":
+            record.has_ledger, record.skipped["ledger"] = True, record.skipped["files"]
         start = time.monotonic()
 
         def clock() -> float:
@@ -73,6 +75,9 @@ def run_drill(
             if cause := workload.interference():
                 raise DrillError(f"the history cannot be judged: {cause}")
             record.has_log = True
+            if record.has_ledger and "recovery" not in record.skipped:
+                record.findings += (Finding("ledger", text) for text in target.verify_ledger())
+                del record.skipped["ledger"]
             _verify_files(target, record)
         except MISHAPS as error:
             record.errors.append(str(error))

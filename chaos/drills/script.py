@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated, Final
+from typing import Annotated, Final, Literal
 
 import msgspec
 from msgspec import Meta
@@ -24,9 +24,15 @@ FAULTS: Final = {  # With the fields that each takes, besides those of any step.
     "wipe_disk": "node",
     "clock_jump": "node ms",
     "kill_gateway": "",
+    "kill_ledger": "",
+    "kill_publisher": "",
+    "kill_database": "",
+    "kill_redis": "",
     "move_symbol": "to",
     "random": "",
 }
+ON_SERVERS: Final = ("kill_publisher", "kill_database", "kill_redis")
+AFTER_TRADE: Final = ("kill_ledger", *ON_SERVERS)
 NOT_RANDOM: Final = ("move_symbol", "random")
 LOSES_DATA: Final = ("corrupt_file", "wipe_disk")
 DIRECTIONS: Final = ("both", "in", "out")
@@ -54,20 +60,25 @@ class Step(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_default
     rest_seconds: Annotated[float, Meta(ge=0, le=_MAX_SECONDS)] = 0.3
     repeat: Annotated[int, Meta(ge=1, le=1000)] = 1
     overlap: bool = False
+    among: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         self._choose("fault", FAULTS)
         for field in ("node", "to", "direction", "ms", "file"):
             if getattr(self, field) is not None and field not in FAULTS[self.fault].split():
                 raise ValueError(f"`{field}` does not belong to the fault {self.fault}")
-        if self.fault == "kill_gateway" and self.shard is not None:
-            raise ValueError("`shard` does not belong to the fault kill_gateway")
+        if self.is_shardless and self.shard is not None:
+            raise ValueError(f"`shard` does not belong to the fault {self.fault}")
+        if self.among and self.fault != "random":
+            raise ValueError(f"`among` does not belong to the fault {self.fault}")
+        choices = [fault for fault in FAULTS if fault not in NOT_RANDOM]
+        force_setattr(self, "among", tuple(choose("fault", each, choices) for each in self.among))
         if self.fault == "move_symbol" and self.to is None:
             raise ValueError("the fault move_symbol needs `to`")
         if isinstance(self.node, str) and self.node.strip().isdecimal():
             force_setattr(self, "node", int(self.node[:20]))
-        for field, choices in (("node", _NODES), ("direction", DIRECTIONS), ("file", FILES)):
-            self._choose(field, choices)
+        for field, words in (("node", _NODES), ("direction", DIRECTIONS), ("file", FILES)):
+            self._choose(field, words)
         if "ms" in FAULTS[self.fault].split() and not self.ms:
             raise ValueError(f"the fault {self.fault} needs `ms`, and it cannot be 0")
         if self.fault != "clock_jump" and self.ms is not None and self.ms < 0:
@@ -76,6 +87,10 @@ class Step(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_default
             raise ValueError(f"{self.fault} takes one node at a time, or orders would be lost")
         if self.overlap and (self.repeat > 1 or self.node == "each"):
             raise ValueError("a step with `overlap` happens once")
+
+    @property
+    def is_shardless(self) -> bool:
+        return self.fault in ("kill_gateway", *AFTER_TRADE)
 
     @property
     def times(self) -> int:
@@ -103,6 +118,7 @@ class Script(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     shards: Annotated[int, Meta(ge=1, le=_MAX_SHARDS)] = 1
     clients: Annotated[int, Meta(ge=1, le=32)] = 4
     recovery_seconds: Annotated[float, Meta(gt=0, le=_MAX_SECONDS)] = 60.0
+    posttrade: Literal["none", "embedded", "servers"] = "none"
     limits: Limits = Limits()
 
     def __post_init__(self) -> None:
@@ -112,6 +128,11 @@ class Script(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError(f"a drill can wipe or corrupt at most {_MAX_LOSSES} disks")
         if self.shards == 1 and any(step.fault == "move_symbol" for step in self.steps):
             raise ValueError("move_symbol needs `shards` to be 2 or more")
+        for fault in (fault for step in self.steps for fault in (step.fault, *step.among)):
+            if fault in ON_SERVERS and self.posttrade != "servers":
+                raise ValueError(f'{fault} needs posttrade = "servers"')
+            if fault in AFTER_TRADE and self.posttrade == "none":
+                raise ValueError(f"{fault} needs `posttrade`")
         for step, following in zip(self.steps, (*self.steps[1:], None), strict=True):
             if step.overlap and (following is None or following.fault in LOSES_DATA):
                 raise ValueError("`overlap` needs a next step, and one that destroys no data")

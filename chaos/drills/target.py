@@ -42,5 +42,8 @@ class Target(Protocol):
     def explain_outage(self) -> list[str]:
         """What is known about processes that should be running, and are not."""
 
+    def verify_ledger(self) -> list[str]:
+        """Where the ledger and the leaderboard differ from a replay."""
+
     def verify_files(self) -> list[str] | None:
         """What is wrong with the stored data. It stops the cluster. None if it cannot look."""

@@ -2,11 +2,14 @@
 
 import shutil
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from quorumex.chaos.drills.script import Script
+from msgspec.structs import replace
+
+from quorumex.chaos.drills.posttrade import Books
+from quorumex.chaos.drills.script import AFTER_TRADE, Script
 from quorumex.chaos.drills.target import Blow, DrillError, Say
 from quorumex.chaos.stage.backend import LocalProcesses, Process
 from quorumex.chaos.stage.board import CUT, DELAY
@@ -17,6 +20,7 @@ from quorumex.cluster.verify import verify
 from quorumex.ops.backup import take_snapshot
 from quorumex.ops.config import Tunables
 from quorumex.ops.layout import first_nodes
+from quorumex.posttrade.settings import PostTrade
 from quorumex.venue.venue import Venue
 
 # Small, so that a drill of a few seconds also meets snapshots, new segments and archiving.
@@ -36,15 +40,19 @@ def nodes_for(script: Script) -> list[list[int]]:
 @contextmanager
 def throwaway(script: Script, tunables: Tunables | None, logs: Path) -> Iterator["Throwaway"]:
     """At the end, its processes' logs are copied to `logs`."""
-    with TemporaryDirectory(prefix="quorumex-drill-") as directory:
+    with TemporaryDirectory(prefix="quorumex-drill-") as directory, ExitStack() as servers:
         root = Path(directory)
         backend, settings = LocalProcesses(root), tunables or SETTINGS
         shards, spares = script.shards, script.losses
+        books = None if script.posttrade == "none" else Books(script.posttrade, servers)
+        settings = replace(settings, posttrade=books.settings if books else PostTrade())
         try:
             with Stage(
                 root, backend, settings, shards=shards, gateways=2, spare_nodes=spares
             ) as stage:
-                yield Throwaway(stage)
+                if books:
+                    books.begin(stage)
+                yield Throwaway(stage, books)
         finally:
             if (root / "logs").exists():
                 shutil.copytree(root / "logs", logs, dirs_exist_ok=True)
@@ -53,7 +61,8 @@ def throwaway(script: Script, tunables: Tunables | None, logs: Path) -> Iterator
 class Throwaway:
     kind = "throwaway"
 
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: Stage, books: Books | None = None) -> None:
+        self._books = books
         self.access = stage.access
         self._stage = stage
 
@@ -64,6 +73,8 @@ class Throwaway:
         stage, processes = self._stage, self._processes(blow)
         for fault, nodes in self._marks(blow):
             stage.board.set(fault, *nodes, ms=blow.ms or 1)
+        if self._books and blow.fault in AFTER_TRADE:
+            self._books.strike(blow.fault)
         if blow.fault == "corrupt_file" and blow.file == "snapshot":
             with closing(Gateways(self.access, PATIENCE_S)) as gateways:
                 take_snapshot(gateways, blow.shard)
@@ -82,7 +93,9 @@ class Throwaway:
         stage, processes = self._stage, self._processes(blow)
         for fault, nodes in self._marks(blow):
             stage.board.take(fault, *nodes)
-        if blow.fault == "wipe_disk":
+        if self._books and blow.fault in AFTER_TRADE:
+            self._books.heal(blow.fault)
+        elif blow.fault == "wipe_disk":
             stage.replace(blow.nodes[0].id, say)
         elif blow.fault == "corrupt_file":
             self._repair(blow, say)
@@ -95,6 +108,9 @@ class Throwaway:
     def explain_outage(self) -> list[str]:
         processes = (*self._stage.nodes.values(), *self._stage.gateways)
         return [process.explain_exit() for process in processes if not process.is_running]
+
+    def verify_ledger(self) -> list[str]:
+        return self._books.check() if self._books else []
 
     def verify_files(self) -> list[str]:
         stage = self._stage

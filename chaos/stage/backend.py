@@ -1,6 +1,9 @@
 """Where a stage's processes run: on this machine, or (in containers.py) each in a container."""
 
 import signal
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Final, Protocol
 
@@ -8,6 +11,17 @@ from quorumex.ops.child import Child, log_path
 
 MODULE: Final = "quorumex.chaos.stage"
 LOOPBACK: Final = "127.0.0.1"
+
+
+@contextmanager
+def reserved_port() -> Iterator[int]:
+    """While it is bound here, with no listening, the system hands it to nobody else. That holds
+    while the process that listens on it is down, too.
+    """
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("", 0))
+        yield holder.getsockname()[1]
 
 
 class Process(Protocol):

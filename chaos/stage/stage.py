@@ -3,7 +3,6 @@
 import asyncio
 import secrets
 import signal
-import socket
 import time
 from collections import ChainMap
 from collections.abc import Callable, Iterable
@@ -14,7 +13,7 @@ from typing import Self, TypeVar
 
 from msgspec.structs import replace
 
-from quorumex.chaos.stage.backend import LOOPBACK, Backend, Process
+from quorumex.chaos.stage.backend import LOOPBACK, Backend, Process, reserved_port
 from quorumex.chaos.stage.board import CUT, Board
 from quorumex.client.gateways import Gateway, Gateways
 from quorumex.cluster.net.probe import probe
@@ -102,6 +101,10 @@ class Stage:
         probes = [probe(shard, frozen & shard.addresses.keys()) for shard in self.file.shards]
         with ThreadPoolExecutor(len(probes)) as threads:
             return dict(ChainMap(*threads.map(asyncio.run, probes)))
+
+    def consumer(self, verb: str) -> Process:
+        """The ledger or the publisher, which has yet to be started."""
+        return self._backend.process(verb, [verb, "--config", str(self.file.path)], [])
 
     def links(self, node: int, direction: str) -> list[tuple[int, int]]:
         """Each as its sender and receiver. `direction` is "in", "out" or "both"."""
@@ -213,10 +216,4 @@ class Stage:
         return NodeConfig(node, front, f"node-{node}", self._shard_of[node], listen=behind)
 
     def _reserve_port(self) -> int:
-        """While it is bound here, with no listening, the system hands it to nobody else. That holds
-        while the process that listens on it is down, too.
-        """
-        holder = self._cleanup.enter_context(socket.socket())
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind(("", 0))
-        return int(holder.getsockname()[1])
+        return self._cleanup.enter_context(reserved_port())

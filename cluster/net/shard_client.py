@@ -45,6 +45,7 @@ class ShardClient:
         self.settings = settings
         self.statuses: dict[int, Status] = {}  # The latest of each node that is in touch.
         self.heard_at: dict[int, float] = {}
+        self.last_words: dict[int, Status] = {}  # Of those that are not.
         self._loop = asyncio.get_running_loop()
         self._route = Route()
         self._pending: dict[int, Pending] = {}
@@ -149,7 +150,8 @@ class ShardClient:
             self._links[node] = Link(self.settings, CLIENT, node, addresses[node], *handlers)
 
     def _lost(self, node: int) -> None:
-        self.statuses.pop(node, None)
+        if node in self.statuses:
+            self.last_words[node] = self.statuses.pop(node)
         self._route.lost(node)
         self._flush()
 

@@ -71,7 +71,9 @@ class _ShardLog:
             if not was_down:
                 self._outages.append([time.time()] * 2)
             self._outages[-1][1] = time.time()
-        self._reigns = dict(sorted((self._reigns | verdict.reigns_of(up)).items())[-_KEPT_EVENTS:])
+        reigns = self._reigns | verdict.reigns_of(shard.last_words) | verdict.reigns_of(up)
+        self._reigns = dict(sorted(reigns.items())[-_KEPT_EVENTS:])
+        shard.last_words.clear()
         for node, heard in up.items():
             self._take_remarks(node, heard)
         if now >= self._sample_at:

@@ -19,14 +19,17 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 from quorumex.client.access import Access
 from quorumex.gateway.commands import SERVICES
 from quorumex.gateway.failure import CallError
+from quorumex.v1 import posttrade_pb2
 from quorumex.v1.market_data_pb2 import SubscribeRequest, SubscribeResponse
 from quorumex.v1.market_data_pb2_grpc import MarketDataServiceStub
 
 _RELAYED: Final = (
     "ListInstruments SubmitOrder SetMarketState SetAccount PauseOrder ResumeOrder "
-    "TransferLeadership TakeSnapshot"
+    "TransferLeadership TakeSnapshot ListPositions ListExecutions GetLeaderboard GetRank "
+    "ResetLeaderboard"
 )
-METHODS: Final = {m.name: m for s in SERVICES for m in s.methods if m.name in _RELAYED.split()}
+_SERVICES: Final = (*SERVICES, posttrade_pb2.DESCRIPTOR.services_by_name["LedgerService"])
+METHODS: Final = {m.name: m for s in _SERVICES for m in s.methods if m.name in _RELAYED.split()}
 _CALL_TIMEOUT_S: Final = 10.0
 _SNAPSHOT_TIMEOUT_S: Final = 120.0
 _CHECK_TIMEOUT_S: Final = 1.0

@@ -175,3 +175,29 @@ tests:
         eval_time: 4m
         exp_samples:
           - { labels: '{alertname="QuorumexProcessDown",instance="a"}', value: 1 }
+
+  - interval: 30s
+    input_series:
+      - series: 'quorumex_posttrade_failures_total{instance="a"}'
+        values: 0+6x20
+      - series: 'quorumex_posttrade_failures_total{instance="b"}'
+        values: 0 6 12x18
+      - series: 'quorumex_posttrade_lag_events{instance="b"}'
+        values: 5000x20
+    promql_expr_test:
+      - expr: sum without (alertstate, severity) (ALERTS{alertstate="firing"})
+        eval_time: 9m
+        exp_samples:
+          - { labels: '{alertname="QuorumexLedgerBehind",instance="a"}', value: 1 }
+
+  - interval: 1m
+    input_series:
+      - series: 'quorumex_ready{instance="a"}'
+        values: 0x20
+      - series: 'quorumex_ready{instance="b"}'
+        values: 0x5 1x15
+    promql_expr_test:
+      - expr: sum without (alertstate, severity) (ALERTS{alertstate="firing"})
+        eval_time: 12m
+        exp_samples:
+          - { labels: '{alertname="QuorumexNotReady",instance="a"}', value: 1 }

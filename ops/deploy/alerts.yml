@@ -86,6 +86,24 @@ groups:
           summary: "Node {{ $labels.node }} cannot write its snapshots or its archive"
           runbook_url: docs/runbook.md#disk
 
+      - alert: QuorumexLedgerBehind
+        expr: |
+          max by (job, instance) (quorumex_posttrade_lag_events) > 1000000
+          or max by (job, instance) (increase(quorumex_posttrade_failures_total[1m])) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The ledger or publisher at {{ $labels.instance }} is falling behind"
+          runbook_url: docs/runbook.md#ledger-behind
+
+      - alert: QuorumexNotReady
+        expr: max by (job, instance) (quorumex_ready) == 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} is running, but is not ready"
+          runbook_url: docs/runbook.md#process-down
+
       - alert: QuorumexProcessDown
         expr: |
           max by (job, instance) (up{job=~"quorumex.*"}) == 0

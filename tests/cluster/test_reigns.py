@@ -20,13 +20,13 @@ def win(reigns, now, term, reason=Reason.NO_LEADER):
         (None, False, False, "leader_silent", "node 1 went silent"),
         (Reason.LATER_TERM, False, False, "leader_silent", "node 1 went silent"),
         (Reason.DISK_STALLED, False, False, "leader_silent", "its disk stalled"),
-        (Reason.LEASE_LAPSED, False, False, "leader_silent", "its lease lapsed"),
+        (Reason.LEASE_LAPSED, False, False, "leader_silent", "lease lapsed"),
         (Reason.HANDED_OVER, False, False, "transfer", "node 1 handed over"),
         (Reason.HANDED_OVER, True, True, "transfer", "node 1 was stopping"),
     ],
 )
 def test_a_change_of_leader(ending, is_retiring, hangs_up, cause, explanation):
-    old, new = Reigns(1), Reigns(2)
+    old, new = Reigns(1, 0.3), Reigns(2, 0.3)
     first = win(old, 1, 1)
     new.saw_leader(4, 1)
     new.lost_link(1 if hangs_up else 3)
@@ -40,9 +40,16 @@ def test_a_change_of_leader(ending, is_retiring, hangs_up, cause, explanation):
 
 
 def test_a_leader_that_wins_again_counts_its_stall_from_when_it_last_served():
-    reigns = Reigns(1)
+    reigns = Reigns(1, 0.3)
     win(reigns, 1, 1)
     assert reigns.serving(7, 0, 1) is None
     reigns.changed(RoleChange(Role.FOLLOWER, 1, Reason.LEASE_LAPSED, 0), is_retiring=False)
     reign = win(reigns, 9, 2)
     assert (reign.cause, reign.stall_ms) == ("reelected", 2000)
+
+
+def test_heartbeats_that_were_held_up_do_not_shorten_the_stall():
+    reigns = Reigns(2, 0.3)
+    for now in (1, 7, 7.001):
+        reigns.saw_leader(now, 1)
+    assert win(reigns, 7.5, 2).stall_ms == 6500

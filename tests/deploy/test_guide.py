@@ -92,7 +92,7 @@ def test_compose():
     try:
         token = shell("bash", "-ec", script, **options).split()[-1]
         environment = os.environ | {"QUORUMEX_TOKEN": token}
-        wait_for(lambda: query("127.0.0.1:9090", "sum(quorumex_ready)") == [5], "every process")
+        wait_for(lambda: query("127.0.0.1:9090", "sum(quorumex_ready)") == [6], "every process")
         run("instrument", "ACME", env=environment)
         run("order", "sell", 100, "ACME", "10.25", env=environment)
         view = "127.0.0.1:7499", "/api/cluster", None, {"Authorization": f"Bearer {token}"}
@@ -103,6 +103,7 @@ def test_compose():
         with pytest.raises(AssertionError, match="formed already"):
             shell("docker", "compose", "run", "--rm", "form", **options)
         shell("docker", "compose", "up", "--detach", "--wait", **options)
-        assert "10.25" in run("book", "ACME", env=environment).stdout
+        run("order", "buy", 40, "ACME", "10.25", "--account", "bob", env=environment)
+        assert "10.25" in run("positions", "bob", env=environment).stdout
     finally:
         shell("docker", "compose", "down", "--volumes", **options)

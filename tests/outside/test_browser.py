@@ -1,5 +1,6 @@
 """The dashboard in a real Chromium. bench/dashboard.py times how soon it shows a failover."""
 
+import csv
 from decimal import Decimal
 from importlib.util import find_spec
 
@@ -85,7 +86,10 @@ def test_it_shows_a_new_node_copying(tmp_path):
 
 
 def test_an_operator_trades_and_acts_and_users_text_stays_text(tmp_path):
-    with running_cluster(tmp_path, dashboard=True) as cluster, client_of(cluster) as client:
+    with (
+        running_cluster(tmp_path, dashboard=True, ledger=True) as cluster,
+        client_of(cluster) as client,
+    ):
         client.execute(AddInstrument(MARKUP))
         client.execute(NewOrder("ann", MARKUP, Side.SELL, 70, Decimal("10.25")))
         owner = client_of(cluster, token_for(cluster, MARKUP, tenant="other"))
@@ -130,3 +134,15 @@ def test_an_operator_trades_and_acts_and_users_text_stays_text(tmp_path):
             confirm(page, "Kill switch…", "Confirm", "is disabled", account=MARKUP, tenant="other")
             assert not owner.open_orders(MARKUP)
             wait_for(lambda: page.get_by_text("There are none.").count() == 3)
+
+            client.execute(NewOrder("bob", MARKUP, Side.BUY, 1, Decimal(11), id='=1,"x"'))
+            page.get_by_role("link", name="Ledger").click()
+            see(page, "#positions", MARKUP)
+            page.locator("#leaderboard").get_by_role("button", name="bob").click()
+            see(page, ".leader", "Rank 2")
+            with page.expect_download() as download:
+                page.get_by_role("button", name="Export CSV").click()
+            [row] = csv.DictReader(download.value.path().read_text().splitlines())
+            assert (row["id"], row["symbol"], row["qty"]) == ('\'=1,"x"', MARKUP, "1")
+            confirm(page, "New round…", "Start", "has begun")
+            see(page, "#leaderboard", "0 ranked")

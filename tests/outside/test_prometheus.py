@@ -46,10 +46,13 @@ def test_each_alert_is_tested_and_has_a_runbook_entry():
 
 
 def test_every_query_has_data_after_a_drill_and_an_outage_fires_its_alert(tmp_path):
-    with running_cluster(tmp_path / "cluster", restart=True, dashboard=True) as cluster:
+    with running_cluster(
+        tmp_path / "cluster", restart=True, dashboard=True, ledger=True
+    ) as cluster:
         config, address = cluster.file.config, f"127.0.0.1:{free_base_port()}"
         targets = [
-            each.metrics_listen for each in (*config.nodes, config.gateway, config.dashboard)
+            each.metrics_listen
+            for each in (*config.nodes, config.gateway, config.dashboard, config.posttrade)
         ]
         scraping = {"job_name": "quorumex", "static_configs": [{"targets": targets}]}
         settings = {"global": {"scrape_interval": "1s", "evaluation_interval": "1s"}}
@@ -57,7 +60,7 @@ def test_every_query_has_data_after_a_drill_and_an_outage_fires_its_alert(tmp_pa
         (tmp_path / "prometheus.yml").write_text(json.dumps(settings))
         flags = f"--config.file={tmp_path}/prometheus.yml", f"--storage.tsdb.path={tmp_path}/data"
         with background(*flags, f"--web.listen-address={address}", command=["prometheus"]):
-            wait_for(lambda: query(address, "sum(up)") == [5], "the first scrapes")
+            wait_for(lambda: query(address, "sum(up)") == [6], "the first scrapes")
             run("chaos", "run", "kill-leader", "--dir", cluster.root, "--out", tmp_path / "reports")
             run("snapshot", "--dir", cluster.root)
             run("book", "nonesuch", "--dir", cluster.root, status=1)

@@ -30,10 +30,9 @@ def wait_for(condition, what="the condition"):
 
 
 @contextmanager
-def running_cluster(root, tunables=None, *, shards=None, restart=False, dashboard=False):
+def running_cluster(root, tunables=None, *, shards=None, restart=False, **extras):
     port = free_base_port(shards or 1)
-    options = {"shards": shards, "restart": restart, "dashboard": dashboard}
-    with LocalCluster(root, port, tunables, **options) as cluster:
+    with LocalCluster(root, port, tunables, shards=shards, restart=restart, **extras) as cluster:
         cluster.wait_until_ready()
         yield cluster
 

@@ -11,15 +11,15 @@ from grpc_reflection.v1alpha import reflection_pb2
 
 from quorumex.client import AddInstrument, Cancel, NewOrder, NotAppliedError, RefusedError, Side
 from quorumex.ops import keys
-from quorumex.v1 import admin_pb2, exchange_pb2, market_data_pb2
+from quorumex.v1 import admin_pb2, exchange_pb2, market_data_pb2, posttrade_pb2
 from quorumex.v1 import commands_pb2 as c
-from support.clusters import client_of, json_lines, run, token_for
+from support.clusters import client_of, json_lines, run, running_cluster, token_for
 from support.raw import batch, buy, connect, failure
 from support.websockets import http_status, websocket
 
 METHODS = {
     method.name: method
-    for module in (exchange_pb2, admin_pb2, market_data_pb2, reflection_pb2)
+    for module in (exchange_pb2, admin_pb2, market_data_pb2, posttrade_pb2, reflection_pb2)
     for service in module.DESCRIPTOR.services_by_name.values()
     for method in service.methods
 }
@@ -33,18 +33,27 @@ PUBLIC = {
     "market",
 }
 READING = {"GetOrder", "ListOpenOrders", "FollowOrders", "GetAccount", "orders"}
+READING |= {"ListPositions", "ListExecutions", "GetRank"}
 TRADING = {
     *("SubmitOrder", "SubmitMultiLeg", "CancelOrder", "AmendOrder", "ReduceOrder"),
     *("ReplaceOrder", "PauseOrder", "ResumeOrder", "MassCancel", "CancelOnDisconnect"),
 }
+WATCHING = {"FollowEvents", "GetLeaderboard"}
 SESSIONS = {"OpenSession", "CloseSession", "Trade"}
 EVERYTHING = {*METHODS, *ROUTES}
+
+
+@pytest.fixture(scope="module")
+def shared_cluster(tmp_path_factory):
+    with running_cluster(tmp_path_factory.mktemp("shared"), ledger=True) as cluster:
+        yield cluster
 
 
 @pytest.fixture(scope="module", autouse=True)
 def listed(shared_cluster):
     with client_of(shared_cluster) as client:
         client.execute(AddInstrument("WALK"))
+        client.leaderboard()  # It waits for the ledger.
 
 
 def status_of(raw, method):
@@ -81,11 +90,11 @@ def walk(cluster, token):
     ("subject", "role", "tenant", "allowed"),
     [
         ("ann", "operator", "default", EVERYTHING),
-        ("ann", "trader", "default", PUBLIC | READING | TRADING | SESSIONS | {"FollowEvents"}),
-        ("ann", "viewer", "default", PUBLIC | READING | {"FollowEvents"}),
+        ("ann", "trader", "default", PUBLIC | READING | TRADING | SESSIONS | WATCHING),
+        ("ann", "viewer", "default", PUBLIC | READING | WATCHING),
         ("ann", "feed", "default", PUBLIC | SESSIONS | {"SetQuote"}),
-        ("bob", "trader", "default", PUBLIC | SESSIONS | {"FollowEvents"}),
-        ("bob", "viewer", "other", PUBLIC | {"FollowEvents"}),
+        ("bob", "trader", "default", PUBLIC | SESSIONS | WATCHING),
+        ("bob", "viewer", "other", PUBLIC | WATCHING),
         ("ann", "janitor", "default", set()),
         ("ann", "operator", "", set()),
     ],

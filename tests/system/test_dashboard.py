@@ -9,6 +9,7 @@ from quorumex.ops.dashboard.relay import METHODS
 from support.clusters import json_lines, run, running_cluster, token_for, wait_for
 from support.web import fetch
 
+LEDGER = "ListPositions", "ListExecutions", "GetLeaderboard", "GetRank"
 ELSEWHERE = {"Host": "rebound.example:7499"}
 
 
@@ -28,8 +29,11 @@ def ask(cluster, path, token=None, body=None, **headers):
     [
         (None, set()),
         ("feed", {"me", "feed", "ListInstruments"}),
-        ("viewer", {"me", "feed", "ListInstruments", "cluster"}),
-        ("trader", {"me", "feed", "ListInstruments", "SubmitOrder", "PauseOrder", "ResumeOrder"}),
+        ("viewer", {"me", "feed", "ListInstruments", "cluster", *LEDGER}),
+        (
+            "trader",
+            {"me", "feed", "ListInstruments", "SubmitOrder", "PauseOrder", "ResumeOrder", *LEDGER},
+        ),
         ("operator", {"me", "feed", "cluster", "managed", *METHODS}),
     ],
 )
@@ -67,7 +71,7 @@ def test_another_site_can_neither_act_nor_frame_and_the_page_loads_nothing_from_
 
     def snapshots():
         actions = json_lines(run("actions", "--dir", cluster.root, "--json").stdout)
-        return [each for each in actions if "sre" in each["operator"]]
+        return [each for each in actions if each["operator"] == "sre"]
 
     assert not snapshots()
     assert ask(cluster, call, token, "{}")[0] == 200

@@ -16,7 +16,15 @@ from quorumex.client import AddInstrument, Cancel, Client, NewOrder, OrderType, 
 from quorumex.cluster.condition import Condition
 from quorumex.ops import monitor
 from quorumex.ops.config import Tunables
-from support.clusters import background, client_of, json_lines, leader_of, run, wait_for
+from support.clusters import (
+    background,
+    client_of,
+    json_lines,
+    leader_of,
+    run,
+    running_cluster,
+    wait_for,
+)
 from support.planting import environment_with
 from support.web import fetch, metric
 
@@ -31,8 +39,16 @@ def shard_status(cluster):
     return json.loads(run("status", "--dir", cluster.root, "--json").stdout)["shards"][0]
 
 
+@pytest.fixture(scope="module")
+def shared_cluster(tmp_path_factory):
+    with running_cluster(tmp_path_factory.mktemp("shared"), ledger=True) as cluster:
+        yield cluster
+
+
 def test_the_manual_lists_every_metric_and_no_other(shared_cluster):
-    addresses = at(shared_cluster, 1), shared_cluster.file.gateway.metrics_listen
+    file = shared_cluster.file
+    addresses = at(shared_cluster, 1), file.gateway.metrics_listen, file.posttrade.metrics_listen
+    wait_for(lambda: fetch(addresses[2], "/readyz")[0] == 200, "the ledger")
     text = "".join(fetch(address, "/metrics")[1] for address in addresses)
     served = set(re.findall(r"^# TYPE (quorumex_\w+)", text, re.MULTILINE))
     listed = set()

@@ -4,6 +4,7 @@ import { pause, signIn, signOut, visitor } from "./api.js";
 import * as cluster from "./cluster.js";
 import { askToSignIn } from "./dialogs.js";
 import { h, name, show } from "./dom.js";
+import * as ledger from "./ledger.js";
 import * as market from "./market.js";
 import * as oms from "./oms.js";
 
@@ -11,6 +12,7 @@ const VIEWS = {
   "#cluster": ["Cluster", cluster],
   "#market": ["Market", market],
   "#oms": ["OMS", oms],
+  "#ledger": ["Ledger", ledger],
 };
 const POLL_MS = 250;
 
@@ -55,3 +57,4 @@ await takeToken();
 keepPolling(() => takeToken().then(cluster.poll));
 keepPolling(() => market.poll(current() === "#market"));
 keepPolling(() => oms.poll(current() === "#oms"));
+keepPolling(() => ledger.poll(current() === "#ledger"));

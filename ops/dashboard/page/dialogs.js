@@ -30,7 +30,7 @@ export function confirm({ title, body, verb, isGrave = false, act }) {
   dialog.showModal();
 }
 
-function say(text) {
+export function say(text) {
   show(toast, text);
   clearTimeout(toastTimer);
   toastTimer = setTimeout(() => show(toast), TOAST_MS);

@@ -18,6 +18,12 @@ export function aligner(prices) {
   };
 }
 
+/** Intl rounds decimal text exactly. */
+export function money(amount, decimals = 2) {
+  const digits = { minimumFractionDigits: 2, maximumFractionDigits: decimals };
+  return new Intl.NumberFormat("en", digits).format(amount);
+}
+
 export function short(value) {
   return value.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 });
 }

@@ -7,4 +7,4 @@ rule_files: [alerts.yml]
 scrape_configs:
   - job_name: quorumex
     static_configs:
-      - targets: [node1:7501, node2:7501, node3:7501, gateway:7498, dashboard:7599]
+      - targets: [node1:7501, node2:7501, node3:7501, gateway:7498, dashboard:7599, ledger:7598]

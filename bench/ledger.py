@@ -1,0 +1,89 @@
+"""The ledger on Postgres, and ranks in Redis: python bench/ledger.py
+
+Both servers are throwaway ones with their default settings, so Postgres syncs each commit.
+"""
+
+import time
+from contextlib import closing
+from random import Random
+from statistics import quantiles
+
+from harness import resident_mib, throwaway_cluster
+
+from quorumex.chaos.stage.servers import PostgresServer, RedisServer
+from quorumex.client import Client
+from quorumex.client.router import Router
+from quorumex.ops.child import Child
+from quorumex.ops.config import Tunables
+from quorumex.posttrade.settings import PostTrade
+from quorumex.v1.commands_pb2 import Command
+
+TRADES = 500_000
+SYMBOLS = [f"S{number}" for number in range(50)]
+
+
+def make_trades(gateways, pick_accounts):
+    random = Random(1)
+    with closing(Router(gateways, with_events=False)) as router:
+        router.submit([Command(add_instrument={"symbol": name}) for name in SYMBOLS])
+        for first in range(0, TRADES, 500):
+            commands = []
+            for number in range(first, first + 500):
+                order = {"symbol": random.choice(SYMBOLS), "price": str(random.randint(90, 110))}
+                order["qty"] = random.randint(1, 100)
+                for side, account in enumerate(pick_accounts(number, random), 1):
+                    own = {"account": f"a{account}", "client_order_id": f"{number}-{side}"}
+                    commands.append(Command(submit_order=order | own | {"side": side}))
+            router.wait_for_room()
+            answer = router.submit(commands)
+        answer.result()
+
+
+def measure(name, settings, pick_accounts, accounts):
+    """The ledger starts once the trades are in the log, and is timed until it has them all."""
+    with (
+        throwaway_cluster(tunables=Tunables(posttrade=settings)) as (cluster, gateways),
+        Client(cluster.address, token=cluster.access.token, timeout_s=600) as client,
+    ):
+        make_trades(gateways, pick_accounts)
+        arguments = ["ledger", "--config", str(cluster.file.path)]
+        ledger, start = (
+            Child("ledger", arguments, cluster.root / "logs/ledger.log"),
+            time.monotonic(),
+        )
+        ledger.start()
+        try:
+            client.positions("a0")
+            stored_s = time.monotonic() - start
+            client.rank("a0")
+            ranked_s = time.monotonic() - start
+            times_ms, random = [], Random(2)
+            for _ in range(2000):
+                start = time.perf_counter()
+                assert client.rank(f"a{random.randrange(accounts)}", current=False)
+                times_ms.append((time.perf_counter() - start) * 1000)
+            cuts = quantiles(times_ms, n=100)
+            print(f"{name}, {accounts} accounts: {TRADES / stored_s:.0f} trades/s; ", end="")
+            print(f"ranked after {ranked_s:.0f} s; {resident_mib(ledger.pid)} MiB; ", end="")
+            print(f"my rank p50 {cuts[49]:.2f} ms, p99 {cuts[98]:.2f} ms", flush=True)
+        finally:
+            ledger.ask_to_stop()
+            ledger.wait()
+
+
+def main():
+    def few(_, random):
+        return random.sample(range(1000), 2)
+
+    def everybody(number, _):
+        return 2 * number, 2 * number + 1
+
+    measure("SQLite", PostTrade(), few, 1000)
+    with PostgresServer() as postgres, RedisServer() as redis:
+        for pick, accounts in ((few, 1000), (everybody, 2 * TRADES)):
+            settings = PostTrade(postgres=(postgres.new_database(pick.__name__),), redis=redis.url)
+            measure("Postgres and Redis", settings, pick, accounts)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,84 @@
+"""Verbs for a trading competition: `roster` and `traders`."""
+
+import csv
+import sys
+import time
+from decimal import Decimal, InvalidOperation
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from quorumex.cli import target
+from quorumex.cli.errors import FailedError, UsageError
+from quorumex.cli.security import check_terms
+from quorumex.cli.terminal import cell, note, stop_like_ctrl_c
+
+HOUSE = "house"
+_TURN_S = 0.5
+
+
+def roster(
+    path: Annotated[Path, typer.Argument(metavar="FILE", help="CSV, with a column `account`.")],
+    tenant: Annotated[str, typer.Option(help="Whose leaderboard they are on.")] = "default",
+    tier: Annotated[str, typer.Option(help="trader, bot, agent, unlimited, or your own.")] = "",
+    expires: Annotated[str, typer.Option(help="Such as 12h or 30d.")] = "30d",
+    directory: target.Dir = None,
+    config: target.Config = None,
+) -> None:
+    """Print a roster again, with a trader's token on each row."""
+    from quorumex.cli.roster import read_roster
+    from quorumex.gateway.caller import TRADER
+    from quorumex.ops import keys
+
+    file = target.stored_cluster(directory, config)
+    lifetime_s = check_terms(file, [TRADER], tier, [tenant], expires)
+    header, rows = read_roster(path)
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow([*map(cell, header), "token"])
+    for account, cells in rows:
+        token = keys.issue(
+            file.keys_dir, account, [TRADER], lifetime_s=lifetime_s, tenant=tenant, tier=tier
+        )
+        writer.writerow([*map(cell, cells), token])
+    note(f"made {len(rows)} tokens")
+
+
+def traders(
+    symbols: Annotated[list[str], typer.Argument(metavar="SYMBOL...", help="Listed if need be.")],
+    price: Annotated[
+        str, typer.Option(help="Where a symbol starts that has never traded.")
+    ] = "100",
+    seconds: Annotated[float | None, typer.Option(min=0, help="By default, until Ctrl-C.")] = None,
+    seed: Annotated[int | None, typer.Option(help="By default, a new one.")] = None,
+    directory: target.Dir = None,
+    connect: target.Connect = None,
+) -> None:
+    """Keep books alive with simulated traders. They are of the tenant `house`, and so unranked."""
+    from quorumex.chaos.house import House, HouseError
+    from quorumex.client import Client
+
+    try:
+        start = Decimal(price)
+    except InvalidOperation:
+        start = Decimal(0)
+    if not (start.is_finite() and 0 < start <= 10**8):
+        raise UsageError(f"--price {price!r} is not a price from above 0 to 100000000")
+    stop_like_ctrl_c()
+    to, end = (
+        target.access(directory, connect),
+        time.monotonic() + (float("inf") if seconds is None else seconds),
+    )
+    with Client(to.addresses, token=to.token, tls=to.tls, tenant=HOUSE) as client:
+        try:
+            house = House(client, symbols, start, seed)
+        except HouseError as error:
+            raise FailedError(str(error)) from None
+        note(f"trading {', '.join(symbols)}")
+        try:
+            while time.monotonic() < end:
+                for trouble in house.take_turn():
+                    note(trouble)
+                time.sleep(_TURN_S)
+        finally:
+            house.leave()

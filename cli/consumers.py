@@ -1,0 +1,81 @@
+"""Verbs that follow the event log: `ledger`, `publisher` and `reconcile`."""
+
+import json
+import os
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from quorumex.cli import target
+from quorumex.cli.errors import FailedError, UsageError
+from quorumex.cli.processes import ConfigPath, Supervised
+from quorumex.cli.terminal import printable
+
+if TYPE_CHECKING:
+    from quorumex.ops.config import ConfigFile
+    from quorumex.ops.consumers.runner import Runner
+
+_NICENESS = 10  # Where they share cores with nodes, orders come first.
+_SHOWN_DIFFERENCES = 50
+
+
+def ledger(config: ConfigPath, supervised: Supervised = False) -> None:
+    """Keep a deployment's ledger and leaderboard. A second one waits to take over."""
+    from quorumex.ops.config import ConfigFile
+    from quorumex.ops.consumers.bookkeeper import keep_books
+
+    file = ConfigFile(config)
+    _serve("ledger", keep_books, file, file.posttrade.metrics_listen, supervised)
+
+
+def publisher(config: ConfigPath, supervised: Supervised = False) -> None:
+    """Send a deployment's events to Kafka."""
+    from quorumex.ops.config import ConfigFile
+    from quorumex.ops.consumers.publisher import publish
+
+    file = ConfigFile(config)
+    if not file.posttrade.kafka.brokers:
+        raise UsageError(f"{config} has no `brokers` under [posttrade.kafka]")
+    _serve("publisher", publish, file, file.posttrade.kafka.metrics_listen, supervised)
+
+
+def reconcile(
+    directory: target.Dir = None,
+    config: target.Config = None,
+    timeout: Annotated[
+        float,
+        typer.Option(callback=target.seconds, help="Seconds to wait for the ledger or a shard."),
+    ] = 30.0,
+    as_json: target.Json = False,
+) -> None:
+    """Replay the event logs of a running cluster, and report where the ledger differs."""
+    from quorumex.ops.consumers.reconcile import reconcile
+
+    found = reconcile(target.stored_cluster(directory, config), timeout)
+    if as_json:
+        print(json.dumps(asdict(found)))
+    elif found.differences:
+        print(*map(printable, found.differences[:_SHOWN_DIFFERENCES]), sep="\n")
+    else:
+        sums = "they sum to zero before fees" if found.sums_to_zero else "their sum was not checked"
+        print(f"ok: {found.fills} fills and {found.positions} positions equal a replay; {sums}")
+    if found.differences:
+        raise FailedError(f"differences between the ledger and the log: {len(found.differences)}")
+
+
+def _serve(
+    name: str,
+    session: "Callable[[ConfigFile, Runner], None]",
+    file: "ConfigFile",
+    metrics_listen: str,
+    supervised: bool,
+) -> None:
+    from quorumex.ops.consumers.runner import run_consumer
+    from quorumex.ops.process import serve
+
+    os.nice(_NICENESS)
+    main = partial(run_consumer, file, partial(session, file))
+    serve(name, main, supervised=supervised, metrics_listen=metrics_listen)

@@ -1,0 +1,103 @@
+"""What the ledger and the leaderboard say."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import msgspec
+
+from quorumex.client.enums import WORDS, Side
+from quorumex.client.gateways import Gateways
+from quorumex.v1 import posttrade_pb2 as api
+
+_PAGE = 1000
+
+
+class Position(msgspec.Struct, frozen=True):
+    symbol: str
+    qty: int  # Negative when it is short.
+    average_cost: Decimal | None
+    mark: Decimal | None
+    realised: Decimal
+    unrealised: Decimal
+    fees: Decimal
+    profit: Decimal
+
+
+class Execution(msgspec.Struct, frozen=True):
+    """An account's side of a trade. `id` is that of its order."""
+
+    trade_id: str
+    time: datetime
+    symbol: str
+    side: Side
+    qty: int
+    price: Decimal
+    fee: Decimal
+    id: str
+    order_id: int
+
+
+class Standing(msgspec.Struct, frozen=True):
+    rank: int
+    account: str
+    profit: Decimal
+
+
+def positions(gateways: Gateways, account: str, current: bool) -> list[Position]:
+    request = api.ListPositionsRequest(account=account, current=current)
+    found = gateways.call(lambda to, left_s: to.ledger.ListPositions(request, timeout=left_s))
+    return [
+        Position(
+            each.symbol,
+            int(each.qty),
+            Decimal(each.average_cost) if each.average_cost else None,
+            Decimal(each.mark) if each.mark else None,
+            Decimal(each.realised),
+            Decimal(each.unrealised),
+            Decimal(each.fees),
+            Decimal(each.profit),
+        )
+        for each in found.positions
+    ]
+
+
+def executions(gateways: Gateways, account: str, current: bool) -> Iterator[list[Execution]]:
+    """Page by page."""
+    request = api.ListExecutionsRequest(account=account, current=current, page_size=_PAGE)
+    while True:
+        page = gateways.call(lambda to, left_s: to.ledger.ListExecutions(request, timeout=left_s))
+        if page.executions:
+            yield list(map(_execution, page.executions))
+        if not page.next_page_token:
+            return
+        request.page_token, request.current = page.next_page_token, False
+
+
+def leaderboard(gateways: Gateways, current: bool) -> list[Standing]:
+    request = api.GetLeaderboardRequest(current=current)
+    found = gateways.call(lambda to, left_s: to.ledger.GetLeaderboard(request, timeout=left_s))
+    return list(map(_standing, found.standings))
+
+
+def rank(gateways: Gateways, account: str, current: bool) -> Standing | None:
+    request = api.GetRankRequest(account=account, current=current)
+    found = gateways.call(lambda to, left_s: to.ledger.GetRank(request, timeout=left_s))
+    return _standing(found.standing) if found.HasField("standing") else None
+
+
+def reset_leaderboard(gateways: Gateways) -> None:
+    request = api.ResetLeaderboardRequest()
+    gateways.call(lambda to, left_s: to.ledger.ResetLeaderboard(request, timeout=left_s))
+
+
+def _execution(each: api.Execution) -> Execution:
+    when, side = each.time.ToDatetime(UTC), Side(WORDS["Side"][each.side])
+    amounts = each.qty, Decimal(each.price), Decimal(each.fee)
+    return Execution(
+        each.trade_id, when, each.symbol, side, *amounts, each.client_order_id, each.order_id
+    )
+
+
+def _standing(each: api.Standing) -> Standing:
+    return Standing(each.rank, each.account, Decimal(each.profit))

@@ -1,0 +1,77 @@
+"""The `ledger` process: it feeds the ledger, from the event log or Kafka, and ranks from that."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from typing import Final
+
+from quorumex.ops.config import ConfigFile
+from quorumex.ops.consumers.runner import WAIT_S, Runner
+from quorumex.posttrade.batch import Batch, batch_of
+from quorumex.posttrade.board import Ranker, SqlBoard, redis_board
+from quorumex.posttrade.errors import OutageError
+from quorumex.posttrade.ledger import Ledger
+from quorumex.posttrade.part import require
+
+_RANKING_INTERVAL_S: Final = 0.25
+_REST_PER_RANKING: Final = 4  # A large board is ranked less often, so that the ledger keeps up.
+_IDLE_CHECK_S: Final = 1.0
+
+
+def keep_books(file: ConfigFile, runner: Runner) -> None:
+    settings, cluster = file.posttrade, file.config.cluster
+    with ExitStack() as cleanup:
+        ledger = cleanup.enter_context(closing(Ledger(settings, cluster)))
+        runner.complete = ledger.checkpoint.complete
+        board = redis_board(settings, cluster) if settings.redis else SqlBoard(ledger.parts[0])
+        cleanup.callback(board.close)
+        read = _source(file, ledger, runner, cleanup)
+        ranker, rank_at, check_at = Ranker(ledger, board), 0.0, 0.0
+        while True:
+            runner.check()
+            if (now := time.monotonic()) >= rank_at:
+                rank_at = _rank(ranker, runner)
+            if (batch := read()) is not None:
+                ledger.apply(batch)
+                runner.complete = ledger.checkpoint.complete
+            elif now >= check_at:  # So that a lost database is noticed before it is needed.
+                check_at = now + _IDLE_CHECK_S
+                for part in ledger.parts:
+                    part.state()
+            runner.worked("database")
+
+
+def _source(
+    file: ConfigFile, ledger: Ledger, runner: Runner, cleanup: ExitStack
+) -> Callable[[], Batch | None]:
+    if not file.posttrade.kafka.brokers:
+        read_log = cleanup.enter_context(runner.log_from(ledger.checkpoint.cut))
+        return lambda: batch_of(*found) if (found := read_log())[0] else None
+    require("confluent_kafka", "kafka")
+    from quorumex.posttrade.kafka import Source
+
+    source = Source(file.posttrade.kafka, file.config.cluster, ledger.checkpoint)
+    cleanup.callback(source.close)
+
+    def read() -> Batch | None:
+        batch = source.read(WAIT_S)
+        runner.worked("kafka")
+        return batch
+
+    return read
+
+
+def _rank(ranker: Ranker, runner: Runner) -> float:
+    """Returns when to do it again. The ledger goes on without Redis."""
+    start = time.monotonic()
+    try:
+        ranker.update()
+    except OutageError as error:
+        if error.dependency != "redis":
+            raise
+        pause_s = runner.failed(error)
+    else:
+        pause_s = _RANKING_INTERVAL_S
+        runner.worked("redis")
+    now = time.monotonic()
+    return now + max(pause_s, _REST_PER_RANKING * (now - start))

@@ -1,0 +1,155 @@
+"""Runs a consumer on a thread, since its libraries block, and starts it again after an outage."""
+
+import asyncio
+import gc
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import Any, Final
+
+from prometheus_client import CollectorRegistry, Counter, Gauge
+
+from quorumex.cluster.condition import Condition
+from quorumex.cluster.net.trust import Trust
+from quorumex.gateway.shards import Shards
+from quorumex.gateway.steward import Steward
+from quorumex.ops.config import ConfigFile
+from quorumex.ops.consumers.tail import Tail
+from quorumex.posttrade.errors import OutageError
+from quorumex.posttrade.merge import Cut, Places, Run
+
+WAIT_S: Final = 0.1
+_FIRST_PAUSE_S: Final = 0.1
+_LONGEST_PAUSE_S: Final = 5.0
+_SAMPLE_S: Final = 0.25
+_STOP_PATIENCE_S: Final = 5.0  # Being cut off at any point is harmless.
+_GATHERING_S: Final = 0.1
+_FULL_BATCH_EVENTS: Final = 60_000
+_FULL_ANSWER_EVENTS: Final = 2000
+
+_log = logging.getLogger(__name__)
+
+ReadLog = Callable[[], tuple[list[Run], Cut]]
+
+
+class Stopped(Exception):
+    """The process has been asked to stop."""
+
+
+class Runner:
+    def __init__(self, shards: Shards, condition: Condition) -> None:
+        self.complete: Places = {}  # The consumer keeps this up to date.
+        self.stopping = threading.Event()
+        self._shards = shards
+        self._loop = asyncio.get_running_loop()
+        self._troubles: dict[str, str] = {"": "it is starting"}  # By dependency.
+        self._pauses_s: dict[str, float] = {}
+        registry = CollectorRegistry()
+        made: dict[str, Any] = {"namespace": "quorumex_posttrade", "registry": registry}
+        self._lag = Gauge("lag_events", "Events that it has yet to store.", ["shard"], **made)
+        self._failures = Counter(
+            "failures", "Failed attempts to use a server.", ["dependency"], **made
+        )
+        for dependency in ("database", "kafka", "redis"):
+            self._failures.labels(dependency)
+        condition.collectors.append(registry)
+        condition.check_ready = lambda: "; ".join(list(self._troubles.values()))
+
+    def check(self) -> None:
+        if self.stopping.is_set():
+            raise Stopped
+
+    def failed(self, error: OutageError) -> float:
+        """Returns how long to wait before trying again."""
+        self.check()
+        name = error.dependency
+        pause_s = self._pauses_s.get(name, _FIRST_PAUSE_S)
+        self._pauses_s[name] = min(2 * pause_s, _LONGEST_PAUSE_S)
+        self._failures.labels(name).inc()
+        if self._troubles.get(name) != str(error):
+            _log.warning("%s; trying again", error, extra={"event": "outage", "dependency": name})
+        self._troubles[name] = str(error)
+        return pause_s
+
+    def worked(self, *dependencies: str) -> None:
+        self._troubles.pop("", None)
+        for name in dependencies:
+            self._pauses_s.pop(name, None)
+            if self._troubles.pop(name, None):
+                _log.info("%s works again", name, extra={"event": "recovery", "dependency": name})
+
+    @contextmanager
+    def log_from(self, start: Cut) -> Iterator[ReadLog]:
+        tail = Tail(self._shards, start)
+
+        async def gather() -> tuple[list[Run], Cut]:
+            """Reading each entry as it commits would cost the leader more than it is worth."""
+            await asyncio.sleep(0 if self._is_behind(tail.cut) else _GATHERING_S)
+            runs, count = [], 0
+            while count < _FULL_BATCH_EVENTS:
+                runs += (more := await tail.read(WAIT_S))
+                count += (size := sum(len(run.events) for run in more))
+                if not more or (size < _FULL_ANSWER_EVENTS and not self._is_behind(tail.cut)):
+                    break
+            return runs, tail.cut.copy()
+
+        try:
+            yield lambda: asyncio.run_coroutine_threadsafe(gather(), self._loop).result()
+        finally:
+            asyncio.run_coroutine_threadsafe(tail.close(), self._loop)
+
+    def keep_running(self, session: Callable[["Runner"], None]) -> None:
+        while not self.stopping.is_set():
+            try:
+                try:
+                    session(self)
+                except OutageError as error:
+                    self.stopping.wait(self.failed(error))
+            except Stopped:
+                return
+
+    async def keep_sampling(self) -> None:
+        while True:
+            for shard in self._shards:
+                lag = shard.next_event - self.complete.get(shard.id, (0, 1))[1]
+                self._lag.labels(shard.id).set(max(0, lag))
+            await asyncio.sleep(_SAMPLE_S)
+
+    def _is_behind(self, cut: Cut) -> bool:
+        return any(s.next_event - cut.next_event(s.id) > _FULL_ANSWER_EVENTS for s in self._shards)
+
+
+async def run_consumer(
+    file: ConfigFile, session: Callable[[Runner], None], stop: asyncio.Event, condition: Condition
+) -> None:
+    """`session` runs until it raises."""
+    Trust(file.shards[0].security)  # Say what is missing before anything starts.
+    gc.set_threshold(100_000, 10, 100)
+    ended: Future[None] = Future()
+    async with asyncio.TaskGroup() as tasks:
+        shards = Shards(file.shards, tasks)
+        Steward(shards, only_watches=True)
+        runner = Runner(shards, condition)
+        shards.start()
+        shards.spawn(runner.keep_sampling())
+
+        def work() -> None:
+            try:
+                runner.keep_running(session)
+                ended.set_result(None)
+            except Exception as error:
+                ended.set_exception(error)
+
+        threading.Thread(target=work, name="consumer", daemon=True).start()
+        deadline = float("inf")
+        while not ended.done() and time.monotonic() < deadline:
+            if stop.is_set() and not runner.stopping.is_set():
+                runner.stopping.set()
+                deadline = time.monotonic() + _STOP_PATIENCE_S
+            await asyncio.sleep(0.05)
+        await shards.close()
+    if ended.done():
+        ended.result()

@@ -1,0 +1,108 @@
+"""The ledger's arithmetic. No I/O.
+
+Money is in billionths, as prices are. Whatever is rounded off a cost is added to the realised
+profit, so profit before fees is always exactly the cash that has changed hands plus the position
+at the mark. Over all accounts, that is zero.
+"""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from typing import Final
+
+import msgspec
+
+from quorumex.engine.price import ONE
+from quorumex.posttrade.settings import Fee
+
+BUY: Final = 1
+SELL: Final = 2
+
+Holder = tuple[str, str]  # A tenant and an account.
+Holding = tuple[str, str, str]  # And a symbol.
+
+
+class Fill(msgspec.Struct, gc=False):
+    """One side of a trade. Its shard, sequence and side name it."""
+
+    tenant: str
+    account: str
+    time_ns: int
+    shard: int
+    sequence: int
+    side: int
+    epoch: int
+    symbol: str
+    client_id: str
+    order_id: int
+    price: int
+    qty: int
+    fee: int = 0
+
+    @property
+    def trade_id(self) -> str:
+        return f"{self.shard}-{self.epoch}-{self.sequence}"
+
+
+class Mark(msgspec.Struct, order=True, gc=False):
+    """A trade between two accounts. The greater of two is the later, even on another shard."""
+
+    symbol_moves: int
+    sequence: int
+    price: int
+
+
+class Position(msgspec.Struct, gc=False):
+    qty: int = 0  # Negative when it is short.
+    cost: int = 0  # Never negative.
+    realised: int = 0
+    fees: int = 0
+    # The same from the trades of one round of the leaderboard alone, with fees taken off the cash.
+    round_ns: int = 0
+    round_qty: int = 0
+    round_cash: int = 0
+
+    def add(self, fill: Fill) -> None:
+        sign, held = 1 if fill.side == BUY else -1, abs(self.qty)
+        closed = min(fill.qty, held) if self.qty * sign < 0 else 0
+        if closed:
+            released = self.cost * closed // held
+            self.realised += sign * (released - closed * fill.price)
+            self.cost -= released
+        self.cost += (fill.qty - closed) * fill.price
+        self.qty += sign * fill.qty
+        self.fees += fill.fee
+
+    def add_to_round(self, fill: Fill, round_ns: int) -> None:
+        """The fill must be of that round."""
+        if self.round_ns != round_ns:
+            self.round_ns, self.round_qty, self.round_cash = round_ns, 0, 0
+        bought = fill.qty if fill.side == BUY else -fill.qty
+        self.round_qty += bought
+        self.round_cash -= bought * fill.price + fill.fee
+
+    def unrealised(self, mark: Mark | None) -> int:
+        if mark is None:
+            return 0
+        return self.qty * mark.price - (self.cost if self.qty > 0 else -self.cost)
+
+
+class Fees:
+    def __init__(self, schedule: Sequence[Fee]) -> None:
+        terms = sorted(((_start_ns(fee), fee) for fee in schedule), key=lambda pair: pair[0])
+        self._starts = [start for start, _ in terms]
+        self._terms = [
+            (int(fee.bps * ONE), None if fee.cap is None else int(fee.cap * ONE))
+            for _, fee in terms
+        ]
+
+    def of(self, fill: Fill) -> int:
+        """It is rounded down."""
+        if not (place := bisect_right(self._starts, fill.time_ns)):
+            return 0
+        rate, cap = self._terms[place - 1]
+        fee = fill.qty * fill.price * rate // (10_000 * ONE)
+        return fee if cap is None else min(fee, cap)
+
+
+def _start_ns(fee: Fee) -> int:
+    return -1 if fee.since is None else int(fee.since.timestamp()) * 1_000_000_000

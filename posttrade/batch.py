@@ -1,0 +1,58 @@
+"""What the ledger is given at one time, from the event log or from Kafka. No I/O."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Final
+
+import msgspec
+
+from quorumex.posttrade.accounting import BUY, SELL, Fill, Mark
+from quorumex.posttrade.merge import Cut, Places, Run
+from quorumex.venue.events import OperatorActed, Trade
+
+RESET_ACTION: Final = "ResetLeaderboard"
+
+
+class Checkpoint(msgspec.Struct):
+    """Where to go on from. It is stored. Only one of `cut` and `offsets` is in use."""
+
+    complete: Places = {}  # Every event before these has been applied.
+    cut: Cut = msgspec.field(default_factory=Cut)
+    topic: str = ""
+    offsets: dict[int, int] = {}  # These two are by partition.
+    told: dict[int, Places] = {}
+
+
+@dataclass
+class Batch:
+    checkpoint: Checkpoint
+    fills: list[Fill] = field(default_factory=list)
+    marks: dict[str, Mark] = field(default_factory=dict)
+    rounds: dict[str, int] = field(default_factory=dict)  # By tenant: when one began.
+
+    def add_mark(self, symbol: str, mark: Mark) -> None:
+        if symbol not in self.marks or self.marks[symbol] < mark:
+            self.marks[symbol] = mark
+
+    def add_reset(self, tenant: str, time_ns: int) -> None:
+        self.rounds[tenant] = max(time_ns, self.rounds.get(tenant, 0))
+
+
+def batch_of(runs: Iterable[Run], cut: Cut) -> Batch:
+    """The runs end at `cut`."""
+    batch = Batch(Checkpoint(dict(cut.places), cut.copy()))
+    for run in runs:
+        shard, time_ns, epoch = run.shard, run.chunk.time_ns, run.chunk.epoch
+        for sequence, event in enumerate(run.events, run.first):
+            if type(event) is Trade:
+                symbol, price, buy, sell = event.symbol, event.price, event.buy, event.sell
+                for side, it in ((BUY, buy), (SELL, sell)):
+                    key = it.tenant, it.account, time_ns, shard, sequence, side
+                    batch.fills.append(
+                        Fill(*key, epoch, symbol, it.client_id, it.order_id, price, event.qty)
+                    )
+                if buy.account != sell.account or buy.tenant != sell.tenant:
+                    batch.marks[symbol] = Mark(run.moves_of(symbol), sequence, price)
+            elif type(event) is OperatorActed and event.action == RESET_ACTION:
+                batch.add_reset(event.tenant, time_ns)
+    return batch

@@ -1,0 +1,16 @@
+"""The two ways in which a consumer of the event log fails."""
+
+from quorumex.journal.errors import StorageError
+
+
+class OutageError(StorageError):
+    """A server is down or refuses us. Trying again may work."""
+
+    def __init__(self, dependency: str, message: str) -> None:
+        """`dependency` is "database", "kafka" or "redis"."""
+        super().__init__(" ".join(message.split()))
+        self.dependency = dependency
+
+
+class HaltError(StorageError):
+    """Going on would give wrong results, so it takes an operator."""

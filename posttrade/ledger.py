@@ -1,0 +1,84 @@
+"""The ledger's one writer. It holds every position in memory, and a fill counts only once.
+
+A batch is one transaction in each database, with its checkpoint. A new `Ledger` goes on from the
+database that is furthest behind, so one that has missed a batch, or has been restored from a backup
+or emptied, catches up by itself. After any error, close it and make another.
+"""
+
+from contextlib import ExitStack, closing
+
+from quorumex.posttrade.accounting import Fees, Fill, Holder, Holding, Mark, Position
+from quorumex.posttrade.batch import Batch
+from quorumex.posttrade.part import Part, part_count, part_of
+from quorumex.posttrade.settings import PostTrade
+
+
+class Ledger:
+    def __init__(self, settings: PostTrade, cluster: str) -> None:
+        self.positions: dict[Holding, Position] = {}
+        self.marks: dict[str, Mark] = {}
+        self.rounds: dict[str, int] = {}
+        self.version = 0  # Goes up whenever a profit may have changed.
+        self._fees = Fees(settings.fees)
+        with ExitStack() as cleanup:
+            self.parts = [
+                cleanup.enter_context(closing(Part(settings, cluster, number, writes=True)))
+                for number in range(part_count(settings))
+            ]
+            self._states = [part.state() for part in self.parts]
+            for part in self.parts:
+                with part.db.transaction():
+                    self.positions.update(part.positions())
+            self._marks = [part.marks() for part in self.parts]
+            self.close = cleanup.pop_all().close
+        last = min(self._states, key=lambda state: state.batches)
+        self.checkpoint, self._batches = last.checkpoint, last.batches
+        self.marks, self.rounds = self._marks[last.number], last.rounds
+
+    def apply(self, batch: Batch) -> None:
+        count = len(self.parts)
+        shares: list[list[Fill]] = [[] for _ in self.parts]
+        for fill in batch.fills:
+            fill.fee = self._fees.of(fill)
+            shares[part_of(fill.tenant, fill.account, count) if count > 1 else 0].append(fill)
+        self._batches += 1
+        for number, part in enumerate(self.parts):
+            with part.db.transaction():
+                self._apply_share(number, shares[number], batch)
+        self.checkpoint = batch.checkpoint
+        self.version += bool(batch.fills or batch.rounds)
+
+    def scores(self) -> dict[Holder, int]:
+        """The profit in this round of each account that has traded in it."""
+        scores: dict[Holder, int] = {}
+        prices, rounds = {symbol: mark.price for symbol, mark in self.marks.items()}, self.rounds
+        for (tenant, account, symbol), position in self.positions.items():
+            if position.round_ns == rounds.get(tenant, 0):
+                profit = position.round_cash + position.round_qty * prices.get(symbol, 0)
+                scores[tenant, account] = scores.get((tenant, account), 0) + profit
+        return scores
+
+    def _apply_share(self, number: int, fills: list[Fill], batch: Batch) -> None:
+        part, state, marks = self.parts[number], self._states[number], self._marks[number]
+        changed: dict[Holding, Position] = {}
+        for tenant, round_ns in batch.rounds.items():
+            if round_ns > state.rounds.get(tenant, 0):
+                state.rounds[tenant] = round_ns
+                # Another shard or partition may have been ahead of the one that told of it.
+                for fill in part.fills("WHERE tenant = ? AND time_ns >= ?", tenant, round_ns):
+                    key = tenant, fill.account, fill.symbol
+                    changed.setdefault(key, self.positions[key]).add_to_round(fill, round_ns)
+        for fill in part.add_fills(fills):
+            key = fill.tenant, fill.account, fill.symbol
+            if (position := self.positions.get(key)) is None:
+                position = self.positions[key] = Position()
+            position.add(fill)
+            if fill.time_ns >= (round_ns := state.rounds.get(fill.tenant, 0)):
+                position.add_to_round(fill, round_ns)
+            changed[key] = position
+        newer = {s: mark for s, mark in batch.marks.items() if s not in marks or marks[s] < mark}
+        marks |= newer
+        part.put_positions(changed)
+        part.put_marks(newer)
+        state.batches, state.checkpoint = self._batches, batch.checkpoint
+        part.put_document("state", state)

@@ -1,0 +1,85 @@
+"""Makes one stream of all the shards' event logs. No I/O.
+
+Each shard's events stay in order, and so do each symbol's: a shard's log is not read past a
+symbol's arrival until its departure has been read from the other's.
+"""
+
+from collections import deque
+from typing import NamedTuple
+
+import msgspec
+
+from quorumex.cluster.events import EventChunk
+from quorumex.posttrade.errors import HaltError
+from quorumex.venue.events import Event, SymbolMoved, decode_events
+
+Places = dict[int, tuple[int, int]]  # By shard: an epoch, and the next event.
+
+
+class Cut(msgspec.Struct):
+    """A place in the stream. It is stored."""
+
+    places: Places = {}
+    moves: dict[str, tuple[int, int]] = {}  # Departures plus arrivals, and the last target.
+
+    def next_event(self, shard: int) -> int:
+        return self.places.get(shard, (0, 1))[1]
+
+    def copy(self) -> "Cut":
+        return Cut(dict(self.places), dict(self.moves))
+
+
+class Run(NamedTuple):
+    """Consecutive events of one chunk."""
+
+    shard: int
+    chunk: EventChunk
+    first: int
+    events: list[Event]
+    moves: dict[str, tuple[int, int]]  # As of the first of them.
+
+    def moves_of(self, symbol: str) -> int:
+        return self.moves[symbol][0] // 2 if symbol in self.moves else 0
+
+
+def take(cut: Cut, shard: int, epoch: int, chunks: deque[EventChunk]) -> list[Run]:
+    """Advance the cut through as many of the chunks as it may, and remove those."""
+    check_epoch(cut.places, shard, epoch)
+    runs = []
+    while chunks:
+        chunk, first = chunks[0], cut.next_event(shard)
+        events = _decoded(shard, chunk, first)
+        # A run ends before a move, and a move is a run of its own.
+        kinds = list(map(type, events))
+        count = max(1, kinds.index(SymbolMoved)) if SymbolMoved in kinds else len(events)
+        if isinstance(move := events[0], SymbolMoved):
+            seen, target = cut.moves.get(move.symbol, (0, -1))
+            if move.to_shard == shard and not (seen % 2 and target == shard):
+                break
+            cut.moves = cut.moves | {move.symbol: (seen + 1, move.to_shard)}
+        runs.append(Run(shard, chunk, first, events[:count], cut.moves))
+        cut.places[shard] = epoch, first + count
+        if count == len(events):
+            chunks.popleft()
+    return runs
+
+
+def check_epoch(places: Places, shard: int, epoch: int) -> None:
+    if shard in places and places[shard][0] != epoch:
+        raise HaltError(
+            f"shard {shard} has gone from epoch {places[shard][0]} to {epoch}: it has been "
+            "restored or recovered, and may lack trades that were read from it"
+        )
+
+
+def _decoded(shard: int, chunk: EventChunk, first: int) -> list[Event]:
+    if not chunk.first <= first < chunk.end:
+        raise HaltError(f"shard {shard} gave event {chunk.first} where {first} was due")
+    try:
+        events = decode_events(chunk.payload)
+        if len(events) != chunk.count:
+            raise ValueError(f"there are {len(events)}")
+    except ValueError as error:
+        named = f"events {chunk.first} to {chunk.end - 1} of shard {shard}"
+        raise HaltError(f"{named} cannot be read: {error}") from None
+    return events[first - chunk.first :]

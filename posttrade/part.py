@@ -1,0 +1,135 @@
+"""One of a ledger's databases: the fills and positions of its accounts, and its own checkpoint.
+
+Each also has all the marks and rounds, so a question about one account needs only one of them.
+"""
+
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TypeVar
+from zlib import crc32
+
+import msgspec
+
+from quorumex.posttrade import schema
+from quorumex.posttrade.accounting import Fill, Holding, Mark, Position
+from quorumex.posttrade.batch import Checkpoint
+from quorumex.posttrade.errors import HaltError
+from quorumex.posttrade.schema import DOCUMENTS, FILLS, MARKS, POSITIONS
+from quorumex.posttrade.settings import SQLITE_NAME, PostTrade
+from quorumex.posttrade.sql import Connection, Row, Sqlite
+
+_Document = TypeVar("_Document")
+
+
+class State(msgspec.Struct):
+    cluster: str
+    number: int  # Among the ledger's databases,
+    count: int  # of which there are this many.
+    batches: int = 0
+    checkpoint: Checkpoint = msgspec.field(default_factory=Checkpoint)
+    rounds: dict[str, int] = {}
+
+
+def part_count(settings: PostTrade) -> int:
+    return len(settings.postgres) or 1
+
+
+def part_of(tenant: str, account: str, count: int) -> int:
+    return crc32(f"{tenant}\0{account}".encode()) % count
+
+
+def require(module: str, extra: str) -> None:
+    if find_spec(module) is None:
+        raise HaltError(f"the config needs {module}; install Quorumex with the extra [{extra}]")
+
+
+class Part:
+    def __init__(
+        self,
+        settings: PostTrade,
+        cluster: str,
+        number: int,
+        *,
+        writes: bool = False,
+        is_patient: bool = False,
+    ) -> None:
+        self._blank = State(cluster, number, part_count(settings))
+        self.db: Connection
+        if settings.postgres:
+            require("psycopg", "postgres")
+            from quorumex.posttrade.postgres import Postgres
+
+            url = settings.postgres[number]
+            self.db = Postgres(url, writes=writes, is_patient=is_patient or writes)
+        else:
+            self.db = Sqlite(Path(settings.dir, SQLITE_NAME), writes=writes)
+        try:
+            (schema.migrate if writes else schema.check)(self.db)
+            self.state()
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self.db.close()
+
+    def state(self) -> State:
+        blank = self._blank
+        state = self.document("state", State) or msgspec.structs.replace(blank)
+        if state.cluster != blank.cluster:
+            whose = f"cluster {state.cluster}, not {blank.cluster}"
+            raise HaltError(f"{self.db.name} holds the ledger of {whose}")
+        if (state.number, state.count) != (blank.number, blank.count):
+            was, now = (f"{each.number + 1} of {each.count}" for each in (state, blank))
+            raise HaltError(f"{self.db.name} is database {was} of its ledger, not {now}")
+        return state
+
+    def document(self, name: str, shape: type[_Document]) -> _Document | None:
+        rows = self.db.run("SELECT json FROM documents WHERE name = ?", name)
+        try:
+            return msgspec.json.decode(rows[0][0], type=shape) if rows else None
+        except ValueError as error:
+            raise HaltError(f"{self.db.name}: its {name} cannot be read: {error}") from None
+
+    def put_document(self, name: str, value: object) -> None:
+        self.db.upsert(DOCUMENTS, [(name, msgspec.json.encode(value).decode())])
+
+    def marks(self) -> dict[str, Mark]:
+        return {row[0]: Mark(*row[1:]) for row in self.db.run(f"SELECT {MARKS.columns} FROM marks")}
+
+    def put_marks(self, marks: dict[str, Mark]) -> None:
+        rows = [(symbol, *msgspec.structs.astuple(mark)) for symbol, mark in marks.items()]
+        self.db.upsert(MARKS, rows)
+
+    def positions(self, where: str = "", *values: object) -> Iterator[tuple[Holding, Position]]:
+        for row in self.db.rows(f"SELECT {POSITIONS.columns} FROM positions {where}", *values):
+            yield row[:3], Position(*map(int, row[3:]))
+
+    def put_positions(self, positions: dict[Holding, Position]) -> None:
+        rows = [
+            (
+                *key,
+                str(p.qty),
+                str(p.cost),
+                str(p.realised),
+                str(p.fees),
+                p.round_ns,
+                str(p.round_qty),
+                str(p.round_cash),
+            )
+            for key, p in positions.items()
+        ]
+        self.db.upsert(POSITIONS, rows)
+
+    def fills(self, where: str = "", *values: object) -> Iterator[Fill]:
+        for row in self.db.rows(f"SELECT {FILLS.columns} FROM fills {where}", *values):
+            fill = Fill(*row)
+            fill.fee = int(fill.fee)
+            yield fill
+
+    def add_fills(self, fills: list[Fill]) -> list[Fill]:
+        """Returns those that are new."""
+        rows: list[Row] = [(*msgspec.structs.astuple(fill)[:-1], str(fill.fee)) for fill in fills]
+        flags = self.db.insert_new(FILLS, rows) if rows else ()
+        return [fill for fill, is_new in zip(fills, flags, strict=True) if is_new]

@@ -1,0 +1,104 @@
+"""A `Connection` to Postgres. It needs the `postgres` extra."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, ClassVar, Final
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from quorumex.posttrade.errors import OutageError
+from quorumex.posttrade.sql import Connection, Row, Table
+
+_WRITER_LOCK: Final = 0x71756F72756D6578
+_READ_TIMEOUT_MS: Final = 5000
+_ROWS_PER_FETCH: Final = 10_000
+_DEFAULTS: Final[dict[str, Any]] = {
+    "connect_timeout": 3,
+    "tcp_user_timeout": 15_000,
+    "keepalives_idle": 5,
+}
+
+
+class Postgres(Connection):
+    TYPES: ClassVar = {"text": 'TEXT COLLATE "C"', "money": "NUMERIC"}
+
+    def __init__(self, url: str, *, writes: bool, is_patient: bool) -> None:
+        """There can be one writer."""
+        try:
+            given: dict[str, Any] = conninfo_to_dict(url)
+        except psycopg.Error:  # Its message could quote the password.
+            raise OutageError("database", "a URL in posttrade.postgres cannot be read") from None
+        self.name = "Postgres at {host}:{port}/{dbname}".format_map(
+            {"host": "", "port": 5432, "dbname": ""} | given
+        )
+        with self._failing():
+            self._db = psycopg.connect(**_DEFAULTS | given, autocommit=True, client_encoding="utf8")
+        self.run("SET default_transaction_isolation = 'repeatable read'")
+        self.run("SET tcp_keepalives_idle = 5")  # So that a writer that has vanished lets go.
+        self.run(f"SET statement_timeout = {0 if is_patient else _READ_TIMEOUT_MS}")
+        if writes and self.run("SELECT pg_try_advisory_lock(?)", _WRITER_LOCK) != [(True,)]:
+            self.close()
+            raise OutageError("database", f"{self.name}: another ledger process is writing to it")
+
+    def run(self, statement: str, *values: object) -> list[Row]:
+        with self._failing():
+            cursor = self._db.execute(_marked(statement), values)
+            return cursor.fetchall() if cursor.description else []
+
+    def rows(self, statement: str, *values: object) -> Iterator[Row]:
+        """Only in a transaction."""
+        with self._failing(), self._db.cursor("rows") as cursor:
+            cursor.itersize = _ROWS_PER_FETCH
+            yield from cursor.execute(_marked(statement), values)
+
+    def insert_new(self, table: Table, rows: Sequence[Row]) -> Sequence[bool]:
+        """Redelivery is rare, and a plain copy is several times faster than one that checks."""
+        with self._failing():
+            with suppress(psycopg.errors.UniqueViolation), self._db.transaction():
+                self._copy(table.name, table, rows)
+                return [True] * len(rows)
+            staged = self._stage(table, rows)
+        new = set(self.run(f"{staged} ON CONFLICT DO NOTHING RETURNING {table.key}"))
+        width, flags = table.key.count(",") + 1, []
+        for row in rows:
+            flags.append(row[:width] in new)
+            new.discard(row[:width])
+        return flags
+
+    def upsert(self, table: Table, rows: Sequence[Row]) -> None:
+        with self._failing():
+            if len(rows) > 8:
+                self.run(f"{self._stage(table, rows)} {table.or_update}")
+            elif rows:
+                self._db.cursor().executemany(_marked(f"{table.insert} {table.or_update}"), rows)
+
+    def has_table(self, name: str) -> bool:
+        return self.run("SELECT to_regclass(?)", name) != [(None,)]
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _stage(self, table: Table, rows: Sequence[Row]) -> str:
+        """Returns the start of a statement that inserts them."""
+        staging = f"staged_{table.name}"
+        self.run(f"CREATE TEMP TABLE IF NOT EXISTS {staging} (LIKE {table.name})")
+        self.run(f"TRUNCATE {staging}")
+        self._copy(staging, table, rows)
+        return f"INSERT INTO {table.name} ({table.columns}) SELECT {table.columns} FROM {staging}"
+
+    def _copy(self, name: str, table: Table, rows: Sequence[Row]) -> None:
+        with self._db.cursor().copy(f"COPY {name} ({table.columns}) FROM STDIN") as copy:
+            for row in rows:
+                copy.write_row(row)
+
+    @contextmanager
+    def _failing(self) -> Iterator[None]:
+        try:
+            yield
+        except psycopg.Error as error:
+            raise OutageError("database", f"{self.name}: {error}") from None
+
+
+def _marked(statement: str) -> str:
+    return statement.replace("?", "%s")

@@ -1,0 +1,101 @@
+"""Questions to the ledger and the leaderboard. They block, and a `Reader` is for one thread."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from quorumex.posttrade.accounting import Fill, Mark, Position
+from quorumex.posttrade.board import Board, Head, SqlBoard, Standing, redis_board
+from quorumex.posttrade.errors import OutageError
+from quorumex.posttrade.merge import Places
+from quorumex.posttrade.part import Part, part_count, part_of
+from quorumex.posttrade.settings import PostTrade
+
+FillKey = tuple[int, int, int, int]  # Its time, shard, sequence and side.
+
+
+class Holdings(NamedTuple):
+    complete: Places
+    positions: list[tuple[str, Position, Mark | None]]
+
+
+class Page(NamedTuple):
+    complete: Places
+    fills: list[Fill]
+
+
+class Ranking(NamedTuple):
+    complete: Places
+    round_ns: int
+    standings: list[Standing]
+    total: int = 0
+
+
+class Reader:
+    def __init__(self, settings: PostTrade, cluster: str) -> None:
+        self._settings = settings
+        self._cluster = cluster
+        self._parts: dict[int, Part] = {}
+        self._redis: Board | None = None
+
+    def holdings(self, tenant: str, account: str) -> Holdings:
+        with self._part(self._number(tenant, account)) as part:
+            where = "WHERE tenant = ? AND account = ? ORDER BY symbol"
+            marks, found = part.marks(), part.positions(where, tenant, account)
+            positions = [(key[2], position, marks.get(key[2])) for key, position in found]
+            return Holdings(part.state().checkpoint.complete, positions)
+
+    def page(self, tenant: str, account: str, before: FillKey | None, count: int) -> Page:
+        """Newest first."""
+        where = "WHERE tenant = ? AND account = ?"
+        where += " AND (time_ns, shard, sequence, side) < (?, ?, ?, ?)" if before else ""
+        where += " ORDER BY time_ns DESC, shard DESC, sequence DESC, side DESC LIMIT ?"
+        with self._part(self._number(tenant, account)) as part:
+            fills = list(part.fills(where, tenant, account, *before or (), count))
+            return Page(part.state().checkpoint.complete, fills)
+
+    def top(self, tenant: str, count: int) -> Ranking:
+        with self._board() as (board, head):
+            return Ranking(
+                head.complete, head.rounds.get(tenant, 0), *board.top(head, tenant, count)
+            )
+
+    def standing(self, tenant: str, account: str) -> Ranking:
+        with self._board() as (board, head):
+            found = board.standing(head, tenant, account)
+            return Ranking(head.complete, head.rounds.get(tenant, 0), [found] if found else [])
+
+    def close(self) -> None:
+        for part in self._parts.values():
+            part.close()
+        if self._redis is not None:
+            self._redis.close()
+
+    def _number(self, tenant: str, account: str) -> int:
+        return part_of(tenant, account, part_count(self._settings))
+
+    @contextmanager
+    def _part(self, number: int) -> Iterator[Part]:
+        part = self._parts.pop(number, None) or Part(self._settings, self._cluster, number)
+        try:
+            with part.db.transaction():
+                yield part
+        except BaseException:
+            part.close()
+            raise
+        self._parts[number] = part
+
+    @contextmanager
+    def _board(self) -> Iterator[tuple[Board, Head]]:
+        if self._settings.redis:
+            self._redis = self._redis or redis_board(self._settings, self._cluster)
+            yield _with_head(self._redis)
+        else:
+            with self._part(0) as part:
+                yield _with_head(SqlBoard(part))
+
+
+def _with_head(board: Board) -> tuple[Board, Head]:
+    if (head := board.head()) is None:
+        raise OutageError("redis", "the leaderboard is waiting for `quorumex ledger` to write it")
+    return board, head

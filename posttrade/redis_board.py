@@ -1,0 +1,109 @@
+"""The leaderboard in Redis. It needs the `redis` extra.
+
+Each tenant has a sorted set whose members are a sort key and then an account, all with the score 0,
+and a hash from each account to its sort key. A whole new board is written beside the old one.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Final
+
+import msgspec
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from quorumex.posttrade.accounting import Holder
+from quorumex.posttrade.board import KEY_LENGTH, Head, Standing, profit_of, sort_key
+from quorumex.posttrade.errors import OutageError
+
+_TIMEOUT_S: Final = 2.0
+_ACCOUNTS_PER_CALL: Final = 500
+_SET: Final = """
+for n = 1, #ARGV, 2 do
+    local old = redis.call('HGET', KEYS[2], ARGV[n])
+    if old then redis.call('ZREM', KEYS[1], old .. ARGV[n]) end
+    redis.call('HSET', KEYS[2], ARGV[n], ARGV[n + 1])
+    redis.call('ZADD', KEYS[1], 0, ARGV[n + 1] .. ARGV[n])
+end
+"""
+_FIND: Final = """
+local key = redis.call('HGET', KEYS[2], ARGV[1])
+return key and {key, redis.call('ZRANK', KEYS[1], key .. ARGV[1])}
+"""
+# The new head counts only if Redis has kept everything since the write began.
+_FINISH: Final = """
+if redis.call('GETDEL', KEYS[2]) == ARGV[2] then return redis.call('SET', KEYS[1], ARGV[1]) end
+return redis.error_reply('it lost its data during a write')
+"""
+
+
+class RedisBoard:
+    def __init__(self, url: str, cluster: str) -> None:
+        timeouts = {"socket_timeout": _TIMEOUT_S, "socket_connect_timeout": _TIMEOUT_S}
+        try:
+            self._redis: Any = redis.Redis.from_url(
+                url, decode_responses=True, retry=Retry(NoBackoff(), 0), **timeouts
+            )
+        except ValueError:
+            raise OutageError("redis", "posttrade.redis cannot be read as a URL") from None
+        self._prefix = f"quorumex:{cluster}"
+
+    def head(self) -> Head | None:
+        with _failing():
+            text = self._redis.get(f"{self._prefix}:head")
+        try:
+            return msgspec.json.decode(text or "null", type=Head | None)
+        except ValueError:
+            return None
+
+    def write(self, head: Head, scores: dict[Holder, int], *, is_whole: bool) -> None:
+        by_tenant: defaultdict[str, list[str]] = defaultdict(list)
+        for (tenant, account), score in scores.items():
+            by_tenant[tenant] += account, sort_key(score)
+        own, step = (f"{self._prefix}:head", f"{self._prefix}:writing"), 2 * _ACCOUNTS_PER_CALL
+        old = self.head()
+        with _failing():
+            self._redis.set(own[1], head.stamp)
+            if not is_whole and self.head() is None:
+                raise OutageError("redis", "Redis has lost the leaderboard")
+            for tenant, words in by_tenant.items():
+                for start in range(0, len(words), step):
+                    self._redis.eval(
+                        _SET, 2, *self._keys(head, tenant), *words[start : start + step]
+                    )
+            self._redis.eval(_FINISH, 2, *own, msgspec.json.encode(head), head.stamp)
+            for key in self._redis.scan_iter(f"{self._prefix}:board:*", 1000) if is_whole else ():
+                if (generation := key.split(":")[3]) != head.generation:
+                    # Readers may be between the old head and its sets.
+                    self._redis.expire(key, 10 if old and old.generation == generation else 0)
+
+    def top(self, head: Head, tenant: str, count: int) -> tuple[list[Standing], int]:
+        order, _ = self._keys(head, tenant)
+        with _failing():
+            members, total = (
+                self._redis.pipeline().zrange(order, 0, count - 1).zcard(order).execute()
+            )
+        ranked = enumerate(members, 1)
+        return [Standing(n, m[KEY_LENGTH:], profit_of(m[:KEY_LENGTH])) for n, m in ranked], total
+
+    def standing(self, head: Head, tenant: str, account: str) -> Standing | None:
+        with _failing():
+            found = self._redis.eval(_FIND, 2, *self._keys(head, tenant), account)
+        return Standing(found[1] + 1, account, profit_of(found[0])) if found else None
+
+    def close(self) -> None:
+        self._redis.close()
+
+    def _keys(self, head: Head, tenant: str) -> tuple[str, str]:
+        start = f"{self._prefix}:board:{head.generation}"
+        return f"{start}:order:{tenant}", f"{start}:keys:{tenant}"
+
+
+@contextmanager
+def _failing() -> Iterator[None]:
+    try:
+        yield
+    except redis.RedisError as error:
+        raise OutageError("redis", f"Redis: {error}") from None

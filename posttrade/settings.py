@@ -1,0 +1,59 @@
+"""What an operator can set for all that follows a trade."""
+
+from datetime import datetime
+from decimal import Decimal
+from typing import Annotated, Final
+
+import msgspec
+from msgspec import Meta
+
+from quorumex.cluster.settings import Address
+
+SQLITE_NAME: Final = "ledger.sqlite"
+_MAX_CAP: Final = 10**18
+
+_Path = Annotated[str, Meta(min_length=1, pattern=r"^[^\x00]*$")]
+
+
+class Fee(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """For each side of a trade, from a time on."""
+
+    bps: Decimal
+    cap: Decimal | None = None
+    since: datetime | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.bps.is_finite() and 0 <= self.bps <= 10_000):
+            raise ValueError("bps must be from 0 to 10000")
+        if self.cap is not None and not (self.cap.is_finite() and 0 <= self.cap <= _MAX_CAP):
+            raise ValueError(f"cap must be from 0 to {_MAX_CAP}")
+        if self.since is not None and self.since.tzinfo is None:
+            raise ValueError("since needs a time zone, as in 2030-01-02T00:00:00Z")
+
+
+class Kafka(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    brokers: str = ""  # With none, the ledger reads the event log itself.
+    topic: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_.-]{1,249}$")] = "quorumex-events"
+    options: dict[str, str] = {}  # For librdkafka, such as those for TLS.
+    metrics_listen: str = ""  # The publisher's.
+
+
+class PostTrade(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    dir: _Path = "posttrade"  # For the SQLite file, and the publisher's checkpoint.
+    postgres: Annotated[tuple[str, ...], Meta(max_length=64)] = ()
+    redis: str = ""
+    kafka: Kafka = Kafka()
+    fees: tuple[Fee, ...] = ()
+    metrics_listen: str = ""  # The ledger's.
+
+    def __post_init__(self) -> None:
+        if not all(url.startswith(("postgresql://", "postgres://")) for url in self.postgres):
+            raise ValueError("each of postgres must start with postgresql://")
+        if len(set(self.postgres)) < len(self.postgres):
+            raise ValueError("postgres names a database twice")
+        if self.redis and not self.redis.startswith(("redis://", "rediss://", "unix://")):
+            raise ValueError("redis must start with redis://, rediss:// or unix://")
+        if len({fee.since for fee in self.fees}) < len(self.fees):
+            raise ValueError("two [[posttrade.fees]] have the same `since`")
+        for address in filter(None, (self.metrics_listen, self.kafka.metrics_listen)):
+            Address.parse(address)

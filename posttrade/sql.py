@@ -1,0 +1,116 @@
+"""One connection to a ledger's database. SQLite and Postgres differ only here."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+from quorumex.journal.directory import DirectoryLock, make_directory
+from quorumex.journal.errors import StorageError
+from quorumex.posttrade.errors import OutageError
+
+Row = tuple[Any, ...]
+
+
+class Table(NamedTuple):
+    name: str
+    key: str  # Its columns, with commas between.
+    rest: str
+
+    @property
+    def columns(self) -> str:
+        return f"{self.key}, {self.rest}"
+
+    @property
+    def insert(self) -> str:
+        holes = ", ".join("?" * (self.columns.count(",") + 1))
+        return f"INSERT INTO {self.name} ({self.columns}) VALUES ({holes})"
+
+    @property
+    def or_update(self) -> str:
+        changes = ", ".join(f"{name} = excluded.{name}" for name in self.rest.split(", "))
+        return f"ON CONFLICT ({self.key}) DO UPDATE SET {changes}"
+
+
+class Connection:
+    """Statements mark their parameters with `?`. Any failure is an `OutageError`."""
+
+    TYPES: ClassVar[dict[str, str]]  # For `{text}` and `{money}` in a migration.
+    name: str
+
+    def run(self, statement: str, *values: object) -> list[Row]:
+        return list(self.rows(statement, *values))
+
+    def rows(self, statement: str, *values: object) -> Iterator[Row]:
+        """Read them all before the next statement."""
+        raise NotImplementedError
+
+    def insert_new(self, table: Table, rows: Sequence[Row]) -> Sequence[bool]:
+        """For each, whether its key was new."""
+        raise NotImplementedError
+
+    def upsert(self, table: Table, rows: Sequence[Row]) -> None:
+        """No two may have one key."""
+        raise NotImplementedError
+
+    def has_table(self, name: str) -> bool:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """It sees one state of the database. After an error, close the connection."""
+        self.run("BEGIN")
+        yield
+        self.run("COMMIT")
+
+
+class Sqlite(Connection):
+    TYPES: ClassVar = {"text": "TEXT", "money": "TEXT"}  # Money can pass 64 bits.
+
+    def __init__(self, path: Path, *, writes: bool) -> None:
+        """There can be one writer."""
+        self.name = str(path)
+        self._lock = None
+        if not writes and not path.exists():
+            raise OutageError("database", f"there is no {path}; `quorumex ledger` makes it")
+        with self._failing():
+            if writes:
+                make_directory(folder := path.with_name("ledger.lock"))
+                self._lock = DirectoryLock(folder, "another ledger process is writing to it")
+            self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+        if writes:
+            # A power loss can undo the last transactions, and their checkpoints with them.
+            self.run("PRAGMA journal_mode = WAL")
+            self.run("PRAGMA synchronous = NORMAL")
+
+    def rows(self, statement: str, *values: object) -> Iterator[Row]:
+        with self._failing():
+            yield from self._db.execute(statement, values)
+
+    def insert_new(self, table: Table, rows: Sequence[Row]) -> Sequence[bool]:
+        statement, execute = f"{table.insert} ON CONFLICT DO NOTHING", self._db.cursor().execute
+        with self._failing():
+            return [execute(statement, row).rowcount == 1 for row in rows]
+
+    def upsert(self, table: Table, rows: Sequence[Row]) -> None:
+        with self._failing():
+            self._db.executemany(f"{table.insert} {table.or_update}", rows)
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.run("SELECT 1 FROM sqlite_master WHERE name = ?", name))
+
+    def close(self) -> None:
+        self._db.close()
+        if self._lock is not None:
+            self._lock.close()
+
+    @contextmanager
+    def _failing(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, StorageError, OSError) as error:
+            raise OutageError("database", f"{self.name}: {error}") from None

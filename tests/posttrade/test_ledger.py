@@ -1,0 +1,202 @@
+"""The ledger and the leaderboard, on SQLite and on Postgres with Redis."""
+
+from collections import Counter
+from contextlib import closing, contextmanager, suppress
+from decimal import Decimal
+from random import Random
+
+import pytest
+from msgspec.structs import replace
+
+from quorumex.engine.order import MAX_QTY
+from quorumex.engine.price import MAX_PRICE
+from quorumex.posttrade import schema
+from quorumex.posttrade.accounting import BUY, SELL, Fill, Mark
+from quorumex.posttrade.batch import Batch, Checkpoint
+from quorumex.posttrade.board import Ranker, SqlBoard, redis_board
+from quorumex.posttrade.errors import HaltError, OutageError
+from quorumex.posttrade.ledger import Ledger
+from quorumex.posttrade.part import Part
+from quorumex.posttrade.reader import Reader
+from quorumex.posttrade.settings import Fee
+from support.books import BACK_ENDS, BackEnd
+from support.clusters import wait_for
+
+ACCOUNTS = ["ann", "Bob", "'); DROP TABLE fills; --", "%s ? \\N", "é☃", "{x}:y"]
+
+
+@pytest.fixture(scope="module", params=BACK_ENDS)
+def back_end(request):
+    with BackEnd(request.param) as back_end:
+        yield back_end
+
+
+@pytest.fixture
+def settings(back_end, tmp_path):
+    return back_end.new_settings(tmp_path, fees=(Fee(Decimal(1)),))
+
+
+@pytest.fixture
+def reader(settings):
+    with closing(Reader(settings, "c")) as reader:
+        yield reader
+
+
+def random_trades(count):
+    random = Random(1)
+    return [
+        (
+            *random.choices(ACCOUNTS, k=2),
+            random.choice("XY"),
+            random.randint(1, 10**9),
+            random.randint(1, 9),
+        )
+        for _ in range(count)
+    ]
+
+
+def batch(trades, start=1, end=None, **rounds):
+    """A trade's sequence number, and its time, are its place in the list, from 1."""
+    end = end or len(trades) + 1
+    made = Batch(Checkpoint({0: (1, end)}), rounds=rounds)
+    for n, (buyer, seller, symbol, price, qty) in enumerate(trades[start - 1 : end - 1], start):
+        for side, account in ((BUY, buyer), (SELL, seller)):
+            made.fills.append(Fill("t", account, n, 0, n, side, 1, symbol, account, n, price, qty))
+        if buyer != seller:
+            made.add_mark(symbol, Mark(0, n, price))
+    return made
+
+
+def naive_board(trades, start=1):
+    marks = {symbol: price for buyer, seller, symbol, price, _ in trades if buyer != seller}
+    profits = Counter()
+    for buyer, seller, symbol, price, qty in trades[start - 1 :]:
+        gain, fee = qty * (marks[symbol] - price), qty * price // 10_000
+        profits[buyer] += gain - fee
+        profits[seller] += -gain - fee
+    ordered = sorted(profits.items(), key=lambda pair: (-pair[1], pair[0].encode()))
+    return [(rank, *pair) for rank, pair in enumerate(ordered, 1)]
+
+
+@contextmanager
+def writing(settings):
+    """Yields the ledger, and its ranker. A server takes a moment to see that the last has gone."""
+
+    def attempt():
+        with suppress(OutageError):
+            return Ledger(settings, "c")
+
+    with closing(wait_for(attempt)) as ledger:
+        board = redis_board(settings, "c") if settings.redis else SqlBoard(ledger.parts[0])
+        with closing(board):
+            yield ledger, Ranker(ledger, board)
+
+
+def assert_right(reader, trades, start=1):
+    board = naive_board(trades, start)
+    assert reader.top("t", 100).standings == board
+    assert [reader.standing("t", account).standings[0] for _, account, _ in board] == board
+    held = [each for account in ACCOUNTS for each in reader.holdings("t", account).positions]
+    assert sum(position.realised + position.unrealised(mark) for _, position, mark in held) == 0
+    assert sum(len(reader.page("t", name, None, 1000).fills) for name in ACCOUNTS) == 2 * len(
+        trades
+    )
+
+
+def test_redelivery_and_restarts_change_nothing(settings, reader):
+    trades = random_trades(300)
+    for start, end in ((1, 100), (50, 200), (1, 20), (190, 301)):
+        with writing(settings) as (ledger, ranker):
+            ranker.update()
+            doubled = batch(trades, start, end)
+            doubled.fills += doubled.fills[:3]
+            ledger.apply(doubled)
+            ranker.update()
+    assert_right(reader, trades)
+    assert not reader.top("other", 100).standings
+    assert not reader.holdings("other", "ann").positions
+
+
+def test_it_goes_on_from_the_database_that_missed_a_batch(settings, reader, monkeypatch):
+    trades = random_trades(200)
+    with writing(settings) as (ledger, _):
+        ledger.apply(batch(trades, 1, 101))
+        monkeypatch.setattr(ledger.parts[-1], "put_document", None)
+        with pytest.raises(TypeError):
+            ledger.apply(batch(trades, 101))
+    with writing(settings) as (ledger, ranker):
+        assert ledger.checkpoint.complete == {0: (1, 101)}
+        ledger.apply(batch(trades, 101))
+        ranker.update()
+    assert_right(reader, trades)
+
+
+def test_a_round_counts_the_trades_from_its_start_even_those_that_came_first(settings, reader):
+    trades = random_trades(200)
+    with writing(settings) as (ledger, ranker):
+        for each in (
+            batch(trades, 1, 151),
+            batch(trades, 151, 181, t=120),
+            batch(trades, 100, t=120),
+        ):
+            ledger.apply(each)
+            ranker.update()
+        assert_right(reader, trades, 120)
+        ledger.apply(batch([], t=500))
+        ranker.update()
+    assert reader.top("t", 100)[1:] == (500, [], 0)
+    assert not reader.standing("t", "ann").standings
+
+
+def test_the_largest_trades_are_ranked_to_the_billionth(settings, reader):
+    trades = [("ann", "é☃", "X", 1, MAX_QTY), ("Bob", "é☃", "X", 1, MAX_QTY)] * 3
+    trades += [("Bob", "é☃", "X", MAX_PRICE - 1, 1), ("ann", "é☃", "X", MAX_PRICE, 1)]
+    with writing(settings) as (ledger, ranker):
+        ledger.apply(batch(trades))
+        ranker.update()
+    assert_right(reader, trades)
+
+
+def test_a_board_that_is_lost_is_written_again(back_end, settings, reader):
+    trades = random_trades(50)
+    with writing(settings) as (ledger, ranker):
+        ledger.apply(batch(trades))
+        ranker.update()
+        if back_end.redis:
+            back_end.redis.kill()
+            with pytest.raises(OutageError, match="Redis"):
+                ranker.update()
+            back_end.redis.start()
+        else:
+            ledger.parts[0].db.run("DELETE FROM ranks")
+            ledger.parts[0].db.run("DELETE FROM documents WHERE name = 'board'")
+        with pytest.raises(OutageError, match="waiting for"):
+            reader.top("t", 1)
+        ranker.update()
+    assert_right(reader, trades)
+
+
+def test_a_migration_keeps_the_data_and_an_older_release_refuses_it(settings, reader, monkeypatch):
+    with writing(settings) as (ledger, _):
+        ledger.apply(batch(trades := random_trades(20)))
+    monkeypatch.setattr(
+        schema, "MIGRATIONS", (*schema.MIGRATIONS, "ALTER TABLE fills ADD x {text}")
+    )
+    with writing(settings) as (_, ranker):
+        ranker.update()
+    assert_right(reader, trades)
+    monkeypatch.undo()
+    with pytest.raises(HaltError, match="schema version 2"), writing(settings):
+        pass
+
+
+def test_a_database_has_one_writer_one_cluster_and_one_place(settings):
+    with writing(settings) as (ledger, _):
+        ledger.apply(batch([]))
+        with pytest.raises(OutageError, match="another ledger process"):
+            Ledger(settings, "c")
+    with pytest.raises(HaltError, match="ledger of cluster c, not d"):
+        Part(settings, "d", 0)
+    if settings.postgres:
+        with pytest.raises(HaltError, match="is database 2 of 2 of its ledger, not 1 of 1"):
+            Part(replace(settings, postgres=settings.postgres[1:]), "c", 0)
