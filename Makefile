@@ -48,8 +48,10 @@ $(BIN)/python:
 
 .venv/installed: $(SOURCES) | $(BIN)/python
 	@echo "Installing and compiling; this takes about a minute"
-	rm -rf build/lib*
-	$(PIP) ".[test]"
+	rm -rf build/lib* build/wheel
+	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir build/wheel .
+	$(PIP) --force-reinstall --no-deps build/wheel/*.whl
+	$(PIP) "$$(echo build/wheel/*.whl)[test]"
 	touch $@
 
 .venv/lint-tools: pyproject.toml | $(BIN)/python

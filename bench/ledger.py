@@ -3,8 +3,9 @@
 Both servers are throwaway ones with their default settings, so Postgres syncs each commit.
 """
 
+import socket
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from random import Random
 from statistics import quantiles
 
@@ -13,6 +14,7 @@ from harness import resident_mib, throwaway_cluster
 from quorumex.chaos.stage.servers import PostgresServer, RedisServer
 from quorumex.client import Client
 from quorumex.client.router import Router
+from quorumex.cluster.settings import Address
 from quorumex.ops.child import Child
 from quorumex.ops.config import Tunables
 from quorumex.posttrade.settings import PostTrade
@@ -39,6 +41,13 @@ def make_trades(gateways, pick_accounts):
         answer.result()
 
 
+def wait_for_port(address):
+    while True:
+        with suppress(OSError), socket.create_connection((address.host, address.port)):
+            return
+        time.sleep(0.01)
+
+
 def measure(name, settings, pick_accounts, accounts):
     """The ledger starts once the trades are in the log, and is timed until it has them all."""
     with (
@@ -47,12 +56,11 @@ def measure(name, settings, pick_accounts, accounts):
     ):
         make_trades(gateways, pick_accounts)
         arguments = ["ledger", "--config", str(cluster.file.path)]
-        ledger, start = (
-            Child("ledger", arguments, cluster.root / "logs/ledger.log"),
-            time.monotonic(),
-        )
+        ledger = Child("ledger", arguments, cluster.root / "logs/ledger.log")
         ledger.start()
         try:
+            wait_for_port(Address.parse(cluster.file.posttrade.metrics_listen))
+            start = time.monotonic()
             client.positions("a0")
             stored_s = time.monotonic() - start
             client.rank("a0")

@@ -10,6 +10,7 @@ from typing import TypeVar
 from zlib import crc32
 
 import msgspec
+from msgspec.structs import astuple
 
 from quorumex.posttrade import schema
 from quorumex.posttrade.accounting import Fill, Holding, Mark, Position
@@ -17,7 +18,7 @@ from quorumex.posttrade.batch import Checkpoint
 from quorumex.posttrade.errors import HaltError
 from quorumex.posttrade.schema import DOCUMENTS, FILLS, MARKS, POSITIONS
 from quorumex.posttrade.settings import SQLITE_NAME, PostTrade
-from quorumex.posttrade.sql import Connection, Row, Sqlite
+from quorumex.posttrade.sql import Connection, Sqlite
 
 _Document = TypeVar("_Document")
 
@@ -99,7 +100,7 @@ class Part:
         return {row[0]: Mark(*row[1:]) for row in self.db.run(f"SELECT {MARKS.columns} FROM marks")}
 
     def put_marks(self, marks: dict[str, Mark]) -> None:
-        rows = [(symbol, *msgspec.structs.astuple(mark)) for symbol, mark in marks.items()]
+        rows = [(symbol, *astuple(mark)) for symbol, mark in marks.items()]
         self.db.upsert(MARKS, rows)
 
     def positions(self, where: str = "", *values: object) -> Iterator[tuple[Holding, Position]]:
@@ -107,20 +108,7 @@ class Part:
             yield row[:3], Position(*map(int, row[3:]))
 
     def put_positions(self, positions: dict[Holding, Position]) -> None:
-        rows = [
-            (
-                *key,
-                str(p.qty),
-                str(p.cost),
-                str(p.realised),
-                str(p.fees),
-                p.round_ns,
-                str(p.round_qty),
-                str(p.round_cash),
-            )
-            for key, p in positions.items()
-        ]
-        self.db.upsert(POSITIONS, rows)
+        self.db.upsert(POSITIONS, [key + astuple(each) for key, each in positions.items()])
 
     def fills(self, where: str = "", *values: object) -> Iterator[Fill]:
         for row in self.db.rows(f"SELECT {FILLS.columns} FROM fills {where}", *values):
@@ -130,6 +118,5 @@ class Part:
 
     def add_fills(self, fills: list[Fill]) -> list[Fill]:
         """Returns those that are new."""
-        rows: list[Row] = [(*msgspec.structs.astuple(fill)[:-1], str(fill.fee)) for fill in fills]
-        flags = self.db.insert_new(FILLS, rows) if rows else ()
+        flags = self.db.insert_new(FILLS, list(map(astuple, fills))) if fills else ()
         return [fill for fill, is_new in zip(fills, flags, strict=True) if is_new]

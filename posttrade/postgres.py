@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, ClassVar, Final
 
+import msgspec
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
@@ -13,6 +14,7 @@ from quorumex.posttrade.sql import Connection, Row, Table
 _WRITER_LOCK: Final = 0x71756F72756D6578
 _READ_TIMEOUT_MS: Final = 5000
 _ROWS_PER_FETCH: Final = 10_000
+_encode_lines: Final = msgspec.json.Encoder().encode_lines
 _DEFAULTS: Final[dict[str, Any]] = {
     "connect_timeout": 3,
     "tcp_user_timeout": 15_000,
@@ -21,7 +23,11 @@ _DEFAULTS: Final[dict[str, Any]] = {
 
 
 class Postgres(Connection):
-    TYPES: ClassVar = {"text": 'TEXT COLLATE "C"', "money": "NUMERIC"}
+    TYPES: ClassVar = {
+        "text": 'TEXT COLLATE "C"',
+        "money": "NUMERIC",
+        "often_updated": "WITH (fillfactor = 45)",
+    }
 
     def __init__(self, url: str, *, writes: bool, is_patient: bool) -> None:
         """There can be one writer."""
@@ -88,7 +94,14 @@ class Postgres(Connection):
         return f"INSERT INTO {table.name} ({table.columns}) SELECT {table.columns} FROM {staging}"
 
     def _copy(self, name: str, table: Table, rows: Sequence[Row]) -> None:
-        with self._db.cursor().copy(f"COPY {name} ({table.columns}) FROM STDIN") as copy:
+        """A row as a JSON array, less its brackets, is a line of CSV, unless it has an escape."""
+        cursor, statement = self._db.cursor(), f"COPY {name} ({table.columns}) FROM STDIN"
+        text = _encode_lines(rows)
+        if b"\\" not in text:
+            with cursor.copy(f"{statement} (FORMAT csv)") as copy:
+                copy.write(text[1:-2].replace(b"]\n[", b"\n"))
+            return
+        with cursor.copy(statement) as copy:
             for row in rows:
                 copy.write_row(row)
 

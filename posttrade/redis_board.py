@@ -7,6 +7,7 @@ and a hash from each account to its sort key. A whole new board is written besid
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from operator import itemgetter
 from typing import Any, Final
 
 import msgspec
@@ -21,12 +22,16 @@ from quorumex.posttrade.errors import OutageError
 _TIMEOUT_S: Final = 2.0
 _ACCOUNTS_PER_CALL: Final = 500
 _SET: Final = """
+local accounts, gone, members = {}, {}, {}
 for n = 1, #ARGV, 2 do
-    local old = redis.call('HGET', KEYS[2], ARGV[n])
-    if old then redis.call('ZREM', KEYS[1], old .. ARGV[n]) end
-    redis.call('HSET', KEYS[2], ARGV[n], ARGV[n + 1])
-    redis.call('ZADD', KEYS[1], 0, ARGV[n + 1] .. ARGV[n])
+    accounts[#accounts + 1], members[n], members[n + 1] = ARGV[n], '0', ARGV[n + 1] .. ARGV[n]
 end
+for n, old in ipairs(redis.call('HMGET', KEYS[2], unpack(accounts))) do
+    if old then gone[#gone + 1] = old .. accounts[n] end
+end
+if #gone > 0 then redis.call('ZREM', KEYS[1], unpack(gone)) end
+redis.call('HSET', KEYS[2], unpack(ARGV))
+redis.call('ZADD', KEYS[1], unpack(members))
 """
 _FIND: Final = """
 local key = redis.call('HGET', KEYS[2], ARGV[1])
@@ -60,7 +65,8 @@ class RedisBoard:
 
     def write(self, head: Head, scores: dict[Holder, int], *, is_whole: bool) -> None:
         by_tenant: defaultdict[str, list[str]] = defaultdict(list)
-        for (tenant, account), score in scores.items():
+        # Neighbours in a sorted set are found several times faster one after another.
+        for (tenant, account), score in sorted(scores.items(), key=itemgetter(1)):
             by_tenant[tenant] += account, sort_key(score)
         own, step = (f"{self._prefix}:head", f"{self._prefix}:writing"), 2 * _ACCOUNTS_PER_CALL
         old = self.head()

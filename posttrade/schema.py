@@ -9,11 +9,13 @@ FILLS: Final = Table(
     "fills",
     "tenant, account, time_ns, shard, sequence, side",
     "epoch, symbol, client_id, order_id, price, qty, fee",
+    money=1,
 )
 POSITIONS: Final = Table(
     "positions",
     "tenant, account, symbol",
     "qty, cost, realised, fees, round_ns, round_qty, round_cash",
+    money=7,
 )
 MARKS: Final = Table("marks", "symbol", "symbol_moves, sequence, price")
 RANKS: Final = Table("ranks", "tenant, account", "sort_key")
@@ -32,7 +34,7 @@ MIGRATIONS: Final = (
         qty {money}, cost {money}, realised {money}, fees {money},
         round_ns BIGINT, round_qty {money}, round_cash {money},
         PRIMARY KEY (tenant, account, symbol)
-    );
+    ) {often_updated};
     CREATE TABLE marks (symbol {text} PRIMARY KEY, symbol_moves INT, sequence BIGINT, price BIGINT);
     CREATE TABLE ranks (
         tenant {text}, account {text}, sort_key {text}, PRIMARY KEY (tenant, account)

@@ -17,6 +17,7 @@ class Table(NamedTuple):
     name: str
     key: str  # Its columns, with commas between.
     rest: str
+    money: int = 0  # How many of the last columns may pass 64 bits.
 
     @property
     def columns(self) -> str:
@@ -36,7 +37,7 @@ class Table(NamedTuple):
 class Connection:
     """Statements mark their parameters with `?`. Any failure is an `OutageError`."""
 
-    TYPES: ClassVar[dict[str, str]]  # For `{text}` and `{money}` in a migration.
+    TYPES: ClassVar[dict[str, str]]  # For the braces in a migration. Money can pass 64 bits.
     name: str
 
     def run(self, statement: str, *values: object) -> list[Row]:
@@ -69,7 +70,7 @@ class Connection:
 
 
 class Sqlite(Connection):
-    TYPES: ClassVar = {"text": "TEXT", "money": "TEXT"}  # Money can pass 64 bits.
+    TYPES: ClassVar = {"text": "TEXT", "money": "TEXT", "often_updated": ""}
 
     def __init__(self, path: Path, *, writes: bool) -> None:
         """There can be one writer."""
@@ -94,11 +95,11 @@ class Sqlite(Connection):
     def insert_new(self, table: Table, rows: Sequence[Row]) -> Sequence[bool]:
         statement, execute = f"{table.insert} ON CONFLICT DO NOTHING", self._db.cursor().execute
         with self._failing():
-            return [execute(statement, row).rowcount == 1 for row in rows]
+            return [execute(statement, row).rowcount == 1 for row in _storable(table, rows)]
 
     def upsert(self, table: Table, rows: Sequence[Row]) -> None:
         with self._failing():
-            self._db.executemany(f"{table.insert} {table.or_update}", rows)
+            self._db.executemany(f"{table.insert} {table.or_update}", _storable(table, rows))
 
     def has_table(self, name: str) -> bool:
         return bool(self.run("SELECT 1 FROM sqlite_master WHERE name = ?", name))
@@ -114,3 +115,8 @@ class Sqlite(Connection):
             yield
         except (sqlite3.Error, StorageError, OSError) as error:
             raise OutageError("database", f"{self.name}: {error}") from None
+
+
+def _storable(table: Table, rows: Sequence[Row]) -> Sequence[Row]:
+    first = -table.money
+    return [(*row[:first], *map(str, row[first:])) for row in rows] if first else rows

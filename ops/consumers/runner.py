@@ -27,7 +27,7 @@ _LONGEST_PAUSE_S: Final = 5.0
 _SAMPLE_S: Final = 0.25
 _STOP_PATIENCE_S: Final = 5.0  # Being cut off at any point is harmless.
 _GATHERING_S: Final = 0.1
-_FULL_BATCH_EVENTS: Final = 60_000
+_FULL_BATCH_EVENTS: Final = 250_000
 _FULL_ANSWER_EVENTS: Final = 2000
 
 _log = logging.getLogger(__name__)
@@ -96,9 +96,19 @@ class Runner:
                     break
             return runs, tail.cut.copy()
 
+        coming = asyncio.run_coroutine_threadsafe(gather(), self._loop)
+
+        def read() -> tuple[list[Run], Cut]:
+            """The next is gathered while this one is being stored."""
+            nonlocal coming
+            found = coming.result()
+            coming = asyncio.run_coroutine_threadsafe(gather(), self._loop)
+            return found
+
         try:
-            yield lambda: asyncio.run_coroutine_threadsafe(gather(), self._loop).result()
+            yield read
         finally:
+            coming.cancel()
             asyncio.run_coroutine_threadsafe(tail.close(), self._loop)
 
     def keep_running(self, session: Callable[["Runner"], None]) -> None:

@@ -157,6 +157,12 @@ def test_the_largest_trades_are_ranked_to_the_billionth(settings, reader):
     assert_right(reader, trades)
 
 
+def test_a_name_may_hold_what_separates_columns(settings, reader):
+    with writing(settings) as (ledger, _):
+        ledger.apply(batch([("a\tb\r\n", "\\.", "X", 1, 1)]))
+    assert [len(reader.page("t", name, None, 9).fills) for name in ("a\tb\r\n", "\\.")] == [1, 1]
+
+
 def test_a_board_that_is_lost_is_written_again(back_end, settings, reader):
     trades = random_trades(50)
     with writing(settings) as (ledger, ranker):

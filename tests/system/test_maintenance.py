@@ -236,8 +236,10 @@ def test_with_memory_durability_a_crashed_node_returns_under_a_new_id(tmp_path):
 def test_the_golden_data_directory_still_opens(tmp_path):
     """It was made by examples/orders.csv, four snapshots, a replacement, and one more order."""
     root = shutil.copytree(GOLDEN, tmp_path / "golden")
-    assert "1a9ddc90c7a62b8baa52db16883c520f" in run("verify", "--dir", root).stdout
+    assert "f6b880f9ffb30a0c2677c88564589be7" in run("verify", "--dir", root).stdout
     with running_cluster(root) as cluster, client_of(cluster) as client:
+        with background("ledger", "--config", cluster.file.path):
+            assert "ok: 4 fills" in run("reconcile", "--dir", root).stdout
         assert client.book("ACME").asks == ((Decimal("10.3"), 50), (11, 7))
         assert client.order("bob", "ACME", "b2").filled_qty == 1500
         wait_until_replicas_agree(cluster)
