@@ -39,6 +39,7 @@ class PartAudit:
         self._due_marks: dict[str, Mark] = {}
         self._real_marks: set[str] = set()
         self._due_rounds: dict[str, int] = {}
+        self._real_rounds: set[tuple[str, int]] = set()
 
     @property
     def is_at_checkpoint(self) -> bool:
@@ -64,6 +65,7 @@ class PartAudit:
                     self._real_marks.add(buy.symbol)
         if run.first + len(run.events) <= state.checkpoint.complete.get(run.shard, (0, 0))[1]:
             self._due_rounds |= batch.rounds
+        self._real_rounds |= batch.rounds.items()
 
     def differences(self) -> Iterator[str]:
         for key in sorted(self.positions.keys() | self._replayed.keys() | self._sums.keys()):
@@ -87,6 +89,8 @@ class PartAudit:
         for tenant, round_ns in self._due_rounds.items():
             if self.state.rounds.get(tenant, 0) < round_ns:
                 yield f"it has missed a reset of the leaderboard of {tenant}"
+        for tenant, _ in sorted(self.state.rounds.items() - self._real_rounds):
+            yield f"no reset began its round for {tenant}"
 
     def _is_due(self, fill: Fill) -> bool:
         return fill.sequence < self.state.checkpoint.complete.get(fill.shard, (0, 0))[1]
@@ -98,11 +102,12 @@ def imbalances(audits: list[PartAudit]) -> list[str] | None:
     complete = first.state.checkpoint.complete
     if not all(a.is_at_checkpoint and a.state.checkpoint.complete == complete for a in audits):
         return None
+    marks = {symbol: mark for audit in audits for symbol, mark in audit.marks.items()}
     qty, profit = Counter[str](), Counter[str]()
     for audit in audits:
         for (_, _, symbol), position in audit.positions.items():
             qty[symbol] += position.qty
-            profit[symbol] += position.realised + position.unrealised(audit.marks.get(symbol))
+            profit[symbol] += position.realised + position.unrealised(marks.get(symbol))
     return [
         f"{symbol} sums to {qty[symbol]} held and a profit of {format_price(profit[symbol])}"
         for symbol in sorted(qty)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Final
+from typing import Final, TypeVar
 
 import msgspec
 
@@ -11,6 +11,9 @@ from quorumex.posttrade.merge import Cut, Places, Run
 from quorumex.venue.events import OperatorActed, Trade
 
 RESET_ACTION: Final = "ResetLeaderboard"
+
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value", int, tuple[int, int])
 
 
 class Checkpoint(msgspec.Struct):
@@ -21,6 +24,22 @@ class Checkpoint(msgspec.Struct):
     topic: str = ""
     offsets: dict[int, int] = {}  # These two are by partition.
     told: dict[int, Places] = {}
+
+
+def earliest(first: Checkpoint, second: Checkpoint) -> Checkpoint:
+    """The latest place that is past neither. A replay can take the shards in another order."""
+
+    def least(ours: dict[_Key, _Value], theirs: dict[_Key, _Value]) -> dict[_Key, _Value]:
+        return {key: min(ours[key], theirs[key]) for key in ours.keys() & theirs.keys()}
+
+    cut = Cut(least(first.cut.places, second.cut.places), least(first.cut.moves, second.cut.moves))
+    both = Checkpoint(least(first.complete, second.complete), cut)
+    if first.topic == second.topic:
+        both.topic, both.offsets = first.topic, least(first.offsets, second.offsets)
+        for partition, offset in both.offsets.items():
+            behind = first if first.offsets[partition] == offset else second
+            both.told[partition] = behind.told.get(partition, {})
+    return both
 
 
 @dataclass

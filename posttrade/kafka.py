@@ -15,7 +15,7 @@ from quorumex.posttrade.batch import RESET_ACTION, Batch, Checkpoint
 from quorumex.posttrade.errors import HaltError, OutageError
 from quorumex.posttrade.merge import check_epoch
 from quorumex.posttrade.settings import Kafka
-from quorumex.v1.posttrade_pb2 import Record
+from quorumex.v1.posttrade_pb2 import Progress, Record
 
 _METADATA_TIMEOUT_S: Final = 3.0
 _METADATA_INTERVAL_S: Final = 5.0
@@ -161,11 +161,7 @@ class Source(_Client):
         if record.cluster != self._cluster:
             raise ValueError(f"it is of cluster {record.cluster[:64]!r}, not {self._cluster}")
         if record.HasField("progress"):
-            told = self._told[partition] = {
-                c.shard: (c.epoch, c.sequence) for c in record.progress.next
-            }
-            for shard, (epoch, _) in told.items():
-                check_epoch(self._complete, shard, epoch)
+            self._take_progress(record.progress, partition)
             return
         if not record.HasField("event"):
             raise ValueError("it has neither an event nor progress")
@@ -175,6 +171,15 @@ class Source(_Client):
             _take_trade(record, batch)
         elif kind == "operator_acted" and event.operator_acted.action == RESET_ACTION:
             batch.add_reset(event.tenant, event.time.ToNanoseconds())
+
+    def _take_progress(self, progress: Progress, partition: int) -> None:
+        known = self._told.get(partition, {}), self._complete
+        for first in progress.first:
+            check_epoch(self._complete, first.shard, first.epoch)
+            if first.sequence > (due := max(each.get(first.shard, (0, 1))[1] for each in known)):
+                missing = f"events {due} to {first.sequence - 1} of shard {first.shard}"
+                raise HaltError(f"there is a gap: {self._topic}[{partition}] lacks {missing}")
+        self._told[partition] = {each.shard: (each.epoch, each.sequence) for each in progress.next}
 
     def _advance(self) -> None:
         told = [self._told.get(partition, {}) for partition in self._partitions]

@@ -1,14 +1,15 @@
 """The ledger's one writer. It holds every position in memory, and a fill counts only once.
 
-A batch is one transaction in each database, with its checkpoint. A new `Ledger` goes on from the
-database that is furthest behind, so one that has missed a batch, or has been restored from a backup
-or emptied, catches up by itself. After any error, close it and make another.
+A batch is one transaction in each database, with its checkpoint. A new `Ledger` goes on from a
+place that all of them have reached, so one that has missed a batch, or has been restored from a
+backup or emptied, catches up by itself. After any error, close it and make another.
 """
 
 from contextlib import ExitStack, closing
+from functools import reduce
 
-from quorumex.posttrade.accounting import Fees, Fill, Holder, Holding, Mark, Position
-from quorumex.posttrade.batch import Batch
+from quorumex.posttrade.accounting import Fees, Fill, Holder, Holding, Position
+from quorumex.posttrade.batch import Batch, earliest
 from quorumex.posttrade.part import Part, part_count, part_of
 from quorumex.posttrade.settings import PostTrade
 
@@ -16,8 +17,6 @@ from quorumex.posttrade.settings import PostTrade
 class Ledger:
     def __init__(self, settings: PostTrade, cluster: str) -> None:
         self.positions: dict[Holding, Position] = {}
-        self.marks: dict[str, Mark] = {}
-        self.rounds: dict[str, int] = {}
         self.version = 0  # Goes up whenever a profit may have changed.
         self._fees = Fees(settings.fees)
         with ExitStack() as cleanup:
@@ -31,9 +30,8 @@ class Ledger:
                     self.positions.update(part.positions())
             self._marks = [part.marks() for part in self.parts]
             self.close = cleanup.pop_all().close
-        last = min(self._states, key=lambda state: state.batches)
-        self.checkpoint, self._batches = last.checkpoint, last.batches
-        self.marks, self.rounds = self._marks[last.number], last.rounds
+        self.checkpoint = reduce(earliest, (state.checkpoint for state in self._states))
+        self.marks, self.rounds = self._marks[0], self._states[0].rounds
 
     def apply(self, batch: Batch) -> None:
         count = len(self.parts)
@@ -41,7 +39,6 @@ class Ledger:
         for fill in batch.fills:
             fill.fee = self._fees.of(fill)
             shares[part_of(fill.tenant, fill.account, count) if count > 1 else 0].append(fill)
-        self._batches += 1
         for number, part in enumerate(self.parts):
             with part.db.transaction():
                 self._apply_share(number, shares[number], batch)
@@ -80,5 +77,5 @@ class Ledger:
         marks |= newer
         part.put_positions(changed)
         part.put_marks(newer)
-        state.batches, state.checkpoint = self._batches, batch.checkpoint
+        state.checkpoint = batch.checkpoint
         part.put_document("state", state)

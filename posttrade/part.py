@@ -27,7 +27,6 @@ class State(msgspec.Struct):
     cluster: str
     number: int  # Among the ledger's databases,
     count: int  # of which there are this many.
-    batches: int = 0
     checkpoint: Checkpoint = msgspec.field(default_factory=Checkpoint)
     rounds: dict[str, int] = {}
 

@@ -76,6 +76,8 @@ class Reader:
 
     @contextmanager
     def _part(self, number: int) -> Iterator[Part]:
+        if number in self._parts and self._parts[number].db.is_stale:
+            self._parts.pop(number).close()
         part = self._parts.pop(number, None) or Part(self._settings, self._cluster, number)
         try:
             with part.db.transaction():

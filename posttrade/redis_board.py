@@ -17,7 +17,7 @@ from redis.retry import Retry
 
 from quorumex.posttrade.accounting import Holder
 from quorumex.posttrade.board import KEY_LENGTH, Head, Standing, profit_of, sort_key
-from quorumex.posttrade.errors import OutageError
+from quorumex.posttrade.errors import HaltError, OutageError
 
 _TIMEOUT_S: Final = 2.0
 _ACCOUNTS_PER_CALL: Final = 500
@@ -51,8 +51,10 @@ class RedisBoard:
             self._redis: Any = redis.Redis.from_url(
                 url, decode_responses=True, retry=Retry(NoBackoff(), 0), **timeouts
             )
-        except ValueError:
-            raise OutageError("redis", "posttrade.redis cannot be read as a URL") from None
+            pool = self._redis.connection_pool
+            pool.connection_class(**pool.connection_kwargs)  # It checks the options, and no more.
+        except (TypeError, ValueError):
+            raise HaltError("posttrade.redis has a bad port or option") from None
         self._prefix = f"quorumex:{cluster}"
 
     def head(self) -> Head | None:
@@ -71,6 +73,8 @@ class RedisBoard:
         own, step = (f"{self._prefix}:head", f"{self._prefix}:writing"), 2 * _ACCOUNTS_PER_CALL
         old = self.head()
         with _failing():
+            for key in self._keys_but(old) if is_whole else ():  # Writes that failed left these.
+                self._redis.unlink(key)
             self._redis.set(own[1], head.stamp)
             if not is_whole and self.head() is None:
                 raise OutageError("redis", "Redis has lost the leaderboard")
@@ -80,10 +84,8 @@ class RedisBoard:
                         _SET, 2, *self._keys(head, tenant), *words[start : start + step]
                     )
             self._redis.eval(_FINISH, 2, *own, msgspec.json.encode(head), head.stamp)
-            for key in self._redis.scan_iter(f"{self._prefix}:board:*", 1000) if is_whole else ():
-                if (generation := key.split(":")[3]) != head.generation:
-                    # Readers may be between the old head and its sets.
-                    self._redis.expire(key, 10 if old and old.generation == generation else 0)
+            for key in self._keys_but(head) if is_whole else ():
+                self._redis.expire(key, 10)  # Readers may be between the old head and its sets.
 
     def top(self, head: Head, tenant: str, count: int) -> tuple[list[Standing], int]:
         order, _ = self._keys(head, tenant)
@@ -101,6 +103,10 @@ class RedisBoard:
 
     def close(self) -> None:
         self._redis.close()
+
+    def _keys_but(self, head: Head | None) -> list[str]:
+        keys = self._redis.scan_iter(f"{self._prefix}:board:*", 1000)
+        return [key for key in keys if head is None or key.split(":")[3] != head.generation]
 
     def _keys(self, head: Head, tenant: str) -> tuple[str, str]:
         start = f"{self._prefix}:board:{head.generation}"

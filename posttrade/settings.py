@@ -1,5 +1,6 @@
 """What an operator can set for all that follows a trade."""
 
+import re
 from datetime import datetime
 from decimal import Decimal
 from typing import Annotated, Final
@@ -49,6 +50,13 @@ class PostTrade(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         if not all(url.startswith(("postgresql://", "postgres://")) for url in self.postgres):
             raise ValueError("each of postgres must start with postgresql://")
+        # Otherwise a part of the password would be taken for the host, and be logged.
+        if any(
+            not re.fullmatch(r"\w+://([^/@]*@)?[^@]*", url)
+            for url in (*self.postgres, self.redis)
+            if url
+        ):
+            raise ValueError("in a URL's user or password, write @ as %40 and / as %2F")
         if len(set(self.postgres)) < len(self.postgres):
             raise ValueError("postgres names a database twice")
         if self.redis and not self.redis.startswith(("redis://", "rediss://", "unix://")):

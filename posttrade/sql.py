@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -58,6 +58,11 @@ class Connection:
     def has_table(self, name: str) -> bool:
         raise NotImplementedError
 
+    @property
+    def is_stale(self) -> bool:
+        """It still works, on a database that has been deleted."""
+        return False
+
     def close(self) -> None:
         raise NotImplementedError
 
@@ -83,6 +88,7 @@ class Sqlite(Connection):
                 make_directory(folder := path.with_name("ledger.lock"))
                 self._lock = DirectoryLock(folder, "another ledger process is writing to it")
             self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+            self._path, self._inode = path, path.stat().st_ino
         if writes:
             # A power loss can undo the last transactions, and their checkpoints with them.
             self.run("PRAGMA journal_mode = WAL")
@@ -103,6 +109,12 @@ class Sqlite(Connection):
 
     def has_table(self, name: str) -> bool:
         return bool(self.run("SELECT 1 FROM sqlite_master WHERE name = ?", name))
+
+    @property
+    def is_stale(self) -> bool:
+        with suppress(OSError):
+            return self._path.stat().st_ino != self._inode
+        return True
 
     def close(self) -> None:
         self._db.close()

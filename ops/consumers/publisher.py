@@ -47,11 +47,13 @@ def publish(file: ConfigFile, runner: Runner) -> None:
             while True:
                 runner.check()
                 runs, cut = read()
-                sink.send(records(cluster, runs, cut), _progress(cluster, cut) if runs else b"")
+                sink.send(
+                    records(cluster, runs, cut), _progress(cluster, start, cut) if runs else b""
+                )
                 if runs:
                     published = Published(FORMAT_VERSION, cluster, cut)
                     write_atomically(path, msgspec.json.encode(published))
-                    runner.complete = cut.places
+                    start, runner.complete = cut, cut.places
                 runner.worked("kafka")
 
 
@@ -79,11 +81,12 @@ def _account_key(party: Any) -> bytes:
     return f"account/{party.tenant}/{party.account}".encode()
 
 
-def _progress(cluster: str, cut: Cut) -> bytes:
+def _progress(cluster: str, start: Cut, cut: Cut) -> bytes:
     record = Record(cluster=cluster)
     record.progress.SetInParent()
     for shard, (epoch, sequence) in sorted(cut.places.items()):
         record.progress.next.add(shard=shard, epoch=epoch, sequence=sequence)
+        record.progress.first.add(shard=shard, epoch=epoch, sequence=start.next_event(shard))
     return record.SerializeToString()
 
 

@@ -40,6 +40,7 @@ def record(**fields):
         (record(cluster="d"), "of cluster 'd', not c"),
         (record(side=1, event={"trade": {"price": "x"}}), "bad side, price or quantity"),
         (record(epoch=2), "from epoch 1 to 2"),
+        (record(event=None, progress={"first": [{"epoch": 1, "sequence": 9}]}), "events 1 to 8"),
     ],
 )
 def test_a_record_that_cannot_be_used_stops_the_consumer(value, complaint):

@@ -1,5 +1,6 @@
 """The ledger and the leaderboard, on SQLite and on Postgres with Redis."""
 
+import shutil
 from collections import Counter
 from contextlib import closing, contextmanager, suppress
 from decimal import Decimal
@@ -18,7 +19,7 @@ from quorumex.posttrade.errors import HaltError, OutageError
 from quorumex.posttrade.ledger import Ledger
 from quorumex.posttrade.part import Part
 from quorumex.posttrade.reader import Reader
-from quorumex.posttrade.settings import Fee
+from quorumex.posttrade.settings import Fee, PostTrade
 from support.books import BACK_ENDS, BackEnd
 from support.clusters import wait_for
 
@@ -129,6 +130,35 @@ def test_it_goes_on_from_the_database_that_missed_a_batch(settings, reader, monk
         ledger.apply(batch(trades, 101))
         ranker.update()
     assert_right(reader, trades)
+
+
+def test_an_emptied_database_that_overtakes_another_costs_it_nothing(settings, reader, monkeypatch):
+    trades = random_trades(200)
+    with writing(settings) as (ledger, _):
+        for start in range(1, 101, 10):
+            ledger.apply(batch(trades, start, start + 10))
+        for table in ("fills", "positions", "marks", "documents"):
+            ledger.parts[0].db.run(f"DELETE FROM {table}")
+    with writing(settings) as (ledger, _):
+        assert ledger.checkpoint.complete == {}
+        monkeypatch.setattr(ledger.parts[-1], "put_document", None)
+        with pytest.raises(TypeError):
+            ledger.apply(batch(trades))
+    with writing(settings) as (ledger, ranker):
+        ledger.apply(batch(trades, ledger.checkpoint.complete.get(0, (1, 1))[1]))
+        ranker.update()
+    assert_right(reader, trades)
+
+
+def test_a_reader_follows_a_file_that_is_rebuilt(tmp_path):
+    settings = PostTrade(dir=str(tmp_path / "posttrade"))
+    with closing(Reader(settings, "c")) as reader:
+        for trades in (random_trades(30), random_trades(20)):
+            with writing(settings) as (ledger, ranker):
+                ledger.apply(batch(trades))
+                ranker.update()
+            assert reader.top("t", 1).complete == {0: (1, len(trades) + 1)}
+            shutil.rmtree(settings.dir)
 
 
 def test_a_round_counts_the_trades_from_its_start_even_those_that_came_first(settings, reader):

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from quorumex.cluster.events import EventChunk
-from quorumex.posttrade.batch import batch_of
+from quorumex.posttrade.batch import Checkpoint, batch_of, earliest
 from quorumex.posttrade.errors import HaltError
 from quorumex.posttrade.merge import Cut, take
 from quorumex.venue.commands import encode
@@ -44,3 +44,15 @@ def test_it_stops_rather_than_skip(epoch, chunks, complaint):
     with pytest.raises(HaltError, match=complaint):
         take(cut, 0, epoch, chunks)
     assert cut.next_event(0) == 5
+
+
+def test_two_checkpoints_that_cross_give_one_before_both():
+    first = Checkpoint(
+        {}, Cut({0: (1, 9), 1: (1, 2)}, {"X": (1, 1)}), "t", {0: 5, 1: 1}, {1: {0: (1, 3)}}
+    )
+    second = Checkpoint(
+        {}, Cut({0: (1, 4), 1: (1, 7), 2: (1, 2)}), "t", {0: 2, 1: 6}, {1: {0: (1, 8)}}
+    )
+    assert earliest(first, second) == Checkpoint(
+        {}, Cut({0: (1, 4), 1: (1, 2)}), "t", {0: 2, 1: 1}, {0: {}, 1: {0: (1, 3)}}
+    )

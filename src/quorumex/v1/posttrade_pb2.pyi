@@ -447,16 +447,22 @@ class Progress(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     NEXT_FIELD_NUMBER: _builtins.int
+    FIRST_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def next(self) -> _containers.RepeatedCompositeFieldContainer[_events_pb2.Cursor]: ...
+    @_builtins.property
+    def first(self) -> _containers.RepeatedCompositeFieldContainer[_events_pb2.Cursor]:
+        """Where this batch began. If that is past the last `next` that you saw, events are missing."""
+
     def __init__(
         self,
         *,
         next: _abc.Iterable[_events_pb2.Cursor] | None = ...,
+        first: _abc.Iterable[_events_pb2.Cursor] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["next", b"next"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["first", b"first", "next", b"next"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
