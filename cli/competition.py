@@ -1,7 +1,6 @@
 """Verbs for a trading competition: `roster` and `traders`."""
 
 import csv
-import sys
 import time
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
@@ -12,7 +11,7 @@ import typer
 from quorumex.cli import target
 from quorumex.cli.errors import FailedError, UsageError
 from quorumex.cli.security import check_terms
-from quorumex.cli.terminal import cell, note, stop_like_ctrl_c
+from quorumex.cli.terminal import cell, csv_output, note, stop_like_ctrl_c
 
 HOUSE = "house"
 _TURN_S = 0.5
@@ -34,7 +33,7 @@ def roster(
     file = target.stored_cluster(directory, config)
     lifetime_s = check_terms(file, [TRADER], tier, [tenant], expires)
     header, rows = read_roster(path)
-    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer = csv.writer(csv_output(), lineterminator="\n")
     writer.writerow([*map(cell, header), "token"])
     for account, cells in rows:
         token = keys.issue(

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import sys
 from collections.abc import Iterable
 from datetime import datetime
 from decimal import Decimal
@@ -14,7 +13,7 @@ import typer
 
 from quorumex.cli import target
 from quorumex.cli.errors import UsageError
-from quorumex.cli.terminal import cell, note, print_table
+from quorumex.cli.terminal import cell, csv_output, note, print_table
 
 _TABLE_ROWS = 50
 _USERS_TEXT = ("symbol", "id")
@@ -56,7 +55,7 @@ def trades(
             client.executions(account), limit or (None if as_csv or as_json else _TABLE_ROWS)
         )
         if as_csv:
-            writer = csv.DictWriter(sys.stdout, Execution.__struct_fields__, lineterminator="\n")
+            writer = csv.DictWriter(csv_output(), Execution.__struct_fields__, lineterminator="\n")
             writer.writeheader()
             for row in map(_plain, found):
                 writer.writerow(row | {name: cell(row[name]) for name in _USERS_TEXT})

@@ -27,7 +27,7 @@ def read_roster(path: Path) -> tuple[list[str], list[tuple[str, list[str]]]]:
         cells = [cell.strip() for cell in given]
         if (
             not any(cells)
-            or cells[0].startswith("#")
+            or cells[0].startswith(("# ", "```"))
             or list(map(field_name, cells[: len(names)])) == names
         ):
             continue

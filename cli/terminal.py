@@ -1,9 +1,11 @@
 """Output. Data goes to standard output; progress and summaries go to standard error."""
 
+import io
 import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from typing import TextIO
 
 Advance = Callable[[float, float | None], None]  # Done, and the total if it is known.
 
@@ -23,6 +25,13 @@ def stop_like_ctrl_c() -> None:
 def printable(text: str) -> str:
     """Users' text stays text: it cannot carry a terminal's escape sequences."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def csv_output() -> TextIO:
+    """Standard output, as UTF-8 whatever the locale."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    return sys.stdout
 
 
 def cell(text: str) -> str:

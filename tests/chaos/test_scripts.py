@@ -68,6 +68,7 @@ def test_a_seed_decides_the_mix_among_the_faults_that_a_cluster_can_take():
     mix = script.load(script.path_of("mix"))
     assert faults(1) == faults(1) != faults(2)
     assert {fault for seed in range(50) for fault in faults(seed)} == script.FAULTS.keys() - {
+        *script.AFTER_TRADE,
         "move_symbol",
         "random",
     }

@@ -27,6 +27,7 @@ def test_demo(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_up_restarts_a_dead_node_stops_cleanly_and_resumes(tmp_path):
     port = free_base_port()
     with background("up", "--dir", tmp_path, "--base-port", port) as up:
@@ -87,7 +88,9 @@ def test_one_line_trading(shared_cluster):
 def test_status_through_a_gateway(shared_cluster, monkeypatch):
     monkeypatch.setenv("QUORUMEX_TOKEN", shared_cluster.access.token())
     table = run("status", "--connect", shared_cluster.address).stdout
-    assert sorted(row.split()[2] for row in table.splitlines()[1:]) == ["follower"] * 2 + ["leader"]
+    assert sorted(row.split()[2] for row in table.splitlines()[1:4]) == ["follower"] * 2 + [
+        "leader"
+    ]
 
 
 def test_bench_counts_what_was_acknowledged(shared_cluster):

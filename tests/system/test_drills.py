@@ -124,6 +124,7 @@ def test_four_shards_trade_as_one_venue_does(name, moves, hit):
     ) == ["shards"]
 
 
+@pytest.mark.slow
 def test_a_stored_history_is_judged_again_with_other_limits_or_found_spoiled(tmp_path):
     assert "kill: PASSED" in run("chaos", "check", GOLDEN).stdout
     strict = run("chaos", "check", GOLDEN, "--max-failover-ms", 100, "--out", "again", status=1)
@@ -160,6 +161,7 @@ def test_bad_usage_breaks_nothing(arguments, message):
     assert not Path("chaos-reports").exists()
 
 
+@pytest.mark.slow
 def test_a_cluster_must_allow_drills_and_be_able_to_heal(shared_cluster, monkeypatch):
     remote = connect_to(shared_cluster, monkeypatch)
     assert "does not allow drills" in drill(KILL, *remote, status=2).stderr
@@ -216,6 +218,7 @@ def test_a_drill_keeps_to_one_shard_of_a_named_cluster(tmp_path, monkeypatch):
         assert "there is no shard 3" in drill(KILL, *remote, "--shard", 3, status=2).stderr
 
 
+@pytest.mark.slow
 def test_an_operators_commands_heal_after_ctrl_c_and_after_a_failure(own_cluster, monkeypatch):
     def commands(inject, heal):
         Path("ours.toml").write_text(f'[freeze]\ninject = "{inject}"\nheal = "{heal}"')

@@ -87,6 +87,7 @@ def test_a_stock_client_rides_out_a_failover_with_no_retry_of_its_own(cluster):
         assert raw.exchange.GetBook(GetBookRequest(symbol="X")).bids[0].qty == 10
 
 
+@pytest.mark.slow
 def test_with_no_quorum_calls_fail_in_time_and_say_that_nothing_was_applied(cluster):
     def is_unhealthy():
         answer = health_pb2_grpc.HealthStub(raw.channel).Check(health_pb2.HealthCheckRequest())

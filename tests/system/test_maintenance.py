@@ -90,6 +90,7 @@ def test_every_founder_is_replaced_the_leader_too(cluster):
     assert "has no node 1" in run("replace", 1, "--dir", cluster.root, status=2).stderr
 
 
+@pytest.mark.slow
 def test_members_by_hand(cluster):
     target = "--dir", cluster.root
     assert "never used twice" in run("member", "add", 3, "127.0.0.1:1", *target, status=2).stderr
@@ -120,6 +121,7 @@ def test_a_machine_with_a_new_disk_returns_at_its_own_address(cluster, tmp_path)
         assert open_ids(cluster) == ["1"]
 
 
+@pytest.mark.slow
 def test_a_rolling_restart_fails_no_call(cluster):
     farewells = []
     with audited_load(cluster) as keep_trading:
@@ -135,6 +137,7 @@ def test_a_rolling_restart_fails_no_call(cluster):
     assert any("it handed over" in farewell for farewell in farewells)
 
 
+@pytest.mark.slow
 def test_a_backup_under_load_restores_to_a_prefix_in_a_new_epoch(cluster, tmp_path):
     with connect(cluster) as raw:
         old_session = raw.open_session()

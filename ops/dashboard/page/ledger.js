@@ -68,7 +68,7 @@ export function draw() {
           "section.card",
           { id: "positions" },
           h("h3", "Positions"),
-          positions(found.held?.positions ?? []),
+          positions(found.held?.positions),
         ),
         trades(found.history),
       ),
@@ -79,6 +79,8 @@ export function draw() {
 function choose(text) {
   [account, pages, dueAt] = [text, [""], 0];
 }
+
+const none = (answer) => h("p.muted", answer ? "There are none." : "Not known.");
 
 function gain(amount) {
   return h(
@@ -133,7 +135,7 @@ function positions(held) {
     ">Fees",
     ">Profit",
   ];
-  return held.length ? table(headings, held.map(row)) : h("p.muted", "There are none.");
+  return held?.length ? table(headings, held.map(row)) : none(held);
 }
 
 function trades(history) {
@@ -175,7 +177,7 @@ function trades(history) {
     ),
     rows.length
       ? table(["Time", "Symbol", "Side", ">Quantity", ">Price", ">Fee", ">Trade"], rows)
-      : h("p.muted", "There are none."),
+      : none(history),
   );
 }
 

@@ -120,7 +120,7 @@ export function draw() {
       h(
         book?.problem ? "section.card.stale" : "section.card",
         h("h3", "Depth"),
-        book && depth(book),
+        book?.state ? depth(book) : h("p.muted", "Waiting for the feed."),
       ),
       h("section.card", h("h3", "Trades"), book && trades(book)),
       h("section.card", h("h3", "Order ticket"), ticketForm()),

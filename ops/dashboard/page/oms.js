@@ -60,7 +60,7 @@ function list(kind, title, headings, cells) {
     h("h3", title, " ", h("span.muted", extent)),
     rows.length
       ? h("div.list", table([...COMMON, ...headings], rows))
-      : h("p.muted", "There are none."),
+      : h("p.muted", managed.kinds[kind] ? "There are none." : "No shard has answered."),
   );
 }
 
