@@ -159,14 +159,16 @@ class Router:
         return None if due is None else max(RETRY_PAUSE_S, due - time.monotonic())
 
     def _must_wait(self, known: GetSymbolMapResponse, job: Job) -> bool:
-        if known.shard_count == 1 and not self._held and not self._doubts_map:
+        if self._doubts_map:
+            return True
+        if known.shard_count == 1 and not self._held:
             return False
         if job.routes == [BY_GATEWAY]:
             return known.shard_count > 1
         if EVERY_SYMBOL not in job.routes:
             return False
         # A move can take long, so only an account's own commands keep its mass cancel waiting.
-        is_rerouting = self._doubts_map or self._held.keys() - {known.moving, EVERY_SYMBOL}
+        is_rerouting = self._held.keys() - {known.moving, EVERY_SYMBOL}
         stuck = {held.account_at(place) for held, place in self._held.get(known.moving, [])}
         return bool(is_rerouting) or not stuck.isdisjoint(map(job.account_at, range(job.count)))
 

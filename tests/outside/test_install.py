@@ -52,13 +52,9 @@ def test_from_a_wheel_built_from_the_source_archive(sh, clone):
     assert_demo_runs(sh, "compiled")
 
 
-def test_from_a_git_url(sh):
-    sh("pip", "install", f"git+{ROOT.as_uri()}")
-    assert_demo_runs(sh, "compiled")
-
-
-def test_without_a_compiler(sh, clone):
-    assert "will run interpreted" in sh("pip", "install", "-v", clone, CC="no-such-compiler")
+def test_from_a_git_url_without_a_compiler(sh):
+    said = sh("pip", "install", "-v", f"git+{ROOT.as_uri()}", CC="no-such-compiler")
+    assert "will run interpreted" in said
     assert_demo_runs(sh, "interpreted")
 
 
