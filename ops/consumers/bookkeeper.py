@@ -14,7 +14,7 @@ from quorumex.posttrade.ledger import Ledger
 from quorumex.posttrade.part import require
 
 _RANKING_INTERVAL_S: Final = 0.25
-_REST_PER_RANKING: Final = 4  # A large board is ranked less often, so that the ledger keeps up.
+_REST_PER_RANKING: Final = 4  # While events are coming, so that a large board cannot starve them.
 _IDLE_CHECK_S: Final = 1.0
 
 
@@ -26,11 +26,16 @@ def keep_books(file: ConfigFile, runner: Runner) -> None:
         board = redis_board(settings, cluster) if settings.redis else SqlBoard(ledger.parts[0])
         cleanup.callback(board.close)
         read = _source(file, ledger, runner, cleanup)
-        ranker, rank_at, check_at = Ranker(ledger, board), 0.0, 0.0
+        ranker, batch = Ranker(ledger, board), None
+        rank_at = rested_at = check_at = 0.0
         while True:
             runner.check()
-            if (now := time.monotonic()) >= rank_at:
-                rank_at = _rank(ranker, runner)
+            if (now := time.monotonic()) >= rank_at and (batch is None or now >= rested_at):
+                pause_s, done_at = _rank(ranker, runner), time.monotonic()
+                rank_at, rested_at = (
+                    done_at + pause_s,
+                    done_at + _REST_PER_RANKING * (done_at - now),
+                )
             if (batch := read()) is not None:
                 ledger.apply(batch)
                 runner.complete = ledger.checkpoint.complete
@@ -62,16 +67,12 @@ def _source(
 
 
 def _rank(ranker: Ranker, runner: Runner) -> float:
-    """Returns when to do it again. The ledger goes on without Redis."""
-    start = time.monotonic()
+    """Returns how long to wait before doing it again. The ledger goes on without Redis."""
     try:
         ranker.update()
     except OutageError as error:
         if error.dependency != "redis":
             raise
-        pause_s = runner.failed(error)
-    else:
-        pause_s = _RANKING_INTERVAL_S
-        runner.worked("redis")
-    now = time.monotonic()
-    return now + max(pause_s, _REST_PER_RANKING * (now - start))
+        return runner.failed(error)
+    runner.worked("redis")
+    return _RANKING_INTERVAL_S

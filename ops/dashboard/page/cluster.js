@@ -91,7 +91,12 @@ function tile(shard) {
       pill(TONES[shard.health], sentence(shard.health)),
     ),
     h("strong", headline(shard)),
-    h("span.muted", last && `${sentence(last.explanation)}, ${age(last)}`),
+    h(
+      "span.muted",
+      shard.leader
+        ? last && `${sentence(last.explanation)}, ${age(last)}`
+        : sentence(shard.problems[0]),
+    ),
   );
 }
 
