@@ -37,6 +37,7 @@ _OPTIONS: Final = (
     ("grpc.enable_retries", 0),
     ("grpc.enable_http_proxy", 0),
     ("grpc.max_receive_message_length", 64 << 20),
+    ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 500),
     ("grpc.keepalive_time_ms", 5000),
     ("grpc.http2.max_pings_without_data", 0),
@@ -89,7 +90,10 @@ class Relay:
     async def _check(self, address: str) -> bool:
         stub: Any = HealthStub(self._channels[address])
         try:
-            answer = await stub.Check(HealthCheckRequest(), timeout=_CHECK_TIMEOUT_S)
+            # Without the wait, one that has just started would fail until the next redial.
+            answer = await stub.Check(
+                HealthCheckRequest(), timeout=_CHECK_TIMEOUT_S, wait_for_ready=True
+            )
         except grpc.RpcError:
             self.states[address] = "down"
             return False
