@@ -187,7 +187,8 @@ class Router:
         by_shard: defaultdict[int, list[int]] = defaultdict(list)
         for place in places:
             route = job.routes[place]
-            if route != EVERY_SYMBOL and (route in self._held or "" != route == known.moving):
+            is_moving = bool(route) and route == known.moving
+            if route != EVERY_SYMBOL and (route in self._held or is_moving):
                 self._hold(job, place)
                 continue
             for shard in self._shards_for(known, route):

@@ -21,7 +21,7 @@ from quorumex.gateway.unary import Sender
 from quorumex.posttrade.accounting import Fill, Mark, Position
 from quorumex.posttrade.board import Standing
 from quorumex.posttrade.errors import HaltError, OutageError
-from quorumex.posttrade.merge import Places
+from quorumex.posttrade.merge import Places, next_event
 from quorumex.posttrade.reader import Holdings, Page, Ranking, Reader
 from quorumex.posttrade.settings import PostTrade
 from quorumex.v1 import posttrade_pb2 as api
@@ -154,16 +154,14 @@ class LedgerReads:
         return answer
 
     def _lag(self, complete: Places) -> int:
-        return sum(max(0, shard.next_event - _next(complete, shard.id)) for shard in self._shards)
+        return sum(
+            max(0, shard.next_event - next_event(complete, shard.id)) for shard in self._shards
+        )
 
 
 def has_reached(places: Places, end: Cursor) -> bool:
     epoch, sequence = places.get(end.shard, (end.epoch, 1))
     return epoch == end.epoch and sequence >= end.sequence
-
-
-def _next(places: Places, shard: int) -> int:
-    return places.get(shard, (0, 1))[1]
 
 
 def _names(account: str, call: Call) -> tuple[str, str]:

@@ -14,7 +14,7 @@ from xxhash import xxh3_64_intdigest
 from quorumex.engine.price import format_price
 from quorumex.posttrade.accounting import Fees, Fill, Holding, Mark, Position
 from quorumex.posttrade.batch import batch_of
-from quorumex.posttrade.merge import Cut, Run
+from quorumex.posttrade.merge import Cut, Run, next_event
 from quorumex.posttrade.part import Part, part_of
 
 _encode: Final = msgspec.msgpack.Encoder().encode
@@ -63,7 +63,7 @@ class PartAudit:
                     self._due_marks[buy.symbol] = mark
                 if self.marks.get(buy.symbol) == mark:
                     self._real_marks.add(buy.symbol)
-        if run.first + len(run.events) <= state.checkpoint.complete.get(run.shard, (0, 0))[1]:
+        if run.first + len(run.events) <= next_event(state.checkpoint.complete, run.shard):
             self._due_rounds |= batch.rounds
         self._real_rounds |= batch.rounds.items()
 
@@ -93,7 +93,7 @@ class PartAudit:
             yield f"no reset began its round for {tenant}"
 
     def _is_due(self, fill: Fill) -> bool:
-        return fill.sequence < self.state.checkpoint.complete.get(fill.shard, (0, 0))[1]
+        return fill.sequence < next_event(self.state.checkpoint.complete, fill.shard)
 
 
 def imbalances(audits: list[PartAudit]) -> list[str] | None:

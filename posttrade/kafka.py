@@ -13,7 +13,7 @@ from quorumex.engine.price import MAX_PRICE, parse_price
 from quorumex.posttrade.accounting import BUY, SELL, Fill, Mark
 from quorumex.posttrade.batch import RESET_ACTION, Batch, Checkpoint
 from quorumex.posttrade.errors import HaltError, OutageError
-from quorumex.posttrade.merge import check_epoch
+from quorumex.posttrade.merge import check_epoch, next_event
 from quorumex.posttrade.settings import Kafka
 from quorumex.v1.posttrade_pb2 import Progress, Record
 
@@ -176,7 +176,7 @@ class Source(_Client):
         known = self._told.get(partition, {}), self._complete
         for first in progress.first:
             check_epoch(self._complete, first.shard, first.epoch)
-            if first.sequence > (due := max(each.get(first.shard, (0, 1))[1] for each in known)):
+            if first.sequence > (due := max(next_event(each, first.shard) for each in known)):
                 missing = f"events {due} to {first.sequence - 1} of shard {first.shard}"
                 raise HaltError(f"there is a gap: {self._topic}[{partition}] lacks {missing}")
         self._told[partition] = {each.shard: (each.epoch, each.sequence) for each in progress.next}

@@ -16,6 +16,10 @@ from quorumex.venue.events import Event, SymbolMoved, decode_events
 Places = dict[int, tuple[int, int]]  # By shard: an epoch, and the next event.
 
 
+def next_event(places: Places, shard: int) -> int:
+    return places[shard][1] if shard in places else 1
+
+
 class Cut(msgspec.Struct):
     """A place in the stream. It is stored."""
 
@@ -23,7 +27,7 @@ class Cut(msgspec.Struct):
     moves: dict[str, tuple[int, int]] = {}  # Departures plus arrivals, and the last target.
 
     def next_event(self, shard: int) -> int:
-        return self.places.get(shard, (0, 1))[1]
+        return next_event(self.places, shard)
 
     def copy(self) -> "Cut":
         return Cut(dict(self.places), dict(self.moves))

@@ -89,7 +89,6 @@ class Venue:
         reporter = self._state.reporter
         reporter.begin(step)
         results = Packer()
-        results_count = 0
         for command in batch.commands:
             if type(command) is ActAs:
                 tenant, self._map_version = command.tenant, command.map_version
@@ -99,7 +98,6 @@ class Venue:
                 reporter.report(OperatorActed(command.tenant, *said))
                 continue
             before = reporter.next_event
-            results_count += 1
             try:
                 if not is_ours:
                     raise Rejection(WRONG_SHARD, f"the batch is for shard {batch.shard}")
@@ -111,7 +109,7 @@ class Venue:
                     react(self._state, order.instrument)
                 _write_result(results, reporter.next_event - before, order)
         reporter.end()
-        self._commands += results_count
+        self._commands += results.count
         return results.take()
 
     def next_timer_ns(self) -> int | None:

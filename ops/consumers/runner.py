@@ -19,7 +19,7 @@ from quorumex.gateway.steward import Steward
 from quorumex.ops.config import ConfigFile
 from quorumex.ops.consumers.tail import Tail
 from quorumex.posttrade.errors import OutageError
-from quorumex.posttrade.merge import Cut, Places, Run
+from quorumex.posttrade.merge import Cut, Places, Run, next_event
 
 WAIT_S: Final = 0.1
 _FIRST_PAUSE_S: Final = 0.1
@@ -74,12 +74,11 @@ class Runner:
         self._troubles[name] = str(error)
         return pause_s
 
-    def worked(self, *dependencies: str) -> None:
+    def worked(self, name: str) -> None:
         self._troubles.pop("", None)
-        for name in dependencies:
-            self._pauses_s.pop(name, None)
-            if self._troubles.pop(name, None):
-                _log.info("%s works again", name, extra={"event": "recovery", "dependency": name})
+        self._pauses_s.pop(name, None)
+        if self._troubles.pop(name, None):
+            _log.info("%s works again", name, extra={"event": "recovery", "dependency": name})
 
     @contextmanager
     def log_from(self, start: Cut) -> Iterator[ReadLog]:
@@ -124,7 +123,7 @@ class Runner:
     async def keep_sampling(self) -> None:
         while True:
             for shard in self._shards:
-                lag = shard.next_event - self.complete.get(shard.id, (0, 1))[1]
+                lag = shard.next_event - next_event(self.complete, shard.id)
                 self._lag.labels(shard.id).set(max(0, lag))
             await asyncio.sleep(_SAMPLE_S)
 
