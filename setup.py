@@ -10,12 +10,14 @@ COMPILED = {
     "engine": "auction book ladder listener order price",
     "oms": "algos groups hours pegs stops",
     "venue": "accounts admin algos changes checks clerk credit index instructions instrument "
-    "market packer parcel pegging placing plan plan_rows queries reactions rejection reporter "
-    "schedules sharding shares snapshot state ticket ties timers trading venue watch",
-    "gateway": "inbound outbound permits",
+    "market order_rows packer parcel pegging placing plan plan_rows queries reactions rejection "
+    "reporter retired schedules sharding shares snapshot state ticket ties timers "
+    "trading venue watch",
+    "gateway": "inbound outbound permits requests wire",
     "chaos": "traders",
     "cli/orderfile": "event_rows native printer rows",
 }
+DIRECT_CALLS = ["-fvisibility=hidden", "-fno-plt"]
 
 
 def can_compile() -> bool:
@@ -52,9 +54,13 @@ def extensions() -> list:
     # The libraries that the rest of the package uses are not installed while it is being built.
     flags = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent"]
     flags.append("--cache-dir=build/mypy")  # A cache from `make lint` would hide a missing stub.
-    return mypycify(
+    modules = mypycify(
         [*flags, *paths], group_name="quorumex._compiled", opt_level="2", debug_level="0"
     )
+    if sys.platform == "linux":  # Otherwise no call between our functions is direct, or inlined.
+        for module in modules:
+            module.extra_compile_args = [*module.extra_compile_args, *DIRECT_CALLS]
+    return modules
 
 
 setup(ext_modules=extensions())

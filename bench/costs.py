@@ -30,7 +30,7 @@ def commands(cluster, access, traders, batch, clients):
         pipelines = [Pipeline(gateways, with_events=True) for _ in range(clients)]
         count, before, end = 0, list(map(cpu_s, pids)), time.monotonic() + SECONDS
         while time.monotonic() < end:
-            requests = (traders.next_commands(batch).SerializeToString() for _ in pipelines)
+            requests = (traders.next_commands(batch) for _ in pipelines)
             answers = [p.submit_encoded(r, batch) for p, r in zip(pipelines, requests, strict=True)]
             count += sum(len(answer.result()) for answer in answers)
         costs = [

@@ -23,7 +23,7 @@ SHOWS = "([where, text]) => document.querySelector(where)?.textContent.includes(
 def main(screenshot=None):
     with (
         throwaway_cluster(dashboard=True) as (cluster, gateways),
-        Load(gateways, Traders(1, "demo", 5, 40), batch=25, in_flight=8, pause_s=0.005),
+        Load(gateways, Traders(1, "demo", 5, 40), batch=25, in_flight=2, rate=2000),
         sync_playwright() as playwright,
     ):
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))

@@ -99,7 +99,7 @@ def main(count=2000, transport="websocket", rate=5000):
                 print(f"  {totals[-1] // PHASE_S} updates/s; staleness p50, p99, worst: {at} ms")
 
         try:
-            with Load(gateways, TRADERS, batch=50, in_flight=4, pause_s=50 / rate) as load:
+            with Load(gateways, TRADERS, batch=50, in_flight=4, rate=rate) as load:
                 term = max(status.term for status in cluster.statuses().values())
                 measure("no subscribers")
                 ask("stall", STALLED)

@@ -10,8 +10,10 @@ os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
 from quorumex.client.gateways import Gateways
+from quorumex.gateway import requests
 from quorumex.ops.layout import free_base_port
 from quorumex.ops.local import LocalCluster
+from quorumex.venue.commands import CommandBatch, encode
 
 MIB = 1 << 20
 
@@ -49,3 +51,20 @@ def folder_mib(*folders: Path) -> int:
             with suppress(FileNotFoundError):
                 size += path.stat().st_size
     return size // MIB
+
+
+class Step:
+    """Stands in for the cluster, for a venue in this process."""
+
+    time_ns = rules = next_event = 1
+
+    def emit(self, count: int, payload: bytes) -> None:
+        self.next_event += count
+
+    def breathe(self) -> None:
+        pass
+
+
+def logged(request: bytes) -> bytes:
+    """A TradeRequest as a venue is given it."""
+    return encode(CommandBatch(0, 1, "", requests.read(request)[1]))

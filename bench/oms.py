@@ -13,6 +13,8 @@ import sys
 import time
 from collections.abc import Iterator
 
+from harness import Step, logged
+
 from quorumex.chaos.traders import Traders
 from quorumex.engine.price import ONE
 from quorumex.gateway.inbound import encode_batch
@@ -24,16 +26,6 @@ RUNS = 70  # In each round.
 BATCHES = 10  # In each run.
 STOPS = 100_000
 PEGS = 5000
-
-
-class Step:
-    time_ns = rules = next_event = 1
-
-    def emit(self, count: int, payload: bytes) -> None:
-        self.next_event += count
-
-    def breathe(self) -> None:
-        pass
 
 
 def apply(venue: Venue, commands: list) -> int:
@@ -61,7 +53,7 @@ def flow(stops: int) -> Iterator[float]:
     if stops:
         assert apply(venue, [stop(number) for number in range(stops)]) == stops
     for _ in range(RUNS):
-        batches = [encode_batch(0, traders.next_commands(1000).commands) for _ in range(BATCHES)]
+        batches = [logged(traders.next_commands(1000)) for _ in range(BATCHES)]
         start = time.process_time()
         for batch in batches:
             venue.apply(step, batch)

@@ -8,7 +8,6 @@ from xxhash import xxh3_64_intdigest
 
 from quorumex.v1.commands_pb2 import Result
 from quorumex.v1.events_pb2 import Event
-from quorumex.v1.exchange_pb2 import TradeRequest
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ class Audit:
         self.end = 0  # up to here.
         self._told: dict[int, int] = {}  # A hash of each event, by sequence number.
 
-    def observe(self, _request: TradeRequest, results: Sequence[Result]) -> None:
+    def observe(self, results: Sequence[Result]) -> None:
         for result in results:
             for event in result.events:
                 self.counts[event.WhichOneof("kind") or ""] += 1

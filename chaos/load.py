@@ -1,11 +1,15 @@
-"""Keeps simulated traders busy against a cluster, and measures what is acknowledged."""
+"""Keeps simulated traders busy against a cluster, and measures what is acknowledged.
+
+At a set rate the load is *open*: a command's latency counts from when it was due, however late a
+slow exchange has made it. Otherwise a batch is sent whenever one of those in flight is answered.
+"""
 
 import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
-from typing import Self
+from typing import Final, Self
 
 from hdrh.histogram import HdrHistogram
 
@@ -13,11 +17,11 @@ from quorumex.chaos.traders import Traders
 from quorumex.client.gateways import Gateways
 from quorumex.client.router import Router
 from quorumex.v1.commands_pb2 import Result
-from quorumex.v1.exchange_pb2 import TradeRequest
 
-_MAX_LATENCY_US = 3_600_000_000
+_MAX_LATENCY_US: Final = 3_600_000_000
+_SAMPLES_PER_BATCH: Final = 4
 
-Observer = Callable[[TradeRequest, Sequence[Result]], None]
+Observer = Callable[[Sequence[Result]], None]
 
 
 class Load:
@@ -30,17 +34,20 @@ class Load:
         *,
         batch: int,
         in_flight: int,
-        pause_s: float = 0.0,
+        rate: float = 0.0,
         observer: Observer | None = None,
     ) -> None:
-        """An observer sees each batch with its results, and their events."""
+        """At a `rate`, a batch has all that is due, up to `batch` commands.
+
+        An observer sees each batch's results, with their events.
+        """
         self.acknowledged = 0
-        self.latency_us = HdrHistogram(1, _MAX_LATENCY_US, 3)
+        self.latency_us = new_histogram()
         self.elapsed_s = 0.0  # From the first command sent to the last acknowledged.
         self._router = Router(gateways, with_events=observer is not None)
         self._traders = traders
         self._batch = batch
-        self._pause_s = pause_s
+        self._rate = rate
         self._observer = observer
         self._slots = threading.Semaphore(in_flight)
         self._stop = threading.Event()
@@ -82,24 +89,44 @@ class Load:
         return time.perf_counter() - start
 
     def _run(self) -> None:
-        while not self._stop.wait(self._pause_s):
-            request = self._traders.next_commands(self._batch)
-            data = request.SerializeToString()
-            self._slots.acquire()
-            on_done = partial(self._on_done, request, time.perf_counter())
-            self._router.submit_encoded(data, self._batch).add_done_callback(on_done)
+        sent = 0
+        while not self._stop.is_set():
+            if self._rate:
+                self._slots.acquire()
+                due_at = self._started_at + sent / self._rate
+                if (early_s := due_at - time.perf_counter()) > 0 and self._stop.wait(early_s):
+                    return
+                count = min(self._batch, 1 + int((time.perf_counter() - due_at) * self._rate))
+                data = self._traders.next_commands(count)
+            else:
+                count, data = self._batch, self._traders.next_commands(self._batch)
+                self._slots.acquire()
+                due_at = time.perf_counter()
+            sent += count
+            on_done = partial(self._on_done, count, due_at)
+            self._router.submit_encoded(data, count).add_done_callback(on_done)
 
-    def _on_done(
-        self, request: TradeRequest, sent_at: float, future: Future[Sequence[Result]]
-    ) -> None:
+    def _on_done(self, count: int, due_at: float, future: Future[Sequence[Result]]) -> None:
         now = time.perf_counter()
-        self._slots.release()
         if error := future.exception():
             self._error = self._error or error
             self._stop.set()
-            return
-        self.acknowledged += self._batch
-        self.elapsed_s = now - self._started_at
-        self.latency_us.record_value(int((now - sent_at) * 1e6), self._batch)
-        if self._observer is not None:
-            self._observer(request, future.result())
+        else:
+            self.acknowledged += count
+            self.elapsed_s = now - self._started_at
+            record(self.latency_us, now - due_at, count, self._rate)
+            if self._observer is not None:
+                self._observer(future.result())
+        self._slots.release()
+
+
+def new_histogram() -> HdrHistogram:
+    return HdrHistogram(1, _MAX_LATENCY_US, 3)
+
+
+def record(histogram: HdrHistogram, first_s: float, count: int, rate: float) -> None:
+    """A batch's commands were due one after another. Each run counts as its earliest does."""
+    step = -(-count // _SAMPLES_PER_BATCH) if rate else count
+    for place in range(0, count, step):
+        latency_s = first_s - place / rate if rate else first_s
+        histogram.record_value(int(latency_s * 1e6), min(step, count - place))

@@ -43,7 +43,7 @@ class Replay:
     def apply(self, commands: list[Plain]) -> tuple[list[Plain], list[Plain]]:
         """Returns the results, and the events."""
         reply = self._venue.apply(self, encode_batch(0, to_api(commands)))
-        results = outbound.trade_response(0, 0, Applied(reply, 0, 0, 0)).results
+        results = outbound.results_of(0, Applied(reply, 0, 0, 0))
         return list(map(plain, results)), self._take_events()
 
     def book(self, symbol: str) -> Plain:

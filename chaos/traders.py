@@ -8,28 +8,52 @@ filled, and are rejected.
 from random import Random
 from typing import Final, final
 
-from quorumex.v1 import types_pb2
+from quorumex.engine.order import BUY, IOC, SELL
+from quorumex.gateway.wire import Writer
 from quorumex.v1.commands_pb2 import AddInstrumentRequest, Command, MassCancelRequest
-from quorumex.v1.exchange_pb2 import TradeRequest
 
 _MID_CENTS: Final = 10_000
 _DEPTH_TICKS: Final = 20
-_MAX_TRACKED_ORDERS: Final = 10_000  # Past this they cancel instead of adding: the book is steady.
+
+# Fields of a TradeRequest, of a Command, and of the three requests, which number theirs alike.
+_COMMANDS: Final = 3
+_SUBMIT: Final = 1
+_CANCEL: Final = 2
+_AMEND: Final = 3
+_ACCOUNT: Final = 1
+_SYMBOL: Final = 2
+_ID: Final = 3
+_SIDE: Final = 4
+_QTY: Final = 5
+_PRICE: Final = 6
+_TIF: Final = 8
 
 
 @final
 class Traders:
-    def __init__(self, seed: int, prefix: str, symbols: int, accounts: int, run: str = "") -> None:
-        """Symbols and accounts start with `prefix`. Order ids start with `run`."""
+    def __init__(
+        self,
+        seed: int,
+        prefix: str,
+        symbols: int,
+        accounts: int,
+        run: str = "",
+        resting: int = 10_000,
+    ) -> None:
+        """Symbols and accounts start with `prefix`. Order ids start with `run`.
+
+        With `resting` orders out they cancel instead of adding, so the book is steady.
+        """
         self.symbols = [f"{prefix.upper()}{number}" for number in range(1, symbols + 1)]
         self._accounts = [f"{prefix.lower()}-{number}" for number in range(1, accounts + 1)]
         self._run = run
+        self._resting = resting
         self._random = Random(seed).random
         self._prices = [
             f"{cents // 100}.{cents % 100:02}"
             for cents in range(_MID_CENTS - _DEPTH_TICKS, _MID_CENTS + _DEPTH_TICKS + 1)
         ]
-        self._orders: list[tuple[str, str, str]] = []  # Account, symbol, id.
+        self._orders: list[bytes] = []  # The fields that name each.
         self._last_id = 0
 
     def opening_commands(self) -> list[Command]:
@@ -38,41 +62,41 @@ class Traders:
     def closing_commands(self) -> list[Command]:
         return [Command(mass_cancel=MassCancelRequest(account=name)) for name in self._accounts]
 
-    def next_commands(self, count: int) -> TradeRequest:
-        request = TradeRequest()
-        add, orders = request.commands.add, self._orders
+    def next_commands(self, count: int) -> bytes:
+        """A TradeRequest that has nothing else."""
+        request, command, body, orders = Writer(), Writer(), Writer(), self._orders
         for _ in range(count):
             choice = self._random()
-            if choice < 0.05:
-                self._new_order(add(), crosses=True)
-            elif not orders or (choice < 0.5 and len(orders) < _MAX_TRACKED_ORDERS):
-                self._new_order(add(), crosses=False)
+            is_adding = not orders or (choice < 0.5 and len(orders) < self._resting)
+            if choice < 0.05 or is_adding:
+                kind = _SUBMIT
+                self._new_order(body, crosses=choice < 0.05)
             elif choice < 0.9:
-                slot = self._pick(len(orders))
+                kind, slot = _CANCEL, self._pick(len(orders))
                 orders[slot], orders[-1] = orders[-1], orders[slot]
-                cancel = add().cancel_order
-                cancel.account, cancel.symbol, cancel.client_order_id = orders.pop()
+                body.fields(orders.pop())
             else:
-                amend = add().amend_order
-                amend.account, amend.symbol, amend.client_order_id = orders[self._pick(len(orders))]
-                amend.qty = 100 * (1 + self._pick(10))
-        return request
+                kind = _AMEND
+                body.fields(orders[self._pick(len(orders))])
+                body.number(_QTY, 100 * (1 + self._pick(10)))
+            command.message(kind, body.take())
+            request.message(_COMMANDS, command.take())
+        return request.take()
 
-    def _new_order(self, command: Command, *, crosses: bool) -> None:
+    def _new_order(self, body: Writer, *, crosses: bool) -> None:
         self._last_id += 1
-        account = self._accounts[self._pick(len(self._accounts))]
-        symbol = self.symbols[self._pick(len(self.symbols))]
-        names = account, symbol, f"{self._run}{self._last_id}"
-        buys = self._random() < 0.5
+        body.text(_ACCOUNT, self._accounts[self._pick(len(self._accounts))])
+        body.text(_SYMBOL, self.symbols[self._pick(len(self.symbols))])
+        body.text(_ID, self._run + str(self._last_id))
+        names, buys = body.take(), self._random() < 0.5
         ticks_away = -_DEPTH_TICKS if crosses else 1 + self._pick(_DEPTH_TICKS)
 
-        order = command.submit_order
-        order.account, order.symbol, order.client_order_id = names
-        order.side = types_pb2.SIDE_BUY if buys else types_pb2.SIDE_SELL
-        order.price = self._prices[_DEPTH_TICKS + (-ticks_away if buys else ticks_away)]
-        order.qty = 100 * (1 + self._pick(2 if crosses else 10))
+        body.fields(names)
+        body.number(_SIDE, BUY if buys else SELL)
+        body.number(_QTY, 100 * (1 + self._pick(2 if crosses else 10)))
+        body.text(_PRICE, self._prices[_DEPTH_TICKS + (-ticks_away if buys else ticks_away)])
         if crosses:
-            order.tif = types_pb2.TIME_IN_FORCE_IOC
+            body.number(_TIF, IOC)
         else:
             self._orders.append(names)
 

@@ -33,6 +33,14 @@ def bench(
     seconds: Annotated[float, typer.Option(callback=target.seconds)] = 10.0,
     batch: Annotated[int, typer.Option(min=1, max=1000, help="Commands per batch.")] = 1000,
     in_flight: Annotated[int, typer.Option(min=1, max=16, help="Unanswered batches.")] = 8,
+    rate: Annotated[
+        int,
+        typer.Option(
+            min=0,
+            max=10_000_000,
+            help="Commands a second, timed from when each is due. 0 is as many as it takes.",
+        ),
+    ] = 0,
     kills: Annotated[
         int,
         typer.Option(
@@ -56,7 +64,7 @@ def bench(
     failovers_ms: list[int] = []
     with (
         closing(Gateways(target.access(directory, connect), _TIMEOUT_S)) as gateways,
-        Load(gateways, traders, batch=batch, in_flight=in_flight) as load,
+        Load(gateways, traders, batch=batch, in_flight=in_flight, rate=rate) as load,
         progress("Measuring") as advance,
     ):
         start = time.monotonic()

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from quorumex.ops.local import LocalCluster
 
 _TIMEOUT_S = 30.0
+_RATE = 2000
 _LINE_INTERVAL_S = 0.5
 
 
@@ -54,7 +55,7 @@ def demo(
             note(f"Dashboard (`quorumex demo --seconds 300` leaves time to look): {url}")
             note(f"40 simulated traders are sending orders to {cluster.address}")
             load = Load(
-                gateways, traders, batch=25, in_flight=8, pause_s=0.005, observer=audit.observe
+                gateways, traders, batch=25, in_flight=2, rate=_RATE, observer=audit.observe
             )
             with load:
                 failover_s = _trade_through_a_failover(cluster, gateways, load, audit, seconds)

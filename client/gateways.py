@@ -17,7 +17,6 @@ from quorumex.v1.exchange_pb2 import (
     GetSymbolMapRequest,
     GetSymbolMapResponse,
     ListInstrumentsRequest,
-    TradeResponse,
 )
 from quorumex.v1.exchange_pb2_grpc import ExchangeServiceStub
 from quorumex.v1.market_data_pb2_grpc import MarketDataServiceStub
@@ -76,11 +75,9 @@ class Gateway:
         self.admin = AdminServiceStub(signing)
         self.market_data = MarketDataServiceStub(signing)
         self.ledger = LedgerServiceStub(signing)
-        # These two take requests that are already bytes.
+        # These two take bytes, and give bytes.
         self.check_health: Any = self.channel.unary_unary("/grpc.health.v1.Health/Check")
-        self.trade: Any = signing.stream_stream(
-            "/quorumex.v1.ExchangeService/Trade", response_deserializer=TradeResponse.FromString
-        )
+        self.trade: Any = signing.stream_stream("/quorumex.v1.ExchangeService/Trade")
 
 
 class Gateways:

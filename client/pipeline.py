@@ -26,6 +26,7 @@ from quorumex.client.batches import (
 )
 from quorumex.client.errors import NotAppliedError
 from quorumex.client.gateways import Failure, Gateway, Gateways
+from quorumex.client.jobs import WRONG_SHARD
 from quorumex.v1.commands_pb2 import Command, Result
 from quorumex.v1.events_pb2 import Event
 from quorumex.v1.exchange_pb2 import (
@@ -64,6 +65,7 @@ class Pipeline:
 
         Under a rate limit, `pace` caps a batch and the queue, so that no command waits long.
         """
+        self.has_seen_wrong_shard = False  # Until then, nobody need look through the results.
         self._gateways = gateways
         self._shard = shard
         self._max_queued = pace or _MAX_QUEUED_COMMANDS
@@ -177,7 +179,9 @@ class Pipeline:
         finally:
             call.cancel()
 
-    def _on_response(self, response: TradeResponse) -> None:
+    def _on_response(self, data: bytes) -> None:
+        response = TradeResponse.FromString(data)
+        self.has_seen_wrong_shard |= WRONG_SHARD.encode() in data
         with self._lock:
             if self._closed.is_set():
                 return
@@ -186,10 +190,11 @@ class Pipeline:
             self._work.notify_all()
         if self._with_events:
             self._fetch_omitted_events(response.results)
-        start = 0
+        results, start = response.results, 0
         for group in groups:
-            if not group.given_up:
-                group.future.set_result(response.results[start : start + group.count])
+            if not group.given_up:  # A slice makes an object for each result, wanted or not.
+                end = start + group.count
+                group.future.set_result(results if len(groups) == 1 else results[start:end])
             start += group.count
         with self._lock:
             self._is_delivering = False

@@ -242,7 +242,8 @@ class Router:
         self, shard: int, job: Job, places: Sequence[int], results: Sequence[Result]
     ) -> None:
         is_whole = len(places) == job.count and len(self._pipelines) == 1 and not job.answers
-        if is_whole and WRONG_SHARD not in [result.reason for result in results]:
+        suspects = results if self._pipelines[shard].has_seen_wrong_shard else ()
+        if is_whole and WRONG_SHARD not in [result.reason for result in suspects]:
             job.whole = results
             return
         for place, result in zip(places, results, strict=True):

@@ -47,9 +47,7 @@ class Trading:
         await shard.request(CloseSession(session, call.caller.identity), Done, call.deadline())
         return api.CloseSessionResponse()
 
-    async def Trade(
-        self, requests: AsyncIterator[api.TradeRequest], call: Call, context: Context
-    ) -> None:
+    async def Trade(self, requests: AsyncIterator[bytes], call: Call, context: Context) -> None:
         await TradeStream(self._shards, self._allowances, call, context).run(requests)
 
     async def GetOrder(self, request: api.GetOrderRequest, call: Call) -> api.GetOrderResponse:

@@ -25,7 +25,7 @@ _parse_price: Final = lru_cache(maxsize=1 << 14)(parse_price)
 
 
 def translate(batch: Iterable[api.Command]) -> list[Command]:
-    return [_command(command) for command in batch]
+    return [command_of(command) for command in batch]
 
 
 def encode_batch(shard: int, batch: Iterable[api.Command]) -> bytes:
@@ -38,7 +38,7 @@ def clip(text: str) -> str:
     return text if len(text) <= MAX_TEXT_LENGTH else text[: MAX_TEXT_LENGTH + 1]
 
 
-def _command(command: api.Command) -> Command:
+def command_of(command: api.Command) -> Command:
     kind = command.WhichOneof("kind")
     if kind == "submit_order":
         return _new_order(command.submit_order)
@@ -57,9 +57,9 @@ def _command(command: api.Command) -> Command:
             clip(change.symbol),
             clip(change.client_order_id),
             change.qty if change.HasField("qty") else None,
-            _price(change.price),
+            price_of(change.price),
             clip(change.request_id),
-            _price(change.stop_price),
+            price_of(change.stop_price),
         )
     if kind == "reduce_order":
         reduce = command.reduce_order
@@ -86,7 +86,7 @@ def _command(command: api.Command) -> Command:
     if kind == "submit_multi_leg":
         multi = command.submit_multi_leg
         legs = [
-            commands.Leg(clip(leg.symbol), leg.side, leg.qty, _price(leg.price))
+            commands.Leg(clip(leg.symbol), leg.side, leg.qty, price_of(leg.price))
             for leg in multi.legs[: MAX_LEGS + 1]
         ]
         return commands.MultiLeg(clip(multi.account), clip(multi.client_order_id), legs, multi.stp)
@@ -108,7 +108,7 @@ def _new_order(order: api.SubmitOrderRequest) -> Command:
         clip(order.client_order_id),
         order.side,
         order.qty,
-        _price(order.price),
+        price_of(order.price),
         order.type,
         order.tif,
         order.stp,
@@ -128,7 +128,7 @@ def _instructions(given: types_pb2.Instructions) -> commands.Instructions | None
             weights = value[: MAX_PROFILE_WEIGHTS + 1]
             fields["profile"] = [_parse_price(clip(weight)) for weight in weights]
         else:
-            fields[field.name] = _price(value) if isinstance(value, str) else value
+            fields[field.name] = price_of(value) if isinstance(value, str) else value
     return commands.Instructions(**fields) if fields else None
 
 
@@ -137,16 +137,16 @@ def _admin_command(command: api.Command) -> Command:
         listing = command.add_instrument
         return commands.AddInstrument(
             clip(listing.symbol),
-            _price(listing.tick),
+            price_of(listing.tick),
             listing.lot if listing.HasField("lot") else None,
             listing.max_qty if listing.HasField("max_qty") else None,
-            _price(listing.band_percent),
-            _price(listing.reference_price),
+            price_of(listing.band_percent),
+            price_of(listing.reference_price),
             listing.midpoint_grid,
         )
     if command.HasField("set_quote"):
         quote = command.set_quote
-        return commands.SetQuote(clip(quote.symbol), _price(quote.bid), _price(quote.ask))
+        return commands.SetQuote(clip(quote.symbol), price_of(quote.bid), price_of(quote.ask))
     if command.HasField("set_schedule"):
         symbol, hours = clip(command.set_schedule.symbol), command.set_schedule.schedule
         if not command.set_schedule.HasField("schedule"):
@@ -167,5 +167,5 @@ def _admin_command(command: api.Command) -> Command:
     return commands.Unknown()
 
 
-def _price(text: str) -> int | None:
+def price_of(text: str) -> int | None:
     return _parse_price(clip(text)) if text else None

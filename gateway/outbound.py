@@ -4,7 +4,7 @@ The venue numbers its enumerations as the API does, so they pass through as they
 on its way to a client passes a `Sight` here.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, Final, final
 
@@ -14,7 +14,8 @@ from quorumex.engine.order import NO_PRICE
 from quorumex.engine.price import format_price
 from quorumex.gateway import calendar
 from quorumex.gateway.caller import TRADER, VIEWER, Caller
-from quorumex.v1 import events_pb2, exchange_pb2, types_pb2
+from quorumex.gateway.wire import Writer
+from quorumex.v1 import commands_pb2, events_pb2, exchange_pb2, types_pb2
 from quorumex.venue import events
 from quorumex.venue.commands import DECIMAL_FIELDS, Instructions, Schedule, decode_results
 from quorumex.venue.views import BookView, OrderView
@@ -23,6 +24,7 @@ _format_price: Final = lru_cache(maxsize=1 << 14)(format_price)
 
 # Rarer records are copied field by field. These say where to.
 _EVENT_KINDS: Final[dict[type, str]] = {
+    events.Rejected: "rejected",
     events.MarketStateChanged: "market_state_changed",
     events.AccountChanged: "account_changed",
     events.Triggered: "triggered",
@@ -94,35 +96,43 @@ def trade_response(
     applied: Applied,
     sights: list[Sight] | None = None,
     reasons: list[str] | None = None,
-) -> exchange_pb2.TradeResponse:
-    """`sights` has one for each result, or one for all. Rejections are added to `reasons`."""
-    response = exchange_pb2.TradeResponse(batch=batch)
-    add_result: Any = response.results.add
-    caused = _decode(applied.chunks)
-    first_event = sequence = applied.first_event
-    sights = sights or [EVERYTHING]
-    for place, result in enumerate(decode_results(applied.reply)):
-        count = result.event_count
-        out = add_result(
-            order_id=result.order_id,
-            status=result.status,
-            filled_qty=result.filled,
-            open_qty=result.open,
-            first_event=sequence,
-            event_count=count,
-        )
-        if result.reason:
-            out.reason, out.message = result.reason, result.message
+) -> tuple[bytes, int]:
+    """A TradeResponse, and how many results it has.
+
+    `sights` has one for each result, or one for all. Rejections are added to `reasons`.
+    """
+    response, out, writer = Writer(), Writer(), _EventWriter(shard)
+    response.number(1, batch)
+    caused, results = _decode(applied.chunks), decode_results(applied.reply)
+    first_event: int = applied.first_event
+    sequence, sights = first_event, sights or [EVERYTHING]
+    for place, result in enumerate(results):
+        count, reason = result.event_count, result.reason
+        if reason:
+            out.text(1, reason)
+            out.text(2, result.message)
             if reasons is not None:
-                reasons.append(result.reason)
+                reasons.append(reason)
+        out.number(3, result.order_id)
+        out.number(4, result.status)
+        out.number(5, result.filled)
+        out.number(6, result.open)
+        out.number(7, sequence)
+        out.number(8, count)
         if caused:
             sight = sights[place if len(sights) > 1 else 0]
             for number in range(sequence, sequence + count):
                 event, chunk = caused[number - first_event]
                 if sight.shows(event):
-                    _fill_event(out.events.add(), event, shard, chunk, number, sight)
+                    out.message(9, writer.encode(event, chunk, number, sight))
+        response.message(2, out.take())
         sequence += count
-    return response
+    return response.take(), len(results)
+
+
+def results_of(shard: int, applied: Applied) -> Sequence[commands_pb2.Result]:
+    """For a venue that has no gateway in front of it."""
+    return exchange_pb2.TradeResponse.FromString(trade_response(shard, 0, applied)[0]).results
 
 
 def events_of(
@@ -139,9 +149,7 @@ def events_of(
 def event(
     shard: int, chunk: EventChunk, sequence: int, stored: events.Event, sight: Sight = EVERYTHING
 ) -> events_pb2.Event:
-    out = events_pb2.Event()
-    _fill_event(out, stored, shard, chunk, sequence, sight)
-    return out
+    return events_pb2.Event.FromString(_EventWriter(shard).encode(stored, chunk, sequence, sight))
 
 
 def order(view: OrderView) -> types_pb2.Order:
@@ -183,48 +191,101 @@ def _decode(chunks: Iterable[EventChunk]) -> list[tuple[events.Event, EventChunk
     return [(event, chunk) for chunk in chunks for event in events.decode_events(chunk.payload)]
 
 
-def _fill_event(
-    out: Any, event: Any, shard: int, chunk: EventChunk, sequence: int, sight: Sight
-) -> None:
-    """`out` is an API event. Filling it in place spares a copy of each."""
-    out.sequence = sequence
-    if shard:
-        out.shard = shard
-    if tenant := getattr(event, "tenant", ""):
-        out.tenant = tenant
-    time = out.time
-    time.seconds, time.nanos = divmod(chunk.time_ns, 1_000_000_000)
-    kind = type(event)
-    if kind is events.Accepted:
-        body = _about_order(out.accepted, event)
-        body.side, body.qty, body.price = event.side, event.qty, _price(event.price)
-        body.tif, body.hidden, body.type = event.tif, event.hidden, event.order_type
+@final
+class _EventWriter:
+    def __init__(self, shard: int) -> None:
+        self._shard = shard
+        self._out = Writer()
+        self._body = Writer()
+        self._chunk: EventChunk | None = None
+        self._time = b""  # Of that chunk.
+
+    def encode(self, event: Any, chunk: EventChunk, sequence: int, sight: Sight) -> bytes:
+        out, body, kind = self._out, self._body, type(event)
+        if chunk is not self._chunk:
+            body.number(1, chunk.time_ns // 1_000_000_000)
+            body.number(2, chunk.time_ns % 1_000_000_000)
+            self._chunk, self._time = chunk, body.take()
+        out.number(1, sequence)
+        out.message(2, self._time)
+        if kind is events.Accepted:
+            out.message(3, self._accepted(event))
+        elif kind is events.Trade:
+            out.message(5, self._trade(event, f"{self._shard}-{chunk.epoch}-{sequence}", sight))
+        elif kind is events.Cancelled:
+            out.message(6, self._cancelled(event))
+        elif kind is events.Amended:
+            out.message(7, self._amended(event))
+        else:
+            out.fields(_rare_event(event).SerializeToString())
+        out.number(21, self._shard)
+        out.text(22, "" if kind is events.Trade else getattr(event, "tenant", ""))
+        return out.take()
+
+    def _accepted(self, event: events.Accepted) -> bytes:
+        body = self._about(event)
+        body.number(5, event.side)
+        body.number(6, event.qty)
+        body.text(7, _price(event.price))
+        body.number(8, event.tif)
+        body.number(9, event.hidden)
+        body.number(10, event.order_type)
         if event.instructions is not None:
-            _copy_instructions(event.instructions, body.instructions)
-    elif kind is events.Cancelled:
-        body = _about_order(out.cancelled, event)
-        body.qty, body.reason, body.exit = event.qty, event.reason, event.exit
-    elif kind is events.Trade:
-        body = out.trade
-        body.trade_id, body.symbol = f"{shard}-{chunk.epoch}-{sequence}", event.symbol
-        body.price, body.qty, body.aggressor = _price(event.price), event.qty, event.aggressor
-        for side, fill in ((body.buy, event.buy), (body.sell, event.sell)):
+            given = types_pb2.Instructions()
+            _copy_instructions(event.instructions, given)
+            body.message(11, given.SerializeToString())
+        return body.take()
+
+    def _cancelled(self, event: events.Cancelled) -> bytes:
+        body = self._about(event)
+        body.number(5, event.qty)
+        body.text(6, event.reason)
+        body.number(7, event.exit)
+        return body.take()
+
+    def _amended(self, event: events.Amended) -> bytes:
+        body = self._about(event)
+        body.text(5, _price(event.price))
+        body.number(6, event.open)
+        body.number(7, event.kept_place)
+        body.text(8, _price(event.stop_price))
+        return body.take()
+
+    def _trade(self, event: events.Trade, trade_id: str, sight: Sight) -> bytes:
+        body, side = self._body, Writer()
+        body.text(1, trade_id)
+        body.text(2, event.symbol)
+        body.text(3, _price(event.price))
+        body.number(4, event.qty)
+        body.number(5, event.aggressor)
+        for field, fill in ((6, event.buy), (7, event.sell)):
             if sight.has(fill):
-                side.account, side.client_order_id = fill.account, fill.client_id
-                side.order_id, side.open_qty, side.tenant = fill.order_id, fill.open, fill.tenant
-    elif kind is events.Amended:
-        body = _about_order(out.amended, event)
-        body.price, body.open_qty = _price(event.price), event.open
-        body.kept_place, body.stop_price = event.kept_place, _price(event.stop_price)
-    elif kind is events.Rejected:
-        body = _about_order(out.rejected, event)
-        body.reason, body.message = event.reason, event.message
-    elif kind is events.InstrumentAdded:
+                side.text(1, fill.account)
+                side.text(2, fill.client_id)
+                side.number(3, fill.order_id)
+                side.number(4, fill.open)
+                side.text(5, fill.tenant)
+                body.message(field, side.take())
+        return body.take()
+
+    def _about(self, event: events.AboutOrder) -> Writer:
+        body = self._body
+        body.text(1, event.account)
+        body.text(2, event.symbol)
+        body.text(3, event.client_id)
+        body.number(4, event.order_id)
+        return body
+
+
+def _rare_event(event: events.Event) -> events_pb2.Event:
+    out = events_pb2.Event()
+    if isinstance(event, events.InstrumentAdded):
         out.instrument_added.CopyFrom(instrument(event.terms, types_pb2.MARKET_STATE_OPEN))
-    elif kind is events.LimitsChanged:
+    elif isinstance(event, events.LimitsChanged):
         out.limits_changed.CopyFrom(limits(event.limits))
     else:
-        _copy(event, getattr(out, _EVENT_KINDS[kind]))
+        _copy(event, getattr(out, _EVENT_KINDS[type(event)]))
+    return out
 
 
 def _copy(record: Any, out: Any) -> None:
@@ -250,9 +311,3 @@ def _copy_instructions(given: Instructions, out: Any) -> None:
             out.profile.extend([_format_price(weight) for weight in value])
         elif value is not None:
             setattr(out, field, _format_price(value) if field in DECIMAL_FIELDS else value)
-
-
-def _about_order(body: Any, event: Any) -> Any:
-    body.account, body.symbol = event.account, event.symbol
-    body.client_order_id, body.order_id = event.client_id, event.order_id
-    return body

@@ -14,7 +14,6 @@ from quorumex.gateway import outbound
 from quorumex.gateway.failure import CallError, Outcome
 from quorumex.gateway.metrics import ShardMetrics
 from quorumex.v1.events_pb2 import Cursor
-from quorumex.v1.exchange_pb2 import TradeResponse
 from quorumex.venue.commands import encode
 from quorumex.venue.views import GetLimits, LimitsView, NotFound, Question, View, decode_view
 
@@ -94,13 +93,11 @@ class Shard(ShardClient):
 
     def respond(
         self, number: int, pending: Pending, applied: Applied, sights: list[outbound.Sight]
-    ) -> TradeResponse:
-        """The answer to a batch, which is counted here."""
+    ) -> bytes:
+        """The TradeResponse to a batch, which is counted here."""
         reasons: list[str] = []
-        response = outbound.trade_response(self.id, number, applied, sights, reasons)
-        self._metrics.answered(
-            len(response.results), reasons, time.monotonic() - pending.started_at
-        )
+        response, count = outbound.trade_response(self.id, number, applied, sights, reasons)
+        self._metrics.answered(count, reasons, time.monotonic() - pending.started_at)
         return response
 
     async def end_of_events(self, deadline: float | None) -> Cursor:

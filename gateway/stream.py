@@ -7,22 +7,25 @@ reads only so far ahead of the answers, which pushes overload back to the sender
 import asyncio
 import re
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from typing import Any
+
+from google.protobuf.message import DecodeError
 
 from quorumex.cluster.answers import Applied, Refused
 from quorumex.cluster.inputs import Batch, SessionId
 from quorumex.cluster.net.shard_client import Pending
 from quorumex.cluster.protocol import MAX_REQUEST_BYTES
-from quorumex.gateway import inbound, outbound, permits
+from quorumex.gateway import outbound, permits, requests
 from quorumex.gateway.allowances import Allowances
 from quorumex.gateway.call import Call
 from quorumex.gateway.failure import CallError, Context, Outcome
 from quorumex.gateway.shard import Shard, expect
 from quorumex.gateway.shards import Shards
-from quorumex.v1.exchange_pb2 import TradeRequest, TradeResponse
-from quorumex.venue.commands import MAX_BATCH_COMMANDS, CommandBatch, encode
+from quorumex.v1 import commands_pb2 as api
+from quorumex.v1.exchange_pb2 import TradeRequest
+from quorumex.venue.commands import MAX_BATCH_COMMANDS, Command, CommandBatch, encode
 
 SHARD_HEADER = "quorumex-shard"
 _READ_AHEAD_BATCHES = 16
@@ -68,12 +71,12 @@ class TradeStream:
         self._room = asyncio.Semaphore(_READ_AHEAD_BATCHES)
         self._news = asyncio.Event()
 
-    async def run(self, requests: AsyncIterator[TradeRequest]) -> None:
+    async def run(self, incoming: AsyncIterator[bytes]) -> None:
         await self._wait_until_ready()
         # A client that waits for this header knows that it has sent nothing into an outage.
         await self._context.send_initial_metadata((("quorumex-ready", "true"),))
 
-        reader = asyncio.create_task(self._read(requests))
+        reader = asyncio.create_task(self._read(incoming))
         reader.add_done_callback(lambda _: self._news.set())
         self._call.wind_down = reader.cancel
         try:
@@ -108,12 +111,16 @@ class TradeStream:
             except TimeoutError:
                 raise shard.timed_out(None) from None
 
-    async def _read(self, requests: AsyncIterator[TradeRequest]) -> CallError | None:
+    async def _read(self, incoming: AsyncIterator[bytes]) -> CallError | None:
         """Returns what was wrong with a request. It is reported after the answers before it."""
-        async for request in requests:
+        async for data in incoming:
             await self._room.acquire()
             try:
-                await self._start(request)
+                request, commands = requests.read(data)
+            except DecodeError:
+                return CallError.invalid("a message is not a TradeRequest", Outcome.UNKNOWN)
+            try:
+                await self._start(request, commands, _commands_in(data))
             except CallError as error:
                 error.outcome = Outcome.NOT_APPLIED if request.first_attempt else Outcome.UNKNOWN
                 error.batch = request.batch
@@ -121,16 +128,18 @@ class TradeStream:
             self._news.set()
         return None
 
-    async def _start(self, request: TradeRequest) -> None:
+    async def _start(
+        self, request: TradeRequest, commands: list[Command], given: Iterator[api.Command]
+    ) -> None:
         shard, session = await parse_session(self._shards, request.session)
         if request.batch < 1:
             raise CallError.invalid("batches are numbered from 1")
-        if len(request.commands) > MAX_BATCH_COMMANDS:
-            count = len(request.commands)
+        if len(commands) > MAX_BATCH_COMMANDS:
+            count = sum(1 for _ in given)
             raise CallError.invalid(f"a batch holds {MAX_BATCH_COMMANDS} commands, not {count}")
-        caller, commands = self._call.caller, inbound.translate(request.commands)
+        caller = self._call.caller
         demand = permits.screen(caller, commands)
-        commands += permits.notes(caller, request.commands, commands)
+        commands += permits.notes(caller, given, commands)
         version = request.map_version or self._shards.map.version
         data = encode(CommandBatch(shard.id, version, caller.tenant, commands, caller.operator))
         if len(data) + len(self._owner) > MAX_REQUEST_BYTES:
@@ -147,7 +156,7 @@ class TradeStream:
             _InFlight(shard, request.batch, pending, deadline, request.first_attempt)
         )
 
-    async def _answer(self, batch: _InFlight) -> TradeResponse:
+    async def _answer(self, batch: _InFlight) -> bytes:
         call = batch.pending.call
         try:
             async with asyncio.timeout_at(batch.deadline):
@@ -162,3 +171,8 @@ class TradeStream:
             error = CallError.refused(answer, outcome)
         error.batch = batch.number
         raise error
+
+
+def _commands_in(request: bytes) -> Iterator[api.Command]:
+    """They are parsed only if somebody looks."""
+    yield from TradeRequest.FromString(request).commands

@@ -20,6 +20,7 @@ from quorumex.gateway import outbound
 from quorumex.gateway.failure import CallError, Outcome
 from quorumex.gateway.shard import Shard, expect
 from quorumex.v1.commands_pb2 import Result
+from quorumex.v1.exchange_pb2 import TradeResponse
 from quorumex.venue.commands import MAX_BATCH_COMMANDS, ActAs, Command, CommandBatch, Note, encode
 
 _OWNER = "gateway"
@@ -139,7 +140,8 @@ class UnaryCommands:
             return
         sights = [call.sender.sight for call in calls for _ in call.commands]
         applied, first = expect(answer, Applied), 0
-        results = shard.respond(batch.number, pending, applied, sights).results
+        response = shard.respond(batch.number, pending, applied, sights)
+        results = TradeResponse.FromString(response).results
         for call in calls:
             if not call.result.done():
                 call.result.set_result(results[first : first + len(call.commands)])

@@ -5,6 +5,7 @@ symbol's arrival until its departure has been read from the other's.
 """
 
 from collections import deque
+from collections.abc import Callable
 from typing import NamedTuple
 
 import msgspec
@@ -13,6 +14,7 @@ from quorumex.cluster.events import EventChunk
 from quorumex.posttrade.errors import HaltError
 from quorumex.venue.events import Event, SymbolMoved, decode_events
 
+Decode = Callable[[bytes], list[Event]]
 Places = dict[int, tuple[int, int]]  # By shard: an epoch, and the next event.
 
 
@@ -46,13 +48,15 @@ class Run(NamedTuple):
         return self.moves[symbol][0] // 2 if symbol in self.moves else 0
 
 
-def take(cut: Cut, shard: int, epoch: int, chunks: deque[EventChunk]) -> list[Run]:
+def take(
+    cut: Cut, shard: int, epoch: int, chunks: deque[EventChunk], decode: Decode = decode_events
+) -> list[Run]:
     """Advance the cut through as many of the chunks as it may, and remove those."""
     check_epoch(cut.places, shard, epoch)
     runs = []
     while chunks:
         chunk, first = chunks[0], cut.next_event(shard)
-        events = _decoded(shard, chunk, first)
+        events = _decoded(shard, chunk, first, decode)
         # A run ends before a move, and a move is a run of its own.
         kinds = list(map(type, events))
         count = max(1, kinds.index(SymbolMoved)) if SymbolMoved in kinds else len(events)
@@ -76,11 +80,11 @@ def check_epoch(places: Places, shard: int, epoch: int) -> None:
         )
 
 
-def _decoded(shard: int, chunk: EventChunk, first: int) -> list[Event]:
+def _decoded(shard: int, chunk: EventChunk, first: int, decode: Decode) -> list[Event]:
     if not chunk.first <= first < chunk.end:
         raise HaltError(f"shard {shard} gave event {chunk.first} where {first} was due")
     try:
-        events = decode_events(chunk.payload)
+        events = decode(chunk.payload)
         if len(events) != chunk.count:
             raise ValueError(f"there are {len(events)}")
     except ValueError as error:

@@ -73,7 +73,7 @@ def set_quote(state: State, command: SetQuote) -> None:
 
 def set_limits(state: State, command: SetLimits) -> None:
     old = state.limits
-    state.limits = Limits(
+    limits = Limits(
         _limit("max_accounts", command.max_accounts, old.max_accounts, _MAX_COUNT),
         _limit("max_instruments", command.max_instruments, old.max_instruments, _MAX_INSTRUMENTS),
         _limit("max_open_orders", command.max_open_orders, old.max_open_orders, _MAX_COUNT),
@@ -82,7 +82,8 @@ def set_limits(state: State, command: SetLimits) -> None:
         _limit("max_pegs", command.max_pegs, old.max_pegs, _MAX_PEGS),
         _limit("max_slices", command.max_slices, old.max_slices, _MAX_SLICES),
     )
-    state.reporter.report(LimitsChanged(state.limits))
+    state.set_limits(limits)
+    state.reporter.report(LimitsChanged(limits))
     state.forget_excess()
 
 

@@ -1,4 +1,4 @@
-"""Finds a ticket by account, instrument and client id.
+"""Finds a live ticket by account, instrument and client id.
 
 This is a chained hash table that keeps its links in the tickets. It takes fewer cache misses and
 less memory than nested dicts, and it can grow without a pause that would cost a leader its lease.
@@ -24,8 +24,9 @@ class TicketIndex:
         self._buckets: list[Ticket | None] = [None] * _FIRST_SIZE
         self._count = 0
 
-    def find(self, account: Account, instrument: Instrument, client_id: str) -> Ticket | None:
-        key = _key(account, instrument, client_id)
+    def find(
+        self, key: i64, account: Account, instrument: Instrument, client_id: str
+    ) -> Ticket | None:
         ticket = self._buckets[key & (len(self._buckets) - 1)]
         while ticket is not None:
             if (
@@ -39,10 +40,9 @@ class TicketIndex:
         return None
 
     def add(self, ticket: Ticket) -> None:
-        """No other ticket with its id may be in the index."""
+        """It must have its `key`, and no other ticket with its id may be in the index."""
         if 2 * self._count >= len(self._buckets):
             self._grow()
-        ticket.key = _key(ticket.account, ticket.instrument, ticket.client_id)
         self._push(ticket)
         self._count += 1
 
@@ -78,8 +78,8 @@ class TicketIndex:
                 ticket = following
 
 
-def _key(account: Account, instrument: Instrument, client_id: str) -> int:
+def key_of(account: Account, instrument: Instrument, client_id: str) -> i64:
     # Many accounts use the same ids on many symbols. Large odd factors spread those out.
-    spread = account.number * 805_306_457 + instrument.number * 402_653_189
+    spread = i64(account.number) * 805_306_457 + i64(instrument.number) * 402_653_189
     text_hash: i64 = hash(client_id)
-    return (int(text_hash & _KEY_MASK) + spread) & _KEY_MASK
+    return ((text_hash & _KEY_MASK) + spread) & _KEY_MASK

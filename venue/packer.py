@@ -8,79 +8,85 @@ ones are written here instead.
 from typing import final
 
 from librt.strings import BytesWriter, write_u16_be, write_u32_be, write_u64_be
+from mypy_extensions import i64, u8, u16, u32, u64
 
 
 @final
 class Packer:
     def __init__(self) -> None:
-        self.count = 0  # Of records.
+        self.count: i64 = 0  # Of records.
         self._out = BytesWriter()
+
+    def size(self) -> i64:
+        return len(self._out)
+
+    def body(self) -> bytes:
+        """The records so far, one after another."""
+        return self._out.getvalue()
 
     def take(self) -> bytes:
         """The list so far. A new one starts."""
-        count, body = self.count, self._out.getvalue()
-        self._out = BytesWriter()
-        self.nested(count)
-        header = self._out.getvalue()
-        self.count, self._out = 0, BytesWriter()
-        return header + body
+        whole = list_of(self.count, self.body())
+        self.count = 0
+        self._out.truncate(0)
+        return whole
 
     def encoded(self, record: bytes) -> None:
         """Add a whole record."""
         self.count += 1
         self._out.write(record)
 
-    def begin(self, fields: int) -> None:
+    def begin(self, fields: i64) -> None:
         """Start a record of this many fields, its tag included."""
         self.count += 1
         self.nested(fields)
 
-    def nested(self, fields: int) -> None:
+    def nested(self, fields: i64) -> None:
         out = self._out
         if fields < 1 << 4:
-            out.append(0x90 | fields)
+            out.append(u8(0x90 | fields))
         elif fields < 1 << 16:
             out.append(0xDC)
-            write_u16_be(out, fields)
+            write_u16_be(out, u16(fields))
         else:
             out.append(0xDD)
-            write_u32_be(out, fields)
+            write_u32_be(out, u32(fields))
 
     def flag(self, value: bool) -> None:
         self._out.append(0xC3 if value else 0xC2)
 
-    def number(self, value: int) -> None:
-        """From 0 to 2**63."""
+    def number(self, value: i64) -> None:
+        """It must not be negative."""
         out = self._out
         if value < 1 << 7:
-            out.append(value)
+            out.append(u8(value))
         elif value < 1 << 8:
             out.append(0xCC)
-            out.append(value)
+            out.append(u8(value))
         elif value < 1 << 16:
             out.append(0xCD)
-            write_u16_be(out, value)
+            write_u16_be(out, u16(value))
         elif value < 1 << 32:
             out.append(0xCE)
-            write_u32_be(out, value)
+            write_u32_be(out, u32(value))
         else:
             out.append(0xCF)
-            write_u64_be(out, value)
+            write_u64_be(out, u64(value))
 
     def text(self, value: str) -> None:
         out, data = self._out, value.encode()
-        size = len(data)
+        size: i64 = len(data)
         if size < 1 << 5:
-            out.append(0xA0 | size)
+            out.append(u8(0xA0 | size))
         elif size < 1 << 8:
             out.append(0xD9)
-            out.append(size)
+            out.append(u8(size))
         elif size < 1 << 16:
             out.append(0xDA)
-            write_u16_be(out, size)
+            write_u16_be(out, u16(size))
         else:
             out.append(0xDB)
-            write_u32_be(out, size)
+            write_u32_be(out, u32(size))
         out.write(data)
 
     def optional(self, field: bytes | None) -> None:
@@ -93,3 +99,9 @@ class Packer:
     def fields(self, data: bytes) -> None:
         """Add fields that are already encoded."""
         self._out.write(data)
+
+
+def list_of(count: int, records: bytes) -> bytes:
+    header = Packer()
+    header.nested(count)
+    return header.body() + records

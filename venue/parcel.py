@@ -10,6 +10,7 @@ from itertools import chain
 from quorumex.engine.order import OPEN
 from quorumex.venue import accounts, algos, credit, pegging, schedules, shares, snapshot, wrapping
 from quorumex.venue.instrument import Instrument
+from quorumex.venue.retired import Retired
 from quorumex.venue.rows import Firing, OwnerRow, RequestRow, Row, Waybill, decode_rows
 from quorumex.venue.state import State
 from quorumex.venue.symbol_map import Move
@@ -19,7 +20,7 @@ from quorumex.venue.watch import Watch
 
 def pack(state: State, instrument: Instrument, move: Move) -> list[bytes]:
     """The symbol is then gone from this shard."""
-    retired = _take_retired(state, instrument)
+    retired, state.retired = state.retired.take(instrument)
     live: list[Ticket] = []
     owners: dict[Account, None] = {}
     for ticket in snapshot.live_tickets(instrument):
@@ -31,7 +32,7 @@ def pack(state: State, instrument: Instrument, move: Move) -> list[bytes]:
 
     blocks: list[bytes] = []
     rows = _rows(state, instrument, owners)
-    for block in chain(snapshot.row_pieces(rows), snapshot.order_pieces(chain(retired, live))):
+    for block in chain(snapshot.row_pieces(rows), retired.pieces(), snapshot.order_pieces(live)):
         blocks.append(block)
         state.reporter.pause()
 
@@ -99,20 +100,6 @@ def _unpacked_rows(
                 yield row
 
 
-def _take_retired(state: State, instrument: Instrument) -> list[Ticket]:
-    taken: list[Ticket] = []
-    kept: deque[Ticket] = deque()
-    while state.retired:
-        ticket = state.retired.popleft()
-        if ticket.instrument is instrument:
-            taken.append(ticket)
-        else:
-            kept.append(ticket)
-        state.reporter.worked()
-    state.retired = kept
-    return taken
-
-
 def _forget_trade(ticket: Ticket) -> None:
     """An event's number means nothing on another shard."""
     plan = ticket.plan
@@ -120,10 +107,8 @@ def _forget_trade(ticket: Ticket) -> None:
         plan.firing = Firing(plan.firing.wave, plan.firing.price, 0)
 
 
-def _remove(
-    state: State, instrument: Instrument, live: list[Ticket], retired: list[Ticket]
-) -> None:
-    """Every link is undone, because the collector does not look at tickets. Empties the lists."""
+def _remove(state: State, instrument: Instrument, live: list[Ticket], retired: Retired) -> None:
+    """Every link is undone, because the collector does not look at tickets. Empties both."""
     while live:
         ticket = live.pop()
         if ticket.status == OPEN:
@@ -135,11 +120,9 @@ def _remove(
         if ticket.level is not None:
             ladder = instrument.book.ladder_for(ticket.side, ticket.price, ticket.tif)
             ladder.remove(ticket, ticket.level)
-        state.forget(ticket)
+        state.forget_live(ticket)
         state.reporter.worked()
-    while retired:
-        state.forget(retired.pop())
-        state.reporter.worked()
+    state.forget_retired(retired, 0)
     for account, position in instrument.positions.items():
         account.positions_cost -= position.cost
         state.reporter.worked()

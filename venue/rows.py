@@ -189,3 +189,4 @@ Row = (
 )
 
 decode_rows = msgspec.msgpack.Decoder(list[Row]).decode
+decode_order = msgspec.msgpack.Decoder(OrderRow).decode

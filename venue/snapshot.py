@@ -11,8 +11,9 @@ from typing import Final, cast
 
 from quorumex.engine.order import OPEN
 from quorumex.oms.groups import ENTRY
-from quorumex.venue import accounts, pegging, plan_rows, schedules
+from quorumex.venue import accounts, order_rows, pegging, plan_rows, schedules
 from quorumex.venue.commands import MARKET_OPEN, encode
+from quorumex.venue.index import key_of
 from quorumex.venue.instrument import Instrument, Position
 from quorumex.venue.packer import Packer
 from quorumex.venue.rows import (
@@ -34,15 +35,13 @@ from quorumex.venue.ticket import Account, Line, Ticket
 _ROWS_PER_PIECE: Final = 1024
 _SORT_RUN: Final = 16_384
 _ORDER_ID: Final = attrgetter("order_id")
-_ORDER_ROW_TAG: Final = 4
-_ORDER_ROW_FIELDS: Final = 21
 
 
 def write(state: State) -> Iterator[bytes]:
     yield from row_pieces(_rows_before_orders(state))
     for piece in state.parcel:
         yield encode([ParcelRow(piece)])
-    yield from order_pieces(state.retired)
+    yield from state.retired.pieces()
     for instrument in state.instruments.values():
         yield from order_pieces(live_tickets(instrument))
 
@@ -64,7 +63,7 @@ def load(state: State, rows: Iterable[Row]) -> list[Ticket]:
             continue
         ticket = _read_ticket(state, row)
         if ticket.last_day:
-            state.retired.append(ticket)
+            state.remember(ticket)
             continue
         live.append(ticket)
         if row.plan is not None:
@@ -130,8 +129,8 @@ def _rows_before_orders(state: State) -> Iterator[Row]:
 
 def _read_row(state: State, row: Row) -> None:
     if isinstance(row, Counters):
-        state.limits, state.last_order_id = row.limits, row.last_order_id
-        state.map, state.departure = row.map, row.departure
+        state.set_limits(row.limits)
+        state.last_order_id, state.map, state.departure = row.last_order_id, row.map, row.departure
     elif isinstance(row, AccountRow):
         _read_account(state, row)
     elif isinstance(row, InstrumentRow):
@@ -214,50 +213,23 @@ def _read_instrument(state: State, row: InstrumentRow) -> None:
 def order_pieces(tickets: Iterable[Ticket]) -> Iterator[bytes]:
     out = Packer()
     for ticket in tickets:
-        _write_ticket(out, ticket)
+        order_rows.write(out, ticket)
         if out.count >= _ROWS_PER_PIECE:
             yield out.take()
     if out.count:
         yield out.take()
 
 
-def _write_ticket(out: Packer, ticket: Ticket) -> None:
-    out.begin(_ORDER_ROW_FIELDS)
-    out.number(_ORDER_ROW_TAG)
-    out.fields(ticket.account.encoded_names)
-    out.fields(ticket.instrument.encoded_symbol)
-    out.text(ticket.client_id)
-    out.number(ticket.order_id)
-    out.number(ticket.side)
-    out.number(ticket.price)
-    out.number(ticket.open)
-    out.number(ticket.filled)
-    out.number(ticket.status)
-    out.number(ticket.tif)
-    out.number(ticket.stp)
-    out.number(ticket.expire_ns)
-    out.number(ticket.last_day)
-    out.flag(ticket.hidden)
-    out.flag(ticket.post_only)
-    out.number(ticket.reserve)
-    out.number(ticket.turn)
-    out.number(ticket.least_value)
-    out.optional(None if ticket.plan is None else encode(plan_rows.row_of(ticket.plan)))
-
-
 def _read_ticket(state: State, row: OrderRow) -> Ticket:
     account, instrument = state.kept_account(row.tenant, row.account), state.instruments[row.symbol]
-    ticket = Ticket(account, instrument, row.client_id, row.side)
-    ticket.order_id, ticket.reserve, ticket.turn = row.order_id, row.reserve, row.turn
-    ticket.price, ticket.open, ticket.filled = row.price, row.open, row.filled
-    ticket.status, ticket.tif, ticket.stp = row.status, row.tif, row.stp
-    ticket.expire_ns, ticket.last_day = row.expire_ns, row.last_day
-    ticket.hidden, ticket.post_only = row.hidden, row.post_only
-    ticket.least_value = row.least_value
-    if row.plan is not None:
-        plan_rows.read(state, ticket, row.plan)
-    if ticket.part() == ENTRY:
-        state.claim_id(ticket, state.find_ticket(account, instrument, ticket.client_id))
+    ticket = order_rows.read(account, instrument, row)
+    if row.plan is not None and row.plan.instructions.group is not None:
+        group = ticket.managed().group = state.remember_group(ticket, row.plan.instructions.group)
+        group.is_decided = row.plan.is_group_decided
+    if ticket.last_day:
+        ticket.key = key_of(account, instrument, ticket.client_id)
+    elif ticket.part() == ENTRY:
+        state.claim_id(ticket)
     if ticket.turn:
         instrument.book.ladder_for(ticket.side, ticket.price, ticket.tif).add(ticket)
     return ticket

@@ -4,7 +4,7 @@ An order that has finished leaves its account's open orders. Once any exits of i
 it is *retired*: it joins the queue of ids waiting to be forgotten.
 """
 
-from collections import OrderedDict, deque
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import Final, final
 
@@ -15,7 +15,7 @@ from quorumex.oms.groups import Group
 from quorumex.venue.checks import check_given, check_name
 from quorumex.venue.commands import MAX_TEXT_LENGTH
 from quorumex.venue.events import Limits, Terms
-from quorumex.venue.index import TicketIndex
+from quorumex.venue.index import TicketIndex, key_of
 from quorumex.venue.instrument import Instrument
 from quorumex.venue.rejection import (
     DUPLICATE,
@@ -25,6 +25,7 @@ from quorumex.venue.rejection import (
     Rejection,
 )
 from quorumex.venue.reporter import Reporter
+from quorumex.venue.retired import GroupKey, Retired
 from quorumex.venue.symbol_map import MAX_SHARDS, OWNER, SymbolMap, unique_after
 from quorumex.venue.ticket import Account, Ticket
 from quorumex.venue.timers import EXPIRY, Timers
@@ -48,19 +49,26 @@ class State:
         self.switch_duties: dict[Account, None] = {}  # What other shards may not have heard yet.
         self.credit_duties: dict[Account, None] = {}
         self.reporter = Reporter()
-        self.limits = Limits()
+        self.set_limits(Limits())
         self.instruments: dict[str, Instrument] = {}
         self.tenants: dict[str, dict[str, Account]] = {}
         self.account_count = 0
         self.open_order_count = 0
         self.last_order_id = shard * ORDER_IDS_PER_SHARD
-        self.index = TicketIndex(self.reporter)  # For each id, the ticket that last had it.
-        self.retired: deque[Ticket] = deque()  # Oldest first.
+        self.index = TicketIndex(self.reporter)
+        self.retired = Retired(self.reporter)
         self.requests: OrderedDict[RequestKey, int] = OrderedDict()  # Order ids. Oldest first.
         self.timers = Timers()
-        self._groups: dict[tuple[int, int, str], Group] = {}
+        self._groups: dict[GroupKey, Group] = {}
         self._listener_for = listener_for
         self._listings = 0
+
+    def set_limits(self, limits: Limits) -> None:
+        self.limits = limits
+        # Those of every order again, where compiled code reads them fastest.
+        self.max_open_orders: int = limits.max_open_orders
+        self.max_text_length: int = limits.max_text_length
+        self._remembered_ids: int = limits.remembered_ids
 
     def is_only_shard(self) -> bool:
         """Any but the owner knows better, even before it has been given the map."""
@@ -114,7 +122,7 @@ class State:
         account = self.find_account(tenant, name)
         if account is not None:
             return account
-        check_name("account", name, self.limits.max_text_length)
+        check_name("account", name, self.max_text_length)
         if self.account_count >= self.limits.max_accounts:
             message = f"the shard has reached its limit of {self.limits.max_accounts} accounts"
             raise Rejection(TOO_MANY_ACCOUNTS, message)
@@ -143,7 +151,7 @@ class State:
         order_id = self.requests.get(key)
         if order_id is not None:
             raise Rejection(DUPLICATE, f"request {key[3]} has already been done", order_id)
-        check_name("request_id", key[3], self.limits.max_text_length)
+        check_name("request_id", key[3], self.max_text_length)
 
     def remember_request(self, key: RequestKey, order_id: int) -> None:
         self.requests[key] = order_id
@@ -165,13 +173,15 @@ class State:
     def find_ticket(
         self, account: Account | None, instrument: Instrument, client_id: str
     ) -> Ticket | None:
-        """The live order with this id, or else the last retired one that is remembered."""
-        return None if account is None else self.index.find(account, instrument, client_id)
+        """The live order with this id, or else a copy of the last retired one, if remembered."""
+        if account is None:
+            return None
+        key = key_of(account, instrument, client_id)
+        live = self.index.find(key, account, instrument, client_id)
+        return self.retired.find(key, account, instrument, client_id) if live is None else live
 
-    def claim_id(self, ticket: Ticket, earlier: Ticket | None) -> None:
-        """`earlier` is the retired order that has the id now, if there is one."""
-        if earlier is not None:
-            self.index.discard(earlier)
+    def claim_id(self, ticket: Ticket) -> None:
+        ticket.key = key_of(ticket.account, ticket.instrument, ticket.client_id)
         self.index.add(ticket)
 
     def add_open(self, ticket: Ticket) -> None:
@@ -188,26 +198,43 @@ class State:
 
     def retire(self, ticket: Ticket) -> None:
         ticket.last_day = ticket.instrument.day
-        self.retired.append(ticket)
+        self.index.discard(ticket)
+        self.remember(ticket)
         self.forget_excess()
 
+    def remember(self, retired: Ticket) -> None:
+        self.retired.add(retired, _group_of(retired))
+
     def forget_excess(self) -> None:
-        limit = self.limits.remembered_ids
+        limit = self._remembered_ids
         while len(self.requests) > limit:
             self.requests.popitem(last=False)
             self.reporter.worked()
-        while len(self.retired) > limit:
-            self.forget(self.retired.popleft())
+        self.forget_retired(self.retired, limit)
+
+    def forget_retired(self, retired: Retired, kept: int) -> None:
+        while retired.count() > kept:
+            self._leave_group(retired.forget_oldest())
             self.reporter.worked()
 
-    def forget(self, ticket: Ticket) -> None:
+    def forget_live(self, ticket: Ticket) -> None:
         self.index.discard(ticket)
-        plan = ticket.plan
-        if plan is not None and plan.group is not None:
-            plan.group.remembered -= 1
-            if not plan.group.remembered:
-                del self._groups[_group_key(ticket, plan.instructions.group or "")]
+        self._leave_group(_group_of(ticket))
+
+    def _leave_group(self, key: GroupKey | None) -> None:
+        if key is not None:
+            group = self._groups[key]
+            group.remembered -= 1
+            if not group.remembered:
+                del self._groups[key]
 
 
-def _group_key(ticket: Ticket, name: str) -> tuple[int, int, str]:
+def _group_key(ticket: Ticket, name: str) -> GroupKey:
     return ticket.account.number, ticket.instrument.number, name
+
+
+def _group_of(ticket: Ticket) -> GroupKey | None:
+    plan = ticket.plan
+    if plan is None or plan.group is None:
+        return None
+    return _group_key(ticket, plan.instructions.group or "")

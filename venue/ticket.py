@@ -6,7 +6,7 @@ followed is a cache miss, and that is most of what a command costs.
 
 from typing import Final, final
 
-from mypy_extensions import mypyc_attr
+from mypy_extensions import i64, mypyc_attr
 
 from quorumex.engine.order import NO_PRICE, OPEN, Order
 from quorumex.oms.groups import ENTRY
@@ -111,7 +111,7 @@ class Ticket(Order):
         self.plan: Plan | None = None
         self.older: Ticket | None = None  # Among its account's open orders.
         self.newer: Ticket | None = None
-        self.key = 0  # These two belong to the index.
+        self.key: i64 = 0  # These two belong to the index.
         self.next_in_bucket: Ticket | None = None
 
     def changed(self) -> None:

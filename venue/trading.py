@@ -44,13 +44,13 @@ _NO_INSTRUCTIONS: Final = Instructions()
 
 
 def submit(state: State, tenant: str, command: NewOrder) -> Ticket:
-    ticket, earlier = _checked(state, state.account(tenant, command.account), command)
+    ticket = _checked(state, state.account(tenant, command.account), command)
     _check_capacity(state, 1)
     if ticket.account.line is not None:
         credit.check_new(ticket.account.line, [ticket])
         if ticket.plan is None:
             credit.entering(ticket)
-    _admit(state, ticket, earlier)
+    _admit(state, ticket)
     if ticket.plan is None:
         state.reporter.accepted(ticket)
         ticket.instrument.book.enter(ticket, ticket.worst_price())
@@ -67,30 +67,29 @@ def submit_multi_leg(state: State, tenant: str, command: MultiLeg) -> Ticket:
     legs = _checked_legs(state, account, command)
     _check_capacity(state, len(legs))
     if account.line is not None:
-        credit.check_new(account.line, [ticket for ticket, _ in legs])
+        credit.check_new(account.line, legs)
     can_fill = True
-    for ticket, earlier in legs:
-        _admit(state, ticket, earlier)
+    for ticket in legs:
+        _admit(state, ticket)
         state.reporter.accepted(ticket)
         book = ticket.instrument.book
         can_fill = can_fill and book.is_trading and book.can_fill(ticket, ticket.price)
-    for ticket, _ in legs:
+    for ticket in legs:
         if can_fill:
             ticket.instrument.book.enter(ticket, ticket.price)
         else:
             ticket.instrument.book.cancel(ticket, UNFILLED)
-    for ticket, _ in legs:
+    for ticket in legs:
         react(state, ticket.instrument)
-    return legs[0][0]
+    return legs[0]
 
 
-def _checked(state: State, account: Account, command: NewOrder) -> tuple[Ticket, Ticket | None]:
-    """The order, and the retired one that had its id on an earlier day."""
+def _checked(state: State, account: Account, command: NewOrder) -> Ticket:
     instrument, client_id = state.instrument(command.symbol), command.client_id
-    earlier = _check_not_repeated(state, account, instrument, client_id)
+    _check_not_repeated(state, account, instrument, client_id)
     if not account.enabled:
         raise Rejection(rejection.ACCOUNT_DISABLED, f"account {account.name} is disabled")
-    check_name("id", client_id, state.limits.max_text_length)
+    check_name("id", client_id, state.max_text_length)
     if command.tif != AT_OPEN or instrument.state != MARKET_CLOSED:
         instrument.check_open()
     side, qty, tif, stp = command.side, command.qty, command.tif or DAY, command.stp
@@ -115,23 +114,20 @@ def _checked(state: State, account: Account, command: NewOrder) -> tuple[Ticket,
     if given is not None:
         instructions.check_values(state, ticket, order_type, given)
         ticket.plan = Plan(order_type, given, ticket.hidden or given.peg == DARK)
-    return ticket, earlier
+    return ticket
 
 
 def _check_not_repeated(
     state: State, account: Account, instrument: Instrument, client_id: str
-) -> Ticket | None:
+) -> None:
     """It comes first: a retry is told that it is one, whatever else has changed since."""
     earlier = state.find_ticket(account, instrument, client_id)
     if earlier is not None and earlier.last_day in (0, instrument.day):
         message = f"id {client_id} has already been used, for order {earlier.order_id}"
         raise Rejection(rejection.DUPLICATE, message, earlier.order_id)
-    return earlier
 
 
-def _checked_legs(
-    state: State, account: Account, command: MultiLeg
-) -> list[tuple[Ticket, Ticket | None]]:
+def _checked_legs(state: State, account: Account, command: MultiLeg) -> list[Ticket]:
     if not command.legs:
         raise Rejection(rejection.MISSING_FIELD, "legs is missing")
     if not 2 <= len(command.legs) <= MAX_LEGS:
@@ -144,12 +140,12 @@ def _checked_legs(
             symbols = f"{command.legs[0].symbol} and {leg.symbol}"
             message = f"{symbols} are on different shards; a multi-leg order needs one"
             raise Rejection(rejection.LEGS_ON_SEVERAL_SHARDS, message)
-    legs: list[tuple[Ticket, Ticket | None]] = []
+    legs: list[Ticket] = []
     for number, leg in enumerate(command.legs, 1):
         names = account.name, leg.symbol, command.client_id
         order = NewOrder(*names, leg.side, leg.qty, leg.price, LIMIT, FOK, command.stp)
         try:
-            if any(ticket.instrument.symbol == leg.symbol for ticket, _ in legs):
+            if any(ticket.instrument.symbol == leg.symbol for ticket in legs):
                 raise Rejection(rejection.BAD_FIELD, f"symbol {leg.symbol} is in two legs")
             legs.append(_checked(state, account, order))
         except Rejection as cause:
@@ -190,16 +186,16 @@ def _checked_expiry(expire_ns: int | None, tif: int, now_ns: int) -> int:
 
 
 def _check_capacity(state: State, new_orders: int) -> None:
-    most = state.limits.max_open_orders
+    most = state.max_open_orders
     if state.open_order_count + new_orders > most:
         message = f"the shard has reached its limit of {most} open orders"
         raise Rejection(rejection.TOO_MANY_ORDERS, message)
 
 
-def _admit(state: State, ticket: Ticket, earlier: Ticket | None) -> None:
+def _admit(state: State, ticket: Ticket) -> None:
     state.keep_account(ticket.account)
     ticket.order_id = state.next_order_id()
-    state.claim_id(ticket, earlier)
+    state.claim_id(ticket)
     state.add_open(ticket)
 
 

@@ -151,7 +151,7 @@ class SimClient:
             self._log_time_ns = chunk.time_ns
         if write is not None:
             self._world.counts["acknowledged"] += 1
-            results = outbound.trade_response(0, number, answer).results
+            results = outbound.results_of(0, answer)
             self._workload.end(write, self._world.time, "acknowledged", results)
 
     def _on_book(self, sent_s: float, symbol: str, answer: Answer) -> None:

@@ -7,10 +7,9 @@ from quorumex.cli.orderfile.steps import Advance, Commands, ShowBook, Step
 from quorumex.cluster.answers import Applied
 from quorumex.cluster.events import EventChunk
 from quorumex.cluster.machine import FIRST_EPOCH
-from quorumex.gateway import inbound, outbound
-from quorumex.v1.exchange_pb2 import TradeRequest
+from quorumex.gateway import outbound, requests
 from quorumex.venue import views
-from quorumex.venue.commands import encode
+from quorumex.venue.commands import CommandBatch, encode
 from quorumex.venue.venue import Venue
 
 _SHARD = 0
@@ -48,10 +47,10 @@ class LoneVenue:
 
     def _apply(self, step: Commands) -> None:
         first = self.next_event
-        request = inbound.encode_batch(_SHARD, TradeRequest.FromString(step.request).commands)
+        request = encode(CommandBatch(_SHARD, 0, "", requests.read(step.request)[1]))
         reply = self._venue.apply(self, request)
         applied = Applied(reply, FIRST_EPOCH, first, self.next_event - first, tuple(self._chunks))
-        self._printer.results(step.lines, outbound.trade_response(_SHARD, 0, applied).results)
+        self._printer.results(step.lines, outbound.results_of(_SHARD, applied))
 
     def _show_book(self, step: ShowBook) -> None:
         question = encode(views.GetBook(step.symbol, views.MAX_BOOK_DEPTH))

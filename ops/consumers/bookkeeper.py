@@ -12,6 +12,7 @@ from quorumex.posttrade.board import Ranker, SqlBoard, redis_board
 from quorumex.posttrade.errors import OutageError
 from quorumex.posttrade.ledger import Ledger
 from quorumex.posttrade.part import require
+from quorumex.venue.events import skim_events
 
 _RANKING_INTERVAL_S: Final = 0.25
 _REST_PER_RANKING: Final = 4  # While events are coming, so that a large board cannot starve them.
@@ -50,7 +51,7 @@ def _source(
     file: ConfigFile, ledger: Ledger, runner: Runner, cleanup: ExitStack
 ) -> Callable[[], Batch | None]:
     if not file.posttrade.kafka.brokers:
-        read_log = cleanup.enter_context(runner.log_from(ledger.checkpoint.cut))
+        read_log = cleanup.enter_context(runner.log_from(ledger.checkpoint.cut, skim_events))
         return lambda: batch_of(*found) if (found := read_log())[0] else None
     require("confluent_kafka", "kafka")
     from quorumex.posttrade.kafka import Source

@@ -19,6 +19,7 @@ from quorumex.posttrade.errors import OutageError
 from quorumex.posttrade.merge import Cut
 from quorumex.posttrade.part import Part, State, part_count
 from quorumex.v1.events_pb2 import Cursor
+from quorumex.venue.events import skim_events
 
 _POLL_S: Final = 0.1
 
@@ -70,7 +71,7 @@ async def _compare(file: ConfigFile, shards: Shards, patience_s: float) -> Recon
         if not has_reached(audit.state.checkpoint.complete, end)
     ]
 
-    tail, due = Tail(shards, Cut()), await ends()
+    tail, due = Tail(shards, Cut(), skim_events), await ends()
     deadline = loop.time() + patience_s
     while not all(has_reached(tail.cut.places, end) for end in due):
         if runs := await tail.read(_POLL_S):

@@ -19,7 +19,8 @@ from quorumex.gateway.steward import Steward
 from quorumex.ops.config import ConfigFile
 from quorumex.ops.consumers.tail import Tail
 from quorumex.posttrade.errors import OutageError
-from quorumex.posttrade.merge import Cut, Places, Run, next_event
+from quorumex.posttrade.merge import Cut, Decode, Places, Run, next_event
+from quorumex.venue.events import decode_events
 
 WAIT_S: Final = 0.1
 _FIRST_PAUSE_S: Final = 0.1
@@ -81,8 +82,8 @@ class Runner:
             _log.info("%s works again", name, extra={"event": "recovery", "dependency": name})
 
     @contextmanager
-    def log_from(self, start: Cut) -> Iterator[ReadLog]:
-        tail = Tail(self._shards, start)
+    def log_from(self, start: Cut, decode: Decode = decode_events) -> Iterator[ReadLog]:
+        tail = Tail(self._shards, start, decode)
 
         async def gather() -> tuple[list[Run], Cut]:
             """Reading each entry as it commits would cost the leader more than it is worth."""

@@ -8,13 +8,14 @@ from quorumex.cluster.events import EventChunk
 from quorumex.gateway.shards import Shards
 from quorumex.posttrade import merge
 from quorumex.posttrade.errors import HaltError
-from quorumex.posttrade.merge import Cut, Run
+from quorumex.posttrade.merge import Cut, Decode, Run
 
 
 class Tail:
-    def __init__(self, shards: Shards, start: Cut) -> None:
+    def __init__(self, shards: Shards, start: Cut, decode: Decode) -> None:
         self.cut = start.copy()
         self._shards = shards
+        self._decode = decode
         self._reads: dict[int, asyncio.Task[Events | Refused]] = {}
         self._held: dict[int, tuple[int, deque[EventChunk]]] = {}  # By shard, after its epoch.
 
@@ -49,7 +50,7 @@ class Tail:
     def _take(self) -> list[Run]:
         runs = []
         for number, (epoch, chunks) in list(self._held.items()):
-            runs += merge.take(self.cut, number, epoch, chunks)
+            runs += merge.take(self.cut, number, epoch, chunks, self._decode)
             if not chunks:
                 del self._held[number]
         return runs

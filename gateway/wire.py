@@ -1,0 +1,99 @@
+"""Protobuf's wire format, for the few messages that every order passes through.
+
+The library makes a Python object for each message, and a call for each field. That was most of
+what a command cost a gateway. Field numbers are those of proto/, and the tests compare each use
+of this module with the library.
+"""
+
+from typing import Final, final
+
+from librt.strings import BytesWriter
+from mypy_extensions import i64, u8
+
+NUMBER: Final = 0  # A tag is a field's number times 8, plus one of these.
+SIZED: Final = 2
+
+
+class UnusualError(Exception):
+    """It may well be valid, but only the library can tell."""
+
+
+@final
+class Reader:
+    def __init__(self, data: bytes) -> None:
+        self.at: i64 = 0
+        self._data = data
+
+    def small(self) -> i64:
+        """A tag or an enumerated value, in one byte."""
+        value: i64 = self._data[self.at]
+        if value >= 0x80:
+            raise UnusualError
+        self.at += 1
+        return value
+
+    def number(self) -> i64:
+        """One that is not negative."""
+        value: i64 = 0
+        shift: i64 = 0
+        while shift < 63:
+            part: i64 = self._data[self.at]
+            self.at += 1
+            value |= (part & 0x7F) << shift
+            if part < 0x80:
+                return value
+            shift += 7
+        raise UnusualError
+
+    def end(self) -> i64:
+        """Read a field's size, and return where that field ends."""
+        size = self.number()
+        if size > len(self._data) - self.at:
+            raise UnusualError
+        return self.at + size
+
+    def text(self) -> str:
+        """Of at most 127 bytes."""
+        size = self.small()
+        self.at += size
+        return self._data[self.at - size : self.at].decode()
+
+
+@final
+class Writer:
+    """As in the library, a field that has its default value is left out."""
+
+    def __init__(self) -> None:
+        self._out = BytesWriter()
+
+    def take(self) -> bytes:
+        """The message so far. A new one starts."""
+        message = self._out.getvalue()
+        self._out.truncate(0)
+        return message
+
+    def number(self, field: i64, value: i64) -> None:
+        """It must not be negative."""
+        if value:
+            self._varint(field << 3 | NUMBER)
+            self._varint(value)
+
+    def text(self, field: i64, value: str) -> None:
+        if value:
+            self.message(field, value.encode())
+
+    def message(self, field: i64, data: bytes) -> None:
+        self._varint(field << 3 | SIZED)
+        self._varint(len(data))
+        self._out.write(data)
+
+    def fields(self, data: bytes) -> None:
+        """Add fields that are already encoded."""
+        self._out.write(data)
+
+    def _varint(self, value: i64) -> None:
+        out = self._out
+        while value >= 0x80:
+            out.append(u8(value & 0x7F | 0x80))
+            value >>= 7
+        out.append(u8(value))
