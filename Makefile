@@ -8,7 +8,7 @@ SOURCES := $(shell find $(FOLDERS) src/quorumex -name '*.py' -o -name '*.toml' -
 PROTOS := $(wildcard proto/quorumex/v1/*.proto)
 GENERATED ?= src
 
-.PHONY: demo install test lint generate check-generated clean
+.PHONY: demo install test bench lint generate check-generated clean
 
 demo: install
 	$(BIN)/quorumex demo
@@ -18,6 +18,10 @@ install: .venv/installed
 test: install
 	$(BIN)/python -m pytest -n 2 -m "not (outside or docker or slow)"
 	PYTHONPATH=src $(BIN)/python -m pytest -n 2 -m "not slow" tests/oms tests/venue tests/cli/test_match.py
+
+bench: install
+	$(PIP) "$$(echo build/wheel/*.whl)[bench]"
+	$(BIN)/python bench/compare.py $(PARTS)
 
 lint: .venv/lint-tools check-generated
 	$(BIN)/ruff check .

@@ -2,9 +2,12 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
@@ -16,6 +19,7 @@ from quorumex.ops.local import LocalCluster
 from quorumex.venue.commands import CommandBatch, encode
 
 MIB = 1 << 20
+RESTING, SYMBOLS, ACCOUNTS = 10_000, 50, 1000  # The usual market.
 
 
 @contextmanager
@@ -29,17 +33,27 @@ def throwaway_cluster(**options) -> Iterator[tuple[LocalCluster, Gateways]]:
         yield cluster, gateways
 
 
+def wait_for(find: Callable[[], Any], timeout_s: float = 120.0) -> Any:
+    deadline = time.monotonic() + timeout_s
+    while not (found := find()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"{find} did not come true in {timeout_s} s")
+        time.sleep(0.1)
+    return found
+
+
 def cpu_s(pid: int) -> float:
+    """With that of its children that have ended."""
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
 
 
-def resident_mib(pid: int) -> int:
+def resident_mib(pid: int, *, with_child: bool = True) -> int:
     """Of a node and its snapshot child. The pages that they share count twice."""
     pages = 0
     with suppress(OSError):
         children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-        for each in (pid, *children):
+        for each in (pid, *children) if with_child else (pid,):
             pages += int(Path(f"/proc/{each}/statm").read_text().split()[1])
     return pages * os.sysconf("SC_PAGE_SIZE") // MIB
 
@@ -58,8 +72,12 @@ class Step:
 
     time_ns = rules = next_event = 1
 
+    def __init__(self, *, keeps: bool = False) -> None:
+        self.payloads: deque[bytes] = deque(maxlen=None if keeps else 0)
+
     def emit(self, count: int, payload: bytes) -> None:
         self.next_event += count
+        self.payloads.append(payload)
 
     def breathe(self) -> None:
         pass

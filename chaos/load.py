@@ -44,6 +44,7 @@ class Load:
         self.acknowledged = 0
         self.latency_us = new_histogram()
         self.elapsed_s = 0.0  # From the first command sent to the last acknowledged.
+        self.longest_gap_s = 0.0  # Between two acknowledgements.
         self._router = Router(gateways, with_events=observer is not None)
         self._traders = traders
         self._batch = batch
@@ -113,6 +114,7 @@ class Load:
             self._stop.set()
         else:
             self.acknowledged += count
+            self.longest_gap_s = max(self.longest_gap_s, now - self._started_at - self.elapsed_s)
             self.elapsed_s = now - self._started_at
             record(self.latency_us, now - due_at, count, self._rate)
             if self._observer is not None:

@@ -62,11 +62,11 @@ class Traders:
     def closing_commands(self) -> list[Command]:
         return [Command(mass_cancel=MassCancelRequest(account=name)) for name in self._accounts]
 
-    def next_commands(self, count: int) -> bytes:
+    def next_commands(self, count: int, *, only_adds: bool = False) -> bytes:
         """A TradeRequest that has nothing else."""
         request, command, body, orders = Writer(), Writer(), Writer(), self._orders
         for _ in range(count):
-            choice = self._random()
+            choice = 0.25 if only_adds else self._random()
             is_adding = not orders or (choice < 0.5 and len(orders) < self._resting)
             if choice < 0.05 or is_adding:
                 kind = _SUBMIT

@@ -1,5 +1,6 @@
 """One supervised process of a local cluster."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -19,11 +20,17 @@ def log_path(root: Path, name: str) -> Path:
 
 class Child:
     def __init__(
-        self, name: str, arguments: list[str], log: Path, module: str = "quorumex"
+        self,
+        name: str,
+        arguments: list[str],
+        log: Path,
+        module: str = "quorumex",
+        niceness: int = 0,
     ) -> None:
         self.name = name
         self.log = log
         self.started_at = 0.0
+        self._niceness = niceness
         # -P keeps the current directory, and whatever it holds, off the module path.
         self._command = [sys.executable, "-P", "-m", module, *arguments, "--supervised"]
         self._process: subprocess.Popen[bytes] | None = None
@@ -57,6 +64,10 @@ class Child:
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         self.started_at = time.monotonic()
+        if self._niceness:
+            with suppress(OSError):
+                ours = os.getpriority(os.PRIO_PROCESS, 0)
+                os.setpriority(os.PRIO_PROCESS, self.pid, ours + self._niceness)
 
     def signal(self, number: int) -> None:
         if self._process is not None:

@@ -32,6 +32,7 @@ _POLL_S = 0.02
 _REPLACE_TIMEOUT_S = 3600.0
 _FIRST_RESTART_S = 0.25
 _SLOWEST_RESTART_S = 8.0
+_CONSUMER_NICENESS = 8  # When the cores are full, orders go first and these catch up later.
 _LAUNCHER_NAME = "logs/launcher.json"
 
 
@@ -179,7 +180,8 @@ class LocalCluster:
     def _child(self, name: str, *arguments: str) -> Child:
         log = log_path(self.root, name)
         make_directory(log.parent)
-        return Child(name, [*arguments, "--config", str(self.file.path)], log)
+        niceness = _CONSUMER_NICENESS if name in ("ledger", "publisher") else 0
+        return Child(name, [*arguments, "--config", str(self.file.path)], log, niceness=niceness)
 
     def _supervise(self) -> None:
         published = None

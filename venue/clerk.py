@@ -6,7 +6,7 @@ Books hold nothing but tickets.
 from typing import Final, cast, final
 
 from quorumex.engine.listener import SELF_TRADE, UNFILLED, Listener, Rehearsal
-from quorumex.engine.order import BUY, FILLED, OPEN, Level, Order
+from quorumex.engine.order import BUY, FILLED, Level, Order
 from quorumex.oms.algos import VOLUME_MASK
 from quorumex.oms.groups import ENTRY
 from quorumex.venue import algos, credit, endings, ties
@@ -122,7 +122,8 @@ class Clerk(Listener):
                 bracket.order_ids[plan.part] = 0
                 del watch.orders[ticket.order_id]
             entry = watch.orders.get(bracket.order_ids[ENTRY]) if bracket.is_done() else None
-        if entry is not None and entry.status != OPEN and entry.order_id in watch.orders:
+        # An entry that is cancelling its exits is still listed, and will come here itself.
+        if entry is not None and not entry.is_listed() and entry.order_id in watch.orders:
             del watch.orders[entry.order_id]
             watch.uncovered.pop(entry.order_id, None)
             entry.managed().bracket = None

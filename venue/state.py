@@ -197,6 +197,7 @@ class State:
             self.timers.remove((ticket.expire_ns, ticket.order_id, EXPIRY, ticket))
 
     def retire(self, ticket: Ticket) -> None:
+        """What is remembered is the order as it is now."""
         ticket.last_day = ticket.instrument.day
         self.index.discard(ticket)
         self.remember(ticket)

@@ -120,6 +120,10 @@ class Ticket(Order):
         if line is not None and self.status == OPEN:
             line.changed[self] = None
 
+    def is_listed(self) -> bool:
+        """Among its account's open orders."""
+        return self.older is not None or self.account.oldest is self
+
     def managed(self) -> Plan:
         """The plan of an order that is known to have one."""
         if self.plan is None:

@@ -1,0 +1,128 @@
+"""Trials, each on a new shard as `quorumex up` runs it, with its dashboard and ledger."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
+
+from harness import ACCOUNTS, RESTING, SYMBOLS, cpu_s, resident_mib, throwaway_cluster, wait_for
+from hdrh.histogram import HdrHistogram
+
+from quorumex.chaos.load import Load
+from quorumex.chaos.traders import Traders
+from quorumex.client.gateways import Gateways
+from quorumex.ops.local import LocalCluster
+from quorumex.v1.admin_pb2 import TransferLeadershipRequest
+
+OPEN_IN_FLIGHT = 2  # More would only make the batches smaller.
+OVERLOAD_STREAMS = 4
+
+
+class Trial(NamedTuple):
+    rate: float
+    latency_us: HdrHistogram
+    cpu_us: dict[str, float]  # For a command, by process.
+    snapshots: int = 0
+
+
+class Overload(NamedTuple):
+    rates: list[float]  # These two are for each tenth of the time.
+    peak_mib: list[int]
+    elections: int
+
+
+shipped = partial(throwaway_cluster, dashboard=True, ledger=True)
+
+
+def traders(number: int = 0, of: int = 1) -> Traders:
+    return Traders(1 + number, "bench", SYMBOLS, ACCOUNTS, f"abcde{number}-", RESTING // of)
+
+
+def trial(seconds: float, *, batch: int, in_flight: int, rate: float = 0.0) -> Trial:
+    with (
+        shipped() as (cluster, gateways),
+        Load(gateways, traders(), batch=batch, in_flight=in_flight, rate=rate) as load,
+    ):
+        leader = cluster.nodes[cluster.leader()]
+        followers = [node.pid for node in cluster.nodes.values() if node is not leader]
+        pids = {"client": os.getpid(), "gateway": cluster.gateway.pid, "leader": leader.pid}
+        pids |= {"follower": followers[0], "ledger": cluster.ledger.pid}
+        before, first = {name: cpu_s(pid) for name, pid in pids.items()}, load.acknowledged
+        time.sleep(seconds)
+        load.check()
+        count = load.acknowledged - first
+        cpu_us = {name: (cpu_s(pid) - before[name]) / count * 1e6 for name, pid in pids.items()}
+        snapshots = len(cluster.file.node_files(1).shelves().inputs.sizes)
+    return Trial(load.acknowledged / load.elapsed_s, load.latency_us, cpu_us, snapshots)
+
+
+@contextmanager
+def under_load(rate: float) -> Iterator[tuple[LocalCluster, Gateways, Load]]:
+    with (
+        shipped() as (cluster, gateways),
+        Load(gateways, traders(), batch=1000, in_flight=OPEN_IN_FLIGHT, rate=rate) as load,
+    ):
+        yield cluster, gateways, load
+
+
+def failovers_s(count: int, rate: float) -> list[float]:
+    times = []
+    with under_load(rate) as (cluster, _, load):
+        for _ in range(count):
+            leader = cluster.nodes[wait_for(partial(_leader_if_whole, cluster))]
+            time.sleep(0.5)
+            times.append(load.time_to_next_ack_s(partial(cluster.kill, leader)))
+            cluster.start(leader)
+    return times
+
+
+def transfer_stalls_s(count: int, rate: float) -> list[float]:
+    """For each transfer, the longest time without an acknowledgement."""
+    stalls = []
+    with under_load(rate) as (cluster, gateways, load):
+        for _ in range(count):
+            wait_for(partial(_leader_if_whole, cluster))
+            time.sleep(0.5)
+            load.longest_gap_s = 0.0
+            gateways.current.admin.TransferLeadership(TransferLeadershipRequest(), timeout=10)
+            load.time_to_next_ack_s(lambda: None)
+            stalls.append(load.longest_gap_s)
+    return stalls
+
+
+def overload(seconds: float, rate: float) -> Overload:
+    """Several streams each send as far ahead as a gateway lets them."""
+    with shipped() as (cluster, gateways), ExitStack() as cleanup:
+        term = _term(cluster)
+        each = {"batch": 1000, "in_flight": 16, "rate": rate / OVERLOAD_STREAMS}
+        loads = [
+            cleanup.enter_context(Load(gateways, traders(number, OVERLOAD_STREAMS), **each))
+            for number in range(OVERLOAD_STREAMS)
+        ]
+        pids = [cluster.gateway.pid, *(node.pid for node in cluster.nodes.values())]
+        marks, peaks = [(time.monotonic(), sum(load.acknowledged for load in loads))], []
+        for _ in range(10):
+            peak_mib = 0
+            while time.monotonic() < marks[-1][0] + seconds / 10:
+                time.sleep(0.5)
+                peak_mib = max(peak_mib, *(resident_mib(pid, with_child=False) for pid in pids))
+            marks.append((time.monotonic(), sum(load.acknowledged for load in loads)))
+            peaks.append(peak_mib)
+        rates = [(b[1] - a[1]) / (b[0] - a[0]) for a, b in pairwise(marks)]
+        return Overload(rates, peaks, _term(cluster) - term)
+
+
+def _term(cluster: LocalCluster) -> int:
+    return max(status.term for status in cluster.statuses().values() if status)
+
+
+def _leader_if_whole(cluster: LocalCluster) -> int | None:
+    statuses = cluster.statuses()
+    if not all(status and not status.vitals.unready for status in statuses.values()):
+        return None
+    applied = [status.applied_index for status in statuses.values()]
+    leaders = [node for node, status in statuses.items() if status.serving]
+    return leaders[0] if leaders and max(applied) - min(applied) < 200 else None
