@@ -14,7 +14,7 @@ COMPILED = {
     "reporter retired schedules sharding shares snapshot state ticket ties timers "
     "trading venue watch",
     "gateway": "inbound outbound permits requests wire",
-    "chaos": "traders",
+    "chaos": "tally traders",
     "cli/orderfile": "event_rows native printer rows",
 }
 DIRECT_CALLS = ["-fvisibility=hidden", "-fno-plt"]

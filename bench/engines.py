@@ -17,8 +17,8 @@ import liquibook
 import nanobook
 from harness import Step
 
+from quorumex.chaos.tally import Tally
 from quorumex.engine.book import Book
-from quorumex.engine.listener import Listener
 from quorumex.engine.order import ALLOW, BUY, DAY, IOC, SELL, Order
 from quorumex.engine.price import ONE
 from quorumex.venue import commands as c
@@ -43,24 +43,8 @@ def read(folder: Path) -> list[Row]:
     return rows
 
 
-class _Tally(Listener):
-    trades = 0
-
-    def traded(self, resting: Order, incoming: Order, qty: int) -> None:
-        self.trades += 1
-
-    def cancelled(self, order: Order, qty: int, reason: str) -> None:
-        pass
-
-    def displayed(self, order: Order, level: object) -> None:
-        pass
-
-    def are_rivals(self, one: Order, other: Order) -> bool:
-        return False
-
-
 def our_book(rows: list[Row]) -> CountTrades:
-    book, orders = Book(tally := _Tally()), {}
+    book, orders = Book(tally := Tally()), {}
     book.is_trading = True
     for kind, buys, name, price, qty in rows:
         if kind == "c":

@@ -82,8 +82,8 @@ class Book:
         worst_rank, kept = ladder.rank(limit), order.open - wanted
         while order.open > kept:
             level = ladder.best()
-            resting = None if level is None else level.first
-            if level is None or resting is None or level.rank < worst_rank:
+            resting = None if level is None or level.rank < worst_rank else level.first
+            if level is None or resting is None:
                 break
             if resting.owner == order.owner and not self._may_self_trade(resting, order):
                 if order.stp in (CANCEL_RESTING, CANCEL_BOTH):

@@ -2,8 +2,6 @@
 
 from typing import Final
 
-from mypy_extensions import mypyc_attr
-
 from quorumex.engine.order import Level, Order
 
 # Why the engine itself cancels.
@@ -22,7 +20,6 @@ class Rehearsal:
         return False
 
 
-@mypyc_attr(allow_interpreted_subclasses=True)  # For bench/engines.py.
 class Listener:
     """It may cancel orders from inside `traded`, `crossed` and `cancelled`, but not enter any."""
 

@@ -25,7 +25,7 @@ from quorumex.journal.errors import DamageError, NewerFormatError
 FORMAT_VERSION = 1
 
 _FRAME_BYTES = 1 << 20
-_ZSTD_LEVEL = 3
+_ZSTD_LEVEL = 1
 _LENGTH = struct.Struct("<I")
 _SKIPPABLE = struct.Struct("<II")  # The magic number that both tools skip, and a length.
 _SKIPPABLE_MAGIC = 0x184D2A50

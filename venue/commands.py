@@ -290,6 +290,15 @@ class CommandBatch(_Record):
     operator: str = ""  # Who sent it, if an operator did.
 
 
+class PackedBatch(_Record):
+    """A `CommandBatch` whose commands have not been decoded yet."""
+
+    shard: int
+    map_version: int
+    tenant: str
+    commands: list[msgspec.Raw]
+
+
 class Result(_Record):
     """How one command ended. The reply to a batch is a list of these."""
 
@@ -304,4 +313,7 @@ class Result(_Record):
 
 encode = msgspec.msgpack.Encoder().encode
 decode_batch = msgspec.msgpack.Decoder(CommandBatch).decode
+# A whole batch as objects does not fit a core's cache, so the venue decodes one command at a time.
+split_batch = msgspec.msgpack.Decoder(PackedBatch).decode
+decode_command = msgspec.msgpack.Decoder(Command).decode
 decode_results = msgspec.msgpack.Decoder(list[Result]).decode

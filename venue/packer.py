@@ -24,12 +24,16 @@ class Packer:
         """The records so far, one after another."""
         return self._out.getvalue()
 
-    def take(self) -> bytes:
-        """The list so far. A new one starts."""
-        whole = list_of(self.count, self.body())
+    def take_body(self) -> bytes:
+        """A new list starts."""
+        body = self._out.getvalue()
         self.count = 0
         self._out.truncate(0)
-        return whole
+        return body
+
+    def take(self) -> bytes:
+        """The list so far. A new one starts."""
+        return list_header(self.count) + self.take_body()
 
     def encoded(self, record: bytes) -> None:
         """Add a whole record."""
@@ -101,7 +105,7 @@ class Packer:
         self._out.write(data)
 
 
-def list_of(count: int, records: bytes) -> bytes:
+def list_header(count: int) -> bytes:
     header = Packer()
     header.nested(count)
-    return header.body() + records
+    return header.body()

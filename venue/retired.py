@@ -14,7 +14,7 @@ from mypy_extensions import i64
 
 from quorumex.venue import order_rows
 from quorumex.venue.instrument import Instrument
-from quorumex.venue.packer import Packer, list_of
+from quorumex.venue.packer import Packer, list_header
 from quorumex.venue.reporter import Reporter
 from quorumex.venue.rows import OrderRow, decode_order
 from quorumex.venue.ticket import Account, Ticket
@@ -115,7 +115,7 @@ class Retired:
         for first in range(self._first, self._end, _BLOCK_ROWS):
             end = min(self._end, first + _BLOCK_ROWS)
             cut = min(end, (first | _PLACE_MASK) + 1)
-            yield list_of(end - first, self._rows(first, cut) + self._rows(cut, end))
+            yield list_header(end - first) + self._rows(first, cut) + self._rows(cut, end)
 
     def _enter(self, key: i64, listing: i64, group: GroupKey | None) -> None:
         """The row that has just been written."""
@@ -128,7 +128,7 @@ class Retired:
             self._grouped[number] = group
         self._end += 1
         if not self._end & _PLACE_MASK:
-            block.rows, self._out, self._newest = self._out.body(), Packer(), _Block()
+            block.rows, self._newest = self._out.take_body(), _Block()
             self._blocks.append(self._newest)
         if 2 * self.count() > len(self._heads):
             self._grow()

@@ -5,7 +5,7 @@ that it causes. Either way it gets a `Result`. No request makes `apply` raise.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Final, final
+from typing import Any, Final, final
 
 import msgspec
 
@@ -29,11 +29,11 @@ from quorumex.venue.commands import (
     Cancel,
     CancelOnDisconnect,
     Command,
-    CommandBatch,
     MassCancel,
     MultiLeg,
     NewOrder,
     Note,
+    PackedBatch,
     Pause,
     Reduce,
     Replace,
@@ -45,8 +45,9 @@ from quorumex.venue.commands import (
     SetQuote,
     SetSchedule,
     Unknown,
-    decode_batch,
+    decode_command,
     encode,
+    split_batch,
 )
 from quorumex.venue.endings import EXPIRED
 from quorumex.venue.errands import Errand
@@ -62,6 +63,13 @@ from quorumex.venue.views import NotFound, decode_question
 
 RULES_VERSION: Final = 1
 
+# Compiled code looks a plain global up in a dict at each use, but not a `Final` one.
+_NEW_ORDER: Final = NewOrder
+_CANCEL: Final = Cancel
+_ACT_AS: Final = ActAs
+_NOTE: Final = Note
+_DECODE: Final = decode_command
+
 _NO_REASON_OR_MESSAGE: Final = encode("") * 2
 _UNDECODABLE: Final = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
@@ -72,6 +80,7 @@ class Venue:
         self._shard = shard
         self._state = State(shard, Clerk)
         self._map_version = 0  # By which the command that is being applied was routed.
+        self._results = Packer()
         self._commands = 0  # By this process. It is not part of the state.
 
     @property
@@ -80,20 +89,22 @@ class Venue:
 
     def apply(self, step: Step, request: bytes) -> bytes:
         try:
-            batch = decode_batch(request)
+            batch = split_batch(request)
         except _UNDECODABLE:
-            batch = CommandBatch(self._shard, 0, "", [Unknown()])
+            batch = PackedBatch(self._shard, 0, "", [msgspec.Raw(encode(Unknown()))])
         is_ours: bool = batch.shard == self._shard
         tenant, self._map_version = batch.tenant, batch.map_version
 
         reporter = self._state.reporter
         reporter.begin(step)
-        results = Packer()
-        for command in batch.commands:
-            if type(command) is ActAs:
+        results = self._results
+        for packed in batch.commands:
+            command = _decoded(packed)
+            kind = type(command)
+            if kind is _ACT_AS:
                 tenant, self._map_version = command.tenant, command.map_version
                 continue
-            if type(command) is Note:
+            if kind is _NOTE:
                 said = command.operator, command.action, command.detail
                 reporter.report(OperatorActed(command.tenant, *said))
                 continue
@@ -158,10 +169,10 @@ class Venue:
     def _execute(self, tenant: str, command: Command) -> Ticket | None:
         """Returns the order that the command was about, if any. Its symbol has yet to react."""
         state = self._state
-        if type(command) is NewOrder:
+        if type(command) is _NEW_ORDER:
             return trading.submit(state, tenant, command)
-        if type(command) is Cancel or isinstance(
-            command, (Replace, Amend, Reduce, MassCancel, Pause, Resume)
+        if type(command) is _CANCEL or isinstance(
+            command, (Amend, Replace, Reduce, MassCancel, Pause, Resume)
         ):
             return self._execute_once(tenant, command)
         if isinstance(command, MultiLeg):
@@ -196,9 +207,9 @@ class Venue:
         if request_id:
             state.check_request((tenant, command.account, command.symbol, request_id))
         order: Ticket | None = None
-        if type(command) is Cancel:
+        if type(command) is _CANCEL:
             order = changes.cancel(state, tenant, command)
-        elif type(command) is Replace or type(command) is Amend:
+        elif type(command) is Amend or type(command) is Replace:
             order = changes.change(state, tenant, command)
         elif type(command) is Reduce:
             order = changes.reduce(state, tenant, command)
@@ -227,6 +238,13 @@ class Venue:
             Rejected(tenant, account, symbol, client_id, order_id, reason, message)
         )
         return Result(1, order_id, reason=reason, message=message)
+
+
+def _decoded(packed: Any) -> Any:
+    try:
+        return _DECODE(packed)
+    except _UNDECODABLE:
+        return Unknown()
 
 
 def _write_result(out: Packer, event_count: int, order: Ticket | None) -> None:

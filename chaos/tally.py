@@ -1,0 +1,24 @@
+"""A listener for benchmarks of a bare book. Only a compiled class can listen to a compiled one."""
+
+from typing import final
+
+from quorumex.engine.listener import Listener
+from quorumex.engine.order import Level, Order
+
+
+@final
+class Tally(Listener):
+    def __init__(self) -> None:
+        self.trades = 0
+
+    def traded(self, resting: Order, incoming: Order, qty: int) -> None:
+        self.trades += 1
+
+    def cancelled(self, order: Order, qty: int, reason: str) -> None:
+        """Only trades count."""
+
+    def displayed(self, order: Order, level: Level) -> None:
+        """Only trades count."""
+
+    def are_rivals(self, one: Order, other: Order) -> bool:
+        return False
