@@ -17,7 +17,7 @@ from quorumex.client.gateways import Gateways
 from quorumex.ops.local import LocalCluster
 from quorumex.v1.admin_pb2 import TransferLeadershipRequest
 
-OPEN_IN_FLIGHT = 2  # More would only make the batches smaller.
+IN_FLIGHT = 8  # As in `quorumex bench`.
 OVERLOAD_STREAMS = 4
 
 
@@ -63,7 +63,7 @@ def trial(seconds: float, *, batch: int, in_flight: int, rate: float = 0.0) -> T
 def under_load(rate: float) -> Iterator[tuple[LocalCluster, Gateways, Load]]:
     with (
         shipped() as (cluster, gateways),
-        Load(gateways, traders(), batch=1000, in_flight=OPEN_IN_FLIGHT, rate=rate) as load,
+        Load(gateways, traders(), batch=1000, in_flight=IN_FLIGHT, rate=rate) as load,
     ):
         yield cluster, gateways, load
 
