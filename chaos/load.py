@@ -131,4 +131,4 @@ def record(histogram: HdrHistogram, first_s: float, count: int, rate: float) -> 
     step = -(-count // _SAMPLES_PER_BATCH) if rate else count
     for place in range(0, count, step):
         latency_s = first_s - place / rate if rate else first_s
-        histogram.record_value(int(latency_s * 1e6), min(step, count - place))
+        histogram.record_value(round(latency_s * 1e6), min(step, count - place))

@@ -119,6 +119,14 @@ def test_a_stream_fails_with_its_cause_and_the_outcome(raw, symbol):
     assert not raw.exchange.GetBook(api.GetBookRequest(symbol=symbol)).bids
 
 
+def test_bytes_that_are_no_request_end_a_stream_after_the_answers_before_them(raw, symbol):
+    trade = raw.signing.stream_stream("/quorumex.v1.ExchangeService/Trade")
+    good = batch(raw.open_session(), 1, buy(symbol, "1")).SerializeToString()
+    answers = trade(iter([good, good[:-1]]))
+    assert api.TradeResponse.FromString(next(answers)).results[0].order_id
+    assert failure(next, answers) == ("INVALID_ARGUMENT", "BAD_REQUEST", "unknown")
+
+
 def test_an_oversized_message_is_refused_and_the_gateway_goes_on(raw, symbol):
     with pytest.raises(grpc.RpcError) as caught:
         raw.exchange.SubmitOrder(buy(symbol, "x" * 5_000_000))

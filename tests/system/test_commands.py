@@ -93,11 +93,12 @@ def test_status_through_a_gateway(shared_cluster, monkeypatch):
     ]
 
 
-def test_bench_counts_what_was_acknowledged(shared_cluster):
+@pytest.mark.parametrize("rate", [0, 200])
+def test_bench_counts_what_was_acknowledged(shared_cluster, rate):
     figures = json.loads(
-        run("bench", "--dir", shared_cluster.root, "--seconds", 1, "--json").stdout
+        run("bench", "--dir", shared_cluster.root, "--seconds", 1, "--rate", rate, "--json").stdout
     )
-    assert figures["commands_per_second"] > 0
+    assert 0 < figures["commands_per_second"] < (2 * rate or float("inf"))
     assert 0 < figures["p50_us"] <= figures["p99_us"]
 
 
