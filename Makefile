@@ -51,7 +51,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: $(SOURCES) | $(BIN)/python
-	@echo "Installing and compiling; this takes about a minute"
+	@echo "Installing and compiling; this takes a minute or two"
 	rm -rf build/lib* build/wheel
 	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir build/wheel .
 	$(PIP) --force-reinstall --no-deps build/wheel/*.whl

@@ -14,9 +14,11 @@ from typing import Final, Self
 from hdrh.histogram import HdrHistogram
 
 from quorumex.chaos.traders import Traders
+from quorumex.client.errors import RefusedError
 from quorumex.client.gateways import Gateways
 from quorumex.client.router import Router
 from quorumex.v1.commands_pb2 import Result
+from quorumex.venue.rejection import FORBIDDEN
 
 _MAX_LATENCY_US: Final = 3_600_000_000
 _SAMPLES_PER_BATCH: Final = 4
@@ -58,7 +60,9 @@ class Load:
 
     def __enter__(self) -> Self:
         try:
-            self._router.submit(self._traders.opening_commands()).result()
+            listing = self._router.submit(self._traders.opening_commands()).result()[0]
+            if listing.reason == FORBIDDEN:
+                raise RefusedError(FORBIDDEN, "listing the symbols needs an operator's token")
         except BaseException:
             self._router.close()
             raise
@@ -109,17 +113,19 @@ class Load:
 
     def _on_done(self, count: int, due_at: float, future: Future[Sequence[Result]]) -> None:
         now = time.perf_counter()
-        if error := future.exception():
-            self._error = self._error or error
-            self._stop.set()
-        else:
+        try:
+            results = future.result()
             self.acknowledged += count
             self.longest_gap_s = max(self.longest_gap_s, now - self._started_at - self.elapsed_s)
             self.elapsed_s = now - self._started_at
             record(self.latency_us, now - due_at, count, self._rate)
             if self._observer is not None:
-                self._observer(future.result())
-        self._slots.release()
+                self._observer(results)
+        except Exception as error:
+            self._error = self._error or error
+            self._stop.set()
+        finally:
+            self._slots.release()
 
 
 def new_histogram() -> HdrHistogram:

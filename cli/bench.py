@@ -14,7 +14,7 @@ import typer
 
 from quorumex.cli import target
 from quorumex.cli.errors import FailedError, UsageError
-from quorumex.cli.terminal import progress
+from quorumex.cli.terminal import note, progress
 
 if TYPE_CHECKING:
     from quorumex.chaos.load import Load
@@ -25,6 +25,7 @@ _ACCOUNTS = 1000
 _TIMEOUT_S = 15.0
 _RECOVERY_TIMEOUT_S = 120.0
 _CAUGHT_UP_ENTRIES = 50
+_KEEPING_UP = 0.9
 
 
 def bench(
@@ -75,8 +76,11 @@ def bench(
                 failovers_ms.append(round(_time_failover(local, load) * 1000))
             time.sleep(0.05)
 
+    reached = round(load.acknowledged / max(load.elapsed_s, seconds))
+    if reached < _KEEPING_UP * rate:
+        note(f"only {reached} of the {rate} commands a second were acknowledged")
     figures: dict[str, object] = {
-        "commands_per_second": round(load.acknowledged / (load.elapsed_s or seconds)),
+        "commands_per_second": reached,
         "p50_us": load.latency_us.get_value_at_percentile(50),
         "p99_us": load.latency_us.get_value_at_percentile(99),
         "commands": load.acknowledged,

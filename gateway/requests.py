@@ -9,7 +9,6 @@ from mypy_extensions import i64
 
 from quorumex.gateway import inbound
 from quorumex.gateway.wire import NUMBER, SIZED, Reader, UnusualError
-from quorumex.v1 import commands_pb2 as api
 from quorumex.v1.exchange_pb2 import TradeRequest
 from quorumex.venue.commands import MAX_BATCH_COMMANDS, Amend, Cancel, Command, NewOrder, Replace
 
@@ -41,7 +40,10 @@ def _read(data: bytes) -> tuple[TradeRequest, list[Command]]:
         start, tag = reader.at, reader.small()
         if tag == _COMMANDS:
             end = reader.end()
-            commands.append(_command(reader, data, end))
+            command = _plain_command(reader, end)
+            if command is None:
+                command = inbound.command_of(TradeRequest.FromString(data[start:end]).commands[0])
+            commands.append(command)
             reader.at = end
             continue
         if tag & 7 == NUMBER:
@@ -54,8 +56,7 @@ def _read(data: bytes) -> tuple[TradeRequest, list[Command]]:
     return TradeRequest.FromString(b"".join(others)), commands[: MAX_BATCH_COMMANDS + 1]
 
 
-def _command(reader: Reader, data: bytes, end: i64) -> Command:
-    start = reader.at
+def _plain_command(reader: Reader, end: i64) -> Command | None:
     command: Command | None = None
     try:
         kind = reader.small()
@@ -65,9 +66,7 @@ def _command(reader: Reader, data: bytes, end: i64) -> Command:
             command = _change(reader, end, kind)
     except _NOT_PLAIN:
         pass
-    if command is not None and reader.at == end:
-        return command
-    return inbound.command_of(api.Command.FromString(data[start:end]))
+    return command if reader.at == end else None
 
 
 def _new_order(reader: Reader, end: i64) -> Command | None:

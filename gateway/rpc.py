@@ -1,7 +1,7 @@
 """Puts a service's methods on a gRPC server, each behind the guard.
 
 A unary method takes the request and the `Call`. A streaming one also takes the gRPC context, and
-writes to that: a message, or one that is bytes already. A stream of requests is given as bytes.
+writes to that: a message, or one that is bytes already. Trade is given its requests as bytes.
 """
 
 from collections.abc import Awaitable, Callable
@@ -41,7 +41,8 @@ def _handler(guard: Guard, method: MethodDescriptor, run: Method) -> Any:
         return grpc.unary_unary_rpc_method_handler(partial(_unary, guard, method.name, run), *codec)
     stream = partial(_stream, guard, method.name, run)
     if method.client_streaming:
-        return grpc.stream_stream_rpc_method_handler(stream, None, _serialize)
+        parse = None if method.name == "Trade" else codec[0]
+        return grpc.stream_stream_rpc_method_handler(stream, parse, _serialize)
     return grpc.unary_stream_rpc_method_handler(stream, *codec)
 
 

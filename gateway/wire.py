@@ -13,6 +13,8 @@ from mypy_extensions import i64, u8
 NUMBER: Final = 0  # A tag is a field's number times 8, plus one of these.
 SIZED: Final = 2
 
+_MAX_SIZE_BYTES: Final = 4
+
 
 class UnusualError(Exception):
     """It may well be valid, but only the library can tell."""
@@ -47,8 +49,8 @@ class Reader:
 
     def end(self) -> i64:
         """Read a field's size, and return where that field ends."""
-        size = self.number()
-        if size > len(self._data) - self.at:
+        start, size = self.at, self.number()
+        if size > len(self._data) - self.at or self.at - start > _MAX_SIZE_BYTES:
             raise UnusualError
         return self.at + size
 

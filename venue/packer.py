@@ -24,6 +24,13 @@ class Packer:
         """The records so far, one after another."""
         return self._out.getvalue()
 
+    def part(self, start: i64, end: i64) -> bytes:
+        """A short stretch of the body, which may itself be megabytes long."""
+        part = BytesWriter()
+        for at in range(start, end):
+            part.append(self._out[at])
+        return part.getvalue()
+
     def take_body(self) -> bytes:
         """A new list starts."""
         body = self._out.getvalue()

@@ -156,7 +156,10 @@ class Retired:
         if first == end:
             return b""
         block = self._block(first)
-        return (block.rows or self._out.body())[block.start(first) : block.fact(end - 1, _END)]
+        start, stop = block.start(first), block.fact(end - 1, _END)
+        if block is self._newest and end == first + 1:
+            return self._out.part(start, stop)
+        return (block.rows or self._out.body())[start:stop]
 
 
 def _filter_bits(key: i64) -> i64:

@@ -5,7 +5,7 @@ that it causes. Either way it gets a `Result`. No request makes `apply` raise.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Final, final
+from typing import Final, final
 
 import msgspec
 
@@ -99,12 +99,16 @@ class Venue:
         reporter.begin(step)
         results = self._results
         for packed in batch.commands:
-            command = _decoded(packed)
-            kind = type(command)
-            if kind is _ACT_AS:
+            try:
+                command = _DECODE(packed)
+            except _UNDECODABLE:  # It might have said whose the later commands are.
+                unreadable = Rejection(BAD_COMMAND, "the rest of the batch cannot be read")
+                results.encoded(encode(self._reject(tenant, Unknown(), unreadable)))
+                break
+            if type(command) is _ACT_AS:
                 tenant, self._map_version = command.tenant, command.map_version
                 continue
-            if kind is _NOTE:
+            if type(command) is _NOTE:
                 said = command.operator, command.action, command.detail
                 reporter.report(OperatorActed(command.tenant, *said))
                 continue
@@ -238,13 +242,6 @@ class Venue:
             Rejected(tenant, account, symbol, client_id, order_id, reason, message)
         )
         return Result(1, order_id, reason=reason, message=message)
-
-
-def _decoded(packed: Any) -> Any:
-    try:
-        return _DECODE(packed)
-    except _UNDECODABLE:
-        return Unknown()
 
 
 def _write_result(out: Packer, event_count: int, order: Ticket | None) -> None:

@@ -88,16 +88,17 @@ class _Witness(grpc.aio.ServerInterceptor):
         # The SDK would quietly send the batch again after any code that a failover can cause.
         code, unanswered = grpc.StatusCode.ABORTED, list[TradeRequest]()
 
-        async def watched() -> AsyncIterator[TradeRequest]:
-            async for request in requests:
+        async def watched() -> AsyncIterator[bytes]:
+            async for data in requests:
+                request = TradeRequest.FromString(data)
                 self._pass_request(f"{request.session}/{request.batch}", request, code)
                 unanswered.append(request)
-                yield request
+                yield data
 
-        async def write(response: TradeResponse) -> None:
-            request = unanswered.pop(0)
+        async def write(data: bytes) -> None:
+            request, response = unanswered.pop(0), TradeResponse.FromString(data)
             self._pass_reply(f"{request.session}/{request.batch}", request, response, code)
-            await context.write(response)
+            await context.write(data)
 
         await serve(watched(), _Context(context, write))
 
@@ -119,7 +120,7 @@ class _Witness(grpc.aio.ServerInterceptor):
 
 
 class _Context:
-    def __init__(self, context: Any, write: Callable[[TradeResponse], Awaitable[None]]) -> None:
+    def __init__(self, context: Any, write: Callable[[bytes], Awaitable[None]]) -> None:
         self._context = context
         self.write = write
 

@@ -78,12 +78,27 @@ def test_reading_stops_one_past_the_limit(count):
     assert len(requests.read(data)[1]) == commands.MAX_BATCH_COMMANDS + 1
 
 
-def test_plain_orders_never_reach_the_library(monkeypatch):
+@pytest.mark.parametrize(
+    "data",
+    [
+        bytes.fromhex("1a85808080800012030a0161"),
+        bytes.fromhex("1a0a128380808080000a0161"),
+        b"\x1a\x92\x03\x3a\x00" + b"\xfb\x01" * 100 + b"\xfc\x01" * 100,
+    ],
+    ids=["a padded size", "a padded inner size", "deep groups"],
+)
+def test_what_is_past_the_librarys_limits_is_refused(data):
+    assert outcome(requests.read, data) is outcome(by_the_library, data) is None
+
+
+def test_the_simulated_traders_write_what_the_library_would():
     data = Traders(1, "t", 5, 5).next_commands(500)
-    expected = by_the_library(data)
-    assert expected[0].SerializeToString() == data
-    monkeypatch.setattr(requests.api, "Command", None)
-    assert requests.read(data) == (TradeRequest(), expected[1])
+    request, batch = by_the_library(data)
+    assert request.SerializeToString() == data
+    assert {type(each) for each in batch} == {commands.NewOrder, commands.Cancel, commands.Amend}
+    desk = Desk()
+    desk.apply(*(commands.AddInstrument(f"T{n + 1}") for n in range(5)))
+    assert sum(bool(result.reason) for result in desk.apply(*batch)[0]) < 50
 
 
 def test_results_and_hot_events_are_written_as_their_fields_say():

@@ -238,7 +238,7 @@ def test_the_competition_recipe(tmp_path):
     script = script.replace("HOST:8400", f"127.0.0.1:{port + 90}").replace(
         "contest", str(tmp_path / "contest")
     )
-    shutil.copy(ROOT / "examples" / "roster.csv", tmp_path)
+    shutil.copytree(ROOT / "examples", tmp_path / "examples", ignore=lambda *_: ["node"])
 
     def asks(env):
         return json.loads(run("book", "ACME", "--json", env=env).stdout)["asks"]

@@ -22,6 +22,13 @@ def desk():
     return desk
 
 
+def test_nothing_is_carried_out_after_a_command_that_cannot_be_read(desk):
+    orders = [c.NewOrder("ann", "X", name, BUY, 1, ONE) for name in "ab"]
+    results, _ = desk.apply(orders[0], [c.ActAs.__struct_config__.tag, 1, 1], orders[1])
+    assert [result.reason for result in results] == ["", "bad_command"]
+    assert len(desk.ask(views.ListOpenOrders("", "ann", "", 0, 10)).orders) == 1
+
+
 def test_tenants_share_the_book_and_nothing_else(desk):
     desk.apply(c.NewOrder("a", "X", "1", SELL, 5, ONE), tenant="one")
     [cancel, buy], events = desk.apply(
