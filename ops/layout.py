@@ -98,7 +98,9 @@ def prepare(
     known = new_cluster(root, tunables or Tunables(), shards or 1) if is_new else ConfigFile(path)
     if shards not in (None, len(known.shards)):
         advice = "leave --shards out, and use `quorumex shard add` for more"
-        raise ConfigError(f"the cluster in {root} has {len(known.shards)} shards; {advice}")
+        raise ConfigError(
+            f"the cluster in {root} has a shard count of {len(known.shards)}; {advice}"
+        )
     old = known.config
     base_port, tunables = base_port or _base_port(old), tunables or old
     shift = base_port - _base_port(old)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import select
 import shutil
 import socket
 import ssl
@@ -117,13 +118,15 @@ def test_streams_symbols_and_connections_are_limited(tmp_path):
         wait_for(lambda: http_status(web, "/v1/market?symbol=X", token) == 101, "a free place")
 
         for address in map(Address.parse, (cluster.address, web)):
-            for _ in range(6):
-                held.enter_context(socket.create_connection((address.host, address.port)))
+            links = [socket.create_connection((address.host, address.port)) for _ in range(7)]
+            for link in links:
+                held.enter_context(link)
         late = held.enter_context(connect(cluster, options=[("grpc.use_local_subchannel_pool", 1)]))
         with pytest.raises(grpc.RpcError, match="UNAVAILABLE"):
             late.exchange.ListInstruments(ListInstrumentsRequest())
-        with socket.create_connection((address.host, address.port), timeout=60) as link:
-            assert link.recv(100).startswith(b"HTTP/1.1 503")
+        # Which of them are refused depends on how soon earlier connections have closed.
+        refused, _, _ = select.select(links, [], [], 60)
+        assert refused[0].recv(100).startswith(b"HTTP/1.1 503")
         assert operator.exchange.ListInstruments(ListInstrumentsRequest()).instruments
 
 
