@@ -118,9 +118,9 @@ def curve() -> None:
     for rate in sorted({*OUR_RATES, *ETCD_RATES}):
         shape, trials = {"in_flight": IN_FLIGHT, "rate": rate}, {}
         if rate in OUR_RATES:
-            trials["Quorumex"] = ours.trial(8, batch=1000, **shape)
+            trials["Quorumex"] = ours.trial(6, batch=1000, **shape)
         if rate in ETCD_RATES:
-            trials["etcd"] = etcd_trial(8, batch=MAX_BATCH, **shape)
+            trials["etcd"] = etcd_trial(6, batch=MAX_BATCH, **shape)
         for name, trial in trials.items():
             points[name].append((rate, ms(trial, 50), ms(trial, 99)))
             show(f"{name} at {rate:,}", f"p50 {ms(trial, 50):.1f} ms, p99 {ms(trial, 99):.1f} ms")

@@ -290,7 +290,7 @@ def test_shards_are_added_and_a_move_outlives_whoever_began_it(tmp_path):
         assert client.execute(bid("banned", "HOT")).reason == "account_disabled"
         assert "node 7 has replaced" in run("replace", 5, "--dir", root).stdout
         run("backup", tmp_path / "backup", "--dir", root)
-    assert "has 2 shards" in run("up", "--dir", root, "--shards", 3, status=2).stderr
+    assert "count of 2" in run("up", "--dir", root, "--shards", 3, status=2).stderr
     assert run("verify", "--dir", root).stdout.count("3 replicas are identical") == 2
 
     run("restore", tmp_path / "backup", "--dir", tmp_path / "restored")
