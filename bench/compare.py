@@ -72,7 +72,7 @@ def peak() -> float:
     """Acknowledged a second, at most"""
     rounds = [
         (
-            ours.trial(PEAK_S, batch=1000, in_flight=IN_FLIGHT),
+            ours.trial(PEAK_S, batch=1000, in_flight=8),
             etcd_trial(PEAK_S / 2, batch=MAX_BATCH, in_flight=32),
             etcd_trial(PEAK_S / 4, batch=1, in_flight=256),
         )
@@ -108,7 +108,7 @@ def held() -> None:
     """50,000 a second for 60 s"""
     trial = ours.trial(60, batch=1000, in_flight=IN_FLIGHT, rate=HELD_RATE)
     latencies = f"p50 {ms(trial, 50):.1f} ms, p99 {ms(trial, 99):.1f} ms"
-    show("Quorumex", f"{trial.rate:,.0f} a second, {latencies}, {trial.snapshots} snapshots")
+    show("Quorumex", f"{trial.rate:,.0f} a second, {latencies}, snapshots: {trial.snapshots}")
     show_cpu([trial])
 
 
@@ -116,11 +116,11 @@ def curve() -> None:
     """Latency against load"""
     points: dict[str, list[tuple[int, float, float]]] = {"Quorumex": [], "etcd": []}
     for rate in sorted({*OUR_RATES, *ETCD_RATES}):
-        shape, trials = {"in_flight": IN_FLIGHT, "rate": rate}, {}
+        trials = {}
         if rate in OUR_RATES:
-            trials["Quorumex"] = ours.trial(6, batch=1000, **shape)
+            trials["Quorumex"] = ours.trial(6, batch=1000, in_flight=IN_FLIGHT, rate=rate)
         if rate in ETCD_RATES:
-            trials["etcd"] = etcd_trial(6, batch=MAX_BATCH, **shape)
+            trials["etcd"] = etcd_trial(6, batch=MAX_BATCH, in_flight=8, rate=rate)
         for name, trial in trials.items():
             points[name].append((rate, ms(trial, 50), ms(trial, 99)))
             show(f"{name} at {rate:,}", f"p50 {ms(trial, 50):.1f} ms, p99 {ms(trial, 99):.1f} ms")

@@ -17,7 +17,7 @@ from quorumex.client.gateways import Gateways
 from quorumex.ops.local import LocalCluster
 from quorumex.v1.admin_pb2 import TransferLeadershipRequest
 
-IN_FLIGHT = 8  # As in `quorumex bench`.
+IN_FLIGHT = 2  # At a set rate. The SDK itself has no more small batches unanswered.
 OVERLOAD_STREAMS = 4
 
 

@@ -93,6 +93,7 @@ class Sqlite(Connection):
             # A power loss can undo the last transactions, and their checkpoints with them.
             self.run("PRAGMA journal_mode = WAL")
             self.run("PRAGMA synchronous = NORMAL")
+            self.run("PRAGMA cache_size = -65536")  # 64 MiB: a page for every busy account.
 
     def rows(self, statement: str, *values: object) -> Iterator[Row]:
         with self._failing():

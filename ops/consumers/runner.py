@@ -27,7 +27,8 @@ _FIRST_PAUSE_S: Final = 0.1
 _LONGEST_PAUSE_S: Final = 5.0
 _SAMPLE_S: Final = 0.25
 _STOP_PATIENCE_S: Final = 5.0  # Being cut off at any point is harmless.
-_GATHERING_S: Final = 0.1
+_GATHERING_S: Final = 0.1  # Reading each entry as it commits would cost the leader too much.
+_BUSY_GATHERING_S: Final = 0.5
 _FULL_BATCH_EVENTS: Final = 250_000
 _FULL_ANSWER_EVENTS: Final = 2000
 
@@ -85,14 +86,23 @@ class Runner:
     def log_from(self, start: Cut, decode: Decode = decode_events) -> Iterator[ReadLog]:
         tail = Tail(self._shards, start, decode)
 
+        count = 0
+
         async def gather() -> tuple[list[Run], Cut]:
-            """Reading each entry as it commits would cost the leader more than it is worth."""
-            await asyncio.sleep(0 if self._is_behind(tail.cut) else _GATHERING_S)
+            """A transaction costs a page for each account, so a busy log is taken in long ones."""
+            nonlocal count
+            if count < _FULL_BATCH_EVENTS and not self._is_behind(tail.cut, _FULL_BATCH_EVENTS):
+                await asyncio.sleep(
+                    _BUSY_GATHERING_S if count > _FULL_ANSWER_EVENTS else _GATHERING_S
+                )
             runs, count = [], 0
             while count < _FULL_BATCH_EVENTS:
                 runs += (more := await tail.read(WAIT_S))
                 count += (size := sum(len(run.events) for run in more))
-                if not more or (size < _FULL_ANSWER_EVENTS and not self._is_behind(tail.cut)):
+                if not more or (
+                    size < _FULL_ANSWER_EVENTS
+                    and not self._is_behind(tail.cut, _FULL_ANSWER_EVENTS)
+                ):
                     break
             return runs, tail.cut.copy()
 
@@ -128,8 +138,8 @@ class Runner:
                 self._lag.labels(shard.id).set(max(0, lag))
             await asyncio.sleep(_SAMPLE_S)
 
-    def _is_behind(self, cut: Cut) -> bool:
-        return any(s.next_event - cut.next_event(s.id) > _FULL_ANSWER_EVENTS for s in self._shards)
+    def _is_behind(self, cut: Cut, events: int) -> bool:
+        return any(s.next_event - cut.next_event(s.id) > events for s in self._shards)
 
 
 async def run_consumer(
