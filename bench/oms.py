@@ -1,6 +1,6 @@
 """What the OMS costs in one process: to plain flow, with many stops held, and in repricing pegs.
 
-python bench/oms.py [PYTHON_OF_A_BUILD_WITHOUT_THE_OMS]
+python bench/oms.py
 
 Each case has a process of its own. They take turns at short runs, so that a machine whose speed
 drifts is the same for all, and each figure is the median CPU time of its runs.
@@ -26,6 +26,7 @@ RUNS = 70  # In each round.
 BATCHES = 10  # In each run.
 STOPS = 100_000
 PEGS = 5000
+CASES = ("flow", "stops", "pegs")
 
 
 def apply(venue: Venue, commands: list) -> int:
@@ -77,9 +78,9 @@ def reprice() -> Iterator[float]:
         assert events == 1 + PEGS
 
 
-def one_round(cases: list[tuple[str, str]], times: list[list[float]]) -> None:
+def one_round(times: list[list[float]]) -> None:
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    workers = [subprocess.Popen([py, __file__, "--one", case], **pipes) for py, case in cases]
+    workers = [subprocess.Popen([sys.executable, __file__, case], **pipes) for case in CASES]
     for _ in range(RUNS):
         for worker, runs in zip(workers, times, strict=True):
             print(file=worker.stdin, flush=True)
@@ -89,15 +90,11 @@ def one_round(cases: list[tuple[str, str]], times: list[list[float]]) -> None:
         assert worker.returncode == 0
 
 
-def main(baseline: list[str]) -> None:
-    cases = [(python, "flow") for python in baseline]
-    cases += [(sys.executable, case) for case in ("flow", "stops", "pegs")]
-    times: list[list[float]] = [[] for _ in cases]
+def main() -> None:
+    times: list[list[float]] = [[] for _ in CASES]
     for _ in range(ROUNDS):
-        one_round(cases, times)
-    *without, plain, with_stops, pegs = map(statistics.median, times)
-    for each in without:
-        print(f"without the OMS: {each * 1e9:.0f} ns a command; it adds {plain / each - 1:.1%}")
+        one_round(times)
+    plain, with_stops, pegs = map(statistics.median, times)
     print(f"plain flow: {plain * 1e9:.0f} ns a command")
     print(f"with {STOPS} stops held: {with_stops * 1e9:.0f} ns, {with_stops / plain - 1:.1%} more")
     print(f"repricing {PEGS} pegs: {pegs * 1000:.1f} ms")
@@ -112,4 +109,4 @@ def work(case: str) -> None:
 
 
 if __name__ == "__main__":
-    work(sys.argv[2]) if sys.argv[1:2] == ["--one"] else main(sys.argv[1:])
+    work(sys.argv[1]) if sys.argv[1:] else main()
