@@ -9,7 +9,7 @@ from typing import final
 
 from quorumex.engine.book import Book
 from quorumex.engine.ladder import Sides
-from quorumex.engine.order import BUY, NO_PRICE, SELL, Level, Order
+from quorumex.engine.order import BUY, NO_PRICE, SELL, Level, Order, drain
 
 
 @final
@@ -44,13 +44,16 @@ class Auction:
         return merged
 
     def uncross(self) -> None:
-        buys, sells = self.queue(BUY), self.queue(SELL)
-        next_buy = next_sell = 0
-        while next_buy < len(buys) and next_sell < len(sells):
-            buy, sell = buys[next_buy], sells[next_sell]
+        """Trade the volume, if there is any. The auction is then spent, and holds no order."""
+        buys, sells = drain(self.queue(BUY)), drain(self.queue(SELL))
+        self._left_out.clear()
+        buy, sell = next(buys, None), next(sells, None)
+        while buy is not None and sell is not None:
             self._book.cross(buy, sell, self.price)
-            next_buy += buy.open == 0
-            next_sell += sell.open == 0
+            if buy.open == 0:
+                buy = next(buys, None)
+            if sell.open == 0:
+                sell = next(sells, None)
 
     def _find_price(self) -> None:
         demand = supply = 0

@@ -3,7 +3,8 @@
 The numbers below are stored in journals and equal those of the public API. They never change.
 """
 
-from typing import Final, final
+from collections.abc import Iterator
+from typing import Final, TypeVar, final
 
 from mypy_extensions import mypyc_attr
 
@@ -121,3 +122,13 @@ class Level:
         self.qty -= qty
         if not order.hidden:
             self.displayed_qty -= qty
+
+
+_SomeOrder = TypeVar("_SomeOrder", bound=Order)
+
+
+def drain(orders: list[_SomeOrder]) -> Iterator[_SomeOrder]:
+    """Each in turn, emptying the list. Freeing a million finished ones at once takes too long."""
+    orders.reverse()
+    while orders:
+        yield orders.pop()

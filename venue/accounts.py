@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from quorumex.engine.order import OPEN, SELL
+from quorumex.engine.order import OPEN, SELL, drain
 from quorumex.venue import endings, shares
 from quorumex.venue.checks import check_choice, check_given, check_range
 from quorumex.venue.commands import CancelOnDisconnect, MassCancel, SetAccount
@@ -130,7 +130,7 @@ def cancel_all(
         order = order.newer
 
     touched: dict[Instrument, None] = {}
-    for ticket in doomed:
+    for ticket in drain(doomed):
         if ticket.status == OPEN:
             ticket.instrument.book.cancel(ticket, reason)
             touched[ticket.instrument] = None

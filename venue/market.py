@@ -5,7 +5,19 @@ from typing import Final, cast
 from quorumex.engine.auction import Auction, priority
 from quorumex.engine.ladder import Sides
 from quorumex.engine.listener import UNFILLED
-from quorumex.engine.order import AT_CLOSE, AT_OPEN, BUY, DAY, FOK, IOC, NO_PRICE, OPEN, SELL, Order
+from quorumex.engine.order import (
+    AT_CLOSE,
+    AT_OPEN,
+    BUY,
+    DAY,
+    FOK,
+    IOC,
+    NO_PRICE,
+    OPEN,
+    SELL,
+    Order,
+    drain,
+)
 from quorumex.engine.price import MAX_PRICE
 from quorumex.oms.groups import Group
 from quorumex.venue import shares, ties
@@ -68,7 +80,7 @@ def _uncross(state: State, instrument: Instrument, joining: Sides) -> None:
     if auction.volume:
         qty = min(auction.volume, _MAX_REPORTED_QTY)
         state.reporter.report(Uncrossed(instrument.symbol, auction.price, qty))
-        auction.uncross()
+    auction.uncross()
     _cancel_each(instrument, book.at_market.orders() + joining.orders(), UNFILLED)
     if auction.volume:
         watch.tick(LAST, auction.price, instrument.last_trade_event)
@@ -119,7 +131,7 @@ def _end_day(state: State, instrument: Instrument) -> None:
     book = instrument.book
     orders = book.limits.orders()
     orders += instrument.watch.orders.values()
-    for order in orders:
+    for order in drain(orders):
         if order.status == OPEN and order.tif in (DAY, IOC, FOK):  # A held stop may be any of them.
             book.cancel(order, EXPIRED)
         state.reporter.worked()
@@ -127,6 +139,6 @@ def _end_day(state: State, instrument: Instrument) -> None:
 
 
 def _cancel_each(instrument: Instrument, orders: list[Order], reason: str) -> None:
-    for order in orders:
+    for order in drain(orders):
         if order.status == OPEN:
             instrument.book.cancel(order, reason)

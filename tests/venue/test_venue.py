@@ -1,5 +1,8 @@
 """What order files cannot express: tenants, routing, lookups, pacing and the stored bytes."""
 
+import sys
+from itertools import pairwise
+
 import msgspec
 import pytest
 
@@ -132,6 +135,28 @@ def test_the_oms_keeps_breathing(desk, kind):
     events = desk.advance(10**6) if start is None else desk.apply(start)[1]
     assert len(events) >= 10_000
     assert desk.breaths >= 9
+
+
+@pytest.mark.parametrize("kind", ["cancelled", "expired", "crossed", "unfilled", "left out"])
+def test_a_long_step_frees_its_orders_as_it_goes(desk, kind):
+    """Freeing a million of them between two breaths would outlast a lease."""
+    count = 20_000
+    in_auction = kind not in ("cancelled", "expired")
+    desk.apply(c.SetMarketState("X", c.MARKET_AUCTION if in_auction else c.MARKET_OPEN))
+    for n in range(count):
+        side = 1 + n % 2 if kind == "crossed" else BUY
+        fields = {"order_type": c.MARKET} if kind in ("unfilled", "left out") else {"price": ONE}
+        if kind == "left out":
+            fields["instructions"] = c.Instructions(group=str(n // 4))
+        [result], _ = desk.apply(c.NewOrder("a", "X", f"order-{n}", side, 1, **fields))
+        assert not result.reason
+    blocks = []
+    desk.emit = lambda *_: None
+    desk.breathe = lambda: blocks.append(sys.getallocatedblocks())
+    desk.apply(c.MassCancel("a") if kind == "cancelled" else c.SetMarketState("X", c.MARKET_CLOSED))
+    desk.breathe()
+    assert blocks[0] - blocks[-1] > count
+    assert max(a - b for a, b in pairwise(blocks)) < (blocks[0] - blocks[-1]) / 4
 
 
 def test_ids_are_found_while_the_index_grows_and_forgets(desk):
