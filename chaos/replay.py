@@ -3,7 +3,7 @@
 from typing import Any, Final
 
 from quorumex.chaos.history import History, Plain, plain
-from quorumex.chaos.workload import BOOK_DEPTH, to_api
+from quorumex.chaos.workload import BOOK_DEPTH, api_commands
 from quorumex.cluster.answers import Applied
 from quorumex.cluster.events import EventChunk
 from quorumex.gateway import outbound
@@ -42,7 +42,7 @@ class Replay:
 
     def apply(self, commands: list[Plain]) -> tuple[list[Plain], list[Plain]]:
         """Returns the results, and the events."""
-        reply = self._venue.apply(self, encode_batch(0, to_api(commands)))
+        reply = self._venue.apply(self, encode_batch(0, api_commands(commands)))
         results = outbound.results_of(0, Applied(reply, 0, 0, 0))
         return list(map(plain, results)), self._take_events()
 

@@ -84,7 +84,7 @@ class Workload:
         return commands
 
 
-def to_api(commands: list[Plain]) -> list[Command]:
+def api_commands(commands: list[Plain]) -> list[Command]:
     return [Command(**command) for command in commands]
 
 

@@ -76,8 +76,8 @@ class Trading:
         call.caller.check_account(request.account)
         question = views.GetAccounts([(call.caller.tenant, clip(request.account))])
         await self._shards.wait_for_map(deadline := call.deadline())
-        reads = (shard.read(question, views.Accounts, deadline) for shard in self._shards)
-        parts = [view.accounts[0] for view, _ in await from_all(*reads)]
+        answers = (shard.read(question, views.Accounts, deadline) for shard in self._shards)
+        parts = [view.accounts[0] for view, _ in await from_all(*answers)]
         return api.GetAccountResponse(
             enabled=all(part.enabled for part in parts),
             credit_limit=parts[0].credit_limit,
@@ -125,9 +125,9 @@ class PublicReads:
         shards = list(self._shards)
         if request.HasField("shard"):
             shards = [await self._shards.named(request.shard)]
-        reads = (s.read(views.ListInstruments(), views.Instruments, deadline) for s in shards)
+        answers = (s.read(views.ListInstruments(), views.Instruments, deadline) for s in shards)
         response, listed = api.ListInstrumentsResponse(), {}
-        for view, cursor in await from_all(*reads):
+        for view, cursor in await from_all(*answers):
             response.cursors.append(cursor)
             for terms, state in view.instruments:
                 listed[terms.symbol] = outbound.instrument(terms, state)

@@ -16,7 +16,7 @@ from quorumex.chaos.drills.spread import Spread
 from quorumex.chaos.drills.target import DrillError
 from quorumex.chaos.history import Plain, Write, plain
 from quorumex.chaos.mixed import MixedFlow
-from quorumex.chaos.workload import to_api
+from quorumex.chaos.workload import api_commands
 from quorumex.client.access import Access
 from quorumex.client.errors import QuorumexError
 from quorumex.client.gateways import Gateways
@@ -134,7 +134,7 @@ class Flow:
         with self._lock:
             write = Write(f"flow-{len(self.spread.writes) + 1}", _CLIENT, self._clock(), commands)
             self.spread.writes.append(write)
-            answer = self._router.submit(to_api(commands))
+            answer = self._router.submit(api_commands(commands))
         answer.add_done_callback(ended)
         return answer
 

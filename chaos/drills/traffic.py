@@ -12,7 +12,7 @@ from typing import Final, Self
 
 from quorumex.chaos.drills.target import DrillError
 from quorumex.chaos.history import Outcome, Plain, Write
-from quorumex.chaos.workload import BOOK_DEPTH, Workload, to_api
+from quorumex.chaos.workload import BOOK_DEPTH, Workload, api_commands
 from quorumex.client.access import Access
 from quorumex.client.errors import NotAppliedError, QuorumexError
 from quorumex.client.gateways import Gateways
@@ -132,7 +132,7 @@ class Traffic:
         self._send(client, write.commands).add_done_callback(ended)
 
     def _send(self, client: int, commands: list[Plain]) -> Future[Sequence[Result]]:
-        data = TradeRequest(commands=to_api(commands)).SerializeToString()
+        data = TradeRequest(commands=api_commands(commands)).SerializeToString()
         return self._pipelines[client].submit_encoded(data, len(commands), _ANY_MAP_VERSION)
 
     def _keep_reading(self, client: int, gateways: Gateways) -> None:

@@ -10,7 +10,7 @@ from functools import partial
 from quorumex.chaos.history import Plain, Write
 from quorumex.chaos.sim.referee import Referee
 from quorumex.chaos.sim.world import Violation, World
-from quorumex.chaos.workload import BOOK_DEPTH, SYMBOLS, Workload, to_api
+from quorumex.chaos.workload import BOOK_DEPTH, SYMBOLS, Workload, api_commands
 from quorumex.cluster.answers import (
     Answer,
     Applied,
@@ -129,7 +129,7 @@ class SimClient:
     def _send_batch(self, commands: list[Plain], write: Write | None) -> None:
         number = self._last_batch = self._last_batch + 1
         confirmed = min(self._unanswered, default=number) - 1
-        request = inbound.encode_batch(0, to_api(commands))
+        request = inbound.encode_batch(0, api_commands(commands))
         batch = Batch(expect(self._session, SessionId), "client", number, confirmed, request)
         self._unanswered[number] = self._call(batch, partial(self._on_batch, number)), write
 

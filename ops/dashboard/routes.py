@@ -109,10 +109,10 @@ class Routes:
         symbol, account = (clip(request.query.get(name, "")) for name in ("symbol", "account"))
         question = views.ListManaged(symbol, account, _MANAGED_PER_SHARD)
         deadline = asyncio.get_running_loop().time() + _READ_TIMEOUT_S
-        reads = (shard.read(question, views.Managed, deadline) for shard in self._shards)
+        answers = (shard.read(question, views.Managed, deadline) for shard in self._shards)
         kinds: dict[str, dict[str, Any]] = {}
         problems = []
-        for answer in await from_each(*reads):
+        for answer in await from_each(*answers):
             if isinstance(answer, CallError):
                 problems.append(str(answer))
                 continue

@@ -130,17 +130,17 @@ def test_a_node_whose_disk_stalls_is_not_ready(tmp_path):
 def test_a_stalled_loop_fails_readiness_and_then_liveness(monkeypatch):
     watcher = monitor.Monitor("node", Condition(check_ready=lambda: ""))
 
-    def probes():
+    def statuses_of_probes():
         return [watcher.answer(path)[0] for path in ("/readyz", "/livez")]
 
     async def stall():
         beating = asyncio.create_task(watcher.keep_beating())
         await asyncio.sleep(0)
-        assert probes() == [200, 200]
+        assert statuses_of_probes() == [200, 200]
         monkeypatch.setattr(monitor, "UNREADY_STALL_S", 0.01)
-        wait_for(lambda: probes() == [503, 200])  # It blocks the loop.
+        wait_for(lambda: statuses_of_probes() == [503, 200])  # It blocks the loop.
         monkeypatch.setattr(monitor, "DEAD_STALL_S", 0.01)
-        assert probes() == [503, 503]
+        assert statuses_of_probes() == [503, 503]
         beating.cancel()
 
     asyncio.run(stall())

@@ -10,7 +10,7 @@ from random import Random
 import pytest
 
 from quorumex.chaos.mixed import MixedFlow
-from quorumex.chaos.workload import to_api
+from quorumex.chaos.workload import api_commands
 from quorumex.client import (
     AddInstrument,
     AsyncClient,
@@ -88,7 +88,7 @@ def test_both_feeds_and_a_private_stream_are_right_after_every_kind_of_break(tmp
         enter = stack.enter_context
         gateways = enter(closing(Gateways(cluster.access, 90)))
         router = enter(closing(Router(gateways, with_events=False)))
-        router.submit(to_api(flow.listings())).result()
+        router.submit(api_commands(flow.listings())).result()
         feed, feed_address, _ = enter(another_gateway(cluster, "--feed-only"))
         viewer = enter(Client(feed_address, token=token_for(cluster, "v", "viewer"), timeout_s=90))
         ann = enter(client_of(cluster, token_for(cluster, "ann"), timeout_s=90))
@@ -98,11 +98,11 @@ def test_both_feeds_and_a_private_stream_are_right_after_every_kind_of_break(tmp
 
         def trade():
             commands = [flow.next(2 * 10**18) for _ in range(400)]
-            return [router.submit(to_api(commands[n : n + 10])) for n in range(0, 400, 10)]
+            return [router.submit(api_commands(commands[n : n + 10])) for n in range(0, 400, 10)]
 
         def settle():
             router.submit(
-                to_api([{"set_market_state": {"symbol": s, "state": 1}} for s in symbols])
+                api_commands([{"set_market_state": {"symbol": s, "state": 1}} for s in symbols])
             ).result()
             for symbol in symbols:
                 request = GetBookRequest(symbol=symbol)
@@ -110,7 +110,7 @@ def test_both_feeds_and_a_private_stream_are_right_after_every_kind_of_break(tmp
                 for stream, updates in zip(streams, (full, conflated), strict=True):
                     wait_for(lambda: sequence_of(updates, symbol) == last, "the feed")  # noqa: B023
                     assert stream.book(symbol) == viewer.book(symbol)
-            router.submit(to_api(flow.listings())).result()
+            router.submit(api_commands(flow.listings())).result()
 
         settle()
         for shard in (0, 1):
@@ -119,9 +119,11 @@ def test_both_feeds_and_a_private_stream_are_right_after_every_kind_of_break(tmp
             trade()[-1].result()
             cluster.start(victim)
         settle()
-        router.submit(to_api([{"set_market_state": {"symbol": symbols[0], "state": 1}}])).result()
+        router.submit(
+            api_commands([{"set_market_state": {"symbol": symbols[0], "state": 1}}])
+        ).result()
         shards.move(gateways, symbols[0], 1)
-        router.submit(to_api(flow.listings()))
+        router.submit(api_commands(flow.listings()))
         trade()
         settle()
         assert sum(update.is_snapshot for update in full) <= 3  # Only a move may need another.
@@ -134,7 +136,7 @@ def test_both_feeds_and_a_private_stream_are_right_after_every_kind_of_break(tmp
             process.start() if process is feed else cluster.start(process)
         settle()
 
-        router.submit(to_api([{"mass_cancel": {"account": "ann"}}])).result()
+        router.submit(api_commands([{"mass_cancel": {"account": "ann"}}])).result()
         expected = logged_about(gateways, "ann", 2)
         wait_for(lambda: len(places_in(private)) >= len(expected), "the private stream")
         assert places_in(private) == expected
