@@ -9,10 +9,15 @@ from setuptools import setup
 COMPILED = {
     "engine": "auction book ladder listener order price",
     "oms": "algos groups hours pegs stops",
-    "venue": "accounts admin algos changes checks clerk credit index instructions instrument "
-    "market order_rows packer parcel pegging placing plan plan_rows queries reactions rejection "
-    "reporter retired schedules sharding shares snapshot state ticket ties timers "
-    "trading venue watch",
+    "venue": "queries service",
+    "venue/managed": "algos contingency managed_order pegs release trigger_index trigger_loop validation",
+    "venue/market": "admin phases schedules",
+    "venue/orders": "amend_cancel book_listener entry mass_cancel validation",
+    "venue/risk": "credit credit_shares",
+    "venue/schema": "msgpack_writer reject_reasons",
+    "venue/sharding": "coordination migration",
+    "venue/snapshot": "codec order_codec restore_managed",
+    "venue/state": "event_writer finished_orders instrument order order_index shard_state timers",
     "gateway": "inbound outbound permits requests wire",
     "chaos": "tally traders",
     "cli/orderfile": "event_rows native printer rows",

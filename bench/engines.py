@@ -21,9 +21,9 @@ from quorumex.chaos.tally import Tally
 from quorumex.engine.book import Book
 from quorumex.engine.order import ALLOW, BUY, DAY, IOC, SELL, Order
 from quorumex.engine.price import ONE
-from quorumex.venue import commands as c
-from quorumex.venue.events import Trade, skim_events
-from quorumex.venue.venue import Venue
+from quorumex.venue.schema import commands as c
+from quorumex.venue.schema.events import Trade, skim_events
+from quorumex.venue.service import Venue
 
 FILE = "consensus-normal.csv.xz"
 TRADES = 62_474

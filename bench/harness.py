@@ -16,7 +16,7 @@ from quorumex.client.gateways import Gateways
 from quorumex.gateway import requests
 from quorumex.ops.layout import free_base_port
 from quorumex.ops.local import LocalCluster
-from quorumex.venue.commands import CommandBatch, encode
+from quorumex.venue.schema.commands import CommandBatch, encode
 
 MIB = 1 << 20
 RESTING, SYMBOLS, ACCOUNTS = 10_000, 50, 1000  # The usual market.

@@ -18,8 +18,8 @@ from harness import Step, logged
 from quorumex.chaos.traders import Traders
 from quorumex.engine.price import ONE
 from quorumex.gateway.inbound import encode_batch
-from quorumex.venue import commands as c
-from quorumex.venue.venue import Venue
+from quorumex.venue.schema import commands as c
+from quorumex.venue.service import Venue
 
 ROUNDS = 5
 RUNS = 70  # In each round.

@@ -11,8 +11,8 @@ from harness import ACCOUNTS, RESTING, SYMBOLS, Step, logged
 
 from quorumex.chaos.traders import Traders
 from quorumex.gateway.inbound import encode_batch
-from quorumex.venue.commands import decode_results
-from quorumex.venue.venue import Venue
+from quorumex.venue.schema.commands import decode_results
+from quorumex.venue.service import Venue
 
 CASES = {
     "the usual market": (RESTING, SYMBOLS, ACCOUNTS),

@@ -18,7 +18,7 @@ from quorumex.client.errors import RefusedError
 from quorumex.client.gateways import Gateways
 from quorumex.client.router import Router
 from quorumex.v1.commands_pb2 import Result
-from quorumex.venue.rejection import FORBIDDEN
+from quorumex.venue.schema.reject_reasons import FORBIDDEN
 
 _MAX_LATENCY_US: Final = 3_600_000_000
 _SAMPLES_PER_BATCH: Final = 4

@@ -9,9 +9,9 @@ from quorumex.cluster.events import EventChunk
 from quorumex.gateway import outbound
 from quorumex.gateway.inbound import encode_batch
 from quorumex.gateway.shard import expect
-from quorumex.venue.commands import encode
-from quorumex.venue.venue import Venue
-from quorumex.venue.views import BookView, GetBook, decode_view
+from quorumex.venue.schema.commands import encode
+from quorumex.venue.schema.reads import BookView, GetBook, decode_view
+from quorumex.venue.service import Venue
 
 _SERIES: Final = {
     **dict.fromkeys(("order_id", "entry_order_id"), "orders"),

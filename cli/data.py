@@ -219,7 +219,7 @@ def _show(report: "Report", heading: str) -> None:
 
 def verify_nodes(file: "ConfigFile", nodes: list[int]) -> "Report":
     from quorumex.cluster import verify
-    from quorumex.venue.venue import Venue
+    from quorumex.venue.service import Venue
 
     with progress("Replaying") as advance:
         venue = Venue(file.shard_of(nodes[0]).shard)

@@ -116,7 +116,7 @@ def node(
     from quorumex.ops.config import ConfigFile
     from quorumex.ops.process import serve
     from quorumex.ops.readings import Readings
-    from quorumex.venue.venue import Venue
+    from quorumex.venue.service import Venue
 
     file = ConfigFile(config)
     files, own = file.node_files(node_id), file.node(node_id)

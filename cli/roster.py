@@ -7,7 +7,7 @@ from pathlib import Path
 from quorumex.cli.errors import UsageError
 from quorumex.cli.orderfile.rows import DELIMITERS, field_name, read_cells
 from quorumex.cli.orderfile.source import Source
-from quorumex.venue.commands import MAX_TEXT_LENGTH
+from quorumex.venue.schema.commands import MAX_TEXT_LENGTH
 
 _MAX_TITLE_LINES = 10
 _MAX_ROWS = 1_000_000

@@ -106,7 +106,7 @@ def check_terms(
 ) -> int:
     """Of a token. Returns its lifetime in seconds."""
     from quorumex.gateway.caller import ROLES
-    from quorumex.venue.commands import MAX_TEXT_LENGTH
+    from quorumex.venue.schema.commands import MAX_TEXT_LENGTH
 
     for flag, given, known in (
         ("--role", roles, ROLES),

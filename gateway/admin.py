@@ -21,8 +21,8 @@ from quorumex.gateway.steward import Steward
 from quorumex.gateway.unary import Sender
 from quorumex.v1 import admin_pb2 as api
 from quorumex.v1.events_pb2 import Cursor
-from quorumex.venue import views
-from quorumex.venue.symbol_map import OWNER
+from quorumex.venue.schema import reads
+from quorumex.venue.schema.symbol_map import OWNER
 
 _PATIENCE_S = 5.0  # Time for a node that has just started to catch up.
 _MAX_ADDRESS_LENGTH = 1000
@@ -37,7 +37,7 @@ class Admin:
 
     async def GetLimits(self, request: api.GetLimitsRequest, call: Call) -> api.GetLimitsResponse:
         shard = min(self._shards, key=lambda shard: shard.leader is None)
-        view, _ = await shard.read(views.GetLimits(), views.LimitsView, call.deadline())
+        view, _ = await shard.read(reads.GetLimits(), reads.LimitsView, call.deadline())
         return api.GetLimitsResponse(limits=outbound.limits(view.limits))
 
     async def GetStatus(self, request: api.GetStatusRequest, call: Call) -> api.GetStatusResponse:

@@ -13,7 +13,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from quorumex.oms.hours import DAY_S
 from quorumex.v1 import types_pb2
-from quorumex.venue.commands import MAX_HOLIDAYS, MAX_TEXT_LENGTH, UNREADABLE, Schedule
+from quorumex.venue.schema.commands import MAX_HOLIDAYS, MAX_TEXT_LENGTH, UNREADABLE, Schedule
 
 _HORIZON_S: Final = 4_102_444_800  # 2100. From then on the last offset holds.
 _SCAN_STEP_S: Final = 4 * DAY_S  # No zone has changed its clocks twice in less.

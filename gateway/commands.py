@@ -17,11 +17,11 @@ from quorumex.gateway.steward import Steward
 from quorumex.gateway.unary import Sender
 from quorumex.v1 import admin_pb2, exchange_pb2
 from quorumex.v1 import commands_pb2 as api
-from quorumex.venue import commands, views
-from quorumex.venue.commands import ActAs, Command, Note
-from quorumex.venue.errands import Forbidden
-from quorumex.venue.rejection import WRONG_SHARD
-from quorumex.venue.symbol_map import OWNER
+from quorumex.venue.schema import commands, reads
+from quorumex.venue.schema.commands import ActAs, Command, Note
+from quorumex.venue.schema.internal_commands import Forbidden
+from quorumex.venue.schema.reject_reasons import WRONG_SHARD
+from quorumex.venue.schema.symbol_map import OWNER
 
 SERVICES: Final = (
     exchange_pb2.DESCRIPTOR.services_by_name["ExchangeService"],
@@ -111,11 +111,11 @@ class Commands:
         if result.reason or len(shards) == 1:
             return result
         self._steward.hurry()
-        question = views.GetAccounts([(call.caller.tenant, command.account)])
+        question = reads.GetAccounts([(call.caller.tenant, command.account)])
         deadline, pause_s = call.deadline(_SPREAD_PATIENCE_S), _SPREAD_POLL_S
         while loop.time() + pause_s < deadline:
             await asyncio.sleep(pause_s)
-            [view] = await from_each(origin.read(question, views.Accounts, deadline))
+            [view] = await from_each(origin.read(question, reads.Accounts, deadline))
             if not isinstance(view, CallError) and not view[0].accounts[0].has_duty:
                 return result
             pause_s = min(1.5 * pause_s, 0.1)

@@ -16,8 +16,8 @@ from quorumex.gateway.order_streams import OrderStreams
 from quorumex.gateway.shards import Shards, from_all
 from quorumex.gateway.stream import TradeStream, parse_session, session_token
 from quorumex.v1 import exchange_pb2 as api
-from quorumex.venue import views
-from quorumex.venue.commands import MAX_BATCH_COMMANDS
+from quorumex.venue.schema import reads
+from quorumex.venue.schema.commands import MAX_BATCH_COMMANDS
 
 _DEFAULT_BOOK_DEPTH = 1000
 
@@ -53,9 +53,9 @@ class Trading:
     async def GetOrder(self, request: api.GetOrderRequest, call: Call) -> api.GetOrderResponse:
         call.caller.check_account(request.account)
         names = map(clip, (request.account, request.symbol, request.client_order_id))
-        question = views.GetOrder(call.caller.tenant, *names)
+        question = reads.GetOrder(call.caller.tenant, *names)
         found, _ = await self._shards.read_symbol(
-            question.symbol, question, views.Orders, call.deadline()
+            question.symbol, question, reads.Orders, call.deadline()
         )
         return api.GetOrderResponse(order=outbound.order(found.orders[0]))
 
@@ -74,9 +74,9 @@ class Trading:
         self, request: api.GetAccountRequest, call: Call
     ) -> api.GetAccountResponse:
         call.caller.check_account(request.account)
-        question = views.GetAccounts([(call.caller.tenant, clip(request.account))])
+        question = reads.GetAccounts([(call.caller.tenant, clip(request.account))])
         await self._shards.wait_for_map(deadline := call.deadline())
-        answers = (shard.read(question, views.Accounts, deadline) for shard in self._shards)
+        answers = (shard.read(question, reads.Accounts, deadline) for shard in self._shards)
         parts = [view.accounts[0] for view, _ in await from_all(*answers)]
         return api.GetAccountResponse(
             enabled=all(part.enabled for part in parts),
@@ -108,11 +108,11 @@ class PublicReads:
         )
 
     async def GetBook(self, request: api.GetBookRequest, call: Call) -> api.GetBookResponse:
-        if request.depth > views.MAX_BOOK_DEPTH:
-            raise CallError.invalid(f"depth is at most {views.MAX_BOOK_DEPTH}")
-        question = views.GetBook(clip(request.symbol), request.depth or _DEFAULT_BOOK_DEPTH)
+        if request.depth > reads.MAX_BOOK_DEPTH:
+            raise CallError.invalid(f"depth is at most {reads.MAX_BOOK_DEPTH}")
+        question = reads.GetBook(clip(request.symbol), request.depth or _DEFAULT_BOOK_DEPTH)
         view, cursor = await self._shards.read_symbol(
-            question.symbol, question, views.BookView, call.deadline()
+            question.symbol, question, reads.BookView, call.deadline()
         )
         response = outbound.book(view)
         response.cursor.CopyFrom(cursor)
@@ -125,7 +125,7 @@ class PublicReads:
         shards = list(self._shards)
         if request.HasField("shard"):
             shards = [await self._shards.named(request.shard)]
-        answers = (s.read(views.ListInstruments(), views.Instruments, deadline) for s in shards)
+        answers = (s.read(reads.ListInstruments(), reads.Instruments, deadline) for s in shards)
         response, listed = api.ListInstrumentsResponse(), {}
         for view, cursor in await from_all(*answers):
             response.cursors.append(cursor)

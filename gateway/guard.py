@@ -14,7 +14,7 @@ from quorumex.gateway.call import Call
 from quorumex.gateway.caller import FEED, OPERATOR, ROLES, TRADER, VIEWER
 from quorumex.gateway.failure import CallError
 from quorumex.gateway.settings import GatewaySettings
-from quorumex.venue.commands import MAX_TEXT_LENGTH
+from quorumex.venue.schema.commands import MAX_TEXT_LENGTH
 
 TENANT_HEADER: Final = "quorumex-tenant"
 

@@ -12,8 +12,8 @@ from quorumex.engine.price import parse_price
 from quorumex.gateway import calendar
 from quorumex.v1 import commands_pb2 as api
 from quorumex.v1 import types_pb2
-from quorumex.venue import commands
-from quorumex.venue.commands import (
+from quorumex.venue.schema import commands
+from quorumex.venue.schema.commands import (
     MAX_LEGS,
     MAX_PROFILE_WEIGHTS,
     MAX_TEXT_LENGTH,

@@ -27,7 +27,7 @@ from quorumex.posttrade.settings import PostTrade
 from quorumex.v1 import posttrade_pb2 as api
 from quorumex.v1.events_pb2 import Cursor
 from quorumex.v1.types_pb2 import Side
-from quorumex.venue.symbol_map import OWNER
+from quorumex.venue.schema.symbol_map import OWNER
 
 _THREADS: Final = 4
 _MAX_WAITING: Final = 1000

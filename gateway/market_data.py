@@ -15,7 +15,7 @@ from quorumex.marketdata.feed import Feed
 from quorumex.marketdata.subscribers import MAX_DELTAS_BEHIND, Conflated, Full, Shortcut
 from quorumex.marketdata.update import Update, as_protobuf
 from quorumex.v1.market_data_pb2 import SubscribeRequest
-from quorumex.venue import views
+from quorumex.venue.schema import reads
 
 MAX_SYMBOLS: Final = 256
 _LOOKUP_TIMEOUT_S: Final = 2.0
@@ -86,7 +86,7 @@ class MarketData:
         deadline = asyncio.get_running_loop().time() + _LOOKUP_TIMEOUT_S
         try:
             await self._shards.read_symbol(
-                symbol, views.GetBook(symbol, 0), views.BookView, deadline
+                symbol, reads.GetBook(symbol, 0), reads.BookView, deadline
             )
         except CallError as error:
             return error if error.reason in _NOT_LISTED else None
@@ -97,10 +97,10 @@ class MarketData:
     def shard_of(self, symbol: str) -> int:
         return self._shards.map.shard_of(symbol)
 
-    async def book(self, shard: int, symbol: str) -> tuple[views.BookView, int] | None:
-        question = views.GetBook(symbol, views.MAX_BOOK_DEPTH)
+    async def book(self, shard: int, symbol: str) -> tuple[reads.BookView, int] | None:
+        question = reads.GetBook(symbol, reads.MAX_BOOK_DEPTH)
         try:
-            view, cursor = await self._shards[shard].read(question, views.BookView, None)
+            view, cursor = await self._shards[shard].read(question, reads.BookView, None)
         except CallError as error:
             if error.reason in _NOT_LISTED:  # It was let in while its shard was down.
                 for call in [call for call, names in self._symbols.items() if symbol in names]:

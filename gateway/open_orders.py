@@ -13,7 +13,7 @@ from quorumex.gateway.inbound import clip
 from quorumex.gateway.shards import Shards
 from quorumex.v1.events_pb2 import Cursor
 from quorumex.v1.exchange_pb2 import ListOpenOrdersRequest, ListOpenOrdersResponse
-from quorumex.venue import views
+from quorumex.venue.schema import reads
 
 _TOKEN: Final = re.compile(
     rf"([0-9]{{1,18}})\.([0-9]{{1,2}})\.([0-9]{{1,18}})\.({cursors.PATTERN})"
@@ -35,8 +35,8 @@ class _Place:
 async def list_open_orders(
     shards: Shards, request: ListOpenOrdersRequest, call: Call
 ) -> ListOpenOrdersResponse:
-    if request.page_size > views.MAX_PAGE_ORDERS:
-        raise CallError.invalid(f"page_size is at most {views.MAX_PAGE_ORDERS}")
+    if request.page_size > reads.MAX_PAGE_ORDERS:
+        raise CallError.invalid(f"page_size is at most {reads.MAX_PAGE_ORDERS}")
     token = _TOKEN.fullmatch(request.page_token)
     if request.page_token and token is None:
         raise CallError.invalid("page_token must be the next_page_token of an earlier page")
@@ -60,7 +60,7 @@ async def _of_symbol(
     starts = place.starts or [shard.last_seen for shard in shards]
     question = _question(request, call, place.after, 0)
     page, cursor = await shards.read_symbol(
-        question.symbol, question, views.Orders, call.deadline()
+        question.symbol, question, reads.Orders, call.deadline()
     )
     if not place.starts and cursor.shard < len(starts):
         starts[cursor.shard] = cursor
@@ -76,7 +76,7 @@ async def _of_all(
     response = ListOpenOrdersResponse()
     while place.shard < len(shards):
         question = _question(request, call, place.after, len(response.orders))
-        page, cursor = await shards[place.shard].read(question, views.Orders, call.deadline())
+        page, cursor = await shards[place.shard].read(question, reads.Orders, call.deadline())
         if page.last_move >= place.map_version:
             return None
         if len(place.starts) == place.shard:
@@ -92,10 +92,10 @@ async def _of_all(
 
 def _question(
     request: ListOpenOrdersRequest, call: Call, after: int, so_far: int
-) -> views.ListOpenOrders:
+) -> reads.ListOpenOrders:
     names = call.caller.tenant, clip(request.account), clip(request.symbol)
-    return views.ListOpenOrders(
-        *names, after, (request.page_size or views.MAX_PAGE_ORDERS) - so_far
+    return reads.ListOpenOrders(
+        *names, after, (request.page_size or reads.MAX_PAGE_ORDERS) - so_far
     )
 
 

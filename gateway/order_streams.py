@@ -24,8 +24,8 @@ from quorumex.gateway.shard import Shard
 from quorumex.gateway.shards import Shards, from_all
 from quorumex.v1.events_pb2 import Cursor, Event
 from quorumex.v1.exchange_pb2 import FollowOrdersRequest, FollowOrdersResponse
-from quorumex.venue import events
-from quorumex.venue.commands import encode
+from quorumex.venue.schema import events
+from quorumex.venue.schema.commands import encode
 
 _MAX_WAITING_EVENTS: Final = 2000
 _EVENTS_PER_TURN: Final = 1000  # Then the streams get their chance to keep up.

@@ -16,9 +16,9 @@ from quorumex.gateway import calendar
 from quorumex.gateway.caller import TRADER, VIEWER, Caller
 from quorumex.gateway.wire import Writer
 from quorumex.v1 import commands_pb2, events_pb2, exchange_pb2, types_pb2
-from quorumex.venue import events
-from quorumex.venue.commands import DECIMAL_FIELDS, Instructions, Schedule, decode_results
-from quorumex.venue.views import BookView, OrderView
+from quorumex.venue.schema import events
+from quorumex.venue.schema.commands import DECIMAL_FIELDS, Instructions, Schedule, decode_results
+from quorumex.venue.schema.reads import BookView, OrderView
 
 _format_price: Final = lru_cache(maxsize=1 << 14)(format_price)
 

@@ -9,9 +9,9 @@ from google.protobuf.message import Message
 from quorumex.gateway.allowances import Demand
 from quorumex.gateway.caller import FEED, TRADER, Caller
 from quorumex.v1 import commands_pb2 as api
-from quorumex.venue import commands
-from quorumex.venue.commands import Command, Note
-from quorumex.venue.errands import Forbidden
+from quorumex.venue.schema import commands
+from quorumex.venue.schema.commands import Command, Note
+from quorumex.venue.schema.internal_commands import Forbidden
 
 _MAX_DETAIL: Final = 500
 _CANCELS: Final = frozenset((commands.Cancel, commands.MassCancel, commands.CancelOnDisconnect))

@@ -10,7 +10,14 @@ from mypy_extensions import i64
 from quorumex.gateway import inbound
 from quorumex.gateway.wire import NUMBER, SIZED, Reader, UnusualError
 from quorumex.v1.exchange_pb2 import TradeRequest
-from quorumex.venue.commands import MAX_BATCH_COMMANDS, Amend, Cancel, Command, NewOrder, Replace
+from quorumex.venue.schema.commands import (
+    MAX_BATCH_COMMANDS,
+    Amend,
+    Cancel,
+    Command,
+    NewOrder,
+    Replace,
+)
 
 _COMMANDS: Final = 3 << 3 | SIZED
 _SUBMIT: Final = 1 << 3 | SIZED

@@ -16,9 +16,9 @@ from quorumex.gateway.shards import RETRY_S, Shards
 from quorumex.gateway.steward import Steward
 from quorumex.gateway.unary import Sender, UnaryCommands
 from quorumex.v1.admin_pb2 import AddShardRequest, MoveSymbolRequest
-from quorumex.venue import errands, views
-from quorumex.venue.commands import MARKET_CLOSED, SetLimits
-from quorumex.venue.symbol_map import MAX_SHARDS, OWNER, Nodes
+from quorumex.venue.schema import internal_commands, reads
+from quorumex.venue.schema.commands import MARKET_CLOSED, SetLimits
+from quorumex.venue.schema.symbol_map import MAX_SHARDS, OWNER, Nodes
 
 _MAX_NODES: Final = 16
 
@@ -42,7 +42,7 @@ async def add_shard(shards: Shards, request: AddShardRequest, deadline: float) -
     check_ids_are_free(shards, number, request.nodes)
 
     # It must answer before it is in the map, since no shard can be taken out again.
-    caps, _ = await shards[OWNER].read(views.GetLimits(), views.LimitsView, deadline)
+    caps, _ = await shards[OWNER].read(reads.GetLimits(), reads.LimitsView, deadline)
     with closing(Shard(shards.settings_for(number, nodes))) as shard:
         unary = UnaryCommands(shard)
         sending = asyncio.create_task(unary.run())
@@ -53,7 +53,7 @@ async def add_shard(shards: Shards, request: AddShardRequest, deadline: float) -
             raise CallError.gave_up(str(error)) from None
         finally:
             sending.cancel()
-    await shards.execute(OWNER, [errands.AddShard(number, nodes)], deadline)
+    await shards.execute(OWNER, [internal_commands.AddShard(number, nodes)], deadline)
     await shards.duties(shards[OWNER], deadline)
 
 
@@ -65,14 +65,14 @@ async def move_symbol(
     target = shards[request.to_shard].id
     while True:
         if (move := shards.map.move) is None:
-            question = views.GetBook(symbol, 0)
-            book, cursor = await shards.read_symbol(symbol, question, views.BookView, deadline)
+            question = reads.GetBook(symbol, 0)
+            book, cursor = await shards.read_symbol(symbol, question, reads.BookView, deadline)
             if cursor.shard == target:
                 return
             if book.state != MARKET_CLOSED:
                 message = f"{symbol} must be closed before it can move"
                 raise CallError(grpc.StatusCode.FAILED_PRECONDITION, "NOT_CLOSED", message)
-            await shards.execute(OWNER, [errands.BeginMove(symbol, target)], deadline)
+            await shards.execute(OWNER, [internal_commands.BeginMove(symbol, target)], deadline)
             await shards.duties(shards[OWNER], deadline)
             steward.hurry()
         elif loop.time() + 2 * RETRY_S >= deadline:

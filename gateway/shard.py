@@ -14,8 +14,8 @@ from quorumex.gateway import outbound
 from quorumex.gateway.failure import CallError, Outcome
 from quorumex.gateway.metrics import ShardMetrics
 from quorumex.v1.events_pb2 import Cursor
-from quorumex.venue.commands import encode
-from quorumex.venue.views import GetLimits, LimitsView, NotFound, Question, View, decode_view
+from quorumex.venue.schema.commands import encode
+from quorumex.venue.schema.reads import GetLimits, LimitsView, NotFound, Question, View, decode_view
 
 _Answer = TypeVar("_Answer", bound=Answer)
 _View = TypeVar("_View", bound=View)

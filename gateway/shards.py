@@ -13,16 +13,16 @@ from quorumex.gateway.shard import Shard
 from quorumex.gateway.unary import Sender, UnaryCommands
 from quorumex.v1.commands_pb2 import Result
 from quorumex.v1.events_pb2 import Cursor
-from quorumex.venue import views
-from quorumex.venue.commands import Command
-from quorumex.venue.symbol_map import OWNER, Nodes, SymbolMap
+from quorumex.venue.schema import reads
+from quorumex.venue.schema.commands import Command
+from quorumex.venue.schema.symbol_map import OWNER, Nodes, SymbolMap
 
 RETRY_S: Final = 0.02
 _REFRESH_TIMEOUT_S: Final = 0.5
 _GATEWAY: Final = Sender()
 
 _T = TypeVar("_T")
-_View = TypeVar("_View", bound=views.View)
+_View = TypeVar("_View", bound=reads.View)
 
 
 class Shards:
@@ -79,10 +79,10 @@ class Shards:
             await self.refresh()
         return self[number]
 
-    async def duties(self, shard: Shard, deadline: float | None, skip: int = 0) -> views.Duties:
+    async def duties(self, shard: Shard, deadline: float | None, skip: int = 0) -> reads.Duties:
         """Also learns the shard's map, if that is newer."""
-        question = views.GetDuties(self.map.version, skip)
-        duties, _ = await shard.read(question, views.Duties, deadline)
+        question = reads.GetDuties(self.map.version, skip)
+        duties, _ = await shard.read(question, reads.Duties, deadline)
         if duties.map is not None and duties.map.version > self.map.version:
             self._adopt(duties.map)
         if duties.map_version:
@@ -101,7 +101,7 @@ class Shards:
         return await self._unary[shard].execute(commands, sender, deadline)
 
     async def read_symbol(
-        self, symbol: str, question: views.Question, expected: type[_View], deadline: float
+        self, symbol: str, question: reads.Question, expected: type[_View], deadline: float
     ) -> tuple[_View, Cursor]:
         """From whichever shard has the symbol, once it is on one."""
         await self.wait_for_map(deadline)

@@ -17,10 +17,10 @@ from quorumex.gateway.failure import CallError
 from quorumex.gateway.mover import advance_move
 from quorumex.gateway.shard import Shard
 from quorumex.gateway.shards import Shards, from_all, from_each
-from quorumex.venue import errands, views
-from quorumex.venue.commands import Command
-from quorumex.venue.errands import Credit, Switch
-from quorumex.venue.symbol_map import OWNER
+from quorumex.venue.schema import internal_commands, reads
+from quorumex.venue.schema.commands import Command
+from quorumex.venue.schema.internal_commands import Credit, Switch
+from quorumex.venue.schema.symbol_map import OWNER
 
 _POLL_S: Final = 0.25
 _STEP_TIMEOUT_S: Final = 2.0
@@ -72,13 +72,15 @@ class Steward:
     async def _share_map(self, shard: Shard, its_version: int) -> None:
         shards, errand = self._shards, None
         if its_version < shards.map.version:
-            errand = errands.AdoptMap(shards.map)
+            errand = internal_commands.AdoptMap(shards.map)
         if errand is not None or (its_version == 0 and shard.id == OWNER):
             nodes = [[(n, str(at)) for n, at in s.addresses.items()] for s in shards.configured]
-            await shards.execute(shard.id, [errand or errands.FoundMap(nodes)], _deadline())
+            await shards.execute(
+                shard.id, [errand or internal_commands.FoundMap(nodes)], _deadline()
+            )
             await shards.duties(shard, _deadline())
 
-    async def _do_duties(self, origin: Shard, duties: views.Duties, told: _Told) -> _Told:
+    async def _do_duties(self, origin: Shard, duties: reads.Duties, told: _Told) -> _Told:
         """While a shard is down, the result spares the others being told the same again.
 
         Splitting a million limits takes minutes, so kill switches come before each page of those.
@@ -103,7 +105,7 @@ class Steward:
             shards = list(self._shards)
             everywhere = await self._tell(shards, switches, told, still_told)
             done = [
-                errands.Settle(switch, None, len(shards))
+                internal_commands.Settle(switch, None, len(shards))
                 for switch in compress(switches, everywhere)
             ]
             blocked += len(switches) - await self._settle(origin, done)
@@ -116,12 +118,12 @@ class Steward:
         shards, splits = list(self._shards), await self._split(origin, limits)
         shrunk = list(compress(splits, await self._tell(shards, splits, told, still_told)))
         if shrunk:
-            growth = [errands.TakeShare(credit, may_grow=True) for credit in shrunk]
+            growth = [internal_commands.TakeShare(credit, may_grow=True) for credit in shrunk]
             await from_all(*(self._shards.execute(s.id, growth, _deadline()) for s in shards))
-        done = [errands.Settle(None, credit, len(shards)) for credit in shrunk]
+        done = [internal_commands.Settle(None, credit, len(shards)) for credit in shrunk]
         return len(limits) - await self._settle(origin, done)
 
-    async def _settle(self, origin: Shard, done: list[errands.Settle]) -> int:
+    async def _settle(self, origin: Shard, done: list[internal_commands.Settle]) -> int:
         results = await self._shards.execute(origin.id, done, _deadline()) if done else ()
         return sum(not result.reason for result in results)
 
@@ -155,12 +157,12 @@ class Steward:
         decided = [credit for credit in limits if not credit.limit or credit.shares]
         if not undecided:
             return decided
-        question = views.GetAccounts([(credit.tenant, credit.account) for credit in undecided])
+        question = reads.GetAccounts([(credit.tenant, credit.account) for credit in undecided])
 
         async def exposures(shard: Shard) -> list[int]:
             with suppress(CallError):
                 if shard.leader is not None:
-                    view, _ = await shard.read(question, views.Accounts, _deadline())
+                    view, _ = await shard.read(question, reads.Accounts, _deadline())
                     return [parse_amount(each.exposure) or 0 for each in view.accounts]
             return [0] * len(undecided)
 
@@ -169,7 +171,7 @@ class Steward:
             replace(credit, shares=list(map(format_price, split(credit, used))))
             for credit, *used in zip(undecided, *by_shard, strict=True)
         ]
-        commands = list(map(errands.SplitCredit, splits))
+        commands = list(map(internal_commands.SplitCredit, splits))
         results = await self._shards.execute(origin.id, commands, _deadline())
         return decided + [s for s, result in zip(splits, results, strict=True) if not result.reason]
 
@@ -184,8 +186,8 @@ def split(credit: Credit, exposures: list[int]) -> list[int]:
 
 def _telling(item: Switch | Credit) -> Command:
     if isinstance(item, Switch):
-        return errands.CopySwitch(item)
-    return errands.TakeShare(item, may_grow=False)
+        return internal_commands.CopySwitch(item)
+    return internal_commands.TakeShare(item, may_grow=False)
 
 
 def _key(shard: Shard, item: Switch | Credit) -> tuple[object, ...]:

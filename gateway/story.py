@@ -11,8 +11,8 @@ from quorumex.gateway.inbound import clip
 from quorumex.gateway.shard import Shard
 from quorumex.v1.admin_pb2 import AuditOrderRequest, AuditOrderResponse
 from quorumex.v1.events_pb2 import Event
-from quorumex.venue import events
-from quorumex.venue.commands import encode
+from quorumex.venue.schema import events
+from quorumex.venue.schema.commands import encode
 
 _PROGRESS_INTERVAL_S = 0.2
 

@@ -25,7 +25,7 @@ from quorumex.gateway.shard import Shard, expect
 from quorumex.gateway.shards import Shards
 from quorumex.v1 import commands_pb2 as api
 from quorumex.v1.exchange_pb2 import TradeRequest
-from quorumex.venue.commands import MAX_BATCH_COMMANDS, Command, CommandBatch, encode
+from quorumex.venue.schema.commands import MAX_BATCH_COMMANDS, Command, CommandBatch, encode
 
 SHARD_HEADER = "quorumex-shard"
 _READ_AHEAD_BATCHES = 16

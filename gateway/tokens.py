@@ -16,7 +16,7 @@ from quorumex.gateway.failure import CallError
 from quorumex.gateway.key_sets import JWKS_FILE, KeySet, download
 from quorumex.gateway.settings import OWN_ISSUER, GatewaySettings, Issuer
 from quorumex.journal.errors import StorageError
-from quorumex.venue.commands import MAX_TEXT_LENGTH
+from quorumex.venue.schema.commands import MAX_TEXT_LENGTH
 
 MAX_TOKEN_BYTES: Final = 7000  # gRPC allows 8 KiB of metadata.
 _MAX_CACHED: Final = 50_000

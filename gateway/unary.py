@@ -21,7 +21,14 @@ from quorumex.gateway.failure import CallError, Outcome
 from quorumex.gateway.shard import Shard, expect
 from quorumex.v1.commands_pb2 import Result
 from quorumex.v1.exchange_pb2 import TradeResponse
-from quorumex.venue.commands import MAX_BATCH_COMMANDS, ActAs, Command, CommandBatch, Note, encode
+from quorumex.venue.schema.commands import (
+    MAX_BATCH_COMMANDS,
+    ActAs,
+    Command,
+    CommandBatch,
+    Note,
+    encode,
+)
 
 _OWNER = "gateway"
 _MAX_WAITING_CALLS = 10_000

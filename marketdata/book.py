@@ -7,8 +7,8 @@ up gets, so its cost does not grow with their number.
 from typing import Final, NamedTuple
 
 from quorumex.marketdata.update import STATES, Fields, Update, delta, levels, price_text
-from quorumex.venue.events import ASK, BID, STATE, Tick
-from quorumex.venue.views import BookView
+from quorumex.venue.schema.events import ASK, BID, STATE, Tick
+from quorumex.venue.schema.reads import BookView
 
 _MAX_VOLUME: Final = (1 << 63) - 1
 

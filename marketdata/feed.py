@@ -14,8 +14,8 @@ from typing import Final, Protocol
 from quorumex.cluster.events import EventChunk
 from quorumex.marketdata.book import PublicBook
 from quorumex.marketdata.subscribers import Conflated, Full, Subscriber
-from quorumex.venue.events import Tick, decode_ticks
-from quorumex.venue.views import BookView
+from quorumex.venue.schema.events import Tick, decode_ticks
+from quorumex.venue.schema.reads import BookView
 
 FRAME_S: Final = 0.1
 _MIN_READING_S: Final = 0.01  # Overload makes frames rarer; it must not starve the readers.

@@ -10,7 +10,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from quorumex.engine.price import format_price
 from quorumex.v1.market_data_pb2 import BookUpdate, SubscribeResponse
 from quorumex.v1.types_pb2 import MarketState, Side
-from quorumex.venue.events import ASK, PRINT, STATE, Tick
+from quorumex.venue.schema.events import ASK, PRINT, STATE, Tick
 
 Fields = dict[str, Any]
 

@@ -24,7 +24,7 @@ from quorumex.journal.os_disk import OsFolder
 from quorumex.ops.config import ConfigFile
 from quorumex.ops.members import get_status
 from quorumex.v1.admin_pb2 import ShardStatus, TakeSnapshotRequest
-from quorumex.venue.venue import Venue
+from quorumex.venue.service import Venue
 
 FORMAT_VERSION = 1
 

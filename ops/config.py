@@ -23,7 +23,7 @@ from quorumex.cluster.storage import NodeFiles
 from quorumex.gateway.settings import GatewaySettings
 from quorumex.journal.directory import write_atomically
 from quorumex.posttrade.settings import PostTrade
-from quorumex.venue.symbol_map import MAX_SHARDS
+from quorumex.venue.schema.symbol_map import MAX_SHARDS
 
 if TYPE_CHECKING:
     from quorumex.client.access import Access

@@ -12,8 +12,8 @@ from quorumex.cluster.events import EventChunk
 from quorumex.cluster.inputs import Batch, decode_proposal
 from quorumex.cluster.raft.records import DATA, MEMBERS, Entry, decode_members
 from quorumex.engine.price import format_price
-from quorumex.venue.commands import DECIMAL_FIELDS, decode_batch
-from quorumex.venue.events import decode_events
+from quorumex.venue.schema.commands import DECIMAL_FIELDS, decode_batch
+from quorumex.venue.schema.events import decode_events
 
 _ENUMS = CHOICES | {
     "aggressor": "Side",

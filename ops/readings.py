@@ -8,7 +8,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from quorumex.cluster.condition import Condition
-from quorumex.venue.venue import Venue
+from quorumex.venue.service import Venue
 
 _GAUGES: Final = {
     "symbols": ("venue_symbols", "Listed symbols."),

@@ -10,7 +10,7 @@ from quorumex.ops import layout
 from quorumex.ops.config import ConfigFile
 from quorumex.ops.members import get_status, next_node_id
 from quorumex.v1.admin_pb2 import AddShardRequest, MoveSymbolRequest
-from quorumex.venue.symbol_map import MAX_SHARDS
+from quorumex.venue.schema.symbol_map import MAX_SHARDS
 
 
 def add(gateways: Gateways, file: ConfigFile) -> int | None:

@@ -8,7 +8,7 @@ import msgspec
 
 from quorumex.posttrade.accounting import BUY, SELL, Fill, Mark
 from quorumex.posttrade.merge import Cut, Places, Run
-from quorumex.venue.events import OperatorActed, Trade
+from quorumex.venue.schema.events import OperatorActed, Trade
 
 RESET_ACTION: Final = "ResetLeaderboard"
 

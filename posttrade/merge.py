@@ -12,7 +12,7 @@ import msgspec
 
 from quorumex.cluster.events import EventChunk
 from quorumex.posttrade.errors import HaltError
-from quorumex.venue.events import Event, SymbolMoved, decode_events
+from quorumex.venue.schema.events import Event, SymbolMoved, decode_events
 
 Decode = Callable[[bytes], list[Event]]
 Places = dict[int, tuple[int, int]]  # By shard: an epoch, and the next event.

@@ -5,36 +5,37 @@ from itertools import islice
 from quorumex.engine.ladder import Ladder
 from quorumex.engine.order import AT_OPEN, NO_PRICE, OPEN
 from quorumex.engine.price import format_price
-from quorumex.venue import credit, shares, views
-from quorumex.venue.errands import Switch
-from quorumex.venue.instrument import Instrument
-from quorumex.venue.market import indicative_price
-from quorumex.venue.rejection import UNKNOWN_ORDER, Rejection
-from quorumex.venue.state import State
-from quorumex.venue.ticket import Account, Ticket
-from quorumex.venue.views import GetOrder, ListOpenOrders, Orders, OrderView
+from quorumex.venue.market.phases import indicative_price
+from quorumex.venue.risk import credit, credit_shares
+from quorumex.venue.schema import reads
+from quorumex.venue.schema.internal_commands import Switch
+from quorumex.venue.schema.reads import GetOrder, ListOpenOrders, Orders, OrderView
+from quorumex.venue.schema.reject_reasons import UNKNOWN_ORDER, Rejection
+from quorumex.venue.state.instrument import Instrument
+from quorumex.venue.state.order import Account, Ticket
+from quorumex.venue.state.shard_state import State
 
 
-def answer(state: State, question: views.Question) -> views.View:
+def answer(state: State, question: reads.Question) -> reads.View:
     if isinstance(question, GetOrder):
         return _order(state, question)
     if isinstance(question, ListOpenOrders):
         return _open_orders(state, question)
-    if isinstance(question, views.GetBook):
-        depth = min(question.depth, views.MAX_BOOK_DEPTH)
+    if isinstance(question, reads.GetBook):
+        depth = min(question.depth, reads.MAX_BOOK_DEPTH)
         return _book(state, state.instrument(question.symbol), depth)
-    if isinstance(question, views.ListInstruments):
+    if isinstance(question, reads.ListInstruments):
         listed = [state.instruments[symbol] for symbol in sorted(state.instruments)]
-        return views.Instruments([(instrument.terms, instrument.state) for instrument in listed])
-    if isinstance(question, views.GetDuties):
+        return reads.Instruments([(instrument.terms, instrument.state) for instrument in listed])
+    if isinstance(question, reads.GetDuties):
         return _duties(state, question)
-    if isinstance(question, views.GetParcel):
+    if isinstance(question, reads.GetParcel):
         return _parcel(state, question)
-    if isinstance(question, views.GetAccounts):
-        return views.Accounts([_account(state, tenant, name) for tenant, name in question.names])
-    if isinstance(question, views.ListManaged):
+    if isinstance(question, reads.GetAccounts):
+        return reads.Accounts([_account(state, tenant, name) for tenant, name in question.names])
+    if isinstance(question, reads.ListManaged):
         return _managed(state, question)
-    return views.LimitsView(state.limits)
+    return reads.LimitsView(state.limits)
 
 
 def readings(state: State) -> dict[str, int]:
@@ -54,11 +55,11 @@ def readings(state: State) -> dict[str, int]:
     }
 
 
-def _managed(state: State, question: views.ListManaged) -> views.Managed:
-    found = views.Managed(
+def _managed(state: State, question: reads.ListManaged) -> reads.Managed:
+    found = reads.Managed(
         {"pegs": [], "stops": [], "algos": []}, {"pegs": 0, "stops": 0, "algos": 0}
     )
-    most = min(question.most_of_each, views.MAX_PAGE_ORDERS)
+    most = min(question.most_of_each, reads.MAX_PAGE_ORDERS)
     for instrument in state.instruments.values():
         if question.symbol and question.symbol != instrument.symbol:
             continue
@@ -83,18 +84,18 @@ def _managed_kind(order: Ticket) -> str:
     return "" if plan.peg is None else "pegs"
 
 
-def _book(state: State, instrument: Instrument, depth: int) -> views.BookView:
+def _book(state: State, instrument: Instrument, depth: int) -> reads.BookView:
     book, indicative = instrument.book, indicative_price(state, instrument)
     bids, asks = _displayed(state, book.bids, depth), _displayed(state, book.asks, depth)
     prices = book.last_price, indicative
-    return views.BookView(bids, asks, instrument.state, *prices, instrument.feed_sequence)
+    return reads.BookView(bids, asks, instrument.state, *prices, instrument.feed_sequence)
 
 
-def _duties(state: State, question: views.GetDuties) -> views.Duties:
+def _duties(state: State, question: reads.GetDuties) -> reads.Duties:
     first, version = min(max(0, question.skip), state.account_count), state.map.version
-    switches = islice(state.switch_duties, first, first + views.MAX_PAGE_DUTIES)
-    limits = islice(state.credit_duties, first, first + views.MAX_PAGE_DUTIES)
-    return views.Duties(
+    switches = islice(state.switch_duties, first, first + reads.MAX_PAGE_DUTIES)
+    limits = islice(state.credit_duties, first, first + reads.MAX_PAGE_DUTIES)
+    return reads.Duties(
         version,
         state.map if version > question.map_version else None,
         [Switch(a.tenant, a.name, a.switch_stamp, a.enabled, a.kill_stamp) for a in switches],
@@ -102,7 +103,7 @@ def _duties(state: State, question: views.GetDuties) -> views.Duties:
     )
 
 
-def _parcel(state: State, question: views.GetParcel) -> views.Parcel:
+def _parcel(state: State, question: reads.GetParcel) -> reads.Parcel:
     move, room_bytes = state.map.move, question.max_bytes
     pieces: list[bytes] = []
     for piece in state.parcel[max(0, question.first) :]:
@@ -111,17 +112,17 @@ def _parcel(state: State, question: views.GetParcel) -> views.Parcel:
         pieces.append(piece)
         room_bytes -= len(piece)
     if move is None:
-        return views.Parcel(0, False, 0, [])
-    return views.Parcel(move.number, move.symbol in state.instruments, len(state.parcel), pieces)
+        return reads.Parcel(0, False, 0, [])
+    return reads.Parcel(move.number, move.symbol in state.instruments, len(state.parcel), pieces)
 
 
-def _account(state: State, tenant: str, name: str) -> views.AccountView:
+def _account(state: State, tenant: str, name: str) -> reads.AccountView:
     account = state.find_account(tenant, name) or Account(0, tenant, name)
     exposure = credit.exposure(account, account.line or credit.new_line(account, 0))
     has_duty = account in state.switch_duties or account in state.credit_duties
-    now = shares.changed(account)
+    now = credit_shares.changed(account)
     amounts = now.credit_limit, now.credit_share, format_price(exposure)
-    return views.AccountView(now.enabled, *amounts, has_duty)
+    return reads.AccountView(now.enabled, *amounts, has_duty)
 
 
 def _view_of(order: Ticket) -> OrderView:
@@ -164,7 +165,7 @@ def _order(state: State, question: GetOrder) -> Orders:
 def _open_orders(state: State, question: ListOpenOrders) -> Orders:
     instrument = state.instrument(question.symbol) if question.symbol else None
     account = state.find_account(question.tenant, question.account)
-    after, limit = question.after, min(question.limit, views.MAX_PAGE_ORDERS)
+    after, limit = question.after, min(question.limit, reads.MAX_PAGE_ORDERS)
     page: list[OrderView] = []
     if account is None:
         return Orders(page)

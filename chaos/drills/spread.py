@@ -14,7 +14,7 @@ import msgspec
 from quorumex.chaos.checker import MOST_PER_CHECK, Finding
 from quorumex.chaos.history import History, Plain, Write, body_of
 from quorumex.chaos.replay import Renumbering, Replay
-from quorumex.venue.symbol_map import SymbolMap
+from quorumex.venue.schema.symbol_map import SymbolMap
 
 CHECKS: Final = {
     "shards": "Each symbol has the trades that one venue gives, and is listed on exactly one shard"

@@ -21,7 +21,7 @@ from quorumex.ops.backup import take_snapshot
 from quorumex.ops.config import Tunables
 from quorumex.ops.layout import first_nodes
 from quorumex.posttrade.settings import PostTrade
-from quorumex.venue.venue import Venue
+from quorumex.venue.service import Venue
 
 # Small, so that a drill of a few seconds also meets snapshots, new segments and archiving.
 SETTINGS = Tunables(storage=Storage(1 << 20), snapshots=Snapshots(input_bytes=400_000))

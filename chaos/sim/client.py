@@ -26,8 +26,8 @@ from quorumex.cluster.protocol import Body, Open, Query, ReadEvents, Request, Re
 from quorumex.cluster.route import Call, Route
 from quorumex.gateway import inbound, outbound
 from quorumex.gateway.shard import expect
-from quorumex.venue.commands import encode
-from quorumex.venue.views import BookView, GetBook, decode_view
+from quorumex.venue.schema.commands import encode
+from quorumex.venue.schema.reads import BookView, GetBook, decode_view
 
 _MAX_UNANSWERED = 6
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from quorumex.cluster.service import Step
-from quorumex.venue.venue import RULES_VERSION, Venue
+from quorumex.venue.service import RULES_VERSION, Venue
 
 
 class BreathlessVenue:

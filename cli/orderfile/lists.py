@@ -12,7 +12,7 @@ from quorumex.cli.orderfile.rows import decode_json, field_name
 from quorumex.client.enums import NUMBERS
 from quorumex.gateway.inbound import clip
 from quorumex.v1.commands_pb2 import Leg
-from quorumex.venue.commands import MAX_HOLIDAYS, MAX_LEGS, MAX_PROFILE_WEIGHTS
+from quorumex.venue.schema.commands import MAX_HOLIDAYS, MAX_LEGS, MAX_PROFILE_WEIGHTS
 
 _T = TypeVar("_T")
 _LEG = re.compile(r"(\S+)\s+(\S+)\s+(.+?)(?:\s*@\s*|\s+(?:at\s+)?)([^\s@]+)", re.IGNORECASE)

@@ -8,9 +8,9 @@ from quorumex.cluster.answers import Applied
 from quorumex.cluster.events import EventChunk
 from quorumex.cluster.machine import FIRST_EPOCH
 from quorumex.gateway import outbound, requests
-from quorumex.venue import views
-from quorumex.venue.commands import CommandBatch, encode
-from quorumex.venue.venue import Venue
+from quorumex.venue.schema import reads
+from quorumex.venue.schema.commands import CommandBatch, encode
+from quorumex.venue.service import Venue
 
 _SHARD = 0
 
@@ -53,11 +53,11 @@ class LoneVenue:
         self._printer.results(step.lines, outbound.results_of(_SHARD, applied))
 
     def _show_book(self, step: ShowBook) -> None:
-        question = encode(views.GetBook(step.symbol, views.MAX_BOOK_DEPTH))
-        view = views.decode_view(self._venue.query(question, self.breathe))
-        if isinstance(view, views.NotFound):
+        question = encode(reads.GetBook(step.symbol, reads.MAX_BOOK_DEPTH))
+        view = reads.decode_view(self._venue.query(question, self.breathe))
+        if isinstance(view, reads.NotFound):
             self._printer.no_book(step.line, step.symbol, view.reason, view.message)
-        elif isinstance(view, views.BookView):
+        elif isinstance(view, reads.BookView):
             self._printer.book(step.line, step.symbol, outbound.book(view))
 
     def _advance(self, step: Advance) -> None:

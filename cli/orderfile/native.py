@@ -16,7 +16,7 @@ from quorumex.cli.orderfile.source import Source
 from quorumex.cli.orderfile.steps import Advance, Collector, ShowBook, Step
 from quorumex.client.encoding import CHOICES, DECIMALS, INSTRUCTIONS
 from quorumex.gateway.inbound import clip
-from quorumex.venue.commands import UNLIMITED
+from quorumex.venue.schema.commands import UNLIMITED
 
 _ORDER: Final = "account id symbol"
 _TIMES: Final = "opening_auction open closing_auction close"

@@ -11,7 +11,7 @@ from quorumex.v1.commands_pb2 import Result
 from quorumex.v1.events_pb2 import Event, Trade
 from quorumex.v1.exchange_pb2 import GetBookResponse
 from quorumex.v1.types_pb2 import MARKET_STATE_AUCTION
-from quorumex.venue.rejection import FORBIDDEN
+from quorumex.venue.schema.reject_reasons import FORBIDDEN
 
 _encode_lines: Final = msgspec.json.Encoder().encode_lines
 

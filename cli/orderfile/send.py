@@ -22,7 +22,7 @@ from quorumex.client.router import Router
 from quorumex.v1.commands_pb2 import Command, Result
 from quorumex.v1.events_pb2 import Event
 from quorumex.v1.exchange_pb2 import GetBookRequest, TradeRequest
-from quorumex.venue.views import MAX_BOOK_DEPTH
+from quorumex.venue.schema.reads import MAX_BOOK_DEPTH
 
 _MAX_UNPRINTED_STEPS = 64
 _ACCOUNTS_AT_ONCE = 64

@@ -8,7 +8,7 @@ import msgspec
 
 from quorumex.v1.commands_pb2 import Command
 from quorumex.v1.exchange_pb2 import TradeRequest
-from quorumex.venue.commands import MAX_BATCH_COMMANDS
+from quorumex.venue.schema.commands import MAX_BATCH_COMMANDS
 
 _LENGTH = struct.Struct("<I")
 _IN_MEMORY_BYTES = 64 << 20

@@ -12,7 +12,7 @@ from quorumex.posttrade.board import Ranker, SqlBoard, redis_board
 from quorumex.posttrade.errors import OutageError
 from quorumex.posttrade.ledger import Ledger
 from quorumex.posttrade.part import require
-from quorumex.venue.events import skim_events
+from quorumex.venue.schema.events import skim_events
 
 _RANKING_INTERVAL_S: Final = 0.25
 _REST_PER_RANKING: Final = 4  # While events are coming, so that a large board cannot starve them.

@@ -19,7 +19,7 @@ from quorumex.posttrade.merge import Cut, Run
 from quorumex.posttrade.part import require
 from quorumex.v1.posttrade_pb2 import Record
 from quorumex.v1.types_pb2 import SIDE_BUY, SIDE_SELL
-from quorumex.venue.events import AboutOrder, AccountChanged, InstrumentAdded, Trade
+from quorumex.venue.schema.events import AboutOrder, AccountChanged, InstrumentAdded, Trade
 
 FORMAT_VERSION: Final = 1
 

@@ -19,7 +19,7 @@ from quorumex.posttrade.errors import OutageError
 from quorumex.posttrade.merge import Cut
 from quorumex.posttrade.part import Part, State, part_count
 from quorumex.v1.events_pb2 import Cursor
-from quorumex.venue.events import skim_events
+from quorumex.venue.schema.events import skim_events
 
 _POLL_S: Final = 0.1
 

@@ -20,7 +20,7 @@ from quorumex.ops.config import ConfigFile
 from quorumex.ops.consumers.tail import Tail
 from quorumex.posttrade.errors import OutageError
 from quorumex.posttrade.merge import Cut, Decode, Places, Run, next_event
-from quorumex.venue.events import decode_events
+from quorumex.venue.schema.events import decode_events
 
 WAIT_S: Final = 0.1
 _FIRST_PAUSE_S: Final = 0.1

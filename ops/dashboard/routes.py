@@ -25,7 +25,7 @@ from quorumex.gateway.tokens import Verifier
 from quorumex.gateway.web import HTTP_STATUSES
 from quorumex.ops.dashboard.history import History, as_dict
 from quorumex.ops.dashboard.relay import METHODS, Relay
-from quorumex.venue import views
+from quorumex.venue.schema import reads
 
 _MAX_BODY_BYTES: Final = 16 << 10
 _MANAGED_PER_SHARD: Final = 100  # Of each kind.
@@ -107,9 +107,9 @@ class Routes:
     async def _managed(self, request: web.Request) -> web.Response:
         await self._admit(request, OPERATOR)
         symbol, account = (clip(request.query.get(name, "")) for name in ("symbol", "account"))
-        question = views.ListManaged(symbol, account, _MANAGED_PER_SHARD)
+        question = reads.ListManaged(symbol, account, _MANAGED_PER_SHARD)
         deadline = asyncio.get_running_loop().time() + _READ_TIMEOUT_S
-        answers = (shard.read(question, views.Managed, deadline) for shard in self._shards)
+        answers = (shard.read(question, reads.Managed, deadline) for shard in self._shards)
         kinds: dict[str, dict[str, Any]] = {}
         problems = []
         for answer in await from_each(*answers):

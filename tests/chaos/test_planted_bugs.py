@@ -13,7 +13,7 @@ from quorumex.cluster.replica import Replica
 from quorumex.cluster.route import Call, Route
 from quorumex.cluster.sessions import Sessions
 from quorumex.journal.journal import Journal
-from quorumex.venue import rows
+from quorumex.venue.schema import snapshot_rows
 from support.planting import NO_DEDUPLICATION, Bug
 
 
@@ -28,7 +28,7 @@ class Forget:
 
         def forgetful(venue):
             for piece in snapshot(venue):
-                decoded = msgspec.msgpack.decode(piece, type=list[rows.Row])
+                decoded = msgspec.msgpack.decode(piece, type=list[snapshot_rows.Row])
                 for row in decoded:
                     self._spoil(row)
                 yield msgspec.msgpack.encode(decoded)
@@ -37,12 +37,17 @@ class Forget:
 
 
 def forget_the_last_price(row):
-    if isinstance(row, rows.InstrumentRow):
+    if isinstance(row, snapshot_rows.InstrumentRow):
         row.last_price = 0
 
 
 def forget_a_slice(row):
-    if isinstance(row, rows.OrderRow) and row.plan and row.plan.algo and row.plan.algo.turns:
+    if (
+        isinstance(row, snapshot_rows.OrderRow)
+        and row.plan
+        and row.plan.algo
+        and row.plan.algo.turns
+    ):
         row.plan.algo.turns -= 1
 
 

@@ -9,7 +9,7 @@ from quorumex.gateway.allowances import Allowances
 from quorumex.gateway.caller import Caller
 from quorumex.gateway.failure import CallError
 from quorumex.gateway.settings import GatewaySettings, Tier
-from quorumex.venue.commands import Cancel, MassCancel, NewOrder, SetLimits
+from quorumex.venue.schema.commands import Cancel, MassCancel, NewOrder, SetLimits
 
 TIER = Tier(20, 40)
 ANN = {("commands", "t", "ann"): 1}

@@ -12,7 +12,7 @@ from quorumex.cluster.events import EventChunk
 from quorumex.gateway import inbound, outbound, requests
 from quorumex.v1.commands_pb2 import Command
 from quorumex.v1.exchange_pb2 import TradeRequest, TradeResponse
-from quorumex.venue import commands, events
+from quorumex.venue.schema import commands, events
 from support.venues import Desk, command_of
 
 TEXTS = ("", "a", "é€😀", "x" * 127, "x" * 128, "y" * 300, "10.25", "-1", "1e3")

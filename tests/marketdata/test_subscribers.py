@@ -6,8 +6,8 @@ from random import Random
 from quorumex.marketdata.book import PublicBook
 from quorumex.marketdata.subscribers import MAX_DELTAS_BEHIND, Conflated, Full
 from quorumex.v1.market_data_pb2 import SubscribeResponse
-from quorumex.venue.events import ASK, BID, PRINT, Tick
-from quorumex.venue.views import BookView
+from quorumex.venue.schema.events import ASK, BID, PRINT, Tick
+from quorumex.venue.schema.reads import BookView
 
 ONE = 10**9
 

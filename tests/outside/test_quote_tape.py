@@ -11,8 +11,8 @@ import pytest
 from quorumex.engine.order import BUY, SELL
 from quorumex.engine.price import ONE
 from quorumex.oms import pegs
-from quorumex.venue import commands as c
-from quorumex.venue import events as e
+from quorumex.venue.schema import commands as c
+from quorumex.venue.schema import events as e
 from support.venues import Desk
 
 pytestmark = pytest.mark.outside

@@ -7,8 +7,8 @@ from quorumex.cluster.events import EventChunk
 from quorumex.posttrade.batch import Checkpoint, batch_of, earliest
 from quorumex.posttrade.errors import HaltError
 from quorumex.posttrade.merge import Cut, take
-from quorumex.venue.commands import encode
-from quorumex.venue.events import Fill, SymbolMoved, Trade
+from quorumex.venue.schema.commands import encode
+from quorumex.venue.schema.events import Fill, SymbolMoved, Trade
 
 
 def trade(price, seller="bob"):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from quorumex.engine.order import BUY, FOK, SELL
 from quorumex.oms import pegs
 from quorumex.oms.groups import STOP_LOSS
-from quorumex.venue import commands as c
+from quorumex.venue.schema import commands as c
 
 
 @dataclass

@@ -9,9 +9,9 @@ from quorumex.cli.orderfile.printer import Printer
 from quorumex.cli.orderfile.source import Source
 from quorumex.gateway.inbound import translate
 from quorumex.v1.commands_pb2 import Command
-from quorumex.venue import commands, views
-from quorumex.venue.events import decode_events, decode_ticks
-from quorumex.venue.venue import Venue
+from quorumex.venue.schema import commands, reads
+from quorumex.venue.schema.events import decode_events, decode_ticks
+from quorumex.venue.service import Venue
 
 
 class Desk:
@@ -57,10 +57,10 @@ class Desk:
         return [tick for payload in self.payloads for tick in decode_ticks(payload)]
 
     def ask(self, question):
-        return views.decode_view(self.venue.query(commands.encode(question), self.breathe))
+        return reads.decode_view(self.venue.query(commands.encode(question), self.breathe))
 
     def account(self, name):
-        return self.ask(views.GetAccounts([("", name)])).accounts[0]
+        return self.ask(reads.GetAccounts([("", name)])).accounts[0]
 
     def snapshot(self):
         return list(self.venue.snapshot())

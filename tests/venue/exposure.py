@@ -4,8 +4,8 @@ from collections import defaultdict
 
 from quorumex.engine.order import AT_OPEN, SELL
 from quorumex.engine.price import ONE
-from quorumex.venue import commands as c
-from quorumex.venue import events as e
+from quorumex.venue.schema import commands as c
+from quorumex.venue.schema import events as e
 
 _ABOVE_ALL_PRICES = 120 * ONE
 

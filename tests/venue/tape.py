@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from quorumex.venue import events as e
+from quorumex.venue.schema import events as e
 
 
 class Tape:

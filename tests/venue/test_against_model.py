@@ -11,10 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from quorumex.engine.price import ONE
-from quorumex.venue import commands as c
-from quorumex.venue import errands, views
-from quorumex.venue import events as e
-from quorumex.venue.symbol_map import Move, SymbolMap
+from quorumex.venue.schema import commands as c
+from quorumex.venue.schema import events as e
+from quorumex.venue.schema import internal_commands, reads
+from quorumex.venue.schema.symbol_map import Move, SymbolMap
 from support.model import BUY, GTD, MARKET, SELL, Model
 from support.venues import Desk
 
@@ -116,7 +116,7 @@ def test_same_events_and_books_through_snapshots(seed):
         if rng.random() < 0.1:
             desk.restore()
             assert desk.snapshot() == twin.snapshot()
-        book = desk.ask(views.GetBook("A", 100))
+        book = desk.ask(reads.GetBook("A", 100))
         assert (book.bids, book.asks) == (model.book("A", BUY), model.book("A", SELL))
     assert min(seen[kind] for kind in ("trade", "cancelled", "amended", "rejected")) > 0
 
@@ -159,17 +159,17 @@ def test_no_command_raises_and_a_rejected_one_changes_nothing(batch, move):
     desk, _ = opened()
     desk.apply(c.SetAccount("x", credit_limit="2000"), c.SetMarketState("B", c.MARKET_CLOSED))
     if move:
-        desk.apply(errands.AdoptMap(SymbolMap(1, 1, [[], []], {"x": 1}, move)))
+        desk.apply(internal_commands.AdoptMap(SymbolMap(1, 1, [[], []], {"x": 1}, move)))
     desk.apply(c.NewOrder("x", "A", "x", BUY, 10, 100 * ONE))
     for command in batch:
         before = desk.snapshot()
         results, _ = desk.apply(command)
         assert len(results) == (not isinstance(command, c.ActAs | c.Note))
         # A refusal to depart is remembered, so that every gateway gets the same one.
-        if results and results[0].reason and not isinstance(command, errands.Depart):
-            assert results[0].message or isinstance(command, errands.Forbidden)
+        if results and results[0].reason and not isinstance(command, internal_commands.Depart):
+            assert results[0].message or isinstance(command, internal_commands.Forbidden)
             assert desk.snapshot() == before
-    desk.apply(c.SetAccount("x", False, "1"), errands.AddShard(2, []))
+    desk.apply(c.SetAccount("x", False, "1"), internal_commands.AddShard(2, []))
     before = desk.snapshot()
     desk.restore()
     assert desk.snapshot() == before
@@ -181,4 +181,4 @@ def test_bytes_that_are_no_batch_are_rejected(garbage):
     desk = Desk()
     [result] = c.decode_results(desk.venue.apply(desk, garbage))
     assert result.reason == "bad_command"
-    assert views.decode_view(desk.venue.query(b"\xc1" + garbage, desk.breathe)).reason
+    assert reads.decode_view(desk.venue.query(b"\xc1" + garbage, desk.breathe)).reason

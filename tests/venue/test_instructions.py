@@ -4,7 +4,7 @@ import pytest
 
 from quorumex.engine.order import BUY
 from quorumex.engine.price import ONE
-from quorumex.venue import commands as c
+from quorumex.venue.schema import commands as c
 from support.venues import Desk
 
 GOOD = {

@@ -10,10 +10,10 @@ from quorumex.chaos.mixed import MixedFlow
 from quorumex.cluster.protocol import MAX_REQUEST_BYTES
 from quorumex.engine.order import BUY, DAY, GTC, SELL
 from quorumex.engine.price import ONE, parse_amount
-from quorumex.venue import commands as c
-from quorumex.venue import errands, rows, views
-from quorumex.venue import events as e
-from quorumex.venue.symbol_map import OWNER, Move, SymbolMap
+from quorumex.venue.schema import commands as c
+from quorumex.venue.schema import events as e
+from quorumex.venue.schema import internal_commands, reads, snapshot_rows
+from quorumex.venue.schema.symbol_map import OWNER, Move, SymbolMap
 from support.venues import Desk, command_of
 
 from .fleet import Fleet
@@ -78,7 +78,7 @@ class Comparison:
                 assert sum(parts) == parse_amount(self.lone.account(name).exposure)
 
     async def move(self, symbol, target):
-        self.fleet.apply(OWNER, errands.BeginMove(symbol, target))
+        self.fleet.apply(OWNER, internal_commands.BeginMove(symbol, target))
         await self.fleet.settle()
         assert self._holders(symbol) == [target] == [self.fleet.map.shard_of(symbol)]
 
@@ -116,13 +116,13 @@ class Comparison:
                 assert len(self._holders(event.symbol)) == (desk.shard == event.to_shard)
 
     def _holders(self, symbol):
-        books = [desk.ask(views.GetBook(symbol, 0)) for desk in self.fleet.desks]
-        return [shard for shard, book in enumerate(books) if isinstance(book, views.BookView)]
+        books = [desk.ask(reads.GetBook(symbol, 0)) for desk in self.fleet.desks]
+        return [shard for shard, book in enumerate(books) if isinstance(book, reads.BookView)]
 
 
 def assert_has_only_accounts(desk):
-    kinds = {type(row) for piece in desk.snapshot() for row in rows.decode_rows(piece)}
-    assert kinds <= {rows.Counters, rows.AccountRow, rows.RequestRow}
+    kinds = {type(row) for piece in desk.snapshot() for row in snapshot_rows.decode_rows(piece)}
+    assert kinds <= {snapshot_rows.Counters, snapshot_rows.AccountRow, snapshot_rows.RequestRow}
     state = desk.venue._state
     assert [symbol for _, _, symbol, _ in state.requests if symbol] == []
     assert (state.open_order_count, state.index._count, state._groups) == (0, 0, {})
@@ -163,23 +163,26 @@ ORDER = c.NewOrder("a", "X", "1", BUY, 5, ONE, tif=GTC)
 @pytest.fixture
 def source():
     desk = Desk(0)
-    desk.apply(errands.AdoptMap(BEFORE), c.AddInstrument("X", ONE), ORDER)
+    desk.apply(internal_commands.AdoptMap(BEFORE), c.AddInstrument("X", ONE), ORDER)
     return desk
 
 
 @pytest.fixture
 def target():
     desk = Desk(1)
-    desk.apply(errands.AdoptMap(DURING))
+    desk.apply(internal_commands.AdoptMap(DURING))
     return desk
 
 
 def depart(source):
-    source.apply(c.SetMarketState("X", c.MARKET_CLOSED), errands.AdoptMap(DURING))
+    source.apply(c.SetMarketState("X", c.MARKET_CLOSED), internal_commands.AdoptMap(DURING))
     source.breaths = 0
-    source.apply(errands.Depart(MOVE.number))
-    parcel = source.ask(views.GetParcel(0, 1 << 40))
-    return [errands.Deliver(MOVE.number, n, parcel.count, p) for n, p in enumerate(parcel.pieces)]
+    source.apply(internal_commands.Depart(MOVE.number))
+    parcel = source.ask(reads.GetParcel(0, 1 << 40))
+    return [
+        internal_commands.Deliver(MOVE.number, n, parcel.count, p)
+        for n, p in enumerate(parcel.pieces)
+    ]
 
 
 def reasons(desk, *commands, map_version=2):
@@ -201,7 +204,7 @@ def test_a_symbol_on_its_way_is_on_no_shard_and_cannot_be_listed(source, target)
 
 
 def test_a_refusal_to_depart_stands(source):
-    begin = errands.AdoptMap(DURING), errands.Depart(MOVE.number)
+    begin = internal_commands.AdoptMap(DURING), internal_commands.Depart(MOVE.number)
     assert reasons(source, *begin) == ["", "bad_move"]
     assert reasons(source, c.SetMarketState("X", c.MARKET_CLOSED), *begin) == ["", "", "bad_move"]
     assert reasons(source, c.Cancel("a", "X", "1")) == [""]
@@ -213,14 +216,17 @@ def test_a_piece_that_is_damaged_or_out_of_place_is_refused(source, target):
     for fields in wrong:
         assert reasons(target, msgspec.structs.replace(first, **fields)) == ["bad_move"]
     target.apply(last, first, first, last, last)
-    assert target.ask(views.GetBook("X", 1)).bids == [(ONE, 5)]
+    assert target.ask(reads.GetBook("X", 1)).bids == [(ONE, 5)]
 
 
 def test_a_mass_cancel_cannot_miss_orders_on_their_way(source):
     depart(source)
     for version in (1, 2):
         assert reasons(source, c.MassCancel("a"), map_version=version) == ["wrong_shard"]
-    assert reasons(source, errands.AdoptMap(AFTER), c.MassCancel("a"), map_version=3) == ["", ""]
+    assert reasons(source, internal_commands.AdoptMap(AFTER), c.MassCancel("a"), map_version=3) == [
+        "",
+        "",
+    ]
 
 
 @pytest.mark.parametrize("is_enabled_again", [False, True])
@@ -234,7 +240,7 @@ def test_the_kill_switch_catches_orders_on_their_way(source, target, is_enabled_
 def test_a_kill_switch_from_before_the_order_spares_it(source, target):
     source.apply(c.SetAccount("a", False), c.SetAccount("a", True))
     source.apply(c.NewOrder("a", "X", "2", BUY, 5, ONE, tif=GTC))
-    target.apply(*map(errands.CopySwitch, source.ask(views.GetDuties(0)).switches))
+    target.apply(*map(internal_commands.CopySwitch, source.ask(reads.GetDuties(0)).switches))
     assert cancels(target.apply(*depart(source))[1]) == []
 
 
@@ -269,9 +275,9 @@ def test_a_schedule_goes_on_where_the_symbol_arrives(source, target):
 
 
 def test_the_credit_that_a_symbol_used_is_not_left_free(source, target):
-    credit = errands.Credit("", "a", 1, 0, "20", ["12", "8"])
+    credit = internal_commands.Credit("", "a", 1, 0, "20", ["12", "8"])
     for desk in (source, target):
-        desk.apply(errands.TakeShare(credit, may_grow=True))
+        desk.apply(internal_commands.TakeShare(credit, may_grow=True))
     target.apply(*depart(source))
     assert source.account("a").credit_share == "7"
     assert (target.account("a").exposure, target.account("a").has_duty) == ("5", True)
@@ -299,7 +305,7 @@ def test_the_move_of_a_large_symbol_keeps_breathing(source, target):
     target.apply(*deliveries)
     # Packing and removing are each a pass over all of it, and so are reading and linking.
     assert min(source.breaths, target.breaths) >= 3 * count // 1024
-    assert target.ask(views.GetBook("X", 1)).bids == [(ONE, 5 + count // 2)]
+    assert target.ask(reads.GetBook("X", 1)).bids == [(ONE, 5 + count // 2)]
 
 
 def test_a_piece_fits_a_request_however_large_the_orders(source, target):
@@ -310,10 +316,10 @@ def test_a_piece_fits_a_request_however_large_the_orders(source, target):
     sizes = [len(delivery.piece) for delivery in deliveries]
     assert max(sizes) * 8 < MAX_REQUEST_BYTES < sum(sizes)
     target.apply(*deliveries)
-    assert len(target.ask(views.ListOpenOrders("", "a", "X", 0, 1000)).orders) == 501
+    assert len(target.ask(reads.ListOpenOrders("", "a", "X", 0, 1000)).orders) == 501
 
 
 def test_the_map_stays_small_enough_to_copy(source):
     crowded = SymbolMap(2, 1, [[], []], {f"{n:064}": 1 for n in range(10_000)})
-    away, home = errands.BeginMove("X", 1), errands.BeginMove("0" * 64, 0)
-    assert reasons(source, errands.AdoptMap(crowded), away, home) == ["", "bad_move", ""]
+    away, home = internal_commands.BeginMove("X", 1), internal_commands.BeginMove("0" * 64, 0)
+    assert reasons(source, internal_commands.AdoptMap(crowded), away, home) == ["", "bad_move", ""]

@@ -7,9 +7,9 @@ import pytest
 from quorumex.chaos.mixed import MixedFlow
 from quorumex.engine.order import AT_OPEN, BUY, SELL
 from quorumex.engine.price import ONE, parse_amount
-from quorumex.venue import commands as c
-from quorumex.venue import events as e
-from quorumex.venue import views
+from quorumex.venue.schema import commands as c
+from quorumex.venue.schema import events as e
+from quorumex.venue.schema import reads
 from support.blotter import Blotter
 from support.venues import Desk, command_of
 
@@ -52,11 +52,11 @@ def play(seed, steps):
         tape.follow(desk.ticks(), events)
         blotter.seen.update(getattr(event, "reason", "") for event in events)
         if not opening:
-            pages = [desk.ask(views.ListOpenOrders("", name, "", 0, 1000)) for name in ACCOUNTS]
-            books = {symbol: desk.ask(views.GetBook(symbol, 100)) for symbol in SYMBOLS}
+            pages = [desk.ask(reads.ListOpenOrders("", name, "", 0, 1000)) for name in ACCOUNTS]
+            books = {symbol: desk.ask(reads.GetBook(symbol, 100)) for symbol in SYMBOLS}
             blotter.check([order for page in pages for order in page.orders], books)
             tape.check(books)
-            counted = desk.ask(views.ListManaged("", "", 0)).counts
+            counted = desk.ask(reads.ListManaged("", "", 0)).counts
             assert counted.items() < desk.venue.readings().items()
             assert counted.items() < twin.venue.readings().items()
             for name, page in zip(ACCOUNTS, pages, strict=True):

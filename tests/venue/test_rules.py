@@ -10,7 +10,7 @@ import pytest
 
 from quorumex.cli.orderfile import steps
 from quorumex.cli.orderfile.match import LoneVenue
-from quorumex.venue import endings, rejection
+from quorumex.venue.schema import cancel_reasons, reject_reasons
 from support.venues import match_file, restored
 
 FILES = sorted((Path(__file__).parent / "rules").glob("*.csv"))
@@ -77,8 +77,13 @@ def test_rules(path):
 def test_the_rulebook_has_examples_and_every_code():
     assert len(EXAMPLES) >= 10
     text = "".join(page.read_text() for page in RULEBOOK)
-    codes = [v for module in (rejection, endings) for k, v in vars(module).items() if k.isupper()]
-    codes.remove(endings.NOT_PLACED)  # Several of the others.
+    codes = [
+        v
+        for module in (reject_reasons, cancel_reasons)
+        for k, v in vars(module).items()
+        if k.isupper()
+    ]
+    codes.remove(cancel_reasons.NOT_PLACED)  # Several of the others.
     assert [code for code in codes if f"`{code}`" not in text] == []
 
 

@@ -19,11 +19,11 @@ from quorumex.engine.price import ONE
 from quorumex.journal.errors import NewerFormatError
 from quorumex.journal.journal import Journal
 from quorumex.journal.os_disk import OsFolder
-from quorumex.venue import commands as c
-from quorumex.venue import errands, events, rows, views
-from quorumex.venue.symbol_map import SymbolMap
-from quorumex.venue.venue import Venue
-from quorumex.venue.wrapping import unwrap
+from quorumex.venue.schema import commands as c
+from quorumex.venue.schema import events, internal_commands, reads, snapshot_rows
+from quorumex.venue.schema.symbol_map import SymbolMap
+from quorumex.venue.service import Venue
+from quorumex.venue.sharding.migration_chunks import unwrap
 from support.venues import Desk
 
 GOLDEN = Path(__file__).parent / "golden"
@@ -62,32 +62,32 @@ COMMANDS = [
     c.SetMarketState("X", 3),
     c.Unknown(),
 ]
-CREDIT = errands.Credit("tenant", "c", 2 * TIME_NS, 0, "5000")
-SWITCH = errands.Switch("tenant", "e", 7, True, 6)
+CREDIT = internal_commands.Credit("tenant", "c", 2 * TIME_NS, 0, "5000")
+SWITCH = internal_commands.Switch("tenant", "e", 7, True, 6)
 NODES = [[(1, "one:7001")], [(2, "two:7001")], [(3, "three:7001")]]
 ERRANDS = [
-    errands.Forbidden("no"),
-    errands.FoundMap(NODES[:1]),
-    errands.AddShard(1, NODES[1]),
-    errands.AdoptMap(SymbolMap(3, 1, NODES, {"Z": 2}, None, 3)),
+    internal_commands.Forbidden("no"),
+    internal_commands.FoundMap(NODES[:1]),
+    internal_commands.AddShard(1, NODES[1]),
+    internal_commands.AdoptMap(SymbolMap(3, 1, NODES, {"Z": 2}, None, 3)),
     c.ActAs(3, "tenant", "operator"),
     c.SetAccount("d", credit_limit="9000.5"),
-    errands.CopySwitch(SWITCH),
-    errands.TakeShare(CREDIT, may_grow=False),
-    errands.SplitCredit(replace(CREDIT, shares=["3000", "1000", "1000"])),
-    errands.TakeShare(replace(CREDIT, shares=["3000", "1000", "1000"]), may_grow=True),
-    errands.Settle(SWITCH, CREDIT, 3),
+    internal_commands.CopySwitch(SWITCH),
+    internal_commands.TakeShare(CREDIT, may_grow=False),
+    internal_commands.SplitCredit(replace(CREDIT, shares=["3000", "1000", "1000"])),
+    internal_commands.TakeShare(replace(CREDIT, shares=["3000", "1000", "1000"]), may_grow=True),
+    internal_commands.Settle(SWITCH, CREDIT, 3),
     c.AddInstrument("Y"),
     c.NewOrder("c", "Y", "1", 1, 2, 5 * ONE, tif=2),
     c.NewOrder("d", "Y", "1", 2, 1, 5 * ONE),
     c.NewOrder("d", "Y", "loo", 2, 1, ONE, tif=6),
     c.SetMarketState("Y", 1),
-    errands.BeginMove("X", 1),  # It is not closed, so it stays.
-    errands.Depart(4),
-    errands.EndMove(4, has_arrived=False),
-    errands.BeginMove("Y", 1),
-    errands.Depart(6),
-    errands.Deliver(6, 0, 1, b"no piece"),
+    internal_commands.BeginMove("X", 1),  # It is not closed, so it stays.
+    internal_commands.Depart(4),
+    internal_commands.EndMove(4, has_arrived=False),
+    internal_commands.BeginMove("Y", 1),
+    internal_commands.Depart(6),
+    internal_commands.Deliver(6, 0, 1, b"no piece"),
     c.Note("tenant", "operator", "move_symbol", "Y"),
 ]
 
@@ -165,14 +165,20 @@ def test_the_stored_rows_open_whole():
     source, target = Desk(0), Desk(1)
     source.venue = venue
     pieces, known = (
-        source.ask(views.GetParcel(0, 1 << 20)).pieces,
-        source.ask(views.GetDuties(0)).map,
+        source.ask(reads.GetParcel(0, 1 << 20)).pieces,
+        source.ask(reads.GetDuties(0)).map,
     )
-    deliveries = (errands.Deliver(6, n, len(pieces), piece) for n, piece in enumerate(pieces))
-    target.apply(errands.AdoptMap(known), *deliveries)
-    assert target.ask(views.GetBook("Y", 1)).bids == [(5 * ONE, 1)]
-    kinds = {type(row) for block in (*stored, *unwrap(pieces)) for row in rows.decode_rows(block)}
-    assert kinds == set(rows.Row.__args__)
+    deliveries = (
+        internal_commands.Deliver(6, n, len(pieces), piece) for n, piece in enumerate(pieces)
+    )
+    target.apply(internal_commands.AdoptMap(known), *deliveries)
+    assert target.ask(reads.GetBook("Y", 1)).bids == [(5 * ONE, 1)]
+    kinds = {
+        type(row)
+        for block in (*stored, *unwrap(pieces))
+        for row in snapshot_rows.decode_rows(block)
+    }
+    assert kinds == set(snapshot_rows.Row.__args__)
 
 
 def test_a_switch_to_newer_rules_is_refused():

@@ -11,10 +11,10 @@ from quorumex.engine.order import BUY, FOK, SELL
 from quorumex.engine.price import ONE, format_price, parse_price
 from quorumex.oms import groups, pegs
 from quorumex.v1 import events_pb2, types_pb2
-from quorumex.venue import commands as c
-from quorumex.venue import errands, views
-from quorumex.venue.packer import Packer
-from quorumex.venue.symbol_map import SymbolMap
+from quorumex.venue.schema import commands as c
+from quorumex.venue.schema import internal_commands, reads
+from quorumex.venue.schema.msgpack_writer import Packer
+from quorumex.venue.schema.symbol_map import SymbolMap
 from support.venues import Desk
 
 
@@ -29,7 +29,7 @@ def test_nothing_is_carried_out_after_a_command_that_cannot_be_read(desk):
     orders = [c.NewOrder("ann", "X", name, BUY, 1, ONE) for name in "ab"]
     results, _ = desk.apply(orders[0], [c.ActAs.__struct_config__.tag, 1, 1], orders[1])
     assert [result.reason for result in results] == ["", "bad_command"]
-    assert len(desk.ask(views.ListOpenOrders("", "ann", "", 0, 10)).orders) == 1
+    assert len(desk.ask(reads.ListOpenOrders("", "ann", "", 0, 10)).orders) == 1
 
 
 def test_tenants_share_the_book_and_nothing_else(desk):
@@ -39,7 +39,7 @@ def test_tenants_share_the_book_and_nothing_else(desk):
     )
     assert (cancel.reason, buy.filled) == ("unknown_order", 2)
     assert (events[-1].buy.tenant, events[-1].sell.tenant) == ("two", "one")
-    assert desk.ask(views.GetOrder("three", "a", "X", "1")).reason == "unknown_order"
+    assert desk.ask(reads.GetOrder("three", "a", "X", "1")).reason == "unknown_order"
 
 
 def test_a_duplicate_carries_the_first_order_id(desk):
@@ -68,13 +68,13 @@ def test_a_batch_for_another_shard_is_rejected(desk):
 
 
 def test_shards_never_issue_the_same_order_id():
-    adopt = errands.AdoptMap(SymbolMap(1, 1, [[]] * 4, {"X": 3}))
+    adopt = internal_commands.AdoptMap(SymbolMap(1, 1, [[]] * 4, {"X": 3}))
     results, _ = Desk(3).apply(adopt, c.AddInstrument("X"), c.NewOrder("a", "X", "1", BUY, 5, ONE))
     assert results[-1].order_id == 300_000_000_000_001
 
 
 def test_a_forbidden_command_leaves_no_event(desk):
-    [result], events = desk.apply(errands.Forbidden("no"))
+    [result], events = desk.apply(internal_commands.Forbidden("no"))
     assert (result.reason, result.message, events) == ("forbidden", "no", [])
 
 
@@ -163,8 +163,8 @@ def test_ids_are_found_while_the_index_grows_and_forgets(desk):
     desk.apply(c.SetLimits(remembered_ids=500))
     desk.apply(*(c.NewOrder("a", "X", str(n), BUY, 1, ONE) for n in range(3000)))
     desk.apply(*(c.Cancel("a", "X", str(n)) for n in range(2000)))
-    found = [desk.ask(views.GetOrder("", "a", "X", str(n))) for n in range(3000)]
-    statuses = [view.orders[0].status if isinstance(view, views.Orders) else None for view in found]
+    found = [desk.ask(reads.GetOrder("", "a", "X", str(n))) for n in range(3000)]
+    statuses = [view.orders[0].status if isinstance(view, reads.Orders) else None for view in found]
     assert statuses == [None] * 1500 + [order.CANCELLED] * 500 + [order.OPEN] * 1000
 
 

@@ -1,0 +1,195 @@
+"""Credit limits and kill switches reach every shard, whatever the gateways' steps meet with."""
+
+from itertools import count
+from random import Random
+
+import pytest
+
+from quorumex.engine.order import BUY, GTC
+from quorumex.engine.price import ONE, parse_amount
+from quorumex.venue.schema import commands as c
+from quorumex.venue.schema import internal_commands, reads
+from quorumex.venue.schema.internal_commands import Credit, Switch
+from quorumex.venue.schema.symbol_map import OWNER, SymbolMap
+from support.venues import Desk
+
+from .fleet import Fleet
+
+SEEDS = [*range(8), *(pytest.param(n, marks=pytest.mark.slow) for n in range(8, 40))]
+SYMBOLS = ["A", "B", "D", "E"]
+
+
+class Floor:
+    """Two shards that trade, and two that are added in the course of the test."""
+
+    def __init__(self, seed, on_step=lambda desk: None):
+        self.random = Random(seed)
+        self.fleet = Fleet(self.random, 2, spares=2, on_step=on_step)
+        self._ids = map(str, count())
+
+    async def open(self):
+        await self.fleet.settle()
+        for symbol in SYMBOLS:
+            self.on_symbol(c.AddInstrument(symbol, ONE))
+
+    def on_symbol(self, command):
+        return self.fleet.apply(self.fleet.map.shard_of(command.symbol), command)[0]
+
+    def any_shard(self):
+        return self.random.randrange(len(self.fleet.map.shards))
+
+    def buy(self):
+        symbol, client_id = self.random.choice(SYMBOLS), next(self._ids)
+        order = c.NewOrder("a", symbol, client_id, BUY, self.random.randint(1, 40), ONE, tif=GTC)
+        return self.on_symbol(order)
+
+    async def stir(self):
+        random, fleet = self.random, self.fleet
+        choice, symbol, shards = random.random(), random.choice(SYMBOLS), len(fleet.map.shards)
+        if choice < 0.01 and shards < len(fleet.desks):
+            fleet.apply(OWNER, internal_commands.AddShard(shards, []))
+        elif choice < 0.04:
+            self.on_symbol(c.SetMarketState(symbol, c.MARKET_CLOSED))
+            fleet.apply(OWNER, internal_commands.BeginMove(symbol, self.any_shard()))
+        elif choice < 0.08:
+            self.on_symbol(c.SetMarketState(symbol, c.MARKET_OPEN))
+        elif choice < 0.11:
+            fleet.down = set() if fleet.down or choice < 0.1 else {self.any_shard()}
+        elif choice < 0.2:  # The shards' clocks differ.
+            shard, ns = self.any_shard(), random.randrange(1000)
+            fleet.desks[shard].advance(ns)
+            fleet.twins[shard].advance(ns)
+        elif choice < 0.3:
+            self.buy()
+        await fleet.turn()
+
+    def views(self):
+        return [desk.account("a") for desk in self.fleet.desks[: len(self.fleet.map.shards)]]
+
+    def switch_stamps(self):
+        accounts = [desk.venue._state.find_account("", "a") for desk in self.fleet.desks]
+        return [account.switch_stamp if account else 0 for account in accounts]
+
+    def open_ids(self):
+        pages = [desk.ask(reads.ListOpenOrders("", "a", "", 0, 1000)) for desk in self.fleet.desks]
+        return {order.order_id for page in pages for order in page.orders}
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_shares_never_add_up_to_more_than_the_limit(seed):
+    limits = []  # The last one that was known to be in force everywhere, and all since.
+
+    def check(_):
+        if limits:
+            shares = [parse_amount(view.credit_share) or 0 for view in floor.views()]
+            assert sum(shares) <= max(limits) * ONE
+
+    async def settle():
+        await floor.fleet.settle()
+        [limit] = {view.credit_limit for view in floor.views()}
+        limits[:] = [int(limit)]
+        return sum(parse_amount(view.credit_share) for view in floor.views())
+
+    async def play():
+        await floor.open()
+        floor.fleet.apply(OWNER, c.SetAccount("a", credit_limit="1000"))
+        await settle()
+        for _ in range(6):
+            for _ in range(100):
+                if floor.random.random() < 0.03:
+                    limits.append(floor.random.choice([300, 1000, 1000, 1000]))
+                    command = c.SetAccount("a", credit_limit=str(limits[-1]))
+                    floor.fleet.apply(floor.any_shard(), command)
+                await floor.stir()
+            assert await settle() > limits[0] * ONE - len(floor.views()), "some has been lost"
+
+    floor = Floor(seed, check)
+    floor.fleet.run(play())
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_no_order_outlives_a_kill_switch(seed):
+    async def play():
+        await floor.open()
+        for _ in range(6):
+            doomed = set()
+            for _ in range(100):
+                if floor.random.random() < 0.04:
+                    is_enabled, origin = floor.random.random() < 0.6, floor.any_shard()
+                    before = floor.open_ids()
+                    floor.fleet.apply(origin, c.SetAccount("a", is_enabled))
+                    stamps = floor.switch_stamps()  # A slow clock can make it count as earlier.
+                    if not is_enabled and stamps[origin] == max(stamps):
+                        doomed |= before
+                await floor.stir()
+            await floor.fleet.settle()
+            [is_enabled] = {view.enabled for view in floor.views()}
+            assert floor.open_ids().isdisjoint(doomed)
+            assert is_enabled or not floor.open_ids()
+
+    floor = Floor(seed)
+    floor.fleet.run(play())
+
+
+def shard(number, count=3):
+    desk = Desk(number)
+    desk.apply(internal_commands.AdoptMap(SymbolMap(1, 1, [[]] * count, {"X": number})))
+    return desk
+
+
+def test_a_kill_switch_that_is_undone_before_it_spreads_still_cancels():
+    origin, other = shard(0), shard(1)
+    other.apply(c.AddInstrument("X", ONE), c.NewOrder("a", "X", "1", BUY, 1, ONE))
+    origin.apply(c.SetAccount("a", False), c.SetAccount("a", True))
+    [switch] = origin.ask(reads.GetDuties(0)).switches
+    _, [_, cancelled] = other.apply(internal_commands.CopySwitch(switch))
+    assert cancelled.reason == "account_disabled"
+    other.apply(c.NewOrder("a", "X", "2", BUY, 1, ONE))
+    assert other.apply(internal_commands.CopySwitch(switch))[1] == []
+
+
+def test_a_duty_that_is_overtaken_lasts_until_every_shard_has_the_newer_one():
+    origin = shard(0)
+    origin.apply(c.SetAccount("a", False, "9"))
+    switch, credit = Switch("", "a", 99, False, 99), Credit("", "a", 99, 0, "6", ["2"] * 3)
+    origin.apply(
+        internal_commands.CopySwitch(switch), internal_commands.TakeShare(credit, may_grow=False)
+    )
+    duties = origin.ask(reads.GetDuties(0))
+    assert (duties.switches, duties.credits) == ([switch], [credit])
+    origin.apply(internal_commands.Settle(switch, credit, 3))
+    assert not origin.account("a").has_duty
+
+
+def test_a_shard_takes_no_split_among_shards_that_it_has_not_heard_of():
+    credit = Credit("", "a", 1, 0, "6", ["2"] * 3)
+    [result], _ = shard(1, count=2).apply(internal_commands.TakeShare(credit, may_grow=False))
+    assert result.reason == "superseded"
+
+
+def test_a_late_shrink_leaves_the_share_of_a_shard_with_no_symbols():
+    desk, credit, shares = shard(2), Credit("", "a", 1, 0, "6", ["2"] * 3), []
+    for may_grow in (False, True, False):
+        desk.apply(internal_commands.TakeShare(credit, may_grow))
+        shares.append(desk.account("a").credit_share)
+    assert shares == ["0", "2", "2"]
+
+
+def test_a_new_shard_that_has_no_map_yet_does_not_take_the_whole_limit():
+    desk = Desk(2)
+    desk.apply(c.SetAccount("a", False, "9"))
+    duties = desk.ask(reads.GetDuties(0))
+    assert (desk.account("a").credit_share, len(duties.switches), len(duties.credits)) == (
+        "0",
+        1,
+        1,
+    )
+
+
+def test_closing_the_last_symbol_asks_for_a_new_split():
+    desk = shard(0)
+    desk.apply(c.AddInstrument("X"), c.AddInstrument("Y"))
+    desk.apply(internal_commands.TakeShare(Credit("", "a", 1, 0, "6", ["2"] * 3), may_grow=True))
+    for symbol, has_duty in (("X", False), ("Y", True)):
+        desk.apply(c.SetMarketState(symbol, c.MARKET_CLOSED))
+        assert desk.account("a").has_duty == has_duty

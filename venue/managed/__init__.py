@@ -1,0 +1,1 @@
+"""Runs managed orders (stops, pegs, groups, brackets and algos) against the books."""

@@ -1,0 +1,58 @@
+"""The OMS's part of one order: its instructions, and the cores that carry them out."""
+
+from typing import Final, final
+
+from mypy_extensions import mypyc_attr
+
+from quorumex.engine.order import NO_PRICE
+from quorumex.oms.algos import Algo, Pov, Twap, Vwap
+from quorumex.oms.groups import ENTRY, Bracket, Group
+from quorumex.oms.pegs import Peg
+from quorumex.oms.stops import Stop
+from quorumex.venue.schema.commands import EXTERNAL, ON_LAST, TWAP, VWAP, Instructions
+from quorumex.venue.schema.snapshot_rows import Firing
+
+NS_PER_MS: Final = 1_000_000
+
+
+@final
+@mypyc_attr(acyclic=True)  # It names other orders only by their ids.
+class Plan:
+    """A core is dropped when its work is done: a released stop is a plain order."""
+
+    def __init__(self, order_type: int, instructions: Instructions, is_hidden: bool) -> None:
+        self.order_type = order_type
+        self.instructions = instructions
+        self.is_hidden = is_hidden  # A peg is also hidden while it is at a half tick.
+        self.is_external: bool = instructions.reference == EXTERNAL
+        self.trigger: int = instructions.trigger or ON_LAST
+        self.paused = False
+        self.slices = 1 if instructions.display_qty else 0  # So far.
+        self.stop: Stop | None = None
+        self.firing: Firing | None = None  # From when its stop fires until it is released.
+        self.peg: Peg | None = None
+        self.algo: Algo | None = None
+        self.due_ns = 0  # Of its algo's next slice. 0 while it is paused or asleep.
+        self.group: Group | None = None
+        self.bracket: Bracket | None = None
+        self.part = ENTRY
+
+    def new_stop(self, order_id: int, side: int) -> Stop:
+        given = self.instructions
+        return Stop(order_id, side, given.stop_price or NO_PRICE, given.trail or 0)
+
+    def new_peg(self, side: int, limit: int) -> Peg:
+        return Peg(self.instructions.peg or 0, side, self.instructions.offset or 0, limit)
+
+    def new_bracket(self, order_id: int) -> Bracket:
+        given = self.instructions
+        return Bracket(order_id, given.take_profit or NO_PRICE, given.stop_loss or NO_PRICE)
+
+    def new_algo(self, lot: int, start_ns: int) -> Algo:
+        given = self.instructions
+        duration_ns = (given.duration_ms or 0) * NS_PER_MS
+        if self.order_type == TWAP:
+            return Twap(lot, start_ns, duration_ns, given.slices or 0)
+        if self.order_type == VWAP:
+            return Vwap(lot, start_ns, duration_ns, given.profile or [])
+        return Pov(lot, start_ns, (given.interval_ms or 0) * NS_PER_MS, given.percent or 0)

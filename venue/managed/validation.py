@@ -1,0 +1,183 @@
+"""Checks on what an order asks of the OMS. Each rejection names the field at fault."""
+
+from typing import Final
+
+from quorumex.engine.order import AT_CLOSE, AT_OPEN, BUY, FOK, IOC, NO_PRICE
+from quorumex.engine.price import MAX_PRICE, ONE
+from quorumex.oms.pegs import DARK
+from quorumex.venue.orders.validation import check_name, check_qty, check_range
+from quorumex.venue.schema import reject_reasons
+from quorumex.venue.schema.commands import (
+    EXTERNAL,
+    LIMIT,
+    MARKET,
+    MAX_PROFILE_WEIGHTS,
+    ON_ASK,
+    ON_LAST,
+    PEG,
+    POV,
+    STOP,
+    STOP_LIMIT,
+    TRAILING_STOP,
+    TWAP,
+    VWAP,
+    Instructions,
+)
+from quorumex.venue.schema.reject_reasons import BAD_FIELD, MISSING_FIELD, Rejection
+from quorumex.venue.state.order import Ticket
+from quorumex.venue.state.shard_state import State
+
+MAX_GROUP_ORDERS: Final = 1000
+_MAX_SPAN_MS: Final = 366 * 86_400_000
+
+_TYPES: Final = {  # For each: its name, the fields that it needs, and those that it may have.
+    LIMIT: ("limit", "price", "post_only hidden display_qty"),
+    MARKET: ("market", "", ""),
+    STOP: ("stop", "stop_price", "trigger reference"),
+    STOP_LIMIT: ("stop_limit", "price stop_price", "trigger reference hidden display_qty"),
+    TRAILING_STOP: ("trailing_stop", "trail", "trigger reference limit_offset"),
+    PEG: ("peg", "peg", "price offset reference hidden display_qty"),
+    TWAP: ("twap", "duration_ms slices", "price"),
+    VWAP: ("vwap", "duration_ms profile", "price slices"),
+    POV: ("pov", "percent interval_ms", "price"),
+}
+_OF_ANY_TYPE: Final = ["group", "take_profit", "stop_loss"]
+_OF_A_STOP_LOSS: Final = ["trigger", "reference"]
+
+
+def check_belongs(order_type: int, field: str) -> None:
+    name, needed, optional = _TYPES[order_type]
+    if field not in needed.split() and field not in optional.split():
+        raise Rejection(BAD_FIELD, f"{field} does not belong to a {name} order")
+
+
+def check_fields(ticket: Ticket, order_type: int, given: Instructions, *, has_price: bool) -> None:
+    """That the order has all the fields of its type, and no others."""
+    flags = {"price": has_price, "post_only": ticket.post_only, "hidden": ticket.hidden}
+    fields = [field for field, is_set in flags.items() if is_set]
+    fields += [field for field in given.__struct_fields__ if getattr(given, field) is not None]
+    for field in fields:
+        if field not in _OF_ANY_TYPE and (given.stop_loss is None or field not in _OF_A_STOP_LOSS):
+            check_belongs(order_type, field)
+    name, needed, _ = _TYPES[order_type]
+    for field in needed.split():
+        if field not in fields:
+            raise Rejection(MISSING_FIELD, f"{field} is missing: a {name} order needs it")
+
+
+def check_values(state: State, ticket: Ticket, order_type: int, given: Instructions) -> None:
+    """The ticket's own fields have been checked, and so has which others are given."""
+    if ticket.tif in (AT_OPEN, AT_CLOSE) and order_type not in (LIMIT, MARKET):
+        raise Rejection(BAD_FIELD, "tif open and close are for limit and market orders")
+    if given.display_qty is not None:
+        _check_iceberg(state, ticket, given.display_qty)
+    _check_stop(ticket, order_type, given)
+    if order_type == PEG:
+        _check_peg(state, ticket, given)
+    if order_type in (TWAP, VWAP, POV):
+        _check_algo(state, ticket, given)
+    if given.take_profit is not None or given.stop_loss is not None:
+        _check_bracket(ticket, order_type, given)
+    if given.group is not None:
+        _check_group(state, ticket, given.group)
+
+
+def check_slices(state: State, open_qty: int, display_qty: int) -> None:
+    most = state.limits.max_slices
+    if open_qty > display_qty * most:
+        message = f"display_qty {display_qty} would need more than {most} slices"
+        raise Rejection(reject_reasons.TOO_MANY_SLICES, message)
+
+
+def check_exits(side: int, price: int, take_profit: int, stop_loss: int) -> None:
+    """Any of the three may be NO_PRICE. The first rule is why brackets cannot feed each other."""
+    sign, beyond = (1, "above") if side == BUY else (-1, "below")
+    for field, other in (("price", price), ("stop_loss", stop_loss)):
+        if NO_PRICE not in (take_profit, other) and sign * (take_profit - other) <= 0:
+            raise Rejection(BAD_FIELD, f"take_profit must be {beyond} {field}")
+
+
+def _check_iceberg(state: State, ticket: Ticket, display_qty: int) -> None:
+    if ticket.hidden or ticket.tif in (AT_OPEN, AT_CLOSE):
+        other = "hidden" if ticket.hidden else "tif open or close"
+        raise Rejection(BAD_FIELD, f"display_qty does not go with {other}")
+    check_qty("display_qty", display_qty)
+    ticket.instrument.check_lot("display_qty", display_qty)
+    check_slices(state, ticket.open, display_qty)
+
+
+def _check_stop(ticket: Ticket, order_type: int, given: Instructions) -> None:
+    for field, amount in (("stop_price", given.stop_price), ("trail", given.trail)):
+        if amount is not None:
+            ticket.instrument.check_amount(field, amount)
+    if given.limit_offset:
+        ticket.instrument.check_amount("limit_offset", given.limit_offset)
+    _check_choice("trigger", given.trigger, ON_ASK)
+    _check_choice("reference", given.reference, EXTERNAL)
+    if given.reference == EXTERNAL and order_type != PEG and given.trigger in (None, ON_LAST):
+        raise Rejection(BAD_FIELD, "reference external needs trigger bid or ask")
+
+
+def _check_peg(state: State, ticket: Ticket, given: Instructions) -> None:
+    _check_choice("peg", given.peg, DARK)
+    if given.offset:
+        ticket.instrument.check_amount("offset", abs(given.offset))
+    watch, most = ticket.instrument.watch, state.limits.max_pegs
+    if len(watch.inside_pegs) + len(watch.outside_pegs) >= most:
+        message = f"{ticket.instrument.symbol} has reached its limit of {most} pegs"
+        raise Rejection(reject_reasons.TOO_MANY_PEGS, message)
+
+
+def _check_algo(state: State, ticket: Ticket, given: Instructions) -> None:
+    if ticket.tif in (IOC, FOK):
+        raise Rejection(BAD_FIELD, "tif ioc and fok do not go with an algo")
+    for field, ms in (("duration_ms", given.duration_ms), ("interval_ms", given.interval_ms)):
+        if ms is not None:
+            check_range(field, ms, 1, _MAX_SPAN_MS)
+    if given.percent is not None and not 0 < given.percent <= 100 * ONE:
+        message = "percent must be a number above 0 and at most 100, with at most 9 decimals"
+        raise Rejection(BAD_FIELD, message)
+
+    field, count, most = "slices", given.slices, state.limits.max_slices
+    if given.profile is not None:
+        if count is not None and count != len(given.profile):
+            raise Rejection(BAD_FIELD, "slices must be the number of weights in profile")
+        if not any(given.profile) or not all(0 <= each <= MAX_PRICE for each in given.profile):
+            message = "profile must be numbers from 0 to 1000000000 with at most 9 decimals"
+            raise Rejection(BAD_FIELD, f"{message}, not all 0")
+        field, count, most = "profile", len(given.profile), min(most, MAX_PROFILE_WEIGHTS)
+    if count is not None and not 1 <= count <= most:
+        reason = BAD_FIELD if count < 1 else reject_reasons.TOO_MANY_SLICES
+        raise Rejection(reason, f"{field} must give from 1 to {most} slices")
+
+
+def _check_bracket(ticket: Ticket, order_type: int, given: Instructions) -> None:
+    if ticket.tif == AT_CLOSE:
+        raise Rejection(BAD_FIELD, "take_profit and stop_loss do not go with tif close")
+    if given.stop_loss is not None:
+        ticket.instrument.check_amount("stop_loss", given.stop_loss)
+    if given.take_profit is None:
+        return
+    ticket.instrument.check_price("take_profit", given.take_profit)
+    check_exits(ticket.side, ticket.price, given.take_profit, given.stop_loss or NO_PRICE)
+    # Either could come to rest beyond the take-profit.
+    if given.limit_offset is not None:
+        raise Rejection(BAD_FIELD, "take_profit does not go with limit_offset")
+    if order_type == PEG and ticket.price == NO_PRICE:
+        raise Rejection(MISSING_FIELD, "price is missing: a peg with a take_profit needs it")
+
+
+def _check_group(state: State, ticket: Ticket, name: str) -> None:
+    check_name("group", name, state.limits.max_text_length)
+    group = state.find_group(ticket, name)
+    if group is not None and group.is_decided:
+        raise Rejection(reject_reasons.GROUP_FINISHED, f"group {name} has finished")
+    if group is not None and len(group.members) >= MAX_GROUP_ORDERS:
+        raise Rejection(
+            reject_reasons.GROUP_FULL, f"group {name} has {MAX_GROUP_ORDERS} orders already"
+        )
+
+
+def _check_choice(field: str, value: int | None, highest: int) -> None:
+    if value is not None and not 1 <= value <= highest:
+        raise Rejection(BAD_FIELD, f"{field} has no value {value}")

@@ -1,0 +1,1 @@
+"""Listing symbols, and moving them through the trading day."""

@@ -1,0 +1,94 @@
+"""The commands of operators. Each validates everything first, and only then changes anything."""
+
+from typing import Final
+
+from quorumex.engine.order import NO_PRICE
+from quorumex.venue.managed.trigger_loop import react
+from quorumex.venue.market.phases import move_to
+from quorumex.venue.orders.validation import check_choice, check_name, check_range
+from quorumex.venue.schema import reject_reasons
+from quorumex.venue.schema.commands import (
+    MARKET_AUCTION,
+    MARKET_OPEN,
+    MAX_TEXT_LENGTH,
+    AddInstrument,
+    SetLimits,
+    SetMarketState,
+    SetQuote,
+)
+from quorumex.venue.schema.events import InstrumentAdded, Limits, LimitsChanged, QuoteChanged
+from quorumex.venue.schema.reject_reasons import Rejection
+from quorumex.venue.state.instrument import terms_of
+from quorumex.venue.state.shard_state import State
+
+_MAX_COUNT: Final = 100_000_000
+_MAX_INSTRUMENTS: Final = 10_000  # All of them must fit in one reply.
+_MAX_PEGS: Final = 100_000
+_MAX_SLICES: Final = 1_000_000
+
+
+def add_instrument(state: State, command: AddInstrument) -> None:
+    """List a symbol, or give a listed one new terms. Either way it is then open."""
+    symbol, limits = command.symbol, state.limits
+    instrument = state.instruments.get(symbol)
+    if instrument is None:
+        state.check_routed_here(symbol)
+        check_name("symbol", symbol, limits.max_text_length)
+    terms = terms_of(command)
+
+    if instrument is None:
+        if len(state.instruments) >= limits.max_instruments:
+            message = f"the shard has reached its limit of {limits.max_instruments} instruments"
+            raise Rejection(reject_reasons.TOO_MANY_INSTRUMENTS, message)
+        instrument = state.add_instrument(terms)
+    else:
+        same_grid = terms.tick == instrument.terms.tick and terms.lot == instrument.terms.lot
+        if not same_grid and instrument.has_orders():
+            message = f"the tick and lot of {symbol} cannot change while it has open orders"
+            raise Rejection(reject_reasons.INSTRUMENT_IN_USE, message)
+        instrument.set_terms(terms)
+    state.reporter.report(InstrumentAdded(terms))
+    move_to(state, instrument, MARKET_OPEN)
+
+
+def set_market_state(state: State, command: SetMarketState) -> None:
+    instrument = state.instrument(command.symbol)
+    if command.state == 0:
+        raise Rejection(reject_reasons.MISSING_FIELD, "state is missing")
+    check_choice("state", command.state, MARKET_AUCTION)
+    move_to(state, instrument, command.state)
+
+
+def set_quote(state: State, command: SetQuote) -> None:
+    """A side that is absent, or 0, is empty."""
+    instrument = state.instrument(command.symbol)
+    bid, ask = command.bid or NO_PRICE, command.ask or NO_PRICE
+    for field, price in (("bid", bid), ("ask", ask)):
+        if price != NO_PRICE:
+            instrument.check_amount(field, price)
+    instrument.outside_bid, instrument.outside_ask = bid, ask
+    state.reporter.report(QuoteChanged(instrument.symbol, bid, ask))
+    react(state, instrument)
+
+
+def set_limits(state: State, command: SetLimits) -> None:
+    old = state.limits
+    limits = Limits(
+        _limit("max_accounts", command.max_accounts, old.max_accounts, _MAX_COUNT),
+        _limit("max_instruments", command.max_instruments, old.max_instruments, _MAX_INSTRUMENTS),
+        _limit("max_open_orders", command.max_open_orders, old.max_open_orders, _MAX_COUNT),
+        _limit("remembered_ids", command.remembered_ids, old.remembered_ids, _MAX_COUNT),
+        _limit("max_text_length", command.max_text_length, old.max_text_length, MAX_TEXT_LENGTH),
+        _limit("max_pegs", command.max_pegs, old.max_pegs, _MAX_PEGS),
+        _limit("max_slices", command.max_slices, old.max_slices, _MAX_SLICES),
+    )
+    state.set_limits(limits)
+    state.reporter.report(LimitsChanged(limits))
+    state.forget_excess()
+
+
+def _limit(field: str, given: int | None, current: int, highest: int) -> int:
+    if given is None:
+        return current
+    check_range(field, given, 1, highest)
+    return given

@@ -1,0 +1,145 @@
+"""Moves a symbol from one market state to another, with the auction and expiries that it brings."""
+
+from typing import Final, cast
+
+from quorumex.engine.auction import Auction, priority
+from quorumex.engine.ladder import Sides
+from quorumex.engine.listener import UNFILLED
+from quorumex.engine.order import (
+    AT_CLOSE,
+    AT_OPEN,
+    BUY,
+    DAY,
+    FOK,
+    IOC,
+    NO_PRICE,
+    OPEN,
+    SELL,
+    Order,
+    drain,
+)
+from quorumex.engine.price import MAX_PRICE
+from quorumex.oms.groups import Group
+from quorumex.venue.managed import contingency
+from quorumex.venue.managed.trigger_index import LAST
+from quorumex.venue.managed.trigger_loop import place_exits, react
+from quorumex.venue.risk import credit_shares
+from quorumex.venue.schema.cancel_reasons import EXPIRED
+from quorumex.venue.schema.commands import MARKET_AUCTION, MARKET_CLOSED, MARKET_OPEN
+from quorumex.venue.schema.events import STATE, MarketStateChanged, Uncrossed
+from quorumex.venue.state.instrument import Instrument
+from quorumex.venue.state.order import Ticket
+from quorumex.venue.state.shard_state import State
+
+_MAX_REPORTED_QTY: Final = 9 * MAX_PRICE  # Each trade has its exact size. This fits 64 bits.
+
+
+def move_to(state: State, instrument: Instrument, target: int) -> None:
+    book = instrument.book
+    if instrument.state == MARKET_CLOSED and target != MARKET_CLOSED:
+        instrument.day += 1
+    if target == MARKET_OPEN and (instrument.in_auction or book.is_crossed()):
+        _uncross(state, instrument, book.at_open)
+    elif target == MARKET_CLOSED and instrument.state == MARKET_AUCTION:
+        _uncross(state, instrument, book.at_close)
+
+    instrument.state, book.is_trading = target, target == MARKET_OPEN
+    state.reporter.report(MarketStateChanged(instrument.symbol, target))
+    state.reporter.tick(instrument, STATE, NO_PRICE, target)
+    if target == MARKET_AUCTION:
+        instrument.in_auction = True
+    elif target == MARKET_OPEN:
+        if instrument.opened_day != instrument.day:  # With no auction, their chance has gone.
+            _cancel_each(instrument, book.at_open.orders(), EXPIRED)
+        instrument.in_auction, instrument.opened_day = False, instrument.day
+    elif target == MARKET_CLOSED:
+        instrument.in_auction = False
+        place_exits(state, instrument)
+        _end_day(state, instrument)
+        credit_shares.rebalance_between_sessions(state)
+    react(state, instrument)
+
+
+def indicative_price(state: State, instrument: Instrument) -> int:
+    """Only the way out of an auction tells which one it was, so this goes by what is waiting."""
+    if not instrument.in_auction:
+        return NO_PRICE
+    book = instrument.book
+    is_awaited = bool(book.at_open.bids.levels or book.at_open.asks.levels)
+    is_opening = is_awaited or instrument.opened_day != instrument.day
+    hours, alarm = instrument.hours, instrument.alarm
+    if hours is not None and alarm is not None:
+        is_opening = hours.state_at(alarm.due_ns) != MARKET_CLOSED
+    return _auction(state, instrument, book.at_open if is_opening else book.at_close).price
+
+
+def _uncross(state: State, instrument: Instrument, joining: Sides) -> None:
+    book, watch = instrument.book, instrument.watch
+    auction = _auction(state, instrument, joining)
+    while watch.orders and _decide_two_sided_groups(state, auction):
+        auction = _auction(state, instrument, joining)
+    if auction.volume:
+        qty = min(auction.volume, _MAX_REPORTED_QTY)
+        state.reporter.report(Uncrossed(instrument.symbol, auction.price, qty))
+    auction.uncross()
+    _cancel_each(instrument, book.at_market.orders() + joining.orders(), UNFILLED)
+    if auction.volume:
+        watch.tick(LAST, auction.price, instrument.last_trade_event)
+        contingency.fired(state, instrument)
+
+
+def _auction(state: State, instrument: Instrument, joining: Sides) -> Auction:
+    """On each side, only a group's first order takes part. Its fill would cancel the others."""
+    book = instrument.book
+    stays_out = AT_CLOSE if joining is book.at_open else AT_OPEN
+    firsts: dict[tuple[Group, int], Ticket] = {}
+    left_out: set[Order] = set()
+    for ticket in instrument.watch.orders.values():
+        group = ticket.managed().group
+        if group is not None and ticket.level is not None and ticket.tif != stays_out:
+            first = firsts.setdefault((group, ticket.side), ticket)
+            if priority(ticket) < priority(first):
+                firsts[group, ticket.side] = ticket
+                left_out.add(first)
+            elif first is not ticket:
+                left_out.add(ticket)
+        state.reporter.worked()
+    return Auction(book, joining, left_out)
+
+
+def _decide_two_sided_groups(state: State, auction: Auction) -> bool:
+    """Of a group's buy and sell that would both fill, the older wins. Returns whether any did."""
+    filling: dict[Group, Ticket] = {}
+    winners: list[Ticket] = []
+    for side in (BUY, SELL):
+        left = auction.volume
+        for order in auction.queue(side):
+            if left <= 0:
+                break
+            ticket = cast(Ticket, order)
+            left -= ticket.open
+            if ticket.plan is not None and ticket.plan.group is not None:
+                rival = filling.setdefault(ticket.plan.group, ticket)
+                if rival is not ticket:
+                    winners.append(rival if rival.order_id < ticket.order_id else ticket)
+            state.reporter.worked()
+    for ticket in winners:
+        contingency.decide_group(ticket, ticket.managed())
+    return bool(winners)
+
+
+def _end_day(state: State, instrument: Instrument) -> None:
+    book = instrument.book
+    orders = book.limits.orders()
+    orders += instrument.watch.orders.values()
+    for order in drain(orders):
+        if order.status == OPEN and order.tif in (DAY, IOC, FOK):  # A held stop may be any of them.
+            book.cancel(order, EXPIRED)
+        state.reporter.worked()
+    _cancel_each(instrument, book.at_market.orders() + book.at_close.orders(), EXPIRED)
+
+
+def _cancel_each(instrument: Instrument, orders: list[Order], reason: str) -> None:
+    for order in drain(orders):
+        if order.status == OPEN:
+            instrument.book.cancel(order, reason)

@@ -1,0 +1,114 @@
+"""Moves a symbol through its trading day by the clock."""
+
+from itertools import pairwise
+from typing import Final
+
+from quorumex.oms.hours import DAY_S, Hours
+from quorumex.venue.market.phases import move_to
+from quorumex.venue.schema.commands import (
+    MARKET_AUCTION,
+    MARKET_CLOSED,
+    MARKET_HALTED,
+    MARKET_OPEN,
+    MAX_HOLIDAYS,
+    MAX_TEXT_LENGTH,
+    UNREADABLE,
+    Schedule,
+    SetSchedule,
+)
+from quorumex.venue.schema.events import ScheduleChanged
+from quorumex.venue.schema.reject_reasons import BAD_FIELD, MISSING_FIELD, Rejection
+from quorumex.venue.schema.snapshot_rows import Alarm
+from quorumex.venue.state.instrument import Instrument
+from quorumex.venue.state.shard_state import State
+from quorumex.venue.state.timers import SCHEDULE
+
+_WEEKDAYS: Final = [1, 2, 3, 4, 5]
+_MAX_OFFSETS: Final = 1000
+_LAST_SECOND: Final = 9_000_000_000  # In the year 2255.
+
+
+def set_schedule(state: State, command: SetSchedule) -> None:
+    instrument, now_ns = state.instrument(command.symbol), state.reporter.time_ns
+    hours = hours_of(command)
+    instrument.schedule, instrument.hours = None if hours is None else command, hours
+    state.reporter.report(ScheduleChanged(instrument.symbol, command.schedule))
+    if hours is None:
+        set_alarm(state, instrument, None)
+    else:
+        set_alarm(state, instrument, Alarm(hours.next_ns(now_ns), state.next_order_id()))
+        _follow(state, instrument, hours.state_at(now_ns))
+
+
+def ring(state: State, instrument: Instrument) -> None:
+    hours, alarm = instrument.hours, instrument.alarm
+    if hours is None or alarm is None:
+        raise AssertionError("only a symbol with a schedule has a timer")
+    set_alarm(state, instrument, Alarm(hours.next_ns(alarm.due_ns), alarm.entry))
+    target = hours.state_at(alarm.due_ns)
+    if target != hours.state_at(alarm.due_ns - 1):
+        _follow(state, instrument, target)
+
+
+def set_alarm(state: State, instrument: Instrument, alarm: Alarm | None) -> None:
+    old, instrument.alarm = instrument.alarm, alarm
+    if old is not None:
+        state.timers.remove((old.due_ns, old.entry, SCHEDULE, instrument))
+    if alarm is not None:
+        state.timers.add((alarm.due_ns, alarm.entry, SCHEDULE, instrument))
+
+
+def hours_of(command: SetSchedule) -> Hours | None:
+    """Validate a schedule."""
+    schedule, offsets = command.schedule, command.offsets
+    if schedule is None:
+        return None
+    if not schedule.time_zone:
+        raise Rejection(MISSING_FIELD, "time_zone is missing")
+    if len(schedule.time_zone) > MAX_TEXT_LENGTH or not _is_zone(offsets):
+        raise Rejection(BAD_FIELD, "time_zone is not a name such as America/New_York or UTC")
+    if len(schedule.days) > 7 or not all(1 <= day <= 7 for day in schedule.days):
+        raise Rejection(BAD_FIELD, "days must be at most seven days of the week")
+    if len(schedule.holidays) > MAX_HOLIDAYS:
+        raise Rejection(BAD_FIELD, f"holidays has more than {MAX_HOLIDAYS} dates")
+    if not all(0 <= day <= _LAST_SECOND // DAY_S for day in schedule.holidays):
+        raise Rejection(BAD_FIELD, "holidays must be dates such as 2030-12-25, from 1970 to 2254")
+    return Hours(_phases(schedule), schedule.days or _WEEKDAYS, schedule.holidays, offsets)
+
+
+def _follow(state: State, instrument: Instrument, target: int) -> None:
+    """Only the close ends a halt."""
+    is_halted = instrument.state == MARKET_HALTED and target != MARKET_CLOSED
+    if target != instrument.state and not is_halted:
+        move_to(state, instrument, target)
+
+
+def _phases(schedule: Schedule) -> list[tuple[int, int]]:
+    phases: list[tuple[int, int]] = []
+    for field, market_state in (
+        ("opening_auction", MARKET_AUCTION),
+        ("open", MARKET_OPEN),
+        ("closing_auction", MARKET_AUCTION),
+        ("close", MARKET_CLOSED),
+    ):
+        second: int | None = getattr(schedule, field)
+        if second is None:
+            if market_state != MARKET_AUCTION:
+                raise Rejection(MISSING_FIELD, f"{field} is missing")
+        elif second <= UNREADABLE or second > DAY_S:
+            raise Rejection(BAD_FIELD, f"{field} is not a time of day such as 09:30")
+        elif phases and second <= phases[-1][0]:
+            raise Rejection(BAD_FIELD, f"{field} must be later in the day than the time before it")
+        else:
+            phases.append((second, market_state))
+    if phases[-1][0] - phases[0][0] == DAY_S:
+        raise Rejection(BAD_FIELD, "close must come before the next day's start")
+    return phases
+
+
+def _is_zone(offsets: list[tuple[int, int]]) -> bool:
+    return (
+        0 < len(offsets) <= _MAX_OFFSETS
+        and all(0 <= start <= _LAST_SECOND and abs(offset) < DAY_S for start, offset in offsets)
+        and all(earlier[0] < later[0] for earlier, later in pairwise(offsets))
+    )

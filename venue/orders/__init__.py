@@ -1,0 +1,1 @@
+"""The life of an order: entry, amendment, fills and cancellation."""

@@ -1,0 +1,128 @@
+"""This shard's part in splitting a credit limit.
+
+The shard at which a limit is set has a *duty* until every shard holds its share. Gateways carry it
+out: they log a split here, have every shard shrink to it, and only then let any grow. A shard
+refuses a split that is older than its own, so whoever has been overtaken never gets to the growing.
+"""
+
+from typing import Final
+
+from msgspec.structs import replace
+
+from quorumex.engine.price import ONE, format_price, parse_amount
+from quorumex.venue.risk import credit
+from quorumex.venue.schema.commands import MARKET_CLOSED, UNLIMITED
+from quorumex.venue.schema.events import AccountChanged
+from quorumex.venue.schema.internal_commands import Credit
+from quorumex.venue.schema.reject_reasons import BAD_FIELD, SUPERSEDED, Rejection
+from quorumex.venue.schema.symbol_map import unique_after
+from quorumex.venue.state.order import Account
+from quorumex.venue.state.shard_state import State
+
+_MAX_LIMIT: Final = 10**30 * ONE  # Any part of it is short enough to be read back.
+
+
+def checked_limit(text: str) -> str:
+    """In its shortest form, which is empty for no limit."""
+    if text == UNLIMITED:
+        return ""
+    amount = parse_amount(text)
+    if amount is None or amount > _MAX_LIMIT:
+        message = f"credit_limit must be a decimal from 0 to 10^30, or {UNLIMITED}"
+        raise Rejection(BAD_FIELD, message)
+    return format_price(amount)
+
+
+def set_limit(state: State, account: Account, limit: str) -> None:
+    stamp = next_stamp(state, 0 if account.credit is None else account.credit.stamp)
+    account.credit = Credit(account.tenant, account.name, stamp, 0, limit)
+    is_alone = state.is_only_shard()
+    _resize(state, account, parse_amount(limit), may_grow=is_alone)
+    if not is_alone:
+        state.credit_duties[account] = None
+
+
+def rebalance(state: State, account: Account) -> None:
+    old = account.credit
+    if old is not None:
+        account.credit = replace(old, round=next_stamp(state, old.round), shares=[])
+        state.credit_duties[account] = None
+
+
+def rebalance_between_sessions(state: State) -> None:
+    """That is, once the last of this shard's symbols has closed."""
+    if state.is_only_shard():
+        return
+    for instrument in reversed(state.instruments.values()):
+        if instrument.state != MARKET_CLOSED:
+            return
+        state.reporter.worked()
+    for account in state.accounts():
+        if account.line is not None:
+            rebalance(state, account)
+
+
+def split(state: State, planned: Credit) -> None:
+    account = state.find_account(planned.tenant, planned.account)
+    if account is None or account.credit != replace(planned, shares=[]):
+        raise Rejection(SUPERSEDED, "the limit has changed, or has been split already")
+    if len(planned.shares) != len(state.map.shards):
+        raise Rejection(SUPERSEDED, "a shard has been added")
+    take_share(state, planned, may_grow=False)
+    account.credit = planned
+
+
+def take_share(state: State, planned: Credit, *, may_grow: bool) -> None:
+    """A duty that this shard has stays: it ends only when every shard has the newer split."""
+    amounts = _checked_shares(planned)
+    if len(amounts) > len(state.map.shards):
+        # Its own next split would leave the new shard out, while that still held a share.
+        raise Rejection(SUPERSEDED, "this shard has yet to hear that one has been added")
+    account = state.kept_account(planned.tenant, planned.account)
+    if account.credit is not None and account.credit.version > planned.version:
+        raise Rejection(SUPERSEDED, "this shard has a newer split")
+    before = changed(account)
+    if account.credit is None or account.credit.version < planned.version:
+        account.credit = planned
+    share: int | None = None
+    if planned.limit:
+        share = amounts[state.shard] if state.shard < len(amounts) else 0
+    _resize(state, account, share, may_grow=may_grow)
+    if changed(account) != before:
+        state.reporter.report(changed(account))
+
+
+def give_up(state: State, account: Account, amount: int) -> None:
+    line = account.line
+    if line is not None and line.share and amount:
+        line.share = max(0, line.share - amount)
+        state.reporter.report(changed(account))
+
+
+def changed(account: Account) -> AccountChanged:
+    limit = "" if account.credit is None else account.credit.limit
+    share = "" if account.line is None else format_price(account.line.share)
+    names = account.tenant, account.name
+    return AccountChanged(*names, account.enabled, account.disconnect_ms, limit, share)
+
+
+def next_stamp(state: State, last: int) -> int:
+    """Later than all that this shard has heard of, whatever its clock says."""
+    return unique_after(max(last, state.reporter.time_ns), state.shard)
+
+
+def _checked_shares(planned: Credit) -> list[int]:
+    amounts = [parse_amount(checked_limit(text)) or 0 for text in planned.shares]
+    if planned.limit and sum(amounts) > (parse_amount(checked_limit(planned.limit)) or 0):
+        raise Rejection(BAD_FIELD, "the shares add up to more than the limit")
+    return amounts
+
+
+def _resize(state: State, account: Account, share: int | None, *, may_grow: bool) -> None:
+    if share is None:
+        account.line = None
+    elif account.line is None:
+        # With symbols it had no limit, so any share is less. A shard that is new had nothing.
+        account.line = credit.new_line(account, share if may_grow or state.instruments else 0)
+    elif may_grow or share < account.line.share:
+        account.line.share = share

@@ -1,0 +1,263 @@
+"""What the venue reports. Each event can be understood without those before it.
+
+A chunk's payload has its events, and then its *ticks*: all that the public may see of them. Market
+data reads only the ticks, so it cannot leak an account, a hidden order or a reserve.
+
+An old journal must replay to the same bytes, so a released shape never changes: add a new tag.
+"""
+
+from functools import reduce
+from operator import or_
+from typing import Any, Final, get_args
+
+import msgspec
+
+from quorumex.venue.schema.commands import Instructions, Schedule
+
+
+class _Record(msgspec.Struct, array_like=True, gc=False):
+    pass
+
+
+class AboutOrder(_Record):
+    """A bracket's exits have its `client_id`, and order ids of their own."""
+
+    tenant: str
+    account: str
+    symbol: str
+    client_id: str
+    order_id: int
+
+
+class Accepted(AboutOrder, tag=1):
+    side: int
+    qty: int
+    price: int
+    tif: int
+    hidden: bool
+    order_type: int
+    instructions: Instructions | None
+
+
+class Rejected(AboutOrder, tag=2):
+    reason: str
+    message: str
+
+
+class Fill(_Record):
+    """One side of a trade."""
+
+    tenant: str
+    account: str
+    client_id: str
+    order_id: int
+    open: int
+
+
+class Trade(_Record, tag=3):
+    symbol: str
+    price: int
+    qty: int
+    aggressor: int  # 0 in an auction.
+    buy: Fill
+    sell: Fill
+
+
+class Cancelled(AboutOrder, tag=4):
+    qty: int
+    reason: str
+    exit: int
+
+
+class Amended(AboutOrder, tag=5):
+    price: int
+    open: int
+    kept_place: bool
+    stop_price: int
+
+
+class Terms(_Record):
+    """How an instrument trades. Without a band, the four that describe it are 0."""
+
+    symbol: str
+    tick: int
+    lot: int
+    max_qty: int
+    band_percent: int
+    reference_price: int
+    band_low: int
+    band_high: int
+    midpoint_grid: int
+
+
+class InstrumentAdded(_Record, tag=6):
+    terms: Terms
+
+
+class MarketStateChanged(_Record, tag=7):
+    symbol: str
+    state: int
+
+
+class AccountChanged(_Record, tag=8):
+    tenant: str
+    account: str
+    enabled: bool
+    cancel_on_disconnect_ms: int
+    credit_limit: str
+    credit_share: str
+
+
+class Limits(_Record):
+    """The defaults are part of the first version of the rules."""
+
+    max_accounts: int = 2_000_000
+    max_instruments: int = 10_000
+    max_open_orders: int = 2_000_000
+    remembered_ids: int = 1_000_000
+    max_text_length: int = 64
+    max_pegs: int = 5000
+    max_slices: int = 10_000
+
+
+class LimitsChanged(_Record, tag=9):
+    limits: Limits
+
+
+class Triggered(AboutOrder, tag=10):
+    """A stop is released. `trade_sequence` is 0 unless a trade fired it."""
+
+    exit: int
+    trigger: int
+    stop_price: int
+    seen_price: int
+    trade_sequence: int
+    qty: int
+    price: int
+
+
+class Repriced(AboutOrder, tag=11):
+    action: int
+    price: int
+    bid: int
+    ask: int
+    reason: str
+
+
+class Sliced(AboutOrder, tag=12):
+    number: int
+    qty: int
+
+
+class ExitSized(AboutOrder, tag=13):
+    exit: int
+    entry_order_id: int
+    side: int
+    qty: int
+    price: int  # For a stop-loss, its stop price.
+
+
+class Paused(AboutOrder, tag=14):
+    pass
+
+
+class Resumed(AboutOrder, tag=15):
+    pass
+
+
+class QuoteChanged(_Record, tag=16):
+    symbol: str
+    bid: int
+    ask: int
+
+
+class Uncrossed(_Record, tag=17):
+    symbol: str
+    price: int
+    qty: int
+
+
+class ScheduleChanged(_Record, tag=18):
+    symbol: str
+    schedule: Schedule | None
+
+
+class SymbolMoved(_Record, tag=19):
+    """The source has one when the symbol leaves, and the target one when it arrives."""
+
+    symbol: str
+    from_shard: int
+    to_shard: int
+
+
+class OperatorActed(_Record, tag=20):
+    tenant: str
+    operator: str
+    action: str
+    detail: str
+
+
+Event = (
+    Accepted
+    | Rejected
+    | Trade
+    | Cancelled
+    | Amended
+    | InstrumentAdded
+    | MarketStateChanged
+    | AccountChanged
+    | LimitsChanged
+    | Triggered
+    | Repriced
+    | Sliced
+    | ExitSized
+    | Paused
+    | Resumed
+    | QuoteChanged
+    | Uncrossed
+    | ScheduleChanged
+    | SymbolMoved
+    | OperatorActed
+)
+
+BID: Final = 1  # The level at `price` now shows `qty`. These two equal the sides.
+ASK: Final = 2
+PRINT: Final = 3  # A trade. The aggressor's side, or 0, is added to this.
+STATE: Final = 6  # `qty` is the market state.
+
+
+class Tick(_Record):
+    symbol: str
+    sequence: int  # 1, 2, 3, ... for each symbol, wherever it moves.
+    kind: int
+    price: int
+    qty: int
+
+
+_decode_private = msgspec.msgpack.Decoder(tuple[list[Event], msgspec.Raw]).decode
+_decode_public = msgspec.msgpack.Decoder(tuple[msgspec.Raw, list[Tick]]).decode
+
+
+def decode_events(payload: bytes) -> list[Event]:
+    return _decode_private(payload)[0]
+
+
+def decode_ticks(payload: bytes) -> list[Tick]:
+    return _decode_public(payload)[1]
+
+
+def _unread(tag: int) -> type:
+    return msgspec.defstruct("Unread", [], bases=(_Record,), tag=tag)
+
+
+_KEPT: Final = (Trade, SymbolMoved, OperatorActed)
+_SKIMMED: Final = reduce(
+    or_,
+    (kind if kind in _KEPT else _unread(kind.__struct_config__.tag) for kind in get_args(Event)),
+)
+_skim = msgspec.msgpack.Decoder(tuple[list[_SKIMMED], msgspec.Raw]).decode  # type: ignore[valid-type]
+
+
+def skim_events(payload: bytes) -> list[Any]:
+    """For the ledger. Events other than trades, moves and operators' acts have no fields."""
+    return _skim(payload)[0]

@@ -1,0 +1,192 @@
+"""The rows of a snapshot of the venue. Released shapes never change; add a new tag instead."""
+
+import msgspec
+
+from quorumex.venue.schema.commands import Instructions, SetSchedule
+from quorumex.venue.schema.events import Limits, Terms
+from quorumex.venue.schema.internal_commands import Credit
+from quorumex.venue.schema.symbol_map import SymbolMap
+
+
+class _Record(msgspec.Struct, array_like=True, gc=False):
+    pass
+
+
+class Counters(_Record, tag=1):
+    limits: Limits
+    last_order_id: int
+    map: SymbolMap
+    departure: int
+
+
+class Alarm(_Record):
+    """When a timer is due. `entry` is drawn from the order ids, and ranks it among others."""
+
+    due_ns: int
+    entry: int
+
+
+class InstrumentRow(_Record, tag=2):
+    terms: Terms
+    state: int
+    day: int
+    last_price: int
+    opened_day: int
+    in_auction: bool
+    last_turn: int
+    last_trade_event: int
+    volume: int
+    outside_bid: int
+    outside_ask: int
+    wave: int
+    schedule: SetSchedule | None
+    alarm: Alarm | None
+    feed_sequence: int
+
+
+class AccountRow(_Record, tag=3):
+    tenant: str
+    name: str
+    enabled: bool
+    disconnect_ms: int
+    alarm: Alarm | None
+    presence: int
+    gone_in_move: int
+    switch_stamp: int
+    kill_stamp: int
+    credit: Credit | None
+    share: str  # Empty without a limit.
+    last_move: int
+
+
+class Firing(_Record):
+    """What fired a stop that has not been released yet. Stops go by wave, then by order id."""
+
+    wave: int
+    price: int
+    trade_event: int
+
+
+class StopRow(_Record):
+    stop_price: int
+    extreme: int
+    firing: Firing | None
+
+
+class PegRow(_Record):
+    limit: int
+    state: int
+    price: int
+
+
+class AlgoRow(_Record):
+    start_ns: int
+    paused_ns: int
+    turns: int
+    carried: int
+    volume_mark: int
+    volume_seen: int
+    due_ns: int
+
+
+class BracketRow(_Record):
+    stop_loss: int
+    order_ids: list[int]
+    exposure: int
+    is_live: bool
+
+
+class PlanRow(_Record):
+    order_type: int
+    instructions: Instructions
+    part: int
+    entry_id: int  # Of an exit.
+    is_hidden: bool
+    paused: bool
+    slices: int
+    is_group_decided: bool
+    stop: StopRow | None = None
+    peg: PegRow | None = None
+    algo: AlgoRow | None = None
+    bracket: BracketRow | None = None  # Of an entry.
+
+
+class OrderRow(_Record, tag=4):
+    """Finished orders come oldest first, and then each symbol's: queued ones, then held ones."""
+
+    tenant: str
+    account: str
+    symbol: str
+    client_id: str
+    order_id: int
+    side: int
+    price: int
+    open: int
+    filled: int
+    status: int
+    tif: int
+    stp: int
+    expire_ns: int
+    last_day: int
+    hidden: bool
+    post_only: bool
+    reserve: int
+    turn: int  # 0 if it is in no queue.
+    least_value: int
+    plan: PlanRow | None
+
+
+class RequestRow(_Record, tag=5):
+    key: tuple[str, str, str, str]
+    order_id: int
+
+
+class PositionRow(_Record, tag=6):
+    tenant: str
+    account: str
+    symbol: str
+    qty: str  # As text, since these two can outgrow 64 bits.
+    cost: str
+
+
+class DutyRow(_Record, tag=7):
+    tenant: str
+    account: str
+    is_switch: bool
+
+
+class ParcelRow(_Record, tag=8):
+    piece: bytes
+
+
+class Waybill(_Record, tag=9):
+    """The first row of a parcel."""
+
+    last_order_id: int
+
+
+class OwnerRow(_Record, tag=10):
+    """In a parcel: what its source knew of an account that has orders in it."""
+
+    tenant: str
+    account: str
+    kill_stamp: int
+    disconnect_ms: int
+    disconnect_ns: int  # When its alarm was due.
+
+
+Row = (
+    Counters
+    | InstrumentRow
+    | AccountRow
+    | OrderRow
+    | RequestRow
+    | PositionRow
+    | DutyRow
+    | ParcelRow
+    | Waybill
+    | OwnerRow
+)
+
+decode_rows = msgspec.msgpack.Decoder(list[Row]).decode
+decode_order = msgspec.msgpack.Decoder(OrderRow).decode

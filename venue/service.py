@@ -1,0 +1,253 @@
+"""The exchange, as a service that a cluster can host.
+
+A command is one atomic step: it is rejected and changes nothing, or it is carried out with all
+that it causes. Either way it gets a `Result`. No request makes `apply` raise.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Final, final
+
+import msgspec
+
+from quorumex.cluster.service import Step
+from quorumex.venue import queries
+from quorumex.venue.managed import algos
+from quorumex.venue.managed.trigger_loop import react
+from quorumex.venue.market import admin, schedules
+from quorumex.venue.orders import amend_cancel, entry, mass_cancel
+from quorumex.venue.orders.book_listener import Clerk
+from quorumex.venue.schema.cancel_reasons import EXPIRED
+from quorumex.venue.schema.commands import (
+    ActAs,
+    AddInstrument,
+    Amend,
+    Cancel,
+    CancelOnDisconnect,
+    Command,
+    MassCancel,
+    MultiLeg,
+    NewOrder,
+    Note,
+    PackedBatch,
+    Pause,
+    Reduce,
+    Replace,
+    Result,
+    Resume,
+    SetAccount,
+    SetLimits,
+    SetMarketState,
+    SetQuote,
+    SetSchedule,
+    Unknown,
+    decode_command,
+    encode,
+    split_batch,
+)
+from quorumex.venue.schema.events import OperatorActed, Rejected
+from quorumex.venue.schema.internal_commands import Errand
+from quorumex.venue.schema.msgpack_writer import Packer
+from quorumex.venue.schema.reads import NotFound, decode_question
+from quorumex.venue.schema.reject_reasons import BAD_COMMAND, WRONG_SHARD, Rejection
+from quorumex.venue.sharding import coordination
+from quorumex.venue.snapshot import codec
+from quorumex.venue.state.instrument import Instrument
+from quorumex.venue.state.order import Account, Ticket
+from quorumex.venue.state.shard_state import State
+from quorumex.venue.state.timers import EXPIRY
+
+RULES_VERSION: Final = 1
+
+# Compiled code looks a plain global up in a dict at each use, but not a `Final` one.
+_NEW_ORDER: Final = NewOrder
+_CANCEL: Final = Cancel
+_ACT_AS: Final = ActAs
+_NOTE: Final = Note
+_DECODE: Final = decode_command
+
+_NO_REASON_OR_MESSAGE: Final = encode("") * 2
+_UNDECODABLE: Final = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
+
+@final
+class Venue:
+    def __init__(self, shard: int = 0) -> None:
+        self._shard = shard
+        self._state = State(shard, Clerk)
+        self._map_version = 0  # By which the command that is being applied was routed.
+        self._results = Packer()
+        self._commands = 0  # By this process. It is not part of the state.
+
+    @property
+    def rules(self) -> int:
+        return RULES_VERSION
+
+    def apply(self, step: Step, request: bytes) -> bytes:
+        try:
+            batch = split_batch(request)
+        except _UNDECODABLE:
+            batch = PackedBatch(self._shard, 0, "", [msgspec.Raw(encode(Unknown()))])
+        is_ours: bool = batch.shard == self._shard
+        tenant, self._map_version = batch.tenant, batch.map_version
+
+        reporter = self._state.reporter
+        reporter.begin(step)
+        results = self._results
+        for packed in batch.commands:
+            try:
+                command = _DECODE(packed)
+            except _UNDECODABLE:  # It might have said whose the later commands are.
+                unreadable = Rejection(BAD_COMMAND, "the rest of the batch cannot be read")
+                results.encoded(encode(self._reject(tenant, Unknown(), unreadable)))
+                break
+            if type(command) is _ACT_AS:
+                tenant, self._map_version = command.tenant, command.map_version
+                continue
+            if type(command) is _NOTE:
+                said = command.operator, command.action, command.detail
+                reporter.report(OperatorActed(command.tenant, *said))
+                continue
+            before = reporter.next_event
+            try:
+                if not is_ours:
+                    raise Rejection(WRONG_SHARD, f"the batch is for shard {batch.shard}")
+                order = self._execute(tenant, command)
+            except Rejection as rejection:
+                results.encoded(encode(self._reject(tenant, command, rejection)))
+            else:
+                if order is not None and order.instrument.watch.orders:
+                    react(self._state, order.instrument)
+                _write_result(results, reporter.next_event - before, order)
+        reporter.end()
+        self._commands += results.count
+        return results.take()
+
+    def next_timer_ns(self) -> int | None:
+        return self._state.timers.next_ns()
+
+    def fire_timers(self, step: Step) -> None:
+        self._state.reporter.begin(step)
+        while (timer := self._state.timers.take_due(step.time_ns)) is not None:
+            self._fire(timer[2], timer[3])
+            self._state.reporter.worked()
+        self._state.reporter.end()
+
+    def query(self, request: bytes, breathe: Callable[[], None]) -> bytes:
+        self._state.reporter.breathe = breathe
+        try:
+            return encode(queries.answer(self._state, decode_question(request)))
+        except Rejection as rejection:
+            return encode(NotFound(rejection.reason, rejection.message))
+        except _UNDECODABLE:
+            return encode(NotFound(BAD_COMMAND, "the question cannot be read"))
+        finally:
+            self._state.reporter.end()
+
+    def readings(self) -> dict[str, int]:
+        return queries.readings(self._state) | {"commands": self._commands}
+
+    def snapshot(self) -> Iterator[bytes]:
+        return codec.write(self._state)
+
+    def restore(self, pieces: Iterable[bytes]) -> None:
+        codec.read(self._state, pieces)
+
+    def _fire(self, kind: int, subject: Ticket | Instrument | Account) -> None:
+        state = self._state
+        if isinstance(subject, Instrument):
+            schedules.ring(state, subject)
+        elif isinstance(subject, Account):
+            mass_cancel.disconnected(state, subject)
+        elif kind == EXPIRY:
+            subject.instrument.book.cancel(subject, EXPIRED)
+            react(state, subject.instrument)
+        else:
+            has_changed = algos.send_slice(state, subject)
+            react(state, subject.instrument, wakes_sleepers=has_changed)
+
+    def _execute(self, tenant: str, command: Command) -> Ticket | None:
+        """Returns the order that the command was about, if any. Its symbol has yet to react."""
+        state = self._state
+        if type(command) is _NEW_ORDER:
+            return entry.submit(state, tenant, command)
+        if type(command) is _CANCEL or isinstance(
+            command, (Amend, Replace, Reduce, MassCancel, Pause, Resume)
+        ):
+            return self._execute_once(tenant, command)
+        if isinstance(command, MultiLeg):
+            return entry.submit_multi_leg(state, tenant, command)
+        if isinstance(command, SetQuote):
+            admin.set_quote(state, command)
+        elif isinstance(command, CancelOnDisconnect):
+            coordination.check_reaches_all(state, self._map_version)
+            mass_cancel.cancel_on_disconnect(state, tenant, command)
+        elif isinstance(command, AddInstrument):
+            admin.add_instrument(state, command)
+        elif isinstance(command, SetMarketState):
+            admin.set_market_state(state, command)
+        elif isinstance(command, SetSchedule):
+            schedules.set_schedule(state, command)
+        elif isinstance(command, SetAccount):
+            mass_cancel.set_account(state, tenant, command)
+        elif isinstance(command, SetLimits):
+            coordination.check_reaches_all(state, self._map_version)
+            admin.set_limits(state, command)
+        elif isinstance(command, Errand):
+            coordination.run(state, command)
+        else:
+            raise Rejection(BAD_COMMAND, "the command is empty, or of a kind unknown here")
+        return None
+
+    def _execute_once(
+        self, tenant: str, command: Cancel | Amend | Reduce | Replace | MassCancel | Pause | Resume
+    ) -> Ticket | None:
+        """A command that has a request id is carried out at most once per id."""
+        state, request_id = self._state, command.request_id
+        if request_id:
+            state.check_request((tenant, command.account, command.symbol, request_id))
+        order: Ticket | None = None
+        if type(command) is _CANCEL:
+            order = amend_cancel.cancel(state, tenant, command)
+        elif type(command) is Amend or type(command) is Replace:
+            order = amend_cancel.change(state, tenant, command)
+        elif type(command) is Reduce:
+            order = amend_cancel.reduce(state, tenant, command)
+        elif type(command) is MassCancel:
+            if not command.symbol:
+                coordination.check_reaches_all(state, self._map_version)
+            mass_cancel.mass_cancel(state, tenant, command, self._map_version)
+        elif type(command) is Pause:
+            order = amend_cancel.pause(state, tenant, command)
+        elif type(command) is Resume:
+            order = amend_cancel.resume(state, tenant, command)
+        if request_id:
+            order_id = 0 if order is None else order.order_id
+            state.remember_request((tenant, command.account, command.symbol, request_id), order_id)
+        return order
+
+    def _reject(self, tenant: str, command: Command, rejection: Rejection) -> Result:
+        account, symbol = getattr(command, "account", ""), getattr(command, "symbol", "")
+        client_id = getattr(command, "client_id", "")
+        order_id, reason, message = rejection.order_id, rejection.reason, rejection.message
+        if reason == WRONG_SHARD or isinstance(command, Errand):
+            return Result(0, reason=reason, message=message)
+        if not self._state.is_routed_here(symbol):  # Its own shard may have no such objection.
+            return Result(0, reason=WRONG_SHARD, message=f"{symbol} is not on shard {self._shard}")
+        self._state.reporter.report(
+            Rejected(tenant, account, symbol, client_id, order_id, reason, message)
+        )
+        return Result(1, order_id, reason=reason, message=message)
+
+
+def _write_result(out: Packer, event_count: int, order: Ticket | None) -> None:
+    """The `Result` of a command that was carried out."""
+    if order is None:
+        out.encoded(encode(Result(event_count)))
+        return
+    out.begin(7)
+    out.number(event_count)
+    out.number(order.order_id)
+    out.number(order.status)
+    out.number(order.filled)
+    out.number(order.open)
+    out.fields(_NO_REASON_OR_MESSAGE)

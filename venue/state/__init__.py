@@ -1,0 +1,1 @@
+"""What a shard holds in memory: its instruments, accounts, orders and timers."""

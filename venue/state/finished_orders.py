@@ -1,0 +1,168 @@
+"""The finished orders whose ids are still remembered, oldest first.
+
+There can be millions, and they are seldom looked at, so each is only its row of a snapshot, in a
+block of bytes. They are numbered as they come, and found by the keys of index.py, through chains
+that run from newer to older. So forgetting one touches no link: a chain ends at a number that has
+been forgotten.
+"""
+
+from collections.abc import Iterator
+from typing import Final, final
+
+from librt.vecs import vec
+from mypy_extensions import i64
+
+from quorumex.venue.schema.msgpack_writer import Packer, list_header
+from quorumex.venue.schema.snapshot_rows import OrderRow, decode_order
+from quorumex.venue.snapshot import order_codec
+from quorumex.venue.state.event_writer import Reporter
+from quorumex.venue.state.instrument import Instrument
+from quorumex.venue.state.order import Account, Ticket
+
+GroupKey = tuple[int, int, str]  # The numbers of an account and an instrument, and a name.
+
+_BLOCK_BITS: Final = 10
+_BLOCK_ROWS: Final = 1 << _BLOCK_BITS
+_PLACE_MASK: Final = _BLOCK_ROWS - 1
+_FIRST_HEADS: Final = 1 << 8
+
+# A chain's head has the number of its newest row, above a Bloom filter of all its keys. Most
+# searches are for a new id, and that ends them after one cache miss.
+_FILTER_BITS: Final = 16
+_FILTER_MASK: Final = (1 << _FILTER_BITS) - 1
+
+# What a block has for each row.
+_KEY: Final = 0
+_EARLIER: Final = 1  # The next row of its chain.
+_END: Final = 2  # Of its bytes.
+_INSTRUMENT: Final = 3
+_FACTS: Final = 4
+
+
+@final
+class _Block:
+    def __init__(self) -> None:
+        self.facts = vec[i64]([0] * (_BLOCK_ROWS * _FACTS))
+        self.rows = b""  # Until it is full.
+
+    def fact(self, number: i64, which: i64) -> i64:
+        return self.facts[(number & _PLACE_MASK) * _FACTS + which]
+
+    def note(self, number: i64, which: i64, value: i64) -> None:
+        self.facts[(number & _PLACE_MASK) * _FACTS + which] = value
+
+    def start(self, number: i64) -> i64:
+        return self.fact(number - 1, _END) if number & _PLACE_MASK else 0
+
+
+@final
+class Retired:
+    def __init__(self, reporter: Reporter) -> None:
+        self._reporter = reporter
+        self._first: i64 = _BLOCK_ROWS  # No row has the number 0.
+        self._end: i64 = _BLOCK_ROWS
+        self._newest = _Block()
+        self._blocks = [self._newest]
+        self._out = Packer()  # The rows of the newest block.
+        self._heads = vec[i64]([0] * _FIRST_HEADS)
+        self._grouped: dict[int, GroupKey] = {}  # By number.
+
+    def count(self) -> i64:
+        return self._end - self._first
+
+    def find(
+        self, key: i64, account: Account, instrument: Instrument, client_id: str
+    ) -> Ticket | None:
+        """A copy of the last order that had this id."""
+        head, bits = self._heads[key & (len(self._heads) - 1)], _filter_bits(key)
+        number: i64 = head >> _FILTER_BITS if head & bits == bits else 0
+        while number >= self._first:
+            block = self._block(number)
+            if block.fact(number, _KEY) == key:
+                row: OrderRow = decode_order(self._rows(number, number + 1))
+                names = account.tenant, account.name, instrument.symbol, client_id
+                if (row.tenant, row.account, row.symbol, row.client_id) == names:
+                    return order_codec.read(account, instrument, row)
+            number = block.fact(number, _EARLIER)
+        return None
+
+    def add(self, ticket: Ticket, group: GroupKey | None) -> None:
+        order_codec.write(self._out, ticket)
+        self._enter(ticket.key, ticket.instrument.number, group)
+
+    def forget_oldest(self) -> GroupKey | None:
+        """Returns the group that it was in."""
+        group = self._grouped.pop(self._first, None) if self._grouped else None
+        self._first += 1
+        if not self._first & _PLACE_MASK:
+            del self._blocks[0]
+        return group
+
+    def take(self, instrument: Instrument) -> tuple["Retired", "Retired"]:
+        """Split it into this instrument's orders and the others. It is then empty."""
+        taken, kept = Retired(self._reporter), Retired(self._reporter)
+        while self.count():
+            number, block = self._first, self._blocks[0]
+            key, listing = block.fact(number, _KEY), block.fact(number, _INSTRUMENT)
+            heir = taken if listing == instrument.number else kept
+            heir._out.encoded(self._rows(number, number + 1))
+            heir._enter(key, listing, self.forget_oldest())
+            self._reporter.worked()
+        return taken, kept
+
+    def pieces(self) -> Iterator[bytes]:
+        """They are cut from the oldest on, wherever this process's blocks happen to begin."""
+        for first in range(self._first, self._end, _BLOCK_ROWS):
+            end = min(self._end, first + _BLOCK_ROWS)
+            cut = min(end, (first | _PLACE_MASK) + 1)
+            yield list_header(end - first) + self._rows(first, cut) + self._rows(cut, end)
+
+    def _enter(self, key: i64, listing: i64, group: GroupKey | None) -> None:
+        """The row that has just been written."""
+        number, block = self._end, self._newest
+        block.note(number, _KEY, key)
+        block.note(number, _END, self._out.size())
+        block.note(number, _INSTRUMENT, listing)
+        self._link(number, block)
+        if group is not None:
+            self._grouped[number] = group
+        self._end += 1
+        if not self._end & _PLACE_MASK:
+            block.rows, self._newest = self._out.take_body(), _Block()
+            self._blocks.append(self._newest)
+        if 2 * self.count() > len(self._heads):
+            self._grow()
+
+    def _link(self, number: i64, block: _Block) -> None:
+        key = block.fact(number, _KEY)
+        slot = key & (len(self._heads) - 1)
+        head = self._heads[slot]
+        earlier = head >> _FILTER_BITS
+        block.note(number, _EARLIER, earlier)
+        kept: i64 = head & _FILTER_MASK if earlier >= self._first else 0
+        self._heads[slot] = number << _FILTER_BITS | kept | _filter_bits(key)
+
+    def _grow(self) -> None:
+        self._heads = vec[i64]([0] * (2 * len(self._heads)))
+        for number in range(self._first, self._end):
+            self._link(number, self._block(number))
+            self._reporter.worked()
+
+    def _block(self, number: i64) -> _Block:
+        return self._blocks[(number >> _BLOCK_BITS) - (self._first >> _BLOCK_BITS)]
+
+    def _rows(self, first: i64, end: i64) -> bytes:
+        """They must be in one block."""
+        if first == end:
+            return b""
+        block = self._block(first)
+        start, stop = block.start(first), block.fact(end - 1, _END)
+        if block is self._newest and end == first + 1:
+            return self._out.part(start, stop)
+        return (block.rows or self._out.body())[start:stop]
+
+
+def _filter_bits(key: i64) -> i64:
+    """From high bits of the key, since its low ones choose the chain."""
+    one: i64 = 1
+    return one << (key >> 32 & 15) | one << (key >> 36 & 15)

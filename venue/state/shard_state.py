@@ -1,0 +1,241 @@
+"""Everything that the venue remembers, and the bookkeeping that keeps it bounded.
+
+An order that has finished leaves its account's open orders. Once any exits of its have gone too,
+it is *retired*: it joins the queue of ids waiting to be forgotten.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from typing import Final, final
+
+from quorumex.engine.book import Book
+from quorumex.engine.listener import Listener
+from quorumex.engine.order import GTD
+from quorumex.oms.groups import Group
+from quorumex.venue.managed.trigger_index import Watch
+from quorumex.venue.orders.validation import check_given, check_name
+from quorumex.venue.schema.commands import MAX_TEXT_LENGTH
+from quorumex.venue.schema.events import Limits, Terms
+from quorumex.venue.schema.reject_reasons import (
+    DUPLICATE,
+    TOO_MANY_ACCOUNTS,
+    UNKNOWN_SYMBOL,
+    WRONG_SHARD,
+    Rejection,
+)
+from quorumex.venue.schema.symbol_map import MAX_SHARDS, OWNER, SymbolMap, unique_after
+from quorumex.venue.state.event_writer import Reporter
+from quorumex.venue.state.finished_orders import GroupKey, Retired
+from quorumex.venue.state.instrument import Instrument
+from quorumex.venue.state.order import Account, Ticket
+from quorumex.venue.state.order_index import TicketIndex, key_of
+from quorumex.venue.state.timers import EXPIRY, Timers
+
+# Each shard counts in a range of its own. Once it has been sent a symbol, its ids must pass those
+# of that symbol's orders, so it goes on above all the ranges, where the shards' ids alternate.
+ORDER_IDS_PER_SHARD: Final = 100_000_000_000_000
+_ALTERNATING_IDS: Final = MAX_SHARDS * ORDER_IDS_PER_SHARD
+
+RequestKey = tuple[str, str, str, str]  # Tenant, account, symbol and request id.
+
+
+@final
+class State:
+    def __init__(self, shard: int, listener_for: "Callable[[State], Listener]") -> None:
+        self.shard = shard
+        self.map = SymbolMap()
+        self.parcel: list[bytes] = []  # Of the symbol that is leaving or arriving.
+        self.departure = 0  # The last move that this shard was asked to start.
+        self.switch_duties: dict[Account, None] = {}  # What other shards may not have heard yet.
+        self.credit_duties: dict[Account, None] = {}
+        self.reporter = Reporter()
+        self.set_limits(Limits())
+        self.instruments: dict[str, Instrument] = {}
+        self.tenants: dict[str, dict[str, Account]] = {}
+        self.account_count = 0
+        self.open_order_count = 0
+        self.last_order_id = shard * ORDER_IDS_PER_SHARD
+        self.index = TicketIndex(self.reporter)
+        self.retired = Retired(self.reporter)
+        self.requests: OrderedDict[RequestKey, int] = OrderedDict()  # Order ids. Oldest first.
+        self.timers = Timers()
+        self._groups: dict[GroupKey, Group] = {}
+        self._listener_for = listener_for
+        self._listings = 0
+
+    def set_limits(self, limits: Limits) -> None:
+        self.limits = limits
+        # Those of every order again, where compiled code reads them fastest.
+        self.max_open_orders: int = limits.max_open_orders
+        self.max_text_length: int = limits.max_text_length
+        self._remembered_ids: int = limits.remembered_ids
+
+    def is_only_shard(self) -> bool:
+        """Any but the owner knows better, even before it has been given the map."""
+        return self.shard == OWNER and len(self.map.shards) == 1
+
+    def next_order_id(self) -> int:
+        self.last_order_id += 1 if self.last_order_id < _ALTERNATING_IDS else MAX_SHARDS
+        return self.last_order_id
+
+    def pass_order_id(self, order_id: int) -> None:
+        highest = max(order_id, self.last_order_id, _ALTERNATING_IDS)
+        self.last_order_id = unique_after(highest, self.shard)
+
+    # Instruments
+
+    def instrument(self, symbol: str) -> Instrument:
+        instrument = self.instruments.get(symbol)
+        if instrument is None:
+            check_given("symbol", symbol)
+            self.check_routed_here(symbol)
+            raise Rejection(UNKNOWN_SYMBOL, f"{symbol} is not listed")
+        return instrument
+
+    def is_routed_here(self, symbol: str) -> bool:
+        """Any shard can reject a name that no symbol could have."""
+        if symbol in self.instruments or not 0 < len(symbol) <= MAX_TEXT_LENGTH:
+            return True
+        return self.map.shard_of(symbol) == self.shard and not self.map.is_moving(symbol)
+
+    def check_routed_here(self, symbol: str) -> None:
+        if not self.is_routed_here(symbol):
+            where = "moving" if self.map.is_moving(symbol) else f"not on shard {self.shard}"
+            raise Rejection(WRONG_SHARD, f"{symbol} is {where}")
+
+    def add_instrument(self, terms: Terms) -> Instrument:
+        listener_for = self._listener_for
+        book, watch = Book(listener_for(self)), Watch(self.reporter.worked)
+        self._listings += 1
+        instrument = Instrument(self._listings, terms, book, watch)
+        self.instruments[terms.symbol] = instrument
+        return instrument
+
+    # Accounts
+
+    def find_account(self, tenant: str, name: str) -> Account | None:
+        accounts = self.tenants.get(tenant)
+        return None if accounts is None else accounts.get(name)
+
+    def account(self, tenant: str, name: str) -> Account:
+        """If it is new, it does not exist until it is passed to `keep_account`."""
+        account = self.find_account(tenant, name)
+        if account is not None:
+            return account
+        check_name("account", name, self.max_text_length)
+        if self.account_count >= self.limits.max_accounts:
+            message = f"the shard has reached its limit of {self.limits.max_accounts} accounts"
+            raise Rejection(TOO_MANY_ACCOUNTS, message)
+        return Account(self.account_count, tenant, name)
+
+    def kept_account(self, tenant: str, name: str) -> Account:
+        """For an account that exists on another shard, or in a snapshot. No cap applies."""
+        account = self.find_account(tenant, name) or Account(self.account_count, tenant, name)
+        self.keep_account(account)
+        return account
+
+    def accounts(self) -> Iterator[Account]:
+        for named in self.tenants.values():
+            for account in named.values():
+                yield account
+                self.reporter.worked()
+
+    def keep_account(self, account: Account) -> None:
+        if account.number == self.account_count:
+            self.tenants.setdefault(account.tenant, {})[account.name] = account
+            self.account_count += 1
+
+    # Request ids
+
+    def check_request(self, key: RequestKey) -> None:
+        order_id = self.requests.get(key)
+        if order_id is not None:
+            raise Rejection(DUPLICATE, f"request {key[3]} has already been done", order_id)
+        check_name("request_id", key[3], self.max_text_length)
+
+    def remember_request(self, key: RequestKey, order_id: int) -> None:
+        self.requests[key] = order_id
+        self.forget_excess()
+
+    # Groups
+
+    def find_group(self, ticket: Ticket, name: str) -> Group | None:
+        return self._groups.get(_group_key(ticket, name))
+
+    def remember_group(self, ticket: Ticket, name: str) -> Group:
+        """For as long as this ticket is remembered."""
+        group = self._groups.setdefault(_group_key(ticket, name), Group())
+        group.remembered += 1
+        return group
+
+    # Orders
+
+    def find_ticket(
+        self, account: Account | None, instrument: Instrument, client_id: str
+    ) -> Ticket | None:
+        """The live order with this id, or else a copy of the last retired one, if remembered."""
+        if account is None:
+            return None
+        key = key_of(account, instrument, client_id)
+        live = self.index.find(key, account, instrument, client_id)
+        return self.retired.find(key, account, instrument, client_id) if live is None else live
+
+    def claim_id(self, ticket: Ticket) -> None:
+        ticket.key = key_of(ticket.account, ticket.instrument, ticket.client_id)
+        self.index.add(ticket)
+
+    def add_open(self, ticket: Ticket) -> None:
+        ticket.account.link(ticket)
+        self.open_order_count += 1
+        if ticket.tif == GTD:
+            self.timers.add((ticket.expire_ns, ticket.order_id, EXPIRY, ticket))
+
+    def remove_open(self, ticket: Ticket) -> None:
+        ticket.account.unlink(ticket)
+        self.open_order_count -= 1
+        if ticket.tif == GTD:
+            self.timers.remove((ticket.expire_ns, ticket.order_id, EXPIRY, ticket))
+
+    def retire(self, ticket: Ticket) -> None:
+        """What is remembered is the order as it is now."""
+        ticket.last_day = ticket.instrument.day
+        self.index.discard(ticket)
+        self.remember(ticket)
+        self.forget_excess()
+
+    def remember(self, retired: Ticket) -> None:
+        self.retired.add(retired, _group_of(retired))
+
+    def forget_excess(self) -> None:
+        limit = self._remembered_ids
+        while len(self.requests) > limit:
+            self.requests.popitem(last=False)
+            self.reporter.worked()
+        self.forget_retired(self.retired, limit)
+
+    def forget_retired(self, retired: Retired, kept: int) -> None:
+        while retired.count() > kept:
+            self._leave_group(retired.forget_oldest())
+            self.reporter.worked()
+
+    def forget_live(self, ticket: Ticket) -> None:
+        self.index.discard(ticket)
+        self._leave_group(_group_of(ticket))
+
+    def _leave_group(self, key: GroupKey | None) -> None:
+        if key is not None:
+            group = self._groups[key]
+            group.remembered -= 1
+            if not group.remembered:
+                del self._groups[key]
+
+
+def _group_key(ticket: Ticket, name: str) -> GroupKey:
+    return ticket.account.number, ticket.instrument.number, name
+
+
+def _group_of(ticket: Ticket) -> GroupKey | None:
+    plan = ticket.plan
+    if plan is None or plan.group is None:
+        return None
+    return _group_key(ticket, plan.instructions.group or "")

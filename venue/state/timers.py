@@ -1,0 +1,46 @@
+"""What is due when: by deadline, and then in order of entry."""
+
+from typing import Final, final
+
+from sortedcontainers import SortedList
+
+from quorumex.venue.state.instrument import Instrument
+from quorumex.venue.state.order import Account, Ticket
+
+EXPIRY: Final = 1
+SLICE: Final = 2
+SCHEDULE: Final = 3
+DISCONNECT: Final = 4
+
+Timer = tuple[int, int, int, Ticket | Instrument | Account]
+"""Deadline, order id, kind and subject. No two agree in the first three."""
+
+
+@final
+class Timers:
+    def __init__(self) -> None:
+        self._timers: SortedList[Timer] = SortedList()
+        self._firing: Timer | None = None
+
+    def add(self, timer: Timer) -> None:
+        self._timers.add(timer)
+
+    def remove(self, timer: Timer) -> None:
+        """The one that is firing is gone already."""
+        self._timers.discard(timer)
+
+    def next_ns(self) -> int | None:
+        return self._timers[0][0] if self._timers else None
+
+    def take_due(self, now_ns: int) -> Timer | None:
+        """Call it until it returns None."""
+        due_ns = self.next_ns()
+        self._firing = self._timers.pop(0) if due_ns is not None and due_ns <= now_ns else None
+        return self._firing
+
+    def earliest_ns(self, order_id: int, now_ns: int) -> int:
+        """The first deadline whose turn has not passed, for a timer of this order."""
+        firing = self._firing
+        if firing is None:
+            return now_ns + 1
+        return firing[0] if order_id > firing[1] else firing[0] + 1
