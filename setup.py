@@ -18,7 +18,8 @@ COMPILED = {
     "venue/sharding": "coordination migration",
     "venue/snapshot": "codec order_codec restore_managed",
     "venue/state": "event_writer finished_orders instrument order order_index shard_state timers",
-    "gateway": "inbound outbound permits requests wire",
+    "gateway/auth": "command_access",
+    "gateway/codec": "fast_decode protobuf_wire to_api to_venue",
     "chaos": "tally traders",
     "cli/orderfile": "event_rows native printer rows",
 }

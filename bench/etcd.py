@@ -21,7 +21,7 @@ import grpc
 from harness import wait_for
 
 from quorumex.chaos.load import new_histogram, record
-from quorumex.gateway.wire import Writer
+from quorumex.gateway.codec.protobuf_wire import Writer
 from quorumex.ops.layout import free_base_port
 
 MAX_BATCH = 128  # The most that a transaction may hold.

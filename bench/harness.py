@@ -13,7 +13,7 @@ os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
 from quorumex.client.gateways import Gateways
-from quorumex.gateway import requests
+from quorumex.gateway.codec import fast_decode
 from quorumex.ops.layout import free_base_port
 from quorumex.ops.local import LocalCluster
 from quorumex.venue.schema.commands import CommandBatch, encode
@@ -85,4 +85,4 @@ class Step:
 
 def logged(request: bytes) -> bytes:
     """A TradeRequest as a venue is given it."""
-    return encode(CommandBatch(0, 1, "", requests.read(request)[1]))
+    return encode(CommandBatch(0, 1, "", fast_decode.read(request)[1]))

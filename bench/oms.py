@@ -17,7 +17,7 @@ from harness import Step, logged
 
 from quorumex.chaos.traders import Traders
 from quorumex.engine.price import ONE
-from quorumex.gateway.inbound import encode_batch
+from quorumex.gateway.codec.to_venue import encode_batch
 from quorumex.venue.schema import commands as c
 from quorumex.venue.service import Venue
 

@@ -6,9 +6,9 @@ from quorumex.chaos.history import History, Plain, plain
 from quorumex.chaos.workload import BOOK_DEPTH, api_commands
 from quorumex.cluster.answers import Applied
 from quorumex.cluster.events import EventChunk
-from quorumex.gateway import outbound
-from quorumex.gateway.inbound import encode_batch
-from quorumex.gateway.shard import expect
+from quorumex.gateway.codec import to_api
+from quorumex.gateway.codec.to_venue import encode_batch
+from quorumex.gateway.shards.client import expect
 from quorumex.venue.schema.commands import encode
 from quorumex.venue.schema.reads import BookView, GetBook, decode_view
 from quorumex.venue.service import Venue
@@ -43,12 +43,12 @@ class Replay:
     def apply(self, commands: list[Plain]) -> tuple[list[Plain], list[Plain]]:
         """Returns the results, and the events."""
         reply = self._venue.apply(self, encode_batch(0, api_commands(commands)))
-        results = outbound.results_of(0, Applied(reply, 0, 0, 0))
+        results = to_api.results_of(0, Applied(reply, 0, 0, 0))
         return list(map(plain, results)), self._take_events()
 
     def book(self, symbol: str) -> Plain:
         view = decode_view(self._venue.query(encode(GetBook(symbol, BOOK_DEPTH)), self.breathe))
-        return plain(outbound.book(expect(view, BookView)))
+        return plain(to_api.book(expect(view, BookView)))
 
     def emit(self, count: int, payload: bytes) -> None:
         self._chunks.append(EventChunk(0, self.next_event, count, 0, self.time_ns, 0, payload))
@@ -59,7 +59,7 @@ class Replay:
 
     def _take_events(self) -> list[Plain]:
         chunks, self._chunks = self._chunks, []
-        return [plain(e) for each in chunks for e in outbound.events_of(0, each, 0, each.end)]
+        return [plain(e) for each in chunks for e in to_api.events_of(0, each, 0, each.end)]
 
 
 class Renumbering:

@@ -9,7 +9,7 @@ from random import Random
 from typing import Final, final
 
 from quorumex.engine.order import BUY, IOC, SELL
-from quorumex.gateway.wire import Writer
+from quorumex.gateway.codec.protobuf_wire import Writer
 from quorumex.v1.commands_pb2 import AddInstrumentRequest, Command, MassCancelRequest
 
 _MID_CENTS: Final = 10_000

@@ -27,7 +27,7 @@ def roster(
 ) -> None:
     """Print a roster again, with a trader's token on each row."""
     from quorumex.cli.roster import read_roster
-    from quorumex.gateway.caller import TRADER
+    from quorumex.gateway.auth.principal import TRADER
     from quorumex.ops import keys
 
     file = target.stored_cluster(directory, config)

@@ -25,7 +25,7 @@ def keys(
     ] = False,
 ) -> None:
     """Make the keys that a deployment's config needs. Those that exist are kept."""
-    from quorumex.gateway.key_sets import JWKS_FILE
+    from quorumex.gateway.auth.jwks import JWKS_FILE
     from quorumex.ops import keys
 
     folder = target.stored_cluster(directory, config).keys_dir
@@ -80,8 +80,8 @@ def token(
     config: target.Config = None,
 ) -> None:
     """Print a token, signed with the cluster's own key."""
-    from quorumex.gateway.caller import TRADER
-    from quorumex.gateway.tokens import MAX_TOKEN_BYTES
+    from quorumex.gateway.auth.principal import TRADER
+    from quorumex.gateway.auth.tokens import MAX_TOKEN_BYTES
     from quorumex.ops import keys
 
     file = target.stored_cluster(directory, config)
@@ -105,7 +105,7 @@ def check_terms(
     file: "ConfigFile", roles: list[str], tier: str, names: list[str], expires: str
 ) -> int:
     """Of a token. Returns its lifetime in seconds."""
-    from quorumex.gateway.caller import ROLES
+    from quorumex.gateway.auth.principal import ROLES
     from quorumex.venue.schema.commands import MAX_TEXT_LENGTH
 
     for flag, given, known in (

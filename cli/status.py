@@ -80,7 +80,7 @@ def read_status(file: "ConfigFile | None", connect: str | None) -> "list[ShardSt
     if file is not None:
         import asyncio
 
-        from quorumex.gateway.status import shard_statuses
+        from quorumex.gateway.services.status import shard_statuses
 
         # Straight from the nodes, so that it works when the gateway is down.
         return asyncio.run(shard_statuses(file.shards))

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable
 from typing import Final
 
-from quorumex.gateway.caller import Caller
-from quorumex.gateway.failure import CallError
+from quorumex.gateway.auth.principal import Caller
+from quorumex.gateway.errors import CallError
 
 _MAX_DEADLINE_MARGIN_S: Final = 0.25
 _FOREVER_S: Final = 365 * 86_400  # gRPC gives some calls without a deadline one that is far away.

@@ -16,23 +16,25 @@ from quorumex.cluster.condition import Condition
 from quorumex.cluster.net.server import check_free
 from quorumex.cluster.net.trust import Trust
 from quorumex.cluster.settings import Address, ShardSettings
-from quorumex.gateway import commands, metrics, rpc
-from quorumex.gateway.admin import Admin
+from quorumex.gateway import metrics
+from quorumex.gateway.auth.rpc_access import Guard
+from quorumex.gateway.auth.tokens import Verifier
 from quorumex.gateway.call import Call
-from quorumex.gateway.exchange import PublicReads, Trading
-from quorumex.gateway.failure import Context
-from quorumex.gateway.guard import Guard
-from quorumex.gateway.health import Checks, track_health
-from quorumex.gateway.ledger import LedgerReads
-from quorumex.gateway.market_data import MarketData
-from quorumex.gateway.order_streams import OrderStreams
-from quorumex.gateway.outages import Outages
-from quorumex.gateway.sampler import keep_sampling
+from quorumex.gateway.errors import Context
+from quorumex.gateway.gauges import keep_sampling
+from quorumex.gateway.services import unary_commands
+from quorumex.gateway.services.admin import Admin
+from quorumex.gateway.services.exchange import PublicReads, Trading
+from quorumex.gateway.services.ledger import LedgerReads
+from quorumex.gateway.services.market_data import MarketData
+from quorumex.gateway.services.order_streams import OrderStreams
 from quorumex.gateway.settings import GatewaySettings
-from quorumex.gateway.shards import Shards
-from quorumex.gateway.steward import Steward
-from quorumex.gateway.tls import Tls
-from quorumex.gateway.tokens import Verifier
+from quorumex.gateway.shards.outage_watch import Outages
+from quorumex.gateway.shards.pool import Shards
+from quorumex.gateway.shards.reconciler import Steward
+from quorumex.gateway.transport import grpc_handlers
+from quorumex.gateway.transport.health import Checks, track_health
+from quorumex.gateway.transport.tls import Tls
 from quorumex.posttrade.settings import PostTrade
 from quorumex.v1 import market_data_pb2, posttrade_pb2
 
@@ -41,7 +43,7 @@ MAX_MESSAGE_BYTES: Final = 4 << 20
 _CALLS_PER_CONNECTION: Final = 4
 _MIN_CALLS: Final = 20_000
 _SERVICES: Final = (
-    *commands.SERVICES,
+    *unary_commands.SERVICES,
     market_data_pb2.DESCRIPTOR.services_by_name["MarketDataService"],
     posttrade_pb2.DESCRIPTOR.services_by_name["LedgerService"],
     reflection_pb2.DESCRIPTOR.services_by_name["ServerReflection"],
@@ -84,16 +86,16 @@ async def run_gateway(
         steward = Steward(shards, only_watches=feed_only)
         outages = Outages(shards)
         market, orders = MarketData(shards, outages), None
-        methods = rpc.methods_of(market, PublicReads(shards), _Reflection())
+        methods = grpc_handlers.methods_of(market, PublicReads(shards), _Reflection())
         if not feed_only:
             orders = OrderStreams(shards, outages)
             trading = Trading(shards, guard.allowances, orders)
-            methods |= rpc.methods_of(
+            methods |= grpc_handlers.methods_of(
                 trading, Admin(settings, shards, steward), LedgerReads(shards, posttrade)
             )
-            methods |= commands.Commands(shards, steward, guard.allowances).methods()
+            methods |= unary_commands.Commands(shards, steward, guard.allowances).methods()
         for service in _SERVICES:
-            rpc.serve(server, guard, service, methods)
+            grpc_handlers.serve(server, guard, service, methods)
         checks = Checks()
         await checks.set("", health_pb2.HealthCheckResponse.NOT_SERVING)
         health_pb2_grpc.add_HealthServicer_to_server(checks, server)
@@ -103,7 +105,7 @@ async def run_gateway(
         shards.spawn(guard.run())
         web = None
         if settings.web_listen:
-            from quorumex.gateway.web import Web  # It is slow to import.
+            from quorumex.gateway.transport.websocket import Web  # It is slow to import.
 
             web = Web(guard, market, orders, settings.max_connections)
             await web.start(Address.parse(settings.web_listen), tls.context if tls else None)

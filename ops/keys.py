@@ -19,8 +19,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from jwt.algorithms import ECAlgorithm
 
 from quorumex.cluster.net.trust import LINK_KEY, read_secret
-from quorumex.gateway.caller import OPERATOR
-from quorumex.gateway.key_sets import JWKS_FILE
+from quorumex.gateway.auth.jwks import JWKS_FILE
+from quorumex.gateway.auth.principal import OPERATOR
 from quorumex.gateway.settings import OWN_ISSUER
 from quorumex.journal.directory import make_directory
 from quorumex.journal.errors import StorageError

@@ -10,8 +10,8 @@ from cryptography import x509
 
 from quorumex.cluster.net.trust import CA_CERT, LINK_CERT, Trust
 from quorumex.cluster.settings import Address
-from quorumex.gateway.tls import Tls, cert_path
-from quorumex.gateway.tokens import Verifier
+from quorumex.gateway.auth.tokens import Verifier
+from quorumex.gateway.transport.tls import Tls, cert_path
 from quorumex.journal.directory import is_claimed, read_identity
 from quorumex.journal.errors import StorageError
 from quorumex.ops.config import ConfigFile

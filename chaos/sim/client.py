@@ -24,8 +24,8 @@ from quorumex.cluster.answers import (
 from quorumex.cluster.inputs import Batch, SessionId
 from quorumex.cluster.protocol import Body, Open, Query, ReadEvents, Request, Response, Status
 from quorumex.cluster.route import Call, Route
-from quorumex.gateway import inbound, outbound
-from quorumex.gateway.shard import expect
+from quorumex.gateway.codec import to_api, to_venue
+from quorumex.gateway.shards.client import expect
 from quorumex.venue.schema.commands import encode
 from quorumex.venue.schema.reads import BookView, GetBook, decode_view
 
@@ -129,7 +129,7 @@ class SimClient:
     def _send_batch(self, commands: list[Plain], write: Write | None) -> None:
         number = self._last_batch = self._last_batch + 1
         confirmed = min(self._unanswered, default=number) - 1
-        request = inbound.encode_batch(0, api_commands(commands))
+        request = to_venue.encode_batch(0, api_commands(commands))
         batch = Batch(expect(self._session, SessionId), "client", number, confirmed, request)
         self._unanswered[number] = self._call(batch, partial(self._on_batch, number)), write
 
@@ -151,7 +151,7 @@ class SimClient:
             self._log_time_ns = chunk.time_ns
         if write is not None:
             self._world.counts["acknowledged"] += 1
-            results = outbound.results_of(0, answer)
+            results = to_api.results_of(0, answer)
             self._workload.end(write, self._world.time, "acknowledged", results)
 
     def _on_book(self, sent_s: float, symbol: str, answer: Answer) -> None:
@@ -159,7 +159,7 @@ class SimClient:
             raise Violation(f"a read was answered with {answer}")
         self._is_reading = False
         self._world.counts["reads"] += 1
-        book = outbound.book(expect(decode_view(answer.reply), BookView))
+        book = to_api.book(expect(decode_view(answer.reply), BookView))
         book.cursor.sequence = answer.next_event
         self._workload.saw_book(self._number, sent_s, self._world.time, symbol, book)
 

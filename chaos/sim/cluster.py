@@ -30,7 +30,7 @@ from quorumex.cluster.raft.records import Members
 from quorumex.cluster.replica import Replica, Tuning
 from quorumex.cluster.settings import Archive, SessionLimits, ShardSettings, Snapshots
 from quorumex.cluster.shelves import EVENTS
-from quorumex.gateway.outbound import events_of
+from quorumex.gateway.codec.to_api import events_of
 from quorumex.journal.errors import DamageError
 
 _CLIENTS = 3

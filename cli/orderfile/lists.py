@@ -10,7 +10,7 @@ import msgspec
 from quorumex.cli.orderfile import values
 from quorumex.cli.orderfile.rows import decode_json, field_name
 from quorumex.client.enums import NUMBERS
-from quorumex.gateway.inbound import clip
+from quorumex.gateway.codec.to_venue import clip
 from quorumex.v1.commands_pb2 import Leg
 from quorumex.venue.schema.commands import MAX_HOLIDAYS, MAX_LEGS, MAX_PROFILE_WEIGHTS
 

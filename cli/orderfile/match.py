@@ -7,7 +7,7 @@ from quorumex.cli.orderfile.steps import Advance, Commands, ShowBook, Step
 from quorumex.cluster.answers import Applied
 from quorumex.cluster.events import EventChunk
 from quorumex.cluster.machine import FIRST_EPOCH
-from quorumex.gateway import outbound, requests
+from quorumex.gateway.codec import fast_decode, to_api
 from quorumex.venue.schema import reads
 from quorumex.venue.schema.commands import CommandBatch, encode
 from quorumex.venue.service import Venue
@@ -47,10 +47,10 @@ class LoneVenue:
 
     def _apply(self, step: Commands) -> None:
         first = self.next_event
-        request = encode(CommandBatch(_SHARD, 0, "", requests.read(step.request)[1]))
+        request = encode(CommandBatch(_SHARD, 0, "", fast_decode.read(step.request)[1]))
         reply = self._venue.apply(self, request)
         applied = Applied(reply, FIRST_EPOCH, first, self.next_event - first, tuple(self._chunks))
-        self._printer.results(step.lines, outbound.results_of(_SHARD, applied))
+        self._printer.results(step.lines, to_api.results_of(_SHARD, applied))
 
     def _show_book(self, step: ShowBook) -> None:
         question = encode(reads.GetBook(step.symbol, reads.MAX_BOOK_DEPTH))
@@ -58,7 +58,7 @@ class LoneVenue:
         if isinstance(view, reads.NotFound):
             self._printer.no_book(step.line, step.symbol, view.reason, view.message)
         elif isinstance(view, reads.BookView):
-            self._printer.book(step.line, step.symbol, outbound.book(view))
+            self._printer.book(step.line, step.symbol, to_api.book(view))
 
     def _advance(self, step: Advance) -> None:
         end_ns = min(self.time_ns + step.ms * 1_000_000, (1 << 63) - 1)
@@ -66,6 +66,6 @@ class LoneVenue:
             self.time_ns = due_ns
             self._venue.fire_timers(self)
             for chunk in self._chunks:
-                self._printer.events(step.line, outbound.events_of(_SHARD, chunk, 0, chunk.end))
+                self._printer.events(step.line, to_api.events_of(_SHARD, chunk, 0, chunk.end))
             self._chunks.clear()
         self.time_ns = end_ns

@@ -15,7 +15,7 @@ from quorumex.cli.orderfile.rows import LISTS, Row, read_rows
 from quorumex.cli.orderfile.source import Source
 from quorumex.cli.orderfile.steps import Advance, Collector, ShowBook, Step
 from quorumex.client.encoding import CHOICES, DECIMALS, INSTRUCTIONS
-from quorumex.gateway.inbound import clip
+from quorumex.gateway.codec.to_venue import clip
 from quorumex.venue.schema.commands import UNLIMITED
 
 _ORDER: Final = "account id symbol"

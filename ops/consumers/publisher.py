@@ -10,7 +10,7 @@ from typing import Any, Final
 
 import msgspec
 
-from quorumex.gateway import outbound
+from quorumex.gateway.codec import to_api
 from quorumex.journal.directory import DirectoryLock, make_directory, read_json, write_atomically
 from quorumex.ops.config import ConfigFile
 from quorumex.ops.consumers.runner import Runner
@@ -62,7 +62,7 @@ def records(cluster: str, runs: Iterable[Run], cut: Cut) -> Iterator[tuple[bytes
     for run in runs:
         epoch = cut.places[run.shard][0]
         for sequence, event in enumerate(run.events, run.first):
-            told = outbound.event(run.shard, run.chunk, sequence, event)
+            told = to_api.event(run.shard, run.chunk, sequence, event)
             record = Record(cluster=cluster, epoch=epoch, event=told)
             if isinstance(event, Trade):
                 record.symbol_moves = run.moves_of(event.symbol)

@@ -7,10 +7,10 @@ from typing import Final
 
 from quorumex.client.errors import UnavailableError
 from quorumex.cluster.net.trust import Trust
-from quorumex.gateway.failure import CallError
-from quorumex.gateway.ledger import has_reached
-from quorumex.gateway.shards import Shards, from_all
-from quorumex.gateway.steward import Steward
+from quorumex.gateway.errors import CallError
+from quorumex.gateway.services.ledger import has_reached
+from quorumex.gateway.shards.pool import Shards, from_all
+from quorumex.gateway.shards.reconciler import Steward
 from quorumex.ops.config import ConfigFile
 from quorumex.ops.consumers.tail import Tail
 from quorumex.posttrade.accounting import Fees

@@ -14,8 +14,8 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from quorumex.cluster.condition import Condition
 from quorumex.cluster.net.trust import Trust
-from quorumex.gateway.shards import Shards
-from quorumex.gateway.steward import Steward
+from quorumex.gateway.shards.pool import Shards
+from quorumex.gateway.shards.reconciler import Steward
 from quorumex.ops.config import ConfigFile
 from quorumex.ops.consumers.tail import Tail
 from quorumex.posttrade.errors import OutageError

@@ -5,7 +5,7 @@ from collections import deque
 
 from quorumex.cluster.answers import Events, Refused
 from quorumex.cluster.events import EventChunk
-from quorumex.gateway.shards import Shards
+from quorumex.gateway.shards.pool import Shards
 from quorumex.posttrade import merge
 from quorumex.posttrade.errors import HaltError
 from quorumex.posttrade.merge import Cut, Decode, Run

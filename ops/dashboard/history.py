@@ -9,9 +9,9 @@ from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
 from quorumex.cluster.protocol import STATUS_INTERVAL_S, Status
-from quorumex.gateway import verdict
-from quorumex.gateway.shard import Shard
-from quorumex.gateway.shards import Shards
+from quorumex.gateway.services import shard_health
+from quorumex.gateway.shards.client import Shard
+from quorumex.gateway.shards.pool import Shards
 from quorumex.v1.admin_pb2 import ShardStatus
 
 _LOOK_S: Final = 0.1
@@ -50,7 +50,7 @@ class History:
 class _ShardLog:
     def __init__(self) -> None:
         self._status = ShardStatus()
-        self._reigns: verdict.Reigns = {}
+        self._reigns: shard_health.Reigns = {}
         self._marks: deque[tuple[float, str]] = deque(maxlen=_KEPT_EVENTS)
         self._heard_remarks: dict[int, set[int]] = {}  # By node: their times.
         self._outages: deque[list[float]] = deque(maxlen=_KEPT_EVENTS)  # Each from, and until.
@@ -62,7 +62,7 @@ class _ShardLog:
     def look(self, shard: Shard, now: float) -> None:
         up = {n: s for n, s in shard.statuses.items() if now < shard.heard_at[n] + _SILENCE_S}
         was_down = self._has_heard and not self._status.leader
-        status = verdict.describe(
+        status = shard_health.describe(
             shard.settings, {n: up.get(n) for n in sorted(shard.settings.addresses)}
         )
         status.problems.extend(f"node {n} refuses us: {why}" for n, why in shard.refusals.items())
@@ -71,7 +71,9 @@ class _ShardLog:
             if not was_down:
                 self._outages.append([time.time()] * 2)
             self._outages[-1][1] = time.time()
-        reigns = self._reigns | verdict.reigns_of(shard.last_words) | verdict.reigns_of(up)
+        reigns = (
+            self._reigns | shard_health.reigns_of(shard.last_words) | shard_health.reigns_of(up)
+        )
         self._reigns = dict(sorted(reigns.items())[-_KEPT_EVENTS:])
         shard.last_words.clear()
         for node, heard in up.items():
@@ -86,7 +88,7 @@ class _ShardLog:
         for node in fields["nodes"]:
             del node["pid"], node["data_dir"]
         return fields | {
-            "elections": list(map(as_dict, verdict.elections(self._reigns))),
+            "elections": list(map(as_dict, shard_health.elections(self._reigns))),
             "marks": sorted(self._marks),
             "outages": list(self._outages),
             "samples": [sample for sample in self._samples if sample.time_s > since_s],

@@ -17,8 +17,8 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from quorumex.client.access import Access
-from quorumex.gateway.commands import SERVICES
-from quorumex.gateway.failure import CallError
+from quorumex.gateway.errors import CallError
+from quorumex.gateway.services.unary_commands import SERVICES
 from quorumex.v1 import posttrade_pb2
 from quorumex.v1.market_data_pb2 import SubscribeRequest, SubscribeResponse
 from quorumex.v1.market_data_pb2_grpc import MarketDataServiceStub

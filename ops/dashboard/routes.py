@@ -16,13 +16,13 @@ from aiohttp import web
 
 from quorumex import __version__
 from quorumex.cluster.settings import is_loopback
-from quorumex.gateway import outbound
-from quorumex.gateway.caller import OPERATOR, ROLES, VIEWER, Caller
-from quorumex.gateway.failure import CallError
-from quorumex.gateway.inbound import clip
-from quorumex.gateway.shards import Shards, from_each
-from quorumex.gateway.tokens import Verifier
-from quorumex.gateway.web import HTTP_STATUSES
+from quorumex.gateway.auth.principal import OPERATOR, ROLES, VIEWER, Caller
+from quorumex.gateway.auth.tokens import Verifier
+from quorumex.gateway.codec import to_api
+from quorumex.gateway.codec.to_venue import clip
+from quorumex.gateway.errors import CallError
+from quorumex.gateway.shards.pool import Shards, from_each
+from quorumex.gateway.transport.websocket import HTTP_STATUSES
 from quorumex.ops.dashboard.history import History, as_dict
 from quorumex.ops.dashboard.relay import METHODS, Relay
 from quorumex.venue.schema import reads
@@ -119,7 +119,7 @@ class Routes:
             for name, orders in answer[0].kinds.items():
                 kind = kinds.setdefault(name, {"count": 0, "orders": []})
                 kind["count"] += answer[0].counts[name]
-                kind["orders"] += (as_dict(outbound.order(o)) | {"tenant": t} for t, o in orders)
+                kind["orders"] += (as_dict(to_api.order(o)) | {"tenant": t} for t, o in orders)
         return _json({"kinds": kinds, "problems": problems})
 
     async def _call(self, request: web.Request) -> web.Response:

@@ -8,12 +8,12 @@ from quorumex.cluster.condition import Condition
 from quorumex.cluster.net.server import check_free
 from quorumex.cluster.net.trust import Trust
 from quorumex.cluster.settings import Address
-from quorumex.gateway.listener import Listener
-from quorumex.gateway.shards import Shards
-from quorumex.gateway.steward import Steward
-from quorumex.gateway.tls import Tls
-from quorumex.gateway.tokens import Verifier
-from quorumex.gateway.web import runner_for
+from quorumex.gateway.auth.tokens import Verifier
+from quorumex.gateway.shards.pool import Shards
+from quorumex.gateway.shards.reconciler import Steward
+from quorumex.gateway.transport.tls import Tls
+from quorumex.gateway.transport.web_listener import Listener
+from quorumex.gateway.transport.websocket import runner_for
 from quorumex.ops.config import ConfigFile, DashboardSettings
 from quorumex.ops.dashboard.history import History
 from quorumex.ops.dashboard.relay import Relay

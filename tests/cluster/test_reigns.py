@@ -4,7 +4,7 @@ import pytest
 
 from quorumex.cluster.raft.roles import Reason, Role, RoleChange
 from quorumex.cluster.reigns import Reigns
-from quorumex.gateway.verdict import elections
+from quorumex.gateway.services.shard_health import elections
 
 
 def win(reigns, now, term, reason=Reason.NO_LEADER):

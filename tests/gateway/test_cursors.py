@@ -2,9 +2,9 @@ import asyncio
 
 import pytest
 
-from quorumex.gateway import cursors
-from quorumex.gateway.failure import CallError
-from quorumex.gateway.stream import parse_session
+from quorumex.gateway.codec import cursors
+from quorumex.gateway.errors import CallError
+from quorumex.gateway.services.trade_stream import parse_session
 from quorumex.v1.events_pb2 import Cursor
 
 LAST_EPOCH = 2**32 - 1  # A restored cluster can have any.

@@ -11,10 +11,10 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
 from jwt.algorithms import RSAAlgorithm
 
-from quorumex.gateway import key_sets
-from quorumex.gateway.failure import CallError
+from quorumex.gateway.auth import jwks
+from quorumex.gateway.auth.tokens import Verifier
+from quorumex.gateway.errors import CallError
 from quorumex.gateway.settings import GatewaySettings, Issuer, Tier
-from quorumex.gateway.tokens import Verifier
 from quorumex.ops import keys
 
 ISSUER = "https://login.example/realms/market"
@@ -68,7 +68,7 @@ def realm():
 @pytest.fixture
 def check(realm, tmp_path, monkeypatch):
     """Returns the caller, or the reason for refusing it."""
-    monkeypatch.setattr(key_sets, "_SHORTEST_PAUSE_S", 0)
+    monkeypatch.setattr(jwks, "_SHORTEST_PAUSE_S", 0)
     keys.make_missing(tmp_path)
     issuer = Issuer(ISSUER, realm.url, "market", roles_claim="realm_access.roles")
     verifier = Verifier(GatewaySettings(issuers=(issuer,)), tmp_path)

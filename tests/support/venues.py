@@ -7,7 +7,7 @@ from quorumex.cli.orderfile.match import LoneVenue
 from quorumex.cli.orderfile.native import NativeReader
 from quorumex.cli.orderfile.printer import Printer
 from quorumex.cli.orderfile.source import Source
-from quorumex.gateway.inbound import translate
+from quorumex.gateway.codec.to_venue import translate
 from quorumex.v1.commands_pb2 import Command
 from quorumex.venue.schema import commands, reads
 from quorumex.venue.schema.events import decode_events, decode_ticks

@@ -8,8 +8,8 @@ import asyncio
 from collections import Counter
 from types import SimpleNamespace
 
-from quorumex.gateway.failure import CallError
-from quorumex.gateway.steward import Steward
+from quorumex.gateway.errors import CallError
+from quorumex.gateway.shards.reconciler import Steward
 from quorumex.venue.schema import internal_commands, reads
 from quorumex.venue.schema.symbol_map import OWNER, SymbolMap
 from support.venues import Desk

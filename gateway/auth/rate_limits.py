@@ -1,0 +1,67 @@
+"""Token buckets. Each account has one for commands and one for cancels, at each gateway.
+
+Reads, and the opening of sessions and streams, come from a third, which is the token subject's.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Final
+
+from quorumex.gateway.errors import CallError
+from quorumex.gateway.settings import Tier
+
+Key = tuple[str, str, str]  # What is counted, the tenant, and the account or subject.
+Demand = dict[Key, int]
+
+MAX_BUCKETS: Final = 500_000
+_SWEEP_S: Final = 1.0
+
+
+class Allowances:
+    """A bucket is kept as the time at which it will be full again. A full one is not kept."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._full_at: dict[Key, float] = {}
+        self._sweep_size = 1024
+        self._swept_at = clock()
+
+    def take(self, tier: Tier, demand: Demand) -> None:
+        """For a unary call: all of it now, or none."""
+        if wait_s := self._book(tier, demand):
+            self._refund(tier, demand)
+            limit = f"{tier.per_second:g} {next(iter(demand))[0]} a second"
+            raise CallError.exhausted("RATE_LIMITED", f"the token's tier allows {limit}", wait_s)
+
+    async def wait_for(self, tier: Tier, demand: Demand) -> None:
+        """For a stream."""
+        if wait_s := self._book(tier, demand):
+            try:
+                await asyncio.sleep(wait_s)
+            except asyncio.CancelledError:
+                self._refund(tier, demand)
+                raise
+
+    def _book(self, tier: Tier, demand: Demand) -> float:
+        """Take it, into debt if need be. Returns the time until the debt is paid."""
+        now = latest = self._clock()
+        self._make_room(now, demand)
+        for key, count in demand.items():
+            full_at = max(now, self._full_at.get(key, now)) + count / tier.per_second
+            self._full_at[key], latest = full_at, max(latest, full_at)
+        wait_s = latest - now - tier.burst / tier.per_second
+        return wait_s if wait_s > 1e-6 else 0.0
+
+    def _refund(self, tier: Tier, demand: Demand) -> None:
+        for key in demand.keys() & self._full_at.keys():
+            self._full_at[key] -= demand[key] / tier.per_second
+
+    def _make_room(self, now: float, demand: Demand) -> None:
+        if len(self._full_at) >= self._sweep_size and now >= self._swept_at + _SWEEP_S:
+            self._full_at = {key: at for key, at in self._full_at.items() if at > now}
+            self._sweep_size = min(max(1024, 2 * len(self._full_at)), MAX_BUCKETS)
+            self._swept_at = now
+        if len(self._full_at) >= MAX_BUCKETS and not demand.keys() <= self._full_at.keys():
+            message = f"{MAX_BUCKETS} allowances are in use at this gateway"
+            raise CallError.exhausted("OVERLOADED", message, _SWEEP_S)

@@ -1,0 +1,122 @@
+"""The one way in. Every route has its roles here, and one that has none cannot be served."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from typing import Final
+
+from quorumex.gateway.auth import tokens
+from quorumex.gateway.auth.principal import FEED, OPERATOR, ROLES, TRADER, VIEWER
+from quorumex.gateway.auth.rate_limits import Allowances
+from quorumex.gateway.call import Call
+from quorumex.gateway.errors import CallError
+from quorumex.gateway.settings import GatewaySettings
+from quorumex.venue.schema.commands import MAX_TEXT_LENGTH
+
+TENANT_HEADER: Final = "quorumex-tenant"
+
+_TRADING: Final = (
+    "SubmitOrder SubmitMultiLeg CancelOrder AmendOrder ReduceOrder ReplaceOrder PauseOrder "
+    "ResumeOrder MassCancel CancelOnDisconnect"
+)
+_OPERATING: Final = "AddInstrument SetMarketState SetSchedule SetAccount SetLimits"
+_MAINTAINING: Final = (
+    "TransferLeadership TakeSnapshot AddMember RemoveMember AddShard MoveSymbol GetStatus "
+    "GetLimits AddMark AuditOrder AuditOperators ResetLeaderboard"
+)
+_PUBLIC: Final = "GetBook ListInstruments GetSymbolMap Subscribe ServerReflectionInfo"
+
+COMMANDS: Final = frozenset(f"{_TRADING} {_OPERATING} SetQuote".split())
+ACCESS: Final[dict[str, tuple[str, ...]]] = {
+    method: (*roles, OPERATOR)
+    for methods, roles in (
+        (_TRADING, [TRADER]),
+        ("OpenSession CloseSession Trade", [TRADER, FEED]),
+        ("GetOrder ListOpenOrders FollowOrders GetAccount FollowEvents", [TRADER, VIEWER]),
+        ("ListPositions ListExecutions GetLeaderboard GetRank", [TRADER, VIEWER]),
+        (_PUBLIC, [TRADER, VIEWER, FEED]),
+        ("SetQuote", [FEED]),
+        (f"{_OPERATING} {_MAINTAINING}", []),
+    )
+    for method in methods.split()
+}
+
+_EXPIRY_CHECK_S: Final = 0.25
+
+
+class Guard:
+    def __init__(self, settings: GatewaySettings, verifier: tokens.Verifier) -> None:
+        self.allowances = Allowances()
+        self._settings = settings
+        self._verifier = verifier
+        self._streams: set[Call] = set()
+        self._stream_counts: Counter[str] = Counter()
+        self._is_draining = False
+
+    async def admit(
+        self,
+        method: str,
+        authorization: str,
+        tenant: str = "",
+        remaining_s: Callable[[], float | None] = lambda: None,
+    ) -> Call:
+        """An operator may name the `tenant` whose accounts it means."""
+        caller = await self._verifier.caller(authorization)
+        if caller.roles.isdisjoint(ACCESS[method]):
+            needed = " or ".join(role for role in ROLES if role in ACCESS[method])
+            raise CallError.forbidden(f"{method} needs the role {needed}")
+        if tenant and tenant != caller.tenant:
+            if not caller.is_operator:
+                raise CallError.forbidden("only an operator may act for another tenant")
+            if len(tenant) > MAX_TEXT_LENGTH or not tenant.isprintable():
+                raise CallError.invalid(f"{TENANT_HEADER} is not the name of a tenant")
+            caller = replace(caller, tenant=tenant)
+        if caller.tier is not None and method not in COMMANDS:  # Those are counted by account.
+            self.allowances.take(caller.tier, {("calls", caller.tenant, caller.subject): 1})
+        return Call(caller, self._settings.call_timeout_ms / 1000, remaining_s)
+
+    @asynccontextmanager
+    async def streaming(self, call: Call) -> AsyncIterator[None]:
+        """The stream ends with its token, and when the gateway drains."""
+        who, most = call.caller.identity, self._settings.max_streams_per_subject
+        if self._is_draining:
+            raise _draining()
+        if self._stream_counts[who] >= most and not call.caller.is_operator:
+            message = f"the token's subject already has {most} streams at this gateway"
+            raise CallError.exhausted("TOO_MANY_STREAMS", message)
+        self._streams.add(call)
+        self._stream_counts[who] += 1
+        try:
+            async with asyncio.timeout(None) as call.cutoff:
+                yield
+        except TimeoutError:
+            if call.verdict is None:
+                raise
+        finally:
+            call.cutoff = None
+            self._streams.remove(call)
+            self._stream_counts[who] -= 1
+            if not self._stream_counts[who]:
+                del self._stream_counts[who]
+        if call.verdict is not None:
+            raise call.verdict
+
+    async def run(self) -> None:
+        """Until cancelled. Tokens expire by the wall clock, which a timer does not follow."""
+        while True:
+            await asyncio.sleep(_EXPIRY_CHECK_S)
+            now_s = time.time()
+            for call in [call for call in self._streams if call.caller.expires_s <= now_s]:
+                call.end(tokens.expired())
+
+    def drain(self) -> None:
+        self._is_draining = True
+        for call in list(self._streams):
+            call.end(_draining())
+
+
+def _draining() -> CallError:
+    return CallError.unavailable("DRAINING", "this gateway is stopping")

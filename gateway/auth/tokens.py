@@ -1,0 +1,130 @@
+"""Turns a bearer token into a `Caller`, or refuses it.
+
+The algorithm comes from the issuer's key, never from the token.
+"""
+
+import asyncio
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any, Final
+
+import jwt
+
+from quorumex.gateway.auth.jwks import JWKS_FILE, KeySet, download
+from quorumex.gateway.auth.principal import ANY_ACCOUNT, OPERATOR, ROLES, Caller
+from quorumex.gateway.errors import CallError
+from quorumex.gateway.settings import OWN_ISSUER, GatewaySettings, Issuer
+from quorumex.journal.errors import StorageError
+from quorumex.venue.schema.commands import MAX_TEXT_LENGTH
+
+MAX_TOKEN_BYTES: Final = 7000  # gRPC allows 8 KiB of metadata.
+_MAX_CACHED: Final = 50_000
+_OWN_REFRESH_S: Final = 1.0
+_CLOCK_SKEW_S: Final = 30  # For a token that is not valid yet. Expiry gets none.
+
+
+class Verifier:
+    def __init__(self, settings: GatewaySettings, keys_dir: Path) -> None:
+        own = keys_dir / JWKS_FILE
+        if not own.exists():
+            raise StorageError(f"{own} is missing; `quorumex keys` makes it")
+        self._tiers, self._default_tier = settings.all_tiers(), settings.default_tier
+        # The cluster's own tokens have an outside issuer's default claims.
+        usual = Issuer("-", "https://-")
+        self._issuers = {OWN_ISSUER: (usual, KeySet(str(own), own.read_bytes, _OWN_REFRESH_S))}
+        for each in settings.issuers:
+            keys = KeySet(each.issuer, partial(download, each.jwks_url), each.refresh_ms / 1000)
+            self._issuers[each.issuer] = each, keys
+        self._cache: dict[str, tuple[Caller, KeySet, str, jwt.PyJWK]] = {}
+
+    async def run(self) -> None:
+        """Keep the keys fresh, until cancelled."""
+        await asyncio.gather(*(keys.run() for _, keys in self._issuers.values()))
+
+    async def caller(self, authorization: str) -> Caller:
+        cached = self._cache.get(authorization)
+        if cached is None or cached[1].keys.get(cached[2]) is not cached[3]:
+            cached = await self._verify(authorization)
+            if len(self._cache) >= _MAX_CACHED:
+                self._cache.clear()
+            self._cache[authorization] = cached
+        if cached[0].expires_s <= time.time():
+            raise expired()
+        return cached[0]
+
+    async def _verify(self, authorization: str) -> tuple[Caller, KeySet, str, jwt.PyJWK]:
+        scheme, _, token = authorization.partition(" ")
+        if scheme.lower() != "bearer" or not (token := token.strip()):
+            message = "there is no token; send `authorization: Bearer TOKEN`"
+            raise CallError.unauthenticated("NO_TOKEN", message)
+        if len(authorization) > MAX_TOKEN_BYTES:
+            raise _bad(f"it is longer than {MAX_TOKEN_BYTES} bytes")
+        try:
+            unverified = jwt.decode_complete(token, options={"verify_signature": False})
+            name, key_id = str(unverified["payload"].get("iss")), unverified["header"].get("kid")
+            if name not in self._issuers:
+                raise _bad("its issuer is not one that this cluster trusts")
+            issuer, keys = self._issuers[name]
+            key = await _key(keys, key_id := str(key_id or ""))
+            claims = jwt.decode(
+                token,
+                key,
+                [key.algorithm_name],
+                audience=issuer.audience,
+                leeway=_CLOCK_SKEW_S,
+                options={"require": ["exp", "sub"]},
+            )
+            return self._caller(issuer, claims), keys, key_id, key
+        except jwt.ExpiredSignatureError:
+            raise expired() from None
+        except (jwt.PyJWTError, ValueError, TypeError, OverflowError, RecursionError) as error:
+            raise _bad(ascii(str(error)[:100]).strip("'").lower()) from None
+
+    def _caller(self, issuer: Issuer, claims: dict[str, Any]) -> Caller:
+        subject, tenant = claims["sub"], _claim(claims, issuer.tenant_claim)
+        if not isinstance(tenant, str) or not tenant:
+            raise CallError.forbidden("the token names no tenant, so it has access to nothing")
+        if not 0 < len(subject) <= 2 * MAX_TEXT_LENGTH or len(tenant) > MAX_TEXT_LENGTH:
+            raise _bad("its subject or tenant is too long")
+        if "\0" in tenant:  # Postgres could not store it.
+            raise _bad("its tenant has a NUL character")
+        f"{subject}{tenant}".encode()  # JSON can carry half a character, and the log cannot.
+        roles = _texts(_claim(claims, issuer.roles_claim)).intersection(ROLES)
+        named = _claim(claims, issuer.accounts_claim)
+        accounts = frozenset([subject]) if named is None else _texts(named)
+        has_all = OPERATOR in roles or (named is not None and ANY_ACCOUNT in accounts)
+        tier = _claim(claims, issuer.tier_claim) or self._default_tier
+        if not isinstance(tier, str) or tier not in self._tiers:
+            raise _bad(f"its tier is not one of {', '.join(self._tiers)}")
+        limits = None if OPERATOR in roles else self._tiers[tier]
+        owned = None if has_all else accounts
+        return Caller(subject, tenant, roles, owned, limits, float(claims["exp"]), claims["iss"])
+
+
+def expired() -> CallError:
+    return CallError.unauthenticated("TOKEN_EXPIRED", "the token has expired")
+
+
+async def _key(keys: KeySet, key_id: str) -> jwt.PyJWK:
+    if key := await keys.find(key_id):
+        return key
+    if not keys.keys and keys.trouble:
+        message = "this gateway has not been able to read the issuer's keys"
+        raise CallError.unavailable("NO_KEYS", message)
+    raise _bad("it is signed with a key that its issuer does not list")
+
+
+def _bad(cause: str) -> CallError:
+    return CallError.unauthenticated("BAD_TOKEN", f"the token is not valid: {cause}")
+
+
+def _claim(claims: Any, name: str) -> Any:
+    for part in [name] if name in claims else name.split("."):
+        claims = claims.get(part) if isinstance(claims, dict) else None
+    return claims
+
+
+def _texts(value: Any) -> frozenset[str]:
+    items = value if isinstance(value, list) else [value]
+    return frozenset(item for item in items if isinstance(item, str))

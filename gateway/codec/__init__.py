@@ -1,0 +1,1 @@
+"""Translates between the API's protobuf messages and the venue's records."""

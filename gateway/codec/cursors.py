@@ -1,0 +1,24 @@
+"""One cursor for all the shards' event logs, as text that any gateway can read."""
+
+import re
+from collections.abc import Iterable
+from typing import Final
+
+from quorumex.gateway.errors import CallError
+from quorumex.v1.events_pb2 import Cursor
+
+_PLACE: Final = r"[0-9]{1,10}-[1-9][0-9]{0,17}"
+PATTERN: Final = rf"{_PLACE}(?:_{_PLACE}){{0,31}}"
+
+
+def to_text(cursors: Iterable[Cursor]) -> str:
+    """They are in the order of their shards. Epoch 0 stands for any."""
+    return "_".join(f"{cursor.epoch}-{cursor.sequence}" for cursor in cursors)
+
+
+def from_text(text: str) -> list[Cursor]:
+    parts = text.split("_") if re.fullmatch(PATTERN, text) else []
+    places = [tuple(map(int, part.split("-"))) for part in parts]
+    if not places or any(epoch >> 32 for epoch, _ in places):
+        raise CallError.invalid("cursor must be a value that the exchange has returned")
+    return [Cursor(shard=n, epoch=epoch, sequence=at) for n, (epoch, at) in enumerate(places)]

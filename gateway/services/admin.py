@@ -1,0 +1,162 @@
+"""AdminService, but for its unary commands. proto/quorumex/v1/admin.proto documents it."""
+
+import asyncio
+import sys
+
+import grpc
+from google.protobuf.message import Message
+
+from quorumex.cluster.answers import Done, Refused, Transferring
+from quorumex.cluster.protocol import MAX_MARK_LENGTH, AddMember, RemoveMember, Transfer
+from quorumex.cluster.settings import MAX_NODE_ID
+from quorumex.gateway.auth import command_access
+from quorumex.gateway.call import Call
+from quorumex.gateway.codec import to_api
+from quorumex.gateway.errors import CallError, Context
+from quorumex.gateway.services import audit
+from quorumex.gateway.services.snapshot import take_snapshot
+from quorumex.gateway.services.status import cluster_status, shard_statuses
+from quorumex.gateway.settings import GatewaySettings
+from quorumex.gateway.shards import resharding
+from quorumex.gateway.shards.batcher import Sender
+from quorumex.gateway.shards.client import Shard
+from quorumex.gateway.shards.pool import Shards
+from quorumex.gateway.shards.reconciler import Steward
+from quorumex.v1 import admin_pb2 as api
+from quorumex.v1.events_pb2 import Cursor
+from quorumex.venue.schema import reads
+from quorumex.venue.schema.symbol_map import OWNER
+
+_PATIENCE_S = 5.0  # Time for a node that has just started to catch up.
+_MAX_ADDRESS_LENGTH = 1000
+
+
+class Admin:
+    def __init__(self, settings: GatewaySettings, shards: Shards, steward: Steward) -> None:
+        self._settings = settings
+        self._shards = shards
+        self._steward = steward
+        self._probe: asyncio.Task[list[api.ShardStatus]] | None = None
+
+    async def GetLimits(self, request: api.GetLimitsRequest, call: Call) -> api.GetLimitsResponse:
+        shard = min(self._shards, key=lambda shard: shard.leader is None)
+        view, _ = await shard.read(reads.GetLimits(), reads.LimitsView, call.deadline())
+        return api.GetLimitsResponse(limits=to_api.limits(view.limits))
+
+    async def GetStatus(self, request: api.GetStatusRequest, call: Call) -> api.GetStatusResponse:
+        every = [shard.settings for shard in self._shards]
+        if self._probe is None or self._probe.done():  # Calls that overlap share one.
+            self._probe = asyncio.create_task(shard_statuses(every))
+        return cluster_status(every[0], self._settings, await asyncio.shield(self._probe))
+
+    async def AddMark(self, request: api.AddMarkRequest, call: Call) -> api.AddMarkResponse:
+        if not 0 < len(request.text) <= MAX_MARK_LENGTH:
+            raise CallError.invalid(f"a mark has from 1 to {MAX_MARK_LENGTH} characters")
+        self._shards[request.shard].mark(request.text)
+        return api.AddMarkResponse()
+
+    async def TransferLeadership(
+        self, request: api.TransferLeadershipRequest, call: Call
+    ) -> api.TransferLeadershipResponse:
+        shard = await self._audited(request.shard, request, call)
+        transfer = Transfer(request.to_node or None)
+        heir = (await shard.insist(transfer, Transferring, call.deadline(_PATIENCE_S))).heir
+        try:
+            async with asyncio.timeout_at(call.deadline(_PATIENCE_S)):
+                await shard.until(lambda: shard.leader == heir)
+        except TimeoutError:
+            raise CallError.gave_up(f"node {heir} has not taken over") from None
+        return api.TransferLeadershipResponse(leader=heir)
+
+    async def TakeSnapshot(
+        self, request: api.TakeSnapshotRequest, call: Call
+    ) -> api.TakeSnapshotResponse:
+        shard = await self._audited(request.shard, request, call)
+        index = await take_snapshot(shard, call.time_allowed_s(), any_node=request.any_node)
+        return api.TakeSnapshotResponse(index=index)
+
+    async def AddMember(self, request: api.AddMemberRequest, call: Call) -> api.AddMemberResponse:
+        if not 0 < request.node <= MAX_NODE_ID:
+            raise CallError.invalid(f"a node's id is from 1 to {MAX_NODE_ID}")
+        shard = await self._audited(request.shard, request, call)
+        resharding.check_ids_are_free(self._shards, shard.id, [request.node])
+        change = AddMember(request.node, request.address[:_MAX_ADDRESS_LENGTH])
+        await shard.insist(change, Done, call.deadline(_PATIENCE_S))
+        return api.AddMemberResponse()
+
+    async def RemoveMember(
+        self, request: api.RemoveMemberRequest, call: Call
+    ) -> api.RemoveMemberResponse:
+        shard = await self._audited(request.shard, request, call)
+        await shard.insist(RemoveMember(request.node), Done, call.deadline(_PATIENCE_S))
+        return api.RemoveMemberResponse()
+
+    async def AddShard(self, request: api.AddShardRequest, call: Call) -> api.AddShardResponse:
+        await self._audited(OWNER, request, call)
+        await resharding.add_shard(self._shards, request, call.deadline())
+        self._steward.hurry()
+        return api.AddShardResponse()
+
+    async def MoveSymbol(
+        self, request: api.MoveSymbolRequest, call: Call
+    ) -> api.MoveSymbolResponse:
+        await self._audited(OWNER, request, call)
+        await resharding.move_symbol(self._shards, self._steward, request, call.deadline())
+        return api.MoveSymbolResponse()
+
+    async def FollowEvents(
+        self, request: api.FollowEventsRequest, call: Call, context: Context
+    ) -> None:
+        start, sight = request.start, to_api.sight_of(call.caller)
+        shard = await self._shards.named(start.shard)
+        if start.sequence < 0 or request.limit < 0:
+            raise CallError.invalid("sequence and limit cannot be negative")
+        epoch, sequence = start.epoch, start.sequence or 1
+        end = min(sequence + (request.limit or sys.maxsize), sys.maxsize)
+
+        # The next read waits for this write, so a slow reader holds one answer and no more.
+        while sequence < end:
+            if isinstance(answer := await shard.events(sequence, end), Refused):
+                raise CallError.refused(answer)
+            if epoch not in (0, answer.epoch):
+                message = f"the cursor is of epoch {epoch}, but the shard is in {answer.epoch}"
+                raise CallError(grpc.StatusCode.FAILED_PRECONDITION, "WRONG_EPOCH", message)
+            epoch = answer.epoch
+            for chunk in answer.chunks:
+                events = to_api.events_of(shard.id, chunk, sequence, end, sight)
+                sequence = min(chunk.end, end)
+                if events or chunk is answer.chunks[-1]:
+                    cursor = Cursor(shard=shard.id, epoch=epoch, sequence=sequence)
+                    await context.write(api.FollowEventsResponse(events=events, next=cursor))
+
+    async def AuditOrder(
+        self, request: api.AuditOrderRequest, call: Call, context: Context
+    ) -> None:
+        """The symbol may have been on any shard. The one that has it now comes last."""
+        await self._shards.wait_for_map(call.deadline())
+        current = self._shards.map.shard_of(request.symbol)
+        for shard in sorted(self._shards, key=lambda shard: shard.id == current):
+            search = audit.of_order(shard, call.caller.tenant, request)
+            async for response in search.run(call.deadline()):
+                await context.write(response)
+
+    async def AuditOperators(
+        self, request: api.AuditOperatorsRequest, call: Call, context: Context
+    ) -> None:
+        await self._shards.wait_for_map(call.deadline())
+        for shard in self._shards:
+            async for part in audit.of_operators(shard).run(call.deadline()):
+                await context.write(api.AuditOperatorsResponse(events=part.events))
+
+    async def _audited(self, number: int, request: Message, call: Call) -> Shard:
+        """Nothing is done unless this shard has first logged who asked for it."""
+        await self._shards.wait_for_map(call.deadline())
+        shard, sender = (
+            await self._shards.named(number),
+            Sender(notes=[command_access.note(call.caller, request)]),
+        )
+        try:
+            await self._shards.execute(number, [], call.deadline(), sender)
+        except CallError as error:
+            raise CallError.unavailable(error.reason, str(error)) from None
+        return shard

@@ -1,0 +1,83 @@
+"""Searches a shard's whole event log: for one client order id, or for what operators have done."""
+
+import time
+from collections.abc import AsyncIterator, Callable
+
+from quorumex.cluster.answers import Refused
+from quorumex.cluster.events import EventChunk
+from quorumex.gateway.codec import to_api
+from quorumex.gateway.codec.to_venue import clip
+from quorumex.gateway.errors import CallError
+from quorumex.gateway.shards.client import Shard
+from quorumex.v1.admin_pb2 import AuditOrderRequest, AuditOrderResponse
+from quorumex.v1.events_pb2 import Event
+from quorumex.venue.schema import events
+from quorumex.venue.schema.commands import encode
+
+_PROGRESS_INTERVAL_S = 0.2
+
+
+class Search:
+    def __init__(self, shard: Shard, clue: bytes, concerns: Callable[[events.Event], bool]) -> None:
+        """A chunk without the `clue` in it is passed over without being decoded."""
+        self._shard = shard
+        self._clue = clue
+        self._concerns = concerns
+
+    async def run(self, deadline: float) -> AsyncIterator[AuditOrderResponse]:
+        """The deadline is for finding where the log ends."""
+        end = (await self._shard.end_of_events(deadline)).sequence
+        first = sequence = 1
+        told_at = time.monotonic()
+        while sequence < end:
+            reply = await self._shard.events(sequence, end)
+            if isinstance(reply, Refused):
+                if sequence > first or reply.next_kept <= sequence:
+                    raise CallError.refused(reply)
+                first = sequence = reply.next_kept
+                continue
+            for chunk in reply.chunks:
+                found = await self._search(chunk, first) if self._clue in chunk.payload else []
+                sequence = chunk.end
+                if found or sequence >= end or time.monotonic() > told_at + _PROGRESS_INTERVAL_S:
+                    told_at = time.monotonic()
+                    yield AuditOrderResponse(
+                        events=found, first_sequence=first, next_sequence=sequence, end_sequence=end
+                    )
+
+    async def _search(self, chunk: EventChunk, oldest: int) -> list[Event]:
+        found: list[Event] = []
+        for sequence, event in enumerate(events.decode_events(chunk.payload), chunk.first):
+            if self._concerns(event):
+                if isinstance(event, events.Triggered) and event.trade_sequence >= oldest:
+                    found += await self._fetch(event.trade_sequence)
+                found.append(to_api.event(self._shard.id, chunk, sequence, event))
+        return found
+
+    async def _fetch(self, sequence: int) -> list[Event]:
+        reply = await self._shard.events(sequence, sequence + 1)
+        if isinstance(reply, Refused):
+            raise CallError.refused(reply)
+        return to_api.events_of(self._shard.id, reply.chunks[0], sequence, sequence + 1)
+
+
+def of_order(shard: Shard, tenant: str, request: AuditOrderRequest) -> Search:
+    symbol = clip(request.symbol)
+    names = tenant, clip(request.account), clip(request.client_order_id)
+
+    def concerns(event: events.Event) -> bool:
+        if isinstance(event, events.Trade):
+            parties: list[events.Fill | events.AboutOrder] = [event.buy, event.sell]
+        elif isinstance(event, events.AboutOrder):
+            parties = [event]
+        else:
+            return False
+        is_named = any((p.tenant, p.account, p.client_id) == names for p in parties)
+        return is_named and event.symbol in (symbol, "")  # A multi-leg's rejection has none.
+
+    return Search(shard, encode(names[2]), concerns)
+
+
+def of_operators(shard: Shard) -> Search:
+    start_of_one = encode(events.OperatorActed("", "", "", ""))[:2]  # Its length and its tag.
+    return Search(shard, start_of_one, lambda event: isinstance(event, events.OperatorActed))

@@ -1,0 +1,136 @@
+"""ExchangeService, but for its unary commands. proto/quorumex/v1/exchange.proto documents it."""
+
+from collections.abc import AsyncIterator
+
+from quorumex.cluster.answers import Done, Opened
+from quorumex.cluster.inputs import CloseSession
+from quorumex.cluster.protocol import Open
+from quorumex.cluster.sessions import WINDOW_BATCHES
+from quorumex.gateway.auth.rate_limits import Allowances
+from quorumex.gateway.call import Call
+from quorumex.gateway.codec import to_api
+from quorumex.gateway.codec.to_venue import clip
+from quorumex.gateway.errors import CallError, Context
+from quorumex.gateway.services.open_orders import list_open_orders
+from quorumex.gateway.services.order_streams import OrderStreams
+from quorumex.gateway.services.trade_stream import TradeStream, parse_session, session_token
+from quorumex.gateway.shards.pool import Shards, from_all
+from quorumex.v1 import exchange_pb2 as api
+from quorumex.venue.schema import reads
+from quorumex.venue.schema.commands import MAX_BATCH_COMMANDS
+
+_DEFAULT_BOOK_DEPTH = 1000
+
+
+class Trading:
+    def __init__(self, shards: Shards, allowances: Allowances, orders: OrderStreams) -> None:
+        self._shards = shards
+        self._allowances = allowances
+        self._orders = orders
+
+    async def OpenSession(
+        self, request: api.OpenSessionRequest, call: Call
+    ) -> api.OpenSessionResponse:
+        shard = await self._shards.named(request.shard)
+        opened = await shard.request(Open(call.caller.identity), Opened, call.deadline())
+        return api.OpenSessionResponse(
+            session=session_token(shard, opened.session),
+            idle_timeout_ms=opened.idle_timeout_ms,
+            max_unanswered_batches=WINDOW_BATCHES,
+            max_batch_commands=MAX_BATCH_COMMANDS,
+        )
+
+    async def CloseSession(
+        self, request: api.CloseSessionRequest, call: Call
+    ) -> api.CloseSessionResponse:
+        shard, session = await parse_session(self._shards, request.session)
+        await shard.request(CloseSession(session, call.caller.identity), Done, call.deadline())
+        return api.CloseSessionResponse()
+
+    async def Trade(self, requests: AsyncIterator[bytes], call: Call, context: Context) -> None:
+        await TradeStream(self._shards, self._allowances, call, context).run(requests)
+
+    async def GetOrder(self, request: api.GetOrderRequest, call: Call) -> api.GetOrderResponse:
+        call.caller.check_account(request.account)
+        names = map(clip, (request.account, request.symbol, request.client_order_id))
+        question = reads.GetOrder(call.caller.tenant, *names)
+        found, _ = await self._shards.read_symbol(
+            question.symbol, question, reads.Orders, call.deadline()
+        )
+        return api.GetOrderResponse(order=to_api.order(found.orders[0]))
+
+    async def ListOpenOrders(
+        self, request: api.ListOpenOrdersRequest, call: Call
+    ) -> api.ListOpenOrdersResponse:
+        call.caller.check_account(request.account)
+        return await list_open_orders(self._shards, request, call)
+
+    async def FollowOrders(
+        self, request: api.FollowOrdersRequest, call: Call, context: Context
+    ) -> None:
+        await self._orders.follow(request, call, context.write)
+
+    async def GetAccount(
+        self, request: api.GetAccountRequest, call: Call
+    ) -> api.GetAccountResponse:
+        call.caller.check_account(request.account)
+        question = reads.GetAccounts([(call.caller.tenant, clip(request.account))])
+        await self._shards.wait_for_map(deadline := call.deadline())
+        answers = (shard.read(question, reads.Accounts, deadline) for shard in self._shards)
+        parts = [view.accounts[0] for view, _ in await from_all(*answers)]
+        return api.GetAccountResponse(
+            enabled=all(part.enabled for part in parts),
+            credit_limit=parts[0].credit_limit,
+            shards=(api.ShardCredit(share=p.credit_share, exposure=p.exposure) for p in parts),
+        )
+
+
+class PublicReads:
+    """A gateway that serves only market data has these too."""
+
+    def __init__(self, shards: Shards) -> None:
+        self._shards = shards
+
+    async def GetSymbolMap(
+        self, request: api.GetSymbolMapRequest, call: Call
+    ) -> api.GetSymbolMapResponse:
+        await self._shards.wait_for_map(call.deadline())
+        if request.stale_version >= self._shards.map.version:
+            await self._shards.refresh()
+        known, tier = self._shards.map, call.caller.tier
+        return api.GetSymbolMapResponse(
+            version=known.version,
+            shard_count=len(known.shards),
+            hashed_shards=known.hashed_shards,
+            placed=known.placed,
+            moving=known.move.symbol if known.move else "",
+            burst=tier.burst if tier else 0,
+        )
+
+    async def GetBook(self, request: api.GetBookRequest, call: Call) -> api.GetBookResponse:
+        if request.depth > reads.MAX_BOOK_DEPTH:
+            raise CallError.invalid(f"depth is at most {reads.MAX_BOOK_DEPTH}")
+        question = reads.GetBook(clip(request.symbol), request.depth or _DEFAULT_BOOK_DEPTH)
+        view, cursor = await self._shards.read_symbol(
+            question.symbol, question, reads.BookView, call.deadline()
+        )
+        response = to_api.book(view)
+        response.cursor.CopyFrom(cursor)
+        return response
+
+    async def ListInstruments(
+        self, request: api.ListInstrumentsRequest, call: Call
+    ) -> api.ListInstrumentsResponse:
+        await self._shards.wait_for_map(deadline := call.deadline())
+        shards = list(self._shards)
+        if request.HasField("shard"):
+            shards = [await self._shards.named(request.shard)]
+        answers = (s.read(reads.ListInstruments(), reads.Instruments, deadline) for s in shards)
+        response, listed = api.ListInstrumentsResponse(), {}
+        for view, cursor in await from_all(*answers):
+            response.cursors.append(cursor)
+            for terms, state in view.instruments:
+                listed[terms.symbol] = to_api.instrument(terms, state)
+                listed[terms.symbol].shard = cursor.shard
+        response.instruments.extend(listed[symbol] for symbol in sorted(listed))
+        return response

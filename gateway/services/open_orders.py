@@ -1,0 +1,110 @@
+"""Pages of an account's open orders, shard after shard, and the cursor that goes on from them."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Final
+
+import grpc
+
+from quorumex.gateway.call import Call
+from quorumex.gateway.codec import cursors, to_api
+from quorumex.gateway.codec.to_venue import clip
+from quorumex.gateway.errors import CallError
+from quorumex.gateway.shards.pool import Shards
+from quorumex.v1.events_pb2 import Cursor
+from quorumex.v1.exchange_pb2 import ListOpenOrdersRequest, ListOpenOrdersResponse
+from quorumex.venue.schema import reads
+
+_TOKEN: Final = re.compile(
+    rf"([0-9]{{1,18}})\.([0-9]{{1,2}})\.([0-9]{{1,18}})\.({cursors.PATTERN})"
+)
+_MOVED: Final = "some of the account's orders have moved to another shard; start the list again"
+
+
+@dataclass
+class _Place:
+    map_version: int  # When the list began.
+    shard: int = 0
+    after: int = 0  # An order id.
+    starts: list[Cursor] = field(default_factory=list)  # Of each shard that has been read.
+
+    def token(self) -> str:
+        return f"{self.map_version}.{self.shard}.{self.after}.{cursors.to_text(self.starts)}"
+
+
+async def list_open_orders(
+    shards: Shards, request: ListOpenOrdersRequest, call: Call
+) -> ListOpenOrdersResponse:
+    if request.page_size > reads.MAX_PAGE_ORDERS:
+        raise CallError.invalid(f"page_size is at most {reads.MAX_PAGE_ORDERS}")
+    token = _TOKEN.fullmatch(request.page_token)
+    if request.page_token and token is None:
+        raise CallError.invalid("page_token must be the next_page_token of an earlier page")
+    deadline = call.deadline()
+    await shards.wait_for_map(deadline)
+    while True:
+        place = _Place(shards.map.version)
+        if token is not None:
+            numbers = int(token[1]), int(token[2]), int(token[3])
+            place = _Place(*numbers, cursors.from_text(token[4]))
+        if page := await (_of_symbol if request.symbol else _of_all)(shards, request, call, place):
+            return page
+        if token is not None:
+            raise CallError(grpc.StatusCode.ABORTED, "MOVED", _MOVED)
+        await shards.await_new_route(deadline, "some of the account's orders are moving", None)
+
+
+async def _of_symbol(
+    shards: Shards, request: ListOpenOrdersRequest, call: Call, place: _Place
+) -> ListOpenOrdersResponse | None:
+    starts = place.starts or [shard.last_seen for shard in shards]
+    question = _question(request, call, place.after, 0)
+    page, cursor = await shards.read_symbol(
+        question.symbol, question, reads.Orders, call.deadline()
+    )
+    if not place.starts and cursor.shard < len(starts):
+        starts[cursor.shard] = cursor
+    response = ListOpenOrdersResponse(orders=map(to_api.order, page.orders))
+    place.starts = starts
+    return _ended(response, place, more=page.more)
+
+
+async def _of_all(
+    shards: Shards, request: ListOpenOrdersRequest, call: Call, place: _Place
+) -> ListOpenOrdersResponse | None:
+    """None if a move may have taken orders from a shard yet to be read to one that has been."""
+    response = ListOpenOrdersResponse()
+    while place.shard < len(shards):
+        question = _question(request, call, place.after, len(response.orders))
+        page, cursor = await shards[place.shard].read(question, reads.Orders, call.deadline())
+        if page.last_move >= place.map_version:
+            return None
+        if len(place.starts) == place.shard:
+            place.starts.append(cursor)
+        response.orders.extend(map(to_api.order, page.orders))
+        if page.more:
+            place.after = page.orders[-1].order_id if page.orders else place.after
+            response.next_page_token = place.token()
+            return response
+        place.shard, place.after = place.shard + 1, 0
+    return _ended(response, place, more=False)
+
+
+def _question(
+    request: ListOpenOrdersRequest, call: Call, after: int, so_far: int
+) -> reads.ListOpenOrders:
+    names = call.caller.tenant, clip(request.account), clip(request.symbol)
+    return reads.ListOpenOrders(
+        *names, after, (request.page_size or reads.MAX_PAGE_ORDERS) - so_far
+    )
+
+
+def _ended(
+    response: ListOpenOrdersResponse, place: _Place, *, more: bool
+) -> ListOpenOrdersResponse:
+    if more:
+        place.after = response.orders[-1].order_id
+        response.next_page_token = place.token()
+    else:
+        response.cursor = cursors.to_text(place.starts)
+    return response

@@ -1,0 +1,50 @@
+"""A snapshot on demand: log the point, and wait until the voters that are up have stored it."""
+
+import asyncio
+
+from quorumex.cluster.answers import Done
+from quorumex.cluster.inputs import TakeSnapshot
+from quorumex.cluster.net.probe import probe
+from quorumex.cluster.protocol import Status
+from quorumex.gateway.errors import CallError
+from quorumex.gateway.shards.client import Shard, expect
+
+_POLL_S = 0.05
+
+
+async def take_snapshot(shard: Shard, timeout_s: float, *, any_node: bool) -> int:
+    index, late = 0, dict[int, Status]()
+    try:
+        async with asyncio.timeout(timeout_s):
+            # A node that is still busy with the last snapshot skips this one, so go round again.
+            while not index or late:
+                index = expect(await shard.ask(TakeSnapshot()), Done).index
+                while (late := await _lacking(shard, index, any_node=any_node)) and any(
+                    status.applied_index < index or status.is_housekeeping
+                    for status in late.values()
+                ):
+                    await asyncio.sleep(_POLL_S)
+    except TimeoutError:
+        if not late:
+            raise shard.timed_out(None) from None
+        raise CallError.gave_up(f"node {min(late)} has not finished snapshot {index}") from None
+    return index
+
+
+async def _lacking(shard: Shard, index: int, *, any_node: bool) -> dict[int, Status]:
+    """The nodes that are still worth waiting for."""
+    statuses = await probe(shard.settings)
+    voters = {node: s for node, s in statuses.items() if s and s.role != "learner"}
+    if not voters:
+        raise shard.timed_out(None)
+    late = {
+        node: status
+        for node, status in voters.items()
+        if (status.snapshot_index, not status.is_housekeeping) < (index, True)
+    }
+    if any_node and len(late) < len(voters):
+        return {}
+    failed = [node for node, s in late.items() if s.trouble and s.applied_index >= index]
+    if failed and (len(failed) == len(late) or not any_node):
+        raise CallError.gave_up(f"node {failed[0]}: {late[failed[0]].trouble}")
+    return {node: status for node, status in late.items() if node not in failed}

@@ -1,0 +1,179 @@
+"""One Trade stream: batches go to the shard in order, and their answers come back in order.
+
+The gateway keeps nothing that a retry needs: the session and its numbers are the client's. It
+reads only so far ahead of the answers, which pushes overload back to the sender.
+"""
+
+import asyncio
+import re
+from collections import deque
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from quorumex.cluster.answers import Applied, Refused
+from quorumex.cluster.inputs import Batch, SessionId
+from quorumex.cluster.net.shard_client import Pending
+from quorumex.cluster.protocol import MAX_REQUEST_BYTES
+from quorumex.gateway.auth import command_access
+from quorumex.gateway.auth.rate_limits import Allowances
+from quorumex.gateway.call import Call
+from quorumex.gateway.codec import fast_decode, to_api
+from quorumex.gateway.errors import CallError, Context, Outcome
+from quorumex.gateway.shards.client import Shard, expect
+from quorumex.gateway.shards.pool import Shards
+from quorumex.v1 import commands_pb2 as api
+from quorumex.v1.exchange_pb2 import TradeRequest
+from quorumex.venue.schema.commands import MAX_BATCH_COMMANDS, Command, CommandBatch, encode
+
+SHARD_HEADER = "quorumex-shard"
+_READ_AHEAD_BATCHES = 16
+_LEADER_WAIT_S = 3.0  # Then the client may have better luck at another gateway.
+_SESSION_TOKEN = re.compile(r"([0-9]{1,9})-([0-9]{1,10})-([0-9]{1,19})")
+
+
+def session_token(shard: Shard, session: SessionId) -> str:
+    return f"{shard.id}-{session.epoch}-{session.number}"
+
+
+async def parse_session(shards: Shards, token: str) -> tuple[Shard, SessionId]:
+    match = _SESSION_TOKEN.fullmatch(token)
+    if match is None:
+        raise CallError.invalid("session must be a value that OpenSession returned")
+    return await shards.named(int(match[1])), SessionId(int(match[2]), int(match[3]))
+
+
+@dataclass(slots=True)
+class _InFlight:
+    shard: Shard
+    number: int
+    pending: Pending
+    deadline: float
+    is_first_attempt: bool
+
+    def outcome(self, *, went_nowhere: bool) -> Outcome:
+        """We know only of our own attempts. The client has to vouch that there were no others."""
+        return Outcome.NOT_APPLIED if went_nowhere and self.is_first_attempt else Outcome.UNKNOWN
+
+
+class TradeStream:
+    def __init__(
+        self, shards: Shards, allowances: Allowances, call: Call, context: Context
+    ) -> None:
+        self._shards = shards
+        self._allowances = allowances
+        self._call = call
+        self._context = context
+        self._owner = call.caller.identity
+        self._sights = [to_api.sight_of(call.caller)]
+        self._in_flight: deque[_InFlight] = deque()
+        self._room = asyncio.Semaphore(_READ_AHEAD_BATCHES)
+        self._news = asyncio.Event()
+
+    async def run(self, incoming: AsyncIterator[bytes]) -> None:
+        await self._wait_until_ready()
+        # A client that waits for this header knows that it has sent nothing into an outage.
+        await self._context.send_initial_metadata((("quorumex-ready", "true"),))
+
+        reader = asyncio.create_task(self._read(incoming))
+        reader.add_done_callback(lambda _: self._news.set())
+        self._call.wind_down = reader.cancel
+        try:
+            while self._in_flight or not reader.done():
+                if self._in_flight:
+                    await self._context.write(await self._answer(self._in_flight[0]))
+                    self._in_flight.popleft()
+                    self._room.release()
+                else:
+                    self._news.clear()
+                    await self._news.wait()
+            if not reader.cancelled() and (error := reader.result()):
+                raise error
+        finally:
+            # No await comes between judging an outcome and this, so "not applied" stays true.
+            reader.cancel()
+            for batch in self._in_flight:
+                batch.shard.finish(batch.pending)
+
+    async def _wait_until_ready(self) -> None:
+        shards, deadline = self._shards, self._call.deadline(_LEADER_WAIT_S)
+        await shards.wait_for_map(deadline)
+        headers: dict[str, Any] = dict(self._context.invocation_metadata() or ())
+        named = headers.get(SHARD_HEADER, "0" if len(shards) == 1 else "")
+        if named and not re.fullmatch(r"[0-9]{1,9}", named):
+            raise CallError.invalid(f"{SHARD_HEADER} must be a shard's number")
+        if named:
+            shard = await shards.named(int(named))
+            try:
+                async with asyncio.timeout_at(deadline):
+                    await shard.until(lambda: shard.is_ready)
+            except TimeoutError:
+                raise shard.timed_out(None) from None
+
+    async def _read(self, incoming: AsyncIterator[bytes]) -> CallError | None:
+        """Returns what was wrong with a request. It is reported after the answers before it."""
+        async for data in incoming:
+            await self._room.acquire()
+            try:
+                request, commands = fast_decode.read(data)
+            except DecodeError:
+                return CallError.invalid("a message is not a TradeRequest", Outcome.UNKNOWN)
+            try:
+                await self._start(request, commands, _commands_in(data))
+            except CallError as error:
+                error.outcome = Outcome.NOT_APPLIED if request.first_attempt else Outcome.UNKNOWN
+                error.batch = request.batch
+                return error
+            self._news.set()
+        return None
+
+    async def _start(
+        self, request: TradeRequest, commands: list[Command], given: Iterator[api.Command]
+    ) -> None:
+        shard, session = await parse_session(self._shards, request.session)
+        if request.batch < 1:
+            raise CallError.invalid("batches are numbered from 1")
+        if len(commands) > MAX_BATCH_COMMANDS:
+            count = sum(1 for _ in given)
+            raise CallError.invalid(f"a batch holds {MAX_BATCH_COMMANDS} commands, not {count}")
+        caller = self._call.caller
+        demand = command_access.screen(caller, commands)
+        commands += command_access.notes(caller, given, commands)
+        version = request.map_version or self._shards.map.version
+        data = encode(CommandBatch(shard.id, version, caller.tenant, commands, caller.operator))
+        if len(data) + len(self._owner) > MAX_REQUEST_BYTES:
+            raise CallError.invalid("the batch is too large to log; send it as two")
+
+        if caller.tier is not None:  # An empty batch is logged too, so it is not free.
+            demand = demand or {("calls", caller.tenant, caller.subject): 1}
+            await self._allowances.wait_for(caller.tier, demand)
+        await shard.until(lambda: shard.has_room)
+        batch = Batch(session, self._owner, request.batch, request.confirmed, data)
+        deadline = self._call.deadline(request.timeout_ms / 1000)
+        pending = shard.start(batch, with_events=request.with_events)
+        self._in_flight.append(
+            _InFlight(shard, request.batch, pending, deadline, request.first_attempt)
+        )
+
+    async def _answer(self, batch: _InFlight) -> bytes:
+        call = batch.pending.call
+        try:
+            async with asyncio.timeout_at(batch.deadline):
+                answer = await batch.pending.answer
+        except TimeoutError:
+            error = batch.shard.timed_out(batch.outcome(went_nowhere=call.attempts == 0))
+        else:
+            if not isinstance(answer, Refused):
+                applied = expect(answer, Applied)
+                return batch.shard.respond(batch.number, batch.pending, applied, self._sights)
+            outcome = batch.outcome(went_nowhere=call.was_refused_outright(answer))
+            error = CallError.refused(answer, outcome)
+        error.batch = batch.number
+        raise error
+
+
+def _commands_in(request: bytes) -> Iterator[api.Command]:
+    """They are parsed only if somebody looks."""
+    yield from TradeRequest.FromString(request).commands

@@ -1,0 +1,145 @@
+"""The unary commands of both services: each goes to its symbol's shard, or to all of them."""
+
+import asyncio
+from functools import partial
+from typing import Any, Final
+
+from google.protobuf.message_factory import GetMessageClass
+from msgspec.structs import replace
+
+from quorumex.gateway.auth import command_access
+from quorumex.gateway.auth.rate_limits import Allowances
+from quorumex.gateway.call import Call
+from quorumex.gateway.codec import to_api, to_venue
+from quorumex.gateway.errors import CallError, Outcome
+from quorumex.gateway.shards.batcher import Sender
+from quorumex.gateway.shards.pool import Shards, from_each
+from quorumex.gateway.shards.reconciler import Steward
+from quorumex.gateway.transport.grpc_handlers import Method
+from quorumex.v1 import admin_pb2, exchange_pb2
+from quorumex.v1 import commands_pb2 as api
+from quorumex.venue.schema import commands, reads
+from quorumex.venue.schema.commands import ActAs, Command, Note
+from quorumex.venue.schema.internal_commands import Forbidden
+from quorumex.venue.schema.reject_reasons import WRONG_SHARD
+from quorumex.venue.schema.symbol_map import OWNER
+
+SERVICES: Final = (
+    exchange_pb2.DESCRIPTOR.services_by_name["ExchangeService"],
+    admin_pb2.DESCRIPTOR.services_by_name["AdminService"],
+)
+
+_KINDS: Final = {field.message_type: field.name for field in api.Command.DESCRIPTOR.fields}
+_FOR_ALL_SHARDS: Final = (commands.MassCancel, commands.CancelOnDisconnect, commands.SetLimits)
+_SPREAD_PATIENCE_S: Final = 5.0
+_SPREAD_POLL_S: Final = 0.005
+
+
+class Commands:
+    def __init__(self, shards: Shards, steward: Steward, allowances: Allowances) -> None:
+        self._shards = shards
+        self._steward = steward
+        self._allowances = allowances
+
+    def methods(self) -> dict[str, Method]:
+        return {
+            method.name: partial(self._serve, GetMessageClass(method.output_type))
+            for service in SERVICES
+            for method in service.methods
+            if method.input_type in _KINDS
+        }
+
+    async def _serve(self, response: Any, request: Any, call: Call) -> Any:
+        given = [api.Command(**{_KINDS[request.DESCRIPTOR]: request})]
+        batch, caller, deadline = to_venue.translate(given), call.caller, call.deadline()
+        try:
+            demand = command_access.screen(caller, batch)
+            if caller.tier is not None:
+                self._allowances.take(caller.tier, demand)
+            if isinstance(command := batch[0], Forbidden):
+                raise CallError.forbidden(command.message)
+        except CallError as error:
+            error.outcome = Outcome.NOT_APPLIED
+            raise
+        await self._shards.wait_for_map(deadline, Outcome.NOT_APPLIED)
+        notes, symbol = command_access.notes(caller, given, batch), _symbol_of(command)
+        if isinstance(command, commands.SetAccount):
+            return response(result=await self._set_account(command, call, notes))
+        if not symbol and isinstance(command, _FOR_ALL_SHARDS):
+            return response(result=await self._on_all(command, call, notes))
+        while True:
+            result = await self._on(self._shards.map.shard_of(symbol), command, call, notes)
+            if result.reason != WRONG_SHARD:
+                return response(result=result)
+            await self._shards.await_new_route(deadline, result.message, Outcome.NOT_APPLIED)
+
+    async def _on(self, shard: int, command: Command, call: Call, notes: list[Note]) -> api.Result:
+        caller = call.caller
+        act_as = ActAs(self._shards.map.version, caller.tenant, caller.operator)
+        sender = Sender(act_as, to_api.sight_of(caller), notes[:])
+        notes.clear()  # The first attempt on the first shard is audited for all.
+        return (await self._shards.execute(shard, [command], call.deadline(), sender))[0]
+
+    async def _on_all(self, command: Command, call: Call, notes: list[Note]) -> api.Result:
+        done: list[api.Result] = []
+        again: dict[int, Command] = {}  # For shards that have used its request id up.
+        deadline = call.deadline()
+        while True:
+            ids = [s.id for s in sorted(self._shards, key=lambda shard: shard.leader is None)]
+            answers = await from_each(
+                *(self._on(n, again.get(n, command), call, notes) for n in ids)
+            )
+            results = [answer for answer in answers if isinstance(answer, api.Result)]
+            done += (result for result in results if result.reason != WRONG_SHARD)
+            if errors := [answer for answer in answers if isinstance(answer, CallError)]:
+                if done or any(error.outcome is Outcome.UNKNOWN for error in errors):
+                    raise CallError.unavailable(errors[0].reason, str(errors[0]), Outcome.UNKNOWN)
+                raise errors[0]
+            if not (cause := next((r.message for r in results if r.reason == WRONG_SHARD), "")):
+                return merged(done)
+            outcome = Outcome.UNKNOWN if done else Outcome.NOT_APPLIED
+            await self._shards.await_new_route(deadline, cause, outcome)
+            for shard, result in zip(ids, results, strict=True):
+                if isinstance(command, commands.MassCancel) and not result.reason:
+                    again[shard] = replace(command, request_id="")
+
+    async def _set_account(
+        self, command: commands.SetAccount, call: Call, notes: list[Note]
+    ) -> api.Result:
+        shards, loop = self._shards, asyncio.get_running_loop()
+        origin = next((shard for shard in shards if shard.leader is not None), shards[OWNER])
+        result = await self._on(origin.id, command, call, notes)
+        if result.reason or len(shards) == 1:
+            return result
+        self._steward.hurry()
+        question = reads.GetAccounts([(call.caller.tenant, command.account)])
+        deadline, pause_s = call.deadline(_SPREAD_PATIENCE_S), _SPREAD_POLL_S
+        while loop.time() + pause_s < deadline:
+            await asyncio.sleep(pause_s)
+            [view] = await from_each(origin.read(question, reads.Accounts, deadline))
+            if not isinstance(view, CallError) and not view[0].accounts[0].has_duty:
+                return result
+            pause_s = min(1.5 * pause_s, 0.1)
+        down = [shard.explain_no_leader() for shard in shards if shard.leader is None]
+        cause = down[0] if down else "some shard has yet to confirm it"
+        error = CallError.gave_up(f"it is logged, and will reach every shard, but {cause}")
+        error.outcome = Outcome.UNKNOWN
+        raise error
+
+
+def _symbol_of(command: Command) -> str:
+    if isinstance(command, commands.MultiLeg):
+        return command.legs[0].symbol if command.legs else ""
+    return str(getattr(command, "symbol", ""))
+
+
+def merged(results: list[api.Result]) -> api.Result:
+    """One that any shard has carried out is not rejected. What each says alike is kept once."""
+    first, *others = [result for result in results if not result.reason] or results[:1]
+    for result in others:
+        first.events.extend(
+            event
+            for event in result.events
+            if not (event.HasField("account_changed") or event.HasField("limits_changed"))
+        )
+    return first

@@ -1,0 +1,177 @@
+"""Unary commands, batched into a session of the gateway's own.
+
+One batch is in flight at a time, and calls that arrive meanwhile form the next. A call joins a
+batch only while there is a leader to send it to, so until then it has provably not been applied.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
+
+import grpc
+from msgspec.structs import replace
+
+from quorumex.cluster.answers import Applied, Cause, Opened, Refused
+from quorumex.cluster.inputs import Batch, CloseSession, SessionId
+from quorumex.cluster.protocol import MAX_REQUEST_BYTES, Open
+from quorumex.gateway.codec import to_api
+from quorumex.gateway.errors import CallError, Outcome
+from quorumex.gateway.shards.client import Shard, expect
+from quorumex.v1.commands_pb2 import Result
+from quorumex.v1.exchange_pb2 import TradeResponse
+from quorumex.venue.schema.commands import (
+    MAX_BATCH_COMMANDS,
+    ActAs,
+    Command,
+    CommandBatch,
+    Note,
+    encode,
+)
+
+_OWNER = "gateway"
+_MAX_WAITING_CALLS = 10_000
+_CLOSE_TIMEOUT_S = 0.2
+
+
+@dataclass(frozen=True, slots=True)
+class Sender:
+    """On whose behalf commands are sent. By default it is the gateway's own."""
+
+    act_as: ActAs = field(default_factory=lambda: ActAs(0, "", ""))
+    sight: to_api.Sight = to_api.EVERYTHING
+    notes: Sequence[Note] = ()
+
+
+@dataclass(eq=False, slots=True)
+class _Call:
+    commands: Sequence[Command]
+    sender: Sender
+    result: asyncio.Future[Sequence[Result]]
+    forwarded: bool = False
+
+
+class UnaryCommands:
+    def __init__(self, shard: Shard) -> None:
+        self._shard = shard
+        self._waiting: dict[_Call, None] = {}  # An ordered set.
+        self._arrived = asyncio.Event()
+        self._session: SessionId | None = None
+        self._last_number = 0
+
+    async def execute(
+        self, commands: Sequence[Command], sender: Sender, deadline: float
+    ) -> Sequence[Result]:
+        """They are applied together, and must be far below the limit on a request's size."""
+        if len(self._waiting) >= _MAX_WAITING_CALLS:
+            message = f"{_MAX_WAITING_CALLS} calls are already waiting for this shard"
+            code = grpc.StatusCode.RESOURCE_EXHAUSTED
+            raise CallError(code, "OVERLOADED", message, Outcome.NOT_APPLIED)
+        call = _Call(commands, sender, asyncio.get_running_loop().create_future())
+        self._waiting[call] = None
+        self._arrived.set()
+        try:
+            async with asyncio.timeout_at(deadline):
+                return await call.result
+        except TimeoutError:
+            outcome = Outcome.UNKNOWN if call.forwarded else Outcome.NOT_APPLIED
+            raise self._shard.timed_out(outcome) from None
+        finally:
+            self._waiting.pop(call, None)
+
+    async def close_session(self) -> None:
+        if self._session is not None:
+            with suppress(TimeoutError):  # It will expire by itself.
+                async with asyncio.timeout(_CLOSE_TIMEOUT_S):
+                    await self._shard.ask(CloseSession(self._session, _OWNER))
+
+    async def run(self) -> None:
+        """Send batches until cancelled."""
+        shard = self._shard
+        while True:
+            if not self._waiting:
+                self._arrived.clear()
+                await self._arrived.wait()
+            elif shard.leader is None or not shard.has_room:
+                await shard.until(lambda: shard.leader is not None and shard.has_room)
+            elif self._session is None:
+                await self._open_session()
+            else:
+                await self._send_batch(self._session, self._take_calls())
+
+    def _take_calls(self) -> list[_Call]:
+        calls = list(islice(self._waiting, MAX_BATCH_COMMANDS))
+        for call in calls:
+            del self._waiting[call]
+        return [call for call in calls if not call.result.done()]
+
+    async def _open_session(self) -> None:
+        answer = await self._shard.ask(Open(_OWNER, for_gateway=True))
+        if isinstance(answer, Refused):
+            _fail(self._take_calls(), answer, Outcome.NOT_APPLIED)
+        else:
+            self._session, self._last_number = expect(answer, Opened).session, 0
+
+    async def _send_batch(self, session: SessionId, calls: list[_Call]) -> None:
+        shard = self._shard
+        self._last_number += 1
+        request = _encode(shard.id, calls)
+        while len(request) + len(_OWNER) > MAX_REQUEST_BYTES:  # No one call comes near that.
+            self._requeue(calls[len(calls) // 2 :])
+            calls = calls[: len(calls) // 2]
+            request = _encode(shard.id, calls)
+        batch = Batch(session, _OWNER, self._last_number, self._last_number - 1, request)
+        pending = shard.start(batch, with_events=True)
+        listeners = len(calls)
+
+        def on_call_done(_: object) -> None:
+            # With nobody waiting, a retry only has to use up the number. Resending the orders
+            # after a long outage would trade them at stale prices.
+            nonlocal listeners
+            listeners -= 1
+            if listeners == 0 and not pending.answer.done():
+                pending.call.body = replace(batch, request=_encode(shard.id, []))
+
+        for call in calls:
+            call.forwarded = True
+            call.result.add_done_callback(on_call_done)
+
+        answer = await pending.answer
+        if isinstance(answer, Refused):
+            self._session = None
+            if answer.cause is Cause.UNKNOWN_SESSION and pending.call.attempts == 1:
+                self._requeue(calls)  # The session had expired, so nothing was applied.
+            else:
+                _fail(calls, answer, Outcome.UNKNOWN)
+            return
+        sights = [call.sender.sight for call in calls for _ in call.commands]
+        applied, first = expect(answer, Applied), 0
+        response = shard.respond(batch.number, pending, applied, sights)
+        results = TradeResponse.FromString(response).results
+        for call in calls:
+            if not call.result.done():
+                call.result.set_result(results[first : first + len(call.commands)])
+            first += len(call.commands)
+
+    def _requeue(self, calls: list[_Call]) -> None:
+        for call in calls:
+            call.forwarded = False
+        self._waiting = dict.fromkeys(calls) | self._waiting
+
+
+def _encode(shard: int, calls: list[_Call]) -> bytes:
+    commands: list[Command] = []
+    acting = None
+    for call in calls:
+        if call.sender.act_as != acting:
+            commands.append(acting := call.sender.act_as)
+        commands += call.commands
+    commands += (note for call in calls for note in call.sender.notes)
+    return encode(CommandBatch(shard, 0, "", commands))
+
+
+def _fail(calls: list[_Call], refusal: Refused, outcome: Outcome) -> None:
+    for call in calls:
+        if not call.result.done():
+            call.result.set_exception(CallError.refused(refusal, outcome))

@@ -1,0 +1,118 @@
+"""The gateway's view of one shard: asking it things by a deadline, on the event loop's clock."""
+
+import asyncio
+import time
+from typing import TypeVar
+
+import grpc
+
+from quorumex.cluster.answers import Answer, Applied, Cause, Events, QueryReply, Refused
+from quorumex.cluster.net.shard_client import Pending, ShardClient
+from quorumex.cluster.protocol import Body, Query, ReadEvents
+from quorumex.cluster.settings import ShardSettings
+from quorumex.gateway.codec import to_api
+from quorumex.gateway.errors import CallError, Outcome
+from quorumex.gateway.metrics import ShardMetrics
+from quorumex.v1.events_pb2 import Cursor
+from quorumex.venue.schema.commands import encode
+from quorumex.venue.schema.reads import GetLimits, LimitsView, NotFound, Question, View, decode_view
+
+_Answer = TypeVar("_Answer", bound=Answer)
+_View = TypeVar("_View", bound=View)
+
+
+class Shard(ShardClient):
+    def __init__(self, settings: ShardSettings) -> None:
+        super().__init__(settings)
+        self.id = settings.shard
+        self.last_seen = Cursor(shard=self.id, sequence=1)  # Its event log's end, when last read.
+        self._has_map = False
+        self._metrics = ShardMetrics(self.id)
+        # Event readers get connections of their own, so that orders never queue behind them.
+        self._bulk = ShardClient(settings)
+
+    @property
+    def is_ready(self) -> bool:
+        return self.leader is not None and self._has_map
+
+    @property
+    def next_event(self) -> int:
+        """As its nodes last said, which may be a moment ago. 0 if none is in touch."""
+        return max((status.vitals.next_event for status in self.statuses.values()), default=0)
+
+    def heard_map(self) -> None:
+        """It has a copy of the symbol map, so it knows which symbols are its own."""
+        if not self._has_map:
+            self._has_map = True
+            self._notify()
+
+    def close(self) -> None:
+        super().close()
+        self._bulk.close()
+
+    def timed_out(self, outcome: Outcome | None) -> CallError:
+        if self.leader is None:
+            return CallError.unavailable("NO_LEADER", self.explain_no_leader(), outcome)
+        message = f"shard {self.id} did not answer in time"
+        return CallError.unavailable("TIMED_OUT", message, outcome)
+
+    async def request(self, body: Body, expected: type[_Answer], deadline: float | None) -> _Answer:
+        """For what is harmless to repeat."""
+        try:
+            async with asyncio.timeout_at(deadline):
+                answer = await self.ask(body)
+        except TimeoutError:
+            raise self.timed_out(None) from None
+        if isinstance(answer, Refused):
+            raise CallError.refused(answer)
+        return expect(answer, expected)
+
+    async def insist(self, body: Body, expected: type[_Answer], deadline: float | None) -> _Answer:
+        """Ask again for as long as the answer is "not yet"."""
+        obstacle = ""
+        try:
+            async with asyncio.timeout_at(deadline):
+                while isinstance(answer := await self.ask(body), Refused):
+                    if answer.cause is not Cause.NOT_YET:
+                        raise CallError.refused(answer)
+                    obstacle = answer.message
+                    await asyncio.sleep(self.settings.timing.heartbeat_s)
+        except TimeoutError:
+            raise (CallError.gave_up(obstacle) if obstacle else self.timed_out(None)) from None
+        return expect(answer, expected)
+
+    async def read(
+        self, question: Question, expected: type[_View], deadline: float | None
+    ) -> tuple[_View, Cursor]:
+        answer = await self.request(Query(encode(question)), QueryReply, deadline)
+        view = decode_view(answer.reply)
+        if isinstance(view, NotFound):
+            raise CallError(grpc.StatusCode.NOT_FOUND, view.reason.upper(), view.message)
+        self.last_seen = Cursor(shard=self.id, epoch=answer.epoch, sequence=answer.next_event)
+        return expect(view, expected), self.last_seen
+
+    def respond(
+        self, number: int, pending: Pending, applied: Applied, sights: list[to_api.Sight]
+    ) -> bytes:
+        """The TradeResponse to a batch, which is counted here."""
+        reasons: list[str] = []
+        response, count = to_api.trade_response(self.id, number, applied, sights, reasons)
+        self._metrics.answered(count, reasons, time.monotonic() - pending.started_at)
+        return response
+
+    async def end_of_events(self, deadline: float | None) -> Cursor:
+        return (await self.read(GetLimits(), LimitsView, deadline))[1]
+
+    async def events(self, first: int, end: int = (1 << 63) - 1) -> Events | Refused:
+        """Some of them: none, if a short wait brings none. It waits out an outage."""
+        answer = await self._bulk.ask(ReadEvents(first, end))
+        return answer if isinstance(answer, Refused) else expect(answer, Events)
+
+
+_T = TypeVar("_T")
+
+
+def expect(value: object, expected: type[_T]) -> _T:
+    if not isinstance(value, expected):
+        raise TypeError(f"a node answered {type(value).__name__}, not {expected.__name__}")
+    return value

@@ -1,0 +1,71 @@
+"""Carries a symbol's move from wherever it stands to its end. venue/sharding/coordination.py has the rules."""
+
+import asyncio
+import logging
+from typing import Final
+
+from quorumex.gateway.errors import CallError
+from quorumex.gateway.shards.pool import Shards, from_all
+from quorumex.venue.schema import internal_commands, reads
+from quorumex.venue.schema.commands import Command
+from quorumex.venue.schema.reject_reasons import BAD_MOVE
+from quorumex.venue.schema.symbol_map import OWNER, Move, SymbolMap
+
+_STEP_TIMEOUT_S: Final = 30.0  # Packing or unpacking a million orders is one step.
+_PIECES_BYTES: Final = 512 << 10
+
+_log = logging.getLogger(__name__)
+
+
+async def advance_move(shards: Shards, moving: SymbolMap) -> None:
+    """Raises `CallError` if a shard is down or another gateway is ahead. Call it again then."""
+    move, adopt = moving.move, internal_commands.AdoptMap(moving)
+    if move is None:
+        return
+    await _run(shards, move.target, [adopt])  # While it is down, the symbol stays where it is.
+    await _wait_for_duties(shards, move)
+    [*_, reason] = await _run(shards, move.source, [adopt, internal_commands.Depart(move.number)])
+    if not reason:
+        await _deliver(shards, move)
+    elif reason != BAD_MOVE:
+        raise CallError.gave_up(reason)
+    await _run(shards, OWNER, [internal_commands.EndMove(move.number, has_arrived=not reason)])
+    await shards.duties(shards[OWNER], _deadline())
+    _log.info("%a is on shard %d", move.symbol, move.source if reason else move.target)
+
+
+async def _wait_for_duties(shards: Shards, move: Move) -> None:
+    """A shard that has just been added must first hear of every kill switch and credit limit."""
+    if move.target >= shards.map.hashed_shards:
+        listed, _ = await shards[move.target].read(
+            reads.ListInstruments(), reads.Instruments, _deadline()
+        )
+        if not listed.instruments:
+            for duties in await from_all(*(shards.duties(s, _deadline()) for s in shards)):
+                if duties.switches or duties.credits or duties.map_version < shards.map.grown_in:
+                    raise CallError.gave_up("the new shard has yet to hear of some accounts")
+
+
+async def _deliver(shards: Shards, move: Move) -> None:
+    while not (arrived := await _parcel(shards, move, move.target, 0, 0)).is_listed:
+        parcel = await _parcel(shards, move, move.source, arrived.count, _PIECES_BYTES)
+        pieces = enumerate(parcel.pieces, arrived.count)
+        deliveries = [
+            internal_commands.Deliver(move.number, n, parcel.count, piece) for n, piece in pieces
+        ]
+        await _run(shards, move.target, [*deliveries])
+
+
+async def _parcel(shards: Shards, move: Move, shard: int, first: int, size: int) -> reads.Parcel:
+    parcel, _ = await shards[shard].read(reads.GetParcel(first, size), reads.Parcel, _deadline())
+    if parcel.move != move.number:
+        raise CallError.gave_up("the move is over")
+    return parcel
+
+
+async def _run(shards: Shards, shard: int, commands: list[Command]) -> list[str]:
+    return [result.reason for result in await shards.execute(shard, commands, _deadline())]
+
+
+def _deadline() -> float:
+    return asyncio.get_running_loop().time() + _STEP_TIMEOUT_S

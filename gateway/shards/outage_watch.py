@@ -1,0 +1,52 @@
+"""Ends streams that need a shard with which this gateway has lost touch.
+
+Another gateway may reach it, and a client cannot tell silence from a quiet market. If the shard is
+really down, the client comes back, and is then left in peace for longer.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Final
+
+from quorumex.gateway.call import Call
+from quorumex.gateway.shards.pool import Shards
+
+PATIENCE_S: Final = 5.0
+_NEWCOMER_PATIENCE_S: Final = 30.0
+_POLL_S: Final = 0.5
+
+_Needs = Callable[[], Iterable[int]]
+
+
+class Outages:
+    def __init__(self, shards: Shards) -> None:
+        self._shards = shards
+        self._calls: dict[Call, tuple[float, _Needs]] = {}
+        shards.spawn(self._run())
+
+    @contextmanager
+    def watching(self, call: Call, needs: _Needs) -> Iterator[None]:
+        self._calls[call] = asyncio.get_running_loop().time(), needs
+        try:
+            yield
+        finally:
+            del self._calls[call]
+
+    async def _run(self) -> None:
+        loop = asyncio.get_running_loop()
+        seen_at: dict[int, float] = {}
+        while True:
+            await asyncio.sleep(_POLL_S)
+            now = loop.time()
+            for shard in self._shards:
+                if shard.leader is not None:
+                    seen_at[shard.id] = now
+                elif now > seen_at.setdefault(shard.id, now) + PATIENCE_S:
+                    for call, (began, needs) in list(self._calls.items()):
+                        is_due = (
+                            began < seen_at[shard.id] + _POLL_S
+                            or now > began + _NEWCOMER_PATIENCE_S
+                        )
+                        if is_due and shard.id in needs():
+                            call.end(shard.timed_out(None))

@@ -1,0 +1,166 @@
+"""Every shard, and the newest symbol map that any of them has shown this gateway."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, Final, TypeVar
+
+from msgspec.structs import replace
+
+from quorumex.cluster.settings import Address, ShardSettings
+from quorumex.gateway.errors import CallError, Outcome
+from quorumex.gateway.shards.batcher import Sender, UnaryCommands
+from quorumex.gateway.shards.client import Shard
+from quorumex.v1.commands_pb2 import Result
+from quorumex.v1.events_pb2 import Cursor
+from quorumex.venue.schema import reads
+from quorumex.venue.schema.commands import Command
+from quorumex.venue.schema.symbol_map import OWNER, Nodes, SymbolMap
+
+RETRY_S: Final = 0.02
+_REFRESH_TIMEOUT_S: Final = 0.5
+_GATEWAY: Final = Sender()
+
+_T = TypeVar("_T")
+_View = TypeVar("_View", bound=reads.View)
+
+
+class Shards:
+    def __init__(self, configured: Sequence[ShardSettings], tasks: asyncio.TaskGroup) -> None:
+        """Only shards that have been added since the config was written are found by the map."""
+        self.map = SymbolMap()
+        self.configured = configured
+        self.on_shard: Callable[[Shard], None] = lambda _: None
+        self._tasks = tasks
+        self._running: list[asyncio.Task[None]] = []
+        self._shards: dict[int, Shard] = {}
+        self._unary: dict[int, UnaryCommands] = {}
+        self._has_map = asyncio.Event()
+        self._refreshing: asyncio.Task[None] | None = None
+
+    def __iter__(self) -> Iterator[Shard]:
+        """Those in the map or, until there is one, those in the config."""
+        return map(self._shards.__getitem__, range(len(self)))
+
+    def __len__(self) -> int:
+        return len(self.map.shards if self.map.version else self.configured)
+
+    def __getitem__(self, number: int) -> Shard:
+        if not 0 <= number < len(self):
+            raise CallError.invalid(f"there is no shard {number}")
+        return self._shards[number]
+
+    def start(self) -> None:
+        for settings in self.configured:
+            self._connect(settings)
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        """It runs until `close`. If it fails, so does the gateway."""
+        self._running.append(self._tasks.create_task(work))
+
+    async def close(self) -> None:
+        for task in self._running:
+            task.cancel()
+        await asyncio.gather(*(unary.close_session() for unary in self._unary.values()))
+        for shard in self._shards.values():
+            shard.close()
+
+    async def wait_for_map(self, deadline: float, outcome: Outcome | None = None) -> None:
+        if not self.map.version:
+            try:
+                async with asyncio.timeout_at(deadline):
+                    await self._has_map.wait()
+            except TimeoutError:
+                raise self._shards[OWNER].timed_out(outcome) from None
+
+    async def named(self, number: int) -> Shard:
+        """For a number from a client, who may know a newer map."""
+        if number >= len(self):
+            await self.refresh()
+        return self[number]
+
+    async def duties(self, shard: Shard, deadline: float | None, skip: int = 0) -> reads.Duties:
+        """Also learns the shard's map, if that is newer."""
+        question = reads.GetDuties(self.map.version, skip)
+        duties, _ = await shard.read(question, reads.Duties, deadline)
+        if duties.map is not None and duties.map.version > self.map.version:
+            self._adopt(duties.map)
+        if duties.map_version:
+            shard.heard_map()
+        return duties
+
+    async def refresh(self) -> None:
+        """Ask the shards that are up for a newer map. Calls that overlap share the asking."""
+        if self._refreshing is None or self._refreshing.done():
+            self._refreshing = asyncio.create_task(self._ask_for_maps())
+        await asyncio.shield(self._refreshing)
+
+    async def execute(
+        self, shard: int, commands: Sequence[Command], deadline: float, sender: Sender = _GATEWAY
+    ) -> Sequence[Result]:
+        return await self._unary[shard].execute(commands, sender, deadline)
+
+    async def read_symbol(
+        self, symbol: str, question: reads.Question, expected: type[_View], deadline: float
+    ) -> tuple[_View, Cursor]:
+        """From whichever shard has the symbol, once it is on one."""
+        await self.wait_for_map(deadline)
+        while True:
+            try:
+                return await self[self.map.shard_of(symbol)].read(question, expected, deadline)
+            except CallError as error:
+                if error.reason != "WRONG_SHARD":
+                    raise
+                await self.await_new_route(deadline, str(error), None)
+
+    async def await_new_route(self, deadline: float, cause: str, outcome: Outcome | None) -> None:
+        if asyncio.get_running_loop().time() + 2 * RETRY_S >= deadline:
+            raise CallError.unavailable("MOVING", cause, outcome)
+        version = self.map.version
+        await self.refresh()
+        if self.map.version == version:
+            await asyncio.sleep(RETRY_S)
+
+    def settings_for(self, number: int, nodes: Nodes) -> ShardSettings:
+        addresses = {node: Address.parse(address) for node, address in nodes}
+        return replace(self.configured[0], shard=number, addresses=addresses, listen={})
+
+    async def _ask_for_maps(self) -> None:
+        async def ask(shard: Shard) -> None:
+            with suppress(CallError):
+                await self.duties(shard, asyncio.get_running_loop().time() + _REFRESH_TIMEOUT_S)
+
+        await asyncio.gather(*(ask(shard) for shard in self if shard.leader is not None))
+
+    def _adopt(self, new: SymbolMap) -> None:
+        for number in range(len(self._shards), len(new.shards)):
+            self._connect(self.settings_for(number, new.shards[number]))
+        self.map = new
+        self._has_map.set()
+
+    def _connect(self, settings: ShardSettings) -> None:
+        shard = self._shards[settings.shard] = Shard(settings)
+        self._unary[shard.id] = UnaryCommands(shard)
+        self.spawn(self._unary[shard.id].run())
+        self.on_shard(shard)
+
+
+async def from_each(*works: Coroutine[Any, Any, _T]) -> list[_T | CallError]:
+    """Run them together, and to the end: one shard's failure does not call off the others."""
+
+    async def caught(work: Coroutine[Any, Any, _T]) -> _T | CallError:
+        try:
+            return await work
+        except CallError as error:
+            return error
+
+    return await asyncio.gather(*map(caught, works))
+
+
+async def from_all(*works: Coroutine[Any, Any, _T]) -> list[_T]:
+    results = []
+    for result in await from_each(*works):
+        if isinstance(result, CallError):
+            raise result
+        results.append(result)
+    return results

@@ -1,0 +1,205 @@
+"""Finishes what spans shards, whoever began it: copies of the map, kill switches, credit, moves.
+
+Every gateway has one. It keeps nothing that matters: what is left to do is in the shards, as the
+map's version and their duties, and each step is harmless to repeat or to do twice at once.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import compress
+from typing import Final
+
+from msgspec.structs import replace
+
+from quorumex.engine.price import format_price, parse_amount
+from quorumex.gateway.errors import CallError
+from quorumex.gateway.shards.client import Shard
+from quorumex.gateway.shards.migration import advance_move
+from quorumex.gateway.shards.pool import Shards, from_all, from_each
+from quorumex.venue.schema import internal_commands, reads
+from quorumex.venue.schema.commands import Command
+from quorumex.venue.schema.internal_commands import Credit, Switch
+from quorumex.venue.schema.symbol_map import OWNER
+
+_POLL_S: Final = 0.25
+_STEP_TIMEOUT_S: Final = 2.0
+_MAX_BLOCKED_DUTIES: Final = 10_000  # Credit limits beyond these wait until all shards are up.
+
+_Told = set[tuple[object, ...]]  # Each is a shard, and what it has confirmed.
+
+
+class Steward:
+    def __init__(self, shards: Shards, *, only_watches: bool = False) -> None:
+        """One that `only_watches` learns the map, and changes nothing."""
+        self._shards = shards
+        self._only_watches = only_watches
+        self._news: dict[int, asyncio.Event] = {}
+        self._move_news = asyncio.Event()
+        shards.on_shard = lambda shard: shards.spawn(self._look_after(shard))
+        if not only_watches:
+            shards.spawn(self._look_after_moves())
+
+    def hurry(self) -> None:
+        for news in (*self._news.values(), self._move_news):
+            news.set()
+
+    async def _look_after(self, shard: Shard) -> None:
+        news = self._news[shard.id] = asyncio.Event()
+        told: _Told = set()
+        while True:
+            news.clear()
+            version = self._shards.map.version
+            with suppress(CallError):  # A shard is down. The next round starts again.
+                duties = await self._shards.duties(shard, None)
+                if not self._only_watches and shard.id < len(self._shards):
+                    await self._share_map(shard, duties.map_version)
+                    told = await self._do_duties(shard, duties, told)
+            if self._shards.map.version != version:
+                self.hurry()
+            await _pause(news)
+
+    async def _look_after_moves(self) -> None:
+        while True:
+            self._move_news.clear()
+            if self._shards.map.move is not None:
+                with suppress(CallError):
+                    await advance_move(self._shards, self._shards.map)
+                    self.hurry()
+                    self._move_news.clear()
+            await _pause(self._move_news)
+
+    async def _share_map(self, shard: Shard, its_version: int) -> None:
+        shards, errand = self._shards, None
+        if its_version < shards.map.version:
+            errand = internal_commands.AdoptMap(shards.map)
+        if errand is not None or (its_version == 0 and shard.id == OWNER):
+            nodes = [[(n, str(at)) for n, at in s.addresses.items()] for s in shards.configured]
+            await shards.execute(
+                shard.id, [errand or internal_commands.FoundMap(nodes)], _deadline()
+            )
+            await shards.duties(shard, _deadline())
+
+    async def _do_duties(self, origin: Shard, duties: reads.Duties, told: _Told) -> _Told:
+        """While a shard is down, the result spares the others being told the same again.
+
+        Splitting a million limits takes minutes, so kill switches come before each page of those.
+        """
+        still_told: _Told = set()
+        blocked = 0
+        while duties.switches or duties.credits:
+            await self._spread_switches(origin, duties.switches, told, still_told)
+            if blocked:
+                duties = await self._shards.duties(origin, _deadline(), blocked)
+            if not duties.credits or blocked >= _MAX_BLOCKED_DUTIES:
+                break
+            blocked += await self._spread_credits(origin, duties.credits, told, still_told)
+            duties = await self._shards.duties(origin, _deadline())
+        return still_told
+
+    async def _spread_switches(
+        self, origin: Shard, switches: list[Switch], told: _Told, still_told: _Told
+    ) -> None:
+        blocked = 0
+        while switches:
+            shards = list(self._shards)
+            everywhere = await self._tell(shards, switches, told, still_told)
+            done = [
+                internal_commands.Settle(switch, None, len(shards))
+                for switch in compress(switches, everywhere)
+            ]
+            blocked += len(switches) - await self._settle(origin, done)
+            switches = (await self._shards.duties(origin, _deadline(), blocked)).switches
+
+    async def _spread_credits(
+        self, origin: Shard, limits: list[Credit], told: _Told, still_told: _Told
+    ) -> int:
+        """Returns how many of these duties remain."""
+        shards, splits = list(self._shards), await self._split(origin, limits)
+        shrunk = list(compress(splits, await self._tell(shards, splits, told, still_told)))
+        if shrunk:
+            growth = [internal_commands.TakeShare(credit, may_grow=True) for credit in shrunk]
+            await from_all(*(self._shards.execute(s.id, growth, _deadline()) for s in shards))
+        done = [internal_commands.Settle(None, credit, len(shards)) for credit in shrunk]
+        return len(limits) - await self._settle(origin, done)
+
+    async def _settle(self, origin: Shard, done: list[internal_commands.Settle]) -> int:
+        results = await self._shards.execute(origin.id, done, _deadline()) if done else ()
+        return sum(not result.reason for result in results)
+
+    async def _tell(
+        self, shards: list[Shard], news: Sequence[Switch | Credit], told: _Told, still_told: _Told
+    ) -> list[bool]:
+        """For each, whether every shard has taken it. A credit is taken by shrinking to it."""
+
+        async def tell(shard: Shard) -> None:
+            unheard = [item for item in news if _key(shard, item) not in told]
+            if unheard and shard.leader is not None:
+                commands = [_telling(item) for item in unheard]
+                results = await self._shards.execute(shard.id, commands, _deadline())
+                taken = (item for item, r in zip(unheard, results, strict=True) if not r.reason)
+                told.update(_key(shard, item) for item in taken)
+
+        await from_each(*map(tell, shards))
+        everywhere = []
+        for item in news:
+            keys = [key for shard in shards if (key := _key(shard, item)) in told]
+            everywhere.append(len(keys) == len(shards))
+            if everywhere[-1]:
+                told.difference_update(keys)
+            else:
+                still_told.update(keys)
+        return everywhere
+
+    async def _split(self, origin: Shard, limits: list[Credit]) -> list[Credit]:
+        """Those whose split is logged at the origin, after trying to log one for each."""
+        undecided = [credit for credit in limits if credit.limit and not credit.shares]
+        decided = [credit for credit in limits if not credit.limit or credit.shares]
+        if not undecided:
+            return decided
+        question = reads.GetAccounts([(credit.tenant, credit.account) for credit in undecided])
+
+        async def exposures(shard: Shard) -> list[int]:
+            with suppress(CallError):
+                if shard.leader is not None:
+                    view, _ = await shard.read(question, reads.Accounts, _deadline())
+                    return [parse_amount(each.exposure) or 0 for each in view.accounts]
+            return [0] * len(undecided)
+
+        by_shard = await asyncio.gather(*map(exposures, self._shards))
+        splits = [
+            replace(credit, shares=list(map(format_price, split(credit, used))))
+            for credit, *used in zip(undecided, *by_shard, strict=True)
+        ]
+        commands = list(map(internal_commands.SplitCredit, splits))
+        results = await self._shards.execute(origin.id, commands, _deadline())
+        return decided + [s for s, result in zip(splits, results, strict=True) if not result.reason]
+
+
+def split(credit: Credit, exposures: list[int]) -> list[int]:
+    """Each shard gets what it uses, and an equal part of the rest. Short of that, pro rata."""
+    limit, used = parse_amount(credit.limit) or 0, sum(exposures)
+    if used > limit:
+        return [limit * exposure // used for exposure in exposures]
+    return [exposure + (limit - used) // len(exposures) for exposure in exposures]
+
+
+def _telling(item: Switch | Credit) -> Command:
+    if isinstance(item, Switch):
+        return internal_commands.CopySwitch(item)
+    return internal_commands.TakeShare(item, may_grow=False)
+
+
+def _key(shard: Shard, item: Switch | Credit) -> tuple[object, ...]:
+    version = item.stamp if isinstance(item, Switch) else item.version
+    return shard.id, item.tenant, item.account, version
+
+
+def _deadline() -> float:
+    return asyncio.get_running_loop().time() + _STEP_TIMEOUT_S
+
+
+async def _pause(news: asyncio.Event) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_POLL_S):
+            await news.wait()

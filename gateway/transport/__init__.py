@@ -1,0 +1,1 @@
+"""The gateway's listening side: gRPC, WebSocket, TLS and health checks."""

@@ -1,0 +1,76 @@
+"""Puts a service's methods on a gRPC server, each behind the guard.
+
+A unary method takes the request and the `Call`. A streaming one also takes the gRPC context, and
+writes to that: a message, or one that is bytes already. Trade is given its requests as bytes.
+"""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+import grpc
+from google.protobuf.descriptor import MethodDescriptor
+from google.protobuf.message_factory import GetMessageClass
+
+from quorumex.gateway.auth.rpc_access import ACCESS, COMMANDS, TENANT_HEADER, Guard
+from quorumex.gateway.call import Call
+from quorumex.gateway.errors import CallError, Context, Outcome
+
+Method = Callable[..., Awaitable[Any]]
+
+
+def serve(server: grpc.aio.Server, guard: Guard, service: Any, methods: dict[str, Method]) -> None:
+    """Of `methods`, those that the service's descriptor names."""
+    handlers = {
+        method.name: _handler(guard, method, methods[method.name])
+        for method in service.methods
+        if method.name in methods
+    }
+    server.add_generic_rpc_handlers(
+        [grpc.method_handlers_generic_handler(service.full_name, handlers)]
+    )
+
+
+def methods_of(*servicers: object) -> dict[str, Method]:
+    return {name: getattr(one, name) for one in servicers for name in ACCESS if hasattr(one, name)}
+
+
+def _handler(guard: Guard, method: MethodDescriptor, run: Method) -> Any:
+    codec = GetMessageClass(method.input_type).FromString, _serialize
+    if not method.server_streaming:
+        return grpc.unary_unary_rpc_method_handler(partial(_unary, guard, method.name, run), *codec)
+    stream = partial(_stream, guard, method.name, run)
+    if method.client_streaming:
+        parse = None if method.name == "Trade" else codec[0]
+        return grpc.stream_stream_rpc_method_handler(stream, parse, _serialize)
+    return grpc.unary_stream_rpc_method_handler(stream, *codec)
+
+
+async def _unary(guard: Guard, name: str, run: Method, request: Any, context: Context) -> Any:
+    call = None
+    try:
+        call = await _admit(guard, name, context)
+        return await run(request, call)
+    except CallError as error:
+        if call is None and name in COMMANDS:
+            error.outcome = Outcome.NOT_APPLIED
+        await error.end(context)
+
+
+async def _stream(guard: Guard, name: str, run: Method, request: Any, context: Context) -> None:
+    try:
+        call = await _admit(guard, name, context)
+        async with guard.streaming(call):
+            await run(request, call, context)
+    except CallError as error:
+        await error.end(context)
+
+
+async def _admit(guard: Guard, name: str, context: Context) -> Call:
+    headers: dict[str, Any] = dict(context.invocation_metadata() or ())
+    said = headers.get("authorization", ""), headers.get(TENANT_HEADER, "")
+    return await guard.admit(name, *said, context.time_remaining)
+
+
+def _serialize(message: Any) -> bytes:
+    return message if isinstance(message, bytes) else bytes(message.SerializeToString())
