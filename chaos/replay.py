@@ -4,8 +4,8 @@ from typing import Any, Final
 
 from quorumex.chaos.history import History, Plain, plain
 from quorumex.chaos.workload import BOOK_DEPTH, api_commands
-from quorumex.cluster.answers import Applied
-from quorumex.cluster.events import EventChunk
+from quorumex.cluster.protocol.replies import Applied
+from quorumex.cluster.storage.event_log import EventChunk
 from quorumex.gateway.codec import to_api
 from quorumex.gateway.codec.to_venue import encode_batch
 from quorumex.gateway.shards.client import expect

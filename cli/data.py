@@ -12,8 +12,8 @@ from quorumex.cli.errors import FailedError, UsageError
 from quorumex.cli.terminal import note, print_table, progress
 
 if TYPE_CHECKING:
-    from quorumex.cluster.history import History
-    from quorumex.cluster.verify import Report
+    from quorumex.cluster.offline.history import History
+    from quorumex.cluster.offline.verify import Report
     from quorumex.ops.config import ConfigFile
 
 NewDir = Annotated[Path | None, typer.Option("--dir", help="Where to put a new local cluster.")]
@@ -101,7 +101,7 @@ def recover(
     Whatever that node lacks is lost, acknowledged orders included, and whatever it holds counts,
     acknowledged or not. The old cluster must never run again. This starts a new epoch.
     """
-    from quorumex.cluster.storage import NodeFiles
+    from quorumex.cluster.storage.data_dir import NodeFiles
 
     if not accepted:
         raise UsageError(
@@ -218,7 +218,7 @@ def _show(report: "Report", heading: str) -> None:
 
 
 def verify_nodes(file: "ConfigFile", nodes: list[int]) -> "Report":
-    from quorumex.cluster import verify
+    from quorumex.cluster.offline import verify
     from quorumex.venue.service import Venue
 
     with progress("Replaying") as advance:

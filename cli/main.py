@@ -132,7 +132,7 @@ def run() -> None:
 def _exit_status(error: Exception) -> int | None:
     """None for a bug of ours, which should show its traceback."""
     from quorumex.client.errors import QuorumexError
-    from quorumex.cluster.storage import MustBeReplacedError
+    from quorumex.cluster.storage.data_dir import MustBeReplacedError
     from quorumex.journal.errors import StorageError
     from quorumex.ops.child import EXIT_MUST_BE_REPLACED
     from quorumex.ops.config import ConfigError

@@ -15,25 +15,25 @@ from typing import ParamSpec
 
 from msgspec.structs import replace
 
-from quorumex.cluster.agreement import DivergedError, Report
 from quorumex.cluster.clock import SystemClock
-from quorumex.cluster.condition import Condition
-from quorumex.cluster.copying import CopyError
 from quorumex.cluster.errors import PeerError
-from quorumex.cluster.metrics import DiskMetrics, NodeMetrics
+from quorumex.cluster.net.auth import Trust
 from quorumex.cluster.net.fetch import fetch
 from quorumex.cluster.net.peers import Peers
 from quorumex.cluster.net.server import Server, check_free
-from quorumex.cluster.net.trust import Trust
-from quorumex.cluster.observer import Observer
-from quorumex.cluster.protocol import STATUS_INTERVAL_S, Mark, Request, Status
+from quorumex.cluster.protocol.messages import STATUS_INTERVAL_S, Mark, Request, Status
 from quorumex.cluster.raft.messages import Message
 from quorumex.cluster.replica import Replica, Tuning
 from quorumex.cluster.service import Service
-from quorumex.cluster.shelves import EVENTS, INPUTS
-from quorumex.cluster.storage import NodeFiles
+from quorumex.cluster.state_machine.divergence import DivergedError, Report
+from quorumex.cluster.storage.archive import EVENTS, INPUTS
+from quorumex.cluster.storage.data_dir import NodeFiles
+from quorumex.cluster.storage.journal_writer import Writer
+from quorumex.cluster.storage.snapshot_transfer import CopyError
+from quorumex.cluster.telemetry.metrics import DiskMetrics, NodeMetrics
+from quorumex.cluster.telemetry.observer import Observer
+from quorumex.cluster.telemetry.probes import Condition
 from quorumex.cluster.workers import OsWorkers
-from quorumex.cluster.writer import Writer
 from quorumex.journal.errors import StorageError
 
 _TICKS_PER_HEARTBEAT = 5

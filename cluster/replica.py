@@ -14,21 +14,21 @@ import math
 from dataclasses import dataclass, field
 from random import Random
 
-from quorumex.cluster import membership
-from quorumex.cluster.agreement import Agreement, Report
 from quorumex.cluster.clock import Clock
-from quorumex.cluster.desk import Desk, Responses
-from quorumex.cluster.keeper import Keeper, Workers
-from quorumex.cluster.machine import Machine
-from quorumex.cluster.protocol import ListFiles, ReadFile, Request, Response, Status
+from quorumex.cluster.leader import membership
+from quorumex.cluster.leader.reads import Reads
+from quorumex.cluster.leader.sequencer import Desk, Responses
+from quorumex.cluster.protocol.messages import ListFiles, ReadFile, Request, Response, Status
 from quorumex.cluster.raft.core import Raft
 from quorumex.cluster.raft.leadership import FlowLimits
 from quorumex.cluster.raft.messages import Message
-from quorumex.cluster.reads import Reads
 from quorumex.cluster.service import Service
 from quorumex.cluster.settings import ShardSettings
-from quorumex.cluster.slicer import Slicer
-from quorumex.cluster.store import Store
+from quorumex.cluster.state_machine.divergence import Agreement, Report
+from quorumex.cluster.state_machine.machine import Machine
+from quorumex.cluster.state_machine.time_slicer import Slicer
+from quorumex.cluster.storage.compactor import Keeper, Workers
+from quorumex.cluster.storage.store import Store
 from quorumex.journal.errors import StorageError
 
 _CHORES_INTERVAL_S = 0.25

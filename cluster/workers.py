@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-from quorumex.cluster.keeper import Job, OnDone
+from quorumex.cluster.storage.compactor import Job, OnDone
 
 _PR_SET_PDEATHSIG = 1
 _NICENESS = 8  # Behind orders, but not starved by them.

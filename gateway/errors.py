@@ -8,7 +8,7 @@ import grpc
 import msgspec
 from google.rpc import error_details_pb2, status_pb2
 
-from quorumex.cluster.answers import Cause, Refused
+from quorumex.cluster.protocol.replies import Cause, Refused
 from quorumex.gateway.metrics import FAILED_CALLS
 
 Context = grpc.aio.ServicerContext[Any, Any]

@@ -6,7 +6,7 @@ from typing import Final
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from quorumex.cluster.metrics import SECONDS
+from quorumex.cluster.telemetry.metrics import SECONDS
 
 REGISTRY: Final = CollectorRegistry()
 _gauge = partial(Gauge, namespace="quorumex_gateway", registry=REGISTRY)

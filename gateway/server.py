@@ -12,10 +12,10 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
-from quorumex.cluster.condition import Condition
+from quorumex.cluster.net.auth import Trust
 from quorumex.cluster.net.server import check_free
-from quorumex.cluster.net.trust import Trust
 from quorumex.cluster.settings import Address, ShardSettings
+from quorumex.cluster.telemetry.probes import Condition
 from quorumex.gateway import metrics
 from quorumex.gateway.auth.rpc_access import Guard
 from quorumex.gateway.auth.tokens import Verifier

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Final, Protocol
 
-from quorumex.cluster.events import EventChunk
+from quorumex.cluster.storage.event_log import EventChunk
 from quorumex.marketdata.book import PublicBook
 from quorumex.marketdata.subscribers import Conflated, Full, Subscriber
 from quorumex.venue.schema.events import Tick, decode_ticks

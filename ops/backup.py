@@ -11,13 +11,13 @@ import msgspec
 from msgspec.structs import replace
 
 from quorumex.client.gateways import Gateways
-from quorumex.cluster.copying import CopyError
-from quorumex.cluster.history import History
+from quorumex.cluster.net.auth import Trust
 from quorumex.cluster.net.fetch import fetch
-from quorumex.cluster.net.trust import Trust
-from quorumex.cluster.restore import Restore
+from quorumex.cluster.offline.history import History
+from quorumex.cluster.offline.restore import Restore
 from quorumex.cluster.settings import Address, Security, ShardSettings
-from quorumex.cluster.shelves import Shelves
+from quorumex.cluster.storage.archive import Shelves
+from quorumex.cluster.storage.snapshot_transfer import CopyError
 from quorumex.journal.directory import DirectoryLock, make_directory, read_json, write_atomically
 from quorumex.journal.errors import StorageError
 from quorumex.journal.os_disk import OsFolder

@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from quorumex.cluster.net.trust import CA_CERT, LINK_CERT, LINK_CERT_KEY
+from quorumex.cluster.net.auth import CA_CERT, LINK_CERT, LINK_CERT_KEY
 from quorumex.gateway.settings import GATEWAY_CERT, GATEWAY_CERT_KEY
 from quorumex.journal.directory import make_directory
 from quorumex.ops import keys

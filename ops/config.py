@@ -15,11 +15,11 @@ import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
 
-from quorumex.cluster.membership import MAX_MEMBERS
-from quorumex.cluster.net.trust import CA_CERT
+from quorumex.cluster.leader.membership import MAX_MEMBERS
+from quorumex.cluster.net.auth import CA_CERT
 from quorumex.cluster.raft.core import MIN_VOTERS
 from quorumex.cluster.settings import MAX_NODE_ID, Address, NodeSettings, Security, ShardSettings
-from quorumex.cluster.storage import NodeFiles
+from quorumex.cluster.storage.data_dir import NodeFiles
 from quorumex.gateway.settings import GatewaySettings
 from quorumex.journal.directory import write_atomically
 from quorumex.posttrade.settings import PostTrade

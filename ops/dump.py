@@ -8,9 +8,9 @@ import msgspec
 
 from quorumex.client.encoding import CHOICES
 from quorumex.client.enums import WORDS
-from quorumex.cluster.events import EventChunk
-from quorumex.cluster.inputs import Batch, decode_proposal
 from quorumex.cluster.raft.records import DATA, MEMBERS, Entry, decode_members
+from quorumex.cluster.state_machine.inputs import Batch, decode_proposal
+from quorumex.cluster.storage.event_log import EventChunk
 from quorumex.engine.price import format_price
 from quorumex.venue.schema.commands import DECIMAL_FIELDS, decode_batch
 from quorumex.venue.schema.events import decode_events

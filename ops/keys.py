@@ -18,7 +18,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from jwt.algorithms import ECAlgorithm
 
-from quorumex.cluster.net.trust import LINK_KEY, read_secret
+from quorumex.cluster.net.auth import LINK_KEY, read_secret
 from quorumex.gateway.auth.jwks import JWKS_FILE
 from quorumex.gateway.auth.principal import OPERATOR
 from quorumex.gateway.settings import OWN_ISSUER

@@ -17,8 +17,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from quorumex.cluster.net.auth import CA_CERT
 from quorumex.cluster.net.server import check_free
-from quorumex.cluster.net.trust import CA_CERT
 from quorumex.cluster.settings import Address
 from quorumex.journal.errors import StorageError
 from quorumex.ops import certs, keys

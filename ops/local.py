@@ -18,7 +18,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from quorumex.client.errors import QuorumexError
 from quorumex.client.gateways import Gateway
 from quorumex.cluster.net.probe import probe
-from quorumex.cluster.protocol import Status
+from quorumex.cluster.protocol.messages import Status
 from quorumex.cluster.settings import Address
 from quorumex.gateway.settings import ALL_SHARDS
 from quorumex.journal.directory import DirectoryLock, make_directory, write_atomically

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from quorumex.client.errors import QuorumexError, RefusedError, UnavailableError
 from quorumex.client.gateways import Gateways
-from quorumex.cluster.protocol import MAX_MARK_LENGTH
+from quorumex.cluster.protocol.messages import MAX_MARK_LENGTH
 from quorumex.journal.directory import DirectoryLock, is_claimed
 from quorumex.ops import layout
 from quorumex.ops.config import ConfigFile

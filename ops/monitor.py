@@ -19,9 +19,9 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from quorumex import __version__
-from quorumex.cluster.condition import Condition
 from quorumex.cluster.net.server import bind
 from quorumex.cluster.settings import Address
+from quorumex.cluster.telemetry.probes import Condition
 
 UNREADY_STALL_S: Final = 2.0
 DEAD_STALL_S: Final = 30.0

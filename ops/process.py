@@ -9,8 +9,8 @@ from collections.abc import Awaitable, Callable
 
 import uvloop
 
-from quorumex.cluster.condition import Condition
 from quorumex.cluster.settings import Address
+from quorumex.cluster.telemetry.probes import Condition
 from quorumex.engine import book
 from quorumex.ops.logs import start_logging
 from quorumex.ops.monitor import Monitor

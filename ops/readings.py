@@ -7,7 +7,7 @@ from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from quorumex.cluster.condition import Condition
+from quorumex.cluster.telemetry.probes import Condition
 from quorumex.venue.service import Venue
 
 _GAUGES: Final = {

@@ -8,7 +8,7 @@ from typing import Final
 
 from cryptography import x509
 
-from quorumex.cluster.net.trust import CA_CERT, LINK_CERT, Trust
+from quorumex.cluster.net.auth import CA_CERT, LINK_CERT, Trust
 from quorumex.cluster.settings import Address
 from quorumex.gateway.auth.tokens import Verifier
 from quorumex.gateway.transport.tls import Tls, cert_path

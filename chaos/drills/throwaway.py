@@ -15,8 +15,8 @@ from quorumex.chaos.stage.backend import LocalProcesses, Process
 from quorumex.chaos.stage.board import CUT, DELAY
 from quorumex.chaos.stage.stage import PATIENCE_S, Stage
 from quorumex.client.gateways import Gateways
+from quorumex.cluster.offline.verify import verify
 from quorumex.cluster.settings import Snapshots, Storage
-from quorumex.cluster.verify import verify
 from quorumex.ops.backup import take_snapshot
 from quorumex.ops.config import Tunables
 from quorumex.ops.layout import first_nodes

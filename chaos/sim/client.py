@@ -11,7 +11,17 @@ from quorumex.chaos.history import Plain, Write
 from quorumex.chaos.sim.referee import Referee
 from quorumex.chaos.sim.world import Violation, World
 from quorumex.chaos.workload import BOOK_DEPTH, SYMBOLS, Workload, api_commands
-from quorumex.cluster.answers import (
+from quorumex.cluster.protocol.leader_route import Call, Route
+from quorumex.cluster.protocol.messages import (
+    Body,
+    Open,
+    Query,
+    ReadEvents,
+    Request,
+    Response,
+    Status,
+)
+from quorumex.cluster.protocol.replies import (
     Answer,
     Applied,
     Cause,
@@ -21,9 +31,7 @@ from quorumex.cluster.answers import (
     QueryReply,
     Refused,
 )
-from quorumex.cluster.inputs import Batch, SessionId
-from quorumex.cluster.protocol import Body, Open, Query, ReadEvents, Request, Response, Status
-from quorumex.cluster.route import Call, Route
+from quorumex.cluster.state_machine.inputs import Batch, SessionId
 from quorumex.gateway.codec import to_api, to_venue
 from quorumex.gateway.shards.client import expect
 from quorumex.venue.schema.commands import encode

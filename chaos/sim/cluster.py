@@ -10,12 +10,8 @@ from quorumex.chaos.sim.node import SimNode
 from quorumex.chaos.sim.referee import Referee
 from quorumex.chaos.sim.world import Network, Violation, World
 from quorumex.chaos.workload import Workload
-from quorumex.cluster.agreement import Report
-from quorumex.cluster.answers import Answer
-from quorumex.cluster.copying import CopyError
-from quorumex.cluster.events import EventChunk
-from quorumex.cluster.history import History
-from quorumex.cluster.protocol import (
+from quorumex.cluster.offline.history import History
+from quorumex.cluster.protocol.messages import (
     AddMember,
     ListFiles,
     ReadFile,
@@ -24,12 +20,16 @@ from quorumex.cluster.protocol import (
     Response,
     Status,
 )
+from quorumex.cluster.protocol.replies import Answer
 from quorumex.cluster.raft.leadership import FlowLimits
 from quorumex.cluster.raft.messages import Message, TakeOver, VoteGrant
 from quorumex.cluster.raft.records import Members
 from quorumex.cluster.replica import Replica, Tuning
 from quorumex.cluster.settings import Archive, SessionLimits, ShardSettings, Snapshots
-from quorumex.cluster.shelves import EVENTS
+from quorumex.cluster.state_machine.divergence import Report
+from quorumex.cluster.storage.archive import EVENTS
+from quorumex.cluster.storage.event_log import EventChunk
+from quorumex.cluster.storage.snapshot_transfer import CopyError
 from quorumex.gateway.codec.to_api import events_of
 from quorumex.journal.errors import DamageError
 

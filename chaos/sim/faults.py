@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from quorumex.chaos.sim.cluster import SimCluster
 from quorumex.chaos.sim.node import SimNode
-from quorumex.cluster.shelves import EVENTS, INPUTS
+from quorumex.cluster.storage.archive import EVENTS, INPUTS
 
 
 class Faults:

@@ -10,18 +10,18 @@ from typing import Protocol
 from quorumex.chaos.sim.disk import Killed, SimDisk
 from quorumex.chaos.sim.service import BreathlessVenue
 from quorumex.chaos.sim.world import SimClock, World
-from quorumex.cluster.agreement import Report
-from quorumex.cluster.answers import Answer
-from quorumex.cluster.copying import Copy, CopyError
-from quorumex.cluster.keeper import Job, OnDone
-from quorumex.cluster.protocol import ListFiles, ReadFile, Response, Status
+from quorumex.cluster.protocol.messages import ListFiles, ReadFile, Response, Status
+from quorumex.cluster.protocol.replies import Answer
 from quorumex.cluster.raft.log import first_records
 from quorumex.cluster.raft.messages import Message
 from quorumex.cluster.raft.records import Members
 from quorumex.cluster.replica import Replica, Tuning
 from quorumex.cluster.settings import MAX_CLOCK_DRIFT, ShardSettings
-from quorumex.cluster.shelves import EVENTS, INPUTS, Shelves
-from quorumex.cluster.store import Store
+from quorumex.cluster.state_machine.divergence import Report
+from quorumex.cluster.storage.archive import EVENTS, INPUTS, Shelves
+from quorumex.cluster.storage.compactor import Job, OnDone
+from quorumex.cluster.storage.snapshot_transfer import Copy, CopyError
+from quorumex.cluster.storage.store import Store
 from quorumex.journal.errors import DamageError
 from quorumex.journal.journal import Journal
 from quorumex.journal.segment import SECTOR_BYTES

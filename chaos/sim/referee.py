@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from quorumex.chaos.sim.node import SimNode
 from quorumex.chaos.sim.world import Violation
-from quorumex.cluster.events import EventChunk
 from quorumex.cluster.replica import Replica
+from quorumex.cluster.storage.event_log import EventChunk
 
 
 class Referee:

@@ -12,7 +12,7 @@ from functools import partial
 from quorumex.chaos.stage.board import CUT, DELAY, Board
 from quorumex.cluster.errors import PeerError
 from quorumex.cluster.net.connection import take_frame
-from quorumex.cluster.protocol import CLIENT, Hello, decode_hello
+from quorumex.cluster.protocol.messages import CLIENT, Hello, decode_hello
 from quorumex.cluster.settings import Address
 
 _READ_BYTES = 1 << 16

@@ -17,7 +17,7 @@ from quorumex.chaos.stage.backend import LOOPBACK, Backend, Process, reserved_po
 from quorumex.chaos.stage.board import CUT, Board
 from quorumex.client.gateways import Gateway, Gateways
 from quorumex.cluster.net.probe import probe
-from quorumex.cluster.protocol import Status
+from quorumex.cluster.protocol.messages import Status
 from quorumex.cluster.settings import Security
 from quorumex.ops import members
 from quorumex.ops.config import (

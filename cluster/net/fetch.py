@@ -8,13 +8,11 @@ import time
 from collections.abc import Callable
 from typing import Any, Self
 
-from quorumex.cluster.answers import Answer
-from quorumex.cluster.copying import Copy, CopyError
 from quorumex.cluster.errors import PeerError
+from quorumex.cluster.net.auth import Trust
 from quorumex.cluster.net.connection import MAX_FRAME_BYTES, frame, take_frame
 from quorumex.cluster.net.link import hello
-from quorumex.cluster.net.trust import Trust
-from quorumex.cluster.protocol import (
+from quorumex.cluster.protocol.messages import (
     CLIENT,
     Body,
     Goodbye,
@@ -23,8 +21,10 @@ from quorumex.cluster.protocol import (
     decode_challenge,
     decode_from_node,
 )
+from quorumex.cluster.protocol.replies import Answer
 from quorumex.cluster.settings import Address, ShardSettings
-from quorumex.cluster.shelves import Shelves
+from quorumex.cluster.storage.archive import Shelves
+from quorumex.cluster.storage.snapshot_transfer import Copy, CopyError
 
 _TIMEOUT_S = 10.0
 

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from quorumex.cluster.errors import PeerError
+from quorumex.cluster.net.auth import Trust, new_nonce
 from quorumex.cluster.net.connection import Connection
-from quorumex.cluster.net.trust import Trust, new_nonce
-from quorumex.cluster.protocol import (
+from quorumex.cluster.protocol.messages import (
     CLIENT,
     MAX_GREETING_BYTES,
     STATUS_INTERVAL_S,

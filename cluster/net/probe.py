@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Iterable
 from contextlib import closing, suppress
 
+from quorumex.cluster.net.auth import Trust
 from quorumex.cluster.net.link import dial, hello
 from quorumex.cluster.net.peers import addresses_of
-from quorumex.cluster.net.trust import Trust
-from quorumex.cluster.protocol import CLIENT, Response, Status
+from quorumex.cluster.protocol.messages import CLIENT, Response, Status
 from quorumex.cluster.raft.records import Members
 from quorumex.cluster.settings import Address, ShardSettings
 

@@ -7,10 +7,9 @@ import socket
 from functools import partial
 from typing import Protocol
 
-from quorumex.cluster.agreement import Report
+from quorumex.cluster.net.auth import Trust
 from quorumex.cluster.net.connection import Connection
-from quorumex.cluster.net.trust import Trust
-from quorumex.cluster.protocol import (
+from quorumex.cluster.protocol.messages import (
     CLIENT,
     MAX_GREETING_BYTES,
     VERSION,
@@ -27,6 +26,7 @@ from quorumex.cluster.protocol import (
 )
 from quorumex.cluster.raft.messages import Message
 from quorumex.cluster.settings import Address, ShardSettings
+from quorumex.cluster.state_machine.divergence import Report
 
 _MAX_CONNECTIONS = 768
 _MAX_STRANGERS = 256

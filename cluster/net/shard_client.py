@@ -11,11 +11,10 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from quorumex.cluster.answers import Answer
-from quorumex.cluster.inputs import Batch
 from quorumex.cluster.net.link import Link
 from quorumex.cluster.net.peers import addresses_of
-from quorumex.cluster.protocol import (
+from quorumex.cluster.protocol.leader_route import Call, Route
+from quorumex.cluster.protocol.messages import (
     CLIENT,
     MAX_READS_PER_CLIENT,
     Body,
@@ -24,9 +23,10 @@ from quorumex.cluster.protocol import (
     Response,
     Status,
 )
+from quorumex.cluster.protocol.replies import Answer
 from quorumex.cluster.raft.records import Members
-from quorumex.cluster.route import Call, Route
 from quorumex.cluster.settings import Address, ShardSettings
+from quorumex.cluster.state_machine.inputs import Batch
 
 _CALL_OVERHEAD_BYTES = 1024
 _MAX_PENDING_BYTES = MAX_READS_PER_CLIENT * _CALL_OVERHEAD_BYTES

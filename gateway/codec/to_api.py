@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, Final, final
 
-from quorumex.cluster.answers import Applied
-from quorumex.cluster.events import EventChunk
+from quorumex.cluster.protocol.replies import Applied
+from quorumex.cluster.storage.event_log import EventChunk
 from quorumex.engine.order import NO_PRICE
 from quorumex.engine.price import format_price
 from quorumex.gateway.auth.principal import TRADER, VIEWER, Caller

@@ -6,8 +6,8 @@ import sys
 import grpc
 from google.protobuf.message import Message
 
-from quorumex.cluster.answers import Done, Refused, Transferring
-from quorumex.cluster.protocol import MAX_MARK_LENGTH, AddMember, RemoveMember, Transfer
+from quorumex.cluster.protocol.messages import MAX_MARK_LENGTH, AddMember, RemoveMember, Transfer
+from quorumex.cluster.protocol.replies import Done, Refused, Transferring
 from quorumex.cluster.settings import MAX_NODE_ID
 from quorumex.gateway.auth import command_access
 from quorumex.gateway.call import Call

@@ -3,8 +3,8 @@
 import time
 from collections.abc import AsyncIterator, Callable
 
-from quorumex.cluster.answers import Refused
-from quorumex.cluster.events import EventChunk
+from quorumex.cluster.protocol.replies import Refused
+from quorumex.cluster.storage.event_log import EventChunk
 from quorumex.gateway.codec import to_api
 from quorumex.gateway.codec.to_venue import clip
 from quorumex.gateway.errors import CallError

@@ -2,10 +2,10 @@
 
 from collections.abc import AsyncIterator
 
-from quorumex.cluster.answers import Done, Opened
-from quorumex.cluster.inputs import CloseSession
-from quorumex.cluster.protocol import Open
-from quorumex.cluster.sessions import WINDOW_BATCHES
+from quorumex.cluster.protocol.messages import Open
+from quorumex.cluster.protocol.replies import Done, Opened
+from quorumex.cluster.state_machine.inputs import CloseSession
+from quorumex.cluster.state_machine.sessions import WINDOW_BATCHES
 from quorumex.gateway.auth.rate_limits import Allowances
 from quorumex.gateway.call import Call
 from quorumex.gateway.codec import to_api

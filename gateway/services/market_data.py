@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Final
 
-from quorumex.cluster.answers import Refused
-from quorumex.cluster.events import EventChunk
+from quorumex.cluster.protocol.replies import Refused
+from quorumex.cluster.storage.event_log import EventChunk
 from quorumex.gateway.call import Call
 from quorumex.gateway.codec.to_venue import clip
 from quorumex.gateway.errors import CallError, Context

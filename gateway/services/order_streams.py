@@ -13,8 +13,8 @@ from typing import Final
 
 import grpc
 
-from quorumex.cluster.answers import Refused
-from quorumex.cluster.events import EventChunk
+from quorumex.cluster.protocol.replies import Refused
+from quorumex.cluster.storage.event_log import EventChunk
 from quorumex.gateway.call import Call
 from quorumex.gateway.codec import cursors, to_api
 from quorumex.gateway.codec.to_venue import clip

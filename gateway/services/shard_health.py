@@ -5,9 +5,9 @@ from typing import Final
 
 from quorumex.cluster.net.peers import addresses_of
 from quorumex.cluster.net.probe import newest_members
-from quorumex.cluster.protocol import Status
+from quorumex.cluster.protocol.messages import Status
 from quorumex.cluster.settings import ShardSettings
-from quorumex.cluster.vitals import Cause, Ending, Reign
+from quorumex.cluster.telemetry.vitals import Cause, Ending, Reign
 from quorumex.v1.admin_pb2 import Election, NodeStatus, ShardStatus
 
 Reigns = dict[int, tuple[int, Reign]]  # By term, each after its leader.

@@ -2,10 +2,10 @@
 
 import asyncio
 
-from quorumex.cluster.answers import Done
-from quorumex.cluster.inputs import TakeSnapshot
 from quorumex.cluster.net.probe import probe
-from quorumex.cluster.protocol import Status
+from quorumex.cluster.protocol.messages import Status
+from quorumex.cluster.protocol.replies import Done
+from quorumex.cluster.state_machine.inputs import TakeSnapshot
 from quorumex.gateway.errors import CallError
 from quorumex.gateway.shards.client import Shard, expect
 

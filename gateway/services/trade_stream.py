@@ -13,10 +13,10 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from quorumex.cluster.answers import Applied, Refused
-from quorumex.cluster.inputs import Batch, SessionId
 from quorumex.cluster.net.shard_client import Pending
-from quorumex.cluster.protocol import MAX_REQUEST_BYTES
+from quorumex.cluster.protocol.messages import MAX_REQUEST_BYTES
+from quorumex.cluster.protocol.replies import Applied, Refused
+from quorumex.cluster.state_machine.inputs import Batch, SessionId
 from quorumex.gateway.auth import command_access
 from quorumex.gateway.auth.rate_limits import Allowances
 from quorumex.gateway.call import Call

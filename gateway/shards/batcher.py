@@ -13,9 +13,9 @@ from itertools import islice
 import grpc
 from msgspec.structs import replace
 
-from quorumex.cluster.answers import Applied, Cause, Opened, Refused
-from quorumex.cluster.inputs import Batch, CloseSession, SessionId
-from quorumex.cluster.protocol import MAX_REQUEST_BYTES, Open
+from quorumex.cluster.protocol.messages import MAX_REQUEST_BYTES, Open
+from quorumex.cluster.protocol.replies import Applied, Cause, Opened, Refused
+from quorumex.cluster.state_machine.inputs import Batch, CloseSession, SessionId
 from quorumex.gateway.codec import to_api
 from quorumex.gateway.errors import CallError, Outcome
 from quorumex.gateway.shards.client import Shard, expect

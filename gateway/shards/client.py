@@ -6,9 +6,9 @@ from typing import TypeVar
 
 import grpc
 
-from quorumex.cluster.answers import Answer, Applied, Cause, Events, QueryReply, Refused
 from quorumex.cluster.net.shard_client import Pending, ShardClient
-from quorumex.cluster.protocol import Body, Query, ReadEvents
+from quorumex.cluster.protocol.messages import Body, Query, ReadEvents
+from quorumex.cluster.protocol.replies import Answer, Applied, Cause, Events, QueryReply, Refused
 from quorumex.cluster.settings import ShardSettings
 from quorumex.gateway.codec import to_api
 from quorumex.gateway.errors import CallError, Outcome

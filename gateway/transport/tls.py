@@ -5,7 +5,7 @@ from pathlib import Path
 
 import grpc
 
-from quorumex.cluster.net.trust import read_secret
+from quorumex.cluster.net.auth import read_secret
 from quorumex.cluster.settings import Security
 from quorumex.gateway.settings import GATEWAY_CERT, GATEWAY_CERT_KEY, GatewaySettings
 from quorumex.journal.errors import StorageError

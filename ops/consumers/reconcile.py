@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Final
 
 from quorumex.client.errors import UnavailableError
-from quorumex.cluster.net.trust import Trust
+from quorumex.cluster.net.auth import Trust
 from quorumex.gateway.errors import CallError
 from quorumex.gateway.services.ledger import has_reached
 from quorumex.gateway.shards.pool import Shards, from_all

@@ -12,8 +12,8 @@ from typing import Any, Final
 
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
-from quorumex.cluster.condition import Condition
-from quorumex.cluster.net.trust import Trust
+from quorumex.cluster.net.auth import Trust
+from quorumex.cluster.telemetry.probes import Condition
 from quorumex.gateway.shards.pool import Shards
 from quorumex.gateway.shards.reconciler import Steward
 from quorumex.ops.config import ConfigFile

@@ -3,8 +3,8 @@
 import asyncio
 from collections import deque
 
-from quorumex.cluster.answers import Events, Refused
-from quorumex.cluster.events import EventChunk
+from quorumex.cluster.protocol.replies import Events, Refused
+from quorumex.cluster.storage.event_log import EventChunk
 from quorumex.gateway.shards.pool import Shards
 from quorumex.posttrade import merge
 from quorumex.posttrade.errors import HaltError

@@ -8,7 +8,7 @@ from typing import Any, Final, NamedTuple
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
-from quorumex.cluster.protocol import STATUS_INTERVAL_S, Status
+from quorumex.cluster.protocol.messages import STATUS_INTERVAL_S, Status
 from quorumex.gateway.services import shard_health
 from quorumex.gateway.shards.client import Shard
 from quorumex.gateway.shards.pool import Shards

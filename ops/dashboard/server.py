@@ -4,10 +4,10 @@ import asyncio
 import logging
 from typing import Final
 
-from quorumex.cluster.condition import Condition
+from quorumex.cluster.net.auth import Trust
 from quorumex.cluster.net.server import check_free
-from quorumex.cluster.net.trust import Trust
 from quorumex.cluster.settings import Address
+from quorumex.cluster.telemetry.probes import Condition
 from quorumex.gateway.auth.tokens import Verifier
 from quorumex.gateway.shards.pool import Shards
 from quorumex.gateway.shards.reconciler import Steward

@@ -11,13 +11,19 @@ from msgspec.structs import replace
 from quorumex.chaos.sim.cluster import SimCluster
 from quorumex.chaos.sim.disk import SimDisk
 from quorumex.chaos.sim.service import BreathlessVenue
-from quorumex.cluster.agreement import DivergedError
-from quorumex.cluster.answers import Cause
-from quorumex.cluster.copying import Copy
-from quorumex.cluster.protocol import AddMember, ReadEvents, ReadFile, RemoveMember, Request
+from quorumex.cluster.protocol.messages import (
+    AddMember,
+    ReadEvents,
+    ReadFile,
+    RemoveMember,
+    Request,
+)
+from quorumex.cluster.protocol.replies import Cause
 from quorumex.cluster.settings import Archive, Snapshots
-from quorumex.cluster.shelves import SNAPSHOT
-from quorumex.journal.shelf import Shelf
+from quorumex.cluster.state_machine.divergence import DivergedError
+from quorumex.cluster.storage.archive import SNAPSHOT
+from quorumex.cluster.storage.snapshot_transfer import Copy
+from quorumex.journal.pack_store import Shelf
 
 OFTEN = Snapshots(input_bytes=15_000)
 PATIENT = Archive()

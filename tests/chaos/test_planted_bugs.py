@@ -5,13 +5,13 @@ import pytest
 
 from quorumex.chaos.sim.run import simulate
 from quorumex.chaos.sim.service import BreathlessVenue
-from quorumex.cluster.desk import Desk
-from quorumex.cluster.keeper import Keeper
-from quorumex.cluster.machine import Machine
+from quorumex.cluster.leader.sequencer import Desk
+from quorumex.cluster.protocol.leader_route import Call, Route
 from quorumex.cluster.raft.core import Raft
 from quorumex.cluster.replica import Replica
-from quorumex.cluster.route import Call, Route
-from quorumex.cluster.sessions import Sessions
+from quorumex.cluster.state_machine.machine import Machine
+from quorumex.cluster.state_machine.sessions import Sessions
+from quorumex.cluster.storage.compactor import Keeper
 from quorumex.journal.journal import Journal
 from quorumex.venue.schema import snapshot_rows
 from support.planting import NO_DEDUPLICATION, Bug

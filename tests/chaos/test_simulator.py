@@ -7,10 +7,10 @@ import pytest
 from quorumex.chaos.sim.cluster import SimCluster
 from quorumex.chaos.sim.run import simulate, simulate_all
 from quorumex.chaos.sim.service import BreathlessVenue
-from quorumex.cluster import events
-from quorumex.cluster.protocol import Query, Request
+from quorumex.cluster.protocol.messages import Query, Request
 from quorumex.cluster.replica import Replica, Tuning
 from quorumex.cluster.settings import Snapshots
+from quorumex.cluster.storage import event_log
 from support.planting import Bug
 
 ONCE_FAILED = [
@@ -113,7 +113,7 @@ def test_a_leader_is_elected_on_slow_disks(seed):
 
 def test_a_leader_that_cannot_store_events_makes_way(busy, monkeypatch):
     leader = busy.leader()
-    monkeypatch.setattr(events, "_MAX_UNWRITTEN_BYTES", 200_000)
+    monkeypatch.setattr(event_log, "_MAX_UNWRITTEN_BYTES", 200_000)
     leader.replica.events.take_writes = list
     busy.world.run_until(lambda: busy.leader() not in (None, leader), 30, "a new leader")
     busy.expect_progress(limit_s=3)

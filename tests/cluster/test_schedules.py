@@ -10,7 +10,7 @@ from quorumex.cluster.raft.messages import Ack, Append, Reject, TakeOver
 from quorumex.cluster.raft.records import Members
 from quorumex.cluster.settings import Timing
 from support.planting import Bug
-from support.rig import Harm, Rig
+from support.raft_harness import Harm, Rig
 
 SCHEDULES = []
 

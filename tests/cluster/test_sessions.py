@@ -2,10 +2,10 @@
 
 import pytest
 
-from quorumex.cluster import sessions as module
-from quorumex.cluster.answers import Applied, Cause
-from quorumex.cluster.inputs import Batch, CloseSession, OpenSession, SessionId
-from quorumex.cluster.sessions import WINDOW_BATCHES, Sessions
+from quorumex.cluster.protocol.replies import Applied, Cause
+from quorumex.cluster.state_machine import sessions as module
+from quorumex.cluster.state_machine.inputs import Batch, CloseSession, OpenSession, SessionId
+from quorumex.cluster.state_machine.sessions import WINDOW_BATCHES, Sessions
 
 SECOND = 10**9
 

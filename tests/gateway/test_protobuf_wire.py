@@ -7,8 +7,8 @@ from google.protobuf.message import DecodeError
 
 from quorumex.chaos.mixed import MixedFlow
 from quorumex.chaos.traders import Traders
-from quorumex.cluster.answers import Applied
-from quorumex.cluster.events import EventChunk
+from quorumex.cluster.protocol.replies import Applied
+from quorumex.cluster.storage.event_log import EventChunk
 from quorumex.gateway.codec import fast_decode, to_api, to_venue
 from quorumex.v1.commands_pb2 import Command
 from quorumex.v1.exchange_pb2 import TradeRequest, TradeResponse

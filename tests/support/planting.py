@@ -7,8 +7,8 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
-from quorumex.cluster.machine import Machine
-from quorumex.cluster.sessions import Sessions
+from quorumex.cluster.state_machine.machine import Machine
+from quorumex.cluster.state_machine.sessions import Sessions
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from quorumex.chaos.stage.backend import LocalProcesses
 from quorumex.chaos.stage.board import SLOW_DISK
 from quorumex.chaos.stage.stage import Stage
 from quorumex.client import AddInstrument, Cancel, Client, NewOrder, OrderType, Side
-from quorumex.cluster.condition import Condition
+from quorumex.cluster.telemetry.probes import Condition
 from quorumex.ops import monitor
 from quorumex.ops.config import Tunables
 from support.clusters import (

@@ -5,10 +5,9 @@ import struct
 
 import pytest
 
-from quorumex.cluster.inputs import Batch, SessionId
+from quorumex.cluster.net.auth import Trust
 from quorumex.cluster.net.connection import frame
-from quorumex.cluster.net.trust import Trust
-from quorumex.cluster.protocol import (
+from quorumex.cluster.protocol.messages import (
     CLIENT,
     VERSION,
     Hello,
@@ -19,6 +18,7 @@ from quorumex.cluster.protocol import (
 )
 from quorumex.cluster.raft.messages import Append
 from quorumex.cluster.raft.records import Entry
+from quorumex.cluster.state_machine.inputs import Batch, SessionId
 from support.raw import buy, connect
 
 

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from quorumex.chaos.mixed import MixedFlow
-from quorumex.cluster.protocol import MAX_REQUEST_BYTES
+from quorumex.cluster.protocol.messages import MAX_REQUEST_BYTES
 from quorumex.engine.order import BUY, DAY, GTC, SELL
 from quorumex.engine.price import ONE, parse_amount
 from quorumex.venue.schema import commands as c

@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from quorumex.cluster import inputs
-from quorumex.cluster.events import decode_chunk
-from quorumex.cluster.machine import Machine
 from quorumex.cluster.raft import records
 from quorumex.cluster.raft.log import RaftLog, first_records
+from quorumex.cluster.state_machine import inputs
+from quorumex.cluster.state_machine.machine import Machine
+from quorumex.cluster.storage.event_log import decode_chunk
 from quorumex.engine.price import ONE
 from quorumex.journal.errors import NewerFormatError
 from quorumex.journal.journal import Journal

@@ -2,8 +2,8 @@
 
 import pytest
 
-from quorumex.cluster.agreement import Agreement, DivergedError, Report
 from quorumex.cluster.raft.records import Members
+from quorumex.cluster.state_machine.divergence import Agreement, DivergedError, Report
 
 MEMBERS = Members((1, 2, 3))
 

@@ -7,11 +7,11 @@ takes effect all at once, and one that is cut short goes on where it stopped.
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 
-from quorumex.cluster.answers import Answer, FileBytes, Files
-from quorumex.cluster.protocol import ListFiles, ReadFile
-from quorumex.cluster.shelves import SNAPSHOT, Shelves
+from quorumex.cluster.protocol.messages import ListFiles, ReadFile
+from quorumex.cluster.protocol.replies import Answer, FileBytes, Files
+from quorumex.cluster.storage.archive import SNAPSHOT, Shelves
 from quorumex.journal.errors import DamageError
-from quorumex.journal.shelf import Shelf, Span
+from quorumex.journal.pack_store import Shelf, Span
 
 Ask = Callable[[ListFiles | ReadFile], Answer]
 

@@ -12,7 +12,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metr
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from quorumex.cluster.vitals import Cause, Ending
+from quorumex.cluster.telemetry.vitals import Cause, Ending
 
 SECONDS: Final = (
     0.00025,

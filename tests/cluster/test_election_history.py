@@ -3,7 +3,7 @@
 import pytest
 
 from quorumex.cluster.raft.roles import Reason, Role, RoleChange
-from quorumex.cluster.reigns import Reigns
+from quorumex.cluster.telemetry.election_history import Reigns
 from quorumex.gateway.services.shard_health import elections
 
 

@@ -9,16 +9,16 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
-from quorumex.cluster.events import EventChunk, decode_chunk
-from quorumex.cluster.history import History
-from quorumex.cluster.machine import Machine
+from quorumex.cluster.offline.history import History
 from quorumex.cluster.raft.records import Entry
 from quorumex.cluster.service import Service
-from quorumex.cluster.shelves import EVENTS, INPUTS
-from quorumex.cluster.storage import NodeFiles
+from quorumex.cluster.state_machine.machine import Machine
+from quorumex.cluster.storage.archive import EVENTS, INPUTS
+from quorumex.cluster.storage.data_dir import NodeFiles
+from quorumex.cluster.storage.event_log import EventChunk, decode_chunk
 from quorumex.journal.errors import StorageError
 from quorumex.journal.pack import digest_of
-from quorumex.journal.shelf import Span, earliest_start
+from quorumex.journal.pack_store import Span, earliest_start
 
 
 @dataclass

@@ -9,16 +9,16 @@ from itertools import chain
 
 from xxhash import xxh3_64_intdigest
 
-from quorumex.cluster.copying import Copy
-from quorumex.cluster.events import EventChunk
-from quorumex.cluster.history import History
-from quorumex.cluster.inputs import BeginEpoch, Proposal, encode
-from quorumex.cluster.machine import FIRST_EPOCH, Machine
+from quorumex.cluster.offline.history import History
 from quorumex.cluster.raft.records import DATA, Entry
 from quorumex.cluster.service import Service
-from quorumex.cluster.shelves import Shelves
+from quorumex.cluster.state_machine.inputs import BeginEpoch, Proposal, encode
+from quorumex.cluster.state_machine.machine import FIRST_EPOCH, Machine
+from quorumex.cluster.storage.archive import Shelves
+from quorumex.cluster.storage.event_log import EventChunk
+from quorumex.cluster.storage.snapshot_transfer import Copy
 from quorumex.journal.errors import DamageError, StorageError
-from quorumex.journal.shelf import Shelf, Span, earliest_start
+from quorumex.journal.pack_store import Shelf, Span, earliest_start
 
 _PACK_BYTES = 64 << 20
 

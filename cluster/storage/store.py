@@ -1,9 +1,9 @@
 """All that a node has stored, opened for running: two journals with their logs, and the shelves."""
 
-from quorumex.cluster.events import EventLog
-from quorumex.cluster.machine import Machine, SnapshotHeader, read_header
 from quorumex.cluster.raft.log import RaftLog
-from quorumex.cluster.shelves import Shelves
+from quorumex.cluster.state_machine.machine import Machine, SnapshotHeader, read_header
+from quorumex.cluster.storage.archive import Shelves
+from quorumex.cluster.storage.event_log import EventLog
 from quorumex.journal.errors import DamageError, StorageError
 from quorumex.journal.journal import Journal
 

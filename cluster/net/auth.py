@@ -14,7 +14,7 @@ from typing import Final
 import msgspec
 
 from quorumex.cluster.errors import PeerError
-from quorumex.cluster.protocol import Challenge, Hello, Proof
+from quorumex.cluster.protocol.messages import Challenge, Hello, Proof
 from quorumex.cluster.settings import Security
 from quorumex.journal.errors import StorageError
 

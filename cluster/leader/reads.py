@@ -9,14 +9,14 @@ from collections.abc import Container
 
 from msgspec.structs import replace
 
-from quorumex.cluster.answers import Applied, Cause, Events, Refused
 from quorumex.cluster.errors import PeerError
-from quorumex.cluster.events import EventChunk
-from quorumex.cluster.machine import Machine
-from quorumex.cluster.protocol import MAX_READS_PER_CLIENT, Query, ReadEvents, Response
+from quorumex.cluster.protocol.messages import MAX_READS_PER_CLIENT, Query, ReadEvents, Response
+from quorumex.cluster.protocol.replies import Applied, Cause, Events, Refused
 from quorumex.cluster.raft.core import Raft
-from quorumex.cluster.retention import Holds
-from quorumex.cluster.store import Store
+from quorumex.cluster.state_machine.machine import Machine
+from quorumex.cluster.storage.event_log import EventChunk
+from quorumex.cluster.storage.retention import Holds
+from quorumex.cluster.storage.store import Store
 from quorumex.journal.errors import StorageError
 
 _EVENTS_PER_ANSWER_BYTES = 1 << 20

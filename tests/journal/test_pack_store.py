@@ -13,7 +13,7 @@ from quorumex.journal import pack
 from quorumex.journal.errors import DamageError, NewerFormatError
 from quorumex.journal.os_disk import OsFolder
 from quorumex.journal.pack import LZ4, ZSTD
-from quorumex.journal.shelf import Shelf, Span
+from quorumex.journal.pack_store import Shelf, Span
 
 SPAN = Span(1, 30)
 RECORDS = [(key, b"record %d " % key * key) for key in range(1, 31)]

@@ -11,12 +11,12 @@ from typing import Annotated, Final
 
 import msgspec
 
-from quorumex.cluster.agreement import Report
-from quorumex.cluster.answers import Answer
-from quorumex.cluster.inputs import Batch, CloseSession, TakeSnapshot
+from quorumex.cluster.protocol.replies import Answer
 from quorumex.cluster.raft.messages import Message
 from quorumex.cluster.raft.records import Members
-from quorumex.cluster.vitals import Vitals
+from quorumex.cluster.state_machine.divergence import Report
+from quorumex.cluster.state_machine.inputs import Batch, CloseSession, TakeSnapshot
+from quorumex.cluster.telemetry.vitals import Vitals
 
 VERSION: Final = 1
 CLIENT: Final = 0  # The sender's id in a `Hello` that does not come from a node.

@@ -6,8 +6,8 @@ call is sent again, in the order in which it was made. Sessions make the repeats
 
 from dataclasses import dataclass
 
-from quorumex.cluster.answers import Cause, Refused
-from quorumex.cluster.protocol import Body, Request, Status
+from quorumex.cluster.protocol.messages import Body, Request, Status
+from quorumex.cluster.protocol.replies import Cause, Refused
 
 
 @dataclass(slots=True)

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from quorumex.cluster.events import EventChunk, decode_chunk
 from quorumex.cluster.raft.log import RaftLog
 from quorumex.cluster.raft.records import Entry, decode_entry
-from quorumex.cluster.shelves import Shelves
+from quorumex.cluster.storage.archive import Shelves
+from quorumex.cluster.storage.event_log import EventChunk, decode_chunk
 from quorumex.journal.errors import StorageError
 from quorumex.journal.journal import Journal
-from quorumex.journal.shelf import Span
+from quorumex.journal.pack_store import Span
 
 
 class History:

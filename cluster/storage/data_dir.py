@@ -10,12 +10,12 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from quorumex.cluster.history import History
+from quorumex.cluster.offline.history import History
 from quorumex.cluster.raft.log import first_records
 from quorumex.cluster.raft.records import Members
 from quorumex.cluster.settings import Archive, ShardSettings
-from quorumex.cluster.shelves import EVENTS, INPUTS, Shelves
-from quorumex.cluster.store import Store
+from quorumex.cluster.storage.archive import EVENTS, INPUTS, Shelves
+from quorumex.cluster.storage.store import Store
 from quorumex.journal.directory import (
     DataDirectory,
     Identity,

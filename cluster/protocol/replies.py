@@ -4,8 +4,8 @@ import enum
 
 import msgspec
 
-from quorumex.cluster.events import EventChunk
-from quorumex.cluster.inputs import SessionId
+from quorumex.cluster.state_machine.inputs import SessionId
+from quorumex.cluster.storage.event_log import EventChunk
 
 
 class Cause(enum.StrEnum):

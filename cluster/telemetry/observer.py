@@ -10,14 +10,14 @@ from collections import deque
 from contextlib import suppress
 from typing import Final
 
-from quorumex.cluster.agreement import Report
-from quorumex.cluster.metrics import NodeMetrics
 from quorumex.cluster.raft.messages import Ack, Append, Message
-from quorumex.cluster.reigns import Reigns
 from quorumex.cluster.replica import Replica
 from quorumex.cluster.settings import Timing
-from quorumex.cluster.vitals import Remark, Vitals
-from quorumex.cluster.writer import Writer
+from quorumex.cluster.state_machine.divergence import Report
+from quorumex.cluster.storage.journal_writer import Writer
+from quorumex.cluster.telemetry.election_history import Reigns
+from quorumex.cluster.telemetry.metrics import NodeMetrics
+from quorumex.cluster.telemetry.vitals import Remark, Vitals
 
 _RECENT_S: Final = 1.0
 _MAX_RECENT_COMMITS: Final = 4096

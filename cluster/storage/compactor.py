@@ -16,9 +16,10 @@ from functools import partial
 from typing import Protocol
 
 from quorumex.cluster.clock import Clock
-from quorumex.cluster.machine import Machine
 from quorumex.cluster.raft.core import Raft
-from quorumex.cluster.retention import (
+from quorumex.cluster.settings import Archive
+from quorumex.cluster.state_machine.machine import Machine
+from quorumex.cluster.storage.retention import (
     COPIER_PATIENCE_S,
     KEPT_SNAPSHOTS,
     Archived,
@@ -26,10 +27,9 @@ from quorumex.cluster.retention import (
     count_to_delete,
     snapshots_to_keep,
 )
-from quorumex.cluster.settings import Archive
-from quorumex.cluster.store import Store
+from quorumex.cluster.storage.store import Store
 from quorumex.journal.journal import Journal
-from quorumex.journal.shelf import Shelf, Span
+from quorumex.journal.pack_store import Shelf, Span
 
 _RETRY_S = 2.0
 _RETENTION_INTERVAL_S = 5.0

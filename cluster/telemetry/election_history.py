@@ -5,7 +5,7 @@ from collections import deque
 from typing import Final
 
 from quorumex.cluster.raft.roles import Reason, Role, RoleChange
-from quorumex.cluster.vitals import Cause, Ending, Reign
+from quorumex.cluster.telemetry.vitals import Cause, Ending, Reign
 
 _KEPT: Final = 16
 _ENDINGS: Final = {

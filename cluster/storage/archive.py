@@ -7,14 +7,14 @@ which node made them, so they can be copied to a new member or to a backup as th
 
 from collections.abc import Iterator
 
-from quorumex.cluster.answers import Cause, FileBytes, Files, Refused
-from quorumex.cluster.events import EventChunk, decode_chunk
-from quorumex.cluster.machine import Machine
-from quorumex.cluster.protocol import ListFiles, ReadFile
+from quorumex.cluster.protocol.messages import ListFiles, ReadFile
+from quorumex.cluster.protocol.replies import Cause, FileBytes, Files, Refused
+from quorumex.cluster.state_machine.machine import Machine
+from quorumex.cluster.storage.event_log import EventChunk, decode_chunk
 from quorumex.journal.disk import Folder
 from quorumex.journal.errors import StorageError
 from quorumex.journal.pack import LZ4, ZSTD
-from quorumex.journal.shelf import Shelf, Span
+from quorumex.journal.pack_store import Shelf, Span
 
 SNAPSHOT = "snapshot"
 INPUTS = "inputs"

@@ -6,7 +6,7 @@ of this leader or the next. A new member starts as a learner, and is promoted on
 
 from msgspec.structs import replace
 
-from quorumex.cluster.answers import Cause, Done, Refused, Transferring
+from quorumex.cluster.protocol.replies import Cause, Done, Refused, Transferring
 from quorumex.cluster.raft.core import MIN_VOTERS, Raft
 from quorumex.cluster.raft.leadership import Leadership
 from quorumex.cluster.settings import Address

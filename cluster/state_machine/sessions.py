@@ -12,8 +12,14 @@ from typing import Final
 
 import msgspec
 
-from quorumex.cluster.answers import Applied, Cause, Done, Opened, Refused
-from quorumex.cluster.inputs import Batch, CloseSession, OpenSession, SessionId, encode
+from quorumex.cluster.protocol.replies import Applied, Cause, Done, Opened, Refused
+from quorumex.cluster.state_machine.inputs import (
+    Batch,
+    CloseSession,
+    OpenSession,
+    SessionId,
+    encode,
+)
 
 # Replicas must agree on these, so they are part of the stored format.
 WINDOW_BATCHES: Final = 64

@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterator
 import msgspec
 from xxhash import xxh3_64_intdigest
 
-from quorumex.cluster.answers import Answer, Applied, Done, QueryReply
 from quorumex.cluster.errors import ensure
-from quorumex.cluster.events import EventChunk
-from quorumex.cluster.inputs import (
+from quorumex.cluster.protocol.replies import Answer, Applied, Done, QueryReply
+from quorumex.cluster.raft.records import DATA, MEMBERS, Entry, Members, decode_members
+from quorumex.cluster.service import Service
+from quorumex.cluster.state_machine.inputs import (
     Batch,
     BeginEpoch,
     CloseSession,
@@ -23,9 +24,8 @@ from quorumex.cluster.inputs import (
     decode_proposal,
     encode,
 )
-from quorumex.cluster.raft.records import DATA, MEMBERS, Entry, Members, decode_members
-from quorumex.cluster.service import Service
-from quorumex.cluster.sessions import Sessions
+from quorumex.cluster.state_machine.sessions import Sessions
+from quorumex.cluster.storage.event_log import EventChunk
 from quorumex.journal.errors import NewerFormatError
 
 FIRST_EPOCH = 1

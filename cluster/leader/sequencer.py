@@ -7,21 +7,10 @@ all; clients see the change of status and send them again to the next leader, in
 from collections import deque
 from dataclasses import dataclass
 
-from quorumex.cluster import membership
-from quorumex.cluster.answers import Answer, Applied
 from quorumex.cluster.errors import PeerError, ensure
-from quorumex.cluster.inputs import (
-    Batch,
-    CloseSession,
-    Input,
-    OpenSession,
-    Proposal,
-    TakeSnapshot,
-    UseRules,
-    encode,
-)
-from quorumex.cluster.machine import Machine
-from quorumex.cluster.protocol import (
+from quorumex.cluster.leader import membership
+from quorumex.cluster.leader.reads import Reads
+from quorumex.cluster.protocol.messages import (
     MAX_REQUEST_BYTES,
     AddMember,
     Body,
@@ -32,10 +21,21 @@ from quorumex.cluster.protocol import (
     Response,
     Transfer,
 )
+from quorumex.cluster.protocol.replies import Answer, Applied
 from quorumex.cluster.raft.core import Raft
 from quorumex.cluster.raft.leadership import Leadership
-from quorumex.cluster.reads import Reads
 from quorumex.cluster.settings import NodeSettings
+from quorumex.cluster.state_machine.inputs import (
+    Batch,
+    CloseSession,
+    Input,
+    OpenSession,
+    Proposal,
+    TakeSnapshot,
+    UseRules,
+    encode,
+)
+from quorumex.cluster.state_machine.machine import Machine
 
 _ENTRY_BYTES = 1 << 20  # An entry ends with the input that takes it past this.
 _MAX_UNAPPLIED_BYTES = 4 << 20

@@ -1,0 +1,1 @@
+"""What only the leader does: sequencing requests, answering reads, and changing members."""

@@ -1,0 +1,1 @@
+"""Reads, verifies and restores stored data without running a node."""

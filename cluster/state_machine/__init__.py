@@ -1,0 +1,1 @@
+"""What every replica does with a committed entry."""

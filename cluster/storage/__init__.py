@@ -1,0 +1,1 @@
+"""A node's data on disk: its journals, snapshots and archive."""

@@ -1,0 +1,1 @@
+"""What a node reports about itself: metrics, probes and election history."""
