@@ -20,7 +20,7 @@ COMPILED = {
     "venue/state": "event_writer finished_orders instrument order order_index shard_state timers",
     "gateway/auth": "command_access",
     "gateway/codec": "fast_decode protobuf_wire to_api to_venue",
-    "chaos": "tally traders",
+    "chaos/load": "counting_listener traders",
     "cli/orderfile": "event_rows native printer rows",
 }
 DIRECT_CALLS = ["-fvisibility=hidden", "-fno-plt"]

@@ -12,7 +12,7 @@ from dataclasses import replace
 import grpc
 from harness import cpu_s, resident_mib, throwaway_cluster
 
-from quorumex.chaos.traders import Traders
+from quorumex.chaos.load.traders import Traders
 from quorumex.client.gateways import Gateways
 from quorumex.client.pipeline import Pipeline
 from quorumex.ops import keys

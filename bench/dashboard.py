@@ -11,8 +11,8 @@ from statistics import median
 from harness import throwaway_cluster
 from playwright.sync_api import sync_playwright
 
-from quorumex.chaos.load import Load
-from quorumex.chaos.traders import Traders
+from quorumex.chaos.load.runner import Load
+from quorumex.chaos.load.traders import Traders
 from quorumex.ops.members import mark
 
 KILLS = 10

@@ -17,7 +17,7 @@ import liquibook
 import nanobook
 from harness import Step
 
-from quorumex.chaos.tally import Tally
+from quorumex.chaos.load.counting_listener import Tally
 from quorumex.engine.book import Book
 from quorumex.engine.order import ALLOW, BUY, DAY, IOC, SELL, Order
 from quorumex.engine.price import ONE

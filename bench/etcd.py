@@ -20,7 +20,7 @@ from urllib.request import ProxyHandler, build_opener
 import grpc
 from harness import wait_for
 
-from quorumex.chaos.load import new_histogram, record
+from quorumex.chaos.load.runner import new_histogram, record
 from quorumex.gateway.codec.protobuf_wire import Writer
 from quorumex.ops.layout import free_base_port
 

@@ -18,8 +18,8 @@ import uvloop
 from harness import cpu_s, resident_mib, throwaway_cluster
 from subscribers import Grpc, WebSocket, ages_ms
 
-from quorumex.chaos.load import Load
-from quorumex.chaos.traders import Traders
+from quorumex.chaos.load.runner import Load
+from quorumex.chaos.load.traders import Traders
 from quorumex.client.gateways import Gateway
 from quorumex.ops import keys
 from quorumex.ops.child import Child

@@ -11,7 +11,7 @@ from statistics import quantiles
 
 from harness import resident_mib, throwaway_cluster
 
-from quorumex.chaos.stage.servers import PostgresServer, RedisServer
+from quorumex.chaos.harness.servers import PostgresServer, RedisServer
 from quorumex.client import Client
 from quorumex.client.router import Router
 from quorumex.cluster.settings import Address

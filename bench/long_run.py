@@ -8,8 +8,8 @@ import time
 
 from harness import folder_mib, resident_mib, throwaway_cluster
 
-from quorumex.chaos.load import Load
-from quorumex.chaos.traders import Traders
+from quorumex.chaos.load.runner import Load
+from quorumex.chaos.load.traders import Traders
 
 _ROWS = 10
 

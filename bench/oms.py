@@ -15,7 +15,7 @@ from collections.abc import Iterator
 
 from harness import Step, logged
 
-from quorumex.chaos.traders import Traders
+from quorumex.chaos.load.traders import Traders
 from quorumex.engine.price import ONE
 from quorumex.gateway.codec.to_venue import encode_batch
 from quorumex.venue.schema import commands as c

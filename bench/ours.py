@@ -11,8 +11,8 @@ from typing import NamedTuple
 from harness import ACCOUNTS, RESTING, SYMBOLS, cpu_s, resident_mib, throwaway_cluster, wait_for
 from hdrh.histogram import HdrHistogram
 
-from quorumex.chaos.load import Load
-from quorumex.chaos.traders import Traders
+from quorumex.chaos.load.runner import Load
+from quorumex.chaos.load.traders import Traders
 from quorumex.client.gateways import Gateways
 from quorumex.ops.local import LocalCluster
 from quorumex.v1.admin_pb2 import TransferLeadershipRequest

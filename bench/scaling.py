@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from harness import ACCOUNTS, RESTING, SYMBOLS, Step, logged
 
-from quorumex.chaos.traders import Traders
+from quorumex.chaos.load.traders import Traders
 from quorumex.gateway.codec.to_venue import encode_batch
 from quorumex.venue.schema.commands import decode_results
 from quorumex.venue.service import Venue

@@ -17,7 +17,7 @@ from quorumex.cli.errors import FailedError, UsageError
 from quorumex.cli.terminal import note, progress
 
 if TYPE_CHECKING:
-    from quorumex.chaos.load import Load
+    from quorumex.chaos.load.runner import Load
     from quorumex.ops.config import ConfigFile
 
 _SYMBOLS = 50
@@ -54,8 +54,8 @@ def bench(
 
     It lists the symbols BENCH1 to BENCH50 and trades them for real, so use a cluster for testing.
     """
-    from quorumex.chaos.load import Load
-    from quorumex.chaos.traders import Traders
+    from quorumex.chaos.load.runner import Load
+    from quorumex.chaos.load.traders import Traders
     from quorumex.client.gateways import Gateways
 
     local = target.local_cluster(directory, connect)

@@ -54,7 +54,7 @@ def traders(
     connect: target.Connect = None,
 ) -> None:
     """Keep books alive with simulated traders. They are of the tenant `house`, and so unranked."""
-    from quorumex.chaos.house import House, HouseError
+    from quorumex.chaos.load.market_makers import House, HouseError
     from quorumex.client import Client
 
     try:

@@ -15,8 +15,8 @@ from quorumex.cli.errors import FailedError
 from quorumex.cli.terminal import note, stop_like_ctrl_c
 
 if TYPE_CHECKING:
-    from quorumex.chaos.audit import Audit
-    from quorumex.chaos.load import Load
+    from quorumex.chaos.check.ack_audit import Audit
+    from quorumex.chaos.load.runner import Load
     from quorumex.client.gateways import Gateways
     from quorumex.ops.local import LocalCluster
 
@@ -30,9 +30,9 @@ def demo(
     seed: Annotated[int, typer.Option(help="Decides what the simulated traders do.")] = 1,
 ) -> None:
     """Trade on a throwaway cluster, kill its leader, and check that nothing was lost."""
-    from quorumex.chaos.audit import Audit
-    from quorumex.chaos.load import Load
-    from quorumex.chaos.traders import Traders
+    from quorumex.chaos.check.ack_audit import Audit
+    from quorumex.chaos.load.runner import Load
+    from quorumex.chaos.load.traders import Traders
     from quorumex.client.gateways import Gateways
     from quorumex.ops import keys
     from quorumex.ops.layout import free_base_port

@@ -17,10 +17,10 @@ from quorumex.cli.errors import FailedError, UsageError
 from quorumex.cli.terminal import note, print_table, printable
 
 if TYPE_CHECKING:
-    from quorumex.chaos.drills.named import Named
-    from quorumex.chaos.drills.report import Report
+    from quorumex.chaos.drills.report.verdict import Report
     from quorumex.chaos.drills.script import Script
-    from quorumex.chaos.drills.target import Target
+    from quorumex.chaos.drills.targets.base import Target
+    from quorumex.chaos.drills.targets.external import Named
 
 
 def _limit(value: float | None) -> float | None:
@@ -88,11 +88,12 @@ def run(
     """
     import secrets
 
-    from quorumex.chaos.drills import formats, record
-    from quorumex.chaos.drills.report import judge
+    from quorumex.chaos.drills import record
+    from quorumex.chaos.drills.report import formats
+    from quorumex.chaos.drills.report.verdict import judge
     from quorumex.chaos.drills.run import run_drill
     from quorumex.chaos.drills.script import Limits
-    from quorumex.chaos.drills.throwaway import throwaway
+    from quorumex.chaos.drills.targets.throwaway import throwaway
     from quorumex.ops.config import Tunables, read
 
     if bool(drills) == run_all:
@@ -143,8 +144,9 @@ def check(
     as_json: target.Json = False,
 ) -> None:
     """Judge a drill's history again, with no cluster. Its limits hold unless you give others."""
-    from quorumex.chaos.drills import formats, record
-    from quorumex.chaos.drills.report import judge
+    from quorumex.chaos.drills import record
+    from quorumex.chaos.drills.report import formats
+    from quorumex.chaos.drills.report.verdict import judge
     from quorumex.chaos.drills.script import Limits
     from quorumex.journal.errors import StorageError
 
@@ -175,9 +177,9 @@ def _named_cluster(
     directory: Path | None, connect: str | None, commands: Path | None
 ) -> "tuple[Named | None, list[list[int]]]":
     """With the ids of its nodes, by shard."""
-    from quorumex.chaos.drills.commands import Commands
-    from quorumex.chaos.drills.lookout import members_of
-    from quorumex.chaos.drills.named import Named
+    from quorumex.chaos.drills.observer import members_of
+    from quorumex.chaos.drills.targets.external import Named
+    from quorumex.chaos.drills.targets.hooks import Commands
     from quorumex.ops.members import get_status
 
     if not (directory or connect):
@@ -212,7 +214,7 @@ def _plan(
     may_skip: bool,
 ) -> "list[tuple[str, Script]]":
     from quorumex.chaos.drills.plan import UnfitError, plan
-    from quorumex.chaos.drills.throwaway import nodes_for
+    from quorumex.chaos.drills.targets.throwaway import nodes_for
 
     planned, refusal = [], named.refusal if named else _never
     for name, script in scripts:
@@ -249,7 +251,7 @@ def _new_folder(out: Path, name: str) -> Path:
 
 
 def _show(report: "Report", as_json: bool, *more: str) -> None:
-    from quorumex.chaos.drills.formats import summary
+    from quorumex.chaos.drills.report.formats import summary
 
     for line in (*summary(report), *more):
         if as_json:

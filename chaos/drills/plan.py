@@ -17,7 +17,7 @@ from quorumex.chaos.drills.script import (
     Script,
     Step,
 )
-from quorumex.chaos.stage import servers
+from quorumex.chaos.harness import servers
 
 Refusal = Callable[[str], str | None]
 Nodes = Sequence[Collection[int]]  # Their ids, by shard.

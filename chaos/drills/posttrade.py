@@ -5,9 +5,9 @@ from decimal import Decimal
 from http.client import HTTPConnection
 from typing import Final
 
-from quorumex.chaos.stage.backend import LOOPBACK, Process, reserved_port
-from quorumex.chaos.stage.servers import PostgresServer, RedisServer, Server, mock_kafka
-from quorumex.chaos.stage.stage import PATIENCE_S, Stage
+from quorumex.chaos.harness.backend import LOOPBACK, Process, reserved_port
+from quorumex.chaos.harness.cluster import PATIENCE_S, Stage
+from quorumex.chaos.harness.servers import PostgresServer, RedisServer, Server, mock_kafka
 from quorumex.client import Client, QuorumexError
 from quorumex.ops.consumers.reconcile import reconcile
 from quorumex.posttrade.errors import HaltError

@@ -7,10 +7,10 @@ from typing import Any, Final
 
 import msgspec
 
-from quorumex.chaos.checker import Finding
+from quorumex.chaos.check.checker import Finding
+from quorumex.chaos.check.history import History
 from quorumex.chaos.drills.script import Limits
-from quorumex.chaos.drills.spread import Spread
-from quorumex.chaos.history import History
+from quorumex.chaos.drills.sharded_history import Spread
 from quorumex.journal.errors import NewerFormatError, StorageError
 
 FORMAT_VERSION: Final = 1

@@ -11,17 +11,17 @@ from typing import Final
 import msgspec
 
 from quorumex import __version__
-from quorumex.chaos.checker import Finding
-from quorumex.chaos.drills.conductor import MISHAPS, Conductor, Interrupted, NotRecoveredError
-from quorumex.chaos.drills.flow import Flow
-from quorumex.chaos.drills.lookout import Lookout
+from quorumex.chaos.check.checker import Finding
+from quorumex.chaos.check.history import Plain
+from quorumex.chaos.drills.nemesis import MISHAPS, Conductor, Interrupted, NotRecoveredError
+from quorumex.chaos.drills.observer import Lookout
 from quorumex.chaos.drills.record import Facts, Record
 from quorumex.chaos.drills.script import Script
+from quorumex.chaos.drills.sharded_load import Flow
 from quorumex.chaos.drills.symbols import symbols_on
-from quorumex.chaos.drills.target import DrillError, Say, Target
+from quorumex.chaos.drills.targets.base import DrillError, Say, Target
 from quorumex.chaos.drills.traffic import Traffic
-from quorumex.chaos.history import Plain
-from quorumex.chaos.workload import Workload
+from quorumex.chaos.load.workload import Workload
 from quorumex.client.gateways import Gateways
 from quorumex.ops.members import get_status
 from quorumex.v1.admin_pb2 import GetLimitsRequest

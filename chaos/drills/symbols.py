@@ -3,7 +3,7 @@
 from itertools import chain
 from typing import Final
 
-from quorumex.chaos.workload import SYMBOLS
+from quorumex.chaos.load.workload import SYMBOLS
 from quorumex.client.gateways import Gateways
 from quorumex.client.jobs import shard_of
 from quorumex.ops.shards import move

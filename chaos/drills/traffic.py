@@ -10,9 +10,9 @@ from functools import partial
 from itertools import cycle
 from typing import Final, Self
 
-from quorumex.chaos.drills.target import DrillError
-from quorumex.chaos.history import Outcome, Plain, Write
-from quorumex.chaos.workload import BOOK_DEPTH, Workload, api_commands
+from quorumex.chaos.check.history import Outcome, Plain, Write
+from quorumex.chaos.drills.targets.base import DrillError
+from quorumex.chaos.load.workload import BOOK_DEPTH, Workload, api_commands
 from quorumex.client.access import Access
 from quorumex.client.errors import NotAppliedError, QuorumexError
 from quorumex.client.gateways import Gateways

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from quorumex.chaos.history import plain
-from quorumex.chaos.stage.witness import Answered, Sent, Testimony
+from quorumex.chaos.check.history import plain
+from quorumex.chaos.harness.recording_proxy import Answered, Sent, Testimony
 from quorumex.v1.commands_pb2 import Command, Result
 from quorumex.v1.events_pb2 import Event
 from quorumex.v1.exchange_pb2 import TradeRequest, TradeResponse

@@ -7,11 +7,11 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Final, Self
 
+from quorumex.chaos.harness import recording_proxy
+from quorumex.chaos.harness.backend import Backend, LocalProcesses
+from quorumex.chaos.harness.cluster import PATIENCE_S, Stage
+from quorumex.chaos.harness.fault_flags import CUT, DROP_REPLY, DROP_REQUEST
 from quorumex.chaos.kit.consistency import problems
-from quorumex.chaos.stage import witness
-from quorumex.chaos.stage.backend import Backend, LocalProcesses
-from quorumex.chaos.stage.board import CUT, DROP_REPLY, DROP_REQUEST
-from quorumex.chaos.stage.stage import PATIENCE_S, Stage
 from quorumex.client import AddInstrument, Client
 from quorumex.client.gateways import Gateways
 from quorumex.cluster.settings import Storage
@@ -156,7 +156,7 @@ class Cluster:
         """Heal, and check the replicas, and all that any client has sent, against the log."""
         __tracebackhide__ = True
         self.heal()
-        calls = witness.testimony(self._stage.root)
+        calls = recording_proxy.testimony(self._stage.root)
         with closing(Gateways(self.access, PATIENCE_S)) as gateways:
             found = problems(calls, list(gateways.events(1, gateways.next_event() - 1)))
         hashes = self._stage.wait(self._hashes_at_one_index, "the replicas to catch up")
@@ -169,7 +169,7 @@ class Cluster:
         if self._image is None:
             return LocalProcesses(root)
         try:
-            from quorumex.chaos.stage.containers import Containers
+            from quorumex.chaos.harness.containers import Containers
         except ModuleNotFoundError:
             raise LaunchError("this back end needs `pip install testcontainers`") from None
         return Containers(root, self._image)

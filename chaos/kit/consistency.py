@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Final
 
+from quorumex.chaos.harness.recording_proxy import Testimony
 from quorumex.chaos.kit.calls import Call, body, calls_in, names
 from quorumex.chaos.kit.resends import resends
-from quorumex.chaos.stage.witness import Testimony
 from quorumex.v1.events_pb2 import Event
 
 _ONE_PER_COMMAND: Final = ("accepted", "rejected", "amended", "paused", "resumed")

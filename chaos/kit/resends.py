@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from quorumex.chaos.harness.recording_proxy import Looked, Testimony
 from quorumex.chaos.kit.calls import Call, Names, body, names
-from quorumex.chaos.stage.witness import Looked, Testimony
 from quorumex.engine.price import parse_price
 from quorumex.v1.commands_pb2 import Command
 from quorumex.v1.events_pb2 import Event

@@ -7,10 +7,10 @@ the workload's history, as the gateway would have translated it.
 from collections.abc import Callable
 from functools import partial
 
-from quorumex.chaos.history import Plain, Write
-from quorumex.chaos.sim.referee import Referee
+from quorumex.chaos.check.history import Plain, Write
+from quorumex.chaos.load.workload import BOOK_DEPTH, SYMBOLS, Workload, api_commands
+from quorumex.chaos.sim.invariants import Referee
 from quorumex.chaos.sim.world import Violation, World
-from quorumex.chaos.workload import BOOK_DEPTH, SYMBOLS, Workload, api_commands
 from quorumex.cluster.protocol.leader_route import Call, Route
 from quorumex.cluster.protocol.messages import (
     Body,

@@ -4,12 +4,12 @@ import itertools
 from collections.abc import Callable
 from functools import partial
 
-from quorumex.chaos.checker import check
+from quorumex.chaos.check.checker import check
+from quorumex.chaos.load.workload import Workload
 from quorumex.chaos.sim.client import SimClient
+from quorumex.chaos.sim.invariants import Referee
 from quorumex.chaos.sim.node import SimNode
-from quorumex.chaos.sim.referee import Referee
 from quorumex.chaos.sim.world import Network, Violation, World
-from quorumex.chaos.workload import Workload
 from quorumex.cluster.offline.history import History
 from quorumex.cluster.protocol.messages import (
     AddMember,

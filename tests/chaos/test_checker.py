@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from quorumex.chaos.checker import CHECKS, check
-from quorumex.chaos.history import body_of
+from quorumex.chaos.check.checker import CHECKS, check
+from quorumex.chaos.check.history import body_of
 from quorumex.chaos.sim.cluster import SimCluster
 
 TESTS = Path(__file__).parents[1]

@@ -1,6 +1,6 @@
 """An open load counts latency from when each command was due."""
 
-from quorumex.chaos.load import new_histogram, record
+from quorumex.chaos.load.runner import new_histogram, record
 
 
 def test_later_commands_of_a_batch_have_waited_less():

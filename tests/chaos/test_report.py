@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from quorumex.chaos.check.history import History, Write
 from quorumex.chaos.drills import record
-from quorumex.chaos.drills.report import judge
+from quorumex.chaos.drills.report.verdict import judge
 from quorumex.chaos.drills.script import Limits
-from quorumex.chaos.history import History, Write
 
 GOLDEN = Path(__file__).parents[1] / "system" / "golden-drill"
 

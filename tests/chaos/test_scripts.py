@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from quorumex.chaos.drills import script
-from quorumex.chaos.drills.commands import Commands
 from quorumex.chaos.drills.plan import UnfitError, plan
-from quorumex.chaos.drills.target import Blow, DrillError
+from quorumex.chaos.drills.targets.base import Blow, DrillError
+from quorumex.chaos.drills.targets.hooks import Commands
 from quorumex.ops.config import ConfigError
 from quorumex.v1.admin_pb2 import NodeStatus
 

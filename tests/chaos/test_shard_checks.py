@@ -8,15 +8,16 @@ from random import Random
 
 import pytest
 
-from quorumex.chaos.drills import formats, lookout, record
-from quorumex.chaos.drills.page import page
-from quorumex.chaos.drills.report import judge
+from quorumex.chaos.check.history import History, Write
+from quorumex.chaos.check.replay import Replay
+from quorumex.chaos.drills import observer, record
+from quorumex.chaos.drills.report import formats
+from quorumex.chaos.drills.report.html import page
+from quorumex.chaos.drills.report.verdict import judge
 from quorumex.chaos.drills.script import Limits, Script, Step
-from quorumex.chaos.drills.spread import Spread, check
-from quorumex.chaos.drills.target import Blow
-from quorumex.chaos.drills.throwaway import throwaway
-from quorumex.chaos.history import History, Write
-from quorumex.chaos.replay import Replay
+from quorumex.chaos.drills.sharded_history import Spread, check
+from quorumex.chaos.drills.targets.base import Blow
+from quorumex.chaos.drills.targets.throwaway import throwaway
 from quorumex.client.access import Access
 from quorumex.client.gateways import Gateways
 from quorumex.ops.members import get_status
@@ -128,8 +129,8 @@ def test_the_replicas_of_every_shard_are_compared(monkeypatch):
         return {"nodes": [alike | {"id": n, "state_hash": h} for n, h in enumerate(hashes, first)]}
 
     status = GetStatusResponse(shards=[shard(1, "aaa"), shard(4, "bbc")])
-    monkeypatch.setattr(lookout, "get_status", lambda _: status)
-    with lookout.Lookout(Access(["127.0.0.1:1"]), time.monotonic) as eyes:
+    monkeypatch.setattr(observer, "get_status", lambda _: status)
+    with observer.Lookout(Access(["127.0.0.1:1"]), time.monotonic) as eyes:
         wait_for(eyes.shards)
         assert eyes.disagreements == {1: "nodes 4 and 6 differ at index 7"}
         assert eyes.has_compared_all(0)

@@ -5,8 +5,8 @@ from random import Random
 import pytest
 from google.protobuf.message import DecodeError
 
-from quorumex.chaos.mixed import MixedFlow
-from quorumex.chaos.traders import Traders
+from quorumex.chaos.load.mixed_flow import MixedFlow
+from quorumex.chaos.load.traders import Traders
 from quorumex.cluster.protocol.replies import Applied
 from quorumex.cluster.storage.event_log import EventChunk
 from quorumex.gateway.codec import fast_decode, to_api, to_venue

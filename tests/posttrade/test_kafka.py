@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from quorumex.chaos.stage.backend import reserved_port
-from quorumex.chaos.stage.servers import mock_kafka
+from quorumex.chaos.harness.backend import reserved_port
+from quorumex.chaos.harness.servers import mock_kafka
 from quorumex.posttrade.batch import Checkpoint
 from quorumex.posttrade.errors import HaltError, OutageError
 from quorumex.posttrade.settings import Kafka

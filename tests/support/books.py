@@ -6,7 +6,7 @@ from itertools import count
 import pytest
 from msgspec.structs import replace
 
-from quorumex.chaos.stage import servers
+from quorumex.chaos.harness import servers
 from quorumex.posttrade.settings import Kafka, PostTrade
 
 NEEDS_SERVERS = [

@@ -2,9 +2,9 @@
 
 from contextlib import closing, contextmanager
 
-from quorumex.chaos.audit import Audit, Findings
-from quorumex.chaos.load import Load
-from quorumex.chaos.traders import Traders
+from quorumex.chaos.check.ack_audit import Audit, Findings
+from quorumex.chaos.load.runner import Load
+from quorumex.chaos.load.traders import Traders
 from quorumex.client.gateways import Gateways
 from support.clusters import run, start_all, stop_nodes, wait_for, wait_until_replicas_agree
 

@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from quorumex.chaos.audit import Audit, Findings
+from quorumex.chaos.check.ack_audit import Audit, Findings
 from quorumex.client import (
     AddInstrument,
     NewOrder,

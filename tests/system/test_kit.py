@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from quorumex.chaos.harness import recording_proxy
 from quorumex.chaos.kit.consistency import problems
-from quorumex.chaos.stage import witness
 from quorumex.client import (
     AddInstrument,
     Cancel,
@@ -126,7 +126,7 @@ def test_what_the_consistency_check_catches_and_excuses():
 
         with closing(Gateways(cluster.access, 90)) as gateways:
             log = list(gateways.events(1, gateways.next_event() - 1))
-        calls = witness.testimony(cluster.logs.parent)
+        calls = recording_proxy.testimony(cluster.logs.parent)
         assert "lost what it had acknowledged" in problems(calls, log[:-1])[0]
         again = [event for event in log if event.HasField("amended")]
         assert "applied a command twice" in problems(calls, log + again)[0]
@@ -176,7 +176,7 @@ def test_a_trader_has_its_own_account_and_sees_its_own_side():
         with closing(Gateways(cluster.access, 90)) as gateways:
             log = list(gateways.events(1, gateways.next_event() - 1))
         next(event for event in log if event.HasField("trade")).trade.buy.open_qty += 1
-        [problem] = problems(witness.testimony(cluster.logs.parent), log)
+        [problem] = problems(recording_proxy.testimony(cluster.logs.parent), log)
         assert "lost what it had acknowledged: submit_order(account=ann" in problem
 
         cluster.drop_next_reply()
@@ -190,11 +190,11 @@ def test_a_trader_has_its_own_account_and_sees_its_own_side():
 @pytest.mark.parametrize("gives_up", [True, False])
 def test_a_timeout_is_a_lost_reply_only_if_the_sdk_gave_up(gives_up):
     def sent(number, *orders):
-        return witness.Sent(str(number), batch("s", number, *orders).SerializeToString())
+        return recording_proxy.Sent(str(number), batch("s", number, *orders).SerializeToString())
 
     def answered(number):
         results = [{"first_event": number, "event_count": 1}]
-        return witness.Answered(
+        return recording_proxy.Answered(
             str(number), TradeResponse(results=results).SerializeToString(), False
         )
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from quorumex.chaos.stage.backend import LocalProcesses
-from quorumex.chaos.stage.board import SLOW_DISK
-from quorumex.chaos.stage.stage import Stage
+from quorumex.chaos.harness.backend import LocalProcesses
+from quorumex.chaos.harness.cluster import Stage
+from quorumex.chaos.harness.fault_flags import SLOW_DISK
 from quorumex.client import AddInstrument, Cancel, Client, NewOrder, OrderType, Side
 from quorumex.cluster.telemetry.probes import Condition
 from quorumex.ops import monitor

@@ -9,8 +9,8 @@ from random import Random
 
 import pytest
 
-from quorumex.chaos.mixed import MixedFlow
-from quorumex.chaos.workload import api_commands
+from quorumex.chaos.load.mixed_flow import MixedFlow
+from quorumex.chaos.load.workload import api_commands
 from quorumex.client import (
     AddInstrument,
     AsyncClient,

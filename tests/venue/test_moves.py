@@ -6,7 +6,7 @@ from random import Random
 import msgspec
 import pytest
 
-from quorumex.chaos.mixed import MixedFlow
+from quorumex.chaos.load.mixed_flow import MixedFlow
 from quorumex.cluster.protocol.messages import MAX_REQUEST_BYTES
 from quorumex.engine.order import BUY, DAY, GTC, SELL
 from quorumex.engine.price import ONE, parse_amount

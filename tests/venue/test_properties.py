@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from quorumex.chaos.mixed import MixedFlow
+from quorumex.chaos.load.mixed_flow import MixedFlow
 from quorumex.engine.order import AT_OPEN, BUY, SELL
 from quorumex.engine.price import ONE, parse_amount
 from quorumex.venue.schema import commands as c

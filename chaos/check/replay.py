@@ -2,8 +2,8 @@
 
 from typing import Any, Final
 
-from quorumex.chaos.history import History, Plain, plain
-from quorumex.chaos.workload import BOOK_DEPTH, api_commands
+from quorumex.chaos.check.history import History, Plain, plain
+from quorumex.chaos.load.workload import BOOK_DEPTH, api_commands
 from quorumex.cluster.protocol.replies import Applied
 from quorumex.cluster.storage.event_log import EventChunk
 from quorumex.gateway.codec import to_api

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from html import escape
 from typing import Final
 
-from quorumex.chaos.drills.report import Report
-from quorumex.chaos.history import History
+from quorumex.chaos.check.history import History
+from quorumex.chaos.drills.report.verdict import Report
 
 _WIDTH, _HEIGHT = 960, 230
 _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 944, 34, 204

@@ -7,9 +7,9 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import msgspec
 
-from quorumex.chaos.drills.page import page
-from quorumex.chaos.drills.report import Report
-from quorumex.chaos.history import History
+from quorumex.chaos.check.history import History
+from quorumex.chaos.drills.report.html import page
+from quorumex.chaos.drills.report.verdict import Report
 
 _NOT_XML = re.compile("[^\t\n\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 

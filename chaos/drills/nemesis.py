@@ -7,12 +7,12 @@ from random import Random
 from typing import Final, TypeVar
 
 from quorumex.chaos.drills.evidence import must_be_felt, was_felt
-from quorumex.chaos.drills.flow import Flow
-from quorumex.chaos.drills.lookout import Lookout, Shards, leader_among
+from quorumex.chaos.drills.observer import Lookout, Shards, leader_among
 from quorumex.chaos.drills.plan import primitive
 from quorumex.chaos.drills.record import FaultSpan, Record
 from quorumex.chaos.drills.script import AFTER_TRADE, FAULTS, Script, Step
-from quorumex.chaos.drills.target import Blow, DrillError, Say, Target
+from quorumex.chaos.drills.sharded_load import Flow
+from quorumex.chaos.drills.targets.base import Blow, DrillError, Say, Target
 from quorumex.chaos.drills.traffic import Traffic
 from quorumex.client.errors import QuorumexError
 from quorumex.journal.errors import StorageError

@@ -9,7 +9,7 @@ from typing import Final, Protocol
 
 from quorumex.ops.child import Child, log_path
 
-MODULE: Final = "quorumex.chaos.stage"
+MODULE: Final = "quorumex.chaos.harness"
 LOOPBACK: Final = "127.0.0.1"
 
 

@@ -14,7 +14,7 @@ from docker.errors import DockerException, ImageNotFound
 from testcontainers.core.container import DockerContainer
 from testcontainers.core.docker_client import DockerClient
 
-from quorumex.chaos.stage.backend import LOOPBACK, MODULE
+from quorumex.chaos.harness.backend import LOOPBACK, MODULE
 from quorumex.ops.child import EXIT_MUST_BE_REPLACED, log_path
 from quorumex.ops.layout import LaunchError
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Final, Self
 
-from quorumex.chaos.stage.backend import LOOPBACK, reserved_port
+from quorumex.chaos.harness.backend import LOOPBACK, reserved_port
 from quorumex.ops.layout import LaunchError
 
 _PR_SET_PDEATHSIG: Final = 1

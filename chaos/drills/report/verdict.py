@@ -6,11 +6,11 @@ from typing import Final, Literal
 
 import msgspec
 
-from quorumex.chaos import checker
-from quorumex.chaos.drills import spread
+from quorumex.chaos.check import checker
+from quorumex.chaos.check.history import Write
+from quorumex.chaos.drills import sharded_history
 from quorumex.chaos.drills.record import Facts, FaultSpan, Record
 from quorumex.chaos.drills.script import Limits
-from quorumex.chaos.history import Write
 
 _CHECKS: Final = checker.CHECKS | {
     "recovery": "After each fault every node caught up, and every client was answered",
@@ -76,7 +76,7 @@ class Report(Facts, kw_only=True):
     def shows_harm(self) -> bool:
         """The cluster may be hurt, and should get no further fault. A missed limit is no harm."""
         return bool(self.errors) or any(
-            c.result == "failed" and c.name in _CHECKS | spread.CHECKS for c in self.checks
+            c.result == "failed" and c.name in _CHECKS | sharded_history.CHECKS for c in self.checks
         )
 
 
@@ -89,11 +89,11 @@ def judge(record: Record, limits: Limits) -> Report:
     if not record.history.reads:
         skipped.setdefault("reads", "none was answered")
     if record.spread and record.spread.logs:
-        findings += spread.check(record.spread)
+        findings += sharded_history.check(record.spread)
     if record.spread and not record.spread.trades:
         skipped["shards"] = "the drill has no trades to compare"
     checks = []
-    promises = _CHECKS | (spread.CHECKS if record.spread else {})
+    promises = _CHECKS | (sharded_history.CHECKS if record.spread else {})
     for name, promise in (promises | (_LEDGER if record.has_ledger else {})).items():
         if messages := [finding.message for finding in findings if finding.check == name]:
             checks.append(Check(name, promise, "failed", messages))
@@ -156,7 +156,7 @@ def _figures(record: Record) -> Figures:
     )
 
 
-def _spread_figures(flow: spread.Spread) -> SpreadFigures:
+def _spread_figures(flow: sharded_history.Spread) -> SpreadFigures:
     commands = sum(len(write.commands) for write in flow.writes)
     return SpreadFigures(len(flow.logs), len(flow.symbols), commands, flow.trades, len(flow.moves))
 

@@ -12,8 +12,8 @@ from typing import Final
 
 import msgspec
 
-from quorumex.chaos.history import History, Plain, Read, Write, body_of
-from quorumex.chaos.replay import Renumbering, Replay
+from quorumex.chaos.check.history import History, Plain, Read, Write, body_of
+from quorumex.chaos.check.replay import Renumbering, Replay
 
 CHECKS: Final = {
     "lost": "Every acknowledged command is in the log",

@@ -13,8 +13,8 @@ from typing import Self, TypeVar
 
 from msgspec.structs import replace
 
-from quorumex.chaos.stage.backend import LOOPBACK, Backend, Process, reserved_port
-from quorumex.chaos.stage.board import CUT, Board
+from quorumex.chaos.harness.backend import LOOPBACK, Backend, Process, reserved_port
+from quorumex.chaos.harness.fault_flags import CUT, Board
 from quorumex.client.gateways import Gateway, Gateways
 from quorumex.cluster.net.probe import probe
 from quorumex.cluster.protocol.messages import Status

@@ -13,7 +13,7 @@ from typing import Final, Self
 
 from hdrh.histogram import HdrHistogram
 
-from quorumex.chaos.traders import Traders
+from quorumex.chaos.load.traders import Traders
 from quorumex.client.errors import RefusedError
 from quorumex.client.gateways import Gateways
 from quorumex.client.router import Router

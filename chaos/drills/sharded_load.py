@@ -11,12 +11,12 @@ from itertools import islice, repeat
 from random import Random
 from typing import Final, Self
 
+from quorumex.chaos.check.history import Plain, Write, plain
 from quorumex.chaos.drills.script import Script
-from quorumex.chaos.drills.spread import Spread
-from quorumex.chaos.drills.target import DrillError
-from quorumex.chaos.history import Plain, Write, plain
-from quorumex.chaos.mixed import MixedFlow
-from quorumex.chaos.workload import api_commands
+from quorumex.chaos.drills.sharded_history import Spread
+from quorumex.chaos.drills.targets.base import DrillError
+from quorumex.chaos.load.mixed_flow import MixedFlow
+from quorumex.chaos.load.workload import api_commands
 from quorumex.client.access import Access
 from quorumex.client.errors import QuorumexError
 from quorumex.client.gateways import Gateways

@@ -9,7 +9,7 @@ import asyncio
 from contextlib import closing, suppress
 from functools import partial
 
-from quorumex.chaos.stage.board import CUT, DELAY, Board
+from quorumex.chaos.harness.fault_flags import CUT, DELAY, Board
 from quorumex.cluster.errors import PeerError
 from quorumex.cluster.net.connection import take_frame
 from quorumex.cluster.protocol.messages import CLIENT, Hello, decode_hello

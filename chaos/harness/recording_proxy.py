@@ -8,7 +8,7 @@ from typing import Any
 import grpc
 import msgspec
 
-from quorumex.chaos.stage.board import DROP_REPLY, DROP_REQUEST, Board
+from quorumex.chaos.harness.fault_flags import DROP_REPLY, DROP_REQUEST, Board
 from quorumex.gateway.errors import CallError, Outcome
 from quorumex.v1.commands_pb2 import Command
 from quorumex.v1.exchange_pb2 import TradeRequest, TradeResponse

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from random import Random
 from typing import Final
 
-from quorumex.chaos.history import History, Outcome, Plain, Read, Write, body_of, plain
-from quorumex.chaos.mixed import MID_PRICE, MixedFlow
+from quorumex.chaos.check.history import History, Outcome, Plain, Read, Write, body_of, plain
+from quorumex.chaos.load.mixed_flow import MID_PRICE, MixedFlow
 from quorumex.v1.commands_pb2 import Command, Result
 from quorumex.v1.events_pb2 import Event
 from quorumex.v1.exchange_pb2 import GetBookResponse

@@ -5,9 +5,9 @@ from html import escape
 
 import msgspec
 
-from quorumex.chaos.drills.plots import Plots
-from quorumex.chaos.drills.report import Report
-from quorumex.chaos.history import History
+from quorumex.chaos.check.history import History
+from quorumex.chaos.drills.report.plots import Plots
+from quorumex.chaos.drills.report.verdict import Report
 
 _STYLE = """
 :root { color-scheme: light dark; --line: #8884; --good: #1a7f37; --bad: #cf222e; --ink: #0969da }

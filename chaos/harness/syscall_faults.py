@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from quorumex.chaos.stage.board import CLOCK_JUMP, FULL_DISK, SLOW_DISK, Board
+from quorumex.chaos.harness.fault_flags import CLOCK_JUMP, FULL_DISK, SLOW_DISK, Board
 
 _POLL_S = 0.005
 

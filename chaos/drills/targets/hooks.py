@@ -18,7 +18,7 @@ from typing import Annotated, Any, Final
 import msgspec
 
 from quorumex.chaos.drills.script import FAULTS, NOT_RANDOM, choose
-from quorumex.chaos.drills.target import Blow, DrillError
+from quorumex.chaos.drills.targets.base import Blow, DrillError
 from quorumex.cluster.settings import Address
 from quorumex.ops.config import ConfigError, read
 from quorumex.v1.admin_pb2 import NodeStatus

@@ -11,9 +11,9 @@ from typing import Final
 
 import msgspec
 
-from quorumex.chaos.checker import MOST_PER_CHECK, Finding
-from quorumex.chaos.history import History, Plain, Write, body_of
-from quorumex.chaos.replay import Renumbering, Replay
+from quorumex.chaos.check.checker import MOST_PER_CHECK, Finding
+from quorumex.chaos.check.history import History, Plain, Write, body_of
+from quorumex.chaos.check.replay import Renumbering, Replay
 from quorumex.venue.schema.symbol_map import SymbolMap
 
 CHECKS: Final = {

@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
-from quorumex.chaos.drills.commands import Commands
-from quorumex.chaos.drills.target import Blow, DrillError, Say
+from quorumex.chaos.drills.targets.base import Blow, DrillError, Say
+from quorumex.chaos.drills.targets.hooks import Commands
 from quorumex.client.access import Access
 from quorumex.ops.config import ConfigFile
 from quorumex.ops.local import Launcher

@@ -6,7 +6,7 @@ import signal
 import sys
 from pathlib import Path
 
-from quorumex.chaos.stage.board import Board
+from quorumex.chaos.harness.fault_flags import Board
 
 _PR_SET_PDEATHSIG = 1
 
@@ -19,19 +19,19 @@ def main() -> None:
         _proxy(root, arguments)
         return
     if verb == "node":
-        from quorumex.chaos.stage import shim
+        from quorumex.chaos.harness import syscall_faults
 
-        shim.install(Board(root), int(arguments[arguments.index("--id") + 1]))
+        syscall_faults.install(Board(root), int(arguments[arguments.index("--id") + 1]))
     elif "--witness" in sys.argv:
-        from quorumex.chaos.stage import witness
+        from quorumex.chaos.harness import recording_proxy
 
         sys.argv.remove("--witness")
-        witness.install(root)
+        recording_proxy.install(root)
     runpy.run_module("quorumex", run_name="__main__")
 
 
 def _proxy(root: Path, arguments: list[str]) -> None:
-    from quorumex.chaos.stage.proxy import run_proxy
+    from quorumex.chaos.harness.proxy import run_proxy
     from quorumex.cluster.settings import Address
     from quorumex.ops.process import serve
 

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from quorumex.chaos.drills.posttrade import Books
 from quorumex.chaos.drills.script import AFTER_TRADE, Script
-from quorumex.chaos.drills.target import Blow, DrillError, Say
-from quorumex.chaos.stage.backend import LocalProcesses, Process
-from quorumex.chaos.stage.board import CUT, DELAY
-from quorumex.chaos.stage.stage import PATIENCE_S, Stage
+from quorumex.chaos.drills.targets.base import Blow, DrillError, Say
+from quorumex.chaos.harness.backend import LocalProcesses, Process
+from quorumex.chaos.harness.cluster import PATIENCE_S, Stage
+from quorumex.chaos.harness.fault_flags import CUT, DELAY
 from quorumex.client.gateways import Gateways
 from quorumex.cluster.offline.verify import verify
 from quorumex.cluster.settings import Snapshots, Storage

@@ -7,7 +7,7 @@ look like a market. Some are rejected.
 from random import Random
 from typing import Final, final
 
-from quorumex.chaos.history import Plain
+from quorumex.chaos.check.history import Plain
 
 MID_PRICE: Final = 100
 _RECENT_ORDERS: Final = 40

@@ -1,0 +1,1 @@
+"""Checks that what clients saw agrees with the event log."""

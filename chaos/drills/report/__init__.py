@@ -1,0 +1,1 @@
+"""A drill's verdict, and its forms for a terminal, a CI system and a browser."""

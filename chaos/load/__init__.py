@@ -1,0 +1,1 @@
+"""Generates order flow for demos, drills, simulations and benchmarks."""
