@@ -23,7 +23,7 @@ from etcd import MAX_BATCH, Puts, put_through_grpcio_us, throwaway_etcd
 from harness import cpu_s
 from ours import IN_FLIGHT, Trial
 
-from quorumex.ops.process import is_compiled
+from quorumex.ops.process.main import is_compiled
 
 ROUNDS = 3
 PEAK_S = 20

@@ -15,7 +15,7 @@ from harness import cpu_s, resident_mib, throwaway_cluster
 from quorumex.chaos.load.traders import Traders
 from quorumex.client.gateways import Gateways
 from quorumex.client.pipeline import Pipeline
-from quorumex.ops import keys
+from quorumex.ops.security import keys
 from quorumex.v1.exchange_pb2 import FollowOrdersRequest
 from quorumex.v1.exchange_pb2_grpc import ExchangeServiceStub
 

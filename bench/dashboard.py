@@ -13,7 +13,7 @@ from playwright.sync_api import sync_playwright
 
 from quorumex.chaos.load.runner import Load
 from quorumex.chaos.load.traders import Traders
-from quorumex.ops.members import mark
+from quorumex.ops.admin.members import mark
 
 KILLS = 10
 TARGET_MS = 2000

@@ -22,7 +22,7 @@ from harness import wait_for
 
 from quorumex.chaos.load.runner import new_histogram, record
 from quorumex.gateway.codec.protobuf_wire import Writer
-from quorumex.ops.layout import free_base_port
+from quorumex.ops.local.layout import free_base_port
 
 MAX_BATCH = 128  # The most that a transaction may hold.
 KEYS = 50_000

@@ -21,10 +21,10 @@ from subscribers import Grpc, WebSocket, ages_ms
 from quorumex.chaos.load.runner import Load
 from quorumex.chaos.load.traders import Traders
 from quorumex.client.gateways import Gateway
-from quorumex.ops import keys
-from quorumex.ops.child import Child
-from quorumex.ops.layout import free_base_port
-from quorumex.ops.local import is_serving
+from quorumex.ops.local.child import Child
+from quorumex.ops.local.launcher import is_serving
+from quorumex.ops.local.layout import free_base_port
+from quorumex.ops.security import keys
 
 PHASE_S = 15
 STALLED = 200

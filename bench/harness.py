@@ -14,8 +14,8 @@ os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
 from quorumex.client.gateways import Gateways
 from quorumex.gateway.codec import fast_decode
-from quorumex.ops.layout import free_base_port
-from quorumex.ops.local import LocalCluster
+from quorumex.ops.local.launcher import LocalCluster
+from quorumex.ops.local.layout import free_base_port
 from quorumex.venue.schema.commands import CommandBatch, encode
 
 MIB = 1 << 20

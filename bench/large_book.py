@@ -12,8 +12,8 @@ from contextlib import closing
 from harness import resident_mib, throwaway_cluster
 
 from quorumex.client.pipeline import Pipeline
-from quorumex.ops.backup import take_snapshot
-from quorumex.ops.local import LocalCluster
+from quorumex.ops.admin.backup import take_snapshot
+from quorumex.ops.local.launcher import LocalCluster
 from quorumex.v1.commands_pb2 import Command
 
 

@@ -15,8 +15,8 @@ from quorumex.chaos.harness.servers import PostgresServer, RedisServer
 from quorumex.client import Client
 from quorumex.client.router import Router
 from quorumex.cluster.settings import Address
-from quorumex.ops.child import Child
-from quorumex.ops.config import Tunables
+from quorumex.ops.config.file import Tunables
+from quorumex.ops.local.child import Child
 from quorumex.posttrade.settings import PostTrade
 from quorumex.v1.commands_pb2 import Command
 

@@ -14,7 +14,7 @@ from hdrh.histogram import HdrHistogram
 from quorumex.chaos.load.runner import Load
 from quorumex.chaos.load.traders import Traders
 from quorumex.client.gateways import Gateways
-from quorumex.ops.local import LocalCluster
+from quorumex.ops.local.launcher import LocalCluster
 from quorumex.v1.admin_pb2 import TransferLeadershipRequest
 
 IN_FLIGHT = 2  # At a set rate. The SDK itself has no more small batches unanswered.

@@ -18,7 +18,7 @@ from quorumex.cli.terminal import note, progress
 
 if TYPE_CHECKING:
     from quorumex.chaos.load.runner import Load
-    from quorumex.ops.config import ConfigFile
+    from quorumex.ops.config.file import ConfigFile
 
 _SYMBOLS = 50
 _ACCOUNTS = 1000

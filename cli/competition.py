@@ -28,7 +28,7 @@ def roster(
     """Print a roster again, with a trader's token on each row."""
     from quorumex.cli.roster import read_roster
     from quorumex.gateway.auth.principal import TRADER
-    from quorumex.ops import keys
+    from quorumex.ops.security import keys
 
     file = target.stored_cluster(directory, config)
     lifetime_s = check_terms(file, [TRADER], tier, [tenant], expires)

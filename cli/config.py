@@ -23,8 +23,8 @@ def check(
     ] = False,
 ) -> None:
     """Check a config file. It starts nothing, and changes nothing."""
-    from quorumex.ops import review
-    from quorumex.ops.config import Config, ConfigFile, Tunables, read
+    from quorumex.ops.config import lint
+    from quorumex.ops.config.file import Config, ConfigFile, Tunables, read
 
     if (path := path or config) is None:
         raise UsageError("give the config file to check")
@@ -34,10 +34,10 @@ def check(
         print("ok: settings for `quorumex up --config`")
         return
     file = ConfigFile(path, read(path, Config))
-    errors, warnings = list(review.errors(file)), list(review.warnings(file))
+    errors, warnings = list(lint.errors(file)), list(lint.warnings(file))
     if node_ids or gateway:
-        errors += review.host_errors(file, node_ids or [], gateway=gateway)
-        warnings += review.host_warnings(file, gateway=gateway)
+        errors += lint.host_errors(file, node_ids or [], gateway=gateway)
+        warnings += lint.host_warnings(file, gateway=gateway)
     for line in (*(f"warning: {each}" for each in warnings), *(f"error: {e}" for e in errors)):
         note(line)
     if errors:

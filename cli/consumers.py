@@ -15,7 +15,7 @@ from quorumex.cli.processes import ConfigPath, Supervised
 from quorumex.cli.terminal import printable
 
 if TYPE_CHECKING:
-    from quorumex.ops.config import ConfigFile
+    from quorumex.ops.config.file import ConfigFile
     from quorumex.ops.consumers.runner import Runner
 
 _NICENESS = 10  # Where they share cores with nodes, orders come first.
@@ -24,8 +24,8 @@ _SHOWN_DIFFERENCES = 50
 
 def ledger(config: ConfigPath, supervised: Supervised = False) -> None:
     """Keep a deployment's ledger and leaderboard. A second one waits to take over."""
-    from quorumex.ops.config import ConfigFile
-    from quorumex.ops.consumers.bookkeeper import keep_books
+    from quorumex.ops.config.file import ConfigFile
+    from quorumex.ops.consumers.ledger import keep_books
 
     file = ConfigFile(config)
     _serve("ledger", keep_books, file, file.posttrade.metrics_listen, supervised)
@@ -33,7 +33,7 @@ def ledger(config: ConfigPath, supervised: Supervised = False) -> None:
 
 def publisher(config: ConfigPath, supervised: Supervised = False) -> None:
     """Send a deployment's events to Kafka."""
-    from quorumex.ops.config import ConfigFile
+    from quorumex.ops.config.file import ConfigFile
     from quorumex.ops.consumers.publisher import publish
 
     file = ConfigFile(config)
@@ -74,7 +74,7 @@ def _serve(
     supervised: bool,
 ) -> None:
     from quorumex.ops.consumers.runner import run_consumer
-    from quorumex.ops.process import serve
+    from quorumex.ops.process.main import serve
 
     os.nice(_NICENESS)
     main = partial(run_consumer, file, partial(session, file))

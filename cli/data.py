@@ -14,7 +14,7 @@ from quorumex.cli.terminal import note, print_table, progress
 if TYPE_CHECKING:
     from quorumex.cluster.offline.history import History
     from quorumex.cluster.offline.verify import Report
-    from quorumex.ops.config import ConfigFile
+    from quorumex.ops.config.file import ConfigFile
 
 NewDir = Annotated[Path | None, typer.Option("--dir", help="Where to put a new local cluster.")]
 NewConfig = Annotated[
@@ -27,7 +27,7 @@ def snapshot(
     directory: target.Dir = None, connect: target.Connect = None, timeout: target.Timeout = 300.0
 ) -> None:
     """Snapshot every node that is up, archive its history, and wait for both."""
-    from quorumex.ops import backup
+    from quorumex.ops.admin import backup
 
     with target.administering(directory, connect, timeout) as gateways, progress("Snapshotting"):
         for shard in range(gateways.symbol_map().shard_count):
@@ -45,8 +45,8 @@ def backup(
     timeout: target.Timeout = 300.0,
 ) -> None:
     """Copy a running cluster's snapshots and archives, straight from its nodes. Trading goes on."""
-    from quorumex.ops import backup
-    from quorumex.ops.config import ConfigFile
+    from quorumex.ops.admin import backup
+    from quorumex.ops.config.file import ConfigFile
 
     file = ConfigFile(config) if config else target.local_cluster(directory, connect)
     if file is None:
@@ -69,7 +69,7 @@ def restore(
 ) -> None:
     """Make a new cluster from a backup. It starts a new epoch."""
     from quorumex.journal.errors import StorageError
-    from quorumex.ops.backup import open_backup
+    from quorumex.ops.admin.backup import open_backup
 
     try:
         manifest, histories = open_backup(source)
@@ -127,9 +127,9 @@ def _found_from(
     config: Path | None,
     node_ids: list[int] | None,
 ) -> None:
-    from quorumex.ops.backup import found_from
-    from quorumex.ops.config import ConfigFile, Tunables
-    from quorumex.ops.layout import make_secrets, new_cluster
+    from quorumex.ops.admin.backup import found_from
+    from quorumex.ops.config.file import ConfigFile, Tunables
+    from quorumex.ops.local.layout import make_secrets, new_cluster
 
     if directory and not (config or node_ids):
         file = new_cluster(directory, Tunables(), max(histories) + 1)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from quorumex.chaos.check.ack_audit import Audit
     from quorumex.chaos.load.runner import Load
     from quorumex.client.gateways import Gateways
-    from quorumex.ops.local import LocalCluster
+    from quorumex.ops.local.launcher import LocalCluster
 
 _TIMEOUT_S = 30.0
 _RATE = 2000
@@ -34,10 +34,10 @@ def demo(
     from quorumex.chaos.load.runner import Load
     from quorumex.chaos.load.traders import Traders
     from quorumex.client.gateways import Gateways
-    from quorumex.ops import keys
-    from quorumex.ops.layout import free_base_port
-    from quorumex.ops.local import LocalCluster
-    from quorumex.ops.process import is_compiled
+    from quorumex.ops.local.launcher import LocalCluster
+    from quorumex.ops.local.layout import free_base_port
+    from quorumex.ops.process.main import is_compiled
+    from quorumex.ops.security import keys
 
     stop_like_ctrl_c()
     note(f"Starting three nodes and a gateway ({'compiled' if is_compiled() else 'interpreted'})")
@@ -79,7 +79,7 @@ def demo(
 def _trade_through_a_failover(
     cluster: "LocalCluster", gateways: "Gateways", load: "Load", audit: "Audit", seconds: float
 ) -> float:
-    from quorumex.ops.members import mark
+    from quorumex.ops.admin.members import mark
 
     start = time.monotonic()
 

@@ -94,7 +94,7 @@ def run(
     from quorumex.chaos.drills.run import run_drill
     from quorumex.chaos.drills.script import Limits
     from quorumex.chaos.drills.targets.throwaway import throwaway
-    from quorumex.ops.config import Tunables, read
+    from quorumex.ops.config.file import Tunables, read
 
     if bool(drills) == run_all:
         raise UsageError("name some drills or give --all; `quorumex chaos list` shows them")
@@ -180,7 +180,7 @@ def _named_cluster(
     from quorumex.chaos.drills.observer import members_of
     from quorumex.chaos.drills.targets.external import Named
     from quorumex.chaos.drills.targets.hooks import Commands
-    from quorumex.ops.members import get_status
+    from quorumex.ops.admin.members import get_status
 
     if not (directory or connect):
         if commands:

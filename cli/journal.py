@@ -28,7 +28,7 @@ def dump(
     last: Annotated[int, typer.Option("--to", min=1, show_default=False)] = sys.maxsize,
 ) -> None:
     """Print committed inputs, or events, as JSON lines. Archived ones are included."""
-    from quorumex.ops import dump
+    from quorumex.ops.admin import dump
 
     if last < first:
         raise UsageError("--to is before --from")

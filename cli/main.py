@@ -92,7 +92,7 @@ app.add_typer(chaos.app, name="chaos")
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from quorumex.ops.process import is_compiled
+        from quorumex.ops.process.main import is_compiled
 
         print(f"quorumex {quorumex.__version__} ({'compiled' if is_compiled() else 'interpreted'})")
         raise typer.Exit
@@ -134,9 +134,9 @@ def _exit_status(error: Exception) -> int | None:
     from quorumex.client.errors import QuorumexError
     from quorumex.cluster.storage.data_dir import MustBeReplacedError
     from quorumex.journal.errors import StorageError
-    from quorumex.ops.child import EXIT_MUST_BE_REPLACED
-    from quorumex.ops.config import ConfigError
-    from quorumex.ops.layout import LaunchError
+    from quorumex.ops.config.file import ConfigError
+    from quorumex.ops.local.child import EXIT_MUST_BE_REPLACED
+    from quorumex.ops.local.layout import LaunchError
     from quorumex.posttrade.errors import HaltError
 
     if isinstance(error, MustBeReplacedError | HaltError):

@@ -34,7 +34,7 @@ def replace(
     On a local cluster this also starts the new node. Elsewhere, start it first (`init --join`, then
     `node`), and give --with and --address. If it is interrupted, run it again.
     """
-    from quorumex.ops import members
+    from quorumex.ops.admin import members
 
     if new_id and address:
         with target.administering(directory, connect, _CALL_TIMEOUT_S) as gateways:
@@ -75,7 +75,7 @@ def add(
     shard: target.Shard = 0,
 ) -> None:
     """Add a node as a learner. It becomes a voter once it has caught up."""
-    from quorumex.ops import members
+    from quorumex.ops.admin import members
 
     with target.administering(directory, connect, _CALL_TIMEOUT_S) as gateways:
         members.add(gateways, shard, node, address)
@@ -85,7 +85,8 @@ def add(
 @app.command()
 def remove(node: Node, directory: target.Dir = None, connect: target.Connect = None) -> None:
     """Remove a member for good. A local cluster also stops its process."""
-    from quorumex.ops import layout, members
+    from quorumex.ops.admin import members
+    from quorumex.ops.local import layout
 
     with target.administering(directory, connect, _CALL_TIMEOUT_S) as gateways:
         members.remove(gateways, members.shard_of(members.get_status(gateways), node), node)

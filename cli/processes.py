@@ -51,8 +51,8 @@ def up(
 
     It resumes the cluster that the directory holds, if there is one. Stop it with Ctrl-C.
     """
-    from quorumex.ops.config import Tunables, read, with_absolute_paths
-    from quorumex.ops.local import LocalCluster
+    from quorumex.ops.config.file import Tunables, read, with_absolute_paths
+    from quorumex.ops.local.launcher import LocalCluster
 
     tunables = read(config, Tunables) if config else None
     if config and tunables:  # The keys and the ledger stay with the cluster, unless it says so.
@@ -96,7 +96,7 @@ def init(
     Never give --new-cluster for a node that has lost its disk: it would vote without what it has
     acknowledged, and orders could be lost.
     """
-    from quorumex.ops.config import ConfigFile
+    from quorumex.ops.config.file import ConfigFile
 
     files = ConfigFile(config).node_files(node_id)
     if new_cluster == join:
@@ -113,9 +113,9 @@ def node(
 ) -> None:
     """Run one node of a deployment."""
     from quorumex.cluster.node import run_node
-    from quorumex.ops.config import ConfigFile
-    from quorumex.ops.process import serve
-    from quorumex.ops.readings import Readings
+    from quorumex.ops.config.file import ConfigFile
+    from quorumex.ops.process.main import serve
+    from quorumex.ops.process.venue_gauges import Readings
     from quorumex.venue.service import Venue
 
     file = ConfigFile(config)
@@ -147,8 +147,8 @@ def gateway(
     from msgspec.structs import replace
 
     from quorumex.gateway.server import run_gateway
-    from quorumex.ops.config import ConfigFile
-    from quorumex.ops.process import serve
+    from quorumex.ops.config.file import ConfigFile
+    from quorumex.ops.process.main import serve
 
     file = ConfigFile(config)
     try:
@@ -183,7 +183,7 @@ def dashboard(
     from msgspec.structs import replace
 
     from quorumex.ops.dashboard.server import run_dashboard
-    from quorumex.ops.process import serve
+    from quorumex.ops.process.main import serve
 
     is_inherited = config == Path(os.environ.get("QUORUMEX_CONFIG", ""))
     file = target.stored_cluster(directory, None if directory and is_inherited else config)

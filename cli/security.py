@@ -10,7 +10,7 @@ from quorumex.cli.errors import UsageError
 from quorumex.cli.terminal import note
 
 if TYPE_CHECKING:
-    from quorumex.ops.config import ConfigFile
+    from quorumex.ops.config.file import ConfigFile
 
 _UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _MAX_LIFETIME_S = 3650 * 86_400
@@ -26,7 +26,7 @@ def keys(
 ) -> None:
     """Make the keys that a deployment's config needs. Those that exist are kept."""
     from quorumex.gateway.auth.jwks import JWKS_FILE
-    from quorumex.ops import keys
+    from quorumex.ops.security import keys
 
     folder = target.stored_cluster(directory, config).keys_dir
     made = keys.make_missing(folder)
@@ -48,7 +48,7 @@ def certs(
 ) -> None:
     """Make or renew the certificates for TLS, from an authority of the cluster's own."""
     from quorumex.cluster.settings import Address
-    from quorumex.ops import certs
+    from quorumex.ops.security import certs
 
     file = target.stored_cluster(directory, config)
     listed = [file.gateway.listen, *(node.address for node in file.config.nodes)]
@@ -82,7 +82,7 @@ def token(
     """Print a token, signed with the cluster's own key."""
     from quorumex.gateway.auth.principal import TRADER
     from quorumex.gateway.auth.tokens import MAX_TOKEN_BYTES
-    from quorumex.ops import keys
+    from quorumex.ops.security import keys
 
     file = target.stored_cluster(directory, config)
     roles = [role.strip().lower() for given in roles or [TRADER] for role in given.split(",")]

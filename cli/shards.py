@@ -56,8 +56,8 @@ def add(
     On a local cluster this also starts its nodes. Elsewhere, put them in the config, `init` and
     start them, and give --config.
     """
-    from quorumex.ops import shards
-    from quorumex.ops.config import ConfigFile
+    from quorumex.ops.admin import shards
+    from quorumex.ops.config.file import ConfigFile
 
     if config:
         with target.administering(directory, connect, timeout) as gateways:
@@ -82,7 +82,7 @@ def move(
 
     Once a move has begun, the gateways finish it, even if this command is interrupted.
     """
-    from quorumex.ops import shards
+    from quorumex.ops.admin import shards
 
     with target.administering(directory, connect, timeout) as gateways, progress("Moving"):
         try:

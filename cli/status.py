@@ -16,7 +16,7 @@ from quorumex.cli.errors import UsageError
 from quorumex.cli.terminal import note, printable, table_lines
 
 if TYPE_CHECKING:
-    from quorumex.ops.config import ConfigFile
+    from quorumex.ops.config.file import ConfigFile
     from quorumex.v1.admin_pb2 import Election, NodeStatus, ShardStatus
 
 _TIMEOUT_S = 5.0
@@ -85,7 +85,7 @@ def read_status(file: "ConfigFile | None", connect: str | None) -> "list[ShardSt
         # Straight from the nodes, so that it works when the gateway is down.
         return asyncio.run(shard_statuses(file.shards))
 
-    from quorumex.ops.members import get_status
+    from quorumex.ops.admin.members import get_status
 
     with target.administering(None, connect, _TIMEOUT_S) as gateways:
         return list(get_status(gateways).shards)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from quorumex.client import Client
     from quorumex.client.access import Access
     from quorumex.client.gateways import Gateways
-    from quorumex.ops.config import ConfigFile
+    from quorumex.ops.config.file import ConfigFile
 
 
 def seconds(value: float) -> float:
@@ -41,7 +41,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 def local_cluster(directory: Path | None, connect: str | None) -> "ConfigFile | None":
     """The local cluster that the flags name or, without flags, the environment."""
-    from quorumex.ops.config import LOCAL_CONFIG_NAME, ConfigFile
+    from quorumex.ops.config.file import LOCAL_CONFIG_NAME, ConfigFile
 
     if directory and connect:
         raise UsageError("give --dir or --connect, not both")
@@ -72,7 +72,7 @@ def administering(
 
 def stored_cluster(directory: Path | None, config: Path | None) -> "ConfigFile":
     """For commands that read data directories or keys."""
-    from quorumex.ops.config import ConfigFile
+    from quorumex.ops.config.file import ConfigFile
 
     file = ConfigFile(config) if config else local_cluster(directory, None)
     if file is None or (config and directory):

@@ -16,7 +16,7 @@ from quorumex.chaos.drills.targets.base import Blow, DrillError, Say, Target
 from quorumex.chaos.drills.traffic import Traffic
 from quorumex.client.errors import QuorumexError
 from quorumex.journal.errors import StorageError
-from quorumex.ops.layout import LaunchError
+from quorumex.ops.local.layout import LaunchError
 from quorumex.v1.admin_pb2 import NodeStatus
 
 MISHAPS: Final = (DrillError, QuorumexError, StorageError, LaunchError, OSError)

@@ -9,7 +9,7 @@ from quorumex.chaos.drills.record import LeaderSeen
 from quorumex.client.access import Access
 from quorumex.client.errors import QuorumexError
 from quorumex.client.gateways import Gateways
-from quorumex.ops.members import get_status, mark
+from quorumex.ops.admin.members import get_status, mark
 from quorumex.v1.admin_pb2 import GetStatusResponse, NodeStatus
 
 _INTERVAL_S: Final = 0.1

@@ -23,7 +23,7 @@ from quorumex.chaos.drills.targets.base import DrillError, Say, Target
 from quorumex.chaos.drills.traffic import Traffic
 from quorumex.chaos.load.workload import Workload
 from quorumex.client.gateways import Gateways
-from quorumex.ops.members import get_status
+from quorumex.ops.admin.members import get_status
 from quorumex.v1.admin_pb2 import GetLimitsRequest
 
 _CALL_TIMEOUT_S: Final = 15.0

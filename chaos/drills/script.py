@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta
 from msgspec.structs import force_setattr
 
-from quorumex.ops.config import ConfigError, read
+from quorumex.ops.config.file import ConfigError, read
 
 FAULTS: Final = {  # With the fields that each takes, besides those of any step.
     "kill": "node",

@@ -21,7 +21,7 @@ from quorumex.client.access import Access
 from quorumex.client.errors import QuorumexError
 from quorumex.client.gateways import Gateways
 from quorumex.client.router import Router
-from quorumex.ops.shards import move
+from quorumex.ops.admin.shards import move
 from quorumex.v1.commands_pb2 import Result
 from quorumex.v1.exchange_pb2 import ListInstrumentsRequest
 

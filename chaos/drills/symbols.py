@@ -6,7 +6,7 @@ from typing import Final
 from quorumex.chaos.load.workload import SYMBOLS
 from quorumex.client.gateways import Gateways
 from quorumex.client.jobs import shard_of
-from quorumex.ops.shards import move
+from quorumex.ops.admin.shards import move
 from quorumex.v1.commands_pb2 import AddInstrumentRequest, SetMarketStateRequest
 from quorumex.v1.types_pb2 import MARKET_STATE_CLOSED
 

@@ -33,7 +33,7 @@ def main() -> None:
 def _proxy(root: Path, arguments: list[str]) -> None:
     from quorumex.chaos.harness.proxy import run_proxy
     from quorumex.cluster.settings import Address
-    from quorumex.ops.process import serve
+    from quorumex.ops.process.main import serve
 
     pairs = [argument.split("=") for argument in arguments if "=" in argument]
     routes = {Address.parse(front): Address.parse(behind) for front, behind in pairs}

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Final, Protocol
 
-from quorumex.ops.child import Child, log_path
+from quorumex.ops.local.child import Child, log_path
 
 MODULE: Final = "quorumex.chaos.harness"
 LOOPBACK: Final = "127.0.0.1"

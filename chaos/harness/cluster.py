@@ -19,8 +19,8 @@ from quorumex.client.gateways import Gateway, Gateways
 from quorumex.cluster.net.probe import probe
 from quorumex.cluster.protocol.messages import Status
 from quorumex.cluster.settings import Security
-from quorumex.ops import members
-from quorumex.ops.config import (
+from quorumex.ops.admin import members
+from quorumex.ops.config.file import (
     LOCAL_CONFIG_NAME,
     Config,
     ConfigFile,
@@ -28,8 +28,8 @@ from quorumex.ops.config import (
     Tunables,
     fields_of,
 )
-from quorumex.ops.layout import LaunchError, first_nodes, make_secrets
-from quorumex.ops.local import is_serving
+from quorumex.ops.local.launcher import is_serving
+from quorumex.ops.local.layout import LaunchError, first_nodes, make_secrets
 
 PATIENCE_S = 60.0
 _POLL_S = 0.01

@@ -15,8 +15,8 @@ from testcontainers.core.container import DockerContainer
 from testcontainers.core.docker_client import DockerClient
 
 from quorumex.chaos.harness.backend import LOOPBACK, MODULE
-from quorumex.ops.child import EXIT_MUST_BE_REPLACED, log_path
-from quorumex.ops.layout import LaunchError
+from quorumex.ops.local.child import EXIT_MUST_BE_REPLACED, log_path
+from quorumex.ops.local.layout import LaunchError
 
 
 class Containers:

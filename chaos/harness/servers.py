@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, Final, Self
 
 from quorumex.chaos.harness.backend import LOOPBACK, reserved_port
-from quorumex.ops.layout import LaunchError
+from quorumex.ops.local.layout import LaunchError
 
 _PR_SET_PDEATHSIG: Final = 1
 _PATIENCE_S: Final = 60.0

@@ -16,9 +16,9 @@ from quorumex.client import AddInstrument, Client
 from quorumex.client.gateways import Gateways
 from quorumex.cluster.settings import Storage
 from quorumex.gateway.settings import UNLIMITED_TIER
-from quorumex.ops import keys
-from quorumex.ops.config import Tunables
-from quorumex.ops.layout import LaunchError, first_nodes
+from quorumex.ops.config.file import Tunables
+from quorumex.ops.local.layout import LaunchError, first_nodes
+from quorumex.ops.security import keys
 
 _SETTINGS: Final = Tunables(storage=Storage(segment_bytes=1 << 20))
 

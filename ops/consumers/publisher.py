@@ -12,7 +12,7 @@ import msgspec
 
 from quorumex.gateway.codec import to_api
 from quorumex.journal.directory import DirectoryLock, make_directory, read_json, write_atomically
-from quorumex.ops.config import ConfigFile
+from quorumex.ops.config.file import ConfigFile
 from quorumex.ops.consumers.runner import Runner
 from quorumex.posttrade.errors import HaltError, OutageError
 from quorumex.posttrade.merge import Cut, Run

@@ -11,7 +11,7 @@ from quorumex.gateway.errors import CallError
 from quorumex.gateway.services.ledger import has_reached
 from quorumex.gateway.shards.pool import Shards, from_all
 from quorumex.gateway.shards.reconciler import Steward
-from quorumex.ops.config import ConfigFile
+from quorumex.ops.config.file import ConfigFile
 from quorumex.ops.consumers.tail import Tail
 from quorumex.posttrade.accounting import Fees
 from quorumex.posttrade.audit import PartAudit, imbalances

@@ -16,7 +16,7 @@ from quorumex.cluster.net.auth import Trust
 from quorumex.cluster.telemetry.probes import Condition
 from quorumex.gateway.shards.pool import Shards
 from quorumex.gateway.shards.reconciler import Steward
-from quorumex.ops.config import ConfigFile
+from quorumex.ops.config.file import ConfigFile
 from quorumex.ops.consumers.tail import Tail
 from quorumex.posttrade.errors import OutageError
 from quorumex.posttrade.merge import Cut, Decode, Places, Run, next_event

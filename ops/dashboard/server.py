@@ -14,7 +14,7 @@ from quorumex.gateway.shards.reconciler import Steward
 from quorumex.gateway.transport.tls import Tls
 from quorumex.gateway.transport.web_listener import Listener
 from quorumex.gateway.transport.websocket import runner_for
-from quorumex.ops.config import ConfigFile, DashboardSettings
+from quorumex.ops.config.file import ConfigFile, DashboardSettings
 from quorumex.ops.dashboard.history import History
 from quorumex.ops.dashboard.relay import Relay
 from quorumex.ops.dashboard.routes import Routes

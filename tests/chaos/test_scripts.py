@@ -10,7 +10,7 @@ from quorumex.chaos.drills import script
 from quorumex.chaos.drills.plan import UnfitError, plan
 from quorumex.chaos.drills.targets.base import Blow, DrillError
 from quorumex.chaos.drills.targets.hooks import Commands
-from quorumex.ops.config import ConfigError
+from quorumex.ops.config.file import ConfigError
 from quorumex.v1.admin_pb2 import NodeStatus
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "drills.md").read_text()

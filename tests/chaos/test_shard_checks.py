@@ -20,7 +20,7 @@ from quorumex.chaos.drills.targets.base import Blow
 from quorumex.chaos.drills.targets.throwaway import throwaway
 from quorumex.client.access import Access
 from quorumex.client.gateways import Gateways
-from quorumex.ops.members import get_status
+from quorumex.ops.admin.members import get_status
 from quorumex.v1.admin_pb2 import GetStatusResponse
 from support.clusters import PATIENCE_S, wait_for
 

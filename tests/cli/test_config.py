@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from quorumex.ops.config import Config, ConfigError, ConfigFile, read
+from quorumex.ops.config.file import Config, ConfigError, ConfigFile, read
 from support.clusters import run
 
 GOOD = 'cluster = "prod"\n[timing]\npromise_ms = 600\n' + "".join(

@@ -31,7 +31,7 @@ from quorumex.client import (
     UnavailableError,
 )
 from quorumex.client.access import by_preference
-from quorumex.ops.layout import free_base_port
+from quorumex.ops.local.layout import free_base_port
 from quorumex.v1.exchange_pb2 import CloseSessionRequest
 from support.clusters import client_of, wait_for
 

@@ -15,7 +15,7 @@ from quorumex.gateway.auth import jwks
 from quorumex.gateway.auth.tokens import Verifier
 from quorumex.gateway.errors import CallError
 from quorumex.gateway.settings import GatewaySettings, Issuer, Tier
-from quorumex.ops import keys
+from quorumex.ops.security import keys
 
 ISSUER = "https://login.example/realms/market"
 KEYS = {name: rsa.generate_private_key(65537, 2048) for name in ("old", "new")}

@@ -8,7 +8,7 @@ import pytest
 
 from quorumex.client import AddInstrument, MarketState, NewOrder, OrderType, PegType, Side
 from quorumex.cluster.settings import Bootstrap
-from quorumex.ops.config import Tunables
+from quorumex.ops.config.file import Tunables
 from support.browser import CHROMIUM, browser_page
 from support.clusters import (
     background,

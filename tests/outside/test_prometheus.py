@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from quorumex.ops.layout import free_base_port
+from quorumex.ops.local.layout import free_base_port
 from support.clusters import background, run, running_cluster, wait_for
 from support.web import fetch, query
 

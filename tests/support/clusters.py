@@ -11,10 +11,10 @@ from zlib import crc32
 
 from quorumex.client import Client
 from quorumex.client.gateways import Gateway
-from quorumex.ops import keys
-from quorumex.ops.child import Child
-from quorumex.ops.layout import free_base_port
-from quorumex.ops.local import LocalCluster, is_serving
+from quorumex.ops.local.child import Child
+from quorumex.ops.local.launcher import LocalCluster, is_serving
+from quorumex.ops.local.layout import free_base_port
+from quorumex.ops.security import keys
 
 QUORUMEX = [sys.executable, "-P", "-m", "quorumex"]
 PATIENCE_S = 90

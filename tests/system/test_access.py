@@ -10,7 +10,7 @@ from google.protobuf.message_factory import GetMessageClass
 from grpc_reflection.v1alpha import reflection_pb2
 
 from quorumex.client import AddInstrument, Cancel, NewOrder, NotAppliedError, RefusedError, Side
-from quorumex.ops import keys
+from quorumex.ops.security import keys
 from quorumex.v1 import admin_pb2, exchange_pb2, market_data_pb2, posttrade_pb2
 from quorumex.v1 import commands_pb2 as c
 from support.clusters import client_of, json_lines, run, running_cluster, token_for

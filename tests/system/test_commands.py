@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from quorumex.ops.layout import free_base_port
+from quorumex.ops.local.layout import free_base_port
 from support.clusters import background, json_lines, leader_of, run, wait_for
 
 RULES = Path(__file__).parents[1] / "venue" / "rules"

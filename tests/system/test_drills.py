@@ -14,8 +14,8 @@ import pytest
 
 from quorumex.client import AddInstrument, NewOrder, SetLimits, Side
 from quorumex.gateway.settings import GatewaySettings
-from quorumex.ops.config import Tunables
-from quorumex.ops.shards import add_local
+from quorumex.ops.admin.shards import add_local
+from quorumex.ops.config.file import Tunables
 from support.clusters import (
     PATIENCE_S,
     background,

@@ -16,8 +16,8 @@ import pytest
 
 from quorumex.client import AddInstrument, AsyncClient, NewOrder, Side, Standing, UnavailableError
 from quorumex.cluster.settings import Archive, Storage
-from quorumex.ops.config import Tunables
-from quorumex.ops.layout import free_base_port
+from quorumex.ops.config.file import Tunables
+from quorumex.ops.local.layout import free_base_port
 from quorumex.posttrade.part import Part, part_count, part_of
 from quorumex.posttrade.settings import Fee
 from quorumex.v1.posttrade_pb2 import Record

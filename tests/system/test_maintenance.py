@@ -12,7 +12,7 @@ import pytest
 from quorumex.client import AddInstrument, NewOrder, Side
 from quorumex.client.gateways import Gateways
 from quorumex.cluster.settings import Archive, Bootstrap, Snapshots, Storage
-from quorumex.ops.config import Tunables
+from quorumex.ops.config.file import Tunables
 from quorumex.v1.admin_pb2 import FollowEventsRequest
 from quorumex.v1.events_pb2 import Cursor
 from support.clusters import (

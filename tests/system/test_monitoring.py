@@ -14,8 +14,8 @@ from quorumex.chaos.harness.cluster import Stage
 from quorumex.chaos.harness.fault_flags import SLOW_DISK
 from quorumex.client import AddInstrument, Cancel, Client, NewOrder, OrderType, Side
 from quorumex.cluster.telemetry.probes import Condition
-from quorumex.ops import monitor
-from quorumex.ops.config import Tunables
+from quorumex.ops.config.file import Tunables
+from quorumex.ops.process import probes
 from support.clusters import (
     background,
     client_of,
@@ -128,7 +128,7 @@ def test_a_node_whose_disk_stalls_is_not_ready(tmp_path):
 
 
 def test_a_stalled_loop_fails_readiness_and_then_liveness(monkeypatch):
-    watcher = monitor.Monitor("node", Condition(check_ready=lambda: ""))
+    watcher = probes.Monitor("node", Condition(check_ready=lambda: ""))
 
     def statuses_of_probes():
         return [watcher.answer(path)[0] for path in ("/readyz", "/livez")]
@@ -137,9 +137,9 @@ def test_a_stalled_loop_fails_readiness_and_then_liveness(monkeypatch):
         beating = asyncio.create_task(watcher.keep_beating())
         await asyncio.sleep(0)
         assert statuses_of_probes() == [200, 200]
-        monkeypatch.setattr(monitor, "UNREADY_STALL_S", 0.01)
+        monkeypatch.setattr(probes, "UNREADY_STALL_S", 0.01)
         wait_for(lambda: statuses_of_probes() == [503, 200])  # It blocks the loop.
-        monkeypatch.setattr(monitor, "DEAD_STALL_S", 0.01)
+        monkeypatch.setattr(probes, "DEAD_STALL_S", 0.01)
         assert statuses_of_probes() == [503, 503]
         beating.cancel()
 

@@ -17,8 +17,8 @@ from quorumex.client import AddInstrument, Client, NewOrder, Side, UnavailableEr
 from quorumex.cluster.net.probe import probe
 from quorumex.cluster.settings import Address, Security
 from quorumex.gateway.settings import GatewaySettings
-from quorumex.ops import certs
-from quorumex.ops.config import Tunables
+from quorumex.ops.config.file import Tunables
+from quorumex.ops.security import certs
 from quorumex.v1.exchange_pb2 import ListInstrumentsRequest
 from quorumex.v1.market_data_pb2 import SubscribeRequest
 from support.clusters import another_gateway, client_of, run, running_cluster, token_for, wait_for

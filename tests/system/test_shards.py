@@ -29,7 +29,7 @@ from quorumex.client import (
     router,
 )
 from quorumex.client.gateways import Gateways
-from quorumex.ops import shards
+from quorumex.ops.admin import shards
 from quorumex.v1 import admin_pb2, exchange_pb2
 from quorumex.v1 import commands_pb2 as c
 from quorumex.v1.market_data_pb2 import SubscribeRequest

@@ -26,8 +26,8 @@ from quorumex.client import (
 from quorumex.client.gateways import Gateways
 from quorumex.client.router import Router
 from quorumex.cluster.settings import Archive, Storage
-from quorumex.ops import shards
-from quorumex.ops.config import Tunables
+from quorumex.ops.admin import shards
+from quorumex.ops.config.file import Tunables
 from quorumex.v1.exchange_pb2 import FollowOrdersRequest, GetBookRequest
 from quorumex.v1.market_data_pb2 import SubscribeRequest
 from support.clusters import (

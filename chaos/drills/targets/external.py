@@ -12,8 +12,8 @@ from typing import Final
 from quorumex.chaos.drills.targets.base import Blow, DrillError, Say
 from quorumex.chaos.drills.targets.hooks import Commands
 from quorumex.client.access import Access
-from quorumex.ops.config import ConfigFile
-from quorumex.ops.local import Launcher
+from quorumex.ops.config.file import ConfigFile
+from quorumex.ops.local.launcher import Launcher
 
 _SIGNALS: Final = {
     "kill": signal.SIGKILL,

@@ -20,7 +20,7 @@ import msgspec
 from quorumex.chaos.drills.script import FAULTS, NOT_RANDOM, choose
 from quorumex.chaos.drills.targets.base import Blow, DrillError
 from quorumex.cluster.settings import Address
-from quorumex.ops.config import ConfigError, read
+from quorumex.ops.config.file import ConfigError, read
 from quorumex.v1.admin_pb2 import NodeStatus
 
 _OF_A_NODE: Final = ("node", "host", "port", "pid", "data_dir")

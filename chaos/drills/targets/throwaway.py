@@ -17,9 +17,9 @@ from quorumex.chaos.harness.fault_flags import CUT, DELAY
 from quorumex.client.gateways import Gateways
 from quorumex.cluster.offline.verify import verify
 from quorumex.cluster.settings import Snapshots, Storage
-from quorumex.ops.backup import take_snapshot
-from quorumex.ops.config import Tunables
-from quorumex.ops.layout import first_nodes
+from quorumex.ops.admin.backup import take_snapshot
+from quorumex.ops.config.file import Tunables
+from quorumex.ops.local.layout import first_nodes
 from quorumex.posttrade.settings import PostTrade
 from quorumex.venue.service import Venue
 

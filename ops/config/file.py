@@ -143,7 +143,7 @@ class ConfigFile:
     def operator(self, addresses: Sequence[str] = ()) -> "Access":
         """An operator's access, for whoever can read the cluster's keys."""
         from quorumex.client.access import Access
-        from quorumex.ops.keys import OperatorToken
+        from quorumex.ops.security.keys import OperatorToken
 
         token, authority = OperatorToken(self.keys_dir, _user()), self.keys_dir / CA_CERT
         tls = self.config.security.tls and (bool(self.gateway.tls_cert) or authority)

@@ -9,8 +9,8 @@ from quorumex.client.errors import QuorumexError, RefusedError, UnavailableError
 from quorumex.client.gateways import Gateways
 from quorumex.cluster.protocol.messages import MAX_MARK_LENGTH
 from quorumex.journal.directory import DirectoryLock, is_claimed
-from quorumex.ops import layout
-from quorumex.ops.config import ConfigFile
+from quorumex.ops.config.file import ConfigFile
+from quorumex.ops.local import layout
 from quorumex.v1 import admin_pb2 as api
 from quorumex.v1.admin_pb2 import AddMarkRequest
 

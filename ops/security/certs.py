@@ -20,7 +20,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from quorumex.cluster.net.auth import CA_CERT, LINK_CERT, LINK_CERT_KEY
 from quorumex.gateway.settings import GATEWAY_CERT, GATEWAY_CERT_KEY
 from quorumex.journal.directory import make_directory
-from quorumex.ops import keys
+from quorumex.ops.security import keys
 
 DEFAULT_DAYS: Final = 365
 

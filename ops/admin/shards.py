@@ -6,9 +6,9 @@ from pathlib import Path
 from quorumex.client.errors import RefusedError
 from quorumex.client.gateways import Gateways
 from quorumex.journal.directory import DirectoryLock, is_claimed
-from quorumex.ops import layout
-from quorumex.ops.config import ConfigFile
-from quorumex.ops.members import get_status, next_node_id
+from quorumex.ops.admin.members import get_status, next_node_id
+from quorumex.ops.config.file import ConfigFile
+from quorumex.ops.local import layout
 from quorumex.v1.admin_pb2 import AddShardRequest, MoveSymbolRequest
 from quorumex.venue.schema.symbol_map import MAX_SHARDS
 

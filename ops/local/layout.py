@@ -21,8 +21,7 @@ from quorumex.cluster.net.auth import CA_CERT
 from quorumex.cluster.net.server import check_free
 from quorumex.cluster.settings import Address
 from quorumex.journal.errors import StorageError
-from quorumex.ops import certs, keys
-from quorumex.ops.config import (
+from quorumex.ops.config.file import (
     LOCAL_CONFIG_NAME,
     Config,
     ConfigError,
@@ -32,6 +31,7 @@ from quorumex.ops.config import (
     Tunables,
     fields_of,
 )
+from quorumex.ops.security import certs, keys
 
 _NODES_PER_SHARD = 3
 _HOST = "127.0.0.1"

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from typing import Final
 
-from quorumex.ops.config import ConfigFile
+from quorumex.ops.config.file import ConfigFile
 from quorumex.ops.consumers.runner import WAIT_S, Runner
 from quorumex.posttrade.batch import Batch, batch_of
 from quorumex.posttrade.board import Ranker, SqlBoard, redis_board

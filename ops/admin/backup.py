@@ -21,8 +21,8 @@ from quorumex.cluster.storage.snapshot_transfer import CopyError
 from quorumex.journal.directory import DirectoryLock, make_directory, read_json, write_atomically
 from quorumex.journal.errors import StorageError
 from quorumex.journal.os_disk import OsFolder
-from quorumex.ops.config import ConfigFile
-from quorumex.ops.members import get_status
+from quorumex.ops.admin.members import get_status
+from quorumex.ops.config.file import ConfigFile
 from quorumex.v1.admin_pb2 import ShardStatus, TakeSnapshotRequest
 from quorumex.venue.service import Venue
 

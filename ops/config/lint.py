@@ -14,7 +14,7 @@ from quorumex.gateway.auth.tokens import Verifier
 from quorumex.gateway.transport.tls import Tls, cert_path
 from quorumex.journal.directory import is_claimed, read_identity
 from quorumex.journal.errors import StorageError
-from quorumex.ops.config import ConfigFile
+from quorumex.ops.config.file import ConfigFile
 
 _RENEWAL: Final = timedelta(days=30)
 

@@ -23,10 +23,10 @@ from quorumex.cluster.settings import Address
 from quorumex.gateway.settings import ALL_SHARDS
 from quorumex.journal.directory import DirectoryLock, make_directory, write_atomically
 from quorumex.journal.errors import StorageError
-from quorumex.ops.child import Child, log_path
-from quorumex.ops.config import ConfigError, ConfigFile, Tunables
-from quorumex.ops.layout import LaunchError, prepare
-from quorumex.ops.members import replace_local
+from quorumex.ops.admin.members import replace_local
+from quorumex.ops.config.file import ConfigError, ConfigFile, Tunables
+from quorumex.ops.local.child import Child, log_path
+from quorumex.ops.local.layout import LaunchError, prepare
 
 _POLL_S = 0.02
 _REPLACE_TIMEOUT_S = 3600.0

@@ -12,8 +12,8 @@ import uvloop
 from quorumex.cluster.settings import Address
 from quorumex.cluster.telemetry.probes import Condition
 from quorumex.engine import book
-from quorumex.ops.logs import start_logging
-from quorumex.ops.monitor import Monitor
+from quorumex.ops.process.logs import start_logging
+from quorumex.ops.process.probes import Monitor
 
 _log = logging.getLogger(__name__)
 

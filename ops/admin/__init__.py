@@ -1,0 +1,1 @@
+"""An operator's tasks: backups, membership, resharding and dumping journals."""

@@ -1,0 +1,1 @@
+"""Reads the config file, and checks it for mistakes."""

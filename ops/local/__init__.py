@@ -1,0 +1,1 @@
+"""Runs and supervises a whole cluster on one machine."""

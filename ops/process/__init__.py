@@ -1,0 +1,1 @@
+"""What every Quorumex process has: an event loop, signals, logs, probes and metrics."""

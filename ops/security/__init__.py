@@ -1,0 +1,1 @@
+"""Makes a cluster's keys, tokens and certificates."""
