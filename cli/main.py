@@ -9,29 +9,29 @@ from typing import Annotated
 import typer
 
 import quorumex
-from quorumex.cli import (
+from quorumex.cli.errors import FailedError, UsageError
+from quorumex.cli.terminal import note
+from quorumex.cli.verbs import (
     audit,
     bench,
     chaos,
     competition,
     config,
     consumers,
-    data,
     demo,
-    files,
     journal,
     ledger,
     members,
+    order_files,
     processes,
     security,
     shards,
     status,
+    storage,
     trading,
     transfer,
     watch,
 )
-from quorumex.cli.errors import FailedError, UsageError
-from quorumex.cli.terminal import note
 
 app = typer.Typer(
     help="An exchange that never loses an acknowledged order, and never applies one twice.",
@@ -61,16 +61,16 @@ for verb in (
     competition.traders,
     audit.audit,
     audit.actions,
-    files.match,
-    files.send,
+    order_files.match,
+    order_files.send,
     transfer.transfer,
     members.replace,
     shards.move,
-    data.snapshot,
-    data.backup,
-    data.restore,
-    data.recover,
-    data.verify,
+    storage.snapshot,
+    storage.backup,
+    storage.restore,
+    storage.recover,
+    storage.verify,
     bench.bench,
     security.token,
     security.keys,

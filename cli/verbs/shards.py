@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from quorumex.cli import target
+from quorumex.cli import connection
 from quorumex.cli.errors import UsageError
 from quorumex.cli.terminal import note, print_table, printable, progress
 
@@ -15,16 +15,16 @@ app = typer.Typer(help="List or add shards.", no_args_is_help=True, rich_markup_
 
 @app.command("list")
 def list_shards(
-    directory: target.Dir = None,
-    connect: target.Connect = None,
-    timeout: target.Timeout = 5.0,
-    as_json: target.Json = False,
+    directory: connection.Dir = None,
+    connect: connection.Connect = None,
+    timeout: connection.Timeout = 5.0,
+    as_json: connection.Json = False,
 ) -> None:
     """Show which shard has which symbols."""
     from quorumex.v1.exchange_pb2 import ListInstrumentsRequest
 
     request = ListInstrumentsRequest()
-    with target.administering(directory, connect, timeout) as gateways:
+    with connection.administering(directory, connect, timeout) as gateways:
         known = gateways.symbol_map()
         listed = gateways.call(lambda to, s: to.exchange.ListInstruments(request, timeout=s))
     symbols = {each.symbol: each.shard for each in listed.instruments}
@@ -46,10 +46,10 @@ def list_shards(
 
 @app.command()
 def add(
-    directory: target.Dir = None,
-    connect: target.Connect = None,
-    config: target.Config = None,
-    timeout: target.Timeout = 60.0,
+    directory: connection.Dir = None,
+    connect: connection.Connect = None,
+    config: connection.Config = None,
+    timeout: connection.Timeout = 60.0,
 ) -> None:
     """Add a shard to a running cluster. It has no symbols until some are moved to it.
 
@@ -60,9 +60,9 @@ def add(
     from quorumex.ops.config.file import ConfigFile
 
     if config:
-        with target.administering(directory, connect, timeout) as gateways:
+        with connection.administering(directory, connect, timeout) as gateways:
             number = shards.add(gateways, ConfigFile(config))
-    elif local := target.local_cluster(directory, connect):
+    elif local := connection.local_cluster(directory, connect):
         number = shards.add_local(local.path, timeout)
     else:
         raise UsageError("give --dir for a local cluster, or --config")
@@ -74,9 +74,9 @@ def add(
 def move(
     symbol: str,
     to: Annotated[int, typer.Option(min=0, max=1 << 30, metavar="SHARD", help="Where it goes.")],
-    directory: target.Dir = None,
-    connect: target.Connect = None,
-    timeout: target.Timeout = 300.0,
+    directory: connection.Dir = None,
+    connect: connection.Connect = None,
+    timeout: connection.Timeout = 300.0,
 ) -> None:
     """Move a closed symbol to another shard, with its orders and all else that it has.
 
@@ -84,7 +84,7 @@ def move(
     """
     from quorumex.ops.admin import shards
 
-    with target.administering(directory, connect, timeout) as gateways, progress("Moving"):
+    with connection.administering(directory, connect, timeout) as gateways, progress("Moving"):
         try:
             shards.move(gateways, symbol, to)
         except UnicodeError:

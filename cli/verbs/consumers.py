@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from quorumex.cli import target
+from quorumex.cli import connection
 from quorumex.cli.errors import FailedError, UsageError
-from quorumex.cli.processes import ConfigPath, Supervised
 from quorumex.cli.terminal import printable
+from quorumex.cli.verbs.processes import ConfigPath, Supervised
 
 if TYPE_CHECKING:
     from quorumex.ops.config.file import ConfigFile
@@ -43,18 +43,20 @@ def publisher(config: ConfigPath, supervised: Supervised = False) -> None:
 
 
 def reconcile(
-    directory: target.Dir = None,
-    config: target.Config = None,
+    directory: connection.Dir = None,
+    config: connection.Config = None,
     timeout: Annotated[
         float,
-        typer.Option(callback=target.seconds, help="Seconds to wait for the ledger or a shard."),
+        typer.Option(
+            callback=connection.seconds, help="Seconds to wait for the ledger or a shard."
+        ),
     ] = 30.0,
-    as_json: target.Json = False,
+    as_json: connection.Json = False,
 ) -> None:
     """Replay the event logs of a running cluster, and report where the ledger differs."""
     from quorumex.ops.consumers.reconcile import reconcile
 
-    found = reconcile(target.stored_cluster(directory, config), timeout)
+    found = reconcile(connection.stored_cluster(directory, config), timeout)
     if as_json:
         print(json.dumps(asdict(found)))
     elif found.differences:

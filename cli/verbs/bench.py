@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from quorumex.cli import target
+from quorumex.cli import connection
 from quorumex.cli.errors import FailedError, UsageError
 from quorumex.cli.terminal import note, progress
 
@@ -29,9 +29,9 @@ _KEEPING_UP = 0.9
 
 
 def bench(
-    directory: target.Dir = None,
-    connect: target.Connect = None,
-    seconds: Annotated[float, typer.Option(callback=target.seconds)] = 10.0,
+    directory: connection.Dir = None,
+    connect: connection.Connect = None,
+    seconds: Annotated[float, typer.Option(callback=connection.seconds)] = 10.0,
     batch: Annotated[int, typer.Option(min=1, max=1000, help="Commands per batch.")] = 1000,
     in_flight: Annotated[int, typer.Option(min=1, max=16, help="Unanswered batches.")] = 8,
     rate: Annotated[
@@ -48,7 +48,7 @@ def bench(
             min=0, max=100, help="SIGKILL a local cluster's leader this often, and time each."
         ),
     ] = 0,
-    as_json: target.Json = False,
+    as_json: connection.Json = False,
 ) -> None:
     """Drive load through gRPC, and report what was acknowledged.
 
@@ -58,13 +58,13 @@ def bench(
     from quorumex.chaos.load.traders import Traders
     from quorumex.client.gateways import Gateways
 
-    local = target.local_cluster(directory, connect)
+    local = connection.local_cluster(directory, connect)
     if kills and local is None:
         raise UsageError("--kills needs a local cluster: give --dir")
     traders = Traders(1, "bench", _SYMBOLS, _ACCOUNTS, run=f"{secrets.token_hex(3)}-")
     failovers_ms: list[int] = []
     with (
-        closing(Gateways(target.access(directory, connect), _TIMEOUT_S)) as gateways,
+        closing(Gateways(connection.access(directory, connect), _TIMEOUT_S)) as gateways,
         Load(gateways, traders, batch=batch, in_flight=in_flight, rate=rate) as load,
         progress("Measuring") as advance,
     ):

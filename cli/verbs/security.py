@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from quorumex.cli import target
+from quorumex.cli import connection
 from quorumex.cli.errors import UsageError
 from quorumex.cli.terminal import note
 
@@ -17,8 +17,8 @@ _MAX_LIFETIME_S = 3650 * 86_400
 
 
 def keys(
-    directory: target.Dir = None,
-    config: target.Config = None,
+    directory: connection.Dir = None,
+    config: connection.Config = None,
     rotate: Annotated[bool, typer.Option("--rotate", help="Sign with a new key.")] = False,
     revoke: Annotated[
         bool, typer.Option("--revoke", help="Rotate, and refuse every token issued so far.")
@@ -28,7 +28,7 @@ def keys(
     from quorumex.gateway.auth.jwks import JWKS_FILE
     from quorumex.ops.security import keys
 
-    folder = target.stored_cluster(directory, config).keys_dir
+    folder = connection.stored_cluster(directory, config).keys_dir
     made = keys.make_missing(folder)
     if rotate or revoke:
         keys.rotate(folder, keep_old=not revoke)
@@ -38,8 +38,8 @@ def keys(
 
 
 def certs(
-    directory: target.Dir = None,
-    config: target.Config = None,
+    directory: connection.Dir = None,
+    config: connection.Config = None,
     hosts: Annotated[
         list[str] | None,
         typer.Option("--host", help="A name or address that clients dial. May be repeated."),
@@ -50,7 +50,7 @@ def certs(
     from quorumex.cluster.settings import Address
     from quorumex.ops.security import certs
 
-    file = target.stored_cluster(directory, config)
+    file = connection.stored_cluster(directory, config)
     listed = [file.gateway.listen, *(node.address for node in file.config.nodes)]
     known = [at.host for at in map(Address.parse, listed) if not at.is_everywhere]
     names = list(dict.fromkeys([*(hosts or ()), *known, "localhost", "127.0.0.1"]))
@@ -76,15 +76,15 @@ def token(
     ] = None,
     tier: Annotated[str, typer.Option(help="trader, bot, agent, unlimited, or your own.")] = "",
     expires: Annotated[str, typer.Option(help="Such as 90s, 15m, 12h or 30d.")] = "1d",
-    directory: target.Dir = None,
-    config: target.Config = None,
+    directory: connection.Dir = None,
+    config: connection.Config = None,
 ) -> None:
     """Print a token, signed with the cluster's own key."""
     from quorumex.gateway.auth.principal import TRADER
     from quorumex.gateway.auth.tokens import MAX_TOKEN_BYTES
     from quorumex.ops.security import keys
 
-    file = target.stored_cluster(directory, config)
+    file = connection.stored_cluster(directory, config)
     roles = [role.strip().lower() for given in roles or [TRADER] for role in given.split(",")]
     lifetime_s = check_terms(file, roles, tier, [subject, tenant, *(accounts or ())], expires)
     signed = keys.issue(

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from quorumex.cli import target
+from quorumex.cli import connection
 from quorumex.cli.errors import UsageError
 from quorumex.cli.terminal import note
 
@@ -170,7 +170,7 @@ def gateway(
 
 
 def dashboard(
-    directory: target.Dir = None,
+    directory: connection.Dir = None,
     config: Annotated[
         Path | None, typer.Option(envvar="QUORUMEX_CONFIG", help="A deployment's config file.")
     ] = None,
@@ -186,7 +186,7 @@ def dashboard(
     from quorumex.ops.process.main import serve
 
     is_inherited = config == Path(os.environ.get("QUORUMEX_CONFIG", ""))
-    file = target.stored_cluster(directory, None if directory and is_inherited else config)
+    file = connection.stored_cluster(directory, None if directory and is_inherited else config)
     settings = file.config.dashboard
     try:
         metrics = metrics_listen or ("" if listen else settings.metrics_listen)

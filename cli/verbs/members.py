@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from quorumex.cli import target
+from quorumex.cli import connection
 from quorumex.cli.errors import FailedError, UsageError
-from quorumex.cli.status import read_status
 from quorumex.cli.terminal import note, print_table
+from quorumex.cli.verbs.status import read_status
 
 _CALL_TIMEOUT_S = 15.0
 
@@ -19,15 +19,15 @@ app = typer.Typer(help="List, add or remove members.", no_args_is_help=True, ric
 
 def replace(
     node: Node,
-    directory: target.Dir = None,
-    connect: target.Connect = None,
+    directory: connection.Dir = None,
+    connect: connection.Connect = None,
     new_id: Annotated[
         int | None, typer.Option("--with", min=1, max=1_000_000, help="The new node's id.")
     ] = None,
     address: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="The new node's address.")
     ] = None,
-    timeout: target.Timeout = 3600.0,
+    timeout: connection.Timeout = 3600.0,
 ) -> None:
     """Replace a member with a fresh one, and wait until that votes.
 
@@ -37,9 +37,9 @@ def replace(
     from quorumex.ops.admin import members
 
     if new_id and address:
-        with target.administering(directory, connect, _CALL_TIMEOUT_S) as gateways:
+        with connection.administering(directory, connect, _CALL_TIMEOUT_S) as gateways:
             members.replace(gateways, node, new_id, address, timeout, note)
-    elif not (new_id or address) and (local := target.local_cluster(directory, connect)):
+    elif not (new_id or address) and (local := connection.local_cluster(directory, connect)):
         new_id = members.replace_local(local.path, node, timeout, note)
     else:
         raise UsageError("give --dir for a local cluster, or both --with and --address")
@@ -48,10 +48,12 @@ def replace(
 
 @app.command("list")
 def list_members(
-    directory: target.Dir = None, connect: target.Connect = None, as_json: target.Json = False
+    directory: connection.Dir = None,
+    connect: connection.Connect = None,
+    as_json: connection.Json = False,
 ) -> None:
     """Show the voters and learners."""
-    shards = read_status(target.local_cluster(directory, connect), connect)
+    shards = read_status(connection.local_cluster(directory, connect), connect)
     rows = [
         {"shard": shard.id, "id": n.id, "address": n.address, "member": n.member, "role": n.role}
         for shard in shards
@@ -70,27 +72,29 @@ def list_members(
 def add(
     node: Node,
     address: Annotated[str, typer.Argument(help="HOST:PORT")],
-    directory: target.Dir = None,
-    connect: target.Connect = None,
-    shard: target.Shard = 0,
+    directory: connection.Dir = None,
+    connect: connection.Connect = None,
+    shard: connection.Shard = 0,
 ) -> None:
     """Add a node as a learner. It becomes a voter once it has caught up."""
     from quorumex.ops.admin import members
 
-    with target.administering(directory, connect, _CALL_TIMEOUT_S) as gateways:
+    with connection.administering(directory, connect, _CALL_TIMEOUT_S) as gateways:
         members.add(gateways, shard, node, address)
     print(f"node {node} has been added")
 
 
 @app.command()
-def remove(node: Node, directory: target.Dir = None, connect: target.Connect = None) -> None:
+def remove(
+    node: Node, directory: connection.Dir = None, connect: connection.Connect = None
+) -> None:
     """Remove a member for good. A local cluster also stops its process."""
     from quorumex.ops.admin import members
     from quorumex.ops.local import layout
 
-    with target.administering(directory, connect, _CALL_TIMEOUT_S) as gateways:
+    with connection.administering(directory, connect, _CALL_TIMEOUT_S) as gateways:
         members.remove(gateways, members.shard_of(members.get_status(gateways), node), node)
-    local = target.local_cluster(directory, connect)
+    local = connection.local_cluster(directory, connect)
     if local and node in local.data_dirs() and len(local.shard_of(node).addresses) > 3:
         layout.without(local, node).write()
     print(f"node {node} has been removed")

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
-from quorumex.cli import target
+from quorumex.cli import connection
 from quorumex.cli.errors import UsageError
 from quorumex.cli.terminal import cell, csv_output, note, print_table
 
@@ -21,15 +21,15 @@ _USERS_TEXT = ("symbol", "id")
 
 def positions(
     account: str,
-    directory: target.Dir = None,
-    connect: target.Connect = None,
-    timeout: target.Timeout = 30.0,
-    as_json: target.Json = False,
+    directory: connection.Dir = None,
+    connect: connection.Connect = None,
+    timeout: connection.Timeout = 30.0,
+    as_json: connection.Json = False,
 ) -> None:
     """Show an account's positions and profit."""
     from quorumex.client import Position
 
-    with target.client(directory, connect, timeout) as client:
+    with connection.client(directory, connect, timeout) as client:
         _show(Position, client.positions(account), as_json)
 
 
@@ -40,9 +40,9 @@ def trades(
         typer.Option(min=1, max=10**12, help="By default 50 in a table, and otherwise all."),
     ] = None,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
-    directory: target.Dir = None,
-    connect: target.Connect = None,
-    timeout: target.Timeout = 30.0,
+    directory: connection.Dir = None,
+    connect: connection.Connect = None,
+    timeout: connection.Timeout = 30.0,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON lines.")] = False,
 ) -> None:
     """Show or export an account's trades, newest first."""
@@ -50,7 +50,7 @@ def trades(
 
     if as_csv and as_json:
         raise UsageError("give --csv or --json, not both")
-    with target.client(directory, connect, timeout) as client:
+    with connection.client(directory, connect, timeout) as client:
         found = islice(
             client.executions(account), limit or (None if as_csv or as_json else _TABLE_ROWS)
         )
@@ -69,17 +69,17 @@ def trades(
 def leaderboard(
     account: Annotated[str | None, typer.Option(help="Show only this one's rank.")] = None,
     reset: Annotated[bool, typer.Option("--reset", help="Start a new round instead.")] = False,
-    directory: target.Dir = None,
-    connect: target.Connect = None,
-    timeout: target.Timeout = 30.0,
-    as_json: target.Json = False,
+    directory: connection.Dir = None,
+    connect: connection.Connect = None,
+    timeout: connection.Timeout = 30.0,
+    as_json: connection.Json = False,
 ) -> None:
     """Show the tenant's best 100 accounts in this round, as of now."""
     from quorumex.client import Standing
 
     if reset and account is not None:
         raise UsageError("--reset is for the whole tenant, and takes no --account")
-    with target.client(directory, connect, timeout) as client:
+    with connection.client(directory, connect, timeout) as client:
         if reset:
             client.reset_leaderboard()
             note("a new round has begun")

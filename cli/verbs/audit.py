@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 import typer
 
-from quorumex.cli import target
+from quorumex.cli import connection
 from quorumex.cli.errors import FailedError, UsageError
 from quorumex.cli.terminal import note, printable, progress
-from quorumex.cli.trading import Account
+from quorumex.cli.verbs.trading import Account
 
 if TYPE_CHECKING:
     from quorumex.client.gateways import Gateways
@@ -22,17 +22,17 @@ def audit(
     symbol: str,
     order_id: Annotated[str, typer.Argument(metavar="id")],
     account: Account = "me",
-    directory: target.Dir = None,
-    connect: target.Connect = None,
-    timeout: target.Timeout = 5.0,
-    as_json: target.Json = False,
+    directory: connection.Dir = None,
+    connect: connection.Connect = None,
+    timeout: connection.Timeout = 5.0,
+    as_json: connection.Json = False,
 ) -> None:
     """Tell one order's whole story from the event log, by your id for it.
 
     It shows the quote behind each reprice, and the trade or quote behind each trigger.
     """
+    from quorumex.cli.event_text import sentence
     from quorumex.cli.orderfile.event_rows import add_event
-    from quorumex.cli.story import sentence
     from quorumex.v1.admin_pb2 import AuditOrderRequest
 
     try:
@@ -40,7 +40,7 @@ def audit(
     except UnicodeError:
         raise UsageError("the account, symbol and id must be UTF-8 text") from None
     is_found = False
-    with target.administering(directory, connect, timeout) as gateways:
+    with connection.administering(directory, connect, timeout) as gateways:
         for event, cause in _story(gateways, request):
             is_found, time = True, event.time.ToJsonString()
             if as_json:
@@ -56,17 +56,17 @@ def audit(
 
 
 def actions(
-    directory: target.Dir = None,
-    connect: target.Connect = None,
-    timeout: target.Timeout = 5.0,
-    as_json: target.Json = False,
+    directory: connection.Dir = None,
+    connect: connection.Connect = None,
+    timeout: connection.Timeout = 5.0,
+    as_json: connection.Json = False,
 ) -> None:
     """List what operators have asked for, oldest first."""
     import grpc
 
     from quorumex.v1.admin_pb2 import AuditOperatorsRequest
 
-    with target.administering(directory, connect, timeout) as gateways, progress("Searching"):
+    with connection.administering(directory, connect, timeout) as gateways, progress("Searching"):
         gateway = gateways.current
         try:
             parts = gateway.admin.AuditOperators(AuditOperatorsRequest())

@@ -8,10 +8,10 @@ from typing import Annotated
 
 import typer
 
-from quorumex.cli import target
+from quorumex.cli import connection
 from quorumex.cli.errors import FailedError, UsageError
-from quorumex.cli.security import check_terms
 from quorumex.cli.terminal import cell, csv_output, note, stop_like_ctrl_c
+from quorumex.cli.verbs.security import check_terms
 
 HOUSE = "house"
 _TURN_S = 0.5
@@ -22,15 +22,15 @@ def roster(
     tenant: Annotated[str, typer.Option(help="Whose leaderboard they are on.")] = "default",
     tier: Annotated[str, typer.Option(help="trader, bot, agent, unlimited, or your own.")] = "",
     expires: Annotated[str, typer.Option(help="Such as 12h or 30d.")] = "30d",
-    directory: target.Dir = None,
-    config: target.Config = None,
+    directory: connection.Dir = None,
+    config: connection.Config = None,
 ) -> None:
     """Print a roster again, with a trader's token on each row."""
     from quorumex.cli.roster import read_roster
     from quorumex.gateway.auth.principal import TRADER
     from quorumex.ops.security import keys
 
-    file = target.stored_cluster(directory, config)
+    file = connection.stored_cluster(directory, config)
     lifetime_s = check_terms(file, [TRADER], tier, [tenant], expires)
     header, rows = read_roster(path)
     writer = csv.writer(csv_output(), lineterminator="\n")
@@ -50,8 +50,8 @@ def traders(
     ] = "100",
     seconds: Annotated[float | None, typer.Option(min=0, help="By default, until Ctrl-C.")] = None,
     seed: Annotated[int | None, typer.Option(help="By default, a new one.")] = None,
-    directory: target.Dir = None,
-    connect: target.Connect = None,
+    directory: connection.Dir = None,
+    connect: connection.Connect = None,
 ) -> None:
     """Keep books alive with simulated traders. They are of the tenant `house`, and so unranked."""
     from quorumex.chaos.load.market_makers import House, HouseError
@@ -65,7 +65,7 @@ def traders(
         raise UsageError(f"--price {price!r} is not a price from above 0 to 100000000")
     stop_like_ctrl_c()
     to, end = (
-        target.access(directory, connect),
+        connection.access(directory, connect),
         time.monotonic() + (float("inf") if seconds is None else seconds),
     )
     with Client(to.addresses, token=to.token, tls=to.tls, tenant=HOUSE) as client:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from quorumex.cli import target
+from quorumex.cli import connection
 from quorumex.cli.errors import UsageError
 
 app = typer.Typer(help="Read a node's history.", no_args_is_help=True, rich_markup_mode=None)
@@ -21,8 +21,8 @@ class Log(enum.StrEnum):
 @app.command()
 def dump(
     log: Log,
-    directory: target.Dir = None,
-    config: target.Config = None,
+    directory: connection.Dir = None,
+    config: connection.Config = None,
     node_id: Annotated[int | None, typer.Option("--id", help="By default, the first.")] = None,
     first: Annotated[int, typer.Option("--from", min=1, help="An index, or an event number.")] = 1,
     last: Annotated[int, typer.Option("--to", min=1, show_default=False)] = sys.maxsize,
@@ -32,7 +32,7 @@ def dump(
 
     if last < first:
         raise UsageError("--to is before --from")
-    file = target.stored_cluster(directory, config)
+    file = connection.stored_cluster(directory, config)
     files = file.node_files(node_id or min(file.data_dirs()))
     history = files.history(with_events=log is Log.EVENTS)
     if log is Log.INPUTS:

@@ -4,24 +4,24 @@ from typing import Annotated
 
 import typer
 
-from quorumex.cli import target
+from quorumex.cli import connection
 
 
 def transfer(
-    directory: target.Dir = None,
-    connect: target.Connect = None,
-    shard: target.Shard = 0,
+    directory: connection.Dir = None,
+    connect: connection.Connect = None,
+    shard: connection.Shard = 0,
     to: Annotated[
         int | None,
         typer.Option(min=1, max=1 << 30, metavar="NODE", help="By default, the best follower."),
     ] = None,
-    timeout: target.Timeout = 10.0,
+    timeout: connection.Timeout = 10.0,
 ) -> None:
     """Hand leadership to another node, and wait until it has taken over."""
     from quorumex.v1.admin_pb2 import TransferLeadershipRequest
 
     request = TransferLeadershipRequest(shard=shard, to_node=to or 0)
-    with target.administering(directory, connect, timeout) as gateways:
+    with connection.administering(directory, connect, timeout) as gateways:
         response = gateways.call(
             lambda gateway, left_s: gateway.admin.TransferLeadership(request, timeout=left_s)
         )

@@ -5,7 +5,7 @@ from typing import Annotated
 import msgspec
 import typer
 
-from quorumex.cli import target
+from quorumex.cli import connection
 from quorumex.cli.errors import UsageError
 from quorumex.cli.terminal import printable
 
@@ -13,13 +13,13 @@ from quorumex.cli.terminal import printable
 def watch(
     symbols: Annotated[list[str], typer.Argument(metavar="SYMBOL...")],
     full: Annotated[bool, typer.Option("--full", help="Every change, not ten a second.")] = False,
-    directory: target.Dir = None,
-    connect: target.Connect = None,
-    timeout: target.Timeout = 10.0,
-    as_json: target.Json = False,
+    directory: connection.Dir = None,
+    connect: connection.Connect = None,
+    timeout: connection.Timeout = 10.0,
+    as_json: connection.Json = False,
 ) -> None:
     """Print each symbol's best bid and ask, and its trades, as they change. Stop it with Ctrl-C."""
-    with target.client(directory, connect, timeout) as client:
+    with connection.client(directory, connect, timeout) as client:
         try:
             stream = client.watch(*symbols, conflated=not full)
         except UnicodeError:

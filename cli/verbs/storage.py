@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from quorumex.cli import target
+from quorumex.cli import connection
 from quorumex.cli.errors import FailedError, UsageError
 from quorumex.cli.terminal import note, print_table, progress
 
@@ -24,12 +24,17 @@ NodeIds = Annotated[list[int] | None, typer.Option("--id", help="Only this node.
 
 
 def snapshot(
-    directory: target.Dir = None, connect: target.Connect = None, timeout: target.Timeout = 300.0
+    directory: connection.Dir = None,
+    connect: connection.Connect = None,
+    timeout: connection.Timeout = 300.0,
 ) -> None:
     """Snapshot every node that is up, archive its history, and wait for both."""
     from quorumex.ops.admin import backup
 
-    with target.administering(directory, connect, timeout) as gateways, progress("Snapshotting"):
+    with (
+        connection.administering(directory, connect, timeout) as gateways,
+        progress("Snapshotting"),
+    ):
         for shard in range(gateways.symbol_map().shard_count):
             index = backup.take_snapshot(gateways, shard)
             print(f"shard {shard} has a snapshot at index {index}", flush=True)
@@ -37,22 +42,22 @@ def snapshot(
 
 def backup(
     destination: Annotated[Path, typer.Argument(help="A new or empty directory")],
-    directory: target.Dir = None,
-    connect: target.Connect = None,
+    directory: connection.Dir = None,
+    connect: connection.Connect = None,
     config: Annotated[
         Path | None, typer.Option(help="With --connect: a config that names the cluster's keys.")
     ] = None,
-    timeout: target.Timeout = 300.0,
+    timeout: connection.Timeout = 300.0,
 ) -> None:
     """Copy a running cluster's snapshots and archives, straight from its nodes. Trading goes on."""
     from quorumex.ops.admin import backup
     from quorumex.ops.config.file import ConfigFile
 
-    file = ConfigFile(config) if config else target.local_cluster(directory, connect)
+    file = ConfigFile(config) if config else connection.local_cluster(directory, connect)
     if file is None:
         raise UsageError("nodes answer only to the cluster's keys: give --dir, or add --config")
     with (
-        target.administering(directory, connect, timeout) as gateways,
+        connection.administering(directory, connect, timeout) as gateways,
         progress("Copying") as advance,
     ):
         manifest = backup.back_up(gateways, file.shards[0].security, destination, advance)
@@ -171,14 +176,14 @@ def _heading(file: "ConfigFile", shard: int) -> str:
 
 
 def verify(
-    directory: target.Dir = None, config: target.Config = None, node_ids: NodeIds = None
+    directory: connection.Dir = None, config: connection.Config = None, node_ids: NodeIds = None
 ) -> None:
     """Check a stopped cluster's data.
 
     It reads every journal, snapshot and archive, replays the inputs, and compares the replicas with
     each other and with the replay.
     """
-    file = target.stored_cluster(directory, config)
+    file = connection.stored_cluster(directory, config)
     problems: list[str] = []
     for shard, nodes in _by_shard(file, node_ids).items():
         report = verify_nodes(file, nodes)

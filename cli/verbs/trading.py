@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 import msgspec
 import typer
 
-from quorumex.cli import target
+from quorumex.cli import connection
 from quorumex.cli.errors import FailedError, UsageError
 from quorumex.cli.terminal import print_table, printable
 
@@ -27,10 +27,10 @@ def instrument(
     symbol: str,
     tick: Annotated[str, typer.Option(help="Prices are multiples of this.")] = "0.01",
     lot: Annotated[int, typer.Option(help="Quantities are multiples of this.")] = 1,
-    directory: target.Dir = None,
-    connect: target.Connect = None,
-    timeout: target.Timeout = _TIMEOUT_S,
-    as_json: target.Json = False,
+    directory: connection.Dir = None,
+    connect: connection.Connect = None,
+    timeout: connection.Timeout = _TIMEOUT_S,
+    as_json: connection.Json = False,
 ) -> None:
     """List a symbol and open it for trading."""
     from quorumex.client import AddInstrument
@@ -43,10 +43,10 @@ def instrument(
 def session(
     symbol: str,
     state: Annotated[str, typer.Argument(help="open, closed, halted or auction")],
-    directory: target.Dir = None,
-    connect: target.Connect = None,
-    timeout: target.Timeout = _TIMEOUT_S,
-    as_json: target.Json = False,
+    directory: connection.Dir = None,
+    connect: connection.Connect = None,
+    timeout: connection.Timeout = _TIMEOUT_S,
+    as_json: connection.Json = False,
 ) -> None:
     """Open, close or halt a symbol, or start an auction."""
     from quorumex.client import MarketState, SetMarketState
@@ -66,10 +66,10 @@ def account(
     credit_limit: Annotated[
         str | None, typer.Option(metavar="AMOUNT", help="Or the word unlimited.")
     ] = None,
-    directory: target.Dir = None,
-    connect: target.Connect = None,
-    timeout: target.Timeout = 10.0,
-    as_json: target.Json = False,
+    directory: connection.Dir = None,
+    connect: connection.Connect = None,
+    timeout: connection.Timeout = 10.0,
+    as_json: connection.Json = False,
 ) -> None:
     """Show an account's credit and exposure, after any change to it."""
     from quorumex.client import SetAccount
@@ -82,7 +82,7 @@ def account(
         if result.rejected:
             _show(result, "", as_json=as_json)
             return
-    with target.client(directory, connect, timeout) as client:
+    with connection.client(directory, connect, timeout) as client:
         try:
             shown = client.account(name)
         except UnicodeError:
@@ -110,10 +110,10 @@ def order(
     ] = "day",
     post_only: Annotated[bool, typer.Option("--post-only", help="Never take.")] = False,
     hidden: Annotated[bool, typer.Option("--hidden", help="Keep it out of the book.")] = False,
-    directory: target.Dir = None,
-    connect: target.Connect = None,
-    timeout: target.Timeout = _TIMEOUT_S,
-    as_json: target.Json = False,
+    directory: connection.Dir = None,
+    connect: connection.Connect = None,
+    timeout: connection.Timeout = _TIMEOUT_S,
+    as_json: connection.Json = False,
 ) -> None:
     """Place one order: quorumex order buy 100 ACME 10.25"""
     from quorumex.cli.orderfile.values import whole_number
@@ -148,10 +148,10 @@ def cancel(
     symbol: str,
     order_id: Annotated[str, typer.Argument(metavar="id")],
     account: Account = "me",
-    directory: target.Dir = None,
-    connect: target.Connect = None,
-    timeout: target.Timeout = _TIMEOUT_S,
-    as_json: target.Json = False,
+    directory: connection.Dir = None,
+    connect: connection.Connect = None,
+    timeout: connection.Timeout = _TIMEOUT_S,
+    as_json: connection.Json = False,
 ) -> None:
     """Cancel one order, by your id for it."""
     from quorumex.client import Cancel
@@ -164,13 +164,13 @@ def cancel(
 def book(
     symbol: str,
     depth: Annotated[int, typer.Option(min=1, max=100_000, help="Levels per side.")] = 10,
-    directory: target.Dir = None,
-    connect: target.Connect = None,
-    timeout: target.Timeout = _TIMEOUT_S,
-    as_json: target.Json = False,
+    directory: connection.Dir = None,
+    connect: connection.Connect = None,
+    timeout: connection.Timeout = _TIMEOUT_S,
+    as_json: connection.Json = False,
 ) -> None:
     """Show the displayed book."""
-    with target.client(directory, connect, timeout) as client:
+    with connection.client(directory, connect, timeout) as client:
         try:
             shown = client.book(symbol, depth)
         except UnicodeError:
@@ -193,7 +193,7 @@ def _in_words(state: str) -> str:
 def _execute(
     command: "Command", directory: Path | None, connect: str | None, timeout_s: float
 ) -> "Result":
-    with target.client(directory, connect, timeout_s) as client:
+    with connection.client(directory, connect, timeout_s) as client:
         try:
             return client.execute(command)
         except ValueError as error:

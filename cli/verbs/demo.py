@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from quorumex.cli import target
-from quorumex.cli.data import verify_nodes
+from quorumex.cli import connection
 from quorumex.cli.errors import FailedError
 from quorumex.cli.terminal import note, stop_like_ctrl_c
+from quorumex.cli.verbs.storage import verify_nodes
 
 if TYPE_CHECKING:
     from quorumex.chaos.check.ack_audit import Audit
@@ -26,7 +26,9 @@ _LINE_INTERVAL_S = 0.5
 
 
 def demo(
-    seconds: Annotated[float, typer.Option(callback=target.seconds, help="How long to trade.")] = 8,
+    seconds: Annotated[
+        float, typer.Option(callback=connection.seconds, help="How long to trade.")
+    ] = 8,
     seed: Annotated[int, typer.Option(help="Decides what the simulated traders do.")] = 1,
 ) -> None:
     """Trade on a throwaway cluster, kill its leader, and check that nothing was lost."""

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from quorumex.cli import drills
 from quorumex.cli.errors import FailedError
 from quorumex.cli.terminal import progress
+from quorumex.cli.verbs import drills
 
 app = typer.Typer(help="Break a cluster on purpose.", no_args_is_help=True, rich_markup_mode=None)
 app.command("list")(drills.list_drills)

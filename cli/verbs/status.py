@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from quorumex.cli import target
+from quorumex.cli import connection
 from quorumex.cli.errors import UsageError
 from quorumex.cli.terminal import note, printable, table_lines
 
@@ -42,10 +42,10 @@ _Line = tuple[str, str]  # With its style.
 
 
 def status(
-    directory: target.Dir = None,
-    connect: target.Connect = None,
-    config: target.Config = None,
-    as_json: target.Json = False,
+    directory: connection.Dir = None,
+    connect: connection.Connect = None,
+    config: connection.Config = None,
+    as_json: connection.Json = False,
     watch: Annotated[
         bool, typer.Option("--watch", help="Keep it up to date, until Ctrl-C.")
     ] = False,
@@ -56,9 +56,9 @@ def status(
     if config and connect:
         raise UsageError("give --config or --connect, not both")
     file = (
-        target.stored_cluster(directory, config)
+        connection.stored_cluster(directory, config)
         if config
-        else target.local_cluster(directory, connect)
+        else connection.local_cluster(directory, connect)
     )
     with _screen(is_live=watch and not as_json and sys.stdout.isatty()) as show:
         for _ in count() if watch else [0]:
@@ -87,7 +87,7 @@ def read_status(file: "ConfigFile | None", connect: str | None) -> "list[ShardSt
 
     from quorumex.ops.admin.members import get_status
 
-    with target.administering(None, connect, _TIMEOUT_S) as gateways:
+    with connection.administering(None, connect, _TIMEOUT_S) as gateways:
         return list(get_status(gateways).shards)
 
 

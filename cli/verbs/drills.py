@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 import typer
 
-from quorumex.cli import target
+from quorumex.cli import connection
 from quorumex.cli.errors import FailedError, UsageError
 from quorumex.cli.terminal import note, print_table, printable
 
@@ -38,7 +38,7 @@ MaxFailed = Annotated[int | None, typer.Option(min=0, max=10**9, help="Fail if m
 
 def list_drills(
     drill: Annotated[str | None, typer.Argument(help="Print this one's TOML instead.")] = None,
-    as_json: target.Json = False,
+    as_json: connection.Json = False,
 ) -> None:
     """List the built-in drills."""
     from quorumex.chaos.drills import script
@@ -79,7 +79,7 @@ def run(
     max_failover_ms: MaxFailover = None,
     max_p99_ms: MaxP99 = None,
     max_failed_calls: MaxFailed = None,
-    as_json: target.Json = False,
+    as_json: connection.Json = False,
 ) -> None:
     """Run drills on real processes, and judge what the clients saw.
 
@@ -141,7 +141,7 @@ def check(
     max_failover_ms: MaxFailover = None,
     max_p99_ms: MaxP99 = None,
     max_failed_calls: MaxFailed = None,
-    as_json: target.Json = False,
+    as_json: connection.Json = False,
 ) -> None:
     """Judge a drill's history again, with no cluster. Its limits hold unless you give others."""
     from quorumex.chaos.drills import record
@@ -186,9 +186,9 @@ def _named_cluster(
         if commands:
             raise UsageError("--commands goes with --dir or --connect")
         return None, []
-    local = target.local_cluster(directory, connect)
-    named = Named(target.access(directory, connect), Commands(commands), local)
-    with target.administering(directory, connect, 10) as gateways:
+    local = connection.local_cluster(directory, connect)
+    named = Named(connection.access(directory, connect), Commands(commands), local)
+    with connection.administering(directory, connect, 10) as gateways:
         status = get_status(gateways)
     if local is None and not status.drills_allowed:
         advice = "set allow_drills = true under [gateway] in its config"

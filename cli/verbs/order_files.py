@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from quorumex.cli import target
+from quorumex.cli import connection
 from quorumex.cli.errors import UsageError
 from quorumex.cli.terminal import note, progress, stop_like_ctrl_c
 
@@ -57,11 +57,11 @@ def match(
 
 def send(
     file: File,
-    directory: target.Dir = None,
-    connect: target.Connect = None,
+    directory: connection.Dir = None,
+    connect: connection.Connect = None,
     file_format: FileFormat = Format.ORDERS,
     symbol: Symbol = None,
-    timeout: target.Timeout = 30.0,
+    timeout: connection.Timeout = 30.0,
 ) -> None:
     """Run an order file through a cluster, and print its events.
 
@@ -71,7 +71,7 @@ def send(
     from quorumex.client.gateways import Gateways
 
     stop_like_ctrl_c()
-    with closing(Gateways(target.access(directory, connect), timeout)) as gateways:
+    with closing(Gateways(connection.access(directory, connect), timeout)) as gateways:
         _run(file, file_format, symbol, lambda steps, out: Sender(gateways, out).run(steps, note))
 
 
