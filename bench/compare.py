@@ -16,12 +16,12 @@ from pathlib import Path
 from statistics import median
 
 import engines
-import ours
 import plot
+import quorumex_trials
 import scaling
 from etcd import MAX_BATCH, Puts, put_through_grpcio_us, throwaway_etcd
 from harness import cpu_s
-from ours import IN_FLIGHT, Trial
+from quorumex_trials import IN_FLIGHT, Trial
 
 from quorumex.ops.process.main import is_compiled
 
@@ -72,7 +72,7 @@ def peak() -> float:
     """Acknowledged a second, at most"""
     rounds = [
         (
-            ours.trial(PEAK_S, batch=1000, in_flight=8),
+            quorumex_trials.trial(PEAK_S, batch=1000, in_flight=8),
             etcd_trial(PEAK_S / 2, batch=MAX_BATCH, in_flight=32),
             etcd_trial(PEAK_S / 4, batch=1, in_flight=256),
         )
@@ -93,7 +93,7 @@ def single() -> None:
     """One in flight, p50 in ms"""
     trials, lean, through_grpcio = [], [], []
     for _ in range(ROUNDS):
-        trials.append(ours.trial(4, batch=1, in_flight=1))
+        trials.append(quorumex_trials.trial(4, batch=1, in_flight=1))
         lean.append(ms(etcd_trial(4, batch=1, in_flight=1), 50))
         with throwaway_etcd() as etcd:
             through_grpcio.append(put_through_grpcio_us(etcd.leader(), 4) / 1000)
@@ -106,7 +106,7 @@ def single() -> None:
 
 def held() -> None:
     """50,000 a second for 60 s"""
-    trial = ours.trial(60, batch=1000, in_flight=IN_FLIGHT, rate=HELD_RATE)
+    trial = quorumex_trials.trial(60, batch=1000, in_flight=IN_FLIGHT, rate=HELD_RATE)
     latencies = f"p50 {ms(trial, 50):.1f} ms, p99 {ms(trial, 99):.1f} ms"
     show("Quorumex", f"{trial.rate:,.0f} a second, {latencies}, snapshots: {trial.snapshots}")
     show_cpu([trial])
@@ -118,7 +118,9 @@ def curve() -> None:
     for rate in sorted({*OUR_RATES, *ETCD_RATES}):
         trials = {}
         if rate in OUR_RATES:
-            trials["Quorumex"] = ours.trial(6, batch=1000, in_flight=IN_FLIGHT, rate=rate)
+            trials["Quorumex"] = quorumex_trials.trial(
+                6, batch=1000, in_flight=IN_FLIGHT, rate=rate
+            )
         if rate in ETCD_RATES:
             trials["etcd"] = etcd_trial(6, batch=MAX_BATCH, in_flight=8, rate=rate)
         for name, trial in trials.items():
@@ -160,7 +162,7 @@ def failover() -> None:
     """SIGKILL of the leader to the next acknowledgement, in ms"""
     orders, puts = [], []
     for _ in range(2):
-        orders += ours.failovers_s(TRIALS // 2, FAILOVER_RATE)
+        orders += quorumex_trials.failovers_s(TRIALS // 2, FAILOVER_RATE)
         puts += etcd_failovers_s(TRIALS // 2)
     show("Quorumex", spread([1000 * each for each in orders]))
     show("etcd", spread([1000 * each for each in puts]))
@@ -170,7 +172,10 @@ def failover() -> None:
 def transfer() -> None:
     """The longest stall in a planned transfer, in ms"""
     for rate in (FAILOVER_RATE, HELD_RATE):
-        show(f"At {rate:,}", spread([1000 * s for s in ours.transfer_stalls_s(TRIALS, rate)]))
+        show(
+            f"At {rate:,}",
+            spread([1000 * s for s in quorumex_trials.transfer_stalls_s(TRIALS, rate)]),
+        )
 
 
 def growth() -> None:
@@ -183,7 +188,7 @@ def growth() -> None:
 def overload() -> None:
     """Ten minutes at twice the peak"""
     most = peak()
-    found = ours.overload(OVERLOAD_S, 2 * most)
+    found = quorumex_trials.overload(OVERLOAD_S, 2 * most)
     show("Acknowledged a second, by minute", spread(found.rates))
     show("Of the peak", f"{sum(found.rates) / len(found.rates) / most:.0%}")
     show("Largest process by minute, MiB", " ".join(map(str, found.peak_mib)))

@@ -10,7 +10,7 @@ from functools import reduce
 
 from quorumex.posttrade.accounting import Fees, Fill, Holder, Holding, Position
 from quorumex.posttrade.batch import Batch, earliest
-from quorumex.posttrade.part import Part, part_count, part_of
+from quorumex.posttrade.partition import Part, part_count, part_of
 from quorumex.posttrade.settings import PostTrade
 
 

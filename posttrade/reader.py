@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from quorumex.posttrade.accounting import Fill, Mark, Position
-from quorumex.posttrade.board import Board, Head, SqlBoard, Standing, redis_board
 from quorumex.posttrade.errors import OutageError
+from quorumex.posttrade.leaderboard import Board, Head, SqlBoard, Standing, redis_board
 from quorumex.posttrade.merge import Places
-from quorumex.posttrade.part import Part, part_count, part_of
+from quorumex.posttrade.partition import Part, part_count, part_of
 from quorumex.posttrade.settings import PostTrade
 
 FillKey = tuple[int, int, int, int]  # Its time, shard, sequence and side.

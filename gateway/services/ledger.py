@@ -19,8 +19,8 @@ from quorumex.gateway.errors import CallError
 from quorumex.gateway.shards.batcher import Sender
 from quorumex.gateway.shards.pool import Shards, from_all
 from quorumex.posttrade.accounting import Fill, Mark, Position
-from quorumex.posttrade.board import Standing
 from quorumex.posttrade.errors import HaltError, OutageError
+from quorumex.posttrade.leaderboard import Standing
 from quorumex.posttrade.merge import Places, next_event
 from quorumex.posttrade.reader import Holdings, Page, Ranking, Reader
 from quorumex.posttrade.settings import PostTrade

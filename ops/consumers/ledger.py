@@ -8,10 +8,10 @@ from typing import Final
 from quorumex.ops.config.file import ConfigFile
 from quorumex.ops.consumers.runner import WAIT_S, Runner
 from quorumex.posttrade.batch import Batch, batch_of
-from quorumex.posttrade.board import Ranker, SqlBoard, redis_board
 from quorumex.posttrade.errors import OutageError
+from quorumex.posttrade.leaderboard import Ranker, SqlBoard, redis_board
 from quorumex.posttrade.ledger import Ledger
-from quorumex.posttrade.part import require
+from quorumex.posttrade.partition import require
 from quorumex.venue.schema.events import skim_events
 
 _RANKING_INTERVAL_S: Final = 0.25

@@ -16,7 +16,7 @@ from quorumex.ops.config.file import ConfigFile
 from quorumex.ops.consumers.runner import Runner
 from quorumex.posttrade.errors import HaltError, OutageError
 from quorumex.posttrade.merge import Cut, Run
-from quorumex.posttrade.part import require
+from quorumex.posttrade.partition import require
 from quorumex.v1.posttrade_pb2 import Record
 from quorumex.v1.types_pb2 import SIDE_BUY, SIDE_SELL
 from quorumex.venue.schema.events import AboutOrder, AccountChanged, InstrumentAdded, Trade

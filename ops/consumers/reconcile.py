@@ -14,10 +14,10 @@ from quorumex.gateway.shards.reconciler import Steward
 from quorumex.ops.config.file import ConfigFile
 from quorumex.ops.consumers.tail import Tail
 from quorumex.posttrade.accounting import Fees
-from quorumex.posttrade.audit import PartAudit, imbalances
 from quorumex.posttrade.errors import OutageError
 from quorumex.posttrade.merge import Cut
-from quorumex.posttrade.part import Part, State, part_count
+from quorumex.posttrade.partition import Part, State, part_count
+from quorumex.posttrade.reconciliation import PartAudit, imbalances
 from quorumex.v1.events_pb2 import Cursor
 from quorumex.venue.schema.events import skim_events
 

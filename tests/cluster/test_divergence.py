@@ -19,9 +19,9 @@ def agreement():
 
 def test_a_replica_with_an_ally_goes_on(agreement):
     agreement.heard(2, Report(3, 99, {7: "other"}, 1))
-    agreement.heard(3, Report(4, 40, {7: "ours"}, 1))
+    agreement.heard(3, Report(4, 40, {7: "quorumex_trials"}, 1))
     for now in (0, 100):
-        agreement.check(now, MEMBERS, {7: "ours"})
+        agreement.check(now, MEMBERS, {7: "quorumex_trials"})
     assert agreement.rules_of_all(MEMBERS, me=1, mine=2) == 1
 
 

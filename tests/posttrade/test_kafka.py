@@ -11,8 +11,8 @@ from quorumex.posttrade.batch import Checkpoint
 from quorumex.posttrade.errors import HaltError, OutageError
 from quorumex.posttrade.settings import Kafka
 from quorumex.v1.posttrade_pb2 import Record
-from support.books import NEEDS_SERVERS
 from support.clusters import wait_for
+from support.ledgers import NEEDS_SERVERS
 
 pytestmark = NEEDS_SERVERS
 

@@ -14,14 +14,14 @@ from quorumex.engine.price import MAX_PRICE
 from quorumex.posttrade import schema
 from quorumex.posttrade.accounting import BUY, SELL, Fill, Mark
 from quorumex.posttrade.batch import Batch, Checkpoint
-from quorumex.posttrade.board import Ranker, SqlBoard, redis_board
 from quorumex.posttrade.errors import HaltError, OutageError
+from quorumex.posttrade.leaderboard import Ranker, SqlBoard, redis_board
 from quorumex.posttrade.ledger import Ledger
-from quorumex.posttrade.part import Part
+from quorumex.posttrade.partition import Part
 from quorumex.posttrade.reader import Reader
 from quorumex.posttrade.settings import Fee, PostTrade
-from support.books import BACK_ENDS, BackEnd
 from support.clusters import wait_for
+from support.ledgers import BACK_ENDS, BackEnd
 
 ACCOUNTS = ["ann", "Bob", "'); DROP TABLE fills; --", "%s ? \\N", "é☃", "{x}:y"]
 

@@ -18,10 +18,9 @@ from quorumex.client import AddInstrument, AsyncClient, NewOrder, Side, Standing
 from quorumex.cluster.settings import Archive, Storage
 from quorumex.ops.config.file import Tunables
 from quorumex.ops.local.layout import free_base_port
-from quorumex.posttrade.part import Part, part_count, part_of
+from quorumex.posttrade.partition import Part, part_count, part_of
 from quorumex.posttrade.settings import Fee
 from quorumex.v1.posttrade_pb2 import Record
-from support.books import BACK_ENDS, NEEDS_SERVERS, BackEnd
 from support.clusters import (
     background,
     client_of,
@@ -31,6 +30,7 @@ from support.clusters import (
     token_for,
     wait_for,
 )
+from support.ledgers import BACK_ENDS, NEEDS_SERVERS, BackEnd
 from support.web import fetch, metric
 
 ROOT = Path(__file__).parents[2]

@@ -12,7 +12,7 @@ import msgspec
 from quorumex.posttrade.accounting import Holder
 from quorumex.posttrade.ledger import Ledger
 from quorumex.posttrade.merge import Places
-from quorumex.posttrade.part import Part, require
+from quorumex.posttrade.partition import Part, require
 from quorumex.posttrade.schema import RANKS
 from quorumex.posttrade.settings import PostTrade
 
@@ -57,7 +57,7 @@ def profit_of(key: str) -> int:
 
 def redis_board(settings: PostTrade, cluster: str) -> Board:
     require("redis", "redis")
-    from quorumex.posttrade.redis_board import RedisBoard
+    from quorumex.posttrade.redis_leaderboard import RedisBoard
 
     return RedisBoard(settings.redis, cluster)
 

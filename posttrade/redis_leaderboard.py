@@ -16,8 +16,8 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from quorumex.posttrade.accounting import Holder
-from quorumex.posttrade.board import KEY_LENGTH, Head, Standing, profit_of, sort_key
 from quorumex.posttrade.errors import HaltError, OutageError
+from quorumex.posttrade.leaderboard import KEY_LENGTH, Head, Standing, profit_of, sort_key
 
 _TIMEOUT_S: Final = 2.0
 _ACCOUNTS_PER_CALL: Final = 500

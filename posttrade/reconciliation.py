@@ -15,7 +15,7 @@ from quorumex.engine.price import format_price
 from quorumex.posttrade.accounting import Fees, Fill, Holding, Mark, Position
 from quorumex.posttrade.batch import batch_of
 from quorumex.posttrade.merge import Cut, Run, next_event
-from quorumex.posttrade.part import Part, part_of
+from quorumex.posttrade.partition import Part, part_of
 
 _encode: Final = msgspec.msgpack.Encoder().encode
 
