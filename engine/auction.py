@@ -27,7 +27,7 @@ class Auction:
         self._qty_left_out: dict[Level | None, int] = {}
         for order in left_out:
             self._qty_left_out[order.level] = self._qty_left_out.get(order.level, 0) + order.open
-            book.listener.worked()
+            book.listener.count_work()
         self._find_price()
 
     def queue(self, side: int) -> list[Order]:
@@ -40,7 +40,7 @@ class Auction:
         for order in merge(*queues, key=priority):
             if order not in self._left_out:
                 merged.append(order)
-            self._book.listener.worked()
+            self._book.listener.count_work()
         return merged
 
     def uncross(self) -> None:
@@ -65,14 +65,14 @@ class Auction:
                 demand += qty
                 if qty and level.price != NO_PRICE:
                     bids.append((level.price, qty, 0))
-                self._book.listener.worked()
+                self._book.listener.count_work()
             for level in reversed(sides.asks.levels):
                 qty = level.qty - self._qty_left_out.get(level, 0)
                 if level.price == NO_PRICE:
                     supply += qty
                 elif qty:
                     asks.append((level.price, 0, qty))
-                self._book.listener.worked()
+                self._book.listener.count_work()
             ascending += (bids, asks)
 
         # Going up, asks count from their own price on, and bids up to theirs.
@@ -84,7 +84,7 @@ class Auction:
                 candidate, bid_here = price, 0
             bid_here += bid
             supply += offered
-            self._book.listener.worked()
+            self._book.listener.count_work()
         self._consider(candidate or self._book.last_price, demand, supply)
 
     def _consider(self, price: int, demand: int, supply: int) -> None:

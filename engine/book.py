@@ -8,7 +8,7 @@ crossed. At other times orders only queue, and its caller uncrosses it before it
 from typing import final
 
 from quorumex.engine.ladder import Ladder, Sides
-from quorumex.engine.listener import SELF_TRADE, UNFILLED, Listener, Rehearsal
+from quorumex.engine.listener import SELF_TRADE, UNFILLED, Listener, MatchPreview
 from quorumex.engine.order import (
     ALLOW,
     AT_OPEN,
@@ -122,7 +122,7 @@ class Book:
 
     def can_fill(self, order: Order, limit: int) -> bool:
         """Walk the queues as `take` would, counting only what would really trade."""
-        ladder, rehearsal = self.opposite(order.side), self.listener.rehearse(order)
+        ladder, preview = self.opposite(order.side), self.listener.preview(order)
         worst_rank, wanted = ladder.rank(limit), order.open
         for level in reversed(ladder.levels):
             if level.rank < worst_rank:
@@ -130,10 +130,10 @@ class Book:
             icebergs: list[Order] = []  # Their reserves come after the others that show, or hide.
             resting = level.first
             while resting is not None:
-                if rehearsal.is_gone(resting):
+                if preview.is_gone(resting):
                     pass
                 elif resting.owner != order.owner or self._may_self_trade(resting, order):
-                    rehearsal.would_trade(resting)
+                    preview.would_trade(resting)
                     wanted -= resting.open - resting.reserve
                     if resting.reserve:
                         icebergs.append(resting)
@@ -141,10 +141,10 @@ class Book:
                     return False
                 behind = resting.behind
                 if behind is None or behind.hidden != resting.hidden:
-                    wanted -= self._reserves(icebergs, rehearsal)
+                    wanted -= self._reserves(icebergs, preview)
                 if wanted <= 0:
                     return True
-                self.listener.worked()
+                self.listener.count_work()
                 resting = behind
         return False
 
@@ -212,12 +212,12 @@ class Book:
     def _may_self_trade(self, resting: Order, incoming: Order) -> bool:
         return incoming.stp == ALLOW and not self.listener.are_rivals(resting, incoming)
 
-    def _reserves(self, icebergs: list[Order], rehearsal: Rehearsal) -> int:
+    def _reserves(self, icebergs: list[Order], preview: MatchPreview) -> int:
         """Empties the list."""
         total = 0
         while icebergs:
             iceberg = icebergs.pop()
-            if not rehearsal.is_gone(iceberg):
+            if not preview.is_gone(iceberg):
                 total += iceberg.reserve
-            self.listener.worked()
+            self.listener.count_work()
         return total

@@ -31,7 +31,7 @@ class Ladder:
         if level is not None and not level.quoting:
             slot = self._slot(level.rank) - 1
             while slot >= 0 and not self.levels[slot].quoting:
-                self._listener.worked()
+                self._listener.count_work()
                 slot -= 1
             level = self._quoted = self.levels[slot] if slot >= 0 else None
         return NO_PRICE if level is None else level.price
@@ -51,7 +51,7 @@ class Ladder:
             order = level.first
             while order is not None:
                 orders.append(order)
-                self._listener.worked()
+                self._listener.count_work()
                 order = order.behind
         return orders
 

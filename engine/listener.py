@@ -9,7 +9,7 @@ UNFILLED: Final = "unfilled"
 SELF_TRADE: Final = "self_trade"
 
 
-class Rehearsal:
+class MatchPreview:
     """Foresees which resting orders the listener would cancel in the course of one sweep."""
 
     def would_trade(self, resting: Order) -> None:
@@ -46,9 +46,9 @@ class Listener:
         """Whether two orders of one owner may not trade with each other, whatever their `stp`."""
         raise NotImplementedError
 
-    def rehearse(self, incoming: Order) -> Rehearsal:
+    def preview(self, incoming: Order) -> MatchPreview:
         raise NotImplementedError
 
-    def worked(self) -> None:
+    def count_work(self) -> None:
         """One unit of work that has nothing else to report."""
         raise NotImplementedError

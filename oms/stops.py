@@ -71,9 +71,9 @@ class Cohort:
 class Stops:
     """The stops that watch one series of prices."""
 
-    def __init__(self, worked: Callable[[], None]) -> None:
-        self._buys = _Side(worked)
-        self._sells = _Side(worked)
+    def __init__(self, count_work: Callable[[], None]) -> None:
+        self._buys = _Side(count_work)
+        self._sells = _Side(count_work)
 
     def add(self, stop: Stop, extreme: int = NO_PRICE) -> None:
         """It looks at no price until the next `tick`."""
@@ -97,8 +97,8 @@ class Stops:
 
 @final
 class _Side:
-    def __init__(self, worked: Callable[[], None]) -> None:
-        self._worked = worked
+    def __init__(self, count_work: Callable[[], None]) -> None:
+        self._count_work = count_work
         self._fixed: SortedList[tuple[int, int, Stop]] = SortedList()  # By level and order id.
         self._cohorts: dict[int, Cohort] = {}  # By peak.
         self._peaks: SortedList[int] = SortedList()
@@ -136,14 +136,14 @@ class _Side:
             self._raise_peaks(price)
         while self._fixed and self._fixed[-1][0] >= price:
             fired.append(self._fixed.pop()[2])
-            self._worked()
+            self._count_work()
         while self._levels and self._levels[-1][0] >= price:
             cohort = self._take_cohort(self._levels[-1][1])
             while cohort.members and cohort.level() >= price:
                 stop = cohort.members.pop(0)[2]
                 stop.level, stop.cohort = cohort.peak - stop.trail, None
                 fired.append(stop)
-                self._worked()
+                self._count_work()
             self._put_cohort(cohort)
         self._summarise()
         return fired
@@ -156,7 +156,7 @@ class _Side:
                 merged, other = other, merged  # So a stop moves only when its cohort doubles.
             for _, _, stop in other.members:
                 merged.join(stop)
-                self._worked()
+                self._count_work()
         merged.peak = price
         self._put_cohort(merged)
 

@@ -15,7 +15,7 @@ from quorumex.venue.managed import algos
 from quorumex.venue.managed.trigger_loop import react
 from quorumex.venue.market import admin, schedules
 from quorumex.venue.orders import amend_cancel, entry, mass_cancel
-from quorumex.venue.orders.book_listener import Clerk
+from quorumex.venue.orders.book_listener import BookListener
 from quorumex.venue.schema.cancel_reasons import EXPIRED
 from quorumex.venue.schema.commands import (
     ActAs,
@@ -45,15 +45,15 @@ from quorumex.venue.schema.commands import (
     split_batch,
 )
 from quorumex.venue.schema.events import OperatorActed, Rejected
-from quorumex.venue.schema.internal_commands import Errand
-from quorumex.venue.schema.msgpack_writer import Packer
+from quorumex.venue.schema.internal_commands import InternalCommand
+from quorumex.venue.schema.msgpack_writer import MsgpackWriter
 from quorumex.venue.schema.reads import NotFound, decode_question
 from quorumex.venue.schema.reject_reasons import BAD_COMMAND, WRONG_SHARD, Rejection
 from quorumex.venue.sharding import coordination
 from quorumex.venue.snapshot import codec
 from quorumex.venue.state.instrument import Instrument
-from quorumex.venue.state.order import Account, Ticket
-from quorumex.venue.state.shard_state import State
+from quorumex.venue.state.order import Account, VenueOrder
+from quorumex.venue.state.shard_state import ShardState
 from quorumex.venue.state.timers import EXPIRY
 
 RULES_VERSION: Final = 1
@@ -73,9 +73,9 @@ _UNDECODABLE: Final = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 class Venue:
     def __init__(self, shard: int = 0) -> None:
         self._shard = shard
-        self._state = State(shard, Clerk)
+        self._state = ShardState(shard, BookListener)
         self._map_version = 0  # By which the command that is being applied was routed.
-        self._results = Packer()
+        self._results = MsgpackWriter()
         self._commands = 0  # By this process. It is not part of the state.
 
     @property
@@ -90,8 +90,8 @@ class Venue:
         is_ours: bool = batch.shard == self._shard
         tenant, self._map_version = batch.tenant, batch.map_version
 
-        reporter = self._state.reporter
-        reporter.begin(step)
+        events = self._state.events
+        events.begin(step)
         results = self._results
         for packed in batch.commands:
             try:
@@ -105,9 +105,9 @@ class Venue:
                 continue
             if type(command) is _NOTE:
                 said = command.operator, command.action, command.detail
-                reporter.report(OperatorActed(command.tenant, *said))
+                events.report(OperatorActed(command.tenant, *said))
                 continue
-            before = reporter.next_event
+            before = events.next_event
             try:
                 if not is_ours:
                     raise Rejection(WRONG_SHARD, f"the batch is for shard {batch.shard}")
@@ -115,10 +115,10 @@ class Venue:
             except Rejection as rejection:
                 results.encoded(encode(self._reject(tenant, command, rejection)))
             else:
-                if order is not None and order.instrument.watch.orders:
+                if order is not None and order.instrument.triggers.orders:
                     react(self._state, order.instrument)
-                _write_result(results, reporter.next_event - before, order)
-        reporter.end()
+                _write_result(results, events.next_event - before, order)
+        events.end()
         self._commands += results.count
         return results.take()
 
@@ -126,14 +126,14 @@ class Venue:
         return self._state.timers.next_ns()
 
     def fire_timers(self, step: Step) -> None:
-        self._state.reporter.begin(step)
+        self._state.events.begin(step)
         while (timer := self._state.timers.take_due(step.time_ns)) is not None:
             self._fire(timer[2], timer[3])
-            self._state.reporter.worked()
-        self._state.reporter.end()
+            self._state.events.count_work()
+        self._state.events.end()
 
     def query(self, request: bytes, breathe: Callable[[], None]) -> bytes:
-        self._state.reporter.breathe = breathe
+        self._state.events.yield_point = breathe
         try:
             return encode(queries.answer(self._state, decode_question(request)))
         except Rejection as rejection:
@@ -141,7 +141,7 @@ class Venue:
         except _UNDECODABLE:
             return encode(NotFound(BAD_COMMAND, "the question cannot be read"))
         finally:
-            self._state.reporter.end()
+            self._state.events.end()
 
     def readings(self) -> dict[str, int]:
         return queries.readings(self._state) | {"commands": self._commands}
@@ -152,7 +152,7 @@ class Venue:
     def restore(self, pieces: Iterable[bytes]) -> None:
         codec.read(self._state, pieces)
 
-    def _fire(self, kind: int, subject: Ticket | Instrument | Account) -> None:
+    def _fire(self, kind: int, subject: VenueOrder | Instrument | Account) -> None:
         state = self._state
         if isinstance(subject, Instrument):
             schedules.ring(state, subject)
@@ -163,9 +163,9 @@ class Venue:
             react(state, subject.instrument)
         else:
             has_changed = algos.send_slice(state, subject)
-            react(state, subject.instrument, wakes_sleepers=has_changed)
+            react(state, subject.instrument, wakes_idle_algos=has_changed)
 
-    def _execute(self, tenant: str, command: Command) -> Ticket | None:
+    def _execute(self, tenant: str, command: Command) -> VenueOrder | None:
         """Returns the order that the command was about, if any. Its symbol has yet to react."""
         state = self._state
         if type(command) is _NEW_ORDER:
@@ -192,7 +192,7 @@ class Venue:
         elif isinstance(command, SetLimits):
             coordination.check_reaches_all(state, self._map_version)
             admin.set_limits(state, command)
-        elif isinstance(command, Errand):
+        elif isinstance(command, InternalCommand):
             coordination.run(state, command)
         else:
             raise Rejection(BAD_COMMAND, "the command is empty, or of a kind unknown here")
@@ -200,12 +200,12 @@ class Venue:
 
     def _execute_once(
         self, tenant: str, command: Cancel | Amend | Reduce | Replace | MassCancel | Pause | Resume
-    ) -> Ticket | None:
+    ) -> VenueOrder | None:
         """A command that has a request id is carried out at most once per id."""
         state, request_id = self._state, command.request_id
         if request_id:
             state.check_request((tenant, command.account, command.symbol, request_id))
-        order: Ticket | None = None
+        order: VenueOrder | None = None
         if type(command) is _CANCEL:
             order = amend_cancel.cancel(state, tenant, command)
         elif type(command) is Amend or type(command) is Replace:
@@ -229,17 +229,17 @@ class Venue:
         account, symbol = getattr(command, "account", ""), getattr(command, "symbol", "")
         client_id = getattr(command, "client_id", "")
         order_id, reason, message = rejection.order_id, rejection.reason, rejection.message
-        if reason == WRONG_SHARD or isinstance(command, Errand):
+        if reason == WRONG_SHARD or isinstance(command, InternalCommand):
             return Result(0, reason=reason, message=message)
         if not self._state.is_routed_here(symbol):  # Its own shard may have no such objection.
             return Result(0, reason=WRONG_SHARD, message=f"{symbol} is not on shard {self._shard}")
-        self._state.reporter.report(
+        self._state.events.report(
             Rejected(tenant, account, symbol, client_id, order_id, reason, message)
         )
         return Result(1, order_id, reason=reason, message=message)
 
 
-def _write_result(out: Packer, event_count: int, order: Ticket | None) -> None:
+def _write_result(out: MsgpackWriter, event_count: int, order: VenueOrder | None) -> None:
     """The `Result` of a command that was carried out."""
     if order is None:
         out.encoded(encode(Result(event_count)))

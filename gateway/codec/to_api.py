@@ -101,7 +101,7 @@ def trade_response(
 
     `sights` has one for each result, or one for all. Rejections are added to `reasons`.
     """
-    response, out, writer = Writer(), Writer(), _EventWriter(shard)
+    response, out, writer = Writer(), Writer(), _EventEncoder(shard)
     response.number(1, batch)
     caused, results = _decode(applied.chunks), decode_results(applied.reply)
     first_event: int = applied.first_event
@@ -149,7 +149,7 @@ def events_of(
 def event(
     shard: int, chunk: EventChunk, sequence: int, stored: events.Event, sight: Sight = EVERYTHING
 ) -> events_pb2.Event:
-    return events_pb2.Event.FromString(_EventWriter(shard).encode(stored, chunk, sequence, sight))
+    return events_pb2.Event.FromString(_EventEncoder(shard).encode(stored, chunk, sequence, sight))
 
 
 def order(view: OrderView) -> types_pb2.Order:
@@ -192,7 +192,7 @@ def _decode(chunks: Iterable[EventChunk]) -> list[tuple[events.Event, EventChunk
 
 
 @final
-class _EventWriter:
+class _EventEncoder:
     def __init__(self, shard: int) -> None:
         self._shard = shard
         self._out = Writer()

@@ -117,7 +117,7 @@ class Commands:
         while loop.time() + pause_s < deadline:
             await asyncio.sleep(pause_s)
             [view] = await from_each(origin.read(question, reads.Accounts, deadline))
-            if not isinstance(view, CallError) and not view[0].accounts[0].has_duty:
+            if not isinstance(view, CallError) and not view[0].accounts[0].is_sync_pending:
                 return result
             pause_s = min(1.5 * pause_s, 0.1)
         down = [shard.explain_no_leader() for shard in shards if shard.leader is None]

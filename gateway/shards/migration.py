@@ -56,8 +56,12 @@ async def _deliver(shards: Shards, move: Move) -> None:
         await _run(shards, move.target, [*deliveries])
 
 
-async def _parcel(shards: Shards, move: Move, shard: int, first: int, size: int) -> reads.Parcel:
-    parcel, _ = await shards[shard].read(reads.GetParcel(first, size), reads.Parcel, _deadline())
+async def _parcel(
+    shards: Shards, move: Move, shard: int, first: int, size: int
+) -> reads.MigrationChunks:
+    parcel, _ = await shards[shard].read(
+        reads.GetMigrationChunks(first, size), reads.MigrationChunks, _deadline()
+    )
     if parcel.move != move.number:
         raise CallError.gave_up("the move is over")
     return parcel

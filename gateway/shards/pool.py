@@ -79,10 +79,12 @@ class Shards:
             await self.refresh()
         return self[number]
 
-    async def duties(self, shard: Shard, deadline: float | None, skip: int = 0) -> reads.Duties:
+    async def duties(
+        self, shard: Shard, deadline: float | None, skip: int = 0
+    ) -> reads.PendingSync:
         """Also learns the shard's map, if that is newer."""
-        question = reads.GetDuties(self.map.version, skip)
-        duties, _ = await shard.read(question, reads.Duties, deadline)
+        question = reads.GetPendingSync(self.map.version, skip)
+        duties, _ = await shard.read(question, reads.PendingSync, deadline)
         if duties.map is not None and duties.map.version > self.map.version:
             self._adopt(duties.map)
         if duties.map_version:

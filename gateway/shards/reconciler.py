@@ -80,7 +80,7 @@ class Steward:
             )
             await shards.duties(shard, _deadline())
 
-    async def _do_duties(self, origin: Shard, duties: reads.Duties, told: _Told) -> _Told:
+    async def _do_duties(self, origin: Shard, duties: reads.PendingSync, told: _Told) -> _Told:
         """While a shard is down, the result spares the others being told the same again.
 
         Splitting a million limits takes minutes, so kill switches come before each page of those.

@@ -33,7 +33,7 @@ class Fleet:
 
     @property
     def map(self):
-        return self.desks[OWNER].ask(reads.GetDuties(0)).map
+        return self.desks[OWNER].ask(reads.GetPendingSync(0)).map
 
     def run(self, story):
         asyncio.run(self._play(story))
@@ -76,7 +76,7 @@ class Fleet:
         self.down.clear()
         for _ in range(_MAX_TURNS):
             known = self.map
-            duties = [desk.ask(reads.GetDuties(0)) for desk in self.desks[: len(known.shards)]]
+            duties = [desk.ask(reads.GetPendingSync(0)) for desk in self.desks[: len(known.shards)]]
             if not known.move and all(
                 each.map == known and not each.switches and not each.credits for each in duties
             ):
@@ -129,7 +129,7 @@ class _Gateway:
                 task.result()
 
     async def duties(self, shard, deadline, skip=0):
-        duties, _ = await shard.read(reads.GetDuties(self.map.version, skip), None, deadline)
+        duties, _ = await shard.read(reads.GetPendingSync(self.map.version, skip), None, deadline)
         if duties.map is not None and duties.map.version > self.map.version:
             self.map = duties.map
             for number in range(len(self), len(self.map.shards)):

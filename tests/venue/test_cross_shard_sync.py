@@ -141,7 +141,7 @@ def test_a_kill_switch_that_is_undone_before_it_spreads_still_cancels():
     origin, other = shard(0), shard(1)
     other.apply(c.AddInstrument("X", ONE), c.NewOrder("a", "X", "1", BUY, 1, ONE))
     origin.apply(c.SetAccount("a", False), c.SetAccount("a", True))
-    [switch] = origin.ask(reads.GetDuties(0)).switches
+    [switch] = origin.ask(reads.GetPendingSync(0)).switches
     _, [_, cancelled] = other.apply(internal_commands.CopySwitch(switch))
     assert cancelled.reason == "account_disabled"
     other.apply(c.NewOrder("a", "X", "2", BUY, 1, ONE))
@@ -155,10 +155,10 @@ def test_a_duty_that_is_overtaken_lasts_until_every_shard_has_the_newer_one():
     origin.apply(
         internal_commands.CopySwitch(switch), internal_commands.TakeShare(credit, may_grow=False)
     )
-    duties = origin.ask(reads.GetDuties(0))
+    duties = origin.ask(reads.GetPendingSync(0))
     assert (duties.switches, duties.credits) == ([switch], [credit])
     origin.apply(internal_commands.Settle(switch, credit, 3))
-    assert not origin.account("a").has_duty
+    assert not origin.account("a").is_sync_pending
 
 
 def test_a_shard_takes_no_split_among_shards_that_it_has_not_heard_of():
@@ -178,7 +178,7 @@ def test_a_late_shrink_leaves_the_share_of_a_shard_with_no_symbols():
 def test_a_new_shard_that_has_no_map_yet_does_not_take_the_whole_limit():
     desk = Desk(2)
     desk.apply(c.SetAccount("a", False, "9"))
-    duties = desk.ask(reads.GetDuties(0))
+    duties = desk.ask(reads.GetPendingSync(0))
     assert (desk.account("a").credit_share, len(duties.switches), len(duties.credits)) == (
         "0",
         1,
@@ -190,6 +190,6 @@ def test_closing_the_last_symbol_asks_for_a_new_split():
     desk = shard(0)
     desk.apply(c.AddInstrument("X"), c.AddInstrument("Y"))
     desk.apply(internal_commands.TakeShare(Credit("", "a", 1, 0, "6", ["2"] * 3), may_grow=True))
-    for symbol, has_duty in (("X", False), ("Y", True)):
+    for symbol, is_sync_pending in (("X", False), ("Y", True)):
         desk.apply(c.SetMarketState(symbol, c.MARKET_CLOSED))
-        assert desk.account("a").has_duty == has_duty
+        assert desk.account("a").is_sync_pending == is_sync_pending

@@ -178,7 +178,7 @@ def depart(source):
     source.apply(c.SetMarketState("X", c.MARKET_CLOSED), internal_commands.AdoptMap(DURING))
     source.breaths = 0
     source.apply(internal_commands.Depart(MOVE.number))
-    parcel = source.ask(reads.GetParcel(0, 1 << 40))
+    parcel = source.ask(reads.GetMigrationChunks(0, 1 << 40))
     return [
         internal_commands.Deliver(MOVE.number, n, parcel.count, p)
         for n, p in enumerate(parcel.pieces)
@@ -240,7 +240,7 @@ def test_the_kill_switch_catches_orders_on_their_way(source, target, is_enabled_
 def test_a_kill_switch_from_before_the_order_spares_it(source, target):
     source.apply(c.SetAccount("a", False), c.SetAccount("a", True))
     source.apply(c.NewOrder("a", "X", "2", BUY, 5, ONE, tif=GTC))
-    target.apply(*map(internal_commands.CopySwitch, source.ask(reads.GetDuties(0)).switches))
+    target.apply(*map(internal_commands.CopySwitch, source.ask(reads.GetPendingSync(0)).switches))
     assert cancels(target.apply(*depart(source))[1]) == []
 
 
@@ -280,7 +280,7 @@ def test_the_credit_that_a_symbol_used_is_not_left_free(source, target):
         desk.apply(internal_commands.TakeShare(credit, may_grow=True))
     target.apply(*depart(source))
     assert source.account("a").credit_share == "7"
-    assert (target.account("a").exposure, target.account("a").has_duty) == ("5", True)
+    assert (target.account("a").exposure, target.account("a").is_sync_pending) == ("5", True)
 
 
 def test_legs_on_several_shards_are_refused(source):

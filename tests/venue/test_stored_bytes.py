@@ -165,8 +165,8 @@ def test_the_stored_rows_open_whole():
     source, target = Desk(0), Desk(1)
     source.venue = venue
     pieces, known = (
-        source.ask(reads.GetParcel(0, 1 << 20)).pieces,
-        source.ask(reads.GetDuties(0)).map,
+        source.ask(reads.GetMigrationChunks(0, 1 << 20)).pieces,
+        source.ask(reads.GetPendingSync(0)).map,
     )
     deliveries = (
         internal_commands.Deliver(6, n, len(pieces), piece) for n, piece in enumerate(pieces)

@@ -13,7 +13,7 @@ from quorumex.oms import groups, pegs
 from quorumex.v1 import events_pb2, types_pb2
 from quorumex.venue.schema import commands as c
 from quorumex.venue.schema import internal_commands, reads
-from quorumex.venue.schema.msgpack_writer import Packer
+from quorumex.venue.schema.msgpack_writer import MsgpackWriter
 from quorumex.venue.schema.symbol_map import SymbolMap
 from support.venues import Desk
 
@@ -172,7 +172,7 @@ def test_ids_are_found_while_the_index_grows_and_forgets(desk):
 def test_the_packer_agrees_with_msgspec_at_every_width(count):
     numbers = [0, *(2**bits + step for bits in (7, 8, 16, 32, 62) for step in (-1, 0))]
     texts = ["", "é" * 15, "é" * 16, "x" * 255, "x" * 256, "x" * 65_536]
-    out = Packer()
+    out = MsgpackWriter()
     for values, write in ((numbers, out.number), (texts, out.text), ([True, False], out.flag)):
         out.begin(len(values))
         for value in values:

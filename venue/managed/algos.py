@@ -6,72 +6,72 @@ symbol. So it sleeps until then, with no timer, and an idle one costs nothing.
 
 from quorumex.engine.listener import UNFILLED
 from quorumex.oms.algos import Algo
-from quorumex.venue.managed.managed_order import Plan
+from quorumex.venue.managed.managed_order import ManagedOrder
 from quorumex.venue.risk import credit
 from quorumex.venue.schema.cancel_reasons import CREDIT_LIMIT
 from quorumex.venue.schema.commands import POV
 from quorumex.venue.schema.events import Sliced
 from quorumex.venue.state.instrument import Instrument
-from quorumex.venue.state.order import Ticket
-from quorumex.venue.state.shard_state import State
+from quorumex.venue.state.order import VenueOrder
+from quorumex.venue.state.shard_state import ShardState
 from quorumex.venue.state.timers import SLICE
 
 
-def start(state: State, ticket: Ticket, plan: Plan, algo: Algo) -> None:
-    algo.volume_mark = ticket.instrument.volume
-    if plan.order_type == POV:
-        arm(state, ticket, plan, algo.due_ns(0))
+def start(state: ShardState, order: VenueOrder, managed: ManagedOrder, algo: Algo) -> None:
+    algo.volume_mark = order.instrument.volume
+    if managed.order_type == POV:
+        arm(state, order, managed, algo.due_ns(0))
     else:
-        send_slice(state, ticket)
+        send_slice(state, order)
 
 
-def send_slice(state: State, ticket: Ticket) -> bool:
+def send_slice(state: ShardState, order: VenueOrder) -> bool:
     """Returns whether it changed the book."""
-    instrument, plan, filled_before = ticket.instrument, ticket.managed(), ticket.filled
-    algo, plan.due_ns = plan.algo, 0
+    instrument, managed, filled_before = order.instrument, order.require_managed(), order.filled
+    algo, managed.due_ns = managed.algo, 0
     if algo is None:
         raise AssertionError("only a running algo has a timer")
-    qty = algo.next_slice(ticket.open, instrument.volume)
-    if qty and instrument.book.is_trading and not credit.may_release(ticket, qty):
-        instrument.book.cancel(ticket, CREDIT_LIMIT)
+    qty = algo.next_slice(order.open, instrument.volume)
+    if qty and instrument.book.is_trading and not credit.may_release(order, qty):
+        instrument.book.cancel(order, CREDIT_LIMIT)
         return True
     if qty:
-        plan.slices += 1
-        state.reporter.report(Sliced(*ticket.names(), plan.slices, qty))
-    quiet_until = state.reporter.next_event
+        managed.slices += 1
+        state.events.report(Sliced(*order.names(), managed.slices, qty))
+    quiet_until = state.events.next_event
     if qty and instrument.book.is_trading:
-        instrument.book.take(ticket, ticket.worst_price(), qty)
-    traded = ticket.filled - filled_before
+        instrument.book.take(order, order.worst_price(), qty)
+    traded = order.filled - filled_before
     algo.sent(qty - traded, instrument.volume)
 
-    if ticket.open == 0:
+    if order.open == 0:
         pass
     elif algo.is_over():
-        instrument.book.cancel(ticket, UNFILLED)
-    elif traded or plan.order_type != POV:
-        arm(state, ticket, plan, algo.due_ns(state.reporter.time_ns + 1))
+        instrument.book.cancel(order, UNFILLED)
+    elif traded or managed.order_type != POV:
+        arm(state, order, managed, algo.due_ns(state.events.time_ns + 1))
     else:
-        instrument.watch.sleepers[ticket.order_id] = ticket
-    return state.reporter.next_event > quiet_until
+        instrument.triggers.idle_algos[order.order_id] = order
+    return state.events.next_event > quiet_until
 
 
-def wake(state: State, instrument: Instrument) -> None:
-    sleepers = instrument.watch.sleepers
-    while sleepers:
-        order_id, ticket = sleepers.popitem()
-        plan = ticket.managed()
-        if plan.algo is not None:
-            earliest_ns = state.timers.earliest_ns(order_id, state.reporter.time_ns)
-            arm(state, ticket, plan, plan.algo.due_ns(earliest_ns))
-        state.reporter.worked()
+def wake(state: ShardState, instrument: Instrument) -> None:
+    idle_algos = instrument.triggers.idle_algos
+    while idle_algos:
+        order_id, order = idle_algos.popitem()
+        managed = order.require_managed()
+        if managed.algo is not None:
+            earliest_ns = state.timers.earliest_ns(order_id, state.events.time_ns)
+            arm(state, order, managed, managed.algo.due_ns(earliest_ns))
+        state.events.count_work()
 
 
-def arm(state: State, ticket: Ticket, plan: Plan, due_ns: int) -> None:
-    plan.due_ns = due_ns
-    state.timers.add((due_ns, ticket.order_id, SLICE, ticket))
+def arm(state: ShardState, order: VenueOrder, managed: ManagedOrder, due_ns: int) -> None:
+    managed.due_ns = due_ns
+    state.timers.add((due_ns, order.order_id, SLICE, order))
 
 
-def stop(state: State, ticket: Ticket, plan: Plan) -> None:
-    state.timers.remove((plan.due_ns, ticket.order_id, SLICE, ticket))
-    plan.due_ns = 0
-    ticket.instrument.watch.sleepers.pop(ticket.order_id, None)
+def stop(state: ShardState, order: VenueOrder, managed: ManagedOrder) -> None:
+    state.timers.remove((managed.due_ns, order.order_id, SLICE, order))
+    managed.due_ns = 0
+    order.instrument.triggers.idle_algos.pop(order.order_id, None)

@@ -1,119 +1,119 @@
 """What cannot wait for an order to finish: the end of its group's or its bracket's other orders.
 
 These run in the middle of a sweep, so they cancel and shrink orders but never enter one. What does
-enter orders is only queued here, for reactions.py. `Sweep` must foresee all that is done here.
+enter orders is only queued here, for reactions.py. `SweepPreview` must foresee all that is done here.
 """
 
 from heapq import heappop
 from typing import cast, final
 
-from quorumex.engine.listener import Rehearsal
+from quorumex.engine.listener import MatchPreview
 from quorumex.engine.order import NO_PRICE, OPEN, Order
 from quorumex.oms.groups import ENTRY, STOP_LOSS, TAKE_PROFIT, Bracket, Group
-from quorumex.venue.managed.managed_order import Plan
+from quorumex.venue.managed.managed_order import ManagedOrder
 from quorumex.venue.schema import cancel_reasons
 from quorumex.venue.schema.commands import ON_LAST
 from quorumex.venue.schema.events import ExitSized
 from quorumex.venue.state.instrument import Instrument
-from quorumex.venue.state.order import Ticket
-from quorumex.venue.state.shard_state import State
+from quorumex.venue.state.order import VenueOrder
+from quorumex.venue.state.shard_state import ShardState
 
 
-def decide_group(ticket: Ticket, plan: Plan) -> bool:
+def decide_group(order: VenueOrder, managed: ManagedOrder) -> bool:
     """Cancel the rest of the order's group. Returns whether there was any."""
-    if plan.group is None or plan.group.is_decided:
+    if managed.group is None or managed.group.is_decided:
         return False
-    losers = plan.group.decide(ticket.order_id)
-    _cancel(ticket.instrument, losers, cancel_reasons.GROUP)
+    losers = managed.group.decide(order.order_id)
+    _cancel(order.instrument, losers, cancel_reasons.GROUP)
     return bool(losers)
 
 
-def filled(state: State, ticket: Ticket, plan: Plan, qty: int) -> None:
-    decide_group(ticket, plan)
-    bracket, watch = plan.bracket, ticket.instrument.watch
+def filled(state: ShardState, order: VenueOrder, managed: ManagedOrder, qty: int) -> None:
+    decide_group(order, managed)
+    bracket, triggers = managed.bracket, order.instrument.triggers
     if bracket is None:
         return
-    bracket.filled(plan.part, qty)
-    if plan.part == ENTRY:
-        watch.uncovered[ticket.order_id] = ticket
-    elif plan.part == TAKE_PROFIT and bracket.order_ids[STOP_LOSS]:
-        stop_loss = watch.orders[bracket.order_ids[STOP_LOSS]]
+    bracket.filled(managed.part, qty)
+    if managed.part == ENTRY:
+        triggers.uncovered[order.order_id] = order
+    elif managed.part == TAKE_PROFIT and bracket.order_ids[STOP_LOSS]:
+        stop_loss = triggers.orders[bracket.order_ids[STOP_LOSS]]
         if stop_loss.open > qty:
             resize_exit(state, stop_loss, bracket, stop_loss.open - qty)
         else:
-            ticket.instrument.book.cancel(stop_loss, cancel_reasons.BRACKET)
+            order.instrument.book.cancel(stop_loss, cancel_reasons.BRACKET)
 
 
-def end_bracket(ticket: Ticket, bracket: Bracket) -> None:
-    _cancel(ticket.instrument, bracket.end(ticket.part()), cancel_reasons.BRACKET)
+def end_bracket(order: VenueOrder, bracket: Bracket) -> None:
+    _cancel(order.instrument, bracket.end(order.part()), cancel_reasons.BRACKET)
 
 
-def fired(state: State, instrument: Instrument) -> None:
+def fired(state: ShardState, instrument: Instrument) -> None:
     """Of the stops that fired on one price, the first entered wins its group."""
-    watch = instrument.watch
-    while watch.tied:
-        ticket = watch.orders.get(heappop(watch.tied))
-        if ticket is not None and ticket.status == OPEN:
-            plan = ticket.managed()
-            decide_group(ticket, plan)
-            if plan.bracket is not None and plan.part == STOP_LOSS:
-                end_bracket(ticket, plan.bracket)
-                if ticket.open != plan.bracket.exposure:  # The same sweep has filled the entry.
-                    resize_exit(state, ticket, plan.bracket, plan.bracket.exposure)
-        state.reporter.worked()
+    triggers = instrument.triggers
+    while triggers.fired_contingent:
+        order = triggers.orders.get(heappop(triggers.fired_contingent))
+        if order is not None and order.status == OPEN:
+            managed = order.require_managed()
+            decide_group(order, managed)
+            if managed.bracket is not None and managed.part == STOP_LOSS:
+                end_bracket(order, managed.bracket)
+                if order.open != managed.bracket.exposure:  # The same sweep has filled the entry.
+                    resize_exit(state, order, managed.bracket, managed.bracket.exposure)
+        state.events.count_work()
 
 
-def resize_exit(state: State, ticket: Ticket, bracket: Bracket, qty: int) -> None:
+def resize_exit(state: ShardState, order: VenueOrder, bracket: Bracket, qty: int) -> None:
     """It must be in no queue."""
-    ticket.open, part = qty, ticket.part()
-    ticket.changed()
+    order.open, part = qty, order.part()
+    order.changed()
     price = bracket.take_profit if part == TAKE_PROFIT else bracket.stop_loss
     entry_id = bracket.order_ids[ENTRY]
-    state.reporter.report(ExitSized(*ticket.names(), part, entry_id, ticket.side, qty, price))
+    state.events.report(ExitSized(*order.names(), part, entry_id, order.side, qty, price))
 
 
 def _cancel(instrument: Instrument, order_ids: list[int], reason: str) -> None:
     for order_id in order_ids:
-        ticket = instrument.watch.orders.get(order_id)
-        if ticket is not None and ticket.status == OPEN:
-            instrument.book.cancel(ticket, reason)
+        order = instrument.triggers.orders.get(order_id)
+        if order is not None and order.status == OPEN:
+            instrument.book.cancel(order, reason)
 
 
 @final
-class Sweep(Rehearsal):
+class SweepPreview(MatchPreview):
     """A sweep's prices go one way only, so the first and the last tell which stops it fires."""
 
-    def __init__(self, incoming: Ticket) -> None:
+    def __init__(self, incoming: VenueOrder) -> None:
         self._incoming = incoming
-        self._orders = incoming.instrument.watch.orders
+        self._orders = incoming.instrument.triggers.orders
         self._first = self._last = NO_PRICE
-        self._winners: dict[Group, Ticket] = {}
+        self._winners: dict[Group, VenueOrder] = {}
 
     def would_trade(self, resting: Order) -> None:
         self._first, self._last = self._first or resting.price, resting.price
-        for ticket in (self._incoming, cast(Ticket, resting)):
-            if ticket.plan is not None and ticket.plan.group is not None:
-                self._winners.setdefault(ticket.plan.group, ticket)
+        for order in (self._incoming, cast(VenueOrder, resting)):
+            if order.managed is not None and order.managed.group is not None:
+                self._winners.setdefault(order.managed.group, order)
 
     def is_gone(self, resting: Order) -> bool:
-        plan = cast(Ticket, resting).plan
-        if plan is None or self._first == NO_PRICE:
+        managed = cast(VenueOrder, resting).managed
+        if managed is None or self._first == NO_PRICE:
             return False
-        if plan.bracket is not None and self._fires(plan.bracket.order_ids[STOP_LOSS]):
+        if managed.bracket is not None and self._fires(managed.bracket.order_ids[STOP_LOSS]):
             return True
-        if plan.group is None:
+        if managed.group is None:
             return False
-        winner = self._winners.get(plan.group)
+        winner = self._winners.get(managed.group)
         if winner is not None:
             return winner is not resting
-        return any(self._fires(member) for member in plan.group.members)
+        return any(self._fires(member) for member in managed.group.members)
 
     def _fires(self, order_id: int) -> bool:
-        ticket = self._orders.get(order_id)
-        if ticket is None:
+        order = self._orders.get(order_id)
+        if order is None:
             return False
-        self._incoming.instrument.book.listener.worked()
-        plan = ticket.managed()
-        if plan.stop is None or plan.trigger != ON_LAST:
+        self._incoming.instrument.book.listener.count_work()
+        managed = order.require_managed()
+        if managed.stop is None or managed.trigger != ON_LAST:
             return False
-        return plan.stop.would_fire(self._first, self._last)
+        return managed.stop.would_fire(self._first, self._last)

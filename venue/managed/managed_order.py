@@ -17,7 +17,7 @@ NS_PER_MS: Final = 1_000_000
 
 @final
 @mypyc_attr(acyclic=True)  # It names other orders only by their ids.
-class Plan:
+class ManagedOrder:
     """A core is dropped when its work is done: a released stop is a plain order."""
 
     def __init__(self, order_type: int, instructions: Instructions, is_hidden: bool) -> None:

@@ -5,89 +5,93 @@ from heapq import merge
 from quorumex.engine.listener import UNFILLED
 from quorumex.engine.order import FOK, IOC, NO_PRICE, OPEN
 from quorumex.oms.pegs import CONVERT, NOTHING, WITHDRAW, Peg, Quote
-from quorumex.venue.managed.managed_order import Plan
+from quorumex.venue.managed.managed_order import ManagedOrder
 from quorumex.venue.managed.release import place
 from quorumex.venue.state.instrument import Instrument
-from quorumex.venue.state.order import Ticket
-from quorumex.venue.state.shard_state import State
+from quorumex.venue.state.order import VenueOrder
+from quorumex.venue.state.shard_state import ShardState
 
 
 def sample(instrument: Instrument) -> tuple[bool, bool]:
     """Bring the pegs' two quotes up to date, and say whether each has changed."""
-    book, watch = instrument.book, instrument.watch
+    book, triggers = instrument.book, instrument.triggers
     bid, ask, is_open = book.bids.quote(), book.asks.quote(), book.is_trading
-    inside_changed = not watch.inside.equals(bid, ask, is_open)
+    inside_changed = not triggers.inside.equals(bid, ask, is_open)
     if inside_changed:
-        watch.inside = Quote(bid, ask, is_open)
+        triggers.inside = Quote(bid, ask, is_open)
     bid, ask = instrument.outside_bid, instrument.outside_ask
-    outside_changed = not watch.outside.equals(bid, ask, is_open)
+    outside_changed = not triggers.outside.equals(bid, ask, is_open)
     if outside_changed:
-        watch.outside = Quote(bid, ask, is_open)
+        triggers.outside = Quote(bid, ask, is_open)
     return inside_changed, outside_changed
 
 
-def reprice(state: State, instrument: Instrument) -> bool:
+def reprice(state: ShardState, instrument: Instrument) -> bool:
     """Returns whether any peg was looked at. One that trades or converts may move the quote."""
-    watch = instrument.watch
+    triggers = instrument.triggers
     inside_changed, outside_changed = sample(instrument)
-    pegs = list(watch.inside_pegs.values()) if inside_changed else []
+    pegs = list(triggers.inside_pegs.values()) if inside_changed else []
     if outside_changed:
-        pegs = list(merge(pegs, watch.outside_pegs.values(), key=_entry))
+        pegs = list(merge(pegs, triggers.outside_pegs.values(), key=_entry))
 
-    moving: list[Ticket] = []
-    for ticket in pegs:
-        plan = ticket.managed()
-        if plan.peg is not None and not plan.paused and _decide(state, ticket, plan, plan.peg):
-            moving.append(ticket)
-        state.reporter.worked()
-    for ticket in moving:
-        if ticket.status == OPEN:
-            _put_back(ticket)
+    moving: list[VenueOrder] = []
+    for order in pegs:
+        managed = order.require_managed()
+        if (
+            managed.peg is not None
+            and not managed.paused
+            and _decide(state, order, managed, managed.peg)
+        ):
+            moving.append(order)
+        state.events.count_work()
+    for order in moving:
+        if order.status == OPEN:
+            _put_back(order)
     return bool(pegs)
 
 
-def start(state: State, ticket: Ticket, plan: Plan, peg: Peg) -> None:
+def start(state: ShardState, order: VenueOrder, managed: ManagedOrder, peg: Peg) -> None:
     """Price a peg that is in no queue, at the start of a command: it is new, changed or resumed."""
-    sample(ticket.instrument)  # It is out of date only if there were no pegs.
-    if _decide(state, ticket, plan, peg):
-        _put_back(ticket)
+    sample(order.instrument)  # It is out of date only if there were no pegs.
+    if _decide(state, order, managed, peg):
+        _put_back(order)
         return
-    state.reporter.repriced(ticket, WITHDRAW, _quote_for(ticket, plan), peg.hold_reason)
-    if ticket.tif in (IOC, FOK):
-        ticket.instrument.book.cancel(ticket, UNFILLED)
+    state.events.repriced(order, WITHDRAW, _quote_for(order, managed), peg.hold_reason)
+    if order.tif in (IOC, FOK):
+        order.instrument.book.cancel(order, UNFILLED)
 
 
-def _decide(state: State, ticket: Ticket, plan: Plan, peg: Peg) -> bool:
+def _decide(state: ShardState, order: VenueOrder, managed: ManagedOrder, peg: Peg) -> bool:
     """Returns whether the order is now to be put in the book."""
-    instrument, quote = ticket.instrument, _quote_for(ticket, plan)
+    instrument, quote = order.instrument, _quote_for(order, managed)
     action = peg.decide(quote, instrument.grid)
     if action == NOTHING:
         return False
     price = NO_PRICE if action == WITHDRAW else peg.price
-    keeps_place = ticket.level is not None and price == ticket.price
+    keeps_place = order.level is not None and price == order.price
     if not keeps_place:
-        instrument.book.withdraw(ticket)
-        ticket.price, ticket.hidden = price, plan.is_hidden or price % instrument.grid.tick != 0
+        instrument.book.withdraw(order)
+        order.price, order.hidden = price, managed.is_hidden or price % instrument.grid.tick != 0
     if action == CONVERT:
-        plan.peg = None
-        del instrument.watch.pegs_like(plan)[ticket.order_id]
-        instrument.book.unpeg(ticket)
-    ticket.changed()
-    state.reporter.repriced(ticket, action, quote, peg.hold_reason)
+        managed.peg = None
+        del instrument.triggers.pegs_like(managed)[order.order_id]
+        instrument.book.unpeg(order)
+    order.changed()
+    state.events.repriced(order, action, quote, peg.hold_reason)
     return action != WITHDRAW and not keeps_place
 
 
-def _put_back(ticket: Ticket) -> None:
-    peg = ticket.managed().peg
+def _put_back(order: VenueOrder) -> None:
+    peg = order.require_managed().peg
     if peg is not None:
         peg.placed()
-    place(ticket)
+    place(order)
 
 
-def _quote_for(ticket: Ticket, plan: Plan) -> Quote:
-    watch = ticket.instrument.watch
-    return watch.outside if plan.is_external else watch.inside
+def _quote_for(order: VenueOrder, managed: ManagedOrder) -> Quote:
+    triggers = order.instrument.triggers
+    return triggers.outside if managed.is_external else triggers.inside
 
 
-def _entry(ticket: Ticket) -> int:
-    return ticket.order_id
+def _entry(order: VenueOrder) -> int:
+    return order.order_id

@@ -6,28 +6,28 @@ from quorumex.venue.managed import contingency
 from quorumex.venue.managed.trigger_index import LAST
 from quorumex.venue.risk import credit
 from quorumex.venue.schema import cancel_reasons
-from quorumex.venue.state.order import Ticket
-from quorumex.venue.state.shard_state import State
+from quorumex.venue.state.order import VenueOrder
+from quorumex.venue.state.shard_state import ShardState
 
 
-def place(ticket: Ticket) -> None:
+def place(order: VenueOrder) -> None:
     """The band, the book and the credit may have changed since the order was checked."""
-    instrument, price, tif = ticket.instrument, ticket.price, ticket.tif
+    instrument, price, tif = order.instrument, order.price, order.tif
     if price != NO_PRICE and not instrument.is_in_band(price):
-        instrument.book.cancel(ticket, cancel_reasons.OUTSIDE_BAND)
-    elif not credit.may_release(ticket, ticket.open):
-        instrument.book.cancel(ticket, cancel_reasons.CREDIT_LIMIT)
-    elif tif in (IOC, FOK) or instrument.has_room(ticket.side, price, tif, ticket.open):
-        credit.entering(ticket)
-        instrument.book.enter(ticket, ticket.worst_price())
+        instrument.book.cancel(order, cancel_reasons.OUTSIDE_BAND)
+    elif not credit.may_release(order, order.open):
+        instrument.book.cancel(order, cancel_reasons.CREDIT_LIMIT)
+    elif tif in (IOC, FOK) or instrument.has_room(order.side, price, tif, order.open):
+        credit.entering(order)
+        instrument.book.enter(order, order.worst_price())
     else:
-        instrument.book.cancel(ticket, cancel_reasons.LEVEL_FULL)
+        instrument.book.cancel(order, cancel_reasons.LEVEL_FULL)
 
 
-def hold(state: State, ticket: Ticket, stop: Stop) -> None:
+def hold(state: ShardState, order: VenueOrder, stop: Stop) -> None:
     """One that watches trades sees the last of them now; the others, the next quote sampled."""
-    instrument = ticket.instrument
-    instrument.watch.add_stop(ticket.managed(), stop)
-    ticket.changed()
-    instrument.watch.tick(LAST, instrument.book.last_price, instrument.last_trade_event)
+    instrument = order.instrument
+    instrument.triggers.add_stop(order.require_managed(), stop)
+    order.changed()
+    instrument.triggers.tick(LAST, instrument.book.last_price, instrument.last_trade_event)
     contingency.fired(state, instrument)

@@ -14,109 +14,111 @@ from quorumex.engine.order import BUY, DAY, GTC, GTD, NO_PRICE, SELL
 from quorumex.oms.groups import STOP_LOSS, TAKE_PROFIT, Bracket
 from quorumex.oms.stops import Stop
 from quorumex.venue.managed import algos, contingency, pegs
-from quorumex.venue.managed.managed_order import Plan
+from quorumex.venue.managed.managed_order import ManagedOrder
 from quorumex.venue.managed.release import hold, place
 from quorumex.venue.managed.trigger_index import ASK, BID, OUTSIDE_ASK, OUTSIDE_BID
 from quorumex.venue.schema.commands import LIMIT, STOP, Instructions
 from quorumex.venue.schema.events import Triggered
 from quorumex.venue.state.instrument import Instrument
-from quorumex.venue.state.order import Ticket
-from quorumex.venue.state.shard_state import State
+from quorumex.venue.state.order import VenueOrder
+from quorumex.venue.state.shard_state import ShardState
 
 
-def react(state: State, instrument: Instrument, *, wakes_sleepers: bool = True) -> None:
+def react(state: ShardState, instrument: Instrument, *, wakes_idle_algos: bool = True) -> None:
     """Call it after anything that may have changed the instrument."""
-    watch = instrument.watch
-    while watch.orders:
-        if watch.uncovered:
+    triggers = instrument.triggers
+    while triggers.orders:
+        if triggers.uncovered:
             place_exits(state, instrument)
         if instrument.book.is_trading and _show_quotes_to_stops(state, instrument):
             continue
-        if (watch.inside_pegs or watch.outside_pegs) and pegs.reprice(state, instrument):
+        if (triggers.inside_pegs or triggers.outside_pegs) and pegs.reprice(state, instrument):
             continue
-        if not (watch.fired_count and instrument.book.is_trading):
+        if not (triggers.fired_count and instrument.book.is_trading):
             break
-        _release(state, watch.next_fired())
-    if wakes_sleepers and watch.sleepers:
+        _release(state, triggers.next_fired())
+    if wakes_idle_algos and triggers.idle_algos:
         algos.wake(state, instrument)
 
 
-def place_exits(state: State, instrument: Instrument) -> None:
+def place_exits(state: ShardState, instrument: Instrument) -> None:
     """In the order in which their entries filled."""
-    watch = instrument.watch
-    while watch.uncovered:
-        for entry in list(watch.uncovered.values()):
-            bracket = entry.managed().bracket
-            if watch.uncovered.pop(entry.order_id, None) is not None and bracket is not None:
+    triggers = instrument.triggers
+    while triggers.uncovered:
+        for entry in list(triggers.uncovered.values()):
+            bracket = entry.require_managed().bracket
+            if triggers.uncovered.pop(entry.order_id, None) is not None and bracket is not None:
                 _cover(state, entry, bracket, TAKE_PROFIT, bracket.take_profit)
                 _cover(state, entry, bracket, STOP_LOSS, bracket.stop_loss)
-            state.reporter.worked()
+            state.events.count_work()
 
 
-def _cover(state: State, entry: Ticket, bracket: Bracket, part: int, price: int) -> None:
+def _cover(state: ShardState, entry: VenueOrder, bracket: Bracket, part: int, price: int) -> None:
     if price == NO_PRICE or not bracket.is_live or bracket.exposure == 0:
         return
     instrument = entry.instrument
-    ticket = instrument.watch.orders.get(bracket.order_ids[part])
-    if ticket is None:
-        ticket = _new_exit(state, entry, bracket, part)
-    instrument.book.withdraw(ticket)
-    contingency.resize_exit(state, ticket, bracket, bracket.exposure)
+    order = instrument.triggers.orders.get(bracket.order_ids[part])
+    if order is None:
+        order = _new_exit(state, entry, bracket, part)
+    instrument.book.withdraw(order)
+    contingency.resize_exit(state, order, bracket, bracket.exposure)
     if part == TAKE_PROFIT:
-        ticket.price = price
-        place(ticket)
-    elif ticket.managed().stop is None:
-        hold(state, ticket, Stop(ticket.order_id, ticket.side, price, 0))
+        order.price = price
+        place(order)
+    elif order.require_managed().stop is None:
+        hold(state, order, Stop(order.order_id, order.side, price, 0))
 
 
-def _new_exit(state: State, entry: Ticket, bracket: Bracket, part: int) -> Ticket:
+def _new_exit(state: ShardState, entry: VenueOrder, bracket: Bracket, part: int) -> VenueOrder:
     side = SELL if entry.side == BUY else BUY
-    ticket = Ticket(entry.account, entry.instrument, entry.client_id, side)
-    ticket.order_id = bracket.order_ids[part] = state.next_order_id()
-    ticket.tif = entry.tif if entry.tif in (GTC, GTD) else DAY
-    ticket.stp, ticket.expire_ns = entry.stp, entry.expire_ns
+    order = VenueOrder(entry.account, entry.instrument, entry.client_id, side)
+    order.order_id = bracket.order_ids[part] = state.next_order_id()
+    order.tif = entry.tif if entry.tif in (GTC, GTD) else DAY
+    order.stp, order.expire_ns = entry.stp, entry.expire_ns
     if part == TAKE_PROFIT:
-        plan = Plan(LIMIT, Instructions(), False)
+        managed = ManagedOrder(LIMIT, Instructions(), False)
     else:
-        given = entry.managed().instructions
-        plan = Plan(STOP, Instructions(trigger=given.trigger, reference=given.reference), False)
-    ticket.plan, plan.bracket, plan.part = plan, bracket, part
-    state.add_open(ticket)
-    entry.instrument.watch.orders[ticket.order_id] = ticket
-    return ticket
+        given = entry.require_managed().instructions
+        managed = ManagedOrder(
+            STOP, Instructions(trigger=given.trigger, reference=given.reference), False
+        )
+    order.managed, managed.bracket, managed.part = managed, bracket, part
+    state.add_open(order)
+    entry.instrument.triggers.orders[order.order_id] = order
+    return order
 
 
-def _show_quotes_to_stops(state: State, instrument: Instrument) -> bool:
+def _show_quotes_to_stops(state: ShardState, instrument: Instrument) -> bool:
     """Returns whether that may have changed the book."""
-    watch = instrument.watch
-    watch.tick(BID, instrument.book.bids.quote(), 0)
-    watch.tick(ASK, instrument.book.asks.quote(), 0)
-    watch.tick(OUTSIDE_BID, instrument.outside_bid, 0)
-    watch.tick(OUTSIDE_ASK, instrument.outside_ask, 0)
-    if not watch.tied:
+    triggers = instrument.triggers
+    triggers.tick(BID, instrument.book.bids.quote(), 0)
+    triggers.tick(ASK, instrument.book.asks.quote(), 0)
+    triggers.tick(OUTSIDE_BID, instrument.outside_bid, 0)
+    triggers.tick(OUTSIDE_ASK, instrument.outside_ask, 0)
+    if not triggers.fired_contingent:
         return False
     contingency.fired(state, instrument)
     return True
 
 
-def _release(state: State, ticket: Ticket) -> None:
-    plan, stop_price = ticket.managed(), ticket.stop_price()
-    firing, offset = plan.firing, plan.instructions.limit_offset
+def _release(state: ShardState, order: VenueOrder) -> None:
+    managed, stop_price = order.require_managed(), order.stop_price()
+    firing, offset = managed.firing, managed.instructions.limit_offset
     if firing is None:
         raise AssertionError("only a stop that has fired is released")
-    ticket.instrument.watch.drop_stop(plan)
+    order.instrument.triggers.drop_stop(managed)
     if offset is not None:
-        ticket.price = _limit_beyond(ticket, stop_price, offset)
-    ticket.changed()
-    cause = plan.trigger, stop_price, firing.price, firing.trade_event
-    state.reporter.report(Triggered(*ticket.names(), plan.part, *cause, ticket.open, ticket.price))
-    if not plan.paused:
-        place(ticket)
+        order.price = _limit_beyond(order, stop_price, offset)
+    order.changed()
+    cause = managed.trigger, stop_price, firing.price, firing.trade_event
+    state.events.report(Triggered(*order.names(), managed.part, *cause, order.open, order.price))
+    if not managed.paused:
+        place(order)
 
 
-def _limit_beyond(ticket: Ticket, stop_price: int, offset: int) -> int:
+def _limit_beyond(order: VenueOrder, stop_price: int, offset: int) -> int:
     """Brought in to a whole tick, and to the band."""
-    grid = ticket.instrument.grid
-    if ticket.side == BUY:
+    grid = order.instrument.grid
+    if order.side == BUY:
         return min(grid.highest, (stop_price + offset) // grid.tick * grid.tick)
     return max(grid.lowest, -((offset - stop_price) // grid.tick) * grid.tick)

@@ -24,8 +24,8 @@ from quorumex.venue.schema.commands import (
     Instructions,
 )
 from quorumex.venue.schema.reject_reasons import BAD_FIELD, MISSING_FIELD, Rejection
-from quorumex.venue.state.order import Ticket
-from quorumex.venue.state.shard_state import State
+from quorumex.venue.state.order import VenueOrder
+from quorumex.venue.state.shard_state import ShardState
 
 MAX_GROUP_ORDERS: Final = 1000
 _MAX_SPAN_MS: Final = 366 * 86_400_000
@@ -51,9 +51,11 @@ def check_belongs(order_type: int, field: str) -> None:
         raise Rejection(BAD_FIELD, f"{field} does not belong to a {name} order")
 
 
-def check_fields(ticket: Ticket, order_type: int, given: Instructions, *, has_price: bool) -> None:
+def check_fields(
+    order: VenueOrder, order_type: int, given: Instructions, *, has_price: bool
+) -> None:
     """That the order has all the fields of its type, and no others."""
-    flags = {"price": has_price, "post_only": ticket.post_only, "hidden": ticket.hidden}
+    flags = {"price": has_price, "post_only": order.post_only, "hidden": order.hidden}
     fields = [field for field, is_set in flags.items() if is_set]
     fields += [field for field in given.__struct_fields__ if getattr(given, field) is not None]
     for field in fields:
@@ -65,24 +67,26 @@ def check_fields(ticket: Ticket, order_type: int, given: Instructions, *, has_pr
             raise Rejection(MISSING_FIELD, f"{field} is missing: a {name} order needs it")
 
 
-def check_values(state: State, ticket: Ticket, order_type: int, given: Instructions) -> None:
+def check_values(
+    state: ShardState, order: VenueOrder, order_type: int, given: Instructions
+) -> None:
     """The ticket's own fields have been checked, and so has which others are given."""
-    if ticket.tif in (AT_OPEN, AT_CLOSE) and order_type not in (LIMIT, MARKET):
+    if order.tif in (AT_OPEN, AT_CLOSE) and order_type not in (LIMIT, MARKET):
         raise Rejection(BAD_FIELD, "tif open and close are for limit and market orders")
     if given.display_qty is not None:
-        _check_iceberg(state, ticket, given.display_qty)
-    _check_stop(ticket, order_type, given)
+        _check_iceberg(state, order, given.display_qty)
+    _check_stop(order, order_type, given)
     if order_type == PEG:
-        _check_peg(state, ticket, given)
+        _check_peg(state, order, given)
     if order_type in (TWAP, VWAP, POV):
-        _check_algo(state, ticket, given)
+        _check_algo(state, order, given)
     if given.take_profit is not None or given.stop_loss is not None:
-        _check_bracket(ticket, order_type, given)
+        _check_bracket(order, order_type, given)
     if given.group is not None:
-        _check_group(state, ticket, given.group)
+        _check_group(state, order, given.group)
 
 
-def check_slices(state: State, open_qty: int, display_qty: int) -> None:
+def check_slices(state: ShardState, open_qty: int, display_qty: int) -> None:
     most = state.limits.max_slices
     if open_qty > display_qty * most:
         message = f"display_qty {display_qty} would need more than {most} slices"
@@ -97,39 +101,39 @@ def check_exits(side: int, price: int, take_profit: int, stop_loss: int) -> None
             raise Rejection(BAD_FIELD, f"take_profit must be {beyond} {field}")
 
 
-def _check_iceberg(state: State, ticket: Ticket, display_qty: int) -> None:
-    if ticket.hidden or ticket.tif in (AT_OPEN, AT_CLOSE):
-        other = "hidden" if ticket.hidden else "tif open or close"
+def _check_iceberg(state: ShardState, order: VenueOrder, display_qty: int) -> None:
+    if order.hidden or order.tif in (AT_OPEN, AT_CLOSE):
+        other = "hidden" if order.hidden else "tif open or close"
         raise Rejection(BAD_FIELD, f"display_qty does not go with {other}")
     check_qty("display_qty", display_qty)
-    ticket.instrument.check_lot("display_qty", display_qty)
-    check_slices(state, ticket.open, display_qty)
+    order.instrument.check_lot("display_qty", display_qty)
+    check_slices(state, order.open, display_qty)
 
 
-def _check_stop(ticket: Ticket, order_type: int, given: Instructions) -> None:
+def _check_stop(order: VenueOrder, order_type: int, given: Instructions) -> None:
     for field, amount in (("stop_price", given.stop_price), ("trail", given.trail)):
         if amount is not None:
-            ticket.instrument.check_amount(field, amount)
+            order.instrument.check_amount(field, amount)
     if given.limit_offset:
-        ticket.instrument.check_amount("limit_offset", given.limit_offset)
+        order.instrument.check_amount("limit_offset", given.limit_offset)
     _check_choice("trigger", given.trigger, ON_ASK)
     _check_choice("reference", given.reference, EXTERNAL)
     if given.reference == EXTERNAL and order_type != PEG and given.trigger in (None, ON_LAST):
         raise Rejection(BAD_FIELD, "reference external needs trigger bid or ask")
 
 
-def _check_peg(state: State, ticket: Ticket, given: Instructions) -> None:
+def _check_peg(state: ShardState, order: VenueOrder, given: Instructions) -> None:
     _check_choice("peg", given.peg, DARK)
     if given.offset:
-        ticket.instrument.check_amount("offset", abs(given.offset))
-    watch, most = ticket.instrument.watch, state.limits.max_pegs
-    if len(watch.inside_pegs) + len(watch.outside_pegs) >= most:
-        message = f"{ticket.instrument.symbol} has reached its limit of {most} pegs"
+        order.instrument.check_amount("offset", abs(given.offset))
+    triggers, most = order.instrument.triggers, state.limits.max_pegs
+    if len(triggers.inside_pegs) + len(triggers.outside_pegs) >= most:
+        message = f"{order.instrument.symbol} has reached its limit of {most} pegs"
         raise Rejection(reject_reasons.TOO_MANY_PEGS, message)
 
 
-def _check_algo(state: State, ticket: Ticket, given: Instructions) -> None:
-    if ticket.tif in (IOC, FOK):
+def _check_algo(state: ShardState, order: VenueOrder, given: Instructions) -> None:
+    if order.tif in (IOC, FOK):
         raise Rejection(BAD_FIELD, "tif ioc and fok do not go with an algo")
     for field, ms in (("duration_ms", given.duration_ms), ("interval_ms", given.interval_ms)):
         if ms is not None:
@@ -151,25 +155,25 @@ def _check_algo(state: State, ticket: Ticket, given: Instructions) -> None:
         raise Rejection(reason, f"{field} must give from 1 to {most} slices")
 
 
-def _check_bracket(ticket: Ticket, order_type: int, given: Instructions) -> None:
-    if ticket.tif == AT_CLOSE:
+def _check_bracket(order: VenueOrder, order_type: int, given: Instructions) -> None:
+    if order.tif == AT_CLOSE:
         raise Rejection(BAD_FIELD, "take_profit and stop_loss do not go with tif close")
     if given.stop_loss is not None:
-        ticket.instrument.check_amount("stop_loss", given.stop_loss)
+        order.instrument.check_amount("stop_loss", given.stop_loss)
     if given.take_profit is None:
         return
-    ticket.instrument.check_price("take_profit", given.take_profit)
-    check_exits(ticket.side, ticket.price, given.take_profit, given.stop_loss or NO_PRICE)
+    order.instrument.check_price("take_profit", given.take_profit)
+    check_exits(order.side, order.price, given.take_profit, given.stop_loss or NO_PRICE)
     # Either could come to rest beyond the take-profit.
     if given.limit_offset is not None:
         raise Rejection(BAD_FIELD, "take_profit does not go with limit_offset")
-    if order_type == PEG and ticket.price == NO_PRICE:
+    if order_type == PEG and order.price == NO_PRICE:
         raise Rejection(MISSING_FIELD, "price is missing: a peg with a take_profit needs it")
 
 
-def _check_group(state: State, ticket: Ticket, name: str) -> None:
+def _check_group(state: ShardState, order: VenueOrder, name: str) -> None:
     check_name("group", name, state.limits.max_text_length)
-    group = state.find_group(ticket, name)
+    group = state.find_group(order, name)
     if group is not None and group.is_decided:
         raise Rejection(reject_reasons.GROUP_FINISHED, f"group {name} has finished")
     if group is not None and len(group.members) >= MAX_GROUP_ORDERS:

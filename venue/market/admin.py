@@ -19,7 +19,7 @@ from quorumex.venue.schema.commands import (
 from quorumex.venue.schema.events import InstrumentAdded, Limits, LimitsChanged, QuoteChanged
 from quorumex.venue.schema.reject_reasons import Rejection
 from quorumex.venue.state.instrument import terms_of
-from quorumex.venue.state.shard_state import State
+from quorumex.venue.state.shard_state import ShardState
 
 _MAX_COUNT: Final = 100_000_000
 _MAX_INSTRUMENTS: Final = 10_000  # All of them must fit in one reply.
@@ -27,7 +27,7 @@ _MAX_PEGS: Final = 100_000
 _MAX_SLICES: Final = 1_000_000
 
 
-def add_instrument(state: State, command: AddInstrument) -> None:
+def add_instrument(state: ShardState, command: AddInstrument) -> None:
     """List a symbol, or give a listed one new terms. Either way it is then open."""
     symbol, limits = command.symbol, state.limits
     instrument = state.instruments.get(symbol)
@@ -47,11 +47,11 @@ def add_instrument(state: State, command: AddInstrument) -> None:
             message = f"the tick and lot of {symbol} cannot change while it has open orders"
             raise Rejection(reject_reasons.INSTRUMENT_IN_USE, message)
         instrument.set_terms(terms)
-    state.reporter.report(InstrumentAdded(terms))
+    state.events.report(InstrumentAdded(terms))
     move_to(state, instrument, MARKET_OPEN)
 
 
-def set_market_state(state: State, command: SetMarketState) -> None:
+def set_market_state(state: ShardState, command: SetMarketState) -> None:
     instrument = state.instrument(command.symbol)
     if command.state == 0:
         raise Rejection(reject_reasons.MISSING_FIELD, "state is missing")
@@ -59,7 +59,7 @@ def set_market_state(state: State, command: SetMarketState) -> None:
     move_to(state, instrument, command.state)
 
 
-def set_quote(state: State, command: SetQuote) -> None:
+def set_quote(state: ShardState, command: SetQuote) -> None:
     """A side that is absent, or 0, is empty."""
     instrument = state.instrument(command.symbol)
     bid, ask = command.bid or NO_PRICE, command.ask or NO_PRICE
@@ -67,11 +67,11 @@ def set_quote(state: State, command: SetQuote) -> None:
         if price != NO_PRICE:
             instrument.check_amount(field, price)
     instrument.outside_bid, instrument.outside_ask = bid, ask
-    state.reporter.report(QuoteChanged(instrument.symbol, bid, ask))
+    state.events.report(QuoteChanged(instrument.symbol, bid, ask))
     react(state, instrument)
 
 
-def set_limits(state: State, command: SetLimits) -> None:
+def set_limits(state: ShardState, command: SetLimits) -> None:
     old = state.limits
     limits = Limits(
         _limit("max_accounts", command.max_accounts, old.max_accounts, _MAX_COUNT),
@@ -83,7 +83,7 @@ def set_limits(state: State, command: SetLimits) -> None:
         _limit("max_slices", command.max_slices, old.max_slices, _MAX_SLICES),
     )
     state.set_limits(limits)
-    state.reporter.report(LimitsChanged(limits))
+    state.events.report(LimitsChanged(limits))
     state.forget_excess()
 
 

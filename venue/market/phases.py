@@ -28,13 +28,13 @@ from quorumex.venue.schema.cancel_reasons import EXPIRED
 from quorumex.venue.schema.commands import MARKET_AUCTION, MARKET_CLOSED, MARKET_OPEN
 from quorumex.venue.schema.events import STATE, MarketStateChanged, Uncrossed
 from quorumex.venue.state.instrument import Instrument
-from quorumex.venue.state.order import Ticket
-from quorumex.venue.state.shard_state import State
+from quorumex.venue.state.order import VenueOrder
+from quorumex.venue.state.shard_state import ShardState
 
 _MAX_REPORTED_QTY: Final = 9 * MAX_PRICE  # Each trade has its exact size. This fits 64 bits.
 
 
-def move_to(state: State, instrument: Instrument, target: int) -> None:
+def move_to(state: ShardState, instrument: Instrument, target: int) -> None:
     book = instrument.book
     if instrument.state == MARKET_CLOSED and target != MARKET_CLOSED:
         instrument.day += 1
@@ -44,8 +44,8 @@ def move_to(state: State, instrument: Instrument, target: int) -> None:
         _uncross(state, instrument, book.at_close)
 
     instrument.state, book.is_trading = target, target == MARKET_OPEN
-    state.reporter.report(MarketStateChanged(instrument.symbol, target))
-    state.reporter.tick(instrument, STATE, NO_PRICE, target)
+    state.events.report(MarketStateChanged(instrument.symbol, target))
+    state.events.tick(instrument, STATE, NO_PRICE, target)
     if target == MARKET_AUCTION:
         instrument.in_auction = True
     elif target == MARKET_OPEN:
@@ -60,7 +60,7 @@ def move_to(state: State, instrument: Instrument, target: int) -> None:
     react(state, instrument)
 
 
-def indicative_price(state: State, instrument: Instrument) -> int:
+def indicative_price(state: ShardState, instrument: Instrument) -> int:
     """Only the way out of an auction tells which one it was, so this goes by what is waiting."""
     if not instrument.in_auction:
         return NO_PRICE
@@ -73,69 +73,69 @@ def indicative_price(state: State, instrument: Instrument) -> int:
     return _auction(state, instrument, book.at_open if is_opening else book.at_close).price
 
 
-def _uncross(state: State, instrument: Instrument, joining: Sides) -> None:
-    book, watch = instrument.book, instrument.watch
+def _uncross(state: ShardState, instrument: Instrument, joining: Sides) -> None:
+    book, triggers = instrument.book, instrument.triggers
     auction = _auction(state, instrument, joining)
-    while watch.orders and _decide_two_sided_groups(state, auction):
+    while triggers.orders and _decide_two_sided_groups(state, auction):
         auction = _auction(state, instrument, joining)
     if auction.volume:
         qty = min(auction.volume, _MAX_REPORTED_QTY)
-        state.reporter.report(Uncrossed(instrument.symbol, auction.price, qty))
+        state.events.report(Uncrossed(instrument.symbol, auction.price, qty))
     auction.uncross()
     _cancel_each(instrument, book.at_market.orders() + joining.orders(), UNFILLED)
     if auction.volume:
-        watch.tick(LAST, auction.price, instrument.last_trade_event)
+        triggers.tick(LAST, auction.price, instrument.last_trade_event)
         contingency.fired(state, instrument)
 
 
-def _auction(state: State, instrument: Instrument, joining: Sides) -> Auction:
+def _auction(state: ShardState, instrument: Instrument, joining: Sides) -> Auction:
     """On each side, only a group's first order takes part. Its fill would cancel the others."""
     book = instrument.book
     stays_out = AT_CLOSE if joining is book.at_open else AT_OPEN
-    firsts: dict[tuple[Group, int], Ticket] = {}
+    firsts: dict[tuple[Group, int], VenueOrder] = {}
     left_out: set[Order] = set()
-    for ticket in instrument.watch.orders.values():
-        group = ticket.managed().group
-        if group is not None and ticket.level is not None and ticket.tif != stays_out:
-            first = firsts.setdefault((group, ticket.side), ticket)
-            if priority(ticket) < priority(first):
-                firsts[group, ticket.side] = ticket
+    for order in instrument.triggers.orders.values():
+        group = order.require_managed().group
+        if group is not None and order.level is not None and order.tif != stays_out:
+            first = firsts.setdefault((group, order.side), order)
+            if priority(order) < priority(first):
+                firsts[group, order.side] = order
                 left_out.add(first)
-            elif first is not ticket:
-                left_out.add(ticket)
-        state.reporter.worked()
+            elif first is not order:
+                left_out.add(order)
+        state.events.count_work()
     return Auction(book, joining, left_out)
 
 
-def _decide_two_sided_groups(state: State, auction: Auction) -> bool:
+def _decide_two_sided_groups(state: ShardState, auction: Auction) -> bool:
     """Of a group's buy and sell that would both fill, the older wins. Returns whether any did."""
-    filling: dict[Group, Ticket] = {}
-    winners: list[Ticket] = []
+    filling: dict[Group, VenueOrder] = {}
+    winners: list[VenueOrder] = []
     for side in (BUY, SELL):
         left = auction.volume
         for order in auction.queue(side):
             if left <= 0:
                 break
-            ticket = cast(Ticket, order)
+            ticket = cast(VenueOrder, order)
             left -= ticket.open
-            if ticket.plan is not None and ticket.plan.group is not None:
-                rival = filling.setdefault(ticket.plan.group, ticket)
+            if ticket.managed is not None and ticket.managed.group is not None:
+                rival = filling.setdefault(ticket.managed.group, ticket)
                 if rival is not ticket:
                     winners.append(rival if rival.order_id < ticket.order_id else ticket)
-            state.reporter.worked()
+            state.events.count_work()
     for ticket in winners:
-        contingency.decide_group(ticket, ticket.managed())
+        contingency.decide_group(ticket, ticket.require_managed())
     return bool(winners)
 
 
-def _end_day(state: State, instrument: Instrument) -> None:
+def _end_day(state: ShardState, instrument: Instrument) -> None:
     book = instrument.book
     orders = book.limits.orders()
-    orders += instrument.watch.orders.values()
+    orders += instrument.triggers.orders.values()
     for order in drain(orders):
         if order.status == OPEN and order.tif in (DAY, IOC, FOK):  # A held stop may be any of them.
             book.cancel(order, EXPIRED)
-        state.reporter.worked()
+        state.events.count_work()
     _cancel_each(instrument, book.at_market.orders() + book.at_close.orders(), EXPIRED)
 
 

@@ -20,7 +20,7 @@ from quorumex.venue.schema.events import ScheduleChanged
 from quorumex.venue.schema.reject_reasons import BAD_FIELD, MISSING_FIELD, Rejection
 from quorumex.venue.schema.snapshot_rows import Alarm
 from quorumex.venue.state.instrument import Instrument
-from quorumex.venue.state.shard_state import State
+from quorumex.venue.state.shard_state import ShardState
 from quorumex.venue.state.timers import SCHEDULE
 
 _WEEKDAYS: Final = [1, 2, 3, 4, 5]
@@ -28,11 +28,11 @@ _MAX_OFFSETS: Final = 1000
 _LAST_SECOND: Final = 9_000_000_000  # In the year 2255.
 
 
-def set_schedule(state: State, command: SetSchedule) -> None:
-    instrument, now_ns = state.instrument(command.symbol), state.reporter.time_ns
+def set_schedule(state: ShardState, command: SetSchedule) -> None:
+    instrument, now_ns = state.instrument(command.symbol), state.events.time_ns
     hours = hours_of(command)
     instrument.schedule, instrument.hours = None if hours is None else command, hours
-    state.reporter.report(ScheduleChanged(instrument.symbol, command.schedule))
+    state.events.report(ScheduleChanged(instrument.symbol, command.schedule))
     if hours is None:
         set_alarm(state, instrument, None)
     else:
@@ -40,7 +40,7 @@ def set_schedule(state: State, command: SetSchedule) -> None:
         _follow(state, instrument, hours.state_at(now_ns))
 
 
-def ring(state: State, instrument: Instrument) -> None:
+def ring(state: ShardState, instrument: Instrument) -> None:
     hours, alarm = instrument.hours, instrument.alarm
     if hours is None or alarm is None:
         raise AssertionError("only a symbol with a schedule has a timer")
@@ -50,7 +50,7 @@ def ring(state: State, instrument: Instrument) -> None:
         _follow(state, instrument, target)
 
 
-def set_alarm(state: State, instrument: Instrument, alarm: Alarm | None) -> None:
+def set_alarm(state: ShardState, instrument: Instrument, alarm: Alarm | None) -> None:
     old, instrument.alarm = instrument.alarm, alarm
     if old is not None:
         state.timers.remove((old.due_ns, old.entry, SCHEDULE, instrument))
@@ -76,7 +76,7 @@ def hours_of(command: SetSchedule) -> Hours | None:
     return Hours(_phases(schedule), schedule.days or _WEEKDAYS, schedule.holidays, offsets)
 
 
-def _follow(state: State, instrument: Instrument, target: int) -> None:
+def _follow(state: ShardState, instrument: Instrument, target: int) -> None:
     """Only the close ends a halt."""
     is_halted = instrument.state == MARKET_HALTED and target != MARKET_CLOSED
     if target != instrument.state and not is_halted:

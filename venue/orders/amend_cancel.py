@@ -12,23 +12,23 @@ from quorumex.venue.schema.cancel_reasons import REQUESTED
 from quorumex.venue.schema.commands import Amend, Cancel, Pause, Reduce, Replace, Resume
 from quorumex.venue.schema.events import Amended, Paused, Resumed
 from quorumex.venue.schema.reject_reasons import Rejection
-from quorumex.venue.state.order import Ticket
-from quorumex.venue.state.shard_state import State
+from quorumex.venue.state.order import VenueOrder
+from quorumex.venue.state.shard_state import ShardState
 
 
-def cancel(state: State, tenant: str, command: Cancel) -> Ticket:
+def cancel(state: ShardState, tenant: str, command: Cancel) -> VenueOrder:
     order = _live_order(state, tenant, command.account, command.symbol, command.client_id)
     instrument = order.instrument
     if order.status == OPEN:
         instrument.book.cancel(order, REQUESTED)
-    elif order.plan is not None and order.plan.bracket is not None:
-        order_ids = order.plan.bracket.order_ids
-        either_exit = instrument.watch.orders[order_ids[TAKE_PROFIT] or order_ids[STOP_LOSS]]
+    elif order.managed is not None and order.managed.bracket is not None:
+        order_ids = order.managed.bracket.order_ids
+        either_exit = instrument.triggers.orders[order_ids[TAKE_PROFIT] or order_ids[STOP_LOSS]]
         instrument.book.cancel(either_exit, REQUESTED)
     return order
 
 
-def reduce(state: State, tenant: str, command: Reduce) -> Ticket:
+def reduce(state: ShardState, tenant: str, command: Reduce) -> VenueOrder:
     order = _live_order(state, tenant, command.account, command.symbol, command.client_id)
     _check_changeable(order)
     instrument, qty = order.instrument, command.qty
@@ -39,11 +39,11 @@ def reduce(state: State, tenant: str, command: Reduce) -> Ticket:
         instrument.check_lot("qty", qty)
         instrument.book.shrink(order, qty)
         order.changed()
-        state.reporter.amended(order, kept_place=True)
+        state.events.amended(order, kept_place=True)
     return order
 
 
-def change(state: State, tenant: str, command: Amend | Replace) -> Ticket:
+def change(state: ShardState, tenant: str, command: Amend | Replace) -> VenueOrder:
     order = _live_order(state, tenant, command.account, command.symbol, command.client_id)
     given_qty, given_price, stop_price = command.qty, command.price, command.stop_price
     if given_qty is None and given_price is None:
@@ -70,9 +70,9 @@ def change(state: State, tenant: str, command: Amend | Replace) -> Ticket:
             validation.check_slices(state, qty, order.display_qty)
 
     keeps_place = is_amend and price == order.limit() and qty <= order.open
-    line = order.account.line
-    if line is not None and (stop_price is not None or not keeps_place):
-        credit.check_change(line, order, price, _stop_price_after(order, stop_price), qty)
+    credit_line = order.account.credit_line
+    if credit_line is not None and (stop_price is not None or not keeps_place):
+        credit.check_change(credit_line, order, price, _stop_price_after(order, stop_price), qty)
 
     if keeps_place:
         instrument.book.shrink(order, order.open - qty)
@@ -83,54 +83,58 @@ def change(state: State, tenant: str, command: Amend | Replace) -> Ticket:
         order.open = qty
     order.changed()
     if stop_price is None:
-        state.reporter.amended(order, kept_place=keeps_place)
+        state.events.amended(order, kept_place=keeps_place)
     else:
-        state.reporter.report(Amended(*order.names(), price, qty, keeps_place, stop_price))
+        state.events.report(Amended(*order.names(), price, qty, keeps_place, stop_price))
         _move_stop(state, order, stop_price)
     if not keeps_place:
         _put_to_work(state, order)
     return order
 
 
-def pause(state: State, tenant: str, command: Pause) -> Ticket:
+def pause(state: ShardState, tenant: str, command: Pause) -> VenueOrder:
     order = _live_order(state, tenant, command.account, command.symbol, command.client_id)
     _check_changeable(order)
-    plan = order.plan
-    if plan is None or (plan.algo is None and not order.display_qty):
+    managed = order.managed
+    if managed is None or (managed.algo is None and not order.display_qty):
         raise Rejection(reject_reasons.CANNOT_PAUSE, "only an iceberg or an algo can be paused")
-    if plan.paused:
+    if managed.paused:
         raise Rejection(reject_reasons.CANNOT_PAUSE, "the order is paused already")
-    plan.paused = True
+    managed.paused = True
     _pull(order)
-    if plan.algo is not None:
-        algos.stop(state, order, plan)
-        plan.algo.pause(state.reporter.time_ns, order.instrument.volume)
-    state.reporter.report(Paused(*order.names()))
+    if managed.algo is not None:
+        algos.stop(state, order, managed)
+        managed.algo.pause(state.events.time_ns, order.instrument.volume)
+    state.events.report(Paused(*order.names()))
     return order
 
 
-def resume(state: State, tenant: str, command: Resume) -> Ticket:
+def resume(state: ShardState, tenant: str, command: Resume) -> VenueOrder:
     order = _live_order(state, tenant, command.account, command.symbol, command.client_id)
     _check_changeable(order)
-    plan, now_ns = order.plan, state.reporter.time_ns
-    if plan is None or not plan.paused:
+    managed, now_ns = order.managed, state.events.time_ns
+    if managed is None or not managed.paused:
         raise Rejection(reject_reasons.NOT_PAUSED, "the order is not paused")
     _check_requeue(order, order.limit(), order.open)
-    line = order.account.line
-    if line is not None:  # A sale may now be below the bids.
-        credit.check_change(line, order, order.limit(), _stop_price_after(order, None), order.open)
-    plan.paused = False
-    state.reporter.report(Resumed(*order.names()))
-    if plan.algo is not None:
-        plan.algo.resume(now_ns, order.instrument.volume)
-        algos.arm(state, order, plan, plan.algo.due_ns(now_ns + 1))
+    credit_line = order.account.credit_line
+    if credit_line is not None:  # A sale may now be below the bids.
+        credit.check_change(
+            credit_line, order, order.limit(), _stop_price_after(order, None), order.open
+        )
+    managed.paused = False
+    state.events.report(Resumed(*order.names()))
+    if managed.algo is not None:
+        managed.algo.resume(now_ns, order.instrument.volume)
+        algos.arm(state, order, managed, managed.algo.due_ns(now_ns + 1))
     _put_to_work(state, order)
     return order
 
 
-def _live_order(state: State, tenant: str, name: str, symbol: str, client_id: str) -> Ticket:
+def _live_order(
+    state: ShardState, tenant: str, name: str, symbol: str, client_id: str
+) -> VenueOrder:
     """It is open, or it is a bracket's entry that has an exit open."""
-    order = state.find_ticket(state.find_account(tenant, name), state.instrument(symbol), client_id)
+    order = state.find_order(state.find_account(tenant, name), state.instrument(symbol), client_id)
     if order is None:
         check_given("account", name)
         check_given("id", client_id)
@@ -140,32 +144,34 @@ def _live_order(state: State, tenant: str, name: str, symbol: str, client_id: st
     return order
 
 
-def _finished(order: Ticket) -> Rejection:
+def _finished(order: VenueOrder) -> Rejection:
     message = f"the order with id {order.client_id} is no longer open"
     return Rejection(reject_reasons.ORDER_FINISHED, message, order.order_id)
 
 
-def _check_changeable(order: Ticket) -> None:
+def _check_changeable(order: VenueOrder) -> None:
     if order.status != OPEN:
         raise _finished(order)
     order.instrument.check_open()
 
 
-def _checked_price(order: Ticket, price: int | None) -> int:
+def _checked_price(order: VenueOrder, price: int | None) -> int:
     limit = order.limit()
     if price is None or (price == limit and limit != NO_PRICE):
         return limit
     if limit == NO_PRICE:
         validation.check_belongs(order.order_type(), "price")
     order.instrument.check_price("price", price)
-    if order.plan is not None and order.plan.bracket is not None:
-        validation.check_exits(order.side, price, order.plan.bracket.take_profit, NO_PRICE)
+    if order.managed is not None and order.managed.bracket is not None:
+        validation.check_exits(order.side, price, order.managed.bracket.take_profit, NO_PRICE)
     return price
 
 
-def _check_requeue(order: Ticket, price: int, qty: int) -> None:
-    instrument, plan = order.instrument, order.plan
-    if plan is not None and not (plan.stop is None and plan.peg is None and plan.algo is None):
+def _check_requeue(order: VenueOrder, price: int, qty: int) -> None:
+    instrument, managed = order.instrument, order.managed
+    if managed is not None and not (
+        managed.stop is None and managed.peg is None and managed.algo is None
+    ):
         return  # The OMS looks when it comes to place the order.
     stays = price == order.price
     if stays and price != NO_PRICE:
@@ -176,29 +182,34 @@ def _check_requeue(order: Ticket, price: int, qty: int) -> None:
         instrument.check_post_only(order.side, price)
 
 
-def _pull(order: Ticket) -> None:
+def _pull(order: VenueOrder) -> None:
     order.instrument.book.withdraw(order)
-    if order.plan is not None and order.plan.peg is not None:
-        order.plan.peg.pulled()
+    if order.managed is not None and order.managed.peg is not None:
+        order.managed.peg.pulled()
         order.price = NO_PRICE
         order.changed()
 
 
-def _set_limit(order: Ticket, price: int) -> None:
-    if order.plan is not None and order.plan.peg is not None:
-        order.plan.peg.limit = price
+def _set_limit(order: VenueOrder, price: int) -> None:
+    if order.managed is not None and order.managed.peg is not None:
+        order.managed.peg.limit = price
     else:
         order.price = price
 
 
-def _put_to_work(state: State, order: Ticket) -> None:
+def _put_to_work(state: ShardState, order: VenueOrder) -> None:
     """For an order that has been pulled."""
-    plan = order.plan
-    if plan is not None:
-        if order.status != OPEN or plan.paused or plan.stop is not None or plan.algo is not None:
+    managed = order.managed
+    if managed is not None:
+        if (
+            order.status != OPEN
+            or managed.paused
+            or managed.stop is not None
+            or managed.algo is not None
+        ):
             return
-        if plan.peg is not None:
-            pegs.start(state, order, plan, plan.peg)
+        if managed.peg is not None:
+            pegs.start(state, order, managed, managed.peg)
             return
     credit.entering(order)
     order.instrument.book.enter(order, order.worst_price())
@@ -207,45 +218,45 @@ def _put_to_work(state: State, order: Ticket) -> None:
 # A `stop_price` is that of the order while it is held, and otherwise that of its stop-loss.
 
 
-def _has_own_stop(order: Ticket) -> bool:
-    plan = order.plan
-    return plan is not None and plan.stop is not None and not plan.stop.trail
+def _has_own_stop(order: VenueOrder) -> bool:
+    managed = order.managed
+    return managed is not None and managed.stop is not None and not managed.stop.trail
 
 
-def _stop_price_after(order: Ticket, given: int | None) -> int:
+def _stop_price_after(order: VenueOrder, given: int | None) -> int:
     return (given or order.stop_price()) if _has_own_stop(order) else NO_PRICE
 
 
-def _check_stop_price(order: Ticket, stop_price: int) -> None:
+def _check_stop_price(order: VenueOrder, stop_price: int) -> None:
     order.instrument.check_amount("stop_price", stop_price)
     if not _has_own_stop(order):
         validation.check_exits(order.side, NO_PRICE, _bracket(order).take_profit, stop_price)
 
 
-def _bracket(order: Ticket) -> Bracket:
-    bracket = None if order.plan is None else order.plan.bracket
+def _bracket(order: VenueOrder) -> Bracket:
+    bracket = None if order.managed is None else order.managed.bracket
     if bracket is None or not bracket.is_live or bracket.stop_loss == NO_PRICE:
         message = "stop_price belongs only to a held stop or stop_limit, or a bracket's stop_loss"
         raise Rejection(reject_reasons.BAD_FIELD, message)
     return bracket
 
 
-def _move_stop_loss(state: State, entry: Ticket, stop_price: int) -> None:
+def _move_stop_loss(state: ShardState, entry: VenueOrder, stop_price: int) -> None:
     """The entry may have finished."""
     entry.instrument.check_open()
     _check_stop_price(entry, stop_price)
-    state.reporter.report(Amended(*entry.names(), entry.limit(), entry.open, True, stop_price))
+    state.events.report(Amended(*entry.names(), entry.limit(), entry.open, True, stop_price))
     _move_stop(state, entry, stop_price)
 
 
-def _move_stop(state: State, order: Ticket, stop_price: int) -> None:
-    watch = order.instrument.watch
+def _move_stop(state: ShardState, order: VenueOrder, stop_price: int) -> None:
+    triggers = order.instrument.triggers
     if not _has_own_stop(order):
         bracket = _bracket(order)
         bracket.stop_loss = stop_price
         if not bracket.order_ids[STOP_LOSS]:
             return
-        order = watch.orders[bracket.order_ids[STOP_LOSS]]
+        order = triggers.orders[bracket.order_ids[STOP_LOSS]]
         contingency.resize_exit(state, order, bracket, order.open)
-    watch.drop_stop(order.managed())
+    triggers.drop_stop(order.require_managed())
     hold(state, order, Stop(order.order_id, order.side, stop_price, 0))

@@ -5,32 +5,32 @@ Books hold nothing but tickets.
 
 from typing import Final, cast, final
 
-from quorumex.engine.listener import SELF_TRADE, UNFILLED, Listener, Rehearsal
+from quorumex.engine.listener import SELF_TRADE, UNFILLED, Listener, MatchPreview
 from quorumex.engine.order import BUY, FILLED, Level, Order
 from quorumex.oms.algos import VOLUME_MASK
 from quorumex.oms.groups import ENTRY
 from quorumex.venue.managed import algos, contingency
-from quorumex.venue.managed.managed_order import Plan
+from quorumex.venue.managed.managed_order import ManagedOrder
 from quorumex.venue.managed.trigger_index import LAST
 from quorumex.venue.risk import credit
 from quorumex.venue.schema import cancel_reasons
 from quorumex.venue.schema.events import Sliced
-from quorumex.venue.state.order import Ticket
-from quorumex.venue.state.shard_state import State
+from quorumex.venue.state.order import VenueOrder
+from quorumex.venue.state.shard_state import ShardState
 
 # The rest of an entry could not trade. What it has filled stays covered.
 _EXITS_OUTLAST: Final = (UNFILLED, SELF_TRADE, *cancel_reasons.NOT_PLACED)
-_NOTHING_TO_FORESEE: Final = Rehearsal()
+_NOTHING_TO_FORESEE: Final = MatchPreview()
 
 
 @final
-class Clerk(Listener):
-    def __init__(self, state: State) -> None:
+class BookListener(Listener):
+    def __init__(self, state: ShardState) -> None:
         self._state = state
-        self._reporter = state.reporter
+        self._events = state.events
 
     def traded(self, resting: Order, incoming: Order, qty: int) -> None:
-        maker, taker = cast(Ticket, resting), cast(Ticket, incoming)
+        maker, taker = cast(VenueOrder, resting), cast(VenueOrder, incoming)
         price = maker.price
         if taker.side == BUY:
             self._record(taker, maker, price, qty, taker.side)
@@ -39,94 +39,100 @@ class Clerk(Listener):
         self._filled(maker, qty)
         self._filled(taker, qty)
         instrument = maker.instrument
-        if instrument.watch.orders:
-            instrument.watch.tick(LAST, price, instrument.last_trade_event)
+        if instrument.triggers.orders:
+            instrument.triggers.tick(LAST, price, instrument.last_trade_event)
             contingency.fired(self._state, instrument)
 
     def crossed(self, buy: Order, sell: Order, price: int, qty: int) -> None:
         """An auction's trades are simultaneous, so stops hear of its price after all of them."""
-        self._record(cast(Ticket, buy), cast(Ticket, sell), price, qty, 0)
-        self._filled(cast(Ticket, buy), qty)
-        self._filled(cast(Ticket, sell), qty)
+        self._record(cast(VenueOrder, buy), cast(VenueOrder, sell), price, qty, 0)
+        self._filled(cast(VenueOrder, buy), qty)
+        self._filled(cast(VenueOrder, sell), qty)
 
     def cancelled(self, order: Order, qty: int, reason: str) -> None:
-        ticket = cast(Ticket, order)
-        self._reporter.cancelled(ticket, qty, reason)
-        plan = ticket.plan
-        if plan is not None:
-            contingency.decide_group(ticket, plan)
+        ticket = cast(VenueOrder, order)
+        self._events.cancelled(ticket, qty, reason)
+        managed = ticket.managed
+        if managed is not None:
+            contingency.decide_group(ticket, managed)
             is_spared = reason == cancel_reasons.BRACKET or (
-                plan.part == ENTRY and reason in _EXITS_OUTLAST
+                managed.part == ENTRY and reason in _EXITS_OUTLAST
             )
-            if plan.bracket is not None and not is_spared:
-                contingency.end_bracket(ticket, plan.bracket)
+            if managed.bracket is not None and not is_spared:
+                contingency.end_bracket(ticket, managed.bracket)
         self._finish(ticket)
 
     def replenished(self, iceberg: Order) -> None:
-        ticket = cast(Ticket, iceberg)
-        plan = ticket.managed()
-        plan.slices += 1
-        self._reporter.report(Sliced(*ticket.names(), plan.slices, ticket.open - ticket.reserve))
+        order = cast(VenueOrder, iceberg)
+        managed = order.require_managed()
+        managed.slices += 1
+        self._events.report(Sliced(*order.names(), managed.slices, order.open - order.reserve))
 
     def displayed(self, order: Order, level: Level) -> None:
-        ticket = cast(Ticket, order)
-        self._reporter.tick(ticket.instrument, ticket.side, level.price, level.displayed_qty)
+        ticket = cast(VenueOrder, order)
+        self._events.tick(ticket.instrument, ticket.side, level.price, level.displayed_qty)
 
     def are_rivals(self, one: Order, other: Order) -> bool:
-        ours, theirs = cast(Ticket, one).plan, cast(Ticket, other).plan
+        ours, theirs = cast(VenueOrder, one).managed, cast(VenueOrder, other).managed
         if ours is None or theirs is None:
             return False
         return ours.group is not None and ours.group is theirs.group
 
-    def rehearse(self, incoming: Order) -> Rehearsal:
-        ticket = cast(Ticket, incoming)
-        return contingency.Sweep(ticket) if ticket.instrument.watch.orders else _NOTHING_TO_FORESEE
+    def preview(self, incoming: Order) -> MatchPreview:
+        order = cast(VenueOrder, incoming)
+        return (
+            contingency.SweepPreview(order)
+            if order.instrument.triggers.orders
+            else _NOTHING_TO_FORESEE
+        )
 
-    def worked(self) -> None:
-        self._reporter.worked()
+    def count_work(self) -> None:
+        self._events.count_work()
 
-    def _record(self, buy: Ticket, sell: Ticket, price: int, qty: int, aggressor: int) -> None:
+    def _record(
+        self, buy: VenueOrder, sell: VenueOrder, price: int, qty: int, aggressor: int
+    ) -> None:
         instrument = buy.instrument
-        instrument.last_trade_event = self._reporter.next_event
+        instrument.last_trade_event = self._events.next_event
         instrument.volume = (instrument.volume + qty) & VOLUME_MASK
-        self._reporter.traded(buy, sell, price, qty, aggressor)
+        self._events.traded(buy, sell, price, qty, aggressor)
         credit.filled(buy, qty, price)
         credit.filled(sell, -qty, price)
 
-    def _filled(self, ticket: Ticket, qty: int) -> None:
-        if ticket.plan is not None:
-            contingency.filled(self._state, ticket, ticket.plan, qty)
-        if ticket.status == FILLED:
-            self._finish(ticket)
+    def _filled(self, order: VenueOrder, qty: int) -> None:
+        if order.managed is not None:
+            contingency.filled(self._state, order, order.managed, qty)
+        if order.status == FILLED:
+            self._finish(order)
 
-    def _finish(self, ticket: Ticket) -> None:
-        self._state.remove_open(ticket)
-        if ticket.plan is None:
-            self._state.retire(ticket)
+    def _finish(self, order: VenueOrder) -> None:
+        self._state.remove_open(order)
+        if order.managed is None:
+            self._state.retire(order)
         else:
-            self._finish_managed(ticket, ticket.plan)
+            self._finish_managed(order, order.managed)
 
-    def _finish_managed(self, ticket: Ticket, plan: Plan) -> None:
-        watch, bracket = ticket.instrument.watch, plan.bracket
-        watch.drop_stop(plan)
-        if plan.peg is not None:
-            ticket.price, plan.peg = plan.peg.limit, None
-            del watch.pegs_like(plan)[ticket.order_id]
-        if plan.algo is not None:
-            algos.stop(self._state, ticket, plan)
-            plan.algo = None
-            watch.algo_count -= 1
-        ticket.pegged = plan.paused = False
+    def _finish_managed(self, order: VenueOrder, managed: ManagedOrder) -> None:
+        triggers, bracket = order.instrument.triggers, managed.bracket
+        triggers.drop_stop(managed)
+        if managed.peg is not None:
+            order.price, managed.peg = managed.peg.limit, None
+            del triggers.pegs_like(managed)[order.order_id]
+        if managed.algo is not None:
+            algos.stop(self._state, order, managed)
+            managed.algo = None
+            triggers.algo_count -= 1
+        order.pegged = managed.paused = False
 
-        entry: Ticket | None = ticket
+        entry: VenueOrder | None = order
         if bracket is not None:
-            if plan.part != ENTRY:
-                bracket.order_ids[plan.part] = 0
-                del watch.orders[ticket.order_id]
-            entry = watch.orders.get(bracket.order_ids[ENTRY]) if bracket.is_done() else None
+            if managed.part != ENTRY:
+                bracket.order_ids[managed.part] = 0
+                del triggers.orders[order.order_id]
+            entry = triggers.orders.get(bracket.order_ids[ENTRY]) if bracket.is_done() else None
         # An entry that is cancelling its exits is still listed, and will come here itself.
-        if entry is not None and not entry.is_listed() and entry.order_id in watch.orders:
-            del watch.orders[entry.order_id]
-            watch.uncovered.pop(entry.order_id, None)
-            entry.managed().bracket = None
+        if entry is not None and not entry.is_listed() and entry.order_id in triggers.orders:
+            del triggers.orders[entry.order_id]
+            triggers.uncovered.pop(entry.order_id, None)
+            entry.require_managed().bracket = None
             self._state.retire(entry)

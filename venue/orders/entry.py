@@ -18,7 +18,7 @@ from quorumex.engine.order import (
 )
 from quorumex.oms.pegs import DARK
 from quorumex.venue.managed import algos, pegs, validation
-from quorumex.venue.managed.managed_order import Plan
+from quorumex.venue.managed.managed_order import ManagedOrder
 from quorumex.venue.managed.release import hold, place
 from quorumex.venue.managed.trigger_loop import react
 from quorumex.venue.orders.validation import check_choice, check_name
@@ -38,55 +38,55 @@ from quorumex.venue.schema.commands import (
 )
 from quorumex.venue.schema.reject_reasons import Rejection
 from quorumex.venue.state.instrument import Instrument
-from quorumex.venue.state.order import Account, Ticket
-from quorumex.venue.state.shard_state import State
+from quorumex.venue.state.order import Account, VenueOrder
+from quorumex.venue.state.shard_state import ShardState
 
 _LATEST_NS: Final = 9_000_000_000_000_000_000  # In the year 2255; it fits in 64 bits.
 _NO_INSTRUCTIONS: Final = Instructions()
 
 
-def submit(state: State, tenant: str, command: NewOrder) -> Ticket:
-    ticket = _checked(state, state.account(tenant, command.account), command)
+def submit(state: ShardState, tenant: str, command: NewOrder) -> VenueOrder:
+    order = _checked(state, state.account(tenant, command.account), command)
     _check_capacity(state, 1)
-    if ticket.account.line is not None:
-        credit.check_new(ticket.account.line, [ticket])
-        if ticket.plan is None:
-            credit.entering(ticket)
-    _admit(state, ticket)
-    if ticket.plan is None:
-        state.reporter.accepted(ticket)
-        ticket.instrument.book.enter(ticket, ticket.worst_price())
+    if order.account.credit_line is not None:
+        credit.check_new(order.account.credit_line, [order])
+        if order.managed is None:
+            credit.entering(order)
+    _admit(state, order)
+    if order.managed is None:
+        state.events.accepted(order)
+        order.instrument.book.enter(order, order.worst_price())
     else:
-        _manage(state, ticket, ticket.plan)
-    return ticket
+        _manage(state, order, order.managed)
+    return order
 
 
-def submit_multi_leg(state: State, tenant: str, command: MultiLeg) -> Ticket:
+def submit_multi_leg(state: ShardState, tenant: str, command: MultiLeg) -> VenueOrder:
     """Returns the first leg. Nothing reacts until every leg has traded."""
     if command.legs:
         state.check_routed_here(command.legs[0].symbol)
     account = state.account(tenant, command.account)
     legs = _checked_legs(state, account, command)
     _check_capacity(state, len(legs))
-    if account.line is not None:
-        credit.check_new(account.line, legs)
+    if account.credit_line is not None:
+        credit.check_new(account.credit_line, legs)
     can_fill = True
-    for ticket in legs:
-        _admit(state, ticket)
-        state.reporter.accepted(ticket)
-        book = ticket.instrument.book
-        can_fill = can_fill and book.is_trading and book.can_fill(ticket, ticket.price)
-    for ticket in legs:
+    for order in legs:
+        _admit(state, order)
+        state.events.accepted(order)
+        book = order.instrument.book
+        can_fill = can_fill and book.is_trading and book.can_fill(order, order.price)
+    for order in legs:
         if can_fill:
-            ticket.instrument.book.enter(ticket, ticket.price)
+            order.instrument.book.enter(order, order.price)
         else:
-            ticket.instrument.book.cancel(ticket, UNFILLED)
-    for ticket in legs:
-        react(state, ticket.instrument)
+            order.instrument.book.cancel(order, UNFILLED)
+    for order in legs:
+        react(state, order.instrument)
     return legs[0]
 
 
-def _checked(state: State, account: Account, command: NewOrder) -> Ticket:
+def _checked(state: ShardState, account: Account, command: NewOrder) -> VenueOrder:
     instrument, client_id = state.instrument(command.symbol), command.client_id
     _check_not_repeated(state, account, instrument, client_id)
     if not account.enabled:
@@ -99,35 +99,35 @@ def _checked(state: State, account: Account, command: NewOrder) -> Ticket:
     _check_choices(side, order_type, tif, stp)
     instrument.check_qty(qty)
 
-    ticket = Ticket(account, instrument, client_id, side)
-    ticket.open, ticket.tif, ticket.stp = qty, tif, stp or CANCEL_INCOMING
-    ticket.hidden, ticket.post_only = command.hidden, command.post_only
+    order = VenueOrder(account, instrument, client_id, side)
+    order.open, order.tif, order.stp = qty, tif, stp or CANCEL_INCOMING
+    order.hidden, order.post_only = command.hidden, command.post_only
     if order_type != LIMIT or price is None or given is not None:
         has_price = price is not None
-        validation.check_fields(ticket, order_type, given or _NO_INSTRUCTIONS, has_price=has_price)
+        validation.check_fields(order, order_type, given or _NO_INSTRUCTIONS, has_price=has_price)
     if price is not None:
         instrument.check_price("price", price)
-        ticket.price = price
+        order.price = price
     if order_type <= MARKET:
-        _check_resting(ticket)
-    ticket.expire_ns = _checked_expiry(command.expire_ns, tif, state.reporter.time_ns)
+        _check_resting(order)
+    order.expire_ns = _checked_expiry(command.expire_ns, tif, state.events.time_ns)
     if given is not None:
-        validation.check_values(state, ticket, order_type, given)
-        ticket.plan = Plan(order_type, given, ticket.hidden or given.peg == DARK)
-    return ticket
+        validation.check_values(state, order, order_type, given)
+        order.managed = ManagedOrder(order_type, given, order.hidden or given.peg == DARK)
+    return order
 
 
 def _check_not_repeated(
-    state: State, account: Account, instrument: Instrument, client_id: str
+    state: ShardState, account: Account, instrument: Instrument, client_id: str
 ) -> None:
     """It comes first: a retry is told that it is one, whatever else has changed since."""
-    earlier = state.find_ticket(account, instrument, client_id)
+    earlier = state.find_order(account, instrument, client_id)
     if earlier is not None and earlier.last_day in (0, instrument.day):
         message = f"id {client_id} has already been used, for order {earlier.order_id}"
         raise Rejection(reject_reasons.DUPLICATE, message, earlier.order_id)
 
 
-def _checked_legs(state: State, account: Account, command: MultiLeg) -> list[Ticket]:
+def _checked_legs(state: ShardState, account: Account, command: MultiLeg) -> list[VenueOrder]:
     if not command.legs:
         raise Rejection(reject_reasons.MISSING_FIELD, "legs is missing")
     if not 2 <= len(command.legs) <= MAX_LEGS:
@@ -140,7 +140,7 @@ def _checked_legs(state: State, account: Account, command: MultiLeg) -> list[Tic
             symbols = f"{command.legs[0].symbol} and {leg.symbol}"
             message = f"{symbols} are on different shards; a multi-leg order needs one"
             raise Rejection(reject_reasons.LEGS_ON_SEVERAL_SHARDS, message)
-    legs: list[Ticket] = []
+    legs: list[VenueOrder] = []
     for number, leg in enumerate(command.legs, 1):
         names = account.name, leg.symbol, command.client_id
         order = NewOrder(*names, leg.side, leg.qty, leg.price, LIMIT, FOK, command.stp)
@@ -163,16 +163,16 @@ def _check_choices(side: int, order_type: int, tif: int, stp: int) -> None:
     check_choice("stp", stp, ALLOW)
 
 
-def _check_resting(ticket: Ticket) -> None:
-    instrument, side, price, tif = ticket.instrument, ticket.side, ticket.price, ticket.tif
-    if ticket.post_only:
+def _check_resting(order: VenueOrder) -> None:
+    instrument, side, price, tif = order.instrument, order.side, order.price, order.tif
+    if order.post_only:
         if tif not in (DAY, GTC, GTD):
             raise Rejection(
                 reject_reasons.BAD_FIELD, "post_only goes only with tif day, gtc or gtd"
             )
         instrument.check_post_only(side, price)
     if tif not in (IOC, FOK):
-        instrument.check_room(side, price, tif, ticket.open)
+        instrument.check_room(side, price, tif, order.open)
 
 
 def _checked_expiry(expire_ns: int | None, tif: int, now_ns: int) -> int:
@@ -187,41 +187,41 @@ def _checked_expiry(expire_ns: int | None, tif: int, now_ns: int) -> int:
     return expire_ns
 
 
-def _check_capacity(state: State, new_orders: int) -> None:
+def _check_capacity(state: ShardState, new_orders: int) -> None:
     most = state.max_open_orders
     if state.open_order_count + new_orders > most:
         message = f"the shard has reached its limit of {most} open orders"
         raise Rejection(reject_reasons.TOO_MANY_ORDERS, message)
 
 
-def _admit(state: State, ticket: Ticket) -> None:
-    state.keep_account(ticket.account)
-    ticket.order_id = state.next_order_id()
-    state.claim_id(ticket)
-    state.add_open(ticket)
+def _admit(state: ShardState, order: VenueOrder) -> None:
+    state.keep_account(order.account)
+    order.order_id = state.next_order_id()
+    state.claim_id(order)
+    state.add_open(order)
 
 
-def _manage(state: State, ticket: Ticket, plan: Plan) -> None:
-    instrument, given, order_id = ticket.instrument, plan.instructions, ticket.order_id
-    instrument.watch.orders[order_id] = ticket
-    ticket.display_qty, ticket.hidden = given.display_qty or 0, plan.is_hidden
+def _manage(state: ShardState, order: VenueOrder, managed: ManagedOrder) -> None:
+    instrument, given, order_id = order.instrument, managed.instructions, order.order_id
+    instrument.triggers.orders[order_id] = order
+    order.display_qty, order.hidden = given.display_qty or 0, managed.is_hidden
     if given.group is not None:
-        plan.group = state.remember_group(ticket, given.group)
-        plan.group.members.append(order_id)
+        managed.group = state.remember_group(order, given.group)
+        managed.group.members.append(order_id)
     if given.take_profit is not None or given.stop_loss is not None:
-        plan.bracket = plan.new_bracket(order_id)
-    state.reporter.accepted(ticket)
+        managed.bracket = managed.new_bracket(order_id)
+    state.events.accepted(order)
 
-    if plan.order_type <= MARKET:
-        place(ticket)
-    elif plan.order_type == PEG:
-        peg = plan.peg = plan.new_peg(ticket.side, ticket.price)
-        ticket.price, ticket.pegged = NO_PRICE, True
-        instrument.watch.pegs_like(plan)[order_id] = ticket
-        pegs.start(state, ticket, plan, peg)
-    elif plan.order_type >= TWAP:
-        algo = plan.algo = plan.new_algo(instrument.lot, state.reporter.time_ns)
-        instrument.watch.algo_count += 1
-        algos.start(state, ticket, plan, algo)
+    if managed.order_type <= MARKET:
+        place(order)
+    elif managed.order_type == PEG:
+        peg = managed.peg = managed.new_peg(order.side, order.price)
+        order.price, order.pegged = NO_PRICE, True
+        instrument.triggers.pegs_like(managed)[order_id] = order
+        pegs.start(state, order, managed, peg)
+    elif managed.order_type >= TWAP:
+        algo = managed.algo = managed.new_algo(instrument.lot, state.events.time_ns)
+        instrument.triggers.algo_count += 1
+        algos.start(state, order, managed, algo)
     else:
-        hold(state, ticket, plan.new_stop(order_id, ticket.side))
+        hold(state, order, managed.new_stop(order_id, order.side))

@@ -13,15 +13,15 @@ from quorumex.venue.schema.internal_commands import Switch
 from quorumex.venue.schema.reject_reasons import MISSING_FIELD, WRONG_SHARD, Rejection
 from quorumex.venue.schema.snapshot_rows import Alarm, OwnerRow
 from quorumex.venue.state.instrument import Instrument
-from quorumex.venue.state.order import GONE, HEARD, NEVER_HEARD, Account, Ticket
-from quorumex.venue.state.shard_state import State
+from quorumex.venue.state.order import GONE, HEARD, NEVER_HEARD, Account, VenueOrder
+from quorumex.venue.state.shard_state import ShardState
 from quorumex.venue.state.timers import DISCONNECT
 
 _MIN_DISCONNECT_MS: Final = 2000  # Long enough for a failover between two signs of life.
 _MAX_DISCONNECT_MS: Final = 86_400_000
 
 
-def mass_cancel(state: State, tenant: str, command: MassCancel, map_version: int) -> None:
+def mass_cancel(state: ShardState, tenant: str, command: MassCancel, map_version: int) -> None:
     check_given("account", command.account)
     check_choice("side", command.side, SELL)
     instrument = state.instrument(command.symbol) if command.symbol else None
@@ -34,7 +34,7 @@ def mass_cancel(state: State, tenant: str, command: MassCancel, map_version: int
     cancel_all(state, account, instrument, command.side, cancel_reasons.MASS_CANCEL)
 
 
-def set_account(state: State, tenant: str, command: SetAccount) -> None:
+def set_account(state: ShardState, tenant: str, command: SetAccount) -> None:
     account = state.account(tenant, command.account)
     limit = credit_shares.checked_limit(command.credit_limit) if command.credit_limit else None
     state.keep_account(account)
@@ -46,13 +46,13 @@ def set_account(state: State, tenant: str, command: SetAccount) -> None:
         if not account.enabled:
             account.kill_stamp = account.switch_stamp
         if not state.is_only_shard():
-            state.switch_duties[account] = None
+            state.pending_switches[account] = None
     _report(state, account)
     if not account.enabled:
         cancel_all(state, account, None, 0, cancel_reasons.ACCOUNT_DISABLED)
 
 
-def copy_switch(state: State, switch: Switch) -> None:
+def copy_switch(state: ShardState, switch: Switch) -> None:
     """A duty that this shard has stays: it ends only when every shard has the newer switch."""
     account = state.kept_account(switch.tenant, switch.account)
     if switch.stamp > account.switch_stamp:
@@ -68,7 +68,7 @@ def owner_row(account: Account) -> OwnerRow:
     return OwnerRow(account.tenant, account.name, account.kill_stamp, account.disconnect_ms, due_ns)
 
 
-def catch_up(state: State, instrument: Instrument, left_as: OwnerRow, move: int) -> None:
+def catch_up(state: ShardState, instrument: Instrument, left_as: OwnerRow, move: int) -> None:
     """Do to an account's orders that have just arrived what they missed on their way."""
     account = state.kept_account(left_as.tenant, left_as.account)
     is_gone = account.presence == GONE or account.gone_in_move == move
@@ -81,7 +81,7 @@ def catch_up(state: State, instrument: Instrument, left_as: OwnerRow, move: int)
         set_alarm(state, account, Alarm(left_as.disconnect_ns, state.next_order_id()))
 
 
-def cancel_on_disconnect(state: State, tenant: str, command: CancelOnDisconnect) -> None:
+def cancel_on_disconnect(state: ShardState, tenant: str, command: CancelOnDisconnect) -> None:
     account, timeout_ms = state.account(tenant, command.account), command.timeout_ms
     if timeout_ms is None:
         raise Rejection(MISSING_FIELD, "timeout_ms is missing")
@@ -92,21 +92,21 @@ def cancel_on_disconnect(state: State, tenant: str, command: CancelOnDisconnect)
     old, alarm = account.alarm, None
     if timeout_ms:
         entry = state.next_order_id() if old is None else old.entry
-        alarm = Alarm(state.reporter.time_ns + timeout_ms * NS_PER_MS, entry)
+        alarm = Alarm(state.events.time_ns + timeout_ms * NS_PER_MS, entry)
     set_alarm(state, account, alarm)
     if timeout_ms != account.disconnect_ms:
         account.disconnect_ms = timeout_ms
         _report(state, account)
 
 
-def disconnected(state: State, account: Account) -> None:
+def disconnected(state: ShardState, account: Account) -> None:
     account.alarm, account.disconnect_ms, account.presence = None, 0, GONE
     account.gone_in_move = 0 if state.map.move is None else state.map.move.number
     _report(state, account)
     cancel_all(state, account, None, 0, cancel_reasons.DISCONNECTED)
 
 
-def set_alarm(state: State, account: Account, alarm: Alarm | None) -> None:
+def set_alarm(state: ShardState, account: Account, alarm: Alarm | None) -> None:
     if account.alarm is not None:
         state.timers.remove((account.alarm.due_ns, account.alarm.entry, DISCONNECT, account))
     account.alarm = alarm
@@ -114,20 +114,20 @@ def set_alarm(state: State, account: Account, alarm: Alarm | None) -> None:
         state.timers.add((alarm.due_ns, alarm.entry, DISCONNECT, account))
 
 
-def _report(state: State, account: Account) -> None:
-    state.reporter.report(credit_shares.changed(account))
+def _report(state: ShardState, account: Account) -> None:
+    state.events.report(credit_shares.changed(account))
 
 
 def cancel_all(
-    state: State, account: Account, instrument: Instrument | None, side: int, reason: str
+    state: ShardState, account: Account, instrument: Instrument | None, side: int, reason: str
 ) -> None:
     """In order of entry, and only then does anything react. No instrument, or side 0, means all."""
-    doomed: list[Ticket] = []  # Listed first, because one cancel can take others with it.
+    doomed: list[VenueOrder] = []  # Listed first, because one cancel can take others with it.
     order = account.oldest
     while order is not None:
         if (instrument is None or order.instrument is instrument) and side in (0, order.side):
             doomed.append(order)
-        state.reporter.worked()
+        state.events.count_work()
         order = order.newer
 
     touched: dict[Instrument, None] = {}

@@ -1,6 +1,6 @@
 """An account's exposure on this shard, and whether its share of the credit limit has room.
 
-Exposure is the value of its open orders plus the cost of its positions. A `Line`'s sums are derived
+Exposure is the value of its open orders plus the cost of its positions. A `CreditLine`'s sums are derived
 from the orders, so a snapshot need not hold them.
 """
 
@@ -9,12 +9,12 @@ from quorumex.engine.price import format_price
 from quorumex.venue.schema.commands import MARKET
 from quorumex.venue.schema.reject_reasons import CREDIT_LIMIT, Rejection
 from quorumex.venue.state.instrument import Instrument, Position
-from quorumex.venue.state.order import Account, Line, Ticket
+from quorumex.venue.state.order import Account, CreditLine, VenueOrder
 
 
-def filled(ticket: Ticket, qty: int, price: int) -> None:
+def filled(order: VenueOrder, qty: int, price: int) -> None:
     """`qty` is negative for a sale."""
-    account, positions = ticket.account, ticket.instrument.positions
+    account, positions = order.account, order.instrument.positions
     position = positions.get(account)
     if position is None:
         position = positions[account] = Position(0, 0)
@@ -27,94 +27,96 @@ def filled(ticket: Ticket, qty: int, price: int) -> None:
     account.positions_cost += position.cost - cost
     if position.qty == 0:
         del positions[account]
-    ticket.changed()
+    order.changed()
 
 
-def new_line(account: Account, share: int) -> Line:
-    line, ticket = Line(share), account.oldest
-    while ticket is not None:
-        line.changed[ticket] = None
-        ticket.instrument.book.listener.worked()
-        ticket = ticket.newer
-    return line
+def new_line(account: Account, share: int) -> CreditLine:
+    credit_line, order = CreditLine(share), account.oldest
+    while order is not None:
+        credit_line.changed[order] = None
+        order.instrument.book.listener.count_work()
+        order = order.newer
+    return credit_line
 
 
-def exposure(account: Account, line: Line) -> int:
-    while line.changed:
-        ticket, _ = line.changed.popitem()
-        line.discharge(ticket)
-        line.charge(ticket, _own_price(ticket), ticket.open)
-        ticket.instrument.book.listener.worked()
-    total = account.positions_cost + line.priced_value
-    for instrument, qty in line.unpriced_qty.items():
+def exposure(account: Account, credit_line: CreditLine) -> int:
+    while credit_line.changed:
+        order, _ = credit_line.changed.popitem()
+        credit_line.discharge(order)
+        credit_line.charge(order, _own_price(order), order.open)
+        order.instrument.book.listener.count_work()
+    total = account.positions_cost + credit_line.priced_value
+    for instrument, qty in credit_line.unpriced_qty.items():
         total += qty * _mark(instrument)
-        instrument.book.listener.worked()
+        instrument.book.listener.count_work()
     return total
 
 
-def check_new(line: Line, tickets: list[Ticket]) -> None:
+def check_new(credit_line: CreditLine, orders: list[VenueOrder]) -> None:
     """The tickets are one order, or the legs of one, that has not been admitted yet."""
-    values = [_value_at_entry(ticket) for ticket in tickets]
-    used = exposure(tickets[0].account, line)
-    if used + sum(values) > line.share or min(values) < 0:
-        values = [v for v, t in zip(values, tickets, strict=True) if not _new_one_reduces(t)]
+    values = [_value_at_entry(order) for order in orders]
+    used = exposure(orders[0].account, credit_line)
+    if used + sum(values) > credit_line.share or min(values) < 0:
+        values = [v for v, t in zip(values, orders, strict=True) if not _new_one_reduces(t)]
         if values and min(values) < 0:
             message = "a market order cannot be valued against the credit limit without any price"
             raise Rejection(CREDIT_LIMIT, message)
-        if values and used + sum(values) > line.share:
-            raise _past_limit(line, used)
+        if values and used + sum(values) > credit_line.share:
+            raise _past_limit(credit_line, used)
 
 
-def check_change(line: Line, ticket: Ticket, price: int, stop_price: int, qty: int) -> None:
+def check_change(
+    credit_line: CreditLine, order: VenueOrder, price: int, stop_price: int, qty: int
+) -> None:
     """A change that adds nothing to the order's value is always allowed."""
-    used, old = exposure(ticket.account, line), _value_now(ticket)
-    if _is_direct(ticket):
-        new = _value_taking(ticket, price, qty)
+    used, old = exposure(order.account, credit_line), _value_now(order)
+    if _is_direct(order):
+        new = _value_taking(order, price, qty)
     else:
-        new = qty * (max(price, _working_price(ticket)) or stop_price or _mark(ticket.instrument))
-    if new > old and used - old + new > line.share and not _reduces(ticket, qty):
-        raise _past_limit(line, used)
+        new = qty * (max(price, _working_price(order)) or stop_price or _mark(order.instrument))
+    if new > old and used - old + new > credit_line.share and not _reduces(order, qty):
+        raise _past_limit(credit_line, used)
 
 
-def may_release(ticket: Ticket, qty: int) -> bool:
+def may_release(order: VenueOrder, qty: int) -> bool:
     """Whether the OMS may send `qty` of an open order to the book now."""
-    line = ticket.account.line
-    if line is None:
+    credit_line = order.account.credit_line
+    if credit_line is None:
         return True
-    ticket.changed()
-    kept = (ticket.open - qty) * (_own_price(ticket) or _mark(ticket.instrument))
-    others = exposure(ticket.account, line) - _value_now(ticket)
-    wanted = others + kept + _value_taking(ticket, ticket.price, qty)
-    if wanted <= line.share:
+    order.changed()
+    kept = (order.open - qty) * (_own_price(order) or _mark(order.instrument))
+    others = exposure(order.account, credit_line) - _value_now(order)
+    wanted = others + kept + _value_taking(order, order.price, qty)
+    if wanted <= credit_line.share:
         return True
-    return qty <= _closable(ticket) if _cannot_rest(ticket) else _reduces(ticket, qty)
+    return qty <= _closable(order) if _cannot_rest(order) else _reduces(order, qty)
 
 
-def entering(ticket: Ticket) -> None:
+def entering(order: VenueOrder) -> None:
     """Call it before an order goes to the book. In an auction a sale fetches more than it asks."""
-    if ticket.account.line is not None:
-        waits = ticket.side == SELL and ticket.price != NO_PRICE and not _trades_now(ticket)
-        ticket.least_value = _mark(ticket.instrument) if waits else NO_PRICE
-        ticket.changed()
+    if order.account.credit_line is not None:
+        waits = order.side == SELL and order.price != NO_PRICE and not _trades_now(order)
+        order.least_value = _mark(order.instrument) if waits else NO_PRICE
+        order.changed()
 
 
-def _past_limit(line: Line, used: int) -> Rejection:
+def _past_limit(credit_line: CreditLine, used: int) -> Rejection:
     """It does not give the order's value, which would tell of hidden orders in the book."""
-    amounts = f"{format_price(line.share)}, of which {format_price(used)} is in use"
+    amounts = f"{format_price(credit_line.share)}, of which {format_price(used)} is in use"
     return Rejection(CREDIT_LIMIT, f"the order does not fit the account's credit here: {amounts}")
 
 
-def _own_price(ticket: Ticket) -> int:
+def _own_price(order: VenueOrder) -> int:
     """Its limit, or else its fixed stop price. Without either it is valued at the market."""
-    plan = ticket.plan
-    if ticket.limit() == NO_PRICE and plan is not None and plan.stop is not None:
-        return NO_PRICE if plan.stop.trail else plan.stop.stop_price()
-    return max(ticket.limit(), _working_price(ticket), ticket.least_value)
+    managed = order.managed
+    if order.limit() == NO_PRICE and managed is not None and managed.stop is not None:
+        return NO_PRICE if managed.stop.trail else managed.stop.stop_price()
+    return max(order.limit(), _working_price(order), order.least_value)
 
 
-def _working_price(ticket: Ticket) -> int:
+def _working_price(order: VenueOrder) -> int:
     """Of a peg. One that sells can be working far above its limit."""
-    return NO_PRICE if ticket.plan is None or ticket.plan.peg is None else ticket.price
+    return NO_PRICE if order.managed is None or order.managed.peg is None else order.price
 
 
 def _mark(instrument: Instrument) -> int:
@@ -127,91 +129,93 @@ def _mark(instrument: Instrument) -> int:
     )
 
 
-def _value_now(ticket: Ticket) -> int:
-    return ticket.open * (_own_price(ticket) or _mark(ticket.instrument))
+def _value_now(order: VenueOrder) -> int:
+    return order.open * (_own_price(order) or _mark(order.instrument))
 
 
-def _value_at_entry(ticket: Ticket) -> int:
+def _value_at_entry(order: VenueOrder) -> int:
     """-1 if it could trade with no further check, and nothing tells at what price."""
-    plan, price = ticket.plan, ticket.price
-    if plan is not None and plan.order_type > MARKET:
-        return ticket.open * (price or plan.instructions.stop_price or _mark(ticket.instrument))
-    if price == NO_PRICE and not _trades_now(ticket) and not _mark(ticket.instrument):
+    managed, price = order.managed, order.price
+    if managed is not None and managed.order_type > MARKET:
+        return order.open * (price or managed.instructions.stop_price or _mark(order.instrument))
+    if price == NO_PRICE and not _trades_now(order) and not _mark(order.instrument):
         return -1
-    return _value_taking(ticket, price, ticket.open)
+    return _value_taking(order, price, order.open)
 
 
-def _value_taking(ticket: Ticket, price: int, qty: int) -> int:
+def _value_taking(order: VenueOrder, price: int, qty: int) -> int:
     """A market order, and a sale below the bids, are worth what they would trade at."""
-    instrument = ticket.instrument
-    if ticket.side == BUY and price != NO_PRICE:
+    instrument = order.instrument
+    if order.side == BUY and price != NO_PRICE:
         return qty * price
-    if not _trades_now(ticket):
+    if not _trades_now(order):
         return qty * max(price, _mark(instrument))
-    ladder, value = instrument.book.opposite(ticket.side), 0
-    worst_rank = ladder.rank(price or instrument.sweep_limit(ticket.side))
-    rehearsal = instrument.book.listener.rehearse(ticket)
+    ladder, value = instrument.book.opposite(order.side), 0
+    worst_rank = ladder.rank(price or instrument.sweep_limit(order.side))
+    preview = instrument.book.listener.preview(order)
     for level in reversed(ladder.levels):
         if qty == 0 or level.rank < worst_rank:
             break
         resting = level.first
         while resting is not None and qty:
-            is_swept_aside = resting.owner == ticket.owner and ticket.stp == CANCEL_RESTING
-            if not (is_swept_aside or rehearsal.is_gone(resting)):
-                rehearsal.would_trade(resting)
+            is_swept_aside = resting.owner == order.owner and order.stp == CANCEL_RESTING
+            if not (is_swept_aside or preview.is_gone(resting)):
+                preview.would_trade(resting)
                 taken = min(qty, resting.open)
                 value, qty = value + taken * level.price, qty - taken
-            instrument.book.listener.worked()
+            instrument.book.listener.count_work()
             resting = resting.behind
     return value + qty * price
 
 
-def _trades_now(ticket: Ticket) -> bool:
-    return ticket.instrument.book.is_trading and ticket.tif < AT_OPEN
+def _trades_now(order: VenueOrder) -> bool:
+    return order.instrument.book.is_trading and order.tif < AT_OPEN
 
 
-def _is_direct(ticket: Ticket) -> bool:
-    plan = ticket.plan
-    return plan is None or (plan.stop is None and plan.peg is None and plan.algo is None)
+def _is_direct(order: VenueOrder) -> bool:
+    managed = order.managed
+    return managed is None or (
+        managed.stop is None and managed.peg is None and managed.algo is None
+    )
 
 
-def _cannot_rest(ticket: Ticket) -> bool:
+def _cannot_rest(order: VenueOrder) -> bool:
     """Of an order that goes to the book now. An algo's slice never rests."""
-    is_algo = ticket.plan is not None and ticket.plan.algo is not None
-    return is_algo or ticket.tif in (IOC, FOK) or (ticket.price == NO_PRICE and _trades_now(ticket))
+    is_algo = order.managed is not None and order.managed.algo is not None
+    return is_algo or order.tif in (IOC, FOK) or (order.price == NO_PRICE and _trades_now(order))
 
 
-def _closable(ticket: Ticket) -> int:
+def _closable(order: VenueOrder) -> int:
     """How much it can trade before the account's position is flat."""
-    position = ticket.instrument.positions.get(ticket.account)
+    position = order.instrument.positions.get(order.account)
     if position is None:
         return 0
-    return max(0, -position.qty if ticket.side == BUY else position.qty)
+    return max(0, -position.qty if order.side == BUY else position.qty)
 
 
-def _new_one_reduces(ticket: Ticket) -> bool:
-    if ticket.order_type() <= MARKET and _cannot_rest(ticket):
-        return ticket.open <= _closable(ticket)
-    return _reduces(ticket, ticket.open)
+def _new_one_reduces(order: VenueOrder) -> bool:
+    if order.order_type() <= MARKET and _cannot_rest(order):
+        return order.open <= _closable(order)
+    return _reduces(order, order.open)
 
 
-def _reduces(ticket: Ticket, qty: int) -> bool:
+def _reduces(order: VenueOrder, qty: int) -> bool:
     """Even if all the account's orders on that side fill. Of a group or bracket, only one can."""
-    instrument, left = ticket.instrument, _closable(ticket) - qty
-    largest = {_alternatives(ticket): qty}
-    other = ticket.account.oldest
+    instrument, left = order.instrument, _closable(order) - qty
+    largest = {_alternatives(order): qty}
+    other = order.account.oldest
     while other is not None and left >= 0:
-        if other is not ticket and other.instrument is instrument and other.side == ticket.side:
+        if other is not order and other.instrument is instrument and other.side == order.side:
             key = _alternatives(other)
             counted = largest.get(key, 0)
             if other.open > counted:
                 largest[key] = other.open
                 left -= other.open - counted
-        instrument.book.listener.worked()
+        instrument.book.listener.count_work()
         other = other.newer
     return left >= 0
 
 
-def _alternatives(ticket: Ticket) -> object:
-    plan = ticket.plan
-    return ticket if plan is None else plan.instructions.group or plan.bracket or ticket
+def _alternatives(order: VenueOrder) -> object:
+    managed = order.managed
+    return order if managed is None else managed.instructions.group or managed.bracket or order

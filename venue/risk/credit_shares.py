@@ -17,7 +17,7 @@ from quorumex.venue.schema.internal_commands import Credit
 from quorumex.venue.schema.reject_reasons import BAD_FIELD, SUPERSEDED, Rejection
 from quorumex.venue.schema.symbol_map import unique_after
 from quorumex.venue.state.order import Account
-from quorumex.venue.state.shard_state import State
+from quorumex.venue.state.shard_state import ShardState
 
 _MAX_LIMIT: Final = 10**30 * ONE  # Any part of it is short enough to be read back.
 
@@ -33,36 +33,36 @@ def checked_limit(text: str) -> str:
     return format_price(amount)
 
 
-def set_limit(state: State, account: Account, limit: str) -> None:
+def set_limit(state: ShardState, account: Account, limit: str) -> None:
     stamp = next_stamp(state, 0 if account.credit is None else account.credit.stamp)
     account.credit = Credit(account.tenant, account.name, stamp, 0, limit)
     is_alone = state.is_only_shard()
     _resize(state, account, parse_amount(limit), may_grow=is_alone)
     if not is_alone:
-        state.credit_duties[account] = None
+        state.pending_credits[account] = None
 
 
-def rebalance(state: State, account: Account) -> None:
+def rebalance(state: ShardState, account: Account) -> None:
     old = account.credit
     if old is not None:
         account.credit = replace(old, round=next_stamp(state, old.round), shares=[])
-        state.credit_duties[account] = None
+        state.pending_credits[account] = None
 
 
-def rebalance_between_sessions(state: State) -> None:
+def rebalance_between_sessions(state: ShardState) -> None:
     """That is, once the last of this shard's symbols has closed."""
     if state.is_only_shard():
         return
     for instrument in reversed(state.instruments.values()):
         if instrument.state != MARKET_CLOSED:
             return
-        state.reporter.worked()
+        state.events.count_work()
     for account in state.accounts():
-        if account.line is not None:
+        if account.credit_line is not None:
             rebalance(state, account)
 
 
-def split(state: State, planned: Credit) -> None:
+def split(state: ShardState, planned: Credit) -> None:
     account = state.find_account(planned.tenant, planned.account)
     if account is None or account.credit != replace(planned, shares=[]):
         raise Rejection(SUPERSEDED, "the limit has changed, or has been split already")
@@ -72,7 +72,7 @@ def split(state: State, planned: Credit) -> None:
     account.credit = planned
 
 
-def take_share(state: State, planned: Credit, *, may_grow: bool) -> None:
+def take_share(state: ShardState, planned: Credit, *, may_grow: bool) -> None:
     """A duty that this shard has stays: it ends only when every shard has the newer split."""
     amounts = _checked_shares(planned)
     if len(amounts) > len(state.map.shards):
@@ -89,26 +89,26 @@ def take_share(state: State, planned: Credit, *, may_grow: bool) -> None:
         share = amounts[state.shard] if state.shard < len(amounts) else 0
     _resize(state, account, share, may_grow=may_grow)
     if changed(account) != before:
-        state.reporter.report(changed(account))
+        state.events.report(changed(account))
 
 
-def give_up(state: State, account: Account, amount: int) -> None:
-    line = account.line
-    if line is not None and line.share and amount:
-        line.share = max(0, line.share - amount)
-        state.reporter.report(changed(account))
+def give_up(state: ShardState, account: Account, amount: int) -> None:
+    credit_line = account.credit_line
+    if credit_line is not None and credit_line.share and amount:
+        credit_line.share = max(0, credit_line.share - amount)
+        state.events.report(changed(account))
 
 
 def changed(account: Account) -> AccountChanged:
     limit = "" if account.credit is None else account.credit.limit
-    share = "" if account.line is None else format_price(account.line.share)
+    share = "" if account.credit_line is None else format_price(account.credit_line.share)
     names = account.tenant, account.name
     return AccountChanged(*names, account.enabled, account.disconnect_ms, limit, share)
 
 
-def next_stamp(state: State, last: int) -> int:
+def next_stamp(state: ShardState, last: int) -> int:
     """Later than all that this shard has heard of, whatever its clock says."""
-    return unique_after(max(last, state.reporter.time_ns), state.shard)
+    return unique_after(max(last, state.events.time_ns), state.shard)
 
 
 def _checked_shares(planned: Credit) -> list[int]:
@@ -118,11 +118,13 @@ def _checked_shares(planned: Credit) -> list[int]:
     return amounts
 
 
-def _resize(state: State, account: Account, share: int | None, *, may_grow: bool) -> None:
+def _resize(state: ShardState, account: Account, share: int | None, *, may_grow: bool) -> None:
     if share is None:
-        account.line = None
-    elif account.line is None:
+        account.credit_line = None
+    elif account.credit_line is None:
         # With symbols it had no limit, so any share is less. A shard that is new had nothing.
-        account.line = credit.new_line(account, share if may_grow or state.instruments else 0)
-    elif may_grow or share < account.line.share:
-        account.line.share = share
+        account.credit_line = credit.new_line(
+            account, share if may_grow or state.instruments else 0
+        )
+    elif may_grow or share < account.credit_line.share:
+        account.credit_line.share = share

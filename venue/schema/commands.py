@@ -10,7 +10,7 @@ from typing import Final
 
 import msgspec
 
-from quorumex.venue.schema.internal_commands import AnyErrand
+from quorumex.venue.schema.internal_commands import AnyInternalCommand
 
 LIMIT: Final = 1
 MARKET: Final = 2
@@ -276,7 +276,7 @@ Command = (
     | SetSchedule
     | ActAs
     | Note
-    | AnyErrand
+    | AnyInternalCommand
 )
 
 

@@ -34,41 +34,41 @@ class Credit(msgspec.Struct, array_like=True, frozen=True):
         return self.stamp, self.round
 
 
-class Errand(msgspec.Struct, array_like=True, gc=False):
+class InternalCommand(msgspec.Struct, array_like=True, gc=False):
     pass
 
 
-class Forbidden(Errand, tag=31):
+class Forbidden(InternalCommand, tag=31):
     """Stands for a command that its sender may not give."""
 
     message: str
 
 
-class FoundMap(Errand, tag=32):
+class FoundMap(InternalCommand, tag=32):
     shards: list[Nodes]
 
 
-class AddShard(Errand, tag=33):
+class AddShard(InternalCommand, tag=33):
     shard: int
     nodes: Nodes
 
 
-class AdoptMap(Errand, tag=34):
+class AdoptMap(InternalCommand, tag=34):
     map: SymbolMap
 
 
-class BeginMove(Errand, tag=35):
+class BeginMove(InternalCommand, tag=35):
     symbol: str
     target: int
 
 
-class Depart(Errand, tag=36):
+class Depart(InternalCommand, tag=36):
     """The source packs the symbol into a parcel, and stops trading it."""
 
     move: int
 
 
-class Deliver(Errand, tag=37):
+class Deliver(InternalCommand, tag=37):
     """The target lists the symbol once it has all `count` pieces of the parcel."""
 
     move: int
@@ -77,29 +77,29 @@ class Deliver(Errand, tag=37):
     piece: bytes
 
 
-class EndMove(Errand, tag=38):
+class EndMove(InternalCommand, tag=38):
     move: int
     has_arrived: bool
 
 
-class CopySwitch(Errand, tag=39):
+class CopySwitch(InternalCommand, tag=39):
     switch: Switch
 
 
-class SplitCredit(Errand, tag=40):
+class SplitCredit(InternalCommand, tag=40):
     """For the shard that has the duty. The first split to be logged stands."""
 
     credit: Credit
 
 
-class TakeShare(Errand, tag=41):
+class TakeShare(InternalCommand, tag=41):
     """Without `may_grow` a share only shrinks. Set it once every shard has done that."""
 
     credit: Credit
     may_grow: bool
 
 
-class Settle(Errand, tag=42):
+class Settle(InternalCommand, tag=42):
     """This many shards have it, which ends the duty if that is all of them."""
 
     switch: Switch | None
@@ -107,7 +107,7 @@ class Settle(Errand, tag=42):
     shard_count: int
 
 
-AnyErrand = (
+AnyInternalCommand = (
     Forbidden
     | FoundMap
     | AddShard

@@ -12,7 +12,7 @@ from mypy_extensions import i64, u8, u16, u32, u64
 
 
 @final
-class Packer:
+class MsgpackWriter:
     def __init__(self) -> None:
         self.count: i64 = 0  # Of records.
         self._out = BytesWriter()
@@ -113,6 +113,6 @@ class Packer:
 
 
 def list_header(count: int) -> bytes:
-    header = Packer()
+    header = MsgpackWriter()
     header.nested(count)
     return header.body()

@@ -11,7 +11,7 @@ from quorumex.venue.schema.symbol_map import SymbolMap
 
 MAX_BOOK_DEPTH: Final = 100_000
 MAX_PAGE_ORDERS: Final = 1000
-MAX_PAGE_DUTIES: Final = 100
+MAX_PAGE_PENDING_SYNC: Final = 100
 
 
 class _Record(msgspec.Struct, array_like=True, gc=False):
@@ -48,14 +48,14 @@ class GetLimits(_Record, tag=5):
     pass
 
 
-class GetDuties(_Record, tag=6):
+class GetPendingSync(_Record, tag=6):
     """The map comes too, if it is newer than `map_version`."""
 
     map_version: int
     skip: int = 0
 
 
-class GetParcel(_Record, tag=7):
+class GetMigrationChunks(_Record, tag=7):
     first: int
     max_bytes: int
 
@@ -78,8 +78,8 @@ Question = (
     | GetBook
     | ListInstruments
     | GetLimits
-    | GetDuties
-    | GetParcel
+    | GetPendingSync
+    | GetMigrationChunks
     | GetAccounts
     | ListManaged
 )
@@ -140,14 +140,14 @@ class NotFound(_Record, tag=5):
     message: str
 
 
-class Duties(_Record, tag=6):
+class PendingSync(_Record, tag=6):
     map_version: int
     map: SymbolMap | None
     switches: list[Switch]
     credits: list[Credit]
 
 
-class Parcel(_Record, tag=7):
+class MigrationChunks(_Record, tag=7):
     """Some of what a shard holds of the symbol that is moving."""
 
     move: int
@@ -161,7 +161,7 @@ class AccountView(_Record):
     credit_limit: str
     credit_share: str
     exposure: str
-    has_duty: bool
+    is_sync_pending: bool
 
 
 class Accounts(_Record, tag=8):
@@ -174,7 +174,15 @@ class Managed(_Record, tag=9):
 
 
 View = (
-    Orders | BookView | Instruments | LimitsView | NotFound | Duties | Parcel | Accounts | Managed
+    Orders
+    | BookView
+    | Instruments
+    | LimitsView
+    | NotFound
+    | PendingSync
+    | MigrationChunks
+    | Accounts
+    | Managed
 )
 
 decode_question = msgspec.msgpack.Decoder(Question).decode

@@ -96,7 +96,7 @@ class BracketRow(_Record):
     is_live: bool
 
 
-class PlanRow(_Record):
+class ManagedRow(_Record):
     order_type: int
     instructions: Instructions
     part: int
@@ -133,7 +133,7 @@ class OrderRow(_Record, tag=4):
     reserve: int
     turn: int  # 0 if it is in no queue.
     least_value: int
-    plan: PlanRow | None
+    managed: ManagedRow | None
 
 
 class RequestRow(_Record, tag=5):
@@ -149,17 +149,17 @@ class PositionRow(_Record, tag=6):
     cost: str
 
 
-class DutyRow(_Record, tag=7):
+class PendingSyncRow(_Record, tag=7):
     tenant: str
     account: str
     is_switch: bool
 
 
-class ParcelRow(_Record, tag=8):
+class MigrationChunkRow(_Record, tag=8):
     piece: bytes
 
 
-class Waybill(_Record, tag=9):
+class MigrationHeader(_Record, tag=9):
     """The first row of a parcel."""
 
     last_order_id: int
@@ -182,9 +182,9 @@ Row = (
     | OrderRow
     | RequestRow
     | PositionRow
-    | DutyRow
-    | ParcelRow
-    | Waybill
+    | PendingSyncRow
+    | MigrationChunkRow
+    | MigrationHeader
     | OwnerRow
 )
 

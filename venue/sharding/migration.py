@@ -9,63 +9,65 @@ from itertools import chain
 
 from quorumex.engine.order import OPEN
 from quorumex.venue.managed import algos, pegs
-from quorumex.venue.managed.trigger_index import Watch
+from quorumex.venue.managed.trigger_index import TriggerIndex
 from quorumex.venue.market import schedules
 from quorumex.venue.orders import mass_cancel
 from quorumex.venue.risk import credit, credit_shares
 from quorumex.venue.schema.snapshot_rows import (
     Firing,
+    MigrationHeader,
     OwnerRow,
     RequestRow,
     Row,
-    Waybill,
     decode_rows,
 )
 from quorumex.venue.schema.symbol_map import Move
 from quorumex.venue.sharding import migration_chunks
 from quorumex.venue.snapshot import codec
-from quorumex.venue.state.finished_orders import Retired
+from quorumex.venue.state.finished_orders import FinishedOrders
 from quorumex.venue.state.instrument import Instrument
-from quorumex.venue.state.order import Account, Ticket
-from quorumex.venue.state.shard_state import State
+from quorumex.venue.state.order import Account, VenueOrder
+from quorumex.venue.state.shard_state import ShardState
 
 
-def pack(state: State, instrument: Instrument, move: Move) -> list[bytes]:
+def pack(state: ShardState, instrument: Instrument, move: Move) -> list[bytes]:
     """The symbol is then gone from this shard."""
-    retired, state.retired = state.retired.take(instrument)
-    live: list[Ticket] = []
+    finished, state.finished = state.finished.take(instrument)
+    live: list[VenueOrder] = []
     owners: dict[Account, None] = {}
-    for ticket in codec.live_tickets(instrument):
-        live.append(ticket)
-        owners[ticket.account] = None
-        _forget_trade(ticket)
-        state.reporter.worked()
+    for order in codec.live_orders(instrument):
+        live.append(order)
+        owners[order.account] = None
+        _forget_trade(order)
+        state.events.count_work()
     instrument.last_trade_event = 0
 
     blocks: list[bytes] = []
     rows = _rows(state, instrument, owners)
-    for block in chain(codec.row_pieces(rows), retired.pieces(), codec.order_pieces(live)):
+    for block in chain(codec.row_pieces(rows), finished.pieces(), codec.order_pieces(live)):
         blocks.append(block)
-        state.reporter.pause()
+        state.events.yield_now()
 
     before: dict[Account, int] = {}
     for account in chain(owners, instrument.positions):
-        if account.line is not None:
-            before[account] = credit.exposure(account, account.line)
-        state.reporter.worked()
-    _remove(state, instrument, live, retired)
+        if account.credit_line is not None:
+            before[account] = credit.exposure(account, account.credit_line)
+        state.events.count_work()
+    _remove(state, instrument, live, finished)
     for account in owners:
         account.last_move = move.number
-        state.reporter.worked()
+        state.events.count_work()
     for account, exposure in before.items():
         # The room that the symbol leaves behind is not free: it is needed where the symbol goes.
-        if account.line is not None:
-            credit_shares.give_up(state, account, exposure - credit.exposure(account, account.line))
-        state.reporter.worked()
-    return migration_chunks.wrap(move, blocks, state.reporter.pause)
+        if account.credit_line is not None:
+            credit_shares.give_up(
+                state, account, exposure - credit.exposure(account, account.credit_line)
+            )
+        state.events.count_work()
+    return migration_chunks.wrap(move, blocks, state.events.yield_now)
 
 
-def unpack(state: State, move: Move, pieces: list[bytes]) -> None:
+def unpack(state: ShardState, move: Move, pieces: list[bytes]) -> None:
     owners: dict[Account, OwnerRow] = {}
     codec.load(state, _unpacked_rows(state, pieces, owners))
     instrument = state.instruments[move.symbol]
@@ -74,16 +76,16 @@ def unpack(state: State, move: Move, pieces: list[bytes]) -> None:
     for account in owners:
         _sort_open_orders(state, account)
     for account in chain(owners, instrument.positions):
-        if account.line is not None:
+        if account.credit_line is not None:
             credit_shares.rebalance(state, account)
-        state.reporter.worked()
+        state.events.count_work()
     for row in owners.values():
         mass_cancel.catch_up(state, instrument, row, move.number)
-        state.reporter.worked()
+        state.events.count_work()
 
 
-def _rows(state: State, instrument: Instrument, owners: dict[Account, None]) -> Iterator[Row]:
-    yield Waybill(state.last_order_id)
+def _rows(state: ShardState, instrument: Instrument, owners: dict[Account, None]) -> Iterator[Row]:
+    yield MigrationHeader(state.last_order_id)
     yield from codec.symbol_rows(instrument)
     for account in owners:
         yield mass_cancel.owner_row(account)
@@ -91,7 +93,7 @@ def _rows(state: State, instrument: Instrument, owners: dict[Account, None]) -> 
     for key, order_id in state.requests.items():
         if key[2] == instrument.symbol:
             taken.append(RequestRow(key, order_id))
-        state.reporter.worked()
+        state.events.count_work()
     while taken:
         row = taken.popleft()
         del state.requests[row.key]
@@ -99,56 +101,58 @@ def _rows(state: State, instrument: Instrument, owners: dict[Account, None]) -> 
 
 
 def _unpacked_rows(
-    state: State, pieces: list[bytes], owners: dict[Account, OwnerRow]
+    state: ShardState, pieces: list[bytes], owners: dict[Account, OwnerRow]
 ) -> Iterator[Row]:
     for block in migration_chunks.unwrap(pieces):
         for row in decode_rows(block):
-            if isinstance(row, Waybill):
+            if isinstance(row, MigrationHeader):
                 state.pass_order_id(row.last_order_id)
             elif isinstance(row, OwnerRow):
                 owners[state.kept_account(row.tenant, row.account)] = row
-                state.reporter.worked()
+                state.events.count_work()
             else:
                 yield row
 
 
-def _forget_trade(ticket: Ticket) -> None:
+def _forget_trade(order: VenueOrder) -> None:
     """An event's number means nothing on another shard."""
-    plan = ticket.plan
-    if plan is not None and plan.firing is not None:
-        plan.firing = Firing(plan.firing.wave, plan.firing.price, 0)
+    managed = order.managed
+    if managed is not None and managed.firing is not None:
+        managed.firing = Firing(managed.firing.wave, managed.firing.price, 0)
 
 
-def _remove(state: State, instrument: Instrument, live: list[Ticket], retired: Retired) -> None:
+def _remove(
+    state: ShardState, instrument: Instrument, live: list[VenueOrder], finished: FinishedOrders
+) -> None:
     """Every link is undone, because the collector does not look at tickets. Empties both."""
     while live:
-        ticket = live.pop()
-        if ticket.status == OPEN:
-            state.remove_open(ticket)
-        if ticket.plan is not None:  # One at a time, since freeing them all at once takes long.
-            algos.stop(state, ticket, ticket.plan)
-            instrument.watch.drop_stop(ticket.plan)
-            del instrument.watch.orders[ticket.order_id]
-        if ticket.level is not None:
-            ladder = instrument.book.ladder_for(ticket.side, ticket.price, ticket.tif)
-            ladder.remove(ticket, ticket.level)
-        state.forget_live(ticket)
-        state.reporter.worked()
-    state.forget_retired(retired, 0)
+        order = live.pop()
+        if order.status == OPEN:
+            state.remove_open(order)
+        if order.managed is not None:  # One at a time, since freeing them all at once takes long.
+            algos.stop(state, order, order.managed)
+            instrument.triggers.drop_stop(order.managed)
+            del instrument.triggers.orders[order.order_id]
+        if order.level is not None:
+            ladder = instrument.book.ladder_for(order.side, order.price, order.tif)
+            ladder.remove(order, order.level)
+        state.forget_live(order)
+        state.events.count_work()
+    state.forget_finished(finished, 0)
     for account, position in instrument.positions.items():
         account.positions_cost -= position.cost
-        state.reporter.worked()
+        state.events.count_work()
     schedules.set_alarm(state, instrument, None)
-    instrument.watch = Watch(state.reporter.worked)
+    instrument.triggers = TriggerIndex(state.events.count_work)
     del state.instruments[instrument.symbol]
 
 
-def _sort_open_orders(state: State, account: Account) -> None:
-    tickets: list[Ticket] = []
+def _sort_open_orders(state: ShardState, account: Account) -> None:
+    orders: list[VenueOrder] = []
     while account.oldest is not None:
-        tickets.append(account.oldest)
+        orders.append(account.oldest)
         account.unlink(account.oldest)
-        state.reporter.worked()
-    for ticket in codec.by_entry(state, tickets):
-        account.link(ticket)
-        state.reporter.worked()
+        state.events.count_work()
+    for order in codec.by_entry(state, orders):
+        account.link(order)
+        state.events.count_work()

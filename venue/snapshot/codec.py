@@ -15,15 +15,15 @@ from quorumex.venue.managed import pegs
 from quorumex.venue.market import schedules
 from quorumex.venue.orders import mass_cancel
 from quorumex.venue.schema.commands import MARKET_OPEN, encode
-from quorumex.venue.schema.msgpack_writer import Packer
+from quorumex.venue.schema.msgpack_writer import MsgpackWriter
 from quorumex.venue.schema.snapshot_rows import (
     AccountRow,
     Counters,
-    DutyRow,
     InstrumentRow,
+    ManagedRow,
+    MigrationChunkRow,
     OrderRow,
-    ParcelRow,
-    PlanRow,
+    PendingSyncRow,
     PositionRow,
     RequestRow,
     Row,
@@ -31,77 +31,77 @@ from quorumex.venue.schema.snapshot_rows import (
 )
 from quorumex.venue.snapshot import order_codec, restore_managed
 from quorumex.venue.state.instrument import Instrument, Position
-from quorumex.venue.state.order import Account, Line, Ticket
+from quorumex.venue.state.order import Account, CreditLine, VenueOrder
 from quorumex.venue.state.order_index import key_of
-from quorumex.venue.state.shard_state import State
+from quorumex.venue.state.shard_state import ShardState
 
 _ROWS_PER_PIECE: Final = 1024
 _SORT_RUN: Final = 16_384
 _ORDER_ID: Final = attrgetter("order_id")
 
 
-def write(state: State) -> Iterator[bytes]:
+def write(state: ShardState) -> Iterator[bytes]:
     yield from row_pieces(_rows_before_orders(state))
-    for piece in state.parcel:
-        yield encode([ParcelRow(piece)])
-    yield from state.retired.pieces()
+    for piece in state.migration_chunks:
+        yield encode([MigrationChunkRow(piece)])
+    yield from state.finished.pieces()
     for instrument in state.instruments.values():
-        yield from order_pieces(live_tickets(instrument))
+        yield from order_pieces(live_orders(instrument))
 
 
-def read(state: State, pieces: Iterable[bytes]) -> None:
+def read(state: ShardState, pieces: Iterable[bytes]) -> None:
     load(state, (row for piece in pieces for row in decode_rows(piece)))
     for instrument in state.instruments.values():
         pegs.sample(instrument)
 
 
-def load(state: State, rows: Iterable[Row]) -> list[Ticket]:
+def load(state: ShardState, rows: Iterable[Row]) -> list[VenueOrder]:
     """Add to the state. Returns the live orders among the rows, in order of entry."""
-    live: list[Ticket] = []
-    plans: dict[int, PlanRow] = {}
+    live: list[VenueOrder] = []
+    managed_rows: dict[int, ManagedRow] = {}
     for row in rows:
-        state.reporter.worked()
+        state.events.count_work()
         if type(row) is not OrderRow:
             _read_row(state, row)
             continue
-        ticket = _read_ticket(state, row)
-        if ticket.last_day:
-            state.remember(ticket)
+        order = _read_order(state, row)
+        if order.last_day:
+            state.remember(order)
             continue
-        live.append(ticket)
-        if row.plan is not None:
-            plans[ticket.order_id] = row.plan
+        live.append(order)
+        if row.managed is not None:
+            managed_rows[order.order_id] = row.managed
     live = by_entry(state, live)
-    for ticket in live:
-        if ticket.status == OPEN:
-            state.add_open(ticket)
-        if ticket.plan is not None:
-            restore_managed.resume(state, ticket, ticket.plan, plans[ticket.order_id])
-        state.reporter.worked()
+    for order in live:
+        if order.status == OPEN:
+            state.add_open(order)
+        if order.managed is not None:
+            restore_managed.resume(state, order, order.managed, managed_rows[order.order_id])
+        state.events.count_work()
     return live
 
 
-def by_entry(state: State, tickets: list[Ticket]) -> list[Ticket]:
+def by_entry(state: ShardState, orders: list[VenueOrder]) -> list[VenueOrder]:
     """In runs, since one long sort would let no consensus traffic through."""
-    runs: list[list[Ticket]] = []
-    for start in range(0, len(tickets), _SORT_RUN):
-        runs.append(sorted(tickets[start : start + _SORT_RUN], key=_ORDER_ID))
+    runs: list[list[VenueOrder]] = []
+    for start in range(0, len(orders), _SORT_RUN):
+        runs.append(sorted(orders[start : start + _SORT_RUN], key=_ORDER_ID))
         if start:
-            state.reporter.pause()
-    merged: list[Ticket] = []
-    for ticket in merge(*runs, key=_ORDER_ID):
-        merged.append(ticket)
-        state.reporter.worked()
+            state.events.yield_now()
+    merged: list[VenueOrder] = []
+    for order in merge(*runs, key=_ORDER_ID):
+        merged.append(order)
+        state.events.count_work()
     return merged
 
 
-def live_tickets(instrument: Instrument) -> Iterator[Ticket]:
+def live_orders(instrument: Instrument) -> Iterator[VenueOrder]:
     """Those in a queue, in its order, and then the held ones."""
     for sides in instrument.book.all_sides():
-        yield from cast(list[Ticket], sides.orders())
-    for ticket in instrument.watch.orders.values():
-        if ticket.level is None:
-            yield ticket
+        yield from cast(list[VenueOrder], sides.orders())
+    for order in instrument.triggers.orders.values():
+        if order.level is None:
+            yield order
 
 
 def symbol_rows(instrument: Instrument) -> Iterator[Row]:
@@ -116,21 +116,21 @@ def row_pieces(rows: Iterator[Row]) -> Iterator[bytes]:
         yield encode(piece)
 
 
-def _rows_before_orders(state: State) -> Iterator[Row]:
+def _rows_before_orders(state: ShardState) -> Iterator[Row]:
     yield Counters(state.limits, state.last_order_id, state.map, state.departure)
     for account in state.accounts():
         yield _account_row(account)
-    for account in state.switch_duties:
-        yield DutyRow(account.tenant, account.name, is_switch=True)
-    for account in state.credit_duties:
-        yield DutyRow(account.tenant, account.name, is_switch=False)
+    for account in state.pending_switches:
+        yield PendingSyncRow(account.tenant, account.name, is_switch=True)
+    for account in state.pending_credits:
+        yield PendingSyncRow(account.tenant, account.name, is_switch=False)
     for instrument in state.instruments.values():
         yield from symbol_rows(instrument)
     for key, order_id in state.requests.items():
         yield RequestRow(key, order_id)
 
 
-def _read_row(state: State, row: Row) -> None:
+def _read_row(state: ShardState, row: Row) -> None:
     if isinstance(row, Counters):
         state.set_limits(row.limits)
         state.last_order_id, state.map, state.departure = row.last_order_id, row.map, row.departure
@@ -144,11 +144,11 @@ def _read_row(state: State, row: Row) -> None:
         account = state.kept_account(row.tenant, row.account)
         state.instruments[row.symbol].positions[account] = Position(int(row.qty), int(row.cost))
         account.positions_cost += int(row.cost)
-    elif isinstance(row, DutyRow):
-        duties = state.switch_duties if row.is_switch else state.credit_duties
+    elif isinstance(row, PendingSyncRow):
+        duties = state.pending_switches if row.is_switch else state.pending_credits
         duties[state.kept_account(row.tenant, row.account)] = None
-    elif isinstance(row, ParcelRow):
-        state.parcel.append(row.piece)
+    elif isinstance(row, MigrationChunkRow):
+        state.migration_chunks.append(row.piece)
 
 
 def _account_row(account: Account) -> AccountRow:
@@ -163,17 +163,20 @@ def _account_row(account: Account) -> AccountRow:
         account.switch_stamp,
         account.kill_stamp,
         account.credit,
-        "" if account.line is None else str(account.line.share),
+        "" if account.credit_line is None else str(account.credit_line.share),
         account.last_move,
     )
 
 
-def _read_account(state: State, row: AccountRow) -> None:
+def _read_account(state: ShardState, row: AccountRow) -> None:
     account = state.kept_account(row.tenant, row.name)
     account.enabled, account.switch_stamp = row.enabled, row.switch_stamp
     account.kill_stamp, account.disconnect_ms = row.kill_stamp, row.disconnect_ms
     account.presence, account.gone_in_move = row.presence, row.gone_in_move
-    account.credit, account.line = row.credit, Line(int(row.share)) if row.share else None
+    account.credit, account.credit_line = (
+        row.credit,
+        CreditLine(int(row.share)) if row.share else None,
+    )
     account.last_move = row.last_move
     mass_cancel.set_alarm(state, account, row.alarm)
 
@@ -191,19 +194,19 @@ def _instrument_row(instrument: Instrument) -> InstrumentRow:
         instrument.volume,
         instrument.outside_bid,
         instrument.outside_ask,
-        instrument.watch.wave,
+        instrument.triggers.wave,
         instrument.schedule,
         instrument.alarm,
         instrument.feed_sequence,
     )
 
 
-def _read_instrument(state: State, row: InstrumentRow) -> None:
+def _read_instrument(state: ShardState, row: InstrumentRow) -> None:
     instrument = state.add_instrument(row.terms)
     book = instrument.book
     instrument.state, book.is_trading = row.state, row.state == MARKET_OPEN
     instrument.day, instrument.opened_day = row.day, row.opened_day
-    instrument.in_auction, instrument.watch.wave = row.in_auction, row.wave
+    instrument.in_auction, instrument.triggers.wave = row.in_auction, row.wave
     book.last_price, book.last_turn = row.last_price, row.last_turn
     instrument.last_trade_event, instrument.volume = row.last_trade_event, row.volume
     instrument.outside_bid, instrument.outside_ask = row.outside_bid, row.outside_ask
@@ -213,26 +216,28 @@ def _read_instrument(state: State, row: InstrumentRow) -> None:
         schedules.set_alarm(state, instrument, row.alarm)
 
 
-def order_pieces(tickets: Iterable[Ticket]) -> Iterator[bytes]:
-    out = Packer()
-    for ticket in tickets:
-        order_codec.write(out, ticket)
+def order_pieces(orders: Iterable[VenueOrder]) -> Iterator[bytes]:
+    out = MsgpackWriter()
+    for order in orders:
+        order_codec.write(out, order)
         if out.count >= _ROWS_PER_PIECE:
             yield out.take()
     if out.count:
         yield out.take()
 
 
-def _read_ticket(state: State, row: OrderRow) -> Ticket:
+def _read_order(state: ShardState, row: OrderRow) -> VenueOrder:
     account, instrument = state.kept_account(row.tenant, row.account), state.instruments[row.symbol]
-    ticket = order_codec.read(account, instrument, row)
-    if row.plan is not None and row.plan.instructions.group is not None:
-        group = ticket.managed().group = state.remember_group(ticket, row.plan.instructions.group)
-        group.is_decided = row.plan.is_group_decided
-    if ticket.last_day:
-        ticket.key = key_of(account, instrument, ticket.client_id)
-    elif ticket.part() == ENTRY:
-        state.claim_id(ticket)
-    if ticket.turn:
-        instrument.book.ladder_for(ticket.side, ticket.price, ticket.tif).add(ticket)
-    return ticket
+    order = order_codec.read(account, instrument, row)
+    if row.managed is not None and row.managed.instructions.group is not None:
+        group = order.require_managed().group = state.remember_group(
+            order, row.managed.instructions.group
+        )
+        group.is_decided = row.managed.is_group_decided
+    if order.last_day:
+        order.key = key_of(account, instrument, order.client_id)
+    elif order.part() == ENTRY:
+        state.claim_id(order)
+    if order.turn:
+        instrument.book.ladder_for(order.side, order.price, order.tif).add(order)
+    return order

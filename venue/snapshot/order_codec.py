@@ -3,88 +3,90 @@
 from typing import Final
 
 from quorumex.oms.groups import ENTRY
-from quorumex.venue.managed.managed_order import Plan
+from quorumex.venue.managed.managed_order import ManagedOrder
 from quorumex.venue.schema.commands import encode
-from quorumex.venue.schema.msgpack_writer import Packer
+from quorumex.venue.schema.msgpack_writer import MsgpackWriter
 from quorumex.venue.schema.snapshot_rows import (
     AlgoRow,
     BracketRow,
+    ManagedRow,
     OrderRow,
     PegRow,
-    PlanRow,
     StopRow,
 )
 from quorumex.venue.state.instrument import Instrument
-from quorumex.venue.state.order import Account, Ticket
+from quorumex.venue.state.order import Account, VenueOrder
 
 _TAG: Final = 4
 _FIELDS: Final = 21
 
 
-def write(out: Packer, ticket: Ticket) -> None:
+def write(out: MsgpackWriter, order: VenueOrder) -> None:
     out.begin(_FIELDS)
     out.number(_TAG)
-    out.fields(ticket.account.encoded_names)
-    out.fields(ticket.instrument.encoded_symbol)
-    out.text(ticket.client_id)
-    out.number(ticket.order_id)
-    out.number(ticket.side)
-    out.number(ticket.price)
-    out.number(ticket.open)
-    out.number(ticket.filled)
-    out.number(ticket.status)
-    out.number(ticket.tif)
-    out.number(ticket.stp)
-    out.number(ticket.expire_ns)
-    out.number(ticket.last_day)
-    out.flag(ticket.hidden)
-    out.flag(ticket.post_only)
-    out.number(ticket.reserve)
-    out.number(ticket.turn)
-    out.number(ticket.least_value)
-    out.optional(None if ticket.plan is None else encode(_plan_row(ticket.plan)))
+    out.fields(order.account.encoded_names)
+    out.fields(order.instrument.encoded_symbol)
+    out.text(order.client_id)
+    out.number(order.order_id)
+    out.number(order.side)
+    out.number(order.price)
+    out.number(order.open)
+    out.number(order.filled)
+    out.number(order.status)
+    out.number(order.tif)
+    out.number(order.stp)
+    out.number(order.expire_ns)
+    out.number(order.last_day)
+    out.flag(order.hidden)
+    out.flag(order.post_only)
+    out.number(order.reserve)
+    out.number(order.turn)
+    out.number(order.least_value)
+    out.optional(None if order.managed is None else encode(_plan_row(order.managed)))
 
 
-def read(account: Account, instrument: Instrument, row: OrderRow) -> Ticket:
+def read(account: Account, instrument: Instrument, row: OrderRow) -> VenueOrder:
     """It is in no queue or group, and its plan has no cores."""
-    ticket = Ticket(account, instrument, row.client_id, row.side)
-    ticket.order_id, ticket.reserve, ticket.turn = row.order_id, row.reserve, row.turn
-    ticket.price, ticket.open, ticket.filled = row.price, row.open, row.filled
-    ticket.status, ticket.tif, ticket.stp = row.status, row.tif, row.stp
-    ticket.expire_ns, ticket.last_day = row.expire_ns, row.last_day
-    ticket.hidden, ticket.post_only = row.hidden, row.post_only
-    ticket.least_value = row.least_value
-    stored = row.plan
+    order = VenueOrder(account, instrument, row.client_id, row.side)
+    order.order_id, order.reserve, order.turn = row.order_id, row.reserve, row.turn
+    order.price, order.open, order.filled = row.price, row.open, row.filled
+    order.status, order.tif, order.stp = row.status, row.tif, row.stp
+    order.expire_ns, order.last_day = row.expire_ns, row.last_day
+    order.hidden, order.post_only = row.hidden, row.post_only
+    order.least_value = row.least_value
+    stored = row.managed
     if stored is not None:
-        plan = ticket.plan = Plan(stored.order_type, stored.instructions, stored.is_hidden)
-        plan.part, plan.paused, plan.slices = stored.part, stored.paused, stored.slices
-        ticket.display_qty = stored.instructions.display_qty or 0
-        ticket.pegged = stored.peg is not None
-    return ticket
+        managed = order.managed = ManagedOrder(
+            stored.order_type, stored.instructions, stored.is_hidden
+        )
+        managed.part, managed.paused, managed.slices = stored.part, stored.paused, stored.slices
+        order.display_qty = stored.instructions.display_qty or 0
+        order.pegged = stored.peg is not None
+    return order
 
 
-def _plan_row(plan: Plan) -> PlanRow:
-    stop, peg, algo, bracket = plan.stop, plan.peg, plan.algo, plan.bracket
-    is_decided = plan.group is not None and plan.group.is_decided
-    entry_id = 0 if bracket is None or plan.part == ENTRY else bracket.order_ids[ENTRY]
-    row = PlanRow(
-        plan.order_type,
-        plan.instructions,
-        plan.part,
+def _plan_row(managed: ManagedOrder) -> ManagedRow:
+    stop, peg, algo, bracket = managed.stop, managed.peg, managed.algo, managed.bracket
+    is_decided = managed.group is not None and managed.group.is_decided
+    entry_id = 0 if bracket is None or managed.part == ENTRY else bracket.order_ids[ENTRY]
+    row = ManagedRow(
+        managed.order_type,
+        managed.instructions,
+        managed.part,
         entry_id,
-        plan.is_hidden,
-        plan.paused,
-        plan.slices,
+        managed.is_hidden,
+        managed.paused,
+        managed.slices,
         is_decided,
     )
     if stop is not None:
-        row.stop = StopRow(stop.stop_price(), stop.extreme(), plan.firing)
+        row.stop = StopRow(stop.stop_price(), stop.extreme(), managed.firing)
     if peg is not None:
         row.peg = PegRow(peg.limit, peg.state, peg.price)
     if algo is not None:
         clock, volume = (algo.start_ns, algo.paused_ns), (algo.volume_mark, algo.volume_seen)
-        row.algo = AlgoRow(*clock, algo.turns, algo.carried, *volume, plan.due_ns)
-    if bracket is not None and plan.part == ENTRY:
+        row.algo = AlgoRow(*clock, algo.turns, algo.carried, *volume, managed.due_ns)
+    if bracket is not None and managed.part == ENTRY:
         progress = bracket.order_ids, bracket.exposure, bracket.is_live
         row.bracket = BracketRow(bracket.stop_loss, *progress)
     return row

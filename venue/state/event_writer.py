@@ -11,12 +11,12 @@ from quorumex.cluster.service import Step
 from quorumex.oms.pegs import Quote
 from quorumex.venue.schema.commands import encode
 from quorumex.venue.schema.events import PRINT, Event
-from quorumex.venue.schema.msgpack_writer import Packer
+from quorumex.venue.schema.msgpack_writer import MsgpackWriter
 from quorumex.venue.state.instrument import Instrument
-from quorumex.venue.state.order import Ticket
+from quorumex.venue.state.order import VenueOrder
 
 _CHUNK_EVENTS: Final = 1024
-_WORK_PER_BREATH: Final = 1024
+_WORK_PER_YIELD: Final = 1024
 _PAIR: Final = b"\x92"  # In MessagePack.
 
 _ACCEPTED: Final = 1
@@ -31,14 +31,14 @@ def _carry_on() -> None:
 
 
 @final
-class Reporter:
+class EventWriter:
     def __init__(self) -> None:
         self.time_ns = 0
         self.next_event = 0
         self.breathe: Callable[[], None] = _carry_on
         self._step: Step | None = None
-        self._out = Packer()
-        self._ticks = Packer()
+        self._out = MsgpackWriter()
+        self._ticks = MsgpackWriter()
         self._work = 0
 
     def begin(self, step: Step) -> None:
@@ -49,10 +49,10 @@ class Reporter:
         self._flush()
         self._step, self.breathe = None, _carry_on
 
-    def worked(self) -> None:
+    def count_work(self) -> None:
         self._work += 1
-        if self._work >= _WORK_PER_BREATH:
-            self.pause()
+        if self._work >= _WORK_PER_YIELD:
+            self.yield_now()
 
     def report(self, event: Event) -> None:
         self._next().encoded(encode(event))
@@ -67,38 +67,40 @@ class Reporter:
         out.number(price)
         out.number(qty)
 
-    def accepted(self, ticket: Ticket) -> None:
-        out = self._begin_about(ticket, _ACCEPTED, 7)
-        out.number(ticket.side)
-        out.number(ticket.open)
-        out.number(ticket.limit())
-        out.number(ticket.tif)
-        out.flag(ticket.hidden)
-        out.number(ticket.order_type())
-        out.optional(None if ticket.plan is None else encode(ticket.plan.instructions))
+    def accepted(self, order: VenueOrder) -> None:
+        out = self._begin_about(order, _ACCEPTED, 7)
+        out.number(order.side)
+        out.number(order.open)
+        out.number(order.limit())
+        out.number(order.tif)
+        out.flag(order.hidden)
+        out.number(order.order_type())
+        out.optional(None if order.managed is None else encode(order.managed.instructions))
 
-    def cancelled(self, ticket: Ticket, qty: int, reason: str) -> None:
-        out = self._begin_about(ticket, _CANCELLED, 3)
+    def cancelled(self, order: VenueOrder, qty: int, reason: str) -> None:
+        out = self._begin_about(order, _CANCELLED, 3)
         out.number(qty)
         out.text(reason)
-        out.number(ticket.part())
+        out.number(order.part())
 
-    def amended(self, ticket: Ticket, *, kept_place: bool) -> None:
-        out = self._begin_about(ticket, _AMENDED, 4)
-        out.number(ticket.limit())
-        out.number(ticket.open)
+    def amended(self, order: VenueOrder, *, kept_place: bool) -> None:
+        out = self._begin_about(order, _AMENDED, 4)
+        out.number(order.limit())
+        out.number(order.open)
         out.flag(kept_place)
-        out.number(ticket.stop_price())
+        out.number(order.stop_price())
 
-    def repriced(self, ticket: Ticket, action: int, quote: Quote, reason: str) -> None:
-        out = self._begin_about(ticket, _REPRICED, 5)
+    def repriced(self, order: VenueOrder, action: int, quote: Quote, reason: str) -> None:
+        out = self._begin_about(order, _REPRICED, 5)
         out.number(action)
-        out.number(ticket.price)
+        out.number(order.price)
         out.number(quote.bid)
         out.number(quote.ask)
         out.text(reason)
 
-    def traded(self, buy: Ticket, sell: Ticket, price: int, qty: int, aggressor: int) -> None:
+    def traded(
+        self, buy: VenueOrder, sell: VenueOrder, price: int, qty: int, aggressor: int
+    ) -> None:
         out = self._next()
         out.begin(7)
         out.number(_TRADE)
@@ -110,33 +112,33 @@ class Reporter:
         self._fill(sell)
         self.tick(buy.instrument, PRINT + aggressor, price, qty)
 
-    def _fill(self, ticket: Ticket) -> None:
+    def _fill(self, order: VenueOrder) -> None:
         out = self._out
         out.nested(5)
-        out.fields(ticket.account.encoded_names)
-        out.text(ticket.client_id)
-        out.number(ticket.order_id)
-        out.number(ticket.open)
+        out.fields(order.account.encoded_names)
+        out.text(order.client_id)
+        out.number(order.order_id)
+        out.number(order.open)
 
-    def _begin_about(self, ticket: Ticket, tag: int, further_fields: int) -> Packer:
+    def _begin_about(self, order: VenueOrder, tag: int, further_fields: int) -> MsgpackWriter:
         out = self._next()
         out.begin(6 + further_fields)
         out.number(tag)
-        out.fields(ticket.account.encoded_names)
-        out.fields(ticket.instrument.encoded_symbol)
-        out.text(ticket.client_id)
-        out.number(ticket.order_id)
+        out.fields(order.account.encoded_names)
+        out.fields(order.instrument.encoded_symbol)
+        out.text(order.client_id)
+        out.number(order.order_id)
         return out
 
-    def _next(self) -> Packer:
+    def _next(self) -> MsgpackWriter:
         """A full chunk waits for the next event, so that a step's last ticks have one to go in."""
         if self._out.count >= _CHUNK_EVENTS:
             self._flush()
-            self.pause()
+            self.yield_now()
         self.next_event += 1
         return self._out
 
-    def pause(self) -> None:
+    def yield_now(self) -> None:
         """After one large piece of work."""
         self._work = 0
         breathe = self.breathe

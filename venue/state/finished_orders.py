@@ -12,12 +12,12 @@ from typing import Final, final
 from librt.vecs import vec
 from mypy_extensions import i64
 
-from quorumex.venue.schema.msgpack_writer import Packer, list_header
+from quorumex.venue.schema.msgpack_writer import MsgpackWriter, list_header
 from quorumex.venue.schema.snapshot_rows import OrderRow, decode_order
 from quorumex.venue.snapshot import order_codec
-from quorumex.venue.state.event_writer import Reporter
+from quorumex.venue.state.event_writer import EventWriter
 from quorumex.venue.state.instrument import Instrument
-from quorumex.venue.state.order import Account, Ticket
+from quorumex.venue.state.order import Account, VenueOrder
 
 GroupKey = tuple[int, int, str]  # The numbers of an account and an instrument, and a name.
 
@@ -56,14 +56,14 @@ class _Block:
 
 
 @final
-class Retired:
-    def __init__(self, reporter: Reporter) -> None:
-        self._reporter = reporter
+class FinishedOrders:
+    def __init__(self, events: EventWriter) -> None:
+        self._events = events
         self._first: i64 = _BLOCK_ROWS  # No row has the number 0.
         self._end: i64 = _BLOCK_ROWS
         self._newest = _Block()
         self._blocks = [self._newest]
-        self._out = Packer()  # The rows of the newest block.
+        self._out = MsgpackWriter()  # The rows of the newest block.
         self._heads = vec[i64]([0] * _FIRST_HEADS)
         self._grouped: dict[int, GroupKey] = {}  # By number.
 
@@ -72,7 +72,7 @@ class Retired:
 
     def find(
         self, key: i64, account: Account, instrument: Instrument, client_id: str
-    ) -> Ticket | None:
+    ) -> VenueOrder | None:
         """A copy of the last order that had this id."""
         head, bits = self._heads[key & (len(self._heads) - 1)], _filter_bits(key)
         number: i64 = head >> _FILTER_BITS if head & bits == bits else 0
@@ -86,9 +86,9 @@ class Retired:
             number = block.fact(number, _EARLIER)
         return None
 
-    def add(self, ticket: Ticket, group: GroupKey | None) -> None:
-        order_codec.write(self._out, ticket)
-        self._enter(ticket.key, ticket.instrument.number, group)
+    def add(self, order: VenueOrder, group: GroupKey | None) -> None:
+        order_codec.write(self._out, order)
+        self._enter(order.key, order.instrument.number, group)
 
     def forget_oldest(self) -> GroupKey | None:
         """Returns the group that it was in."""
@@ -98,16 +98,16 @@ class Retired:
             del self._blocks[0]
         return group
 
-    def take(self, instrument: Instrument) -> tuple["Retired", "Retired"]:
+    def take(self, instrument: Instrument) -> tuple["FinishedOrders", "FinishedOrders"]:
         """Split it into this instrument's orders and the others. It is then empty."""
-        taken, kept = Retired(self._reporter), Retired(self._reporter)
+        taken, kept = FinishedOrders(self._events), FinishedOrders(self._events)
         while self.count():
             number, block = self._first, self._blocks[0]
             key, listing = block.fact(number, _KEY), block.fact(number, _INSTRUMENT)
             heir = taken if listing == instrument.number else kept
             heir._out.encoded(self._rows(number, number + 1))
             heir._enter(key, listing, self.forget_oldest())
-            self._reporter.worked()
+            self._events.count_work()
         return taken, kept
 
     def pieces(self) -> Iterator[bytes]:
@@ -146,7 +146,7 @@ class Retired:
         self._heads = vec[i64]([0] * (2 * len(self._heads)))
         for number in range(self._first, self._end):
             self._link(number, self._block(number))
-            self._reporter.worked()
+            self._events.count_work()
 
     def _block(self, number: i64) -> _Block:
         return self._blocks[(number >> _BLOCK_BITS) - (self._first >> _BLOCK_BITS)]

@@ -7,7 +7,7 @@ from quorumex.engine.order import BUY, MAX_QTY, NO_PRICE
 from quorumex.engine.price import MAX_PRICE, ONE, format_price
 from quorumex.oms.hours import Hours
 from quorumex.oms.pegs import Grid
-from quorumex.venue.managed.trigger_index import NEVER_QUOTED, Watch
+from quorumex.venue.managed.trigger_index import NEVER_QUOTED, TriggerIndex
 from quorumex.venue.orders.validation import check_choice, check_price, check_qty
 from quorumex.venue.schema import reject_reasons
 from quorumex.venue.schema.commands import (
@@ -41,12 +41,12 @@ class Position:
 
 @final
 class Instrument:
-    def __init__(self, number: int, terms: Terms, book: Book, watch: Watch) -> None:
+    def __init__(self, number: int, terms: Terms, book: Book, triggers: TriggerIndex) -> None:
         self.number = number  # Tells instruments apart inside this process. It is never stored.
         self.symbol = terms.symbol
         self.encoded_symbol = encode(terms.symbol)
         self.book = book
-        self.watch = watch
+        self.triggers = triggers
         self.state = MARKET_CLOSED
         self.day = 0  # Counts trading days. A new one starts on leaving the closed state.
         self.opened_day = 0  # The last on which it has been open.
@@ -70,11 +70,13 @@ class Instrument:
             self.outside_bid = self.outside_ask = NO_PRICE
         self.terms, self.grid = terms, _grid_of(terms)
         self.lot, self._max_qty = terms.lot, terms.max_qty
-        self.watch.inside = self.watch.outside = NEVER_QUOTED  # Every peg must be priced again.
+        self.triggers.inside = self.triggers.outside = (
+            NEVER_QUOTED  # Every peg must be priced again.
+        )
 
     def has_orders(self) -> bool:
         queued = any(sides.bids.levels or sides.asks.levels for sides in self.book.all_sides())
-        return queued or bool(self.watch.orders)
+        return queued or bool(self.triggers.orders)
 
     def sweep_limit(self, side: int) -> int:
         """How far a market order may go."""

@@ -10,7 +10,7 @@ from mypy_extensions import i64, mypyc_attr
 
 from quorumex.engine.order import NO_PRICE, OPEN, Order
 from quorumex.oms.groups import ENTRY
-from quorumex.venue.managed.managed_order import Plan
+from quorumex.venue.managed.managed_order import ManagedOrder
 from quorumex.venue.schema.commands import LIMIT, MARKET, encode
 from quorumex.venue.schema.internal_commands import Credit
 from quorumex.venue.schema.snapshot_rows import Alarm
@@ -23,25 +23,25 @@ GONE: Final = 2  # Its alarm has gone off, and nothing has been heard since.
 
 
 @final
-class Line:
+class CreditLine:
     """An account's share of its credit limit, and what its open orders count against that."""
 
     def __init__(self, share: int) -> None:
         self.share = share
-        self.charges: dict[Ticket, tuple[int, int]] = {}  # Price and quantity, as last counted.
-        self.changed: dict[Ticket, None] = {}  # To be counted again.
+        self.charges: dict[VenueOrder, tuple[int, int]] = {}  # Price and quantity, as last counted.
+        self.changed: dict[VenueOrder, None] = {}  # To be counted again.
         self.priced_value = 0
         self.unpriced_qty: dict[Instrument, int] = {}  # Valued at the market, whenever asked.
 
-    def charge(self, ticket: "Ticket", price: int, qty: int) -> None:
-        self.charges[ticket] = price, qty
-        self._add(ticket.instrument, price, qty)
+    def charge(self, order: "VenueOrder", price: int, qty: int) -> None:
+        self.charges[order] = price, qty
+        self._add(order.instrument, price, qty)
 
-    def discharge(self, ticket: "Ticket") -> None:
-        self.changed.pop(ticket, None)
-        if ticket in self.charges:
-            price, qty = self.charges.pop(ticket)
-            self._add(ticket.instrument, price, -qty)
+    def discharge(self, order: "VenueOrder") -> None:
+        self.changed.pop(order, None)
+        if order in self.charges:
+            price, qty = self.charges.pop(order)
+            self._add(order.instrument, price, -qty)
 
     def _add(self, instrument: Instrument, price: int, qty: int) -> None:
         if price != NO_PRICE:
@@ -61,29 +61,29 @@ class Account:
         self.switch_stamp = 0  # Of the last change to `enabled`.
         self.kill_stamp = 0  # Of the last time that it was disabled.
         self.credit: Credit | None = None
-        self.line: Line | None = None  # While it has a credit limit.
+        self.credit_line: CreditLine | None = None  # While it has a credit limit.
         self.positions_cost = 0
         self.last_move = 0  # That took open orders of its to another shard.
         self.disconnect_ms = 0
         self.presence = NEVER_HEARD
         self.gone_in_move = 0  # The move that was under way when its alarm last went off.
         self.alarm: Alarm | None = None  # When it counts as disconnected.
-        self.oldest: Ticket | None = None  # The ends of its list of open orders.
-        self.newest: Ticket | None = None
+        self.oldest: VenueOrder | None = None  # The ends of its list of open orders.
+        self.newest: VenueOrder | None = None
 
-    def link(self, ticket: "Ticket") -> None:
-        newest = ticket.older = self.newest
+    def link(self, order: "VenueOrder") -> None:
+        newest = order.older = self.newest
         if newest is None:
-            self.oldest = ticket
+            self.oldest = order
         else:
-            newest.newer = ticket
-        self.newest = ticket
-        ticket.changed()
+            newest.newer = order
+        self.newest = order
+        order.changed()
 
-    def unlink(self, ticket: "Ticket") -> None:
-        if self.line is not None:
-            self.line.discharge(ticket)
-        older, newer = ticket.older, ticket.newer
+    def unlink(self, order: "VenueOrder") -> None:
+        if self.credit_line is not None:
+            self.credit_line.discharge(order)
+        older, newer = order.older, order.newer
         if older is None:
             self.oldest = newer
         else:
@@ -92,12 +92,12 @@ class Account:
             self.newest = older
         else:
             newer.older = older
-        ticket.older, ticket.newer = None, None
+        order.older, order.newer = None, None
 
 
 @final
 @mypyc_attr(acyclic=True)  # It is unlinked when it finishes, so the collector need not track it.
-class Ticket(Order):
+class VenueOrder(Order):
     def __init__(self, account: Account, instrument: Instrument, client_id: str, side: int) -> None:
         super().__init__(account.number, side)
         self.order_id = 0  # Until it is accepted.
@@ -108,27 +108,27 @@ class Ticket(Order):
         self.last_day = 0  # The trading day on which it finished, exits and all. 0 until then.
         self.post_only = False
         self.least_value = NO_PRICE  # For credit: the price when it began to await an auction.
-        self.plan: Plan | None = None
-        self.older: Ticket | None = None  # Among its account's open orders.
-        self.newer: Ticket | None = None
+        self.managed: ManagedOrder | None = None
+        self.older: VenueOrder | None = None  # Among its account's open orders.
+        self.newer: VenueOrder | None = None
         self.key: i64 = 0  # These two belong to the index.
-        self.next_in_bucket: Ticket | None = None
+        self.next_in_bucket: VenueOrder | None = None
 
     def changed(self) -> None:
         """Call it when an order's size or prices change, so that its credit is counted again."""
-        line = self.account.line
-        if line is not None and self.status == OPEN:
-            line.changed[self] = None
+        credit_line = self.account.credit_line
+        if credit_line is not None and self.status == OPEN:
+            credit_line.changed[self] = None
 
     def is_listed(self) -> bool:
         """Among its account's open orders."""
         return self.older is not None or self.account.oldest is self
 
-    def managed(self) -> Plan:
+    def require_managed(self) -> ManagedOrder:
         """The plan of an order that is known to have one."""
-        if self.plan is None:
+        if self.managed is None:
             raise AssertionError("the OMS watches only orders that have a plan")
-        return self.plan
+        return self.managed
 
     def names(self) -> tuple[str, str, str, str, int]:
         """The fields with which every event about it begins."""
@@ -136,21 +136,21 @@ class Ticket(Order):
         return account.tenant, account.name, self.instrument.symbol, self.client_id, self.order_id
 
     def order_type(self) -> int:
-        if self.plan is not None:
-            return self.plan.order_type
+        if self.managed is not None:
+            return self.managed.order_type
         return MARKET if self.price == NO_PRICE else LIMIT
 
     def part(self) -> int:
-        return ENTRY if self.plan is None else self.plan.part
+        return ENTRY if self.managed is None else self.managed.part
 
     def limit(self) -> int:
         """Its owner's limit. A peg's `price` is where it is working."""
-        plan = self.plan
-        return self.price if plan is None or plan.peg is None else plan.peg.limit
+        managed = self.managed
+        return self.price if managed is None or managed.peg is None else managed.peg.limit
 
     def stop_price(self) -> int:
-        plan = self.plan
-        return NO_PRICE if plan is None or plan.stop is None else plan.stop.stop_price()
+        managed = self.managed
+        return NO_PRICE if managed is None or managed.stop is None else managed.stop.stop_price()
 
     def worst_price(self) -> int:
         """How far it may trade."""

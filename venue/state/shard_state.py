@@ -12,7 +12,7 @@ from quorumex.engine.book import Book
 from quorumex.engine.listener import Listener
 from quorumex.engine.order import GTD
 from quorumex.oms.groups import Group
-from quorumex.venue.managed.trigger_index import Watch
+from quorumex.venue.managed.trigger_index import TriggerIndex
 from quorumex.venue.orders.validation import check_given, check_name
 from quorumex.venue.schema.commands import MAX_TEXT_LENGTH
 from quorumex.venue.schema.events import Limits, Terms
@@ -24,11 +24,11 @@ from quorumex.venue.schema.reject_reasons import (
     Rejection,
 )
 from quorumex.venue.schema.symbol_map import MAX_SHARDS, OWNER, SymbolMap, unique_after
-from quorumex.venue.state.event_writer import Reporter
-from quorumex.venue.state.finished_orders import GroupKey, Retired
+from quorumex.venue.state.event_writer import EventWriter
+from quorumex.venue.state.finished_orders import FinishedOrders, GroupKey
 from quorumex.venue.state.instrument import Instrument
-from quorumex.venue.state.order import Account, Ticket
-from quorumex.venue.state.order_index import TicketIndex, key_of
+from quorumex.venue.state.order import Account, VenueOrder
+from quorumex.venue.state.order_index import OrderIndex, key_of
 from quorumex.venue.state.timers import EXPIRY, Timers
 
 # Each shard counts in a range of its own. Once it has been sent a symbol, its ids must pass those
@@ -40,23 +40,23 @@ RequestKey = tuple[str, str, str, str]  # Tenant, account, symbol and request id
 
 
 @final
-class State:
-    def __init__(self, shard: int, listener_for: "Callable[[State], Listener]") -> None:
+class ShardState:
+    def __init__(self, shard: int, listener_for: "Callable[[ShardState], Listener]") -> None:
         self.shard = shard
         self.map = SymbolMap()
-        self.parcel: list[bytes] = []  # Of the symbol that is leaving or arriving.
+        self.migration_chunks: list[bytes] = []  # Of the symbol that is leaving or arriving.
         self.departure = 0  # The last move that this shard was asked to start.
-        self.switch_duties: dict[Account, None] = {}  # What other shards may not have heard yet.
-        self.credit_duties: dict[Account, None] = {}
-        self.reporter = Reporter()
+        self.pending_switches: dict[Account, None] = {}  # What other shards may not have heard yet.
+        self.pending_credits: dict[Account, None] = {}
+        self.events = EventWriter()
         self.set_limits(Limits())
         self.instruments: dict[str, Instrument] = {}
         self.tenants: dict[str, dict[str, Account]] = {}
         self.account_count = 0
         self.open_order_count = 0
         self.last_order_id = shard * ORDER_IDS_PER_SHARD
-        self.index = TicketIndex(self.reporter)
-        self.retired = Retired(self.reporter)
+        self.index = OrderIndex(self.events)
+        self.finished = FinishedOrders(self.events)
         self.requests: OrderedDict[RequestKey, int] = OrderedDict()  # Order ids. Oldest first.
         self.timers = Timers()
         self._groups: dict[GroupKey, Group] = {}
@@ -105,9 +105,9 @@ class State:
 
     def add_instrument(self, terms: Terms) -> Instrument:
         listener_for = self._listener_for
-        book, watch = Book(listener_for(self)), Watch(self.reporter.worked)
+        book, triggers = Book(listener_for(self)), TriggerIndex(self.events.count_work)
         self._listings += 1
-        instrument = Instrument(self._listings, terms, book, watch)
+        instrument = Instrument(self._listings, terms, book, triggers)
         self.instruments[terms.symbol] = instrument
         return instrument
 
@@ -138,7 +138,7 @@ class State:
         for named in self.tenants.values():
             for account in named.values():
                 yield account
-                self.reporter.worked()
+                self.events.count_work()
 
     def keep_account(self, account: Account) -> None:
         if account.number == self.account_count:
@@ -159,68 +159,68 @@ class State:
 
     # Groups
 
-    def find_group(self, ticket: Ticket, name: str) -> Group | None:
-        return self._groups.get(_group_key(ticket, name))
+    def find_group(self, order: VenueOrder, name: str) -> Group | None:
+        return self._groups.get(_group_key(order, name))
 
-    def remember_group(self, ticket: Ticket, name: str) -> Group:
+    def remember_group(self, order: VenueOrder, name: str) -> Group:
         """For as long as this ticket is remembered."""
-        group = self._groups.setdefault(_group_key(ticket, name), Group())
+        group = self._groups.setdefault(_group_key(order, name), Group())
         group.remembered += 1
         return group
 
     # Orders
 
-    def find_ticket(
+    def find_order(
         self, account: Account | None, instrument: Instrument, client_id: str
-    ) -> Ticket | None:
+    ) -> VenueOrder | None:
         """The live order with this id, or else a copy of the last retired one, if remembered."""
         if account is None:
             return None
         key = key_of(account, instrument, client_id)
         live = self.index.find(key, account, instrument, client_id)
-        return self.retired.find(key, account, instrument, client_id) if live is None else live
+        return self.finished.find(key, account, instrument, client_id) if live is None else live
 
-    def claim_id(self, ticket: Ticket) -> None:
-        ticket.key = key_of(ticket.account, ticket.instrument, ticket.client_id)
-        self.index.add(ticket)
+    def claim_id(self, order: VenueOrder) -> None:
+        order.key = key_of(order.account, order.instrument, order.client_id)
+        self.index.add(order)
 
-    def add_open(self, ticket: Ticket) -> None:
-        ticket.account.link(ticket)
+    def add_open(self, order: VenueOrder) -> None:
+        order.account.link(order)
         self.open_order_count += 1
-        if ticket.tif == GTD:
-            self.timers.add((ticket.expire_ns, ticket.order_id, EXPIRY, ticket))
+        if order.tif == GTD:
+            self.timers.add((order.expire_ns, order.order_id, EXPIRY, order))
 
-    def remove_open(self, ticket: Ticket) -> None:
-        ticket.account.unlink(ticket)
+    def remove_open(self, order: VenueOrder) -> None:
+        order.account.unlink(order)
         self.open_order_count -= 1
-        if ticket.tif == GTD:
-            self.timers.remove((ticket.expire_ns, ticket.order_id, EXPIRY, ticket))
+        if order.tif == GTD:
+            self.timers.remove((order.expire_ns, order.order_id, EXPIRY, order))
 
-    def retire(self, ticket: Ticket) -> None:
+    def retire(self, order: VenueOrder) -> None:
         """What is remembered is the order as it is now."""
-        ticket.last_day = ticket.instrument.day
-        self.index.discard(ticket)
-        self.remember(ticket)
+        order.last_day = order.instrument.day
+        self.index.discard(order)
+        self.remember(order)
         self.forget_excess()
 
-    def remember(self, retired: Ticket) -> None:
-        self.retired.add(retired, _group_of(retired))
+    def remember(self, finished: VenueOrder) -> None:
+        self.finished.add(finished, _group_of(finished))
 
     def forget_excess(self) -> None:
         limit = self._remembered_ids
         while len(self.requests) > limit:
             self.requests.popitem(last=False)
-            self.reporter.worked()
-        self.forget_retired(self.retired, limit)
+            self.events.count_work()
+        self.forget_finished(self.finished, limit)
 
-    def forget_retired(self, retired: Retired, kept: int) -> None:
-        while retired.count() > kept:
-            self._leave_group(retired.forget_oldest())
-            self.reporter.worked()
+    def forget_finished(self, finished: FinishedOrders, kept: int) -> None:
+        while finished.count() > kept:
+            self._leave_group(finished.forget_oldest())
+            self.events.count_work()
 
-    def forget_live(self, ticket: Ticket) -> None:
-        self.index.discard(ticket)
-        self._leave_group(_group_of(ticket))
+    def forget_live(self, order: VenueOrder) -> None:
+        self.index.discard(order)
+        self._leave_group(_group_of(order))
 
     def _leave_group(self, key: GroupKey | None) -> None:
         if key is not None:
@@ -230,12 +230,12 @@ class State:
                 del self._groups[key]
 
 
-def _group_key(ticket: Ticket, name: str) -> GroupKey:
-    return ticket.account.number, ticket.instrument.number, name
+def _group_key(order: VenueOrder, name: str) -> GroupKey:
+    return order.account.number, order.instrument.number, name
 
 
-def _group_of(ticket: Ticket) -> GroupKey | None:
-    plan = ticket.plan
-    if plan is None or plan.group is None:
+def _group_of(order: VenueOrder) -> GroupKey | None:
+    managed = order.managed
+    if managed is None or managed.group is None:
         return None
-    return _group_key(ticket, plan.instructions.group or "")
+    return _group_key(order, managed.instructions.group or "")

@@ -5,14 +5,14 @@ from typing import Final, final
 from sortedcontainers import SortedList
 
 from quorumex.venue.state.instrument import Instrument
-from quorumex.venue.state.order import Account, Ticket
+from quorumex.venue.state.order import Account, VenueOrder
 
 EXPIRY: Final = 1
 SLICE: Final = 2
 SCHEDULE: Final = 3
 DISCONNECT: Final = 4
 
-Timer = tuple[int, int, int, Ticket | Instrument | Account]
+Timer = tuple[int, int, int, VenueOrder | Instrument | Account]
 """Deadline, order id, kind and subject. No two agree in the first three."""
 
 
