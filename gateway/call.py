@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import Final
 
-from quorumex.gateway.auth.principal import Caller
+from quorumex.gateway.auth.principal import Principal
 from quorumex.gateway.errors import CallError
 
 _MAX_DEADLINE_MARGIN_S: Final = 0.25
@@ -14,10 +14,13 @@ _WIND_DOWN_S: Final = 2.0
 
 class Call:
     def __init__(
-        self, caller: Caller, default_timeout_s: float, remaining_s: Callable[[], float | None]
+        self,
+        principal: Principal,
+        default_timeout_s: float,
+        remaining_s: Callable[[], float | None],
     ) -> None:
-        self.caller = caller
-        self.verdict: CallError | None = None  # Why a stream is being ended.
+        self.principal = principal
+        self.end_reason: CallError | None = None  # Why a stream is being ended.
         self.cutoff: asyncio.Timeout | None = None  # Around a stream's handler.
         self.wind_down: Callable[[], object] | None = None  # For one that has answers to finish.
         self._default_timeout_s = default_timeout_s
@@ -36,8 +39,8 @@ class Call:
 
     def end(self, verdict: CallError) -> None:
         """End a stream, even one that is stuck writing to a client who does not read."""
-        if self.verdict is None and self.cutoff is not None:
-            self.verdict = verdict
+        if self.end_reason is None and self.cutoff is not None:
+            self.end_reason = verdict
             grace_s = 0.0 if self.wind_down is None else _WIND_DOWN_S
             self.cutoff.reschedule(asyncio.get_running_loop().time() + grace_s)
             if self.wind_down is not None:

@@ -5,13 +5,13 @@ from typing import Final
 
 from quorumex.gateway import metrics
 from quorumex.gateway.services.order_streams import OrderStreams
-from quorumex.gateway.shards.pool import Shards
+from quorumex.gateway.shards.pool import ShardPool
 from quorumex.marketdata.feed import Feed
 
 _INTERVAL_S: Final = 0.5
 
 
-async def keep_sampling(shards: Shards, feed: Feed, orders: OrderStreams | None) -> None:
+async def keep_sampling(shards: ShardPool, feed: Feed, orders: OrderStreams | None) -> None:
     while True:
         counts = feed.subscriber_counts | {"orders": len(orders.streams) if orders else 0}
         for name, count in counts.items():

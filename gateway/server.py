@@ -17,23 +17,23 @@ from quorumex.cluster.net.server import check_free
 from quorumex.cluster.settings import Address, ShardSettings
 from quorumex.cluster.telemetry.probes import Condition
 from quorumex.gateway import metrics
-from quorumex.gateway.auth.rpc_access import Guard
-from quorumex.gateway.auth.tokens import Verifier
+from quorumex.gateway.auth.rpc_access import Authorizer
+from quorumex.gateway.auth.tokens import TokenVerifier
 from quorumex.gateway.call import Call
 from quorumex.gateway.errors import Context
 from quorumex.gateway.gauges import keep_sampling
 from quorumex.gateway.services import unary_commands
-from quorumex.gateway.services.admin import Admin
-from quorumex.gateway.services.exchange import PublicReads, Trading
-from quorumex.gateway.services.ledger import LedgerReads
-from quorumex.gateway.services.market_data import MarketData
+from quorumex.gateway.services.admin import AdminService
+from quorumex.gateway.services.exchange import ExchangeService, PublicReads
+from quorumex.gateway.services.ledger import LedgerService
+from quorumex.gateway.services.market_data import MarketDataService
 from quorumex.gateway.services.order_streams import OrderStreams
 from quorumex.gateway.settings import GatewaySettings
-from quorumex.gateway.shards.outage_watch import Outages
-from quorumex.gateway.shards.pool import Shards
-from quorumex.gateway.shards.reconciler import Steward
+from quorumex.gateway.shards.outage_watch import OutageWatch
+from quorumex.gateway.shards.pool import ShardPool
+from quorumex.gateway.shards.reconciler import Reconciler
 from quorumex.gateway.transport import grpc_handlers
-from quorumex.gateway.transport.health import Checks, track_health
+from quorumex.gateway.transport.health import HealthService, track_health
 from quorumex.gateway.transport.tls import Tls
 from quorumex.posttrade.settings import PostTrade
 from quorumex.v1 import market_data_pb2, posttrade_pb2
@@ -77,37 +77,46 @@ async def run_gateway(
     gc.set_threshold(20_000, 10, 100)
     security = configured[0].security
     Trust(security)  # Say what is missing before anything starts.
-    verifier = Verifier(settings, Path(security.keys_dir))
-    guard, tls = Guard(settings, verifier), Tls(settings, security) if security.tls else None
+    verifier = TokenVerifier(settings, Path(security.keys_dir))
+    authorizer, tls = (
+        Authorizer(settings, verifier),
+        Tls(settings, security) if security.tls else None,
+    )
     server = _listen(settings, tls)
 
     async with asyncio.TaskGroup() as tasks:  # If one of these fails, so does the process.
-        shards = Shards(configured, tasks)
-        steward = Steward(shards, only_watches=feed_only)
-        outages = Outages(shards)
-        market, orders = MarketData(shards, outages), None
+        shards = ShardPool(configured, tasks)
+        reconciler = Reconciler(shards, only_watches=feed_only)
+        outages = OutageWatch(shards)
+        market, orders = MarketDataService(shards, outages), None
         methods = grpc_handlers.methods_of(market, PublicReads(shards), _Reflection())
         if not feed_only:
             orders = OrderStreams(shards, outages)
-            trading = Trading(shards, guard.allowances, orders)
+            trading = ExchangeService(shards, authorizer.rate_limiter, orders)
             methods |= grpc_handlers.methods_of(
-                trading, Admin(settings, shards, steward), LedgerReads(shards, posttrade)
+                trading,
+                AdminService(settings, shards, reconciler),
+                LedgerService(shards, posttrade),
             )
-            methods |= unary_commands.Commands(shards, steward, guard.allowances).methods()
+            methods |= unary_commands.UnaryCommands(
+                shards, reconciler, authorizer.rate_limiter
+            ).methods()
         for service in _SERVICES:
-            grpc_handlers.serve(server, guard, service, methods)
-        checks = Checks()
+            grpc_handlers.serve(server, authorizer, service, methods)
+        checks = HealthService()
         await checks.set("", health_pb2.HealthCheckResponse.NOT_SERVING)
         health_pb2_grpc.add_HealthServicer_to_server(checks, server)
 
         shards.start()
         shards.spawn(verifier.run())
-        shards.spawn(guard.run())
+        shards.spawn(authorizer.run())
         web = None
         if settings.web_listen:
-            from quorumex.gateway.transport.websocket import Web  # It is slow to import.
+            from quorumex.gateway.transport.websocket import (
+                WebSocketServer,  # It is slow to import.
+            )
 
-            web = Web(guard, market, orders, settings.max_connections)
+            web = WebSocketServer(authorizer, market, orders, settings.max_connections)
             await web.start(Address.parse(settings.web_listen), tls.context if tls else None)
         await server.start()
 
@@ -125,7 +134,7 @@ async def run_gateway(
 
         await stop.wait()
         await checks.enter_graceful_shutdown()
-        guard.drain()
+        authorizer.drain()
         await asyncio.gather(server.stop(settings.drain_ms / 1000), *([web.stop()] if web else ()))
         await shards.close()
 

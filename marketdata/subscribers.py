@@ -63,7 +63,7 @@ class Full(Subscriber):
         return waiting
 
 
-class Shortcut(Protocol):
+class DirectWriter(Protocol):
     """Writes without waking the subscriber's task, which would cost as much as the write."""
 
     def is_clear(self) -> bool: ...
@@ -74,10 +74,10 @@ class Shortcut(Protocol):
 class Conflated(Subscriber):
     """It holds one mark for each symbol. If it has missed a frame, it gets a snapshot instead."""
 
-    def __init__(self, shortcut: Shortcut | None = None) -> None:
+    def __init__(self, direct_writer: DirectWriter | None = None) -> None:
         super().__init__()
         self.due: dict[PublicBook, None] = {}
-        self._shortcut = shortcut
+        self._direct_writer = direct_writer
         self._marks: dict[PublicBook, Mark] = {}
 
     def start(self, book: PublicBook) -> None:
@@ -88,8 +88,8 @@ class Conflated(Subscriber):
         """Call it after adding to `due`."""
         if not self.due:
             return
-        if self._is_idle and self._shortcut is not None and self._shortcut.is_clear():
-            self._shortcut.write(self._take())
+        if self._is_idle and self._direct_writer is not None and self._direct_writer.is_clear():
+            self._direct_writer.write(self._take())
         else:
             self._news.set()
 

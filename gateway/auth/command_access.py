@@ -6,7 +6,7 @@ from typing import Any, Final
 from google.protobuf import text_format
 from google.protobuf.message import Message
 
-from quorumex.gateway.auth.principal import FEED, TRADER, Caller
+from quorumex.gateway.auth.principal import FEED, TRADER, Principal
 from quorumex.gateway.auth.rate_limits import Demand
 from quorumex.v1 import commands_pb2 as api
 from quorumex.venue.schema import commands
@@ -26,13 +26,13 @@ _AUDITED: Final = frozenset(
 )
 
 
-def screen(caller: Caller, batch: list[Command]) -> Demand:
+def screen(principal: Principal, batch: list[Command]) -> Demand:
     """Replace what the caller may not do with `Forbidden`, and return the cost of the batch."""
     demand: Demand = {}
-    if caller.is_operator:
+    if principal.is_operator:
         return demand
-    tenant, accounts, roles = caller.tenant, caller.accounts, caller.roles
-    is_trader, is_limited = TRADER in roles, caller.tier is not None
+    tenant, accounts, roles = principal.tenant, principal.accounts, principal.roles
+    is_trader, is_limited = TRADER in roles, principal.tier is not None
     for place, command in enumerate(batch):
         kind, refusal = type(command), ""
         account: str | None = getattr(command, "account", None)
@@ -47,20 +47,20 @@ def screen(caller: Caller, batch: list[Command]) -> Demand:
         if refusal:
             batch[place] = Forbidden(refusal)
         if is_limited:
-            payer = caller.subject if refusal or account is None else account
+            payer = principal.subject if refusal or account is None else account
             key = "cancels" if kind in _CANCELS and not refusal else "commands", tenant, payer
             demand[key] = demand.get(key, 0) + 1
     return demand
 
 
-def notes(caller: Caller, given: Iterable[api.Command], batch: list[Command]) -> list[Note]:
+def notes(principal: Principal, given: Iterable[api.Command], batch: list[Command]) -> list[Note]:
     """For the batch's commands that only an operator may give. `given` is what it was made from."""
     places = [place for place, command in enumerate(batch) if type(command) in _AUDITED]
     requests: list[Any] = list(given) if places else []
-    return [note(caller, requests[place].ListFields()[0][1]) for place in places]
+    return [note(principal, requests[place].ListFields()[0][1]) for place in places]
 
 
-def note(caller: Caller, request: Message) -> Note:
+def note(principal: Principal, request: Message) -> Note:
     action = request.DESCRIPTOR.name.removesuffix("Request")
     detail = text_format.MessageToString(request, as_one_line=True, print_unknown_fields=False)
-    return Note(caller.tenant, caller.subject, action, detail[:_MAX_DETAIL])
+    return Note(principal.tenant, principal.subject, action, detail[:_MAX_DETAIL])

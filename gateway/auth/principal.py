@@ -16,7 +16,7 @@ ANY_ACCOUNT: Final = "*"
 
 
 @dataclass(frozen=True, slots=True)
-class Caller:
+class Principal:
     subject: str
     tenant: str
     roles: frozenset[str]

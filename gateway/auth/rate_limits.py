@@ -18,7 +18,7 @@ MAX_BUCKETS: Final = 500_000
 _SWEEP_S: Final = 1.0
 
 
-class Allowances:
+class RateLimiter:
     """A bucket is kept as the time at which it will be full again. A full one is not kept."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:

@@ -10,7 +10,7 @@ from typing import Final
 
 from quorumex.gateway.auth import tokens
 from quorumex.gateway.auth.principal import FEED, OPERATOR, ROLES, TRADER, VIEWER
-from quorumex.gateway.auth.rate_limits import Allowances
+from quorumex.gateway.auth.rate_limits import RateLimiter
 from quorumex.gateway.call import Call
 from quorumex.gateway.errors import CallError
 from quorumex.gateway.settings import GatewaySettings
@@ -47,9 +47,9 @@ ACCESS: Final[dict[str, tuple[str, ...]]] = {
 _EXPIRY_CHECK_S: Final = 0.25
 
 
-class Guard:
-    def __init__(self, settings: GatewaySettings, verifier: tokens.Verifier) -> None:
-        self.allowances = Allowances()
+class Authorizer:
+    def __init__(self, settings: GatewaySettings, verifier: tokens.TokenVerifier) -> None:
+        self.rate_limiter = RateLimiter()
         self._settings = settings
         self._verifier = verifier
         self._streams: set[Call] = set()
@@ -64,27 +64,29 @@ class Guard:
         remaining_s: Callable[[], float | None] = lambda: None,
     ) -> Call:
         """An operator may name the `tenant` whose accounts it means."""
-        caller = await self._verifier.caller(authorization)
-        if caller.roles.isdisjoint(ACCESS[method]):
+        principal = await self._verifier.principal(authorization)
+        if principal.roles.isdisjoint(ACCESS[method]):
             needed = " or ".join(role for role in ROLES if role in ACCESS[method])
             raise CallError.forbidden(f"{method} needs the role {needed}")
-        if tenant and tenant != caller.tenant:
-            if not caller.is_operator:
+        if tenant and tenant != principal.tenant:
+            if not principal.is_operator:
                 raise CallError.forbidden("only an operator may act for another tenant")
             if len(tenant) > MAX_TEXT_LENGTH or not tenant.isprintable():
                 raise CallError.invalid(f"{TENANT_HEADER} is not the name of a tenant")
-            caller = replace(caller, tenant=tenant)
-        if caller.tier is not None and method not in COMMANDS:  # Those are counted by account.
-            self.allowances.take(caller.tier, {("calls", caller.tenant, caller.subject): 1})
-        return Call(caller, self._settings.call_timeout_ms / 1000, remaining_s)
+            principal = replace(principal, tenant=tenant)
+        if principal.tier is not None and method not in COMMANDS:  # Those are counted by account.
+            self.rate_limiter.take(
+                principal.tier, {("calls", principal.tenant, principal.subject): 1}
+            )
+        return Call(principal, self._settings.call_timeout_ms / 1000, remaining_s)
 
     @asynccontextmanager
     async def streaming(self, call: Call) -> AsyncIterator[None]:
         """The stream ends with its token, and when the gateway drains."""
-        who, most = call.caller.identity, self._settings.max_streams_per_subject
+        who, most = call.principal.identity, self._settings.max_streams_per_subject
         if self._is_draining:
             raise _draining()
-        if self._stream_counts[who] >= most and not call.caller.is_operator:
+        if self._stream_counts[who] >= most and not call.principal.is_operator:
             message = f"the token's subject already has {most} streams at this gateway"
             raise CallError.exhausted("TOO_MANY_STREAMS", message)
         self._streams.add(call)
@@ -93,7 +95,7 @@ class Guard:
             async with asyncio.timeout(None) as call.cutoff:
                 yield
         except TimeoutError:
-            if call.verdict is None:
+            if call.end_reason is None:
                 raise
         finally:
             call.cutoff = None
@@ -101,15 +103,15 @@ class Guard:
             self._stream_counts[who] -= 1
             if not self._stream_counts[who]:
                 del self._stream_counts[who]
-        if call.verdict is not None:
-            raise call.verdict
+        if call.end_reason is not None:
+            raise call.end_reason
 
     async def run(self) -> None:
         """Until cancelled. Tokens expire by the wall clock, which a timer does not follow."""
         while True:
             await asyncio.sleep(_EXPIRY_CHECK_S)
             now_s = time.time()
-            for call in [call for call in self._streams if call.caller.expires_s <= now_s]:
+            for call in [call for call in self._streams if call.principal.expires_s <= now_s]:
                 call.end(tokens.expired())
 
     def drain(self) -> None:

@@ -1,4 +1,4 @@
-"""Turns a bearer token into a `Caller`, or refuses it.
+"""Turns a bearer token into a `Principal`, or refuses it.
 
 The algorithm comes from the issuer's key, never from the token.
 """
@@ -12,7 +12,7 @@ from typing import Any, Final
 import jwt
 
 from quorumex.gateway.auth.jwks import JWKS_FILE, KeySet, download
-from quorumex.gateway.auth.principal import ANY_ACCOUNT, OPERATOR, ROLES, Caller
+from quorumex.gateway.auth.principal import ANY_ACCOUNT, OPERATOR, ROLES, Principal
 from quorumex.gateway.errors import CallError
 from quorumex.gateway.settings import OWN_ISSUER, GatewaySettings, Issuer
 from quorumex.journal.errors import StorageError
@@ -24,7 +24,7 @@ _OWN_REFRESH_S: Final = 1.0
 _CLOCK_SKEW_S: Final = 30  # For a token that is not valid yet. Expiry gets none.
 
 
-class Verifier:
+class TokenVerifier:
     def __init__(self, settings: GatewaySettings, keys_dir: Path) -> None:
         own = keys_dir / JWKS_FILE
         if not own.exists():
@@ -36,13 +36,13 @@ class Verifier:
         for each in settings.issuers:
             keys = KeySet(each.issuer, partial(download, each.jwks_url), each.refresh_ms / 1000)
             self._issuers[each.issuer] = each, keys
-        self._cache: dict[str, tuple[Caller, KeySet, str, jwt.PyJWK]] = {}
+        self._cache: dict[str, tuple[Principal, KeySet, str, jwt.PyJWK]] = {}
 
     async def run(self) -> None:
         """Keep the keys fresh, until cancelled."""
         await asyncio.gather(*(keys.run() for _, keys in self._issuers.values()))
 
-    async def caller(self, authorization: str) -> Caller:
+    async def principal(self, authorization: str) -> Principal:
         cached = self._cache.get(authorization)
         if cached is None or cached[1].keys.get(cached[2]) is not cached[3]:
             cached = await self._verify(authorization)
@@ -53,7 +53,7 @@ class Verifier:
             raise expired()
         return cached[0]
 
-    async def _verify(self, authorization: str) -> tuple[Caller, KeySet, str, jwt.PyJWK]:
+    async def _verify(self, authorization: str) -> tuple[Principal, KeySet, str, jwt.PyJWK]:
         scheme, _, token = authorization.partition(" ")
         if scheme.lower() != "bearer" or not (token := token.strip()):
             message = "there is no token; send `authorization: Bearer TOKEN`"
@@ -75,13 +75,13 @@ class Verifier:
                 leeway=_CLOCK_SKEW_S,
                 options={"require": ["exp", "sub"]},
             )
-            return self._caller(issuer, claims), keys, key_id, key
+            return self._principal(issuer, claims), keys, key_id, key
         except jwt.ExpiredSignatureError:
             raise expired() from None
         except (jwt.PyJWTError, ValueError, TypeError, OverflowError, RecursionError) as error:
             raise _bad(ascii(str(error)[:100]).strip("'").lower()) from None
 
-    def _caller(self, issuer: Issuer, claims: dict[str, Any]) -> Caller:
+    def _principal(self, issuer: Issuer, claims: dict[str, Any]) -> Principal:
         subject, tenant = claims["sub"], _claim(claims, issuer.tenant_claim)
         if not isinstance(tenant, str) or not tenant:
             raise CallError.forbidden("the token names no tenant, so it has access to nothing")
@@ -99,7 +99,7 @@ class Verifier:
             raise _bad(f"its tier is not one of {', '.join(self._tiers)}")
         limits = None if OPERATOR in roles else self._tiers[tier]
         owned = None if has_all else accounts
-        return Caller(subject, tenant, roles, owned, limits, float(claims["exp"]), claims["iss"])
+        return Principal(subject, tenant, roles, owned, limits, float(claims["exp"]), claims["iss"])
 
 
 def expired() -> CallError:

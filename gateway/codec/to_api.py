@@ -1,7 +1,7 @@
 """From the venue's results, events and views to the API's.
 
 The venue numbers its enumerations as the API does, so they pass through as they are. Every event
-on its way to a client passes a `Sight` here.
+on its way to a client passes a `Visibility` here.
 """
 
 from collections.abc import Iterable, Sequence
@@ -12,7 +12,7 @@ from quorumex.cluster.protocol.replies import Applied
 from quorumex.cluster.storage.event_log import EventChunk
 from quorumex.engine.order import NO_PRICE
 from quorumex.engine.price import format_price
-from quorumex.gateway.auth.principal import TRADER, VIEWER, Caller
+from quorumex.gateway.auth.principal import TRADER, VIEWER, Principal
 from quorumex.gateway.codec import schedule
 from quorumex.gateway.codec.protobuf_wire import Writer
 from quorumex.v1 import commands_pb2, events_pb2, exchange_pb2, types_pb2
@@ -57,7 +57,7 @@ _PUBLIC: Final = (
 
 
 @final
-class Sight:
+class Visibility:
     """Whose events somebody may see. Without a tenant, everybody's."""
 
     def __init__(self, tenant: str | None, accounts: frozenset[str] | None) -> None:
@@ -80,32 +80,32 @@ class Sight:
         return isinstance(event, _PUBLIC)
 
 
-EVERYTHING: Final = Sight(None, None)
+EVERYTHING: Final = Visibility(None, None)
 
 
-def sight_of(caller: Caller) -> Sight:
-    if caller.is_operator:
+def visibility_of(principal: Principal) -> Visibility:
+    if principal.is_operator:
         return EVERYTHING
-    has_accounts = TRADER in caller.roles or VIEWER in caller.roles
-    return Sight(caller.tenant, caller.accounts if has_accounts else frozenset())
+    has_accounts = TRADER in principal.roles or VIEWER in principal.roles
+    return Visibility(principal.tenant, principal.accounts if has_accounts else frozenset())
 
 
 def trade_response(
     shard: int,
     batch: int,
     applied: Applied,
-    sights: list[Sight] | None = None,
+    visibilities: list[Visibility] | None = None,
     reasons: list[str] | None = None,
 ) -> tuple[bytes, int]:
     """A TradeResponse, and how many results it has.
 
-    `sights` has one for each result, or one for all. Rejections are added to `reasons`.
+    `visibilities` has one for each result, or one for all. Rejections are added to `reasons`.
     """
     response, out, writer = Writer(), Writer(), _EventEncoder(shard)
     response.number(1, batch)
     caused, results = _decode(applied.chunks), decode_results(applied.reply)
     first_event: int = applied.first_event
-    sequence, sights = first_event, sights or [EVERYTHING]
+    sequence, visibilities = first_event, visibilities or [EVERYTHING]
     for place, result in enumerate(results):
         count, reason = result.event_count, result.reason
         if reason:
@@ -120,11 +120,11 @@ def trade_response(
         out.number(7, sequence)
         out.number(8, count)
         if caused:
-            sight = sights[place if len(sights) > 1 else 0]
+            visibility = visibilities[place if len(visibilities) > 1 else 0]
             for number in range(sequence, sequence + count):
                 event, chunk = caused[number - first_event]
-                if sight.shows(event):
-                    out.message(9, writer.encode(event, chunk, number, sight))
+                if visibility.shows(event):
+                    out.message(9, writer.encode(event, chunk, number, visibility))
         response.message(2, out.take())
         sequence += count
     return response.take(), len(results)
@@ -136,20 +136,26 @@ def results_of(shard: int, applied: Applied) -> Sequence[commands_pb2.Result]:
 
 
 def events_of(
-    shard: int, chunk: EventChunk, first: int, end: int, sight: Sight = EVERYTHING
+    shard: int, chunk: EventChunk, first: int, end: int, visibility: Visibility = EVERYTHING
 ) -> list[events_pb2.Event]:
     """Those of the chunk's events whose sequence numbers are from `first` up to `end`."""
     return [
-        event(shard, chunk, number, stored, sight)
+        event(shard, chunk, number, stored, visibility)
         for number, stored in enumerate(events.decode_events(chunk.payload), chunk.first)
-        if first <= number < end and sight.shows(stored)
+        if first <= number < end and visibility.shows(stored)
     ]
 
 
 def event(
-    shard: int, chunk: EventChunk, sequence: int, stored: events.Event, sight: Sight = EVERYTHING
+    shard: int,
+    chunk: EventChunk,
+    sequence: int,
+    stored: events.Event,
+    visibility: Visibility = EVERYTHING,
 ) -> events_pb2.Event:
-    return events_pb2.Event.FromString(_EventEncoder(shard).encode(stored, chunk, sequence, sight))
+    return events_pb2.Event.FromString(
+        _EventEncoder(shard).encode(stored, chunk, sequence, visibility)
+    )
 
 
 def order(view: OrderView) -> types_pb2.Order:
@@ -200,7 +206,7 @@ class _EventEncoder:
         self._chunk: EventChunk | None = None
         self._time = b""  # Of that chunk.
 
-    def encode(self, event: Any, chunk: EventChunk, sequence: int, sight: Sight) -> bytes:
+    def encode(self, event: Any, chunk: EventChunk, sequence: int, visibility: Visibility) -> bytes:
         out, body, kind = self._out, self._body, type(event)
         if chunk is not self._chunk:
             body.number(1, chunk.time_ns // 1_000_000_000)
@@ -211,7 +217,9 @@ class _EventEncoder:
         if kind is events.Accepted:
             out.message(3, self._accepted(event))
         elif kind is events.Trade:
-            out.message(5, self._trade(event, f"{self._shard}-{chunk.epoch}-{sequence}", sight))
+            out.message(
+                5, self._trade(event, f"{self._shard}-{chunk.epoch}-{sequence}", visibility)
+            )
         elif kind is events.Cancelled:
             out.message(6, self._cancelled(event))
         elif kind is events.Amended:
@@ -251,7 +259,7 @@ class _EventEncoder:
         body.text(8, _price(event.stop_price))
         return body.take()
 
-    def _trade(self, event: events.Trade, trade_id: str, sight: Sight) -> bytes:
+    def _trade(self, event: events.Trade, trade_id: str, visibility: Visibility) -> bytes:
         body, side = self._body, Writer()
         body.text(1, trade_id)
         body.text(2, event.symbol)
@@ -259,7 +267,7 @@ class _EventEncoder:
         body.number(4, event.qty)
         body.number(5, event.aggressor)
         for field, fill in ((6, event.buy), (7, event.sell)):
-            if sight.has(fill):
+            if visibility.has(fill):
                 side.text(1, fill.account)
                 side.text(2, fill.client_id)
                 side.number(3, fill.order_id)

@@ -91,9 +91,9 @@ def command_of(command: api.Command) -> Command:
         ]
         return commands.MultiLeg(clip(multi.account), clip(multi.client_order_id), legs, multi.stp)
     if kind == "cancel_on_disconnect":
-        guard = command.cancel_on_disconnect
-        timeout_ms = guard.timeout_ms if guard.HasField("timeout_ms") else None
-        return commands.CancelOnDisconnect(clip(guard.account), timeout_ms)
+        authorizer = command.cancel_on_disconnect
+        timeout_ms = authorizer.timeout_ms if authorizer.HasField("timeout_ms") else None
+        return commands.CancelOnDisconnect(clip(authorizer.account), timeout_ms)
     return _admin_command(command)
 
 

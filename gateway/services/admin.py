@@ -18,10 +18,10 @@ from quorumex.gateway.services.snapshot import take_snapshot
 from quorumex.gateway.services.status import cluster_status, shard_statuses
 from quorumex.gateway.settings import GatewaySettings
 from quorumex.gateway.shards import resharding
-from quorumex.gateway.shards.batcher import Sender
+from quorumex.gateway.shards.batcher import OnBehalfOf
 from quorumex.gateway.shards.client import Shard
-from quorumex.gateway.shards.pool import Shards
-from quorumex.gateway.shards.reconciler import Steward
+from quorumex.gateway.shards.pool import ShardPool
+from quorumex.gateway.shards.reconciler import Reconciler
 from quorumex.v1 import admin_pb2 as api
 from quorumex.v1.events_pb2 import Cursor
 from quorumex.venue.schema import reads
@@ -31,11 +31,13 @@ _PATIENCE_S = 5.0  # Time for a node that has just started to catch up.
 _MAX_ADDRESS_LENGTH = 1000
 
 
-class Admin:
-    def __init__(self, settings: GatewaySettings, shards: Shards, steward: Steward) -> None:
+class AdminService:
+    def __init__(
+        self, settings: GatewaySettings, shards: ShardPool, reconciler: Reconciler
+    ) -> None:
         self._settings = settings
         self._shards = shards
-        self._steward = steward
+        self._reconciler = reconciler
         self._probe: asyncio.Task[list[api.ShardStatus]] | None = None
 
     async def GetLimits(self, request: api.GetLimitsRequest, call: Call) -> api.GetLimitsResponse:
@@ -60,7 +62,9 @@ class Admin:
     ) -> api.TransferLeadershipResponse:
         shard = await self._audited(request.shard, request, call)
         transfer = Transfer(request.to_node or None)
-        heir = (await shard.insist(transfer, Transferring, call.deadline(_PATIENCE_S))).heir
+        heir = (
+            await shard.request_until_done(transfer, Transferring, call.deadline(_PATIENCE_S))
+        ).heir
         try:
             async with asyncio.timeout_at(call.deadline(_PATIENCE_S)):
                 await shard.until(lambda: shard.leader == heir)
@@ -81,33 +85,33 @@ class Admin:
         shard = await self._audited(request.shard, request, call)
         resharding.check_ids_are_free(self._shards, shard.id, [request.node])
         change = AddMember(request.node, request.address[:_MAX_ADDRESS_LENGTH])
-        await shard.insist(change, Done, call.deadline(_PATIENCE_S))
+        await shard.request_until_done(change, Done, call.deadline(_PATIENCE_S))
         return api.AddMemberResponse()
 
     async def RemoveMember(
         self, request: api.RemoveMemberRequest, call: Call
     ) -> api.RemoveMemberResponse:
         shard = await self._audited(request.shard, request, call)
-        await shard.insist(RemoveMember(request.node), Done, call.deadline(_PATIENCE_S))
+        await shard.request_until_done(RemoveMember(request.node), Done, call.deadline(_PATIENCE_S))
         return api.RemoveMemberResponse()
 
     async def AddShard(self, request: api.AddShardRequest, call: Call) -> api.AddShardResponse:
         await self._audited(OWNER, request, call)
         await resharding.add_shard(self._shards, request, call.deadline())
-        self._steward.hurry()
+        self._reconciler.wake()
         return api.AddShardResponse()
 
     async def MoveSymbol(
         self, request: api.MoveSymbolRequest, call: Call
     ) -> api.MoveSymbolResponse:
         await self._audited(OWNER, request, call)
-        await resharding.move_symbol(self._shards, self._steward, request, call.deadline())
+        await resharding.move_symbol(self._shards, self._reconciler, request, call.deadline())
         return api.MoveSymbolResponse()
 
     async def FollowEvents(
         self, request: api.FollowEventsRequest, call: Call, context: Context
     ) -> None:
-        start, sight = request.start, to_api.sight_of(call.caller)
+        start, visibility = request.start, to_api.visibility_of(call.principal)
         shard = await self._shards.named(start.shard)
         if start.sequence < 0 or request.limit < 0:
             raise CallError.invalid("sequence and limit cannot be negative")
@@ -123,7 +127,7 @@ class Admin:
                 raise CallError(grpc.StatusCode.FAILED_PRECONDITION, "WRONG_EPOCH", message)
             epoch = answer.epoch
             for chunk in answer.chunks:
-                events = to_api.events_of(shard.id, chunk, sequence, end, sight)
+                events = to_api.events_of(shard.id, chunk, sequence, end, visibility)
                 sequence = min(chunk.end, end)
                 if events or chunk is answer.chunks[-1]:
                     cursor = Cursor(shard=shard.id, epoch=epoch, sequence=sequence)
@@ -136,7 +140,7 @@ class Admin:
         await self._shards.wait_for_map(call.deadline())
         current = self._shards.map.shard_of(request.symbol)
         for shard in sorted(self._shards, key=lambda shard: shard.id == current):
-            search = audit.of_order(shard, call.caller.tenant, request)
+            search = audit.of_order(shard, call.principal.tenant, request)
             async for response in search.run(call.deadline()):
                 await context.write(response)
 
@@ -153,7 +157,7 @@ class Admin:
         await self._shards.wait_for_map(call.deadline())
         shard, sender = (
             await self._shards.named(number),
-            Sender(notes=[command_access.note(call.caller, request)]),
+            OnBehalfOf(notes=[command_access.note(call.principal, request)]),
         )
         try:
             await self._shards.execute(number, [], call.deadline(), sender)

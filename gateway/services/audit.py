@@ -17,7 +17,7 @@ from quorumex.venue.schema.commands import encode
 _PROGRESS_INTERVAL_S = 0.2
 
 
-class Search:
+class AuditSearch:
     def __init__(self, shard: Shard, clue: bytes, concerns: Callable[[events.Event], bool]) -> None:
         """A chunk without the `clue` in it is passed over without being decoded."""
         self._shard = shard
@@ -61,7 +61,7 @@ class Search:
         return to_api.events_of(self._shard.id, reply.chunks[0], sequence, sequence + 1)
 
 
-def of_order(shard: Shard, tenant: str, request: AuditOrderRequest) -> Search:
+def of_order(shard: Shard, tenant: str, request: AuditOrderRequest) -> AuditSearch:
     symbol = clip(request.symbol)
     names = tenant, clip(request.account), clip(request.client_order_id)
 
@@ -75,9 +75,9 @@ def of_order(shard: Shard, tenant: str, request: AuditOrderRequest) -> Search:
         is_named = any((p.tenant, p.account, p.client_id) == names for p in parties)
         return is_named and event.symbol in (symbol, "")  # A multi-leg's rejection has none.
 
-    return Search(shard, encode(names[2]), concerns)
+    return AuditSearch(shard, encode(names[2]), concerns)
 
 
-def of_operators(shard: Shard) -> Search:
+def of_operators(shard: Shard) -> AuditSearch:
     start_of_one = encode(events.OperatorActed("", "", "", ""))[:2]  # Its length and its tag.
-    return Search(shard, start_of_one, lambda event: isinstance(event, events.OperatorActed))
+    return AuditSearch(shard, start_of_one, lambda event: isinstance(event, events.OperatorActed))

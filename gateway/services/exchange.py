@@ -6,7 +6,7 @@ from quorumex.cluster.protocol.messages import Open
 from quorumex.cluster.protocol.replies import Done, Opened
 from quorumex.cluster.state_machine.inputs import CloseSession
 from quorumex.cluster.state_machine.sessions import WINDOW_BATCHES
-from quorumex.gateway.auth.rate_limits import Allowances
+from quorumex.gateway.auth.rate_limits import RateLimiter
 from quorumex.gateway.call import Call
 from quorumex.gateway.codec import to_api
 from quorumex.gateway.codec.to_venue import clip
@@ -14,7 +14,7 @@ from quorumex.gateway.errors import CallError, Context
 from quorumex.gateway.services.open_orders import list_open_orders
 from quorumex.gateway.services.order_streams import OrderStreams
 from quorumex.gateway.services.trade_stream import TradeStream, parse_session, session_token
-from quorumex.gateway.shards.pool import Shards, from_all
+from quorumex.gateway.shards.pool import ShardPool, from_all
 from quorumex.v1 import exchange_pb2 as api
 from quorumex.venue.schema import reads
 from quorumex.venue.schema.commands import MAX_BATCH_COMMANDS
@@ -22,17 +22,17 @@ from quorumex.venue.schema.commands import MAX_BATCH_COMMANDS
 _DEFAULT_BOOK_DEPTH = 1000
 
 
-class Trading:
-    def __init__(self, shards: Shards, allowances: Allowances, orders: OrderStreams) -> None:
+class ExchangeService:
+    def __init__(self, shards: ShardPool, rate_limiter: RateLimiter, orders: OrderStreams) -> None:
         self._shards = shards
-        self._allowances = allowances
+        self._rate_limiter = rate_limiter
         self._orders = orders
 
     async def OpenSession(
         self, request: api.OpenSessionRequest, call: Call
     ) -> api.OpenSessionResponse:
         shard = await self._shards.named(request.shard)
-        opened = await shard.request(Open(call.caller.identity), Opened, call.deadline())
+        opened = await shard.request(Open(call.principal.identity), Opened, call.deadline())
         return api.OpenSessionResponse(
             session=session_token(shard, opened.session),
             idle_timeout_ms=opened.idle_timeout_ms,
@@ -44,16 +44,16 @@ class Trading:
         self, request: api.CloseSessionRequest, call: Call
     ) -> api.CloseSessionResponse:
         shard, session = await parse_session(self._shards, request.session)
-        await shard.request(CloseSession(session, call.caller.identity), Done, call.deadline())
+        await shard.request(CloseSession(session, call.principal.identity), Done, call.deadline())
         return api.CloseSessionResponse()
 
     async def Trade(self, requests: AsyncIterator[bytes], call: Call, context: Context) -> None:
-        await TradeStream(self._shards, self._allowances, call, context).run(requests)
+        await TradeStream(self._shards, self._rate_limiter, call, context).run(requests)
 
     async def GetOrder(self, request: api.GetOrderRequest, call: Call) -> api.GetOrderResponse:
-        call.caller.check_account(request.account)
+        call.principal.check_account(request.account)
         names = map(clip, (request.account, request.symbol, request.client_order_id))
-        question = reads.GetOrder(call.caller.tenant, *names)
+        question = reads.GetOrder(call.principal.tenant, *names)
         found, _ = await self._shards.read_symbol(
             question.symbol, question, reads.Orders, call.deadline()
         )
@@ -62,7 +62,7 @@ class Trading:
     async def ListOpenOrders(
         self, request: api.ListOpenOrdersRequest, call: Call
     ) -> api.ListOpenOrdersResponse:
-        call.caller.check_account(request.account)
+        call.principal.check_account(request.account)
         return await list_open_orders(self._shards, request, call)
 
     async def FollowOrders(
@@ -73,8 +73,8 @@ class Trading:
     async def GetAccount(
         self, request: api.GetAccountRequest, call: Call
     ) -> api.GetAccountResponse:
-        call.caller.check_account(request.account)
-        question = reads.GetAccounts([(call.caller.tenant, clip(request.account))])
+        call.principal.check_account(request.account)
+        question = reads.GetAccounts([(call.principal.tenant, clip(request.account))])
         await self._shards.wait_for_map(deadline := call.deadline())
         answers = (shard.read(question, reads.Accounts, deadline) for shard in self._shards)
         parts = [view.accounts[0] for view, _ in await from_all(*answers)]
@@ -88,7 +88,7 @@ class Trading:
 class PublicReads:
     """A gateway that serves only market data has these too."""
 
-    def __init__(self, shards: Shards) -> None:
+    def __init__(self, shards: ShardPool) -> None:
         self._shards = shards
 
     async def GetSymbolMap(
@@ -97,7 +97,7 @@ class PublicReads:
         await self._shards.wait_for_map(call.deadline())
         if request.stale_version >= self._shards.map.version:
             await self._shards.refresh()
-        known, tier = self._shards.map, call.caller.tier
+        known, tier = self._shards.map, call.principal.tier
         return api.GetSymbolMapResponse(
             version=known.version,
             shard_count=len(known.shards),

@@ -16,8 +16,8 @@ from quorumex.gateway.auth import command_access
 from quorumex.gateway.call import Call
 from quorumex.gateway.codec.to_venue import clip
 from quorumex.gateway.errors import CallError
-from quorumex.gateway.shards.batcher import Sender
-from quorumex.gateway.shards.pool import Shards, from_all
+from quorumex.gateway.shards.batcher import OnBehalfOf
+from quorumex.gateway.shards.pool import ShardPool, from_all
 from quorumex.posttrade.accounting import Fill, Mark, Position
 from quorumex.posttrade.errors import HaltError, OutageError
 from quorumex.posttrade.leaderboard import Standing
@@ -42,8 +42,8 @@ _Answer = TypeVar("_Answer", Holdings, Page, Ranking)
 _log = logging.getLogger(__name__)
 
 
-class LedgerReads:
-    def __init__(self, shards: Shards, settings: PostTrade) -> None:
+class LedgerService:
+    def __init__(self, shards: ShardPool, settings: PostTrade) -> None:
         self._shards = shards
         self._settings = settings
         self._threads = ThreadPoolExecutor(_THREADS, "ledger")
@@ -81,7 +81,7 @@ class LedgerReads:
     async def GetLeaderboard(
         self, request: api.GetLeaderboardRequest, call: Call
     ) -> api.GetLeaderboardResponse:
-        tenant = call.caller.tenant
+        tenant = call.principal.tenant
         if request.current or (top := self._tops.get(tenant)) is None:
             top = await self._ask(lambda reader: reader.top(tenant, _TOP), call, request.current)
             if tenant not in self._tops:
@@ -107,7 +107,7 @@ class LedgerReads:
     ) -> api.ResetLeaderboardResponse:
         """Its line in the audit trail is all that the ledger needs, and it survives a rebuild."""
         await self._shards.wait_for_map(call.deadline())
-        sender = Sender(notes=[command_access.note(call.caller, request)])
+        sender = OnBehalfOf(notes=[command_access.note(call.principal, request)])
         await self._shards.execute(OWNER, [], call.deadline(), sender)
         return api.ResetLeaderboardResponse()
 
@@ -165,10 +165,10 @@ def has_reached(places: Places, end: Cursor) -> bool:
 
 
 def _names(account: str, call: Call) -> tuple[str, str]:
-    call.caller.check_account(account)
+    call.principal.check_account(account)
     if not account or "\0" in account:
         raise CallError.invalid("give the name of an account")
-    return call.caller.tenant, clip(account)
+    return call.principal.tenant, clip(account)
 
 
 def _position(symbol: str, position: Position, mark: Mark | None) -> api.Position:

@@ -9,10 +9,10 @@ from quorumex.cluster.storage.event_log import EventChunk
 from quorumex.gateway.call import Call
 from quorumex.gateway.codec.to_venue import clip
 from quorumex.gateway.errors import CallError, Context
-from quorumex.gateway.shards.outage_watch import Outages
-from quorumex.gateway.shards.pool import Shards, from_all
+from quorumex.gateway.shards.outage_watch import OutageWatch
+from quorumex.gateway.shards.pool import ShardPool, from_all
 from quorumex.marketdata.feed import Feed
-from quorumex.marketdata.subscribers import MAX_DELTAS_BEHIND, Conflated, Full, Shortcut
+from quorumex.marketdata.subscribers import MAX_DELTAS_BEHIND, Conflated, DirectWriter, Full
 from quorumex.marketdata.update import Update, as_protobuf
 from quorumex.v1.market_data_pb2 import SubscribeRequest
 from quorumex.venue.schema import reads
@@ -24,8 +24,8 @@ _NOT_LISTED: Final = ("UNKNOWN_SYMBOL", "MISSING_FIELD")
 Write = Callable[[list[Update]], Awaitable[None]]
 
 
-class MarketData:
-    def __init__(self, shards: Shards, outages: Outages) -> None:
+class MarketDataService:
+    def __init__(self, shards: ShardPool, outages: OutageWatch) -> None:
         self._shards = shards
         self._outages = outages
         self._symbols: dict[Call, list[str]] = {}
@@ -55,7 +55,7 @@ class MarketData:
         write: Write,
         *,
         conflated: bool,
-        shortcut: Shortcut | None = None,
+        direct_writer: DirectWriter | None = None,
     ) -> None:
         """Call `check` first."""
 
@@ -63,7 +63,7 @@ class MarketData:
             message = f"the subscriber is {MAX_DELTAS_BEHIND} deltas behind; use the conflated feed"
             call.end(CallError.exhausted("TOO_SLOW", message))
 
-        subscriber = Conflated(shortcut) if conflated else Full(drop)
+        subscriber = Conflated(direct_writer) if conflated else Full(drop)
         names = self._symbols[call] = list(map(clip, symbols))
         try:
             with (

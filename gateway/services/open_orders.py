@@ -10,7 +10,7 @@ from quorumex.gateway.call import Call
 from quorumex.gateway.codec import cursors, to_api
 from quorumex.gateway.codec.to_venue import clip
 from quorumex.gateway.errors import CallError
-from quorumex.gateway.shards.pool import Shards
+from quorumex.gateway.shards.pool import ShardPool
 from quorumex.v1.events_pb2 import Cursor
 from quorumex.v1.exchange_pb2 import ListOpenOrdersRequest, ListOpenOrdersResponse
 from quorumex.venue.schema import reads
@@ -33,7 +33,7 @@ class _Place:
 
 
 async def list_open_orders(
-    shards: Shards, request: ListOpenOrdersRequest, call: Call
+    shards: ShardPool, request: ListOpenOrdersRequest, call: Call
 ) -> ListOpenOrdersResponse:
     if request.page_size > reads.MAX_PAGE_ORDERS:
         raise CallError.invalid(f"page_size is at most {reads.MAX_PAGE_ORDERS}")
@@ -55,7 +55,7 @@ async def list_open_orders(
 
 
 async def _of_symbol(
-    shards: Shards, request: ListOpenOrdersRequest, call: Call, place: _Place
+    shards: ShardPool, request: ListOpenOrdersRequest, call: Call, place: _Place
 ) -> ListOpenOrdersResponse | None:
     starts = place.starts or [shard.last_seen for shard in shards]
     question = _question(request, call, place.after, 0)
@@ -70,7 +70,7 @@ async def _of_symbol(
 
 
 async def _of_all(
-    shards: Shards, request: ListOpenOrdersRequest, call: Call, place: _Place
+    shards: ShardPool, request: ListOpenOrdersRequest, call: Call, place: _Place
 ) -> ListOpenOrdersResponse | None:
     """None if a move may have taken orders from a shard yet to be read to one that has been."""
     response = ListOpenOrdersResponse()
@@ -93,7 +93,7 @@ async def _of_all(
 def _question(
     request: ListOpenOrdersRequest, call: Call, after: int, so_far: int
 ) -> reads.ListOpenOrders:
-    names = call.caller.tenant, clip(request.account), clip(request.symbol)
+    names = call.principal.tenant, clip(request.account), clip(request.symbol)
     return reads.ListOpenOrders(
         *names, after, (request.page_size or reads.MAX_PAGE_ORDERS) - so_far
     )

@@ -20,8 +20,8 @@ from quorumex.gateway.codec import cursors, to_api
 from quorumex.gateway.codec.to_venue import clip
 from quorumex.gateway.errors import CallError
 from quorumex.gateway.shards.client import Shard
-from quorumex.gateway.shards.outage_watch import Outages
-from quorumex.gateway.shards.pool import Shards, from_all
+from quorumex.gateway.shards.outage_watch import OutageWatch
+from quorumex.gateway.shards.pool import ShardPool, from_all
 from quorumex.v1.events_pb2 import Cursor, Event
 from quorumex.v1.exchange_pb2 import FollowOrdersRequest, FollowOrdersResponse
 from quorumex.venue.schema import events
@@ -38,7 +38,7 @@ Write = Callable[[FollowOrdersResponse], Awaitable[None]]
 
 
 class OrderStreams:
-    def __init__(self, shards: Shards, outages: Outages) -> None:
+    def __init__(self, shards: ShardPool, outages: OutageWatch) -> None:
         self.shards = shards
         self._outages = outages
         self.streams: set[_Stream] = set()
@@ -46,7 +46,7 @@ class OrderStreams:
         shards.spawn(self._watch_for_shards())
 
     async def follow(self, request: FollowOrdersRequest, call: Call, write: Write) -> None:
-        call.caller.check_account(request.account)
+        call.principal.check_account(request.account)
         await self.shards.wait_for_map(call.deadline())
         if request.cursor:
             start = cursors.from_text(request.cursor)
@@ -54,7 +54,7 @@ class OrderStreams:
         else:
             deadline = call.deadline(_START_PATIENCE_S)
             start = await from_all(*(_now(shard, deadline) for shard in self.shards))
-        stream = _Stream(self, (call.caller.tenant, clip(request.account)), start)
+        stream = _Stream(self, (call.principal.tenant, clip(request.account)), start)
         self.streams.add(stream)
         try:
             with self._outages.watching(call, lambda: range(len(self.shards))):
@@ -134,7 +134,7 @@ class _Stream:
         self.owner = owner
         self.news = asyncio.Event()
         self._hub = hub
-        self._sight = to_api.Sight(owner[0], frozenset([owner[1]]))
+        self._visibility = to_api.Visibility(owner[0], frozenset([owner[1]]))
         self._places = [Cursor(epoch=each.epoch, sequence=each.sequence) for each in start]
         self._waiting: list[Event] = []  # They are before `_places`.
         self._room = asyncio.Event()
@@ -149,7 +149,7 @@ class _Stream:
         place = self._places[shard]
         for sequence, event in found:
             if sequence >= place.sequence:
-                self._waiting.append(to_api.event(shard, chunk, sequence, event, self._sight))
+                self._waiting.append(to_api.event(shard, chunk, sequence, event, self._visibility))
                 self.news.set()
         place.sequence = max(place.sequence, chunk.end)
 

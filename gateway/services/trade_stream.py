@@ -18,12 +18,12 @@ from quorumex.cluster.protocol.messages import MAX_REQUEST_BYTES
 from quorumex.cluster.protocol.replies import Applied, Refused
 from quorumex.cluster.state_machine.inputs import Batch, SessionId
 from quorumex.gateway.auth import command_access
-from quorumex.gateway.auth.rate_limits import Allowances
+from quorumex.gateway.auth.rate_limits import RateLimiter
 from quorumex.gateway.call import Call
 from quorumex.gateway.codec import fast_decode, to_api
 from quorumex.gateway.errors import CallError, Context, Outcome
 from quorumex.gateway.shards.client import Shard, expect
-from quorumex.gateway.shards.pool import Shards
+from quorumex.gateway.shards.pool import ShardPool
 from quorumex.v1 import commands_pb2 as api
 from quorumex.v1.exchange_pb2 import TradeRequest
 from quorumex.venue.schema.commands import MAX_BATCH_COMMANDS, Command, CommandBatch, encode
@@ -38,7 +38,7 @@ def session_token(shard: Shard, session: SessionId) -> str:
     return f"{shard.id}-{session.epoch}-{session.number}"
 
 
-async def parse_session(shards: Shards, token: str) -> tuple[Shard, SessionId]:
+async def parse_session(shards: ShardPool, token: str) -> tuple[Shard, SessionId]:
     match = _SESSION_TOKEN.fullmatch(token)
     if match is None:
         raise CallError.invalid("session must be a value that OpenSession returned")
@@ -60,14 +60,14 @@ class _InFlight:
 
 class TradeStream:
     def __init__(
-        self, shards: Shards, allowances: Allowances, call: Call, context: Context
+        self, shards: ShardPool, rate_limiter: RateLimiter, call: Call, context: Context
     ) -> None:
         self._shards = shards
-        self._allowances = allowances
+        self._rate_limiter = rate_limiter
         self._call = call
         self._context = context
-        self._owner = call.caller.identity
-        self._sights = [to_api.sight_of(call.caller)]
+        self._owner = call.principal.identity
+        self._visibilities = [to_api.visibility_of(call.principal)]
         self._in_flight: deque[_InFlight] = deque()
         self._room = asyncio.Semaphore(_READ_AHEAD_BATCHES)
         self._news = asyncio.Event()
@@ -138,17 +138,19 @@ class TradeStream:
         if len(commands) > MAX_BATCH_COMMANDS:
             count = sum(1 for _ in given)
             raise CallError.invalid(f"a batch holds {MAX_BATCH_COMMANDS} commands, not {count}")
-        caller = self._call.caller
-        demand = command_access.screen(caller, commands)
-        commands += command_access.notes(caller, given, commands)
+        principal = self._call.principal
+        demand = command_access.screen(principal, commands)
+        commands += command_access.notes(principal, given, commands)
         version = request.map_version or self._shards.map.version
-        data = encode(CommandBatch(shard.id, version, caller.tenant, commands, caller.operator))
+        data = encode(
+            CommandBatch(shard.id, version, principal.tenant, commands, principal.operator)
+        )
         if len(data) + len(self._owner) > MAX_REQUEST_BYTES:
             raise CallError.invalid("the batch is too large to log; send it as two")
 
-        if caller.tier is not None:  # An empty batch is logged too, so it is not free.
-            demand = demand or {("calls", caller.tenant, caller.subject): 1}
-            await self._allowances.wait_for(caller.tier, demand)
+        if principal.tier is not None:  # An empty batch is logged too, so it is not free.
+            demand = demand or {("calls", principal.tenant, principal.subject): 1}
+            await self._rate_limiter.wait_for(principal.tier, demand)
         await shard.until(lambda: shard.has_room)
         batch = Batch(session, self._owner, request.batch, request.confirmed, data)
         deadline = self._call.deadline(request.timeout_ms / 1000)
@@ -167,7 +169,7 @@ class TradeStream:
         else:
             if not isinstance(answer, Refused):
                 applied = expect(answer, Applied)
-                return batch.shard.respond(batch.number, batch.pending, applied, self._sights)
+                return batch.shard.respond(batch.number, batch.pending, applied, self._visibilities)
             outcome = batch.outcome(went_nowhere=call.was_refused_outright(answer))
             error = CallError.refused(answer, outcome)
         error.batch = batch.number

@@ -8,13 +8,13 @@ from google.protobuf.message_factory import GetMessageClass
 from msgspec.structs import replace
 
 from quorumex.gateway.auth import command_access
-from quorumex.gateway.auth.rate_limits import Allowances
+from quorumex.gateway.auth.rate_limits import RateLimiter
 from quorumex.gateway.call import Call
 from quorumex.gateway.codec import to_api, to_venue
 from quorumex.gateway.errors import CallError, Outcome
-from quorumex.gateway.shards.batcher import Sender
-from quorumex.gateway.shards.pool import Shards, from_each
-from quorumex.gateway.shards.reconciler import Steward
+from quorumex.gateway.shards.batcher import OnBehalfOf
+from quorumex.gateway.shards.pool import ShardPool, from_each
+from quorumex.gateway.shards.reconciler import Reconciler
 from quorumex.gateway.transport.grpc_handlers import Method
 from quorumex.v1 import admin_pb2, exchange_pb2
 from quorumex.v1 import commands_pb2 as api
@@ -35,11 +35,13 @@ _SPREAD_PATIENCE_S: Final = 5.0
 _SPREAD_POLL_S: Final = 0.005
 
 
-class Commands:
-    def __init__(self, shards: Shards, steward: Steward, allowances: Allowances) -> None:
+class UnaryCommands:
+    def __init__(
+        self, shards: ShardPool, reconciler: Reconciler, rate_limiter: RateLimiter
+    ) -> None:
         self._shards = shards
-        self._steward = steward
-        self._allowances = allowances
+        self._reconciler = reconciler
+        self._rate_limiter = rate_limiter
 
     def methods(self) -> dict[str, Method]:
         return {
@@ -51,18 +53,18 @@ class Commands:
 
     async def _serve(self, response: Any, request: Any, call: Call) -> Any:
         given = [api.Command(**{_KINDS[request.DESCRIPTOR]: request})]
-        batch, caller, deadline = to_venue.translate(given), call.caller, call.deadline()
+        batch, principal, deadline = to_venue.translate(given), call.principal, call.deadline()
         try:
-            demand = command_access.screen(caller, batch)
-            if caller.tier is not None:
-                self._allowances.take(caller.tier, demand)
+            demand = command_access.screen(principal, batch)
+            if principal.tier is not None:
+                self._rate_limiter.take(principal.tier, demand)
             if isinstance(command := batch[0], Forbidden):
                 raise CallError.forbidden(command.message)
         except CallError as error:
             error.outcome = Outcome.NOT_APPLIED
             raise
         await self._shards.wait_for_map(deadline, Outcome.NOT_APPLIED)
-        notes, symbol = command_access.notes(caller, given, batch), _symbol_of(command)
+        notes, symbol = command_access.notes(principal, given, batch), _symbol_of(command)
         if isinstance(command, commands.SetAccount):
             return response(result=await self._set_account(command, call, notes))
         if not symbol and isinstance(command, _FOR_ALL_SHARDS):
@@ -74,9 +76,9 @@ class Commands:
             await self._shards.await_new_route(deadline, result.message, Outcome.NOT_APPLIED)
 
     async def _on(self, shard: int, command: Command, call: Call, notes: list[Note]) -> api.Result:
-        caller = call.caller
-        act_as = ActAs(self._shards.map.version, caller.tenant, caller.operator)
-        sender = Sender(act_as, to_api.sight_of(caller), notes[:])
+        principal = call.principal
+        act_as = ActAs(self._shards.map.version, principal.tenant, principal.operator)
+        sender = OnBehalfOf(act_as, to_api.visibility_of(principal), notes[:])
         notes.clear()  # The first attempt on the first shard is audited for all.
         return (await self._shards.execute(shard, [command], call.deadline(), sender))[0]
 
@@ -111,8 +113,8 @@ class Commands:
         result = await self._on(origin.id, command, call, notes)
         if result.reason or len(shards) == 1:
             return result
-        self._steward.hurry()
-        question = reads.GetAccounts([(call.caller.tenant, command.account)])
+        self._reconciler.wake()
+        question = reads.GetAccounts([(call.principal.tenant, command.account)])
         deadline, pause_s = call.deadline(_SPREAD_PATIENCE_S), _SPREAD_POLL_S
         while loop.time() + pause_s < deadline:
             await asyncio.sleep(pause_s)

@@ -36,39 +36,39 @@ _CLOSE_TIMEOUT_S = 0.2
 
 
 @dataclass(frozen=True, slots=True)
-class Sender:
+class OnBehalfOf:
     """On whose behalf commands are sent. By default it is the gateway's own."""
 
     act_as: ActAs = field(default_factory=lambda: ActAs(0, "", ""))
-    sight: to_api.Sight = to_api.EVERYTHING
+    visibility: to_api.Visibility = to_api.EVERYTHING
     notes: Sequence[Note] = ()
 
 
 @dataclass(eq=False, slots=True)
-class _Call:
+class _QueuedCommands:
     commands: Sequence[Command]
-    sender: Sender
+    sender: OnBehalfOf
     result: asyncio.Future[Sequence[Result]]
     forwarded: bool = False
 
 
-class UnaryCommands:
+class Batcher:
     def __init__(self, shard: Shard) -> None:
         self._shard = shard
-        self._waiting: dict[_Call, None] = {}  # An ordered set.
+        self._waiting: dict[_QueuedCommands, None] = {}  # An ordered set.
         self._arrived = asyncio.Event()
         self._session: SessionId | None = None
         self._last_number = 0
 
     async def execute(
-        self, commands: Sequence[Command], sender: Sender, deadline: float
+        self, commands: Sequence[Command], sender: OnBehalfOf, deadline: float
     ) -> Sequence[Result]:
         """They are applied together, and must be far below the limit on a request's size."""
         if len(self._waiting) >= _MAX_WAITING_CALLS:
             message = f"{_MAX_WAITING_CALLS} calls are already waiting for this shard"
             code = grpc.StatusCode.RESOURCE_EXHAUSTED
             raise CallError(code, "OVERLOADED", message, Outcome.NOT_APPLIED)
-        call = _Call(commands, sender, asyncio.get_running_loop().create_future())
+        call = _QueuedCommands(commands, sender, asyncio.get_running_loop().create_future())
         self._waiting[call] = None
         self._arrived.set()
         try:
@@ -100,7 +100,7 @@ class UnaryCommands:
             else:
                 await self._send_batch(self._session, self._take_calls())
 
-    def _take_calls(self) -> list[_Call]:
+    def _take_calls(self) -> list[_QueuedCommands]:
         calls = list(islice(self._waiting, MAX_BATCH_COMMANDS))
         for call in calls:
             del self._waiting[call]
@@ -113,7 +113,7 @@ class UnaryCommands:
         else:
             self._session, self._last_number = expect(answer, Opened).session, 0
 
-    async def _send_batch(self, session: SessionId, calls: list[_Call]) -> None:
+    async def _send_batch(self, session: SessionId, calls: list[_QueuedCommands]) -> None:
         shard = self._shard
         self._last_number += 1
         request = _encode(shard.id, calls)
@@ -145,22 +145,22 @@ class UnaryCommands:
             else:
                 _fail(calls, answer, Outcome.UNKNOWN)
             return
-        sights = [call.sender.sight for call in calls for _ in call.commands]
+        visibilities = [call.sender.visibility for call in calls for _ in call.commands]
         applied, first = expect(answer, Applied), 0
-        response = shard.respond(batch.number, pending, applied, sights)
+        response = shard.respond(batch.number, pending, applied, visibilities)
         results = TradeResponse.FromString(response).results
         for call in calls:
             if not call.result.done():
                 call.result.set_result(results[first : first + len(call.commands)])
             first += len(call.commands)
 
-    def _requeue(self, calls: list[_Call]) -> None:
+    def _requeue(self, calls: list[_QueuedCommands]) -> None:
         for call in calls:
             call.forwarded = False
         self._waiting = dict.fromkeys(calls) | self._waiting
 
 
-def _encode(shard: int, calls: list[_Call]) -> bytes:
+def _encode(shard: int, calls: list[_QueuedCommands]) -> bytes:
     commands: list[Command] = []
     acting = None
     for call in calls:
@@ -171,7 +171,7 @@ def _encode(shard: int, calls: list[_Call]) -> bytes:
     return encode(CommandBatch(shard, 0, "", commands))
 
 
-def _fail(calls: list[_Call], refusal: Refused, outcome: Outcome) -> None:
+def _fail(calls: list[_QueuedCommands], refusal: Refused, outcome: Outcome) -> None:
     for call in calls:
         if not call.result.done():
             call.result.set_exception(CallError.refused(refusal, outcome))

@@ -67,7 +67,9 @@ class Shard(ShardClient):
             raise CallError.refused(answer)
         return expect(answer, expected)
 
-    async def insist(self, body: Body, expected: type[_Answer], deadline: float | None) -> _Answer:
+    async def request_until_done(
+        self, body: Body, expected: type[_Answer], deadline: float | None
+    ) -> _Answer:
         """Ask again for as long as the answer is "not yet"."""
         obstacle = ""
         try:
@@ -92,11 +94,11 @@ class Shard(ShardClient):
         return expect(view, expected), self.last_seen
 
     def respond(
-        self, number: int, pending: Pending, applied: Applied, sights: list[to_api.Sight]
+        self, number: int, pending: Pending, applied: Applied, visibilities: list[to_api.Visibility]
     ) -> bytes:
         """The TradeResponse to a batch, which is counted here."""
         reasons: list[str] = []
-        response, count = to_api.trade_response(self.id, number, applied, sights, reasons)
+        response, count = to_api.trade_response(self.id, number, applied, visibilities, reasons)
         self._metrics.answered(count, reasons, time.monotonic() - pending.started_at)
         return response
 

@@ -5,7 +5,7 @@ import logging
 from typing import Final
 
 from quorumex.gateway.errors import CallError
-from quorumex.gateway.shards.pool import Shards, from_all
+from quorumex.gateway.shards.pool import ShardPool, from_all
 from quorumex.venue.schema import internal_commands, reads
 from quorumex.venue.schema.commands import Command
 from quorumex.venue.schema.reject_reasons import BAD_MOVE
@@ -17,7 +17,7 @@ _PIECES_BYTES: Final = 512 << 10
 _log = logging.getLogger(__name__)
 
 
-async def advance_move(shards: Shards, moving: SymbolMap) -> None:
+async def advance_move(shards: ShardPool, moving: SymbolMap) -> None:
     """Raises `CallError` if a shard is down or another gateway is ahead. Call it again then."""
     move, adopt = moving.move, internal_commands.AdoptMap(moving)
     if move is None:
@@ -30,23 +30,23 @@ async def advance_move(shards: Shards, moving: SymbolMap) -> None:
     elif reason != BAD_MOVE:
         raise CallError.gave_up(reason)
     await _run(shards, OWNER, [internal_commands.EndMove(move.number, has_arrived=not reason)])
-    await shards.duties(shards[OWNER], _deadline())
+    await shards.pending_sync(shards[OWNER], _deadline())
     _log.info("%a is on shard %d", move.symbol, move.source if reason else move.target)
 
 
-async def _wait_for_duties(shards: Shards, move: Move) -> None:
+async def _wait_for_duties(shards: ShardPool, move: Move) -> None:
     """A shard that has just been added must first hear of every kill switch and credit limit."""
     if move.target >= shards.map.hashed_shards:
         listed, _ = await shards[move.target].read(
             reads.ListInstruments(), reads.Instruments, _deadline()
         )
         if not listed.instruments:
-            for duties in await from_all(*(shards.duties(s, _deadline()) for s in shards)):
+            for duties in await from_all(*(shards.pending_sync(s, _deadline()) for s in shards)):
                 if duties.switches or duties.credits or duties.map_version < shards.map.grown_in:
                     raise CallError.gave_up("the new shard has yet to hear of some accounts")
 
 
-async def _deliver(shards: Shards, move: Move) -> None:
+async def _deliver(shards: ShardPool, move: Move) -> None:
     while not (arrived := await _parcel(shards, move, move.target, 0, 0)).is_listed:
         parcel = await _parcel(shards, move, move.source, arrived.count, _PIECES_BYTES)
         pieces = enumerate(parcel.pieces, arrived.count)
@@ -57,7 +57,7 @@ async def _deliver(shards: Shards, move: Move) -> None:
 
 
 async def _parcel(
-    shards: Shards, move: Move, shard: int, first: int, size: int
+    shards: ShardPool, move: Move, shard: int, first: int, size: int
 ) -> reads.MigrationChunks:
     parcel, _ = await shards[shard].read(
         reads.GetMigrationChunks(first, size), reads.MigrationChunks, _deadline()
@@ -67,7 +67,7 @@ async def _parcel(
     return parcel
 
 
-async def _run(shards: Shards, shard: int, commands: list[Command]) -> list[str]:
+async def _run(shards: ShardPool, shard: int, commands: list[Command]) -> list[str]:
     return [result.reason for result in await shards.execute(shard, commands, _deadline())]
 
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Final
 
 from quorumex.gateway.call import Call
-from quorumex.gateway.shards.pool import Shards
+from quorumex.gateway.shards.pool import ShardPool
 
 PATIENCE_S: Final = 5.0
 _NEWCOMER_PATIENCE_S: Final = 30.0
@@ -19,8 +19,8 @@ _POLL_S: Final = 0.5
 _Needs = Callable[[], Iterable[int]]
 
 
-class Outages:
-    def __init__(self, shards: Shards) -> None:
+class OutageWatch:
+    def __init__(self, shards: ShardPool) -> None:
         self._shards = shards
         self._calls: dict[Call, tuple[float, _Needs]] = {}
         shards.spawn(self._run())

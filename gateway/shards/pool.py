@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from quorumex.cluster.settings import Address, ShardSettings
 from quorumex.gateway.errors import CallError, Outcome
-from quorumex.gateway.shards.batcher import Sender, UnaryCommands
+from quorumex.gateway.shards.batcher import Batcher, OnBehalfOf
 from quorumex.gateway.shards.client import Shard
 from quorumex.v1.commands_pb2 import Result
 from quorumex.v1.events_pb2 import Cursor
@@ -19,13 +19,13 @@ from quorumex.venue.schema.symbol_map import OWNER, Nodes, SymbolMap
 
 RETRY_S: Final = 0.02
 _REFRESH_TIMEOUT_S: Final = 0.5
-_GATEWAY: Final = Sender()
+_GATEWAY: Final = OnBehalfOf()
 
 _T = TypeVar("_T")
 _View = TypeVar("_View", bound=reads.View)
 
 
-class Shards:
+class ShardPool:
     def __init__(self, configured: Sequence[ShardSettings], tasks: asyncio.TaskGroup) -> None:
         """Only shards that have been added since the config was written are found by the map."""
         self.map = SymbolMap()
@@ -34,7 +34,7 @@ class Shards:
         self._tasks = tasks
         self._running: list[asyncio.Task[None]] = []
         self._shards: dict[int, Shard] = {}
-        self._unary: dict[int, UnaryCommands] = {}
+        self._unary: dict[int, Batcher] = {}
         self._has_map = asyncio.Event()
         self._refreshing: asyncio.Task[None] | None = None
 
@@ -79,7 +79,7 @@ class Shards:
             await self.refresh()
         return self[number]
 
-    async def duties(
+    async def pending_sync(
         self, shard: Shard, deadline: float | None, skip: int = 0
     ) -> reads.PendingSync:
         """Also learns the shard's map, if that is newer."""
@@ -98,7 +98,11 @@ class Shards:
         await asyncio.shield(self._refreshing)
 
     async def execute(
-        self, shard: int, commands: Sequence[Command], deadline: float, sender: Sender = _GATEWAY
+        self,
+        shard: int,
+        commands: Sequence[Command],
+        deadline: float,
+        sender: OnBehalfOf = _GATEWAY,
     ) -> Sequence[Result]:
         return await self._unary[shard].execute(commands, sender, deadline)
 
@@ -130,7 +134,9 @@ class Shards:
     async def _ask_for_maps(self) -> None:
         async def ask(shard: Shard) -> None:
             with suppress(CallError):
-                await self.duties(shard, asyncio.get_running_loop().time() + _REFRESH_TIMEOUT_S)
+                await self.pending_sync(
+                    shard, asyncio.get_running_loop().time() + _REFRESH_TIMEOUT_S
+                )
 
         await asyncio.gather(*(ask(shard) for shard in self if shard.leader is not None))
 
@@ -142,7 +148,7 @@ class Shards:
 
     def _connect(self, settings: ShardSettings) -> None:
         shard = self._shards[settings.shard] = Shard(settings)
-        self._unary[shard.id] = UnaryCommands(shard)
+        self._unary[shard.id] = Batcher(shard)
         self.spawn(self._unary[shard.id].run())
         self.on_shard(shard)
 

@@ -16,7 +16,7 @@ from quorumex.engine.price import format_price, parse_amount
 from quorumex.gateway.errors import CallError
 from quorumex.gateway.shards.client import Shard
 from quorumex.gateway.shards.migration import advance_move
-from quorumex.gateway.shards.pool import Shards, from_all, from_each
+from quorumex.gateway.shards.pool import ShardPool, from_all, from_each
 from quorumex.venue.schema import internal_commands, reads
 from quorumex.venue.schema.commands import Command
 from quorumex.venue.schema.internal_commands import Credit, Switch
@@ -29,8 +29,8 @@ _MAX_BLOCKED_DUTIES: Final = 10_000  # Credit limits beyond these wait until all
 _Told = set[tuple[object, ...]]  # Each is a shard, and what it has confirmed.
 
 
-class Steward:
-    def __init__(self, shards: Shards, *, only_watches: bool = False) -> None:
+class Reconciler:
+    def __init__(self, shards: ShardPool, *, only_watches: bool = False) -> None:
         """One that `only_watches` learns the map, and changes nothing."""
         self._shards = shards
         self._only_watches = only_watches
@@ -40,7 +40,7 @@ class Steward:
         if not only_watches:
             shards.spawn(self._look_after_moves())
 
-    def hurry(self) -> None:
+    def wake(self) -> None:
         for news in (*self._news.values(), self._move_news):
             news.set()
 
@@ -51,12 +51,12 @@ class Steward:
             news.clear()
             version = self._shards.map.version
             with suppress(CallError):  # A shard is down. The next round starts again.
-                duties = await self._shards.duties(shard, None)
+                duties = await self._shards.pending_sync(shard, None)
                 if not self._only_watches and shard.id < len(self._shards):
                     await self._share_map(shard, duties.map_version)
                     told = await self._do_duties(shard, duties, told)
             if self._shards.map.version != version:
-                self.hurry()
+                self.wake()
             await _pause(news)
 
     async def _look_after_moves(self) -> None:
@@ -65,7 +65,7 @@ class Steward:
             if self._shards.map.move is not None:
                 with suppress(CallError):
                     await advance_move(self._shards, self._shards.map)
-                    self.hurry()
+                    self.wake()
                     self._move_news.clear()
             await _pause(self._move_news)
 
@@ -78,7 +78,7 @@ class Steward:
             await shards.execute(
                 shard.id, [errand or internal_commands.FoundMap(nodes)], _deadline()
             )
-            await shards.duties(shard, _deadline())
+            await shards.pending_sync(shard, _deadline())
 
     async def _do_duties(self, origin: Shard, duties: reads.PendingSync, told: _Told) -> _Told:
         """While a shard is down, the result spares the others being told the same again.
@@ -90,11 +90,11 @@ class Steward:
         while duties.switches or duties.credits:
             await self._spread_switches(origin, duties.switches, told, still_told)
             if blocked:
-                duties = await self._shards.duties(origin, _deadline(), blocked)
+                duties = await self._shards.pending_sync(origin, _deadline(), blocked)
             if not duties.credits or blocked >= _MAX_BLOCKED_DUTIES:
                 break
             blocked += await self._spread_credits(origin, duties.credits, told, still_told)
-            duties = await self._shards.duties(origin, _deadline())
+            duties = await self._shards.pending_sync(origin, _deadline())
         return still_told
 
     async def _spread_switches(
@@ -109,7 +109,7 @@ class Steward:
                 for switch in compress(switches, everywhere)
             ]
             blocked += len(switches) - await self._settle(origin, done)
-            switches = (await self._shards.duties(origin, _deadline(), blocked)).switches
+            switches = (await self._shards.pending_sync(origin, _deadline(), blocked)).switches
 
     async def _spread_credits(
         self, origin: Shard, limits: list[Credit], told: _Told, still_told: _Told

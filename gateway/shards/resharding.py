@@ -11,10 +11,10 @@ from msgspec.structs import astuple
 from quorumex.cluster.settings import MAX_NODE_ID, Address
 from quorumex.gateway.codec.to_venue import clip
 from quorumex.gateway.errors import CallError
-from quorumex.gateway.shards.batcher import Sender, UnaryCommands
+from quorumex.gateway.shards.batcher import Batcher, OnBehalfOf
 from quorumex.gateway.shards.client import Shard
-from quorumex.gateway.shards.pool import RETRY_S, Shards
-from quorumex.gateway.shards.reconciler import Steward
+from quorumex.gateway.shards.pool import RETRY_S, ShardPool
+from quorumex.gateway.shards.reconciler import Reconciler
 from quorumex.v1.admin_pb2 import AddShardRequest, MoveSymbolRequest
 from quorumex.venue.schema import internal_commands, reads
 from quorumex.venue.schema.commands import MARKET_CLOSED, SetLimits
@@ -23,14 +23,14 @@ from quorumex.venue.schema.symbol_map import MAX_SHARDS, OWNER, Nodes
 _MAX_NODES: Final = 16
 
 
-def check_ids_are_free(shards: Shards, for_shard: int, nodes: Iterable[int]) -> None:
+def check_ids_are_free(shards: ShardPool, for_shard: int, nodes: Iterable[int]) -> None:
     for shard in shards:
         if shard.id != for_shard and (taken := shard.settings.addresses.keys() & nodes):
             raise CallError.invalid(f"node {min(taken)} belongs to shard {shard.id}")
 
 
-async def add_shard(shards: Shards, request: AddShardRequest, deadline: float) -> None:
-    await shards.duties(shards[OWNER], deadline)
+async def add_shard(shards: ShardPool, request: AddShardRequest, deadline: float) -> None:
+    await shards.pending_sync(shards[OWNER], deadline)
     number, nodes = request.shard, _checked_nodes(request)
     if number < len(shards):
         known = dict(shards.map.shards[number]).keys() | shards[number].settings.addresses.keys()
@@ -44,24 +44,24 @@ async def add_shard(shards: Shards, request: AddShardRequest, deadline: float) -
     # It must answer before it is in the map, since no shard can be taken out again.
     caps, _ = await shards[OWNER].read(reads.GetLimits(), reads.LimitsView, deadline)
     with closing(Shard(shards.settings_for(number, nodes))) as shard:
-        unary = UnaryCommands(shard)
+        unary = Batcher(shard)
         sending = asyncio.create_task(unary.run())
         try:
-            await unary.execute([SetLimits(*astuple(caps.limits))], Sender(), deadline)
+            await unary.execute([SetLimits(*astuple(caps.limits))], OnBehalfOf(), deadline)
             await unary.close_session()
         except CallError as error:
             raise CallError.gave_up(str(error)) from None
         finally:
             sending.cancel()
     await shards.execute(OWNER, [internal_commands.AddShard(number, nodes)], deadline)
-    await shards.duties(shards[OWNER], deadline)
+    await shards.pending_sync(shards[OWNER], deadline)
 
 
 async def move_symbol(
-    shards: Shards, steward: Steward, request: MoveSymbolRequest, deadline: float
+    shards: ShardPool, reconciler: Reconciler, request: MoveSymbolRequest, deadline: float
 ) -> None:
     symbol, loop = clip(request.symbol), asyncio.get_running_loop()
-    await shards.duties(shards[OWNER], deadline)
+    await shards.pending_sync(shards[OWNER], deadline)
     target = shards[request.to_shard].id
     while True:
         if (move := shards.map.move) is None:
@@ -73,8 +73,8 @@ async def move_symbol(
                 message = f"{symbol} must be closed before it can move"
                 raise CallError(grpc.StatusCode.FAILED_PRECONDITION, "NOT_CLOSED", message)
             await shards.execute(OWNER, [internal_commands.BeginMove(symbol, target)], deadline)
-            await shards.duties(shards[OWNER], deadline)
-            steward.hurry()
+            await shards.pending_sync(shards[OWNER], deadline)
+            reconciler.wake()
         elif loop.time() + 2 * RETRY_S >= deadline:
             down = [shard.explain_no_leader() for shard in shards if shard.leader is None]
             cause = f"{move.symbol} is still on its way to shard {move.target}, and will get there"

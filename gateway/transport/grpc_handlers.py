@@ -12,17 +12,19 @@ import grpc
 from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message_factory import GetMessageClass
 
-from quorumex.gateway.auth.rpc_access import ACCESS, COMMANDS, TENANT_HEADER, Guard
+from quorumex.gateway.auth.rpc_access import ACCESS, COMMANDS, TENANT_HEADER, Authorizer
 from quorumex.gateway.call import Call
 from quorumex.gateway.errors import CallError, Context, Outcome
 
 Method = Callable[..., Awaitable[Any]]
 
 
-def serve(server: grpc.aio.Server, guard: Guard, service: Any, methods: dict[str, Method]) -> None:
+def serve(
+    server: grpc.aio.Server, authorizer: Authorizer, service: Any, methods: dict[str, Method]
+) -> None:
     """Of `methods`, those that the service's descriptor names."""
     handlers = {
-        method.name: _handler(guard, method, methods[method.name])
+        method.name: _handler(authorizer, method, methods[method.name])
         for method in service.methods
         if method.name in methods
     }
@@ -35,21 +37,25 @@ def methods_of(*servicers: object) -> dict[str, Method]:
     return {name: getattr(one, name) for one in servicers for name in ACCESS if hasattr(one, name)}
 
 
-def _handler(guard: Guard, method: MethodDescriptor, run: Method) -> Any:
+def _handler(authorizer: Authorizer, method: MethodDescriptor, run: Method) -> Any:
     codec = GetMessageClass(method.input_type).FromString, _serialize
     if not method.server_streaming:
-        return grpc.unary_unary_rpc_method_handler(partial(_unary, guard, method.name, run), *codec)
-    stream = partial(_stream, guard, method.name, run)
+        return grpc.unary_unary_rpc_method_handler(
+            partial(_unary, authorizer, method.name, run), *codec
+        )
+    stream = partial(_stream, authorizer, method.name, run)
     if method.client_streaming:
         parse = None if method.name == "Trade" else codec[0]
         return grpc.stream_stream_rpc_method_handler(stream, parse, _serialize)
     return grpc.unary_stream_rpc_method_handler(stream, *codec)
 
 
-async def _unary(guard: Guard, name: str, run: Method, request: Any, context: Context) -> Any:
+async def _unary(
+    authorizer: Authorizer, name: str, run: Method, request: Any, context: Context
+) -> Any:
     call = None
     try:
-        call = await _admit(guard, name, context)
+        call = await _admit(authorizer, name, context)
         return await run(request, call)
     except CallError as error:
         if call is None and name in COMMANDS:
@@ -57,19 +63,21 @@ async def _unary(guard: Guard, name: str, run: Method, request: Any, context: Co
         await error.end(context)
 
 
-async def _stream(guard: Guard, name: str, run: Method, request: Any, context: Context) -> None:
+async def _stream(
+    authorizer: Authorizer, name: str, run: Method, request: Any, context: Context
+) -> None:
     try:
-        call = await _admit(guard, name, context)
-        async with guard.streaming(call):
+        call = await _admit(authorizer, name, context)
+        async with authorizer.streaming(call):
             await run(request, call, context)
     except CallError as error:
         await error.end(context)
 
 
-async def _admit(guard: Guard, name: str, context: Context) -> Call:
+async def _admit(authorizer: Authorizer, name: str, context: Context) -> Call:
     headers: dict[str, Any] = dict(context.invocation_metadata() or ())
     said = headers.get("authorization", ""), headers.get(TENANT_HEADER, "")
-    return await guard.admit(name, *said, context.time_remaining)
+    return await authorizer.admit(name, *said, context.time_remaining)
 
 
 def _serialize(message: Any) -> bytes:

@@ -9,7 +9,7 @@ import grpc
 from grpc_health.v1 import health, health_pb2
 
 from quorumex.gateway.settings import ALL_SHARDS
-from quorumex.gateway.shards.pool import Shards
+from quorumex.gateway.shards.pool import ShardPool
 
 _POLL_S: Final = 0.02
 _UNHEALTHY_AFTER_S: Final = 1.0  # Longer than a failover, which clients need not hear of.
@@ -17,14 +17,14 @@ _UNHEALTHY_AFTER_S: Final = 1.0  # Longer than a failover, which clients need no
 _log = logging.getLogger(__name__)
 
 
-class Checks(health.aio.HealthServicer):
+class HealthService(health.aio.HealthServicer):
     async def Watch(self, request: object, context: Any) -> None:
         """It would let anybody hold streams open."""
         await context.abort(grpc.StatusCode.UNIMPLEMENTED, "use Check")
 
 
 async def track_health(
-    shards: Shards, checks: Checks, names: list[str], tell: Callable[[bool], None]
+    shards: ShardPool, checks: HealthService, names: list[str], tell: Callable[[bool], None]
 ) -> None:
     """The services are healthy while any shard is: another gateway could do no better."""
     loop, states = asyncio.get_running_loop(), health_pb2.HealthCheckResponse

@@ -22,7 +22,7 @@ _SEND_BUFFER_BYTES: Final = 64 << 10  # Whatever waits in the kernel only grows 
 _REFUSAL: Final = b"HTTP/1.1 503 Too Many Connections\r\nContent-Length: 0\r\n\r\n"
 
 
-class Listener:
+class WebListener:
     def __init__(
         self, server: web.Server, address: Address, tls: ssl.SSLContext | None, most: int
     ) -> None:

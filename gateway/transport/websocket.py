@@ -18,13 +18,13 @@ from aiohttp.http import HttpProcessingError
 from google.protobuf.json_format import MessageToDict
 
 from quorumex.cluster.settings import Address
-from quorumex.gateway.auth.rpc_access import TENANT_HEADER, Guard
+from quorumex.gateway.auth.rpc_access import TENANT_HEADER, Authorizer
 from quorumex.gateway.call import Call
 from quorumex.gateway.errors import CallError
 from quorumex.gateway.metrics import FAILED_CALLS
-from quorumex.gateway.services.market_data import MarketData
+from quorumex.gateway.services.market_data import MarketDataService
 from quorumex.gateway.services.order_streams import OrderStreams
-from quorumex.gateway.transport.web_listener import Listener
+from quorumex.gateway.transport.web_listener import WebListener
 from quorumex.marketdata.update import Update, as_json
 from quorumex.v1.exchange_pb2 import FollowOrdersRequest, FollowOrdersResponse
 
@@ -46,13 +46,17 @@ _Feed = Callable[[_Send], Coroutine[Any, Any, None]]
 _Route = Callable[[web.Request, Call], Awaitable[_Feed]]
 
 
-class Web:
+class WebSocketServer:
     def __init__(
-        self, guard: Guard, market: MarketData, orders: OrderStreams | None, max_connections: int
+        self,
+        authorizer: Authorizer,
+        market: MarketDataService,
+        orders: OrderStreams | None,
+        max_connections: int,
     ) -> None:
-        self._guard = guard
+        self._authorizer = authorizer
         self._max_connections = max_connections
-        self._listener: Listener | None = None
+        self._listener: WebListener | None = None
         self.app = web.Application(client_max_size=_MAX_MESSAGE_BYTES)
         self._add("/v1/market", "Subscribe", partial(_market, market))
         if orders is not None:
@@ -62,7 +66,7 @@ class Web:
     async def start(self, address: Address, tls: ssl.SSLContext | None) -> None:
         await self._runner.setup()
         if self._runner.server is not None:
-            self._listener = Listener(self._runner.server, address, tls, self._max_connections)
+            self._listener = WebListener(self._runner.server, address, tls, self._max_connections)
 
     async def stop(self) -> None:
         if self._listener is not None:
@@ -82,10 +86,10 @@ class Web:
         )
         try:
             tenant = request.headers.get(TENANT_HEADER, "")
-            call = await self._guard.admit(method, _authorization(request), tenant)
+            call = await self._authorizer.admit(method, _authorization(request), tenant)
             if self._listener is not None:
                 self._listener.keep(request.protocol)
-            async with self._guard.streaming(call):
+            async with self._authorizer.streaming(call):
                 feed = await route(request, call)
                 if not _is_handshake(request, link):
                     raise CallError.invalid("this is a WebSocket route")
@@ -105,7 +109,7 @@ class Web:
         return link if link.prepared else web.Response(status=400)
 
 
-async def _market(market: MarketData, request: web.Request, call: Call) -> _Feed:
+async def _market(market: MarketDataService, request: web.Request, call: Call) -> _Feed:
     symbols = request.query.getall("symbol", [])
     feed = request.query.get("feed", "conflated")
     if feed not in ("conflated", "full"):
@@ -116,13 +120,15 @@ async def _market(market: MarketData, request: web.Request, call: Call) -> _Feed
         def write(updates: list[Update]) -> Awaitable[None]:
             return send(as_json(updates))
 
-        shortcut = None if request.transport is None else _Shortcut(request.transport)
-        await market.stream(symbols, call, write, conflated=feed == "conflated", shortcut=shortcut)
+        direct_writer = None if request.transport is None else _DirectWriter(request.transport)
+        await market.stream(
+            symbols, call, write, conflated=feed == "conflated", direct_writer=direct_writer
+        )
 
     return run
 
 
-class _Shortcut:
+class _DirectWriter:
     """A server's text frame is a header and the text: RFC 6455, section 5.2."""
 
     def __init__(self, transport: asyncio.Transport) -> None:
@@ -143,7 +149,7 @@ class _Shortcut:
 
 async def _orders(orders: OrderStreams, request: web.Request, call: Call) -> _Feed:
     account, cursor = (request.query.get(name, "") for name in ("account", "cursor"))
-    call.caller.check_account(account)
+    call.principal.check_account(account)
 
     async def run(send: _Send) -> None:
         def write(response: FollowOrdersResponse) -> Awaitable[None]:

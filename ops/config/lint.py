@@ -10,7 +10,7 @@ from cryptography import x509
 
 from quorumex.cluster.net.auth import CA_CERT, LINK_CERT, Trust
 from quorumex.cluster.settings import Address
-from quorumex.gateway.auth.tokens import Verifier
+from quorumex.gateway.auth.tokens import TokenVerifier
 from quorumex.gateway.transport.tls import Tls, cert_path
 from quorumex.journal.directory import is_claimed, read_identity
 from quorumex.journal.errors import StorageError
@@ -70,7 +70,7 @@ def host_errors(file: ConfigFile, nodes: Sequence[int], *, gateway: bool) -> Ite
     security = file.shards[0].security
     checks: list[Callable[[], object]] = [lambda: Trust(security)]
     if gateway:
-        checks.append(lambda: Verifier(file.gateway, file.keys_dir))
+        checks.append(lambda: TokenVerifier(file.gateway, file.keys_dir))
         checks += [lambda: Tls(file.gateway, security)] * security.tls
     for check in checks:
         try:

@@ -9,8 +9,8 @@ from quorumex.client.errors import UnavailableError
 from quorumex.cluster.net.auth import Trust
 from quorumex.gateway.errors import CallError
 from quorumex.gateway.services.ledger import has_reached
-from quorumex.gateway.shards.pool import Shards, from_all
-from quorumex.gateway.shards.reconciler import Steward
+from quorumex.gateway.shards.pool import ShardPool, from_all
+from quorumex.gateway.shards.reconciler import Reconciler
 from quorumex.ops.config.file import ConfigFile
 from quorumex.ops.consumers.tail import Tail
 from quorumex.posttrade.accounting import Fees
@@ -40,8 +40,8 @@ def reconcile(file: ConfigFile, patience_s: float) -> Reconciliation:
 
 async def _with_shards(file: ConfigFile, patience_s: float) -> Reconciliation:
     async with asyncio.TaskGroup() as tasks:
-        shards = Shards(file.shards, tasks)
-        Steward(shards, only_watches=True)
+        shards = ShardPool(file.shards, tasks)
+        Reconciler(shards, only_watches=True)
         shards.start()
         # An error inside the group would come out wrapped in another.
         [outcome] = await asyncio.gather(_compare(file, shards, patience_s), return_exceptions=True)
@@ -51,7 +51,7 @@ async def _with_shards(file: ConfigFile, patience_s: float) -> Reconciliation:
     return outcome
 
 
-async def _compare(file: ConfigFile, shards: Shards, patience_s: float) -> Reconciliation:
+async def _compare(file: ConfigFile, shards: ShardPool, patience_s: float) -> Reconciliation:
     loop = asyncio.get_running_loop()
 
     async def ends() -> list[Cursor]:

@@ -14,8 +14,8 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from quorumex.cluster.net.auth import Trust
 from quorumex.cluster.telemetry.probes import Condition
-from quorumex.gateway.shards.pool import Shards
-from quorumex.gateway.shards.reconciler import Steward
+from quorumex.gateway.shards.pool import ShardPool
+from quorumex.gateway.shards.reconciler import Reconciler
 from quorumex.ops.config.file import ConfigFile
 from quorumex.ops.consumers.tail import Tail
 from quorumex.posttrade.errors import OutageError
@@ -42,7 +42,7 @@ class Stopped(Exception):
 
 
 class Runner:
-    def __init__(self, shards: Shards, condition: Condition) -> None:
+    def __init__(self, shards: ShardPool, condition: Condition) -> None:
         self.complete: Places = {}  # The consumer keeps this up to date.
         self.stopping = threading.Event()
         self._shards = shards
@@ -150,8 +150,8 @@ async def run_consumer(
     gc.set_threshold(100_000, 10, 100)
     ended: Future[None] = Future()
     async with asyncio.TaskGroup() as tasks:
-        shards = Shards(file.shards, tasks)
-        Steward(shards, only_watches=True)
+        shards = ShardPool(file.shards, tasks)
+        Reconciler(shards, only_watches=True)
         runner = Runner(shards, condition)
         shards.start()
         shards.spawn(runner.keep_sampling())

@@ -5,14 +5,14 @@ from collections import deque
 
 from quorumex.cluster.protocol.replies import Events, Refused
 from quorumex.cluster.storage.event_log import EventChunk
-from quorumex.gateway.shards.pool import Shards
+from quorumex.gateway.shards.pool import ShardPool
 from quorumex.posttrade import merge
 from quorumex.posttrade.errors import HaltError
 from quorumex.posttrade.merge import Cut, Decode, Run
 
 
 class Tail:
-    def __init__(self, shards: Shards, start: Cut, decode: Decode) -> None:
+    def __init__(self, shards: ShardPool, start: Cut, decode: Decode) -> None:
         self.cut = start.copy()
         self._shards = shards
         self._decode = decode

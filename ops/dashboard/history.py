@@ -11,7 +11,7 @@ from google.protobuf.message import Message
 from quorumex.cluster.protocol.messages import STATUS_INTERVAL_S, Status
 from quorumex.gateway.services import shard_health
 from quorumex.gateway.shards.client import Shard
-from quorumex.gateway.shards.pool import Shards
+from quorumex.gateway.shards.pool import ShardPool
 from quorumex.v1.admin_pb2 import ShardStatus
 
 _LOOK_S: Final = 0.1
@@ -30,7 +30,7 @@ class Sample(NamedTuple):
 
 
 class History:
-    def __init__(self, shards: Shards) -> None:
+    def __init__(self, shards: ShardPool) -> None:
         self._shards = shards
         self._logs: dict[int, _ShardLog] = {}
 

@@ -16,12 +16,12 @@ from aiohttp import web
 
 from quorumex import __version__
 from quorumex.cluster.settings import is_loopback
-from quorumex.gateway.auth.principal import OPERATOR, ROLES, VIEWER, Caller
-from quorumex.gateway.auth.tokens import Verifier
+from quorumex.gateway.auth.principal import OPERATOR, ROLES, VIEWER, Principal
+from quorumex.gateway.auth.tokens import TokenVerifier
 from quorumex.gateway.codec import to_api
 from quorumex.gateway.codec.to_venue import clip
 from quorumex.gateway.errors import CallError
-from quorumex.gateway.shards.pool import Shards, from_each
+from quorumex.gateway.shards.pool import ShardPool, from_each
 from quorumex.gateway.transport.websocket import HTTP_STATUSES
 from quorumex.ops.dashboard.history import History, as_dict
 from quorumex.ops.dashboard.relay import METHODS, Relay
@@ -55,7 +55,13 @@ class _Call(msgspec.Struct, forbid_unknown_fields=True):
 
 class Routes:
     def __init__(
-        self, shards: Shards, history: History, relay: Relay, verifier: Verifier, *, is_local: bool
+        self,
+        shards: ShardPool,
+        history: History,
+        relay: Relay,
+        verifier: TokenVerifier,
+        *,
+        is_local: bool,
     ) -> None:
         """If it `is_local`, the cluster view needs no token: the metrics show as much."""
         self.on_admitted: Callable[[web.RequestHandler], None] = lambda _: None
@@ -153,12 +159,12 @@ class Routes:
                 await stream.write(error.as_json() + b"\n")
         return stream
 
-    async def _admit(self, request: web.Request, *roles: str) -> Caller:
-        caller = await self._verifier.caller(request.headers.get("Authorization", ""))
-        if caller.roles.isdisjoint(roles):
+    async def _admit(self, request: web.Request, *roles: str) -> Principal:
+        principal = await self._verifier.principal(request.headers.get("Authorization", ""))
+        if principal.roles.isdisjoint(roles):
             raise CallError.forbidden(f"this needs the role {' or '.join(roles)}")
         self.on_admitted(request.protocol)
-        return caller
+        return principal
 
 
 @web.middleware

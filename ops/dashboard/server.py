@@ -8,11 +8,11 @@ from quorumex.cluster.net.auth import Trust
 from quorumex.cluster.net.server import check_free
 from quorumex.cluster.settings import Address
 from quorumex.cluster.telemetry.probes import Condition
-from quorumex.gateway.auth.tokens import Verifier
-from quorumex.gateway.shards.pool import Shards
-from quorumex.gateway.shards.reconciler import Steward
+from quorumex.gateway.auth.tokens import TokenVerifier
+from quorumex.gateway.shards.pool import ShardPool
+from quorumex.gateway.shards.reconciler import Reconciler
 from quorumex.gateway.transport.tls import Tls
-from quorumex.gateway.transport.web_listener import Listener
+from quorumex.gateway.transport.web_listener import WebListener
 from quorumex.gateway.transport.websocket import runner_for
 from quorumex.ops.config.file import ConfigFile, DashboardSettings
 from quorumex.ops.dashboard.history import History
@@ -29,14 +29,14 @@ async def run_dashboard(
 ) -> None:
     security, address = file.shards[0].security, Address.parse(settings.listen)
     Trust(security)  # Say what is missing before anything starts.
-    verifier = Verifier(file.gateway, file.keys_dir)
+    verifier = TokenVerifier(file.gateway, file.keys_dir)
     tls = Tls(file.gateway, security).context if security.tls else None
     check_free(address)
     relay = Relay(file.operator(settings.gateways))
 
     async with asyncio.TaskGroup() as tasks:
-        shards = Shards(file.shards, tasks)
-        Steward(shards, only_watches=True)  # It finds shards that are added.
+        shards = ShardPool(file.shards, tasks)
+        Reconciler(shards, only_watches=True)  # It finds shards that are added.
         history = History(shards)
         routes = Routes(shards, history, relay, verifier, is_local=address.is_loopback)
         runner = runner_for(routes.app, handler_cancellation=True, keepalive_timeout=60)
@@ -46,7 +46,7 @@ async def run_dashboard(
         shards.spawn(history.run())
         shards.spawn(relay.watch())
         if runner.server is not None:
-            listener = Listener(runner.server, address, tls, _MAX_CONNECTIONS)
+            listener = WebListener(runner.server, address, tls, _MAX_CONNECTIONS)
             routes.on_admitted = listener.keep
             condition.check_ready = lambda: ""
             _log.info("listening on %s", file.dashboard_url(settings))

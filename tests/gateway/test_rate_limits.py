@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from quorumex.gateway.auth import command_access, rate_limits
-from quorumex.gateway.auth.principal import Caller
-from quorumex.gateway.auth.rate_limits import Allowances
+from quorumex.gateway.auth.principal import Principal
+from quorumex.gateway.auth.rate_limits import RateLimiter
 from quorumex.gateway.errors import CallError
 from quorumex.gateway.settings import GatewaySettings, Tier
 from quorumex.venue.schema.commands import Cancel, MassCancel, NewOrder, SetLimits
@@ -38,7 +38,7 @@ def test_the_default_tiers():
 
 
 def test_a_burst_is_allowed_and_then_the_rate():
-    buckets = Allowances(clock := Clock())
+    buckets = RateLimiter(clock := Clock())
     assert taken(buckets, ANN) == (40, pytest.approx(50, abs=1))
     assert taken(buckets, {("cancels", "t", "ann"): 1})[0] == 40
     assert taken(buckets, {("commands", "other", "ann"): 1})[0] == 40
@@ -56,14 +56,14 @@ def test_a_stream_that_gives_up_waiting_is_refunded():
         waiting.cancel()
         await asyncio.wait([waiting])
 
-    buckets = Allowances(Clock())
+    buckets = RateLimiter(Clock())
     asyncio.run(give_up())
     assert taken(buckets, ANN)[0] == 40
 
 
 def test_the_buckets_are_bounded(monkeypatch):
     monkeypatch.setattr(rate_limits, "MAX_BUCKETS", 2000)
-    buckets = Allowances(clock := Clock())
+    buckets = RateLimiter(clock := Clock())
     for number in range(2000):
         buckets.take(TIER, {("commands", "t", str(number)): 1})
     assert taken(buckets, ANN)[0] == 0
@@ -72,10 +72,10 @@ def test_the_buckets_are_bounded(monkeypatch):
 
 
 def test_commands_are_counted_by_account_and_cancels_apart():
-    caller = Caller("bot", "t", frozenset(["trader"]), frozenset(["a", "b"]), TIER, 0)
+    principal = Principal("bot", "t", frozenset(["trader"]), frozenset(["a", "b"]), TIER, 0)
     batch = [NewOrder(account, "X", "1", 1, 1) for account in "aabc"]
     batch += [Cancel("a", "X", "1"), MassCancel("a"), SetLimits()]
-    assert command_access.screen(caller, batch) == {
+    assert command_access.screen(principal, batch) == {
         ("commands", "t", "a"): 2,
         ("commands", "t", "b"): 1,
         ("cancels", "t", "a"): 2,

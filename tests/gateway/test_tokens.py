@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from jwt.algorithms import RSAAlgorithm
 
 from quorumex.gateway.auth import jwks
-from quorumex.gateway.auth.tokens import Verifier
+from quorumex.gateway.auth.tokens import TokenVerifier
 from quorumex.gateway.errors import CallError
 from quorumex.gateway.settings import GatewaySettings, Issuer, Tier
 from quorumex.ops.security import keys
@@ -71,11 +71,11 @@ def check(realm, tmp_path, monkeypatch):
     monkeypatch.setattr(jwks, "_SHORTEST_PAUSE_S", 0)
     keys.make_missing(tmp_path)
     issuer = Issuer(ISSUER, realm.url, "market", roles_claim="realm_access.roles")
-    verifier = Verifier(GatewaySettings(issuers=(issuer,)), tmp_path)
+    verifier = TokenVerifier(GatewaySettings(issuers=(issuer,)), tmp_path)
 
     def check(token):
         try:
-            return runner.run(verifier.caller(f"Bearer {token}"))
+            return runner.run(verifier.principal(f"Bearer {token}"))
         except CallError as error:
             return error.reason
 
@@ -83,10 +83,10 @@ def check(realm, tmp_path, monkeypatch):
         yield check
 
 
-def test_claims_make_a_caller(check):
-    caller = check(signed())
-    assert (caller.tenant, caller.roles, caller.accounts) == ("acme", {"trader"}, {"ann"})
-    assert caller.tier == Tier(20, 40)
+def test_claims_make_a_principal(check):
+    principal = check(signed())
+    assert (principal.tenant, principal.roles, principal.accounts) == ("acme", {"trader"}, {"ann"})
+    assert principal.tier == Tier(20, 40)
     assert check(signed(accounts=["a", "b"], tier="bot")).accounts == {"a", "b"}
     assert check(signed(accounts="*", tier="unlimited")).accounts is None
     assert check(signed(sub="*")).accounts == {"*"}

@@ -9,7 +9,7 @@ from collections import Counter
 from types import SimpleNamespace
 
 from quorumex.gateway.errors import CallError
-from quorumex.gateway.shards.reconciler import Steward
+from quorumex.gateway.shards.reconciler import Reconciler
 from quorumex.venue.schema import internal_commands, reads
 from quorumex.venue.schema.symbol_map import OWNER, SymbolMap
 from support.venues import Desk
@@ -67,7 +67,7 @@ class Fleet:
             self.apply(shard, *commands)
         for gateway in self._gateways:
             gateway.check()
-            gateway.steward.hurry()
+            gateway.reconciler.wake()
         for _ in range(self.random.randint(1, 6)):
             await asyncio.sleep(0)
 
@@ -108,7 +108,7 @@ class _Gateway:
         self._fleet = fleet
         self._tasks = []
         self._shards = [_Shard(fleet, self, OWNER)]
-        self.steward = Steward(self)
+        self.reconciler = Reconciler(self)
         self.on_shard(self._shards[OWNER])
 
     def __iter__(self):
@@ -128,7 +128,7 @@ class _Gateway:
             if task.done():
                 task.result()
 
-    async def duties(self, shard, deadline, skip=0):
+    async def pending_sync(self, shard, deadline, skip=0):
         duties, _ = await shard.read(reads.GetPendingSync(self.map.version, skip), None, deadline)
         if duties.map is not None and duties.map.version > self.map.version:
             self.map = duties.map
