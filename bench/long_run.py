@@ -32,10 +32,14 @@ def main(commands: int) -> None:
                     f"{max(memory):8}  {max(journals):12}  {folder_mib(files.root / 'archive'):11}",
                     flush=True,
                 )
-        shelves = files.shelves()
-        archives = shelves.inputs, shelves.events
-        packed = sum(sum(shelf.sizes.values()) for shelf in archives)
-        raw = sum(shelf.open(s).index.record_bytes for shelf in archives for s in shelf.sizes)
+        packs = files.packs()
+        archives = packs.inputs, packs.events
+        packed = sum(sum(pack_store.sizes.values()) for pack_store in archives)
+        raw = sum(
+            pack_store.open(s).index.record_bytes
+            for pack_store in archives
+            for s in pack_store.sizes
+        )
         print(f"the archive is {raw / packed:.2f} times smaller than its {raw} bytes of records")
         print("terms:", [status and status.term for status in cluster.statuses().values()])
 

@@ -55,7 +55,7 @@ def trial(seconds: float, *, batch: int, in_flight: int, rate: float = 0.0) -> T
         load.check()
         count = load.acknowledged - first
         cpu_us = {name: (cpu_s(pid) - before[name]) / count * 1e6 for name, pid in pids.items()}
-        snapshots = len(cluster.file.node_files(1).shelves().inputs.sizes)
+        snapshots = len(cluster.file.node_files(1).packs().inputs.sizes)
     return Trial(load.acknowledged / load.elapsed_s, load.latency_us, cpu_us, snapshots)
 
 

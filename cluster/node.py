@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from quorumex.cluster.clock import SystemClock
 from quorumex.cluster.errors import PeerError
-from quorumex.cluster.net.auth import Trust
+from quorumex.cluster.net.auth import LinkAuth
 from quorumex.cluster.net.fetch import fetch
 from quorumex.cluster.net.peers import Peers
 from quorumex.cluster.net.server import Server, check_free
@@ -25,14 +25,14 @@ from quorumex.cluster.protocol.messages import STATUS_INTERVAL_S, Mark, Request,
 from quorumex.cluster.raft.messages import Message
 from quorumex.cluster.replica import Replica, Tuning
 from quorumex.cluster.service import Service
-from quorumex.cluster.state_machine.divergence import DivergedError, Report
+from quorumex.cluster.state_machine.divergence import DivergedError, HashReport
 from quorumex.cluster.storage.archive import EVENTS, INPUTS
 from quorumex.cluster.storage.data_dir import NodeFiles
-from quorumex.cluster.storage.journal_writer import Writer
-from quorumex.cluster.storage.snapshot_transfer import CopyError
+from quorumex.cluster.storage.journal_writer import JournalWriter
+from quorumex.cluster.storage.snapshot_transfer import TransferError
 from quorumex.cluster.telemetry.metrics import DiskMetrics, NodeMetrics
 from quorumex.cluster.telemetry.observer import Observer
-from quorumex.cluster.telemetry.probes import Condition
+from quorumex.cluster.telemetry.probes import Probes
 from quorumex.cluster.workers import OsWorkers
 from quorumex.journal.errors import StorageError
 
@@ -60,7 +60,7 @@ async def run_node(
     files: NodeFiles,
     service: Service,
     stop: asyncio.Event,
-    condition: Condition | None = None,
+    probes: Probes | None = None,
     readings: Readings = dict,
 ) -> bool:
     """Run until `stop` is set, or raise what made going on unsafe.
@@ -74,9 +74,9 @@ async def run_node(
     gc.set_threshold(20_000, 5, 2**31 - 1)
     sys.setswitchinterval(0.0005)  # The writer threads need the interpreter, briefly but soon.
     with files.lock():
-        Trust(files.settings.security)  # Say what is missing before the long work of loading.
+        LinkAuth(files.settings.security)  # Say what is missing before the long work of loading.
         check_free(files.settings.listen_address(files.node))
-        node = _Node(files, service, condition or Condition(), readings)
+        node = _Node(files, service, probes or Probes(), readings)
         in_memory = files.settings.durability == "memory"
         if in_memory:
             _log.warning(_MEMORY_WARNING)
@@ -94,7 +94,7 @@ async def run_node(
 
 class _Node:
     def __init__(
-        self, files: NodeFiles, service: Service, condition: Condition, readings: Readings
+        self, files: NodeFiles, service: Service, probes: Probes, readings: Readings
     ) -> None:
         self.has_copied = False
         self._files = files
@@ -106,7 +106,7 @@ class _Node:
         self._copy_at = 0.0
         self._told = (False, 0)  # Serving, and term.
         self._tell_at = 0.0
-        self._metrics_url = condition.url
+        self._metrics_url = probes.url
         self._readings = readings
 
         store = files.open_store()
@@ -117,17 +117,19 @@ class _Node:
         self._server = Server(settings, files.node, self, replica.congested)
         metrics = NodeMetrics()
         self._writers = tuple(
-            Writer(journal, self._input(wrote), self._fail, metrics.fsync.labels(name).observe)
+            JournalWriter(
+                journal, self._input(wrote), self._fail, metrics.fsync.labels(name).observe
+            )
             for name, journal, wrote in (
                 (INPUTS, store.input_journal, replica.log_wrote),
                 (EVENTS, store.event_journal, store.events.wrote),
             )
         )
         self._observer = observer = Observer(replica, settings.timing, metrics, self._writers)
-        self._peers = Peers(settings, files.node, observer.reigns.lost_link)
-        condition.labels = {"shard": str(settings.shard), "node": str(files.node)}
-        condition.collectors += metrics.registry, DiskMetrics(files.folders())
-        condition.check_live, condition.check_ready = observer.check_live, observer.check_ready
+        self._peers = Peers(settings, files.node, observer.elections.lost_link)
+        probes.labels = {"shard": str(settings.shard), "node": str(files.node)}
+        probes.collectors += metrics.registry, DiskMetrics(files.folders())
+        probes.check_live, probes.check_ready = observer.check_live, observer.check_ready
         self._on_message = self._input(replica.receive)
         self._on_request = self._input(replica.request)
 
@@ -161,13 +163,13 @@ class _Node:
     def on_peer(self, peer: int, address: str) -> None:
         self._peers.introduce(peer, address)
 
-    def on_message(self, peer: int, message: Message | Report) -> None:
+    def on_message(self, peer: int, message: Message | HashReport) -> None:
         self._observer.heard(peer, message)
         self._on_message(peer, message)
 
     def on_request(self, client: int, request: Request) -> None:
         if isinstance(request.body, Mark):
-            self._observer.remark(request.body.text)
+            self._observer.annotation(request.body.text)
         else:
             self._on_request(client, request)
 
@@ -176,9 +178,9 @@ class _Node:
         root = str(self._files.root)
         return replace(self._replica.status(), pid=os.getpid(), data_dir=root, vitals=vitals)
 
-    async def _tick_until(self, condition: Callable[[], bool]) -> None:
+    async def _tick_until(self, probes: Callable[[], bool]) -> None:
         tick = self._input(self._tick)
-        while self._failure is None and not condition():
+        while self._failure is None and not probes():
             tick()
             await asyncio.sleep(self._settings.timing.heartbeat_s / _TICKS_PER_HEARTBEAT)
 
@@ -186,8 +188,8 @@ class _Node:
         replica = self._replica
         replica.tick()
         source = replica.snapshot_source
-        replica.keeper.is_paused = source is not None or self._copy_at == float("inf")
-        if source is not None and replica.keeper.is_idle and self._loop.time() >= self._copy_at:
+        replica.compactor.is_paused = source is not None or self._copy_at == float("inf")
+        if source is not None and replica.compactor.is_idle and self._loop.time() >= self._copy_at:
             self._copy_from(source)
 
     def _copy_from(self, source: int) -> None:
@@ -199,7 +201,7 @@ class _Node:
             self._observer.copied_bytes = done, total
 
         def job() -> None:
-            whence = self._settings, source, address, self._files.shelves()
+            whence = self._settings, source, address, self._files.packs()
             copy = fetch(*whence, at_least=at_least, progress=progress)
             for pack in copy.skipped:
                 _log.warning("node %d has no intact copy of %s", source, pack)
@@ -208,7 +210,7 @@ class _Node:
         def on_done(error: Exception | None) -> None:
             if error is None:
                 self.has_copied = True
-            elif isinstance(error, CopyError | OSError):
+            elif isinstance(error, TransferError | OSError):
                 _log.warning("copying from node %d stopped: %s", source, error)
                 self._copy_at = self._loop.time() + _COPY_RETRY_S
                 self._observer.copied_bytes = None
@@ -307,7 +309,7 @@ class _Node:
     def _fail(self, error: Exception) -> None:
         if isinstance(error, DivergedError):  # So that those who go on can raise the alarm.
             for peer, message in self._replica.take_messages():
-                if isinstance(message, Report):
+                if isinstance(message, HashReport):
                     self._peers.send(peer, message)
         self._failure = self._failure or error
         self._halt()

@@ -17,17 +17,17 @@ from random import Random
 from quorumex.cluster.clock import Clock
 from quorumex.cluster.leader import membership
 from quorumex.cluster.leader.reads import Reads
-from quorumex.cluster.leader.sequencer import Desk, Responses
+from quorumex.cluster.leader.sequencer import Responses, Sequencer
 from quorumex.cluster.protocol.messages import ListFiles, ReadFile, Request, Response, Status
 from quorumex.cluster.raft.core import Raft
 from quorumex.cluster.raft.leadership import FlowLimits
 from quorumex.cluster.raft.messages import Message
 from quorumex.cluster.service import Service
 from quorumex.cluster.settings import ShardSettings
-from quorumex.cluster.state_machine.divergence import Agreement, Report
-from quorumex.cluster.state_machine.machine import Machine
-from quorumex.cluster.state_machine.time_slicer import Slicer
-from quorumex.cluster.storage.compactor import Keeper, Workers
+from quorumex.cluster.state_machine.divergence import DivergenceDetector, HashReport
+from quorumex.cluster.state_machine.machine import StateMachine
+from quorumex.cluster.state_machine.time_slicer import TimeSlicer
+from quorumex.cluster.storage.compactor import Compactor, Workers
 from quorumex.cluster.storage.store import Store
 from quorumex.journal.errors import StorageError
 
@@ -65,8 +65,8 @@ class Replica:
 
         self._settings = settings
         self._clock = clock
-        self._slicer = Slicer(self._apply_and_read, clock, tuning.slice_s)
-        self.machine = Machine(service, store.events.add, self._slicer.breathe)
+        self._time_slicer = TimeSlicer(self._apply_and_read, clock, tuning.slice_s)
+        self.machine = StateMachine(service, store.events.add, self._time_slicer.breathe)
         snapshot = store.load_snapshot(self.machine)
 
         in_memory, now = settings.durability == "memory", clock.now()
@@ -76,11 +76,11 @@ class Replica:
         if snapshot is not None:  # If it is ahead of the log, it was copied from a peer.
             members = snapshot.members if snapshot.members.voters else log.members_at(log.base)
             self.raft.install(now, snapshot.index, snapshot.term, members)
-        self.keeper = Keeper(store, self.raft, settings.archive, clock, workers)
+        self.compactor = Compactor(store, self.raft, settings.archive, clock, workers)
 
-        self.agreement = Agreement(self.machine.applied, self.machine.applied_hash)
-        self._reports: list[tuple[int, Report]] = []
-        self._desk: Desk | None = None
+        self.divergence = DivergenceDetector(self.machine.applied, self.machine.applied_hash)
+        self._reports: list[tuple[int, HashReport]] = []
+        self._sequencer: Sequencer | None = None
         self._chores_at = -math.inf
         self._snapshot_at: float | None = None  # Until then, nothing more is applied.
         self._catch_up_index = self.raft.commit
@@ -98,21 +98,21 @@ class Replica:
             self.log.members,
             self.machine.epoch,
             self.log.snapshot_index,
-            self.keeper.is_busy or self._snapshot_at is not None,
-            self.keeper.trouble,
+            self.compactor.is_busy or self._snapshot_at is not None,
+            self.compactor.trouble,
         )
 
     @property
     def is_serving(self) -> bool:
-        return self._current_desk() is not None
+        return self._current_sequencer() is not None
 
     @property
     def is_full(self) -> bool:
-        return self._desk is not None and self._desk.is_full
+        return self._sequencer is not None and self._sequencer.is_full
 
     @property
     def queued_requests(self) -> int:
-        return 0 if self._desk is None else self._desk.queued_requests
+        return 0 if self._sequencer is None else self._sequencer.queued_requests
 
     @property
     def snapshot_source(self) -> int | None:
@@ -131,11 +131,11 @@ class Replica:
 
     # Inputs
 
-    def receive(self, peer: int, message: Message | Report) -> None:
-        if isinstance(message, Report):
-            self.agreement.heard(peer, message)
+    def receive(self, peer: int, message: Message | HashReport) -> None:
+        if isinstance(message, HashReport):
+            self.divergence.heard(peer, message)
             if message.wanted_event is not None:  # Its readers come to us if we take over.
-                self.keeper.holds.on_events(message.wanted_event, self._clock.now())
+                self.compactor.holds.on_events(message.wanted_event, self._clock.now())
             return
         self.raft.receive(self._clock.now(), peer, message)
         if self.raft.is_mistaken_for_voter:
@@ -148,10 +148,10 @@ class Replica:
         now, body = self._clock.now(), request.body
         if isinstance(body, ListFiles | ReadFile):
             if isinstance(body, ReadFile) and body.for_snapshot <= self.log.snapshot_index:
-                self.keeper.holds.on_snapshot(body.for_snapshot, now)
-            self.responses.append((client, Response(request.id, self.store.shelves.serve(body))))
-        elif (desk := self._current_desk()) and request.term == self.log.term:
-            desk.take(now, client, request.id, body, with_events=request.with_events)
+                self.compactor.holds.on_snapshot(body.for_snapshot, now)
+            self.responses.append((client, Response(request.id, self.store.packs.serve(body))))
+        elif (sequencer := self._current_sequencer()) and request.term == self.log.term:
+            sequencer.take(now, client, request.id, body, with_events=request.with_events)
 
     def log_wrote(self, positions: list[int]) -> None:
         self.log.wrote(positions)
@@ -173,8 +173,8 @@ class Replica:
             membership.transfer(raft, raft.leadership, now, None)
         if self._snapshot_at is not None and now >= self._snapshot_at:
             self._snapshot_at = None
-            self.keeper.take_snapshot(self.machine)
-        self.keeper.tick(self.machine.applied)
+            self.compactor.take_snapshot(self.machine)
+        self.compactor.tick(self.machine.applied)
         if now >= self._chores_at:
             self._chores_at = now + _CHORES_INTERVAL_S
             self.write_everything()
@@ -188,13 +188,13 @@ class Replica:
     # Progress
 
     def propose(self) -> None:
-        if desk := self._current_desk():
+        if sequencer := self._current_sequencer():
             wall_ns = self._clock.wall_ns()
-            if not self.keeper.is_snapshotting:
-                desk.snapshot_if_due(wall_ns)
-            desk.propose(self._clock.now(), wall_ns)
+            if not self.compactor.is_snapshotting:
+                sequencer.snapshot_if_due(wall_ns)
+            sequencer.propose(self._clock.now(), wall_ns)
 
-    def take_messages(self) -> list[tuple[int, Message | Report]]:
+    def take_messages(self) -> list[tuple[int, Message | HashReport]]:
         """Each after the id of the node to send it to."""
         messages = [*self.raft.outbox, *self._reports]
         self.raft.outbox.clear()
@@ -205,44 +205,46 @@ class Replica:
     def has_work(self) -> bool:
         if self.events.is_full:
             return False
-        return self._slicer.is_suspended or self._can_apply() or self._next_reader() is not None
+        return (
+            self._time_slicer.is_suspended or self._can_apply() or self._next_reader() is not None
+        )
 
     def work(self) -> None:
         """Apply entries and answer reads, for one slice of time."""
         if self.has_work:
-            self._slicer.run_slice()
-        if desk := self._current_desk():
-            desk.reads.wake(self._clock.now())
+            self._time_slicer.run_slice()
+        if sequencer := self._current_sequencer():
+            sequencer.reads.wake(self._clock.now())
 
     def close(self) -> None:
-        self._slicer.abandon()
+        self._time_slicer.abandon()
 
     def _apply_and_read(self) -> None:
         """Entries and reads take turns. This may be suspended inside either."""
         while True:
             if self._can_apply():
                 self._apply_next()
-            if (client := self._next_reader()) is not None and self._desk is not None:
-                response = self._desk.reads.answer(client)
+            if (client := self._next_reader()) is not None and self._sequencer is not None:
+                response = self._sequencer.reads.answer(client)
                 self.responses.append((client, response))
             if not self._can_apply() and self._next_reader() is None:
                 return
-            self._slicer.breathe()
+            self._time_slicer.breathe()
 
     def _apply_next(self) -> None:
         machine = self.machine
         answers = machine.apply(self.log.entry(machine.applied + 1))
-        self.agreement.applied_next(machine.applied_hash)
+        self.divergence.applied_next(machine.applied_hash)
         if machine.snapshot_index == machine.applied:
             self._plan_snapshot()
-        if desk := self._current_desk():
-            desk.applied(machine.applied, answers)
+        if sequencer := self._current_sequencer():
+            sequencer.applied(machine.applied, answers)
 
     def _plan_snapshot(self) -> None:
         """Taking one stops a node briefly. Followers take turns, so that a quorum keeps going."""
         raft = self.raft
         if raft.leadership:
-            self.keeper.take_snapshot(self.machine)
+            self.compactor.take_snapshot(self.machine)
         else:
             earlier = sum(n < raft.me and n != raft.last_leader for n in self.log.members.everyone)
             self._snapshot_at = self._clock.now() + _SNAPSHOT_TURN_S * (1 + earlier % 3)
@@ -253,27 +255,27 @@ class Replica:
         return self.log.base <= self.machine.applied < self.raft.commit
 
     def _next_reader(self) -> int | None:
-        desk = self._current_desk()
-        client = None if desk is None else desk.reads.next_client()
+        sequencer = self._current_sequencer()
+        client = None if sequencer is None else sequencer.reads.next_client()
         return client if client is not None and self.raft.has_lease(self._clock.now()) else None
 
     def _compare_with_peers(self, now: float) -> None:
         machine, members, me = self.machine, self.log.members, self.raft.me
-        digests = self.keeper.digests
-        report = Report(machine.applied, machine.applied_hash, digests, machine.newest_rules)
-        if self.is_serving and (wanted := self.keeper.holds.oldest(now)[1]) < math.inf:
+        digests = self.compactor.digests
+        report = HashReport(machine.applied, machine.applied_hash, digests, machine.newest_rules)
+        if self.is_serving and (wanted := self.compactor.holds.oldest(now)[1]) < math.inf:
             report.wanted_event = int(wanted)
         self._reports += ((node, report) for node in members.everyone if node != me)
-        self.agreement.check(now, members, digests)
-        if desk := self._current_desk():
-            desk.use_rules(self.agreement.rules_of_all(members, me, machine.newest_rules))
+        self.divergence.check(now, members, digests)
+        if sequencer := self._current_sequencer():
+            sequencer.use_rules(self.divergence.rules_of_all(members, me, machine.newest_rules))
 
-    def _current_desk(self) -> Desk | None:
+    def _current_sequencer(self) -> Sequencer | None:
         """A leader opens its desk once it has applied all that earlier leaders answered."""
         raft, lead, machine = self.raft, self.raft.leadership, self.machine
-        if self._desk is not None and self._desk.leadership is not lead:
-            self._desk = None
-        if self._desk is None and lead is not None and machine.applied >= lead.first_index:
-            reads = Reads(machine, self.store, raft, self.keeper.holds, self.congested)
-            self._desk = Desk(raft, lead, machine, reads, self._settings, self.responses)
-        return self._desk
+        if self._sequencer is not None and self._sequencer.leadership is not lead:
+            self._sequencer = None
+        if self._sequencer is None and lead is not None and machine.applied >= lead.first_index:
+            reads = Reads(machine, self.store, raft, self.compactor.holds, self.congested)
+            self._sequencer = Sequencer(raft, lead, machine, reads, self._settings, self.responses)
+        return self._sequencer

@@ -8,16 +8,16 @@ import grpc
 import msgspec
 from google.rpc import error_details_pb2, status_pb2
 
-from quorumex.cluster.protocol.replies import Cause, Refused
+from quorumex.cluster.protocol.replies import RefusalCause, Refused
 from quorumex.gateway.metrics import FAILED_CALLS
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
 _CODES = {
-    Cause.TOO_MANY_SESSIONS: grpc.StatusCode.RESOURCE_EXHAUSTED,
-    Cause.BAD_TRANSFER: grpc.StatusCode.INVALID_ARGUMENT,
-    Cause.BAD_MEMBER: grpc.StatusCode.INVALID_ARGUMENT,
-    Cause.EVENTS_GONE: grpc.StatusCode.OUT_OF_RANGE,
+    RefusalCause.TOO_MANY_SESSIONS: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    RefusalCause.BAD_TRANSFER: grpc.StatusCode.INVALID_ARGUMENT,
+    RefusalCause.BAD_MEMBER: grpc.StatusCode.INVALID_ARGUMENT,
+    RefusalCause.EVENTS_GONE: grpc.StatusCode.OUT_OF_RANGE,
 }
 
 

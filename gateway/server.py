@@ -12,10 +12,10 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
-from quorumex.cluster.net.auth import Trust
+from quorumex.cluster.net.auth import LinkAuth
 from quorumex.cluster.net.server import check_free
 from quorumex.cluster.settings import Address, ShardSettings
-from quorumex.cluster.telemetry.probes import Condition
+from quorumex.cluster.telemetry.probes import Probes
 from quorumex.gateway import metrics
 from quorumex.gateway.auth.rpc_access import Authorizer
 from quorumex.gateway.auth.tokens import TokenVerifier
@@ -69,14 +69,14 @@ async def run_gateway(
     configured: Sequence[ShardSettings],
     posttrade: PostTrade,
     stop: asyncio.Event,
-    condition: Condition,
+    probes: Probes,
     *,
     feed_only: bool = False,
 ) -> None:
     # With thousands of streams a full collection takes longer than a frame of the feed.
     gc.set_threshold(20_000, 10, 100)
     security = configured[0].security
-    Trust(security)  # Say what is missing before anything starts.
+    LinkAuth(security)  # Say what is missing before anything starts.
     verifier = TokenVerifier(settings, Path(security.keys_dir))
     authorizer, tls = (
         Authorizer(settings, verifier),
@@ -122,12 +122,12 @@ async def run_gateway(
 
         def tell(is_up: bool) -> None:
             cause = "" if is_up else "it is in touch with no shard's leader"
-            condition.check_ready = lambda: "it is draining" if stop.is_set() else cause
+            probes.check_ready = lambda: "it is draining" if stop.is_set() else cause
 
         names = [service.full_name for service in _SERVICES]
         shards.spawn(track_health(shards, checks, names, tell))
         shards.spawn(keep_sampling(shards, market.feed, orders))
-        condition.collectors.append(metrics.REGISTRY)
+        probes.collectors.append(metrics.REGISTRY)
         _log.info(
             "listening on %s", ", ".join(filter(None, (settings.listen, settings.web_listen)))
         )

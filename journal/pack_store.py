@@ -33,7 +33,7 @@ def earliest_start(spans: list[Span], last: int) -> int:
     return last
 
 
-class Shelf:
+class PackStore:
     def __init__(self, folder: Folder, kind: str, codec: Codec) -> None:
         self.kind = kind
         self.sizes: dict[Span, int] = {}  # In bytes, oldest first.
@@ -89,7 +89,7 @@ class Shelf:
                 return 1 << 62
         return self._times_ns[span]
 
-    def copy_from(self, source: "Shelf", span: Span) -> None:
+    def copy_from(self, source: "PackStore", span: Span) -> None:
         with closing(self._folder.create(self._name(span) + _DRAFT)) as file:
             for offset in range(0, source.sizes[span], _COPY_BYTES):
                 file.write(offset, source.read_bytes(span, offset, _COPY_BYTES))

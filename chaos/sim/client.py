@@ -1,4 +1,4 @@
-"""A simulated gateway and its user: a production `Route`, and a session that keeps it busy.
+"""A simulated gateway and its user: a production `LeaderRoute`, and a session that keeps it busy.
 
 It pipelines batches, makes consistent reads and follows the events. All that it learns goes into
 the workload's history, as the gateway would have translated it.
@@ -11,7 +11,7 @@ from quorumex.chaos.check.history import Plain, Write
 from quorumex.chaos.load.workload import BOOK_DEPTH, SYMBOLS, Workload, api_commands
 from quorumex.chaos.sim.invariants import Referee
 from quorumex.chaos.sim.world import Violation, World
-from quorumex.cluster.protocol.leader_route import Call, Route
+from quorumex.cluster.protocol.leader_route import LeaderRoute, RoutedRequest
 from quorumex.cluster.protocol.messages import (
     Body,
     Open,
@@ -24,11 +24,11 @@ from quorumex.cluster.protocol.messages import (
 from quorumex.cluster.protocol.replies import (
     Answer,
     Applied,
-    Cause,
     Done,
     Events,
     Opened,
     QueryReply,
+    RefusalCause,
     Refused,
 )
 from quorumex.cluster.state_machine.inputs import Batch, SessionId
@@ -55,11 +55,11 @@ class SimClient:
         self._workload = workload
         self._referee = referee
         self._send = send
-        self._route = Route()
+        self._route = LeaderRoute()
         self._handlers: dict[int, Callable[[Answer], None]] = {}  # By call.
         self._session: SessionId | None = None
         self._last_batch = 0
-        self._unanswered: dict[int, tuple[Call, Write | None]] = {}  # By batch number.
+        self._unanswered: dict[int, tuple[RoutedRequest, Write | None]] = {}  # By batch number.
         self._log_time_ns = 0
         self._is_reading = False
         self._open_session()
@@ -84,14 +84,14 @@ class SimClient:
             query = Query(encode(GetBook(symbol, BOOK_DEPTH)))
             self._call(query, partial(self._on_book, self._world.time, symbol))
 
-    def insist(self, body: Body, then: Callable[[], None]) -> None:
+    def request_until_done(self, body: Body, then: Callable[[], None]) -> None:
         """Ask until it is done."""
 
         def answered(answer: Answer) -> None:
             if isinstance(answer, Done):
                 then()
-            elif isinstance(answer, Refused) and answer.cause is Cause.NOT_YET:
-                self._world.after(0.05, partial(self.insist, body, then))
+            elif isinstance(answer, Refused) and answer.cause is RefusalCause.NOT_YET:
+                self._world.after(0.05, partial(self.request_until_done, body, then))
             else:
                 raise Violation(f"{body} was answered with {answer}")
 
@@ -109,7 +109,7 @@ class SimClient:
         self._route.lost(node)
         self._flush()
 
-    def _call(self, body: Body, handler: Callable[[Answer], None]) -> Call:
+    def _call(self, body: Body, handler: Callable[[Answer], None]) -> RoutedRequest:
         call = self._route.call(body, with_events=True)
         self._handlers[call.id] = handler
         self._flush()
@@ -143,7 +143,7 @@ class SimClient:
 
     def _on_batch(self, number: int, answer: Answer) -> None:
         call, write = self._unanswered.pop(number)
-        if isinstance(answer, Refused) and answer.cause is Cause.UNKNOWN_SESSION:
+        if isinstance(answer, Refused) and answer.cause is RefusalCause.UNKNOWN_SESSION:
             self._world.counts["expired sessions"] += 1
             if write is not None:
                 is_refused = call.was_refused_outright(answer)

@@ -10,7 +10,7 @@ from quorumex.chaos.sim.client import SimClient
 from quorumex.chaos.sim.invariants import Referee
 from quorumex.chaos.sim.node import SimNode
 from quorumex.chaos.sim.world import Network, Violation, World
-from quorumex.cluster.offline.history import History
+from quorumex.cluster.offline.history import StoredHistory
 from quorumex.cluster.protocol.messages import (
     AddMember,
     ListFiles,
@@ -26,10 +26,10 @@ from quorumex.cluster.raft.messages import Message, TakeOver, VoteGrant
 from quorumex.cluster.raft.records import Members
 from quorumex.cluster.replica import Replica, Tuning
 from quorumex.cluster.settings import Archive, SessionLimits, ShardSettings, Snapshots
-from quorumex.cluster.state_machine.divergence import Report
+from quorumex.cluster.state_machine.divergence import HashReport
 from quorumex.cluster.storage.archive import EVENTS
 from quorumex.cluster.storage.event_log import EventChunk
-from quorumex.cluster.storage.snapshot_transfer import CopyError
+from quorumex.cluster.storage.snapshot_transfer import TransferError
 from quorumex.gateway.codec.to_api import events_of
 from quorumex.journal.errors import DamageError
 
@@ -102,7 +102,7 @@ class SimCluster:
         def once_it_votes() -> None:
             replica = new.replica
             if replica is not None and new.id in replica.log.members_at(replica.raft.commit).voters:
-                operator.insist(RemoveMember(old.id), finish)
+                operator.request_until_done(RemoveMember(old.id), finish)
             else:
                 self.world.after(0.1, once_it_votes)
 
@@ -112,7 +112,7 @@ class SimCluster:
             old.is_gone, self.is_replacing = True, False
             old.kill()
 
-        operator.insist(AddMember(new.id, f"simulated:{new.id}"), once_it_votes)
+        operator.request_until_done(AddMember(new.id, f"simulated:{new.id}"), once_it_votes)
 
     def living(self) -> list[SimNode]:
         return [node for node in self.nodes.values() if not node.is_gone]
@@ -154,7 +154,9 @@ class SimCluster:
         world.run_until(lambda: all(c.is_idle for c in self.clients), _SETTLE_LIMIT_S, "quiet")
         world.run_until(self._has_settled, _SETTLE_LIMIT_S, "agreement")
         replicas = [replica for node in self.living() if (replica := node.replica)]
-        logs = [list(History(n.shelves(), *n.journals().values()).chunks(1)) for n in self.living()]
+        logs = [
+            list(StoredHistory(n.packs(), *n.journals().values()).chunks(1)) for n in self.living()
+        ]
         states = [list(replica.machine.snapshot()) for replica in replicas]
         if logs.count(logs[0]) != len(logs) or states.count(states[0]) != len(states):
             raise Violation("the replicas hold different events or states")
@@ -174,7 +176,7 @@ class SimCluster:
 
     # What a node needs of its surroundings
 
-    def send_to_peer(self, source: int, target: int, message: Message | Report) -> None:
+    def send_to_peer(self, source: int, target: int, message: Message | HashReport) -> None:
         node = self.nodes[target]
         self.network.send(source, target, lambda: node.feed(lambda r: r.receive(source, message)))
         if isinstance(message, VoteGrant | TakeOver):
@@ -183,7 +185,7 @@ class SimCluster:
     def ask_for_files(self, asker: int, source: int, request: ListFiles | ReadFile) -> Answer:
         replica = self.nodes[source].replica
         if replica is None or self.world.time < self.network.wires[source, asker].cut_until:
-            raise CopyError("the connection was closed")
+            raise TransferError("the connection was closed")
         replica.request(0, Request(0, 0, request))
         return replica.responses.pop()[1].answer
 

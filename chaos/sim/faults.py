@@ -164,8 +164,8 @@ class Faults:
 
     def _transfer(self, node: SimNode, _: float) -> None:
         if leader := self._cluster.leader():
-            heir = self._rng.choice(self._others(leader))
-            leader.feed(lambda replica: replica.raft.transfer(leader.clock.now(), heir))
+            successor = self._rng.choice(self._others(leader))
+            leader.feed(lambda replica: replica.raft.transfer(leader.clock.now(), successor))
 
     def _crash_in_housekeeping(self, node: SimNode, _: float) -> None:
         node.plan_death(self._rng.randrange(40), power_loss=self._rng.random() < 0.5)

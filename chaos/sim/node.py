@@ -17,10 +17,10 @@ from quorumex.cluster.raft.messages import Message
 from quorumex.cluster.raft.records import Members
 from quorumex.cluster.replica import Replica, Tuning
 from quorumex.cluster.settings import MAX_CLOCK_DRIFT, ShardSettings
-from quorumex.cluster.state_machine.divergence import Report
-from quorumex.cluster.storage.archive import EVENTS, INPUTS, Shelves
+from quorumex.cluster.state_machine.divergence import HashReport
+from quorumex.cluster.storage.archive import EVENTS, INPUTS, NodePacks
 from quorumex.cluster.storage.compactor import Job, OnDone
-from quorumex.cluster.storage.snapshot_transfer import Copy, CopyError
+from quorumex.cluster.storage.snapshot_transfer import SnapshotTransfer, TransferError
 from quorumex.cluster.storage.store import Store
 from quorumex.journal.errors import DamageError
 from quorumex.journal.journal import Journal
@@ -37,7 +37,7 @@ class Surroundings(Protocol):
     cache_bytes: int
     disk_latency_s: float
 
-    def send_to_peer(self, source: int, target: int, message: Message | Report) -> None: ...
+    def send_to_peer(self, source: int, target: int, message: Message | HashReport) -> None: ...
 
     def ask_for_files(self, asker: int, source: int, request: ListFiles | ReadFile) -> Answer: ...
 
@@ -104,8 +104,8 @@ class SimNode:
             for name in (INPUTS, EVENTS)
         }
 
-    def shelves(self) -> Shelves:
-        return Shelves(self.disk.folder("snapshots"), self.disk.folder("archive"))
+    def packs(self) -> NodePacks:
+        return NodePacks(self.disk.folder("snapshots"), self.disk.folder("archive"))
 
     def start(self) -> None:
         if self._process is not None or self.is_gone:
@@ -113,7 +113,7 @@ class SimNode:
         around, rng, journals = self._around, self._world.rng, self.journals()
         self.clock.offset_s, self.frozen_until = rng.uniform(0, 1000), 0.0
         try:
-            store = Store(journals[INPUTS], journals[EVENTS], self.shelves(), around.cache_bytes)
+            store = Store(journals[INPUTS], journals[EVENTS], self.packs(), around.cache_bytes)
             replica = Replica(
                 self.id,
                 around.settings,
@@ -195,7 +195,7 @@ class SimNode:
         self.disk.operations_left = None if death is None else death.operations
         try:
             job()
-        except (OSError, CopyError) as error:
+        except (OSError, TransferError) as error:
             return error
         finally:
             left, self.disk.operations_left = self.disk.operations_left, None
@@ -205,10 +205,10 @@ class SimNode:
     def _copy_if_needed(self, process: _Process) -> None:
         replica = process.replica
         source = replica.snapshot_source
-        replica.keeper.is_paused = source is not None or process.is_copying
-        if source is None or process.is_copying or not replica.keeper.is_idle:
+        replica.compactor.is_paused = source is not None or process.is_copying
+        if source is None or process.is_copying or not replica.compactor.is_idle:
             return
-        copy = Copy(partial(self._around.ask_for_files, self.id, source), self.shelves())
+        copy = SnapshotTransfer(partial(self._around.ask_for_files, self.id, source), self.packs())
         steps = copy.steps(at_least=replica.oldest_useful_snapshot)
 
         def step() -> None:

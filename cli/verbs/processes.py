@@ -125,7 +125,7 @@ def node(
     venue = Venue(files.settings.shard)
     serve(
         f"node {node_id}",
-        lambda stop, condition: run_node(files, venue, stop, condition, Readings(venue, condition)),
+        lambda stop, probes: run_node(files, venue, stop, probes, Readings(venue, probes)),
         supervised=supervised,
         metrics_listen=own.metrics_listen,
         metrics_url=own.metrics_url,

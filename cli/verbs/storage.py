@@ -12,8 +12,8 @@ from quorumex.cli.errors import FailedError, UsageError
 from quorumex.cli.terminal import note, print_table, progress
 
 if TYPE_CHECKING:
-    from quorumex.cluster.offline.history import History
-    from quorumex.cluster.offline.verify import Report
+    from quorumex.cluster.offline.history import StoredHistory
+    from quorumex.cluster.offline.verify import ShardReport
     from quorumex.ops.config.file import ConfigFile
 
 NewDir = Annotated[Path | None, typer.Option("--dir", help="Where to put a new local cluster.")]
@@ -125,7 +125,7 @@ def recover(
 
 
 def _found_from(
-    histories: "dict[int, History]",
+    histories: "dict[int, StoredHistory]",
     old_cluster: str,
     index: int | None,
     directory: Path | None,
@@ -194,7 +194,7 @@ def verify(
         raise FailedError("stop the cluster first" if in_use else "the data did not pass")
 
 
-def _show(report: "Report", heading: str) -> None:
+def _show(report: "ShardReport", heading: str) -> None:
     if report.replicas:
         print_table(
             ("NODE", "ENTRIES", "EVENTS", "SNAPSHOTS", "ARCHIVE", "UNPACKED", "TORN"),
@@ -222,7 +222,7 @@ def _show(report: "Report", heading: str) -> None:
     print(f"hash of the whole state, replayed from {start}: {report.state_hash}")
 
 
-def verify_nodes(file: "ConfigFile", nodes: list[int]) -> "Report":
+def verify_nodes(file: "ConfigFile", nodes: list[int]) -> "ShardReport":
     from quorumex.cluster.offline import verify
     from quorumex.venue.service import Venue
 

@@ -6,47 +6,51 @@ of this leader or the next. A new member starts as a learner, and is promoted on
 
 from msgspec.structs import replace
 
-from quorumex.cluster.protocol.replies import Cause, Done, Refused, Transferring
+from quorumex.cluster.protocol.replies import Done, RefusalCause, Refused, Transferring
 from quorumex.cluster.raft.core import MIN_VOTERS, Raft
 from quorumex.cluster.raft.leadership import Leadership
 from quorumex.cluster.settings import Address
 
 MAX_MEMBERS = 9
 
-_COMMITTING = Refused(Cause.NOT_YET, "a change of members has not committed yet")
+_COMMITTING = Refused(RefusalCause.NOT_YET, "a change of members has not committed yet")
 
 
-def transfer(raft: Raft, lead: Leadership, now: float, heir: int | None) -> Transferring | Refused:
+def transfer(
+    raft: Raft, lead: Leadership, now: float, successor: int | None
+) -> Transferring | Refused:
     voters = raft.log.members.voters
-    if heir == raft.me:
-        return Transferring(heir)
-    if heir is not None and heir not in voters:
+    if successor == raft.me:
+        return Transferring(successor)
+    if successor is not None and successor not in voters:
         names = ", ".join(map(str, voters))
-        return Refused(Cause.BAD_TRANSFER, f"node {heir} is not one of the voters, {names}")
-    for node in lead.possible_heirs(now):
-        if heir in (None, node) and raft.transfer(now, node):
+        return Refused(
+            RefusalCause.BAD_TRANSFER, f"node {successor} is not one of the voters, {names}"
+        )
+    for node in lead.possible_successors(now):
+        if successor in (None, node) and raft.transfer(now, node):
             return Transferring(node)
-    who = "every follower" if heir is None else f"node {heir}"
-    return Refused(Cause.NOT_YET, f"{who} is down or far behind")
+    who = "every follower" if successor is None else f"node {successor}"
+    return Refused(RefusalCause.NOT_YET, f"{who} is down or far behind")
 
 
 def add(raft: Raft, lead: Leadership, now: float, node: int, address: str) -> Done | Refused:
     try:
         address = str(Address.parse(address))
     except ValueError as error:
-        return Refused(Cause.BAD_MEMBER, str(error))
+        return Refused(RefusalCause.BAD_MEMBER, str(error))
     members = raft.log.members
     addresses = dict(members.addresses)
     if node in members.everyone and addresses.get(node) == address:
         return _once_committed(raft)
     if node <= members.highest_id:
         message = f"a new member needs an id above {members.highest_id}: an id is never used twice"
-        return Refused(Cause.BAD_MEMBER, message)
+        return Refused(RefusalCause.BAD_MEMBER, message)
     # The address of a member that is down is free: its machine may have been given a new disk.
     if any(at == address and lead.answers(other, now) for other, at in addresses.items()):
-        return Refused(Cause.BAD_MEMBER, f"another member has the address {address}")
+        return Refused(RefusalCause.BAD_MEMBER, f"another member has the address {address}")
     if len(members.everyone) >= MAX_MEMBERS:
-        return Refused(Cause.BAD_MEMBER, f"a shard has at most {MAX_MEMBERS} members")
+        return Refused(RefusalCause.BAD_MEMBER, f"a shard has at most {MAX_MEMBERS} members")
     learners, addresses[node] = (*members.learners, node), address
     changed = replace(members, learners=learners, addresses=(*addresses.items(),), highest_id=node)
     raft.change_members(now, changed)
@@ -60,7 +64,7 @@ def remove(raft: Raft, lead: Leadership, now: float, node: int) -> Done | Refuse
         return (
             _once_committed(raft)
             if was_member
-            else Refused(Cause.BAD_MEMBER, f"there is no node {node}")
+            else Refused(RefusalCause.BAD_MEMBER, f"there is no node {node}")
         )
     changed = replace(
         members,
@@ -69,13 +73,15 @@ def remove(raft: Raft, lead: Leadership, now: float, node: int) -> Done | Refuse
         addresses=tuple(pair for pair in members.addresses if pair[0] != node),
     )
     if len(changed.voters) < MIN_VOTERS:
-        return Refused(Cause.BAD_MEMBER, f"a shard needs {MIN_VOTERS} voters; add another first")
+        return Refused(
+            RefusalCause.BAD_MEMBER, f"a shard needs {MIN_VOTERS} voters; add another first"
+        )
     if sum(lead.answers(voter, now) for voter in changed.voters) < changed.quorum:
-        return Refused(Cause.NOT_YET, f"without node {node}, no quorum would be up")
+        return Refused(RefusalCause.NOT_YET, f"without node {node}, no quorum would be up")
     if node == raft.me:
         if not raft.is_transferring:
             transfer(raft, lead, now, None)
-        return Refused(Cause.NOT_YET, f"node {node} has not handed over yet")
+        return Refused(RefusalCause.NOT_YET, f"node {node} has not handed over yet")
     raft.change_members(now, changed)
     return _COMMITTING
 

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 from quorumex.cluster.errors import PeerError
 from quorumex.cluster.protocol.messages import MAX_READS_PER_CLIENT, Query, ReadEvents, Response
-from quorumex.cluster.protocol.replies import Applied, Cause, Events, Refused
+from quorumex.cluster.protocol.replies import Applied, Events, RefusalCause, Refused
 from quorumex.cluster.raft.core import Raft
-from quorumex.cluster.state_machine.machine import Machine
+from quorumex.cluster.state_machine.machine import StateMachine
 from quorumex.cluster.storage.event_log import EventChunk
 from quorumex.cluster.storage.retention import Holds
 from quorumex.cluster.storage.store import Store
@@ -28,7 +28,12 @@ _Read = tuple[int, Query | ReadEvents]  # After the id of its request.
 
 class Reads:
     def __init__(
-        self, machine: Machine, store: Store, raft: Raft, holds: Holds, congested: Container[int]
+        self,
+        machine: StateMachine,
+        store: Store,
+        raft: Raft,
+        holds: Holds,
+        congested: Container[int],
     ) -> None:
         self._machine = machine
         self._store = store
@@ -87,11 +92,11 @@ class Reads:
         try:
             chunks = self._chunks(read.first, min(read.end, self._safe_end()))
         except StorageError as error:
-            starts = [span.first for span in self._store.shelves.events.sizes]
+            starts = [span.first for span in self._store.packs.events.sizes]
             kept = min(
                 (n for n in (*starts, self._store.events.first) if n > read.first), default=0
             )
-            return Response(request_id, Refused(Cause.EVENTS_GONE, str(error), kept))
+            return Response(request_id, Refused(RefusalCause.EVENTS_GONE, str(error), kept))
         return Response(request_id, Events(machine.epoch, chunks))
 
     def with_events(self, answer: Applied) -> Applied:
@@ -109,5 +114,5 @@ class Reads:
     def _chunks(self, first: int, end: int) -> tuple[EventChunk, ...]:
         events = self._store.events
         if first < events.first:
-            return self._store.shelves.read_events(first, end)
+            return self._store.packs.read_events(first, end)
         return events.read(first, end, _EVENTS_PER_ANSWER_BYTES, self._machine.breathe)

@@ -35,7 +35,7 @@ from quorumex.cluster.state_machine.inputs import (
     UseRules,
     encode,
 )
-from quorumex.cluster.state_machine.machine import Machine
+from quorumex.cluster.state_machine.machine import StateMachine
 
 _ENTRY_BYTES = 1 << 20  # An entry ends with the input that takes it past this.
 _MAX_UNAPPLIED_BYTES = 4 << 20
@@ -47,19 +47,19 @@ Responses = list[tuple[int, Response]]  # Each after the id of the client to sen
 
 
 @dataclass(slots=True)
-class _Ticket:
+class _PendingRequest:
     client: int | None = None  # None for an input of the desk's own.
     request_id: int = 0
     with_events: bool = False
     weight_bytes: int = 0
 
 
-class Desk:
+class Sequencer:
     def __init__(
         self,
         raft: Raft,
         leadership: Leadership,
-        machine: Machine,
+        machine: StateMachine,
         reads: Reads,
         settings: NodeSettings,
         responses: Responses,
@@ -70,9 +70,9 @@ class Desk:
         self._machine = machine
         self._settings = settings
         self._responses = responses
-        self._queued: deque[tuple[_Ticket, Input]] = deque()
+        self._queued: deque[tuple[_PendingRequest, Input]] = deque()
         self._queued_bytes = 0
-        self._proposed: dict[int, list[_Ticket]] = {}  # By index.
+        self._proposed: dict[int, list[_PendingRequest]] = {}  # By index.
         self._proposed_bytes = 0
         self._has_own_input = False  # That is, one that has not been applied yet.
 
@@ -88,7 +88,11 @@ class Desk:
     def take(
         self, now: float, client: int, request_id: int, body: Body, *, with_events: bool
     ) -> None:
-        ticket, raft, lead = _Ticket(client, request_id, with_events), self._raft, self.leadership
+        ticket, raft, lead = (
+            _PendingRequest(client, request_id, with_events),
+            self._raft,
+            self.leadership,
+        )
         match body:
             case Batch() | CloseSession() | TakeSnapshot():
                 self._queue(ticket, body)
@@ -99,7 +103,7 @@ class Desk:
                 max_open = limits.max_open + (_GATEWAY_SESSIONS if body.for_gateway else 0)
                 self._queue(ticket, OpenSession(body.owner, max_open, limits.idle_timeout_ms))
             case Transfer():
-                self._respond(ticket, membership.transfer(raft, lead, now, body.heir))
+                self._respond(ticket, membership.transfer(raft, lead, now, body.successor))
             case AddMember():
                 self._respond(ticket, membership.add(raft, lead, now, body.node, body.address))
             case RemoveMember():
@@ -148,9 +152,9 @@ class Desk:
     def _queue_own(self, item: Input) -> None:
         if not self._has_own_input:
             self._has_own_input = True
-            self._queue(_Ticket(), item)
+            self._queue(_PendingRequest(), item)
 
-    def _queue(self, ticket: _Ticket, item: Input) -> None:
+    def _queue(self, ticket: _PendingRequest, item: Input) -> None:
         size = len(getattr(item, "owner", "")) + len(getattr(item, "request", b""))
         if size > MAX_REQUEST_BYTES:
             raise PeerError(f"a request of {size} bytes is past the limit of {MAX_REQUEST_BYTES}")
@@ -173,7 +177,7 @@ class Desk:
             and not self._proposed
         )
 
-    def _respond(self, ticket: _Ticket, answer: Answer) -> None:
+    def _respond(self, ticket: _PendingRequest, answer: Answer) -> None:
         if ticket.client is None:
             self._has_own_input = False
         else:

@@ -41,7 +41,7 @@ def new_nonce() -> bytes:
     return secrets.token_bytes(16)
 
 
-class Trust:
+class LinkAuth:
     def __init__(self, security: Security) -> None:
         """Raises `StorageError` if a file is missing or unfit."""
         folder = Path(security.keys_dir)

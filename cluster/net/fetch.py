@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from quorumex.cluster.errors import PeerError
-from quorumex.cluster.net.auth import Trust
+from quorumex.cluster.net.auth import LinkAuth
 from quorumex.cluster.net.connection import MAX_FRAME_BYTES, frame, take_frame
 from quorumex.cluster.net.link import hello
 from quorumex.cluster.protocol.messages import (
@@ -23,8 +23,8 @@ from quorumex.cluster.protocol.messages import (
 )
 from quorumex.cluster.protocol.replies import Answer
 from quorumex.cluster.settings import Address, ShardSettings
-from quorumex.cluster.storage.archive import Shelves
-from quorumex.cluster.storage.snapshot_transfer import Copy, CopyError
+from quorumex.cluster.storage.archive import NodePacks
+from quorumex.cluster.storage.snapshot_transfer import SnapshotTransfer, TransferError
 
 _TIMEOUT_S = 10.0
 
@@ -33,15 +33,15 @@ def fetch(
     settings: ShardSettings,
     node: int,
     address: Address,
-    target: Shelves,
+    target: NodePacks,
     *,
     at_least: int,
     every_snapshot: bool = False,
     progress: Callable[[int, int], None] = lambda _done, _total: None,
-) -> Copy:
-    """Raises `CopyError` or `OSError`. Calling it again goes on from what has arrived."""
+) -> SnapshotTransfer:
+    """Raises `TransferError` or `OSError`. Calling it again goes on from what has arrived."""
     with _Source(settings, node, address) as source:
-        copy, done = Copy(source.ask, target), 0
+        copy, done = SnapshotTransfer(source.ask, target), 0
         due = time.monotonic()
         for size in copy.steps(at_least=at_least, every_snapshot=every_snapshot):
             done += size
@@ -54,7 +54,7 @@ def fetch(
 
 class _Source:
     def __init__(self, settings: ShardSettings, node: int, address: Address) -> None:
-        trust, greeting = Trust(settings.security), hello(settings, CLIENT, node)
+        trust, greeting = LinkAuth(settings.security), hello(settings, CLIENT, node)
         self._socket = socket.create_connection((address.host, address.port), _TIMEOUT_S)
         self._buffer = bytearray()
         try:
@@ -63,9 +63,9 @@ class _Source:
                 self._socket = trust.dialling.wrap_socket(self._socket)
             self._socket.sendall(frame(greeting))
             self._socket.sendall(frame(trust.answer(greeting, self._receive(decode_challenge))))
-        except (CopyError, PeerError, OSError) as error:
+        except (TransferError, PeerError, OSError) as error:
             self._socket.close()
-            raise CopyError(str(error)) from None
+            raise TransferError(str(error)) from None
 
     def __enter__(self) -> Self:
         return self
@@ -83,10 +83,10 @@ class _Source:
         try:
             while (message := take_frame(self._buffer, decode, MAX_FRAME_BYTES)) is None:
                 if not (data := self._socket.recv(1 << 20)):
-                    raise CopyError("the connection was closed")
+                    raise TransferError("the connection was closed")
                 self._buffer += data
         except PeerError as error:
-            raise CopyError(str(error)) from None
+            raise TransferError(str(error)) from None
         if isinstance(message, Goodbye):
-            raise CopyError(message.reason)
+            raise TransferError(message.reason)
         return message

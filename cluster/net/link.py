@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from quorumex.cluster.errors import PeerError
-from quorumex.cluster.net.auth import Trust, new_nonce
+from quorumex.cluster.net.auth import LinkAuth, new_nonce
 from quorumex.cluster.net.connection import Connection
 from quorumex.cluster.protocol.messages import (
     CLIENT,
@@ -36,7 +36,7 @@ Handler = Callable[[Response | Status], None]
 
 
 class Outgoing(Connection):
-    def __init__(self, trust: Trust, hello: Hello, handle: Handler) -> None:
+    def __init__(self, trust: LinkAuth, hello: Hello, handle: Handler) -> None:
         super().__init__()
         self.greeted = asyncio.Event()  # Each side has proved itself, or the connection has ended.
         self.ended = asyncio.Event()
@@ -84,7 +84,7 @@ def hello(settings: ShardSettings, sender: int, node: int) -> Hello:
     return Hello(VERSION, *names, address, *shared, new_nonce())
 
 
-async def dial(trust: Trust, greeting: Hello, address: Address, handle: Handler) -> Outgoing:
+async def dial(trust: LinkAuth, greeting: Hello, address: Address, handle: Handler) -> Outgoing:
     """Raises `OSError` (of which `TimeoutError` is one) if the node cannot be reached."""
     connection = Outgoing(trust, greeting, handle)
     try:
@@ -111,7 +111,7 @@ class Link:
         on_loss: Callable[[], None] = lambda: None,
     ) -> None:
         self.refusal = ""  # Why the node last turned us away, if it did.
-        self._trust = Trust(settings.security)
+        self._trust = LinkAuth(settings.security)
         self._connection: Outgoing | None = None
         self._task = asyncio.create_task(
             self._run(settings, sender, node, address, handle, on_loss)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterable
 from contextlib import closing, suppress
 
-from quorumex.cluster.net.auth import Trust
+from quorumex.cluster.net.auth import LinkAuth
 from quorumex.cluster.net.link import dial, hello
 from quorumex.cluster.net.peers import addresses_of
 from quorumex.cluster.protocol.messages import CLIENT, Response, Status
@@ -54,7 +54,7 @@ async def _ask(settings: ShardSettings, node: int, address: Address) -> Status |
         if connection is not None:
             connection.close()
 
-    connection, trust, greeting = None, Trust(settings.security), hello(settings, CLIENT, node)
+    connection, trust, greeting = None, LinkAuth(settings.security), hello(settings, CLIENT, node)
     with suppress(OSError):
         async with asyncio.timeout(_TIMEOUT_S):
             with closing(await dial(trust, greeting, address, hear)) as connection:

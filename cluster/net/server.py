@@ -7,7 +7,7 @@ import socket
 from functools import partial
 from typing import Protocol
 
-from quorumex.cluster.net.auth import Trust
+from quorumex.cluster.net.auth import LinkAuth
 from quorumex.cluster.net.connection import Connection
 from quorumex.cluster.protocol.messages import (
     CLIENT,
@@ -26,7 +26,7 @@ from quorumex.cluster.protocol.messages import (
 )
 from quorumex.cluster.raft.messages import Message
 from quorumex.cluster.settings import Address, ShardSettings
-from quorumex.cluster.state_machine.divergence import Report
+from quorumex.cluster.state_machine.divergence import HashReport
 
 _MAX_CONNECTIONS = 768
 _MAX_STRANGERS = 256
@@ -53,7 +53,7 @@ def bind(address: Address) -> socket.socket:
 class Host(Protocol):
     def on_peer(self, peer: int, address: str) -> None: ...
 
-    def on_message(self, peer: int, message: Message | Report) -> None: ...
+    def on_message(self, peer: int, message: Message | HashReport) -> None: ...
 
     def on_request(self, client: int, request: Request) -> None: ...
 
@@ -65,7 +65,7 @@ class Server:
         """It keeps in `congested` the clients that have much unsent to them."""
         self.congested = congested
         self._settings = settings
-        self._trust = Trust(settings.security)
+        self._trust = LinkAuth(settings.security)
         self._me = me
         self._host = host
         self._listener: asyncio.Server | None = None

@@ -1,4 +1,4 @@
-"""A `Route` on real sockets: calls to a shard that outlast any change of leader.
+"""A `LeaderRoute` on real sockets: calls to a shard that outlast any change of leader.
 
 It stays connected to every node, so it hears of a new leader the moment there is one.
 """
@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from quorumex.cluster.net.link import Link
 from quorumex.cluster.net.peers import addresses_of
-from quorumex.cluster.protocol.leader_route import Call, Route
+from quorumex.cluster.protocol.leader_route import LeaderRoute, RoutedRequest
 from quorumex.cluster.protocol.messages import (
     CLIENT,
     MAX_READS_PER_CLIENT,
@@ -34,7 +34,7 @@ _MAX_PENDING_BYTES = MAX_READS_PER_CLIENT * _CALL_OVERHEAD_BYTES
 
 @dataclass(slots=True)
 class Pending:
-    call: Call
+    call: RoutedRequest
     answer: asyncio.Future[Answer]
     weight_bytes: int
     started_at: float
@@ -47,7 +47,7 @@ class ShardClient:
         self.heard_at: dict[int, float] = {}
         self.last_words: dict[int, Status] = {}  # Of those that are not.
         self._loop = asyncio.get_running_loop()
-        self._route = Route()
+        self._route = LeaderRoute()
         self._pending: dict[int, Pending] = {}
         self._pending_bytes = 0
         self._changed = asyncio.Event()

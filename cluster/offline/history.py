@@ -4,20 +4,20 @@ from collections.abc import Iterator
 
 from quorumex.cluster.raft.log import RaftLog
 from quorumex.cluster.raft.records import Entry, decode_entry
-from quorumex.cluster.storage.archive import Shelves
+from quorumex.cluster.storage.archive import NodePacks
 from quorumex.cluster.storage.event_log import EventChunk, decode_chunk
 from quorumex.journal.errors import StorageError
 from quorumex.journal.journal import Journal
 from quorumex.journal.pack_store import Span
 
 
-class History:
+class StoredHistory:
     """Changes nothing. What retention has deleted is passed over, so callers check for gaps."""
 
     def __init__(
-        self, shelves: Shelves, inputs: Journal | None = None, events: Journal | None = None
+        self, packs: NodePacks, inputs: Journal | None = None, events: Journal | None = None
     ) -> None:
-        self.shelves = shelves
+        self.packs = packs
         self.log = RaftLog(inputs.read if inputs else _no_journal, cache_bytes=0)
         self._events = events if events is not None and events.exists() else None
         if inputs is not None:
@@ -29,24 +29,26 @@ class History:
     @property
     def commit(self) -> int:
         """All that it holds up to here is known to be committed."""
-        return max(self.log.commit_hint, self.shelves.inputs.last, self.shelves.snapshots.last)
+        return max(self.log.commit_hint, self.packs.inputs.last, self.packs.snapshots.last)
 
     def entry_spans(self) -> list[Span]:
-        return [*self.shelves.inputs.sizes, Span(self.log.base + 1, self.log.last)]
+        return [*self.packs.inputs.sizes, Span(self.log.base + 1, self.log.last)]
 
     def entries(self, first: int) -> Iterator[Entry]:
-        shelf = self.shelves.inputs
-        for span in shelf.sizes:
+        pack_store = self.packs.inputs
+        for span in pack_store.sizes:
             if span.last >= first:
-                entries = map(decode_entry, shelf.open(span).records())
+                entries = map(decode_entry, pack_store.open(span).records())
                 yield from (entry for entry in entries if entry.index >= first)
                 first = span.last + 1
         yield from map(self.log.entry, range(max(first, self.log.base + 1), self.log.last + 1))
 
     def chunks(self, first: int) -> Iterator[EventChunk]:
         """From the chunk that holds event `first`."""
-        shelf = self.shelves.events
-        sources = [shelf.open(span).records() for span in shelf.sizes if span.last >= first]
+        pack_store = self.packs.events
+        sources = [
+            pack_store.open(span).records() for span in pack_store.sizes if span.last >= first
+        ]
         if self._events is not None:
             sources.append(record for _, record in self._events.scan())
         for source in sources:

@@ -9,16 +9,16 @@ from itertools import chain
 
 from xxhash import xxh3_64_intdigest
 
-from quorumex.cluster.offline.history import History
+from quorumex.cluster.offline.history import StoredHistory
 from quorumex.cluster.raft.records import DATA, Entry
 from quorumex.cluster.service import Service
 from quorumex.cluster.state_machine.inputs import BeginEpoch, Proposal, encode
-from quorumex.cluster.state_machine.machine import FIRST_EPOCH, Machine
-from quorumex.cluster.storage.archive import Shelves
+from quorumex.cluster.state_machine.machine import FIRST_EPOCH, StateMachine
+from quorumex.cluster.storage.archive import NodePacks
 from quorumex.cluster.storage.event_log import EventChunk
-from quorumex.cluster.storage.snapshot_transfer import Copy
+from quorumex.cluster.storage.snapshot_transfer import SnapshotTransfer
 from quorumex.journal.errors import DamageError, StorageError
-from quorumex.journal.pack_store import Shelf, Span, earliest_start
+from quorumex.journal.pack_store import PackStore, Span, earliest_start
 
 _PACK_BYTES = 64 << 20
 
@@ -29,52 +29,54 @@ def _epoch_of(cluster: str, index: int) -> int:
 
 
 class Restore:
-    def __init__(self, source: History, index: int | None, cluster: str, service: Service) -> None:
+    def __init__(
+        self, source: StoredHistory, index: int | None, cluster: str, service: Service
+    ) -> None:
         """With no `index`, it takes all that the source holds, committed or not."""
         self.index = max(source.commit, source.log.last) if index is None else index
         self._source = source
         self._epoch = _epoch_of(cluster, self.index)
         self._chunks: list[EventChunk] = []
-        self.machine = Machine(service, self._chunks.append, lambda: None)
-        self._first: Shelves | None = None
+        self.machine = StateMachine(service, self._chunks.append, lambda: None)
+        self._first: NodePacks | None = None
         self._snapshot = self._choose_snapshot()
 
-    def fill(self, target: Shelves, progress: Callable[[int, int], None]) -> tuple[int, int]:
+    def fill(self, target: NodePacks, progress: Callable[[int, int], None]) -> tuple[int, int]:
         """Put the new history on a node's shelves. Returns its last index and term."""
         if self._first is None:
             self._replay(target, progress)
             target.refresh()
             self._first = target
         else:
-            for _ in Copy(self._first.serve, target).steps():
+            for _ in SnapshotTransfer(self._first.serve, target).steps():
                 pass
         return self.machine.applied, self.machine.applied_term
 
     def _choose_snapshot(self) -> Span | None:
         """The newest intact one from which the entries lead on; None for the very beginning."""
-        shelves = self._source.shelves
+        packs = self._source.packs
         earliest = earliest_start(self._source.entry_spans(), self.index)
-        fitting = [span for span in shelves.snapshots.sizes if earliest <= span.last <= self.index]
+        fitting = [span for span in packs.snapshots.sizes if earliest <= span.last <= self.index]
         # Packs are copied whole, so starting anywhere but at the end of one would leave a gap.
-        ends = {span.last for span in shelves.inputs.sizes}
+        ends = {span.last for span in packs.inputs.sizes}
         complete = [span for span in fitting if span.last in ends]
         for span in reversed(complete) if complete or earliest == 0 else fitting:
             try:
-                shelves.snapshots.open(span).verify()
+                packs.snapshots.open(span).verify()
             except DamageError:
                 continue
             return span
         if earliest == 0:
             return None
         newest = max(self._source.commit, self._source.log.last)
-        held = ", ".join(str(span.last) for span in shelves.snapshots.sizes) or "none"
+        held = ", ".join(str(span.last) for span in packs.snapshots.sizes) or "none"
         raise StorageError(
             f"index {self.index} cannot be reached from an intact snapshot: the history ends at "
             f"{newest}, and its snapshots are: {held}"
         )
 
-    def _replay(self, target: Shelves, progress: Callable[[int, int], None]) -> None:
-        machine, source = self.machine, self._source.shelves
+    def _replay(self, target: NodePacks, progress: Callable[[int, int], None]) -> None:
+        machine, source = self.machine, self._source.packs
         if self._snapshot is not None:
             pieces = source.snapshots.open(self._snapshot).records()
             machine.restore(pieces, source.snapshots.path(self._snapshot))
@@ -104,7 +106,7 @@ class Restore:
         proposal = Proposal(machine.time_ns, [BeginEpoch(self._epoch)])
         yield Entry(machine.applied + 1, machine.applied_term + 1, DATA, encode(proposal))
 
-    def _archive(self, target: Shelves, entries: list[Entry]) -> None:
+    def _archive(self, target: NodePacks, entries: list[Entry]) -> None:
         chunks, time_ns = self._chunks, self.machine.time_ns
         if chunks:
             span = Span(chunks[0].first, chunks[-1].end - 1)
@@ -114,7 +116,7 @@ class Restore:
         target.inputs.add(span, time_ns, ((entry.index, encode(entry)) for entry in entries))
 
 
-def _copy_through(source: Shelf, target: Shelf, last: int) -> None:
+def _copy_through(source: PackStore, target: PackStore, last: int) -> None:
     for span in source.sizes:
         if span.last <= last:
             target.copy_from(source, span)

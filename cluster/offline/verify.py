@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
-from quorumex.cluster.offline.history import History
+from quorumex.cluster.offline.history import StoredHistory
 from quorumex.cluster.raft.records import Entry
 from quorumex.cluster.service import Service
-from quorumex.cluster.state_machine.machine import Machine
+from quorumex.cluster.state_machine.machine import StateMachine
 from quorumex.cluster.storage.archive import EVENTS, INPUTS
 from quorumex.cluster.storage.data_dir import NodeFiles
 from quorumex.cluster.storage.event_log import EventChunk, decode_chunk
@@ -33,7 +33,7 @@ class ReplicaReport:
 
 
 @dataclass
-class Report:
+class ShardReport:
     replayed_from: int = 0
     entries: int = 0
     events: int = 0
@@ -42,22 +42,22 @@ class Report:
     problems: list[str] = field(default_factory=list)
 
 
-class _Replica:
+class _StoredReplica:
     """One replica's stored data, read from end to end once to check it."""
 
     def __init__(self, files: NodeFiles) -> None:
-        inputs, events, shelves = files.journal(INPUTS), files.journal(EVENTS), files.shelves()
-        self.history = History(shelves, inputs, events)
-        self.report = report = ReplicaReport(files.node, snapshots=len(shelves.snapshots.sizes))
+        inputs, events, packs = files.journal(INPUTS), files.journal(EVENTS), files.packs()
+        self.history = StoredHistory(packs, inputs, events)
+        self.report = report = ReplicaReport(files.node, snapshots=len(packs.snapshots.sizes))
         # Only a committed entry has events, even if the commit index was not stored in time.
         stored = events.scan() if events.exists() else ()
         self.applied = max((decode_chunk(record).index for _, record in stored), default=0)
         report.torn_bytes = inputs.torn_bytes + events.torn_bytes
-        for shelf in shelves:
-            for span, size in shelf.sizes.items():
-                pack = shelf.open(span)
+        for pack_store in packs:
+            for span, size in pack_store.sizes.items():
+                pack = pack_store.open(span)
                 pack.verify()
-                if shelf is not shelves.snapshots:
+                if pack_store is not packs.snapshots:
                     report.archive_bytes += size
                     report.archived_record_bytes += pack.index.record_bytes
         self._entries: Iterator[Entry] = iter(())
@@ -65,7 +65,7 @@ class _Replica:
         self._entry: Entry | None = None
         self._chunk: EventChunk | None = None
 
-    def start(self, machine: Machine) -> None:
+    def start(self, machine: StateMachine) -> None:
         self._entries = self.history.entries(machine.applied + 1)
         self._chunks = self.history.chunks(machine.next_event)
         self._entry, self._chunk = next(self._entries, None), next(self._chunks, None)
@@ -95,15 +95,15 @@ def verify(
     nodes: list[NodeFiles],
     service: Service,
     progress: Callable[[int, int], None] = lambda _done, _total: None,
-) -> Report:
+) -> ShardReport:
     """`service` has applied nothing."""
-    report = Report()
+    report = ShardReport()
     with ExitStack() as locks:
         replicas = []
         for files in nodes:
             try:
                 locks.enter_context(files.lock())
-                replicas.append(_Replica(files))
+                replicas.append(_StoredReplica(files))
             except StorageError as error:
                 report.problems.append(f"node {files.node}: {error}")
         report.replicas = [replica.report for replica in replicas]
@@ -116,7 +116,10 @@ def verify(
 
 
 def _replay(
-    replicas: list[_Replica], service: Service, report: Report, progress: Callable[[int, int], None]
+    replicas: list[_StoredReplica],
+    service: Service,
+    report: ShardReport,
+    progress: Callable[[int, int], None],
 ) -> None:
     def check_chunk(chunk: EventChunk) -> None:
         for replica in replicas:
@@ -129,7 +132,7 @@ def _replay(
     if sum(replica.report.node in members.voters for replica in replicas) >= members.quorum:
         commit = max(commit, *(replica.applied for replica in replicas))
 
-    machine = Machine(service, check_chunk, lambda: None)
+    machine = StateMachine(service, check_chunk, lambda: None)
     _start_early(machine, replicas, commit)
     report.replayed_from = machine.applied
     for replica in replicas:
@@ -146,19 +149,24 @@ def _replay(
     report.state_hash = digest_of(machine.snapshot())
 
 
-def _start_early(machine: Machine, replicas: list[_Replica], commit: int) -> None:
+def _start_early(machine: StateMachine, replicas: list[_StoredReplica], commit: int) -> None:
     spans = [span for replica in replicas for span in replica.history.entry_spans()]
     if (earliest := earliest_start(spans, commit)) == 0:
         return
-    shelves = [replica.history.shelves.snapshots for replica in replicas]
-    usable = {span: shelf for shelf in shelves for span in shelf.sizes if span.last >= earliest}
+    packs = [replica.history.packs.snapshots for replica in replicas]
+    usable = {
+        span: pack_store
+        for pack_store in packs
+        for span in pack_store.sizes
+        if span.last >= earliest
+    }
     if not usable:
         raise StorageError(f"entry {earliest} was committed, but no node holds it or a snapshot")
     span = min(usable)
     machine.restore(usable[span].open(span).records(), usable[span].path(span))
 
 
-def _committed_entry(replicas: list[_Replica], newest: _Replica, index: int) -> Entry:
+def _committed_entry(replicas: list[_StoredReplica], newest: _StoredReplica, index: int) -> Entry:
     held = {replica: entry for replica in replicas if (entry := replica.take_entry(index))}
     sure = [replica for replica in held if index <= replica.history.commit or replica is newest]
     if not sure:
@@ -173,12 +181,12 @@ def _committed_entry(replicas: list[_Replica], newest: _Replica, index: int) -> 
     return committed
 
 
-def _check_snapshots(machine: Machine, replicas: list[_Replica]) -> None:
+def _check_snapshots(machine: StateMachine, replicas: list[_StoredReplica]) -> None:
     span, digest = Span(machine.applied, machine.applied), ""
     for replica in replicas:
-        shelf = replica.history.shelves.snapshots
-        if span in shelf.sizes:
+        pack_store = replica.history.packs.snapshots
+        if span in pack_store.sizes:
             digest = digest or digest_of(machine.snapshot())
-            if shelf.open(span).index.digest != digest:
-                raise StorageError(f"{shelf.path(span)} is not the state that the inputs give")
+            if pack_store.open(span).index.digest != digest:
+                raise StorageError(f"{pack_store.path(span)} is not the state that the inputs give")
             replica.report.entries, replica.report.events = machine.applied, machine.next_event - 1

@@ -7,11 +7,11 @@ call is sent again, in the order in which it was made. Sessions make the repeats
 from dataclasses import dataclass
 
 from quorumex.cluster.protocol.messages import Body, Request, Status
-from quorumex.cluster.protocol.replies import Cause, Refused
+from quorumex.cluster.protocol.replies import RefusalCause, Refused
 
 
 @dataclass(slots=True)
-class Call:
+class RoutedRequest:
     id: int
     body: Body
     with_events: bool
@@ -19,21 +19,21 @@ class Call:
 
     def was_refused_outright(self, refusal: Refused) -> bool:
         """Whether it is certain not to have applied. An earlier attempt might have."""
-        return self.attempts == 1 and refusal.cause is not Cause.REPLY_FORGOTTEN
+        return self.attempts == 1 and refusal.cause is not RefusalCause.REPLY_FORGOTTEN
 
 
-class Route:
+class LeaderRoute:
     def __init__(self) -> None:
         self.outbox: list[tuple[int, Request]] = []  # Each after the id of the node to send it to.
         self.leader: int | None = None
         self._term = 0
         self._serving: dict[int, int] = {}  # Terms, by node.
-        self._calls: dict[int, Call] = {}
+        self._calls: dict[int, RoutedRequest] = {}
         self._last_id = 0
 
-    def call(self, body: Body, *, with_events: bool = False) -> Call:
+    def call(self, body: Body, *, with_events: bool = False) -> RoutedRequest:
         self._last_id += 1
-        call = self._calls[self._last_id] = Call(self._last_id, body, with_events)
+        call = self._calls[self._last_id] = RoutedRequest(self._last_id, body, with_events)
         self._send(call)
         return call
 
@@ -61,7 +61,7 @@ class Route:
             for call in self._calls.values():
                 self._send(call)
 
-    def _send(self, call: Call) -> None:
+    def _send(self, call: RoutedRequest) -> None:
         if self.leader is not None:
             call.attempts += 1
             request = Request(call.id, self._term, call.body, call.with_events)

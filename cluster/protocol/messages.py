@@ -14,7 +14,7 @@ import msgspec
 from quorumex.cluster.protocol.replies import Answer
 from quorumex.cluster.raft.messages import Message
 from quorumex.cluster.raft.records import Members
-from quorumex.cluster.state_machine.divergence import Report
+from quorumex.cluster.state_machine.divergence import HashReport
 from quorumex.cluster.state_machine.inputs import Batch, CloseSession, TakeSnapshot
 from quorumex.cluster.telemetry.vitals import Vitals
 
@@ -76,7 +76,7 @@ class ReadEvents(_Message, tag=12):
 
 
 class Transfer(_Message, tag=13):
-    heir: int | None = None
+    successor: int | None = None
 
 
 class AddMember(_Message, tag=14):
@@ -159,5 +159,5 @@ decode_hello = msgspec.msgpack.Decoder(Hello).decode
 decode_challenge = msgspec.msgpack.Decoder(Goodbye | Challenge).decode
 decode_proof = msgspec.msgpack.Decoder(Proof).decode
 decode_request = msgspec.msgpack.Decoder(Request).decode
-decode_from_peer = msgspec.msgpack.Decoder(Message | Report).decode
+decode_from_peer = msgspec.msgpack.Decoder(Message | HashReport).decode
 decode_from_node = msgspec.msgpack.Decoder(Goodbye | Response | Status).decode

@@ -8,7 +8,7 @@ from quorumex.cluster.state_machine.inputs import SessionId
 from quorumex.cluster.storage.event_log import EventChunk
 
 
-class Cause(enum.StrEnum):
+class RefusalCause(enum.StrEnum):
     TOO_MANY_SESSIONS = "too_many_sessions"
     UNKNOWN_SESSION = "unknown_session"
     OUT_OF_ORDER = "out_of_order"
@@ -27,7 +27,7 @@ class _Answer(msgspec.Struct, array_like=True):
 class Refused(_Answer, tag=1):
     """This attempt changed nothing. An earlier attempt may have."""
 
-    cause: Cause
+    cause: RefusalCause
     message: str
     next_kept: int = 0  # With EVENTS_GONE: the next event that can still be read.
 
@@ -63,7 +63,7 @@ class Events(_Answer, tag=6):
 
 
 class Transferring(_Answer, tag=7):
-    heir: int
+    successor: int
 
 
 class Files(_Answer, tag=8):

@@ -106,7 +106,7 @@ class Raft:
 
     @property
     def is_transferring(self) -> bool:
-        return self.leadership is not None and self.leadership.heir is not None
+        return self.leadership is not None and self.leadership.successor is not None
 
     # Inputs
 
@@ -127,7 +127,7 @@ class Raft:
             self._step_down(now, Reason.DISK_STALLED)
         else:
             if now >= lead.transfer_end:
-                lead.heir = None
+                lead.successor = None
             self._replicate(now, lead)
 
     def receive(self, now: float, peer: int, message: Message) -> None:
@@ -163,7 +163,7 @@ class Raft:
     def propose(self, now: float, data: bytes, kind: int = DATA) -> int | None:
         """Append an entry and return its index, or None if this member cannot."""
         lead = self.leadership
-        if lead is None or lead.heir is not None:
+        if lead is None or lead.successor is not None:
             return None
         self.log.append(Entry(self.log.last + 1, self.log.term, kind, data))
         self._track_members()
@@ -178,13 +178,13 @@ class Raft:
         if self.leadership is not None:
             self._advance(now, self.leadership)
 
-    def transfer(self, now: float, heir: int) -> bool:
-        """Stop proposing, and hand over as soon as `heir` has everything. False if refused."""
+    def transfer(self, now: float, successor: int) -> bool:
+        """Stop proposing, and hand over as soon as `successor` has everything. False if refused."""
         lead = self.leadership
-        if lead is None or heir == self.me or heir not in self._members.voters:
+        if lead is None or successor == self.me or successor not in self._members.voters:
             return False
-        lead.heir, lead.transfer_end = heir, now + self._timing.promise_s
-        lead.followers[heir].heartbeat_at = now
+        lead.successor, lead.transfer_end = successor, now + self._timing.promise_s
+        lead.followers[successor].heartbeat_at = now
         self._replicate(now, lead)
         return True
 
@@ -361,7 +361,7 @@ class Raft:
                 self._library.count_ack(peer, answer.index)
             self._advance(now, lead)
             has_everything = follower.match == self.commit == self.log.last
-            if lead.heir == peer and has_everything and follower.fit_to_lead:
+            if lead.successor == peer and has_everything and follower.fit_to_lead:
                 # The lease must be gone before the heir hears of it.
                 self._step_down(now, Reason.HANDED_OVER, peer)
                 self.outbox.append((peer, TakeOver(self.log.term)))
@@ -376,8 +376,10 @@ class Raft:
         commit = self.commit
         if durable > commit and any(peer.match > commit for peer in lead.followers.values()):
             self._library.advance_commit(durable)
-            if lead.heir is not None and self.commit == self.log.last:
-                lead.followers[lead.heir].heartbeat_at = now  # Its answer completes the transfer.
+            if lead.successor is not None and self.commit == self.log.last:
+                lead.followers[
+                    lead.successor
+                ].heartbeat_at = now  # Its answer completes the transfer.
                 self._replicate(now, lead)
 
     def _send_once_synced(self, peer: int, message: Message) -> None:

@@ -62,7 +62,7 @@ class Leadership:
         self.first_index = log.last  # This term's no-op.
         self.followers: dict[int, Progress] = {}
         self.lease_end = -math.inf
-        self.heir: int | None = None  # Set during a transfer,
+        self.successor: int | None = None  # Set during a transfer,
         self.transfer_end = -math.inf  # which is given up at this time.
 
         self._me = me
@@ -111,7 +111,7 @@ class Leadership:
         follower = self.followers.get(node)
         return follower is not None and now < follower.caught_up_to + self._timing.lease_s
 
-    def possible_heirs(self, now: float) -> list[int]:
+    def possible_successors(self, now: float) -> list[int]:
         """The voters that could serve at once, the one with the most of the log first."""
         fit = {
             node: follower.match

@@ -17,7 +17,7 @@ _REMEMBERED_HASHES = 1 << 16
 _UNDECIDED_S = 3.0
 
 
-class Report(msgspec.Struct, array_like=True, tag=20):
+class HashReport(msgspec.Struct, array_like=True, tag=20):
     applied: int
     hash: int
     digests: dict[int, str]  # Of snapshots, by index.
@@ -33,13 +33,13 @@ class DivergedError(Exception):
 
 @dataclass
 class _Peer:
-    latest: Report
-    unchecked: Report | None = None  # It was ahead of us.
+    latest: HashReport
+    unchecked: HashReport | None = None  # It was ahead of us.
     agrees_through: int = 0
     differs_at: int | None = None
 
 
-class Agreement:
+class DivergenceDetector:
     def __init__(self, applied: int, rolling_hash: int) -> None:
         self._applied = applied
         self._hashes = deque([rolling_hash], maxlen=_REMEMBERED_HASHES)
@@ -50,7 +50,7 @@ class Agreement:
         self._applied += 1
         self._hashes.append(rolling_hash)
 
-    def heard(self, node: int, report: Report) -> None:
+    def heard(self, node: int, report: HashReport) -> None:
         peer = self._peers.setdefault(node, _Peer(report))
         peer.latest, peer.unchecked = report, peer.unchecked or report
 

@@ -52,7 +52,7 @@ def read_header(piece: bytes, name: str) -> SnapshotHeader:
     return msgspec.msgpack.decode(piece, type=SnapshotHeader)
 
 
-class Machine:
+class StateMachine:
     """It is also the `Step` that the service is given."""
 
     def __init__(

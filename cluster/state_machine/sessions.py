@@ -12,7 +12,7 @@ from typing import Final
 
 import msgspec
 
-from quorumex.cluster.protocol.replies import Applied, Cause, Done, Opened, Refused
+from quorumex.cluster.protocol.replies import Applied, Done, Opened, RefusalCause, Refused
 from quorumex.cluster.state_machine.inputs import (
     Batch,
     CloseSession,
@@ -47,7 +47,7 @@ class Sessions:
     def open(self, request: OpenSession, time_ns: int) -> Opened | Refused:
         if len(self._open) >= request.max_open:
             message = f"the shard has {len(self._open)} sessions open, which is its limit"
-            return Refused(Cause.TOO_MANY_SESSIONS, message)
+            return Refused(RefusalCause.TOO_MANY_SESSIONS, message)
         self._idle_timeout_ns = request.idle_timeout_ms * 1_000_000
         # Numbering by time keeps a session of an erased cluster from matching one in its successor.
         number = self._last_number = max(self._last_number + 1, time_ns)
@@ -73,16 +73,16 @@ class Sessions:
         session = self._find(batch.session, batch.owner)
         if session is None:
             message = "the session has expired, has been closed, or was never opened here"
-            return Refused(Cause.UNKNOWN_SESSION, message)
+            return Refused(RefusalCause.UNKNOWN_SESSION, message)
         session.used_ns = time_ns
         self._open.move_to_end(session.number)
 
         if batch.number > session.applied + 1:
             message = f"batch {batch.number} came before batch {session.applied + 1}"
-            return Refused(Cause.OUT_OF_ORDER, message)
+            return Refused(RefusalCause.OUT_OF_ORDER, message)
         if batch.number <= session.forgotten:
             message = f"batch {batch.number} was applied earlier, and its results are gone"
-            return Refused(Cause.REPLY_FORGOTTEN, message)
+            return Refused(RefusalCause.REPLY_FORGOTTEN, message)
         if batch.number <= session.applied:
             return self._replies[session.number, batch.number]
 

@@ -12,7 +12,7 @@ from greenlet import getcurrent, greenlet
 from quorumex.cluster.clock import Clock
 
 
-class Slicer:
+class TimeSlicer:
     def __init__(self, work: Callable[[], None], clock: Clock, slice_s: float) -> None:
         self._work = work
         self._clock = clock

@@ -8,13 +8,13 @@ which node made them, so they can be copied to a new member or to a backup as th
 from collections.abc import Iterator
 
 from quorumex.cluster.protocol.messages import ListFiles, ReadFile
-from quorumex.cluster.protocol.replies import Cause, FileBytes, Files, Refused
-from quorumex.cluster.state_machine.machine import Machine
+from quorumex.cluster.protocol.replies import FileBytes, Files, RefusalCause, Refused
+from quorumex.cluster.state_machine.machine import StateMachine
 from quorumex.cluster.storage.event_log import EventChunk, decode_chunk
 from quorumex.journal.disk import Folder
 from quorumex.journal.errors import StorageError
 from quorumex.journal.pack import LZ4, ZSTD
-from quorumex.journal.pack_store import Shelf, Span
+from quorumex.journal.pack_store import PackStore, Span
 
 SNAPSHOT = "snapshot"
 INPUTS = "inputs"
@@ -23,24 +23,24 @@ EVENTS = "events"
 _PIECE_BYTES = 256 << 10
 
 
-class Shelves:
+class NodePacks:
     def __init__(self, snapshots: Folder, archive: Folder) -> None:
-        self.snapshots = Shelf(snapshots, SNAPSHOT, LZ4)
-        self.inputs = Shelf(archive, INPUTS, ZSTD)
-        self.events = Shelf(archive, EVENTS, ZSTD)
+        self.snapshots = PackStore(snapshots, SNAPSHOT, LZ4)
+        self.inputs = PackStore(archive, INPUTS, ZSTD)
+        self.events = PackStore(archive, EVENTS, ZSTD)
 
-    def __iter__(self) -> Iterator[Shelf]:
+    def __iter__(self) -> Iterator[PackStore]:
         return iter((self.snapshots, self.inputs, self.events))
 
     def refresh(self) -> None:
-        for shelf in self:
-            shelf.refresh()
+        for pack_store in self:
+            pack_store.refresh()
 
     def complete_snapshots(self) -> list[Span]:
         """Those whose history has been archived, oldest first. Inputs are archived last."""
         return [span for span in self.snapshots.sizes if span.last <= self.inputs.last]
 
-    def write_snapshot_draft(self, machine: Machine) -> None:
+    def write_snapshot_draft(self, machine: StateMachine) -> None:
         pieces = ((machine.applied, piece) for piece in machine.snapshot())
         self.snapshots.write_draft(Span(machine.applied, machine.applied), machine.time_ns, pieces)
 
@@ -60,14 +60,19 @@ class Shelves:
     def serve(self, request: ListFiles | ReadFile) -> Files | FileBytes | Refused:
         """Answer someone who is copying these packs."""
         if isinstance(request, ListFiles):
-            packs = {shelf.kind: [(*s, size) for s, size in shelf.sizes.items()] for shelf in self}
+            packs = {
+                pack_store.kind: [(*s, size) for s, size in pack_store.sizes.items()]
+                for pack_store in self
+            }
             packs[SNAPSHOT] = packs[SNAPSHOT][: len(self.complete_snapshots())]
             return Files(packs)
         span = Span(request.first, request.last)
-        for shelf in self:
-            if shelf.kind == request.kind and span in shelf.sizes:
+        for pack_store in self:
+            if pack_store.kind == request.kind and span in pack_store.sizes:
                 try:
-                    return FileBytes(shelf.read_bytes(span, request.offset, _PIECE_BYTES))
+                    return FileBytes(pack_store.read_bytes(span, request.offset, _PIECE_BYTES))
                 except OSError as error:
-                    return Refused(Cause.NO_SUCH_FILE, str(error))
-        return Refused(Cause.NO_SUCH_FILE, f"there is no {request.kind} pack for {span.last}")
+                    return Refused(RefusalCause.NO_SUCH_FILE, str(error))
+        return Refused(
+            RefusalCause.NO_SUCH_FILE, f"there is no {request.kind} pack for {span.last}"
+        )

@@ -18,7 +18,7 @@ from typing import Protocol
 from quorumex.cluster.clock import Clock
 from quorumex.cluster.raft.core import Raft
 from quorumex.cluster.settings import Archive
-from quorumex.cluster.state_machine.machine import Machine
+from quorumex.cluster.state_machine.machine import StateMachine
 from quorumex.cluster.storage.retention import (
     COPIER_PATIENCE_S,
     KEPT_SNAPSHOTS,
@@ -29,7 +29,7 @@ from quorumex.cluster.storage.retention import (
 )
 from quorumex.cluster.storage.store import Store
 from quorumex.journal.journal import Journal
-from quorumex.journal.pack_store import Shelf, Span
+from quorumex.journal.pack_store import PackStore, Span
 
 _RETRY_S = 2.0
 _RETENTION_INTERVAL_S = 5.0
@@ -55,7 +55,7 @@ class _Draft:
     is_written: bool = False
 
 
-class Keeper:
+class Compactor:
     def __init__(
         self, store: Store, raft: Raft, limits: Archive, clock: Clock, workers: Workers
     ) -> None:
@@ -64,7 +64,7 @@ class Keeper:
         self.digests: dict[int, str] = {}  # Of the snapshots that this process has made, by index.
         self.is_paused = False  # Someone else is writing to the shelves.
         self._store = store
-        self._shelves = store.shelves
+        self._packs = store.packs
         self._raft = raft
         self._limits = limits
         self._clock = clock
@@ -86,12 +86,12 @@ class Keeper:
 
     @property
     def is_busy(self) -> bool:
-        is_archived = self._shelves.inputs.last >= self._shelves.snapshots.last
+        is_archived = self._packs.inputs.last >= self._packs.snapshots.last
         return not (self.is_idle and is_archived and self._retention_at > -math.inf)
 
-    def take_snapshot(self, machine: Machine) -> None:
+    def take_snapshot(self, machine: StateMachine) -> None:
         """Call this between entries. While the last snapshot is still being made, it is skipped."""
-        if self._draft or self.is_paused or machine.applied <= self._shelves.snapshots.last:
+        if self._draft or self.is_paused or machine.applied <= self._packs.snapshots.last:
             return
         draft = self._draft = _Draft(machine.applied, machine.next_event)
         self.trouble = ""
@@ -102,20 +102,20 @@ class Keeper:
                 self._draft = None
                 self._note_failure(f"snapshot {draft.index}", error)
 
-        self._workers.on_frozen_copy(partial(self._shelves.write_snapshot_draft, machine), on_done)
+        self._workers.on_frozen_copy(partial(self._packs.write_snapshot_draft, machine), on_done)
 
     def tick(self, applied: int) -> None:
-        now, log, shelves = self._clock.now(), self._store.log, self._shelves
+        now, log, packs = self._clock.now(), self._store.log, self._packs
         if self._is_working or now < self._retry_at:
             return
-        may_tidy = not self.is_paused and applied >= shelves.snapshots.last
+        may_tidy = not self.is_paused and applied >= packs.snapshots.last
         # Freeing space comes first, or quick snapshots could put it off for ever.
         if may_tidy and not log.is_rebasing and now >= self._retention_at:
             self._apply_retention(now)
         elif (draft := self._draft) and draft.is_written and self._is_on_disk(draft):
             self._start(f"snapshot {draft.index}", partial(self._publish, draft.index), self._done)
-        elif may_tidy and log.base < shelves.snapshots.last > shelves.inputs.last:
-            self._archive(shelves.snapshots.last)
+        elif may_tidy and log.base < packs.snapshots.last > packs.inputs.last:
+            self._archive(packs.snapshots.last)
 
     def _is_on_disk(self, draft: _Draft) -> bool:
         """A start that found a snapshot ahead of the logs would take it for a copied one."""
@@ -131,115 +131,117 @@ class Keeper:
 
     def _publish(self, index: int) -> None:
         span = Span(index, index)
-        self._shelves.snapshots.publish(span)
+        self._packs.snapshots.publish(span)
         recent = dict(list(self.digests.items())[-KEPT_SNAPSHOTS:])
-        self.digests = recent | {index: self._shelves.snapshots.open(span).index.digest}
+        self.digests = recent | {index: self._packs.snapshots.open(span).index.digest}
 
     def _done(self) -> None:
         self._draft = None
 
     def _archive(self, last_entry: int) -> None:
-        store, shelves, log = self._store, self._shelves, self._store.log
+        store, packs, log = self._store, self._packs, self._store.log
         if log.synced_commit < last_entry:
             return
-        first_entry = max(shelves.inputs.last, log.base) + 1
+        first_entry = max(packs.inputs.last, log.base) + 1
         entries = range(first_entry, last_entry + 1), log.positions(first_entry, last_entry)
         events_end = store.events.end_through(last_entry)
         if store.events.written_end < events_end:
             store.events.write_soon()
             return
-        chunks = store.events.positions(shelves.events.last + 1, events_end)
+        chunks = store.events.positions(packs.events.last + 1, events_end)
         time_ns = self._clock.wall_ns()
 
-        def archive(shelf: Shelf, journal: Journal, where: _Places, last: int) -> None:
+        def archive(pack_store: PackStore, journal: Journal, where: _Places, last: int) -> None:
             keys, positions = where
             records = zip(keys, map(journal.read, positions), strict=True)
-            shelf.add(Span(keys[0], last), time_ns, records)
+            pack_store.add(Span(keys[0], last), time_ns, records)
 
         def job() -> None:
             if chunks[0]:
-                archive(shelves.events, store.event_journal, chunks, events_end - 1)
-            archive(shelves.inputs, store.input_journal, entries, last_entry)
+                archive(packs.events, store.event_journal, chunks, events_end - 1)
+            archive(packs.inputs, store.input_journal, entries, last_entry)
 
         self._retention_at = -math.inf
         self._start(f"archiving up to entry {last_entry}", job)
 
     def _apply_retention(self, now: float) -> None:
-        store, shelves, log = self._store, self._shelves, self._store.log
+        store, packs, log = self._store, self._packs, self._store.log
         wanted_entry, wanted_event = self.holds.oldest(now)
         is_copying = wanted_entry < math.inf
         if lead := self._raft.leadership:
             wanted_entry = min(wanted_entry, lead.slowest_match(now - COPIER_PATIENCE_S))
-        used_bytes = sum(sum(shelf.sizes.values()) for shelf in shelves)
+        used_bytes = sum(sum(pack_store.sizes.values()) for pack_store in packs)
         used_bytes += store.input_journal.size_bytes() + store.event_journal.size_bytes()
         if used_bytes > self._limits.wait_budget_bytes:
             wanted_entry, wanted_event, is_copying = math.inf, math.inf, False
 
-        usable = [span.last for span in shelves.snapshots.sizes if span.last >= log.base]
+        usable = [span.last for span in packs.snapshots.sizes if span.last >= log.base]
         kept = snapshots_to_keep(usable, wanted_entry)
         if log.snapshot_index in usable:  # While archiving fails, no newer one can be copied.
             kept = sorted({*kept, log.snapshot_index})
-        base, archived = min(kept, default=0), min(shelves.inputs.last, log.synced_commit)
+        base, archived = min(kept, default=0), min(packs.inputs.last, log.synced_commit)
         if len(kept) >= KEPT_SNAPSHOTS and log.base < base <= wanted_entry and base < archived:
             self._inputs_needed_from = log.positions(base + 1, base + 1)[0]
             log.rebase(base, log.term_at(base), log.members_at(base), keep_tail=True)
             return  # What came before may go once that is on disk.
 
         inputs_needed_from = self._inputs_needed_from
-        events_needed_from = store.events.trim(shelves.events.last + 1)
-        old_snapshots = [span for span in shelves.snapshots.sizes if span.last not in kept]
-        archives = [(shelf, dict(shelf.sizes)) for shelf in (shelves.inputs, shelves.events)]
+        events_needed_from = store.events.trim(packs.events.last + 1)
+        old_snapshots = [span for span in packs.snapshots.sizes if span.last not in kept]
+        archives = [
+            (pack_store, dict(pack_store.sizes)) for pack_store in (packs.inputs, packs.events)
+        ]
         now_ns = self._clock.wall_ns()
 
         def job() -> None:
             store.input_journal.drop_before(inputs_needed_from)
             store.event_journal.drop_before(events_needed_from)
             for span in old_snapshots:
-                shelves.snapshots.remove(span)
-            for shelf in shelves:
-                for draft in shelf.drafts():
-                    if draft.last <= shelf.last:  # Nothing will finish it now.
-                        shelf.remove_draft(draft)
+                packs.snapshots.remove(span)
+            for pack_store in packs:
+                for draft in pack_store.drafts():
+                    if draft.last <= pack_store.last:  # Nothing will finish it now.
+                        pack_store.remove_draft(draft)
             self._thin_out(archives, now_ns, -math.inf if is_copying else wanted_event)
 
         self._retention_at = now + _RETENTION_INTERVAL_S
         self._start("retention", job)
 
     def _thin_out(
-        self, archives: list[tuple[Shelf, dict[Span, int]]], now_ns: int, wanted_event: float
+        self, archives: list[tuple[PackStore, dict[Span, int]]], now_ns: int, wanted_event: float
     ) -> None:
         candidates = []
-        for shelf, sizes in archives:
+        for pack_store, sizes in archives:
             for span in list(sizes)[:-1]:  # The newest pack marks how far the archive goes.
                 is_awaited = wanted_event == -math.inf or (
-                    shelf is self._shelves.events and span.last >= wanted_event
+                    pack_store is self._packs.events and span.last >= wanted_event
                 )
                 candidates.append(
-                    (Archived(shelf.time_ns(span), sizes[span], is_awaited), shelf, span)
+                    (Archived(pack_store.time_ns(span), sizes[span], is_awaited), pack_store, span)
                 )
         candidates.sort(key=lambda candidate: candidate[0].time_ns)
         total_bytes = sum(sum(sizes.values()) for _, sizes in archives)
         packs = [pack for pack, _, _ in candidates]
-        for _, shelf, span in candidates[
+        for _, pack_store, span in candidates[
             : count_to_delete(packs, total_bytes, now_ns, self._limits)
         ]:
-            shelf.remove(span)
+            pack_store.remove(span)
 
     def _start(self, what: str, job: Job, then: Callable[[], None] = lambda: None) -> None:
-        listings: list[tuple[Shelf, dict[Span, int]]] = []
+        listings: list[tuple[PackStore, dict[Span, int]]] = []
 
         def run() -> None:
             try:
                 job()
             finally:  # A long archive is slow to list, so that happens here too.
-                for shelf in self._shelves:
-                    shelf.sync()
-                    listings.append((shelf, shelf.scan()))
+                for pack_store in self._packs:
+                    pack_store.sync()
+                    listings.append((pack_store, pack_store.scan()))
 
         def on_done(error: Exception | None) -> None:
             self._is_working = False
-            for shelf, sizes in listings:
-                shelf.sizes = sizes
+            for pack_store, sizes in listings:
+                pack_store.sizes = sizes
             self._advertise()
             then()
             if error is not None:
@@ -251,7 +253,7 @@ class Keeper:
         self._workers.in_background(run, on_done)
 
     def _advertise(self) -> None:
-        complete = self._shelves.complete_snapshots()
+        complete = self._packs.complete_snapshots()
         self._store.log.snapshot_index = complete[-1].last if complete else 0
 
     def _note_failure(self, what: str, error: Exception) -> None:

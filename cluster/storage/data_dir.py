@@ -10,11 +10,11 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from quorumex.cluster.offline.history import History
+from quorumex.cluster.offline.history import StoredHistory
 from quorumex.cluster.raft.log import first_records
 from quorumex.cluster.raft.records import Members
 from quorumex.cluster.settings import Archive, ShardSettings
-from quorumex.cluster.storage.archive import EVENTS, INPUTS, Shelves
+from quorumex.cluster.storage.archive import EVENTS, INPUTS, NodePacks
 from quorumex.cluster.storage.store import Store
 from quorumex.journal.directory import (
     DataDirectory,
@@ -60,17 +60,17 @@ class NodeFiles:
         own = {name: self.root / name for name in (INPUTS, EVENTS, "snapshots")}
         return own | {"archive": self._archive}
 
-    def history(self, *, with_events: bool) -> History:
+    def history(self, *, with_events: bool) -> StoredHistory:
         events = self.journal(EVENTS) if with_events else None
-        return History(self.shelves(), self.journal(INPUTS), events)
+        return StoredHistory(self.packs(), self.journal(INPUTS), events)
 
     def journal(self, name: str) -> Journal:
         settings = self.settings
         owner = f"{settings.cluster}/{settings.shard}/{self.node}/{name}"
         return Journal(OsFolder(self.root / name), owner, settings.storage.segment_bytes)
 
-    def shelves(self) -> Shelves:
-        return Shelves(OsFolder(self.root / "snapshots"), OsFolder(self._archive))
+    def packs(self) -> NodePacks:
+        return NodePacks(OsFolder(self.root / "snapshots"), OsFolder(self._archive))
 
     def lock(self) -> DataDirectory:
         if not is_claimed(self.root):
@@ -82,7 +82,7 @@ class NodeFiles:
         return self._lock()
 
     def create(
-        self, *, founding: bool, fill: Callable[[Shelves], tuple[int, int]] = lambda _: (0, 0)
+        self, *, founding: bool, fill: Callable[[NodePacks], tuple[int, int]] = lambda _: (0, 0)
     ) -> None:
         """Only a founding member ever votes on an empty log; any other waits to be added.
 
@@ -92,14 +92,14 @@ class NodeFiles:
         with self._lock() as directory:
             if is_claimed(self.root):
                 raise StorageError(f"{self.root} already holds node {self.node}")
-            shelves = self.shelves()
-            if self.journal(INPUTS).exists() or any(shelf.sizes for shelf in shelves):
+            packs = self.packs()
+            if self.journal(INPUTS).exists() or any(pack_store.sizes for pack_store in packs):
                 raise StorageError(f"{self.root} or its archive holds other data; move that away")
             self._make_folders()
             addresses = sorted((node, str(at)) for node, at in self.settings.addresses.items())
             ids = tuple(node for node, _ in addresses)
             members = Members(ids, (), tuple(addresses), max(ids)) if founding else Members()
-            records = first_records(members, *fill(shelves))
+            records = first_records(members, *fill(packs))
             for name in (EVENTS, INPUTS):
                 with closing(self.journal(name)) as journal:
                     journal.create()
@@ -113,7 +113,7 @@ class NodeFiles:
             raise MustBeReplacedError(f"{(self.root / _UNFIT_NAME).read_text().strip()}. {replace}")
         self._make_folders()
         try:
-            return Store(self.journal(INPUTS), self.journal(EVENTS), self.shelves())
+            return Store(self.journal(INPUTS), self.journal(EVENTS), self.packs())
         except DamageError as error:
             if Path(error.path).parent.name == EVENTS:
                 advice = f"Delete {self.root / EVENTS}, and it will be rebuilt"

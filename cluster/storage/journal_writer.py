@@ -9,7 +9,7 @@ from queue import SimpleQueue
 from quorumex.journal.journal import Journal
 
 
-class Writer:
+class JournalWriter:
     def __init__(
         self,
         journal: Journal,

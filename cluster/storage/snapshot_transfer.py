@@ -9,19 +9,19 @@ from contextlib import closing
 
 from quorumex.cluster.protocol.messages import ListFiles, ReadFile
 from quorumex.cluster.protocol.replies import Answer, FileBytes, Files
-from quorumex.cluster.storage.archive import SNAPSHOT, Shelves
+from quorumex.cluster.storage.archive import SNAPSHOT, NodePacks
 from quorumex.journal.errors import DamageError
-from quorumex.journal.pack_store import Shelf, Span
+from quorumex.journal.pack_store import PackStore, Span
 
 Ask = Callable[[ListFiles | ReadFile], Answer]
 
 
-class CopyError(Exception):
+class TransferError(Exception):
     """The source has nothing that will do, for now."""
 
 
-class Copy:
-    def __init__(self, ask: Ask, target: Shelves) -> None:
+class SnapshotTransfer:
+    def __init__(self, ask: Ask, target: NodePacks) -> None:
         self.index = 0  # Of the snapshot.
         self.total_bytes = 0
         self.skipped: list[str] = []  # Packs that the source has lost, or holds damaged.
@@ -32,10 +32,12 @@ class Copy:
         """Yields the size of each piece that has arrived, so that the caller can set the pace."""
         target, listing = self._target, self._ask(ListFiles())
         if not isinstance(listing, Files):
-            raise CopyError("the source did not list its files")
+            raise TransferError("the source did not list its files")
         sizes = {
-            shelf.kind: {Span(first, last): size for first, last, size in listing.packs[shelf.kind]}
-            for shelf in target
+            pack_store.kind: {
+                Span(first, last): size for first, last, size in listing.packs[pack_store.kind]
+            }
+            for pack_store in target
         }
         snapshots = [span for span in reversed(sizes[SNAPSHOT]) if span.last >= at_least]
         begun = target.snapshots.drafts()
@@ -43,12 +45,12 @@ class Copy:
         for span in set(begun) - set(snapshots[:1]):
             target.snapshots.remove_draft(span)
         archives = [
-            (shelf, span)
-            for shelf in (target.events, target.inputs)
-            for span in sizes[shelf.kind]
-            if not shelf.covers(span)
+            (pack_store, span)
+            for pack_store in (target.events, target.inputs)
+            for span in sizes[pack_store.kind]
+            if not pack_store.covers(span)
         ]
-        self.total_bytes = sum(sizes[shelf.kind][span] for shelf, span in archives)
+        self.total_bytes = sum(sizes[pack_store.kind][span] for pack_store, span in archives)
         self.total_bytes += sum(
             map(sizes[SNAPSHOT].__getitem__, snapshots[: 3 if every_snapshot else 1])
         )
@@ -59,21 +61,21 @@ class Copy:
             if (yield from self._fetch(target.snapshots, chosen, sizes[SNAPSHOT][chosen])):
                 break
         else:
-            raise CopyError(f"the source has no intact snapshot from index {at_least} on")
+            raise TransferError(f"the source has no intact snapshot from index {at_least} on")
 
         older = [(target.snapshots, span) for span in snapshots] if every_snapshot else []
-        for shelf, span in archives + older:
-            if (yield from self._fetch(shelf, span, sizes[shelf.kind][span])):
-                shelf.publish(span)
+        for pack_store, span in archives + older:
+            if (yield from self._fetch(pack_store, span, sizes[pack_store.kind][span])):
+                pack_store.publish(span)
         target.snapshots.publish(chosen)
 
-    def _fetch(self, shelf: Shelf, span: Span, size: int) -> Generator[int, None, bool]:
+    def _fetch(self, pack_store: PackStore, span: Span, size: int) -> Generator[int, None, bool]:
         """Get a verified draft, or return False."""
         while True:
-            with closing(shelf.resume_draft(span)) as draft:
+            with closing(pack_store.resume_draft(span)) as draft:
                 offset = resumed_at = draft.size()
                 while offset < size:
-                    piece = self._ask(ReadFile(shelf.kind, *span, offset, self.index))
+                    piece = self._ask(ReadFile(pack_store.kind, *span, offset, self.index))
                     if not isinstance(piece, FileBytes) or not piece.data:
                         break
                     draft.write(offset, piece.data)
@@ -82,11 +84,11 @@ class Copy:
                 draft.sync()
                 draft.drop_cache()  # An earlier try's failed fsync leaves pages that look stored.
             try:
-                shelf.verify_draft(span)
+                pack_store.verify_draft(span)
             except DamageError:
-                shelf.remove_draft(span)
+                pack_store.remove_draft(span)
             else:
                 return True
             if not resumed_at:  # Otherwise the fault may have been in what an earlier try left.
-                self.skipped.append(f"{shelf.kind} {span.first} to {span.last}")
+                self.skipped.append(f"{pack_store.kind} {span.first} to {span.last}")
                 return False

@@ -5,27 +5,27 @@ from collections import deque
 from typing import Final
 
 from quorumex.cluster.raft.roles import Reason, Role, RoleChange
-from quorumex.cluster.telemetry.vitals import Cause, Ending, Reign
+from quorumex.cluster.telemetry.vitals import ElectionCause, LeaderTerm, StepDownCause
 
 _KEPT: Final = 16
 _ENDINGS: Final = {
-    Reason.HANDED_OVER: Ending.TRANSFER,
-    Reason.LEASE_LAPSED: Ending.LEASE_LAPSED,
-    Reason.DISK_STALLED: Ending.DISK_STALLED,
+    Reason.HANDED_OVER: StepDownCause.TRANSFER,
+    Reason.LEASE_LAPSED: StepDownCause.LEASE_LAPSED,
+    Reason.DISK_STALLED: StepDownCause.DISK_STALLED,
 }
 
 
-class Reigns:
+class ElectionHistory:
     def __init__(self, me: int, promise_s: float) -> None:
-        self.recent: deque[Reign] = deque(maxlen=_KEPT)
+        self.recent: deque[LeaderTerm] = deque(maxlen=_KEPT)
         self.leader = 0  # The last that was seen, which may be this node.
         self.seen_at = -math.inf
         self._me = me
         self._promise_s = promise_s
         self._silence = -math.inf, -math.inf  # The last long one: from, and until.
         self._has_hung_up = False
-        self._cause = Cause.STARTUP
-        self._is_reigning = False
+        self._cause = ElectionCause.STARTUP
+        self._is_leading = False
 
     def saw_leader(self, now: float, node: int) -> None:
         if self.leader == node != self._me and now > self.seen_at + self._promise_s:
@@ -35,36 +35,38 @@ class Reigns:
     def lost_link(self, node: int) -> None:
         self._has_hung_up |= node == self.leader
 
-    def changed(self, change: RoleChange, *, is_retiring: bool) -> Ending | None:
+    def changed(self, change: RoleChange, *, is_retiring: bool) -> StepDownCause | None:
         """Returns why a reign has ended, if one has."""
         if change.reason is Reason.INHERITED:
-            self._cause = Cause.TRANSFER
+            self._cause = ElectionCause.TRANSFER
         elif change.role is Role.CANDIDATE:
             self._cause = self._cause_of_timeout()
-        if not self._is_reigning:
+        if not self._is_leading:
             return None
-        ending = _ENDINGS.get(change.reason, Ending.DEPOSED)
-        if ending is Ending.TRANSFER and is_retiring:
-            ending = Ending.SHUTDOWN
-        self._is_reigning, self.recent[-1].ending = False, ending
+        ending = _ENDINGS.get(change.reason, StepDownCause.DEPOSED)
+        if ending is StepDownCause.TRANSFER and is_retiring:
+            ending = StepDownCause.SHUTDOWN
+        self._is_leading, self.recent[-1].ending = False, ending
         return ending
 
-    def serving(self, now: float, wall_ns: int, term: int) -> Reign | None:
+    def serving(self, now: float, wall_ns: int, term: int) -> LeaderTerm | None:
         """Returns the reign if this begins it."""
-        reign = None
-        if not self._is_reigning:
+        leader_term = None
+        if not self._is_leading:
             # Heartbeats that come in one burst after a silence had only been held up.
             is_burst = self.seen_at < self._silence[1] + self._promise_s
             since = self._silence[0] if is_burst else self.seen_at
             stall_ms = math.ceil((now - since) * 1000) if self.leader else 0
-            self.recent.append(reign := Reign(term, self._cause, self.leader, wall_ns, stall_ms))
-            self._is_reigning = True
+            self.recent.append(
+                leader_term := LeaderTerm(term, self._cause, self.leader, wall_ns, stall_ms)
+            )
+            self._is_leading = True
         self.saw_leader(now, self._me)
-        return reign
+        return leader_term
 
-    def _cause_of_timeout(self) -> Cause:
+    def _cause_of_timeout(self) -> ElectionCause:
         if not self.leader:
-            return Cause.STARTUP
+            return ElectionCause.STARTUP
         if self.leader == self._me:
-            return Cause.REELECTED
-        return Cause.LEADER_LOST if self._has_hung_up else Cause.LEADER_SILENT
+            return ElectionCause.REELECTED
+        return ElectionCause.LEADER_LOST if self._has_hung_up else ElectionCause.LEADER_SILENT

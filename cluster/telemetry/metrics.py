@@ -12,7 +12,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metr
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from quorumex.cluster.telemetry.vitals import Cause, Ending
+from quorumex.cluster.telemetry.vitals import ElectionCause, StepDownCause
 
 SECONDS: Final = (
     0.00025,
@@ -73,9 +73,9 @@ class NodeMetrics:
         self.entry_size = histogram(
             "entry_size_bytes", "The entries that it proposes.", buckets=_BYTES
         )
-        for cause in Cause:
+        for cause in ElectionCause:
             self.elected.labels(cause)
-        for ending in Ending:
+        for ending in StepDownCause:
             self.stepped_down.labels(ending)
 
 

@@ -13,11 +13,11 @@ from typing import Final
 from quorumex.cluster.raft.messages import Ack, Append, Message
 from quorumex.cluster.replica import Replica
 from quorumex.cluster.settings import Timing
-from quorumex.cluster.state_machine.divergence import Report
-from quorumex.cluster.storage.journal_writer import Writer
-from quorumex.cluster.telemetry.election_history import Reigns
+from quorumex.cluster.state_machine.divergence import HashReport
+from quorumex.cluster.storage.journal_writer import JournalWriter
+from quorumex.cluster.telemetry.election_history import ElectionHistory
 from quorumex.cluster.telemetry.metrics import NodeMetrics
-from quorumex.cluster.telemetry.vitals import Remark, Vitals
+from quorumex.cluster.telemetry.vitals import Annotation, Vitals
 
 _RECENT_S: Final = 1.0
 _MAX_RECENT_COMMITS: Final = 4096
@@ -29,15 +29,19 @@ _log = logging.getLogger(__name__)
 
 class Observer:
     def __init__(
-        self, replica: Replica, timing: Timing, metrics: NodeMetrics, writers: tuple[Writer, ...]
+        self,
+        replica: Replica,
+        timing: Timing,
+        metrics: NodeMetrics,
+        writers: tuple[JournalWriter, ...],
     ) -> None:
-        self.reigns = Reigns(replica.raft.me, timing.promise_s)
+        self.elections = ElectionHistory(replica.raft.me, timing.promise_s)
         self.copied_bytes: tuple[int, int] | None = None
         self._replica = replica
         self._timing = timing
         self._metrics = metrics
         self._writers = writers
-        self._remarks: deque[Remark] = deque(maxlen=8)
+        self._annotations: deque[Annotation] = deque(maxlen=8)
         self._proposed: deque[tuple[int, float]] = deque()  # Indexes, and when.
         self._last_index = replica.log.last
         self._commits: deque[tuple[float, float]] = deque(maxlen=_MAX_RECENT_COMMITS)
@@ -55,17 +59,17 @@ class Observer:
         metrics.answering.set_function(lambda: self._answering if self._lease_s() else 0)
         metrics.lease.set_function(self._lease_s)
 
-    def heard(self, peer: int, message: Message | Report) -> None:
+    def heard(self, peer: int, message: Message | HashReport) -> None:
         if type(message) is Append:
             if message.term >= self._replica.log.term:
-                self.reigns.saw_leader(time.monotonic(), peer)
+                self.elections.saw_leader(time.monotonic(), peer)
                 self._leaders_commit = message.commit
         elif type(message) is Ack and message.term == self._replica.log.term:
             now = self._acked_at[peer] = time.monotonic()
             self._metrics.round_trip.labels(peer).observe(now - message.sent_at)
 
-    def remark(self, text: str) -> None:
-        self._remarks.append(Remark(time.time_ns(), text))
+    def annotation(self, text: str) -> None:
+        self._annotations.append(Annotation(time.time_ns(), text))
         self._metrics.marks.inc()
         _log.info("mark: %a", text, extra={"event": "mark"})
 
@@ -76,7 +80,7 @@ class Observer:
             facts = {"event": "role", "role": change.role, "term": change.term}
             _log.info("now %s", change, extra=facts)
             self._proposed.clear()
-            if ending := self.reigns.changed(change, is_retiring=replica.is_retiring):
+            if ending := self.elections.changed(change, is_retiring=replica.is_retiring):
                 metrics.stepped_down.labels(ending).inc()
 
         now, lead, log = time.monotonic(), raft.leadership, replica.log
@@ -85,11 +89,13 @@ class Observer:
             self._lease_end = -math.inf
             return
         self._lease_end = lead.lease_end
-        if now < lead.lease_end and (reign := self.reigns.serving(now, time.time_ns(), log.term)):
-            metrics.elected.labels(reign.cause).inc()
-            metrics.stall.set(reign.stall_ms / 1000)
-            facts = {"event": "elected", "term": log.term, "cause": reign.cause}
-            _log.info("taking orders", extra=facts | {"stall_ms": reign.stall_ms})
+        if now < lead.lease_end and (
+            leader_term := self.elections.serving(now, time.time_ns(), log.term)
+        ):
+            metrics.elected.labels(leader_term.cause).inc()
+            metrics.stall.set(leader_term.stall_ms / 1000)
+            facts = {"event": "elected", "term": log.term, "cause": leader_term.cause}
+            _log.info("taking orders", extra=facts | {"stall_ms": leader_term.stall_ms})
         for index in range(max(first, lead.first_index + 1), log.last + 1):
             self._proposed.append((index, now))
             metrics.entry_size.observe(len(log.entry(index).data))
@@ -113,7 +119,7 @@ class Observer:
         # One that cannot write still renews the lease, but commits nothing.
         storing = {n for n, at in self._acked_at.items() if now < at + self._timing.disk_stall_s}
         self._answering = 1 + len(storing.intersection(members.voters).difference(silent))
-        agreeing, differing = replica.agreement.standing(replica.keeper.digests)
+        agreeing, differing = replica.divergence.standing(replica.compactor.digests)
         copied, total = self.copied_bytes or (0, 0)
         metrics.term.set(replica.log.term)
         metrics.voters.set(len(members.voters))
@@ -123,7 +129,7 @@ class Observer:
         metrics.behind.set(self._behind_s)
         metrics.queued.set(replica.queued_requests)
         metrics.mismatches.set(len(differing))
-        metrics.failing.set(bool(replica.keeper.trouble))
+        metrics.failing.set(bool(replica.compactor.trouble))
         metrics.copied.set(copied / total if total else 0)
         for peer in self._acked_at.keys() - set(members.everyone):
             del self._acked_at[peer]
@@ -142,8 +148,8 @@ class Observer:
             differs_from=differing,
             copied_bytes=self.copied_bytes,
             readings=readings,
-            reigns=list(self.reigns.recent),
-            remarks=list(self._remarks),
+            leader_terms=list(self.elections.recent),
+            annotations=list(self._annotations),
         )
 
     # Any thread may call these.
@@ -171,6 +177,6 @@ class Observer:
         return max(0.0, self._lease_end - time.monotonic())
 
     def _has_leader(self) -> bool:
-        if self.reigns.leader == self._replica.raft.me:
+        if self.elections.leader == self._replica.raft.me:
             return self._lease_s() > 0
-        return time.monotonic() < self.reigns.seen_at + self._timing.promise_s
+        return time.monotonic() < self.elections.seen_at + self._timing.promise_s

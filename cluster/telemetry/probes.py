@@ -7,7 +7,7 @@ from prometheus_client.registry import Collector
 
 
 @dataclass
-class Condition:
+class Probes:
     """Each check returns what is wrong, or nothing."""
 
     url: str = ""  # Of its metrics, if they are served.

@@ -5,7 +5,7 @@ import enum
 import msgspec
 
 
-class Cause(enum.StrEnum):
+class ElectionCause(enum.StrEnum):
     """Why there was an election, as its winner saw it."""
 
     STARTUP = "startup"  # It had heard from no leader since it started.
@@ -15,7 +15,7 @@ class Cause(enum.StrEnum):
     REELECTED = "reelected"  # It was the last leader itself.
 
 
-class Ending(enum.StrEnum):
+class StepDownCause(enum.StrEnum):
     """Why a leader stepped down."""
 
     TRANSFER = "transfer"
@@ -25,7 +25,7 @@ class Ending(enum.StrEnum):
     DEPOSED = "deposed"
 
 
-class Reign(msgspec.Struct, array_like=True):
+class LeaderTerm(msgspec.Struct, array_like=True):
     """A term in which this node has served. Its words are text, so that releases can add some."""
 
     term: int
@@ -36,7 +36,7 @@ class Reign(msgspec.Struct, array_like=True):
     ending: str = ""
 
 
-class Remark(msgspec.Struct, array_like=True):
+class Annotation(msgspec.Struct, array_like=True):
     time_ns: int
     text: str
 
@@ -52,6 +52,7 @@ class Vitals(msgspec.Struct, omit_defaults=True):
     differs_from: list[int] = []
     copied_bytes: tuple[int, int] | None = None  # So far, and in all.
     readings: dict[str, int] = {}  # The service's own.
-    reigns: list[Reign] = []
-    remarks: list[Remark] = []
+    # These two keep their released names on the wire.
+    leader_terms: list[LeaderTerm] = msgspec.field(default=[], name="reigns")
+    annotations: list[Annotation] = msgspec.field(default=[], name="remarks")
     metrics_url: str = ""

@@ -62,15 +62,15 @@ class AdminService:
     ) -> api.TransferLeadershipResponse:
         shard = await self._audited(request.shard, request, call)
         transfer = Transfer(request.to_node or None)
-        heir = (
+        successor = (
             await shard.request_until_done(transfer, Transferring, call.deadline(_PATIENCE_S))
-        ).heir
+        ).successor
         try:
             async with asyncio.timeout_at(call.deadline(_PATIENCE_S)):
-                await shard.until(lambda: shard.leader == heir)
+                await shard.until(lambda: shard.leader == successor)
         except TimeoutError:
-            raise CallError.gave_up(f"node {heir} has not taken over") from None
-        return api.TransferLeadershipResponse(leader=heir)
+            raise CallError.gave_up(f"node {successor} has not taken over") from None
+        return api.TransferLeadershipResponse(leader=successor)
 
     async def TakeSnapshot(
         self, request: api.TakeSnapshotRequest, call: Call

@@ -7,22 +7,22 @@ from quorumex.cluster.net.peers import addresses_of
 from quorumex.cluster.net.probe import newest_members
 from quorumex.cluster.protocol.messages import Status
 from quorumex.cluster.settings import ShardSettings
-from quorumex.cluster.telemetry.vitals import Cause, Ending, Reign
+from quorumex.cluster.telemetry.vitals import ElectionCause, LeaderTerm, StepDownCause
 from quorumex.v1.admin_pb2 import Election, NodeStatus, ShardStatus
 
-Reigns = dict[int, tuple[int, Reign]]  # By term, each after its leader.
+LeaderTerms = dict[int, tuple[int, LeaderTerm]]  # By term, each after its leader.
 
 _CAUSES: Final[dict[str, str]] = {
-    Cause.STARTUP: "first election since node {new} started",
-    Cause.TRANSFER: "node {old} handed over",
-    Cause.LEADER_LOST: "node {old} went down: its connection closed",
-    Cause.LEADER_SILENT: "node {old} went silent: frozen or cut off",
-    Cause.REELECTED: "node {old} had stepped down",
+    ElectionCause.STARTUP: "first election since node {new} started",
+    ElectionCause.TRANSFER: "node {old} handed over",
+    ElectionCause.LEADER_LOST: "node {old} went down: its connection closed",
+    ElectionCause.LEADER_SILENT: "node {old} went silent: frozen or cut off",
+    ElectionCause.REELECTED: "node {old} had stepped down",
 }
 _ENDINGS: Final[dict[str, str]] = {
-    Ending.SHUTDOWN: "node {old} was stopping, and handed over",
-    Ending.LEASE_LAPSED: "node {old}'s lease lapsed: it, or its followers, were frozen or cut off",
-    Ending.DISK_STALLED: "node {old} stepped down: its disk stalled",
+    StepDownCause.SHUTDOWN: "node {old} was stopping, and handed over",
+    StepDownCause.LEASE_LAPSED: "node {old}'s lease lapsed: it, or its followers, were frozen or cut off",
+    StepDownCause.DISK_STALLED: "node {old} stepped down: its disk stalled",
 }
 
 
@@ -43,25 +43,27 @@ def describe(settings: ShardSettings, statuses: Mapping[int, Status | None]) -> 
         shard.problems.append(f"no leader: {len(up)} of {len(statuses)} nodes answer")
     shard.problems.extend(_problems(shard, up))
     shard.health = "down" if not leader else "degraded" if shard.problems else "healthy"
-    shard.elections.extend(elections(reigns_of(up)))
+    shard.elections.extend(elections(leader_terms_of(up)))
     return shard
 
 
-def reigns_of(up: Mapping[int, Status]) -> Reigns:
-    return {each.term: (node, each) for node, s in up.items() for each in s.vitals.reigns}
+def leader_terms_of(up: Mapping[int, Status]) -> LeaderTerms:
+    return {each.term: (node, each) for node, s in up.items() for each in s.vitals.leader_terms}
 
 
-def elections(reigns: Reigns) -> Iterable[Election]:
+def elections(leader_terms: LeaderTerms) -> Iterable[Election]:
     last_leader, last_ending = 0, ""
-    for term, (leader, reign) in sorted(reigns.items()):
-        words = _CAUSES.get(reign.cause, "")
-        if last_leader == reign.predecessor:
+    for term, (leader, leader_term) in sorted(leader_terms.items()):
+        words = _CAUSES.get(leader_term.cause, "")
+        if last_leader == leader_term.predecessor:
             words = _ENDINGS.get(last_ending, words)
-        election = Election(term=term, leader=leader, cause=reign.cause, stall_ms=reign.stall_ms)
-        election.explanation = words.format(old=reign.predecessor, new=leader)
-        election.time.FromNanoseconds(reign.began_ns)
+        election = Election(
+            term=term, leader=leader, cause=leader_term.cause, stall_ms=leader_term.stall_ms
+        )
+        election.explanation = words.format(old=leader_term.predecessor, new=leader)
+        election.time.FromNanoseconds(leader_term.began_ns)
         yield election
-        last_leader, last_ending = leader, reign.ending
+        last_leader, last_ending = leader, leader_term.ending
 
 
 def _fill(out: NodeStatus, status: Status, newest_commit: int) -> None:

@@ -14,7 +14,7 @@ import grpc
 from msgspec.structs import replace
 
 from quorumex.cluster.protocol.messages import MAX_REQUEST_BYTES, Open
-from quorumex.cluster.protocol.replies import Applied, Cause, Opened, Refused
+from quorumex.cluster.protocol.replies import Applied, Opened, RefusalCause, Refused
 from quorumex.cluster.state_machine.inputs import Batch, CloseSession, SessionId
 from quorumex.gateway.codec import to_api
 from quorumex.gateway.errors import CallError, Outcome
@@ -140,7 +140,7 @@ class Batcher:
         answer = await pending.answer
         if isinstance(answer, Refused):
             self._session = None
-            if answer.cause is Cause.UNKNOWN_SESSION and pending.call.attempts == 1:
+            if answer.cause is RefusalCause.UNKNOWN_SESSION and pending.call.attempts == 1:
                 self._requeue(calls)  # The session had expired, so nothing was applied.
             else:
                 _fail(calls, answer, Outcome.UNKNOWN)

@@ -8,7 +8,14 @@ import grpc
 
 from quorumex.cluster.net.shard_client import Pending, ShardClient
 from quorumex.cluster.protocol.messages import Body, Query, ReadEvents
-from quorumex.cluster.protocol.replies import Answer, Applied, Cause, Events, QueryReply, Refused
+from quorumex.cluster.protocol.replies import (
+    Answer,
+    Applied,
+    Events,
+    QueryReply,
+    RefusalCause,
+    Refused,
+)
 from quorumex.cluster.settings import ShardSettings
 from quorumex.gateway.codec import to_api
 from quorumex.gateway.errors import CallError, Outcome
@@ -75,7 +82,7 @@ class Shard(ShardClient):
         try:
             async with asyncio.timeout_at(deadline):
                 while isinstance(answer := await self.ask(body), Refused):
-                    if answer.cause is not Cause.NOT_YET:
+                    if answer.cause is not RefusalCause.NOT_YET:
                         raise CallError.refused(answer)
                     obstacle = answer.message
                     await asyncio.sleep(self.settings.timing.heartbeat_s)

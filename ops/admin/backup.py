@@ -11,13 +11,13 @@ import msgspec
 from msgspec.structs import replace
 
 from quorumex.client.gateways import Gateways
-from quorumex.cluster.net.auth import Trust
+from quorumex.cluster.net.auth import LinkAuth
 from quorumex.cluster.net.fetch import fetch
-from quorumex.cluster.offline.history import History
+from quorumex.cluster.offline.history import StoredHistory
 from quorumex.cluster.offline.restore import Restore
 from quorumex.cluster.settings import Address, Security, ShardSettings
-from quorumex.cluster.storage.archive import Shelves
-from quorumex.cluster.storage.snapshot_transfer import CopyError
+from quorumex.cluster.storage.archive import NodePacks
+from quorumex.cluster.storage.snapshot_transfer import TransferError
 from quorumex.journal.directory import DirectoryLock, make_directory, read_json, write_atomically
 from quorumex.journal.errors import StorageError
 from quorumex.journal.os_disk import OsFolder
@@ -56,7 +56,7 @@ def back_up(
     gateways: Gateways, security: Security, destination: Path, progress: Progress
 ) -> Manifest:
     """It holds every command that was acknowledged before the call."""
-    Trust(security)  # Say what is missing before anything is written.
+    LinkAuth(security)  # Say what is missing before anything is written.
     if destination.is_dir() and any(not p.name.startswith("shard-") for p in destination.iterdir()):
         raise StorageError(f"{destination} is not empty")
     if destination.is_dir() and any(destination.glob("*/*/*")):
@@ -94,37 +94,37 @@ def _copy(
                 settings,
                 node.id,
                 Address.parse(node.address),
-                _shelves(root, shard.id),
+                _packs(root, shard.id),
                 at_least=index,
                 every_snapshot=True,
                 progress=progress,
             )
-        except (CopyError, OSError) as error:
+        except (TransferError, OSError) as error:
             trouble = f"node {node.id}: {error}"
             continue
         if not copy.skipped:
-            shelves = _shelves(root, shard.id)
-            return ShardCopy(copy.index, {s.kind: [(*span,) for span in s.sizes] for s in shelves})
+            packs = _packs(root, shard.id)
+            return ShardCopy(copy.index, {s.kind: [(*span,) for span in s.sizes] for s in packs})
         trouble = f"node {node.id} has no intact copy of {copy.skipped[0]}"
     raise StorageError(f"the backup is not complete: {trouble}")
 
 
-def open_backup(source: Path) -> tuple[Manifest, list[History]]:
+def open_backup(source: Path) -> tuple[Manifest, list[StoredHistory]]:
     if not (source / _MANIFEST_NAME).is_file():
         raise StorageError(f"{source} is not a finished backup: it has no {_MANIFEST_NAME}")
     manifest, histories = read_json(source / _MANIFEST_NAME, Manifest, FORMAT_VERSION), []
     for shard, copy in enumerate(manifest.shards):
-        for shelf in (shelves := _shelves(source, shard)):
-            for first, last in copy.packs.get(shelf.kind, ()):
-                if (first, last) not in shelf.sizes:
-                    lost = f"its {shelf.kind} pack for {first} to {last}"
+        for pack_store in (packs := _packs(source, shard)):
+            for first, last in copy.packs.get(pack_store.kind, ()):
+                if (first, last) not in pack_store.sizes:
+                    lost = f"its {pack_store.kind} pack for {first} to {last}"
                     raise StorageError(f"{source} has lost {lost}, of shard {shard}")
-        histories.append(History(shelves))
+        histories.append(StoredHistory(packs))
     return manifest, histories
 
 
 def found_from(
-    history: History,
+    history: StoredHistory,
     old_cluster: str,
     index: int | None,
     file: ConfigFile,
@@ -144,5 +144,5 @@ def found_from(
     return restore
 
 
-def _shelves(root: Path, shard: int) -> Shelves:
-    return Shelves(*(OsFolder(root / f"shard-{shard}" / folder) for folder in _FOLDERS))
+def _packs(root: Path, shard: int) -> NodePacks:
+    return NodePacks(*(OsFolder(root / f"shard-{shard}" / folder) for folder in _FOLDERS))

@@ -8,7 +8,7 @@ from typing import Final
 
 from cryptography import x509
 
-from quorumex.cluster.net.auth import CA_CERT, LINK_CERT, Trust
+from quorumex.cluster.net.auth import CA_CERT, LINK_CERT, LinkAuth
 from quorumex.cluster.settings import Address
 from quorumex.gateway.auth.tokens import TokenVerifier
 from quorumex.gateway.transport.tls import Tls, cert_path
@@ -68,7 +68,7 @@ def warnings(file: ConfigFile) -> Iterator[str]:
 def host_errors(file: ConfigFile, nodes: Sequence[int], *, gateway: bool) -> Iterator[str]:
     """In the files that these processes need on this host."""
     security = file.shards[0].security
-    checks: list[Callable[[], object]] = [lambda: Trust(security)]
+    checks: list[Callable[[], object]] = [lambda: LinkAuth(security)]
     if gateway:
         checks.append(lambda: TokenVerifier(file.gateway, file.keys_dir))
         checks += [lambda: Tls(file.gateway, security)] * security.tls

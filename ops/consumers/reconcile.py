@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Final
 
 from quorumex.client.errors import UnavailableError
-from quorumex.cluster.net.auth import Trust
+from quorumex.cluster.net.auth import LinkAuth
 from quorumex.gateway.errors import CallError
 from quorumex.gateway.services.ledger import has_reached
 from quorumex.gateway.shards.pool import ShardPool, from_all
@@ -34,7 +34,7 @@ class Reconciliation:
 
 def reconcile(file: ConfigFile, patience_s: float) -> Reconciliation:
     """It waits that long for the ledger to catch up, and for any shard that is down."""
-    Trust(file.shards[0].security)
+    LinkAuth(file.shards[0].security)
     return asyncio.run(_with_shards(file, patience_s))
 
 

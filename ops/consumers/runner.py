@@ -12,8 +12,8 @@ from typing import Any, Final
 
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
-from quorumex.cluster.net.auth import Trust
-from quorumex.cluster.telemetry.probes import Condition
+from quorumex.cluster.net.auth import LinkAuth
+from quorumex.cluster.telemetry.probes import Probes
 from quorumex.gateway.shards.pool import ShardPool
 from quorumex.gateway.shards.reconciler import Reconciler
 from quorumex.ops.config.file import ConfigFile
@@ -42,7 +42,7 @@ class Stopped(Exception):
 
 
 class Runner:
-    def __init__(self, shards: ShardPool, condition: Condition) -> None:
+    def __init__(self, shards: ShardPool, probes: Probes) -> None:
         self.complete: Places = {}  # The consumer keeps this up to date.
         self.stopping = threading.Event()
         self._shards = shards
@@ -57,8 +57,8 @@ class Runner:
         )
         for dependency in ("database", "kafka", "redis"):
             self._failures.labels(dependency)
-        condition.collectors.append(registry)
-        condition.check_ready = lambda: "; ".join(list(self._troubles.values()))
+        probes.collectors.append(registry)
+        probes.check_ready = lambda: "; ".join(list(self._troubles.values()))
 
     def check(self) -> None:
         if self.stopping.is_set():
@@ -143,16 +143,16 @@ class Runner:
 
 
 async def run_consumer(
-    file: ConfigFile, session: Callable[[Runner], None], stop: asyncio.Event, condition: Condition
+    file: ConfigFile, session: Callable[[Runner], None], stop: asyncio.Event, probes: Probes
 ) -> None:
     """`session` runs until it raises."""
-    Trust(file.shards[0].security)  # Say what is missing before anything starts.
+    LinkAuth(file.shards[0].security)  # Say what is missing before anything starts.
     gc.set_threshold(100_000, 10, 100)
     ended: Future[None] = Future()
     async with asyncio.TaskGroup() as tasks:
         shards = ShardPool(file.shards, tasks)
         Reconciler(shards, only_watches=True)
-        runner = Runner(shards, condition)
+        runner = Runner(shards, probes)
         shards.start()
         shards.spawn(runner.keep_sampling())
 

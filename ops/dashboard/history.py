@@ -50,9 +50,9 @@ class History:
 class _ShardLog:
     def __init__(self) -> None:
         self._status = ShardStatus()
-        self._reigns: shard_health.Reigns = {}
+        self._leader_terms: shard_health.LeaderTerms = {}
         self._marks: deque[tuple[float, str]] = deque(maxlen=_KEPT_EVENTS)
-        self._heard_remarks: dict[int, set[int]] = {}  # By node: their times.
+        self._heard_annotations: dict[int, set[int]] = {}  # By node: their times.
         self._outages: deque[list[float]] = deque(maxlen=_KEPT_EVENTS)  # Each from, and until.
         self._samples: deque[Sample] = deque(maxlen=_KEPT_SAMPLES)
         self._sample_at = 0.0
@@ -71,13 +71,15 @@ class _ShardLog:
             if not was_down:
                 self._outages.append([time.time()] * 2)
             self._outages[-1][1] = time.time()
-        reigns = (
-            self._reigns | shard_health.reigns_of(shard.last_words) | shard_health.reigns_of(up)
+        leader_terms = (
+            self._leader_terms
+            | shard_health.leader_terms_of(shard.last_words)
+            | shard_health.leader_terms_of(up)
         )
-        self._reigns = dict(sorted(reigns.items())[-_KEPT_EVENTS:])
+        self._leader_terms = dict(sorted(leader_terms.items())[-_KEPT_EVENTS:])
         shard.last_words.clear()
         for node, heard in up.items():
-            self._take_remarks(node, heard)
+            self._take_annotations(node, heard)
         if now >= self._sample_at:
             self._sample_at = now + _SAMPLE_S
             leader = up.get(status.leader)
@@ -88,27 +90,31 @@ class _ShardLog:
         for node in fields["nodes"]:
             del node["pid"], node["data_dir"]
         return fields | {
-            "elections": list(map(as_dict, shard_health.elections(self._reigns))),
+            "elections": list(map(as_dict, shard_health.elections(self._leader_terms))),
             "marks": sorted(self._marks),
             "outages": list(self._outages),
             "samples": [sample for sample in self._samples if sample.time_s > since_s],
         }
 
-    def _take_remarks(self, node: int, status: Status) -> None:
-        known, remarks = self._heard_remarks.get(node, set()), status.vitals.remarks
-        self._heard_remarks[node] = {remark.time_ns for remark in remarks}
-        for remark in (remark for remark in remarks if remark.time_ns not in known):
-            at_s = remark.time_ns / 1e9
+    def _take_annotations(self, node: int, status: Status) -> None:
+        known, annotations = self._heard_annotations.get(node, set()), status.vitals.annotations
+        self._heard_annotations[node] = {annotation.time_ns for annotation in annotations}
+        for annotation in (
+            annotation for annotation in annotations if annotation.time_ns not in known
+        ):
+            at_s = annotation.time_ns / 1e9
             twins = [
-                m for m in self._marks if m[1] == remark.text and abs(m[0] - at_s) < _SAME_MARK_S
+                m
+                for m in self._marks
+                if m[1] == annotation.text and abs(m[0] - at_s) < _SAME_MARK_S
             ]
             own = [
                 r
-                for r in remarks
-                if r.text == remark.text and 0 < at_s - r.time_ns / 1e9 < _SAME_MARK_S
+                for r in annotations
+                if r.text == annotation.text and 0 < at_s - r.time_ns / 1e9 < _SAME_MARK_S
             ]
             if len(twins) <= len(own):
-                self._marks.append((at_s, remark.text))
+                self._marks.append((at_s, annotation.text))
 
     def _sample(self, leader: Status | None, heard_at: float) -> Sample:
         before, self._counted = self._counted, None

@@ -4,10 +4,10 @@ import asyncio
 import logging
 from typing import Final
 
-from quorumex.cluster.net.auth import Trust
+from quorumex.cluster.net.auth import LinkAuth
 from quorumex.cluster.net.server import check_free
 from quorumex.cluster.settings import Address
-from quorumex.cluster.telemetry.probes import Condition
+from quorumex.cluster.telemetry.probes import Probes
 from quorumex.gateway.auth.tokens import TokenVerifier
 from quorumex.gateway.shards.pool import ShardPool
 from quorumex.gateway.shards.reconciler import Reconciler
@@ -25,10 +25,10 @@ _log = logging.getLogger(__name__)
 
 
 async def run_dashboard(
-    file: ConfigFile, settings: DashboardSettings, stop: asyncio.Event, condition: Condition
+    file: ConfigFile, settings: DashboardSettings, stop: asyncio.Event, probes: Probes
 ) -> None:
     security, address = file.shards[0].security, Address.parse(settings.listen)
-    Trust(security)  # Say what is missing before anything starts.
+    LinkAuth(security)  # Say what is missing before anything starts.
     verifier = TokenVerifier(file.gateway, file.keys_dir)
     tls = Tls(file.gateway, security).context if security.tls else None
     check_free(address)
@@ -48,7 +48,7 @@ async def run_dashboard(
         if runner.server is not None:
             listener = WebListener(runner.server, address, tls, _MAX_CONNECTIONS)
             routes.on_admitted = listener.keep
-            condition.check_ready = lambda: ""
+            probes.check_ready = lambda: ""
             _log.info("listening on %s", file.dashboard_url(settings))
             await stop.wait()
             listener.close()

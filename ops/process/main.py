@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 import uvloop
 
 from quorumex.cluster.settings import Address
-from quorumex.cluster.telemetry.probes import Condition
+from quorumex.cluster.telemetry.probes import Probes
 from quorumex.engine import book
 from quorumex.ops.process.logs import start_logging
 from quorumex.ops.process.probes import Monitor
@@ -24,7 +24,7 @@ def is_compiled() -> bool:
 
 def serve(
     name: str,
-    main: Callable[[asyncio.Event, Condition], Awaitable[bool | None]],
+    main: Callable[[asyncio.Event, Probes], Awaitable[bool | None]],
     *,
     supervised: bool,
     metrics_listen: str = "",
@@ -39,8 +39,8 @@ def serve(
     start_logging(name)
     if not is_compiled():
         _log.warning("this build is not compiled, and is several times slower than one that is")
-    condition = Condition(metrics_url)
-    monitor = Monitor(name.split()[0], condition)
+    probes = Probes(metrics_url)
+    monitor = Monitor(name.split()[0], probes)
     if metrics_listen:
         monitor.listen(Address.parse(metrics_listen))
 
@@ -52,7 +52,7 @@ def serve(
             loop.add_reader(sys.stdin.fileno(), _stop_at_end_of_input, stop)
         beating = asyncio.create_task(monitor.keep_beating())
         try:
-            return await main(stop, condition)
+            return await main(stop, probes)
         finally:
             beating.cancel()
 

@@ -21,7 +21,7 @@ from prometheus_client.registry import Collector
 from quorumex import __version__
 from quorumex.cluster.net.server import bind
 from quorumex.cluster.settings import Address
-from quorumex.cluster.telemetry.probes import Condition
+from quorumex.cluster.telemetry.probes import Probes
 
 UNREADY_STALL_S: Final = 2.0
 DEAD_STALL_S: Final = 30.0
@@ -31,9 +31,9 @@ _TIMEOUT_S: Final = 5.0
 
 
 class Monitor(Collector):
-    def __init__(self, role: str, condition: Condition) -> None:
+    def __init__(self, role: str, probes: Probes) -> None:
         self._role = role
-        self._condition = condition
+        self._condition = probes
         self._process = ProcessCollector(registry=None)
         self._beat_at: float | None = None  # Loading a large state holds the first beat up.
 

@@ -7,7 +7,7 @@ from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from quorumex.cluster.telemetry.probes import Condition
+from quorumex.cluster.telemetry.probes import Probes
 from quorumex.venue.service import Venue
 
 _GAUGES: Final = {
@@ -21,10 +21,10 @@ _GAUGES: Final = {
 
 
 class Readings(Collector):
-    def __init__(self, venue: Venue, condition: Condition) -> None:
+    def __init__(self, venue: Venue, probes: Probes) -> None:
         self._venue = venue
         self._latest: dict[str, int] = {}
-        condition.collectors.append(self)
+        probes.collectors.append(self)
 
     def __call__(self) -> dict[str, int]:
         self._latest = self._venue.readings()

@@ -18,12 +18,12 @@ from quorumex.cluster.protocol.messages import (
     RemoveMember,
     Request,
 )
-from quorumex.cluster.protocol.replies import Cause
+from quorumex.cluster.protocol.replies import RefusalCause
 from quorumex.cluster.settings import Archive, Snapshots
 from quorumex.cluster.state_machine.divergence import DivergedError
 from quorumex.cluster.storage.archive import SNAPSHOT
-from quorumex.cluster.storage.snapshot_transfer import Copy
-from quorumex.journal.pack_store import Shelf
+from quorumex.cluster.storage.snapshot_transfer import SnapshotTransfer
+from quorumex.journal.pack_store import PackStore
 
 OFTEN = Snapshots(input_bytes=15_000)
 PATIENT = Archive()
@@ -98,8 +98,8 @@ def ask(cluster, body):
 def test_replicas_store_the_same_bytes_for_a_snapshot(cluster):
     cluster.request_interval_s = None
     cluster.world.run(4)
-    span = max(cluster.leader().shelves().snapshots.sizes)
-    assert len({n.shelves().snapshots.read_bytes(span, 0, 1 << 30) for n in cluster.living()}) == 1
+    span = max(cluster.leader().packs().snapshots.sizes)
+    assert len({n.packs().snapshots.read_bytes(span, 0, 1 << 30) for n in cluster.living()}) == 1
 
 
 def test_the_journals_stay_bounded_and_old_events_stay_readable(cluster):
@@ -107,7 +107,7 @@ def test_the_journals_stay_bounded_and_old_events_stay_readable(cluster):
     for _ in range(30):
         more_snapshots(cluster, 1)
         sizes.append(sum(journal.size_bytes() for journal in leader.journals().values()))
-        assert len(leader.shelves().snapshots.sizes) <= 5
+        assert len(leader.packs().snapshots.sizes) <= 5
     assert max(sizes[15:]) <= 1.5 * max(sizes[:15])
     assert leader.replica.events.first > 100
     assert ask(cluster, ReadEvents(1)).chunks[0].first == 1
@@ -118,21 +118,21 @@ def test_the_journals_stay_bounded_and_old_events_stay_readable(cluster):
 def test_a_crash_at_every_step_of_snapshot_archive_and_trim(cluster, power_loss):
     node = a_follower(cluster)
     for step in range(45):  # More than one round of them has.
-        until(cluster, lambda: node.replica and not node.replica.keeper.is_busy)
+        until(cluster, lambda: node.replica and not node.replica.compactor.is_busy)
         node.plan_death(step, power_loss=power_loss)
         until(cluster, lambda: node.death is None)
 
 
 def test_a_pack_whose_name_was_never_synced_is_not_relied_on(cluster, monkeypatch):
-    node, publish = a_follower(cluster), Shelf.publish
+    node, publish = a_follower(cluster), PackStore.publish
 
-    def die_before_the_sync(shelf, span):
-        if shelf is node.replica.store.shelves.events:
+    def die_before_the_sync(pack_store, span):
+        if pack_store is node.replica.store.packs.events:
             node.disk.operations_left = 1
-        publish(shelf, span)
+        publish(pack_store, span)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Shelf, "publish", die_before_the_sync)
+        patch.setattr(PackStore, "publish", die_before_the_sync)
         cluster.on_death = lambda _: patch.undo()
         until(cluster, lambda: node.replica is None)
     node.start()
@@ -145,7 +145,7 @@ def test_a_crash_at_every_step_of_an_install(impatient, step):
     cluster = impatient
     node = a_follower(cluster)
     stop(node)
-    until(cluster, lambda: cluster.leader().replica.log.base > node.shelves().snapshots.last + 100)
+    until(cluster, lambda: cluster.leader().replica.log.base > node.packs().snapshots.last + 100)
     node.plan_death(step, power_loss=True)
     restart(node)
     until(cluster, lambda: node.death is None)
@@ -154,7 +154,7 @@ def test_a_crash_at_every_step_of_an_install(impatient, step):
 def test_a_damaged_snapshot_falls_back_to_the_one_before(cluster):
     node = a_follower(cluster)
     stop(node)
-    *_, previous, _ = node.shelves().snapshots.sizes
+    *_, previous, _ = node.packs().snapshots.sizes
     damage_snapshots(node, newest=1)
     restart(node)
     assert node.replica.machine.snapshot_index >= previous.last
@@ -178,7 +178,7 @@ def test_it_is_repaired_even_if_no_leader_can_be_elected_without_it(cluster):
     node, behind = (each for each in cluster.living() if each is not cluster.leader())
     until(cluster, lambda: min(each.replica.log.base for each in cluster.living()) > 0)
     leader = cluster.leader()
-    until(cluster, lambda: not any(each.replica.keeper.is_busy for each in cluster.living()))
+    until(cluster, lambda: not any(each.replica.compactor.is_busy for each in cluster.living()))
     cluster.network.cut(leader.id, behind.id, 1)
     until(cluster, lambda: node.replica.log.synced_index > behind.replica.log.last)
     stop(leader)
@@ -194,20 +194,20 @@ def test_a_full_disk_fails_snapshots_and_archives_until_there_is_space(cluster, 
     def no_space(*_):
         raise OSError(28, "No space left on device")
 
-    leader, write_draft = cluster.leader(), Shelf.write_draft
+    leader, write_draft = cluster.leader(), PackStore.write_draft
     for kind in (SNAPSHOT, "events"):
         with monkeypatch.context() as patch:
             patch.setattr(
-                Shelf,
+                PackStore,
                 "write_draft",
-                lambda shelf, *rest, kind=kind: (no_space if shelf.kind == kind else write_draft)(
-                    shelf, *rest
-                ),
+                lambda pack_store, *rest, kind=kind: (
+                    no_space if pack_store.kind == kind else write_draft
+                )(pack_store, *rest),
             )
             until(cluster, lambda: "No space left" in leader.replica.status().trouble)
             cluster.expect_progress(limit_s=3)
             cluster.world.run(15)
-            assert leader.shelves().complete_snapshots()  # A peer can still be brought up.
+            assert leader.packs().complete_snapshots()  # A peer can still be brought up.
         more_snapshots(cluster, 2)
         until(cluster, lambda: not leader.replica.status().trouble)
 
@@ -248,31 +248,31 @@ def test_retention_waits_for_a_reader_within_its_budget(limit, budget_bytes, wai
         more_snapshots(cluster, 8)
         cluster.world.run(6)
         answer = ask(cluster, ReadEvents(1))
-        assert (getattr(answer, "cause", None) is not Cause.EVENTS_GONE) == waits
-        assert bool(a_follower(cluster).shelves().events.holding(1)) == waits
+        assert (getattr(answer, "cause", None) is not RefusalCause.EVENTS_GONE) == waits
+        assert bool(a_follower(cluster).packs().events.holding(1)) == waits
 
 
 def test_a_copy_that_is_cut_short_goes_on_where_it_stopped(cluster):
-    source, target = cluster.leader().shelves(), cluster.nodes[1].disk.folder("copy")
-    shelves = type(source)(target, target)
-    first_try = Copy(source.serve, shelves).steps()
+    source, target = cluster.leader().packs(), cluster.nodes[1].disk.folder("copy")
+    packs = type(source)(target, target)
+    first_try = SnapshotTransfer(source.serve, packs).steps()
     arrived = sum(next(first_try) for _ in range(4))
     first_try.close()
-    shelves.refresh()
-    assert not shelves.snapshots.sizes
-    rest = sum(Copy(source.serve, shelves).steps())
-    shelves.refresh()
-    assert arrived + rest == sum(sum(shelf.sizes.values()) for shelf in shelves)
-    assert shelves.snapshots.last == source.complete_snapshots()[-1].last
+    packs.refresh()
+    assert not packs.snapshots.sizes
+    rest = sum(SnapshotTransfer(source.serve, packs).steps())
+    packs.refresh()
+    assert arrived + rest == sum(sum(pack_store.sizes.values()) for pack_store in packs)
+    assert packs.snapshots.last == source.complete_snapshots()[-1].last
 
 
 def test_a_copy_does_not_trust_what_a_failed_fsync_left_in_memory(cluster):
-    source, disk = cluster.leader().shelves(), SimDisk()
+    source, disk = cluster.leader().packs(), SimDisk()
     target = type(source)(disk.folder("copy"), disk.folder("copy"))
     disk.fail_next_sync = True
     with pytest.raises(OSError, match="Input/output"):
-        list(Copy(source.serve, target).steps())
-    list(Copy(source.serve, target).steps())
+        list(SnapshotTransfer(source.serve, target).steps())
+    list(SnapshotTransfer(source.serve, target).steps())
     disk.lose_power(cluster.world.rng)
     target.refresh()
     [snapshot] = target.snapshots.sizes
@@ -280,12 +280,12 @@ def test_a_copy_does_not_trust_what_a_failed_fsync_left_in_memory(cluster):
 
 
 def test_a_pack_that_one_source_lacks_is_taken_from_the_next(cluster):
-    first, second = (node.shelves() for node in cluster.living()[:2])
+    first, second = (node.packs() for node in cluster.living()[:2])
     hole, folder = min(first.inputs.sizes), cluster.nodes[1].disk.folder("copy")
     first.inputs.remove(hole)
     target = type(first)(folder, folder)
     for source in (first, second):
-        copy = Copy(source.serve, target)
+        copy = SnapshotTransfer(source.serve, target)
         list(copy.steps())
         target.refresh()
         assert bool(copy.skipped) == (source is first) != target.inputs.covers(hole)

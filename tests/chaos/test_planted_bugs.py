@@ -5,13 +5,13 @@ import pytest
 
 from quorumex.chaos.sim.run import simulate
 from quorumex.chaos.sim.service import BreathlessVenue
-from quorumex.cluster.leader.sequencer import Desk
-from quorumex.cluster.protocol.leader_route import Call, Route
+from quorumex.cluster.leader.sequencer import Sequencer
+from quorumex.cluster.protocol.leader_route import LeaderRoute, RoutedRequest
 from quorumex.cluster.raft.core import Raft
 from quorumex.cluster.replica import Replica
-from quorumex.cluster.state_machine.machine import Machine
+from quorumex.cluster.state_machine.machine import StateMachine
 from quorumex.cluster.state_machine.sessions import Sessions
-from quorumex.cluster.storage.compactor import Keeper
+from quorumex.cluster.storage.compactor import Compactor
 from quorumex.journal.journal import Journal
 from quorumex.venue.schema import snapshot_rows
 from support.planting import NO_DEDUPLICATION, Bug
@@ -59,20 +59,22 @@ BUGS = {
         Raft, "_is_bound", "self.leadership is not None or now < self._promise_end", "False"
     ),
     "no deduplication": NO_DEDUPLICATION,
-    "a false not applied": Bug(Call, "was_refused_outright", "self.attempts == 1", "True"),
+    "a false not applied": Bug(RoutedRequest, "was_refused_outright", "self.attempts == 1", "True"),
     "applying what is not committed": Bug(Replica, "_can_apply", "raft.commit", "log.last"),
     "time that goes back": Bug(
-        Machine, "_apply_proposal", "max(self.time_ns, proposal.time_ns)", "proposal.time_ns"
+        StateMachine, "_apply_proposal", "max(self.time_ns, proposal.time_ns)", "proposal.time_ns"
     ),
-    "no entries for timers": Bug(Desk, "_entry_is_due", "timer_ns is not None", "False"),
+    "no entries for timers": Bug(Sequencer, "_entry_is_due", "timer_ns is not None", "False"),
     "a snapshot without the last price": Forget(forget_the_last_price),
     "a snapshot that repeats a slice": Forget(forget_a_slice),
     "a snapshot without its sessions": Bug(
         Sessions, "restore", "self._open[session.number] = session", "pass"
     ),
-    "a snapshot published before its log": Bug(Keeper, "tick", " and self._is_on_disk(draft)", ""),
+    "a snapshot published before its log": Bug(
+        Compactor, "tick", " and self._is_on_disk(draft)", ""
+    ),
     "resending out of order": Bug(
-        Route, "_choose_leader", "self._calls.values()", "reversed(self._calls.values())"
+        LeaderRoute, "_choose_leader", "self._calls.values()", "reversed(self._calls.values())"
     ),
 }
 # Only to save time: the search starts at a seed that has caught the bug.

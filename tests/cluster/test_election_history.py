@@ -3,14 +3,14 @@
 import pytest
 
 from quorumex.cluster.raft.roles import Reason, Role, RoleChange
-from quorumex.cluster.telemetry.election_history import Reigns
+from quorumex.cluster.telemetry.election_history import ElectionHistory
 from quorumex.gateway.services.shard_health import elections
 
 
-def win(reigns, now, term, reason=Reason.NO_LEADER):
-    reigns.changed(RoleChange(Role.CANDIDATE, term, reason, 0), is_retiring=False)
-    reigns.changed(RoleChange(Role.LEADER, term, Reason.WON, 0), is_retiring=False)
-    return reigns.serving(now, 0, term)
+def win(leader_terms, now, term, reason=Reason.NO_LEADER):
+    leader_terms.changed(RoleChange(Role.CANDIDATE, term, reason, 0), is_retiring=False)
+    leader_terms.changed(RoleChange(Role.LEADER, term, Reason.WON, 0), is_retiring=False)
+    return leader_terms.serving(now, 0, term)
 
 
 @pytest.mark.parametrize(
@@ -26,7 +26,7 @@ def win(reigns, now, term, reason=Reason.NO_LEADER):
     ],
 )
 def test_a_change_of_leader(ending, is_retiring, hangs_up, cause, explanation):
-    old, new = Reigns(1, 0.3), Reigns(2, 0.3)
+    old, new = ElectionHistory(1, 0.3), ElectionHistory(2, 0.3)
     first = win(old, 1, 1)
     new.saw_leader(4, 1)
     new.lost_link(1 if hangs_up else 3)
@@ -40,16 +40,16 @@ def test_a_change_of_leader(ending, is_retiring, hangs_up, cause, explanation):
 
 
 def test_a_leader_that_wins_again_counts_its_stall_from_when_it_last_served():
-    reigns = Reigns(1, 0.3)
-    win(reigns, 1, 1)
-    assert reigns.serving(7, 0, 1) is None
-    reigns.changed(RoleChange(Role.FOLLOWER, 1, Reason.LEASE_LAPSED, 0), is_retiring=False)
-    reign = win(reigns, 9, 2)
-    assert (reign.cause, reign.stall_ms) == ("reelected", 2000)
+    leader_terms = ElectionHistory(1, 0.3)
+    win(leader_terms, 1, 1)
+    assert leader_terms.serving(7, 0, 1) is None
+    leader_terms.changed(RoleChange(Role.FOLLOWER, 1, Reason.LEASE_LAPSED, 0), is_retiring=False)
+    leader_term = win(leader_terms, 9, 2)
+    assert (leader_term.cause, leader_term.stall_ms) == ("reelected", 2000)
 
 
 def test_heartbeats_that_were_held_up_do_not_shorten_the_stall():
-    reigns = Reigns(2, 0.3)
+    leader_terms = ElectionHistory(2, 0.3)
     for now in (1, 7, 7.001):
-        reigns.saw_leader(now, 1)
-    assert win(reigns, 7.5, 2).stall_ms == 6500
+        leader_terms.saw_leader(now, 1)
+    assert win(leader_terms, 7.5, 2).stall_ms == 6500

@@ -2,7 +2,7 @@
 
 import pytest
 
-from quorumex.cluster.protocol.replies import Applied, Cause
+from quorumex.cluster.protocol.replies import Applied, RefusalCause
 from quorumex.cluster.state_machine import sessions as module
 from quorumex.cluster.state_machine.inputs import Batch, CloseSession, OpenSession, SessionId
 from quorumex.cluster.state_machine.sessions import WINDOW_BATCHES, Sessions
@@ -46,7 +46,7 @@ def test_a_repeat_gets_the_first_reply_whatever_it_holds(table, session):
 
 
 def test_a_gap_is_refused_and_uses_up_nothing(table, session):
-    assert table.send(session, 2).cause is Cause.OUT_OF_ORDER
+    assert table.send(session, 2).cause is RefusalCause.OUT_OF_ORDER
     table.send(session, 1, b"a")
     table.send(session, 2, b"b")
     assert table.applied == [b"a", b"b"]
@@ -55,11 +55,11 @@ def test_a_gap_is_refused_and_uses_up_nothing(table, session):
 def test_a_confirmed_or_old_reply_is_dropped_and_never_applied_again(table, session):
     table.send(session, 1)
     table.send(session, 2, confirmed=99)
-    assert table.send(session, 1).cause is Cause.REPLY_FORGOTTEN
+    assert table.send(session, 1).cause is RefusalCause.REPLY_FORGOTTEN
     assert isinstance(table.send(session, 2), Applied)
     for number in range(3, 3 + WINDOW_BATCHES):
         table.send(session, number)
-    assert table.send(session, 2).cause is Cause.REPLY_FORGOTTEN
+    assert table.send(session, 2).cause is RefusalCause.REPLY_FORGOTTEN
     assert isinstance(table.send(session, 3), Applied)
     assert len(table.applied) == 2 + WINDOW_BATCHES
 
@@ -74,21 +74,21 @@ def test_the_oldest_replies_go_when_all_sessions_together_hold_too_much(table, m
 
 
 def test_only_the_owner_in_this_epoch_can_use_or_close_a_session(table, session):
-    assert table.send(session, 1, owner="mallory").cause is Cause.UNKNOWN_SESSION
-    assert table.send(SessionId(2, session.number), 1).cause is Cause.UNKNOWN_SESSION
+    assert table.send(session, 1, owner="mallory").cause is RefusalCause.UNKNOWN_SESSION
+    assert table.send(SessionId(2, session.number), 1).cause is RefusalCause.UNKNOWN_SESSION
     table.sessions.close(CloseSession(session, "mallory"))
     assert isinstance(table.send(session, 1), Applied)
     table.sessions.close(CloseSession(session, "alice"))
-    assert table.send(session, 1).cause is Cause.UNKNOWN_SESSION
+    assert table.send(session, 1).cause is RefusalCause.UNKNOWN_SESSION
 
 
 def test_a_session_expires_by_log_time_since_its_last_use(table, session):
     idle = table.open().session
     table.send(session, 1, time_s=59)
     assert isinstance(table.send(session, 2, time_s=118), Applied)
-    assert table.send(idle, 1, time_s=118).cause is Cause.UNKNOWN_SESSION
+    assert table.send(idle, 1, time_s=118).cause is RefusalCause.UNKNOWN_SESSION
 
 
 def test_at_the_cap_no_more_are_opened(table, session):
-    assert table.open(max_open=1).cause is Cause.TOO_MANY_SESSIONS
+    assert table.open(max_open=1).cause is RefusalCause.TOO_MANY_SESSIONS
     assert isinstance(table.send(session, 1), Applied)

@@ -7,7 +7,7 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
-from quorumex.cluster.state_machine.machine import Machine
+from quorumex.cluster.state_machine.machine import StateMachine
 from quorumex.cluster.state_machine.sessions import Sessions
 
 
@@ -31,7 +31,10 @@ class Bug:
 NO_DEDUPLICATION = Bug(Sessions, "apply_once", "if batch.number <= session.applied:", "if False:")
 
 OTHER_HASHES = Bug(
-    Machine, "emit", "intdigest(payload, seed)", "intdigest(payload, seed + (b'SPLIT' in payload))"
+    StateMachine,
+    "emit",
+    "intdigest(payload, seed)",
+    "intdigest(payload, seed + (b'SPLIT' in payload))",
 )
 
 

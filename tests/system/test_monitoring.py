@@ -13,7 +13,7 @@ from quorumex.chaos.harness.backend import LocalProcesses
 from quorumex.chaos.harness.cluster import Stage
 from quorumex.chaos.harness.fault_flags import SLOW_DISK
 from quorumex.client import AddInstrument, Cancel, Client, NewOrder, OrderType, Side
-from quorumex.cluster.telemetry.probes import Condition
+from quorumex.cluster.telemetry.probes import Probes
 from quorumex.ops.config.file import Tunables
 from quorumex.ops.process import probes
 from support.clusters import (
@@ -128,7 +128,7 @@ def test_a_node_whose_disk_stalls_is_not_ready(tmp_path):
 
 
 def test_a_stalled_loop_fails_readiness_and_then_liveness(monkeypatch):
-    watcher = probes.Monitor("node", Condition(check_ready=lambda: ""))
+    watcher = probes.Monitor("node", Probes(check_ready=lambda: ""))
 
     def statuses_of_probes():
         return [watcher.answer(path)[0] for path in ("/readyz", "/livez")]

@@ -5,7 +5,7 @@ import struct
 
 import pytest
 
-from quorumex.cluster.net.auth import Trust
+from quorumex.cluster.net.auth import LinkAuth
 from quorumex.cluster.net.connection import frame
 from quorumex.cluster.protocol.messages import (
     CLIENT,
@@ -31,7 +31,7 @@ def exchange_until_closed(cluster, node, data, greeting=None):
             link.sendall(frame(greeting))
             size, _ = struct.unpack("<IQ", link.recv(12, socket.MSG_WAITALL))
             challenge = decode_challenge(link.recv(size, socket.MSG_WAITALL))
-            data = frame(Trust(settings.security).answer(greeting, challenge)) + data
+            data = frame(LinkAuth(settings.security).answer(greeting, challenge)) + data
         try:
             link.sendall(data)
             while chunk := link.recv(65536):

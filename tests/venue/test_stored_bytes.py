@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from quorumex.cluster.raft import records
 from quorumex.cluster.raft.log import RaftLog, first_records
 from quorumex.cluster.state_machine import inputs
-from quorumex.cluster.state_machine.machine import Machine
+from quorumex.cluster.state_machine.machine import StateMachine
 from quorumex.cluster.storage.event_log import decode_chunk
 from quorumex.engine.price import ONE
 from quorumex.journal.errors import NewerFormatError
@@ -106,7 +106,7 @@ def replay(root, venue=None):
     log, chunks = RaftLog(stored.read), []
     for position, record in stored.scan():
         log.load(position, record)
-    machine = Machine(venue or Venue(), chunks.append, lambda: None)
+    machine = StateMachine(venue or Venue(), chunks.append, lambda: None)
     for index in range(1, log.commit_hint + 1):
         machine.apply(log.entry(index))
     return chunks
@@ -183,4 +183,4 @@ def test_the_stored_rows_open_whole():
 
 def test_a_switch_to_newer_rules_is_refused():
     with pytest.raises(NewerFormatError, match="rules has format version 2"):
-        Machine(Venue(), None, lambda: None).apply(data_entry(1, TIME_NS, inputs.UseRules(2)))
+        StateMachine(Venue(), None, lambda: None).apply(data_entry(1, TIME_NS, inputs.UseRules(2)))

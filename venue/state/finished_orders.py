@@ -104,9 +104,9 @@ class FinishedOrders:
         while self.count():
             number, block = self._first, self._blocks[0]
             key, listing = block.fact(number, _KEY), block.fact(number, _INSTRUMENT)
-            heir = taken if listing == instrument.number else kept
-            heir._out.encoded(self._rows(number, number + 1))
-            heir._enter(key, listing, self.forget_oldest())
+            successor = taken if listing == instrument.number else kept
+            successor._out.encoded(self._rows(number, number + 1))
+            successor._enter(key, listing, self.forget_oldest())
             self._events.count_work()
         return taken, kept
 
