@@ -17,7 +17,7 @@ import liquibook
 import nanobook
 from harness import Step
 
-from quorumex.chaos.load.counting_listener import Tally
+from quorumex.chaos.load.counting_listener import CountingListener
 from quorumex.engine.book import Book
 from quorumex.engine.order import ALLOW, BUY, DAY, IOC, SELL, Order
 from quorumex.engine.price import ONE
@@ -44,7 +44,7 @@ def read(folder: Path) -> list[Row]:
 
 
 def our_book(rows: list[Row]) -> CountTrades:
-    book, orders = Book(tally := Tally()), {}
+    book, orders = Book(tally := CountingListener()), {}
     book.is_trading = True
     for kind, buys, name, price, qty in rows:
         if kind == "c":

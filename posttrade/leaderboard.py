@@ -12,7 +12,7 @@ import msgspec
 from quorumex.posttrade.accounting import Holder
 from quorumex.posttrade.ledger import Ledger
 from quorumex.posttrade.merge import Places
-from quorumex.posttrade.partition import Part, require
+from quorumex.posttrade.partition import LedgerPartition, require
 from quorumex.posttrade.schema import RANKS
 from quorumex.posttrade.settings import PostTrade
 
@@ -33,7 +33,7 @@ class Standing(NamedTuple):
     profit: int
 
 
-class Board(Protocol):
+class Leaderboard(Protocol):
     def head(self) -> Head | None: ...
 
     def write(self, head: Head, scores: dict[Holder, int], *, is_whole: bool) -> None: ...
@@ -55,15 +55,15 @@ def profit_of(key: str) -> int:
     return _ZERO - int(key, 16)
 
 
-def redis_board(settings: PostTrade, cluster: str) -> Board:
+def redis_board(settings: PostTrade, cluster: str) -> Leaderboard:
     require("redis", "redis")
-    from quorumex.posttrade.redis_leaderboard import RedisBoard
+    from quorumex.posttrade.redis_leaderboard import RedisLeaderboard
 
-    return RedisBoard(settings.redis, cluster)
+    return RedisLeaderboard(settings.redis, cluster)
 
 
 class Ranker:
-    def __init__(self, ledger: Ledger, board: Board) -> None:
+    def __init__(self, ledger: Ledger, board: Leaderboard) -> None:
         self._ledger = ledger
         self._board = board
         self._head: Head | None = None
@@ -91,10 +91,10 @@ class Ranker:
         self._head = head
 
 
-class SqlBoard:
+class SqlLeaderboard:
     """In the ledger's first database. Finding a rank counts the accounts above it."""
 
-    def __init__(self, part: Part) -> None:
+    def __init__(self, part: LedgerPartition) -> None:
         self._part = part
         self._db = part.db
 

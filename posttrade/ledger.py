@@ -10,7 +10,7 @@ from functools import reduce
 
 from quorumex.posttrade.accounting import Fees, Fill, Holder, Holding, Position
 from quorumex.posttrade.batch import Batch, earliest
-from quorumex.posttrade.partition import Part, part_count, part_of
+from quorumex.posttrade.partition import LedgerPartition, part_count, part_of
 from quorumex.posttrade.settings import PostTrade
 
 
@@ -21,7 +21,9 @@ class Ledger:
         self._fees = Fees(settings.fees)
         with ExitStack() as cleanup:
             self.parts = [
-                cleanup.enter_context(closing(Part(settings, cluster, number, writes=True)))
+                cleanup.enter_context(
+                    closing(LedgerPartition(settings, cluster, number, writes=True))
+                )
                 for number in range(part_count(settings))
             ]
             self._states = [part.state() for part in self.parts]

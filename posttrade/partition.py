@@ -23,7 +23,7 @@ from quorumex.posttrade.sql import Connection, Sqlite
 _Document = TypeVar("_Document")
 
 
-class State(msgspec.Struct):
+class PartitionState(msgspec.Struct):
     cluster: str
     number: int  # Among the ledger's databases,
     count: int  # of which there are this many.
@@ -44,7 +44,7 @@ def require(module: str, extra: str) -> None:
         raise HaltError(f"the config needs {module}; install Quorumex with the extra [{extra}]")
 
 
-class Part:
+class LedgerPartition:
     def __init__(
         self,
         settings: PostTrade,
@@ -54,7 +54,7 @@ class Part:
         writes: bool = False,
         is_patient: bool = False,
     ) -> None:
-        self._blank = State(cluster, number, part_count(settings))
+        self._blank = PartitionState(cluster, number, part_count(settings))
         self.db: Connection
         if settings.postgres:
             require("psycopg", "postgres")
@@ -74,9 +74,9 @@ class Part:
     def close(self) -> None:
         self.db.close()
 
-    def state(self) -> State:
+    def state(self) -> PartitionState:
         blank = self._blank
-        state = self.document("state", State) or msgspec.structs.replace(blank)
+        state = self.document("state", PartitionState) or msgspec.structs.replace(blank)
         if state.cluster != blank.cluster:
             whose = f"cluster {state.cluster}, not {blank.cluster}"
             raise HaltError(f"{self.db.name} holds the ledger of {whose}")

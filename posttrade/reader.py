@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from quorumex.posttrade.accounting import Fill, Mark, Position
 from quorumex.posttrade.errors import OutageError
-from quorumex.posttrade.leaderboard import Board, Head, SqlBoard, Standing, redis_board
+from quorumex.posttrade.leaderboard import Head, Leaderboard, SqlLeaderboard, Standing, redis_board
 from quorumex.posttrade.merge import Places
-from quorumex.posttrade.partition import Part, part_count, part_of
+from quorumex.posttrade.partition import LedgerPartition, part_count, part_of
 from quorumex.posttrade.settings import PostTrade
 
 FillKey = tuple[int, int, int, int]  # Its time, shard, sequence and side.
@@ -35,8 +35,8 @@ class Reader:
     def __init__(self, settings: PostTrade, cluster: str) -> None:
         self._settings = settings
         self._cluster = cluster
-        self._parts: dict[int, Part] = {}
-        self._redis: Board | None = None
+        self._parts: dict[int, LedgerPartition] = {}
+        self._redis: Leaderboard | None = None
 
     def holdings(self, tenant: str, account: str) -> Holdings:
         with self._part(self._number(tenant, account)) as part:
@@ -75,10 +75,12 @@ class Reader:
         return part_of(tenant, account, part_count(self._settings))
 
     @contextmanager
-    def _part(self, number: int) -> Iterator[Part]:
+    def _part(self, number: int) -> Iterator[LedgerPartition]:
         if number in self._parts and self._parts[number].db.is_stale:
             self._parts.pop(number).close()
-        part = self._parts.pop(number, None) or Part(self._settings, self._cluster, number)
+        part = self._parts.pop(number, None) or LedgerPartition(
+            self._settings, self._cluster, number
+        )
         try:
             with part.db.transaction():
                 yield part
@@ -88,16 +90,16 @@ class Reader:
         self._parts[number] = part
 
     @contextmanager
-    def _board(self) -> Iterator[tuple[Board, Head]]:
+    def _board(self) -> Iterator[tuple[Leaderboard, Head]]:
         if self._settings.redis:
             self._redis = self._redis or redis_board(self._settings, self._cluster)
             yield _with_head(self._redis)
         else:
             with self._part(0) as part:
-                yield _with_head(SqlBoard(part))
+                yield _with_head(SqlLeaderboard(part))
 
 
-def _with_head(board: Board) -> tuple[Board, Head]:
+def _with_head(board: Leaderboard) -> tuple[Leaderboard, Head]:
     if (head := board.head()) is None:
         raise OutageError("redis", "the leaderboard is waiting for `quorumex ledger` to write it")
     return board, head

@@ -15,13 +15,13 @@ from quorumex.engine.price import format_price
 from quorumex.posttrade.accounting import Fees, Fill, Holding, Mark, Position
 from quorumex.posttrade.batch import batch_of
 from quorumex.posttrade.merge import Cut, Run, next_event
-from quorumex.posttrade.partition import Part, part_of
+from quorumex.posttrade.partition import LedgerPartition, part_of
 
 _encode: Final = msgspec.msgpack.Encoder().encode
 
 
-class PartAudit:
-    def __init__(self, part: Part, fees: Fees) -> None:
+class PartitionReconciliation:
+    def __init__(self, part: LedgerPartition, fees: Fees) -> None:
         self.name = part.db.name
         self.fill_count = 0
         self._fees = fees
@@ -96,7 +96,7 @@ class PartAudit:
         return fill.sequence < next_event(self.state.checkpoint.complete, fill.shard)
 
 
-def imbalances(audits: list[PartAudit]) -> list[str] | None:
+def imbalances(audits: list[PartitionReconciliation]) -> list[str] | None:
     """What fails to sum to zero. None if the databases were not all at one place in the logs."""
     first = audits[0]
     complete = first.state.checkpoint.complete

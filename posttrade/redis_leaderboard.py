@@ -44,7 +44,7 @@ return redis.error_reply('it lost its data during a write')
 """
 
 
-class RedisBoard:
+class RedisLeaderboard:
     def __init__(self, url: str, cluster: str) -> None:
         timeouts = {"socket_timeout": _TIMEOUT_S, "socket_connect_timeout": _TIMEOUT_S}
         try:

@@ -16,7 +16,7 @@ class Findings:
     doubled: int  # Events that no acknowledgement accounts for, or that show a second application.
 
 
-class Audit:
+class AckAudit:
     """For a client that is alone on its cluster, and never repeats an order id."""
 
     def __init__(self) -> None:

@@ -7,12 +7,12 @@ from random import Random
 from typing import Final, TypeVar
 
 from quorumex.chaos.drills.evidence import must_be_felt, was_felt
-from quorumex.chaos.drills.observer import Lookout, Shards, leader_among
+from quorumex.chaos.drills.observer import ClusterObserver, Shards, leader_among
 from quorumex.chaos.drills.plan import primitive
 from quorumex.chaos.drills.record import FaultSpan, Record
 from quorumex.chaos.drills.script import AFTER_TRADE, FAULTS, Script, Step
-from quorumex.chaos.drills.sharded_load import Flow
-from quorumex.chaos.drills.targets.base import Blow, DrillError, Say, Target
+from quorumex.chaos.drills.sharded_load import ShardedLoad
+from quorumex.chaos.drills.targets.base import DrillError, Injection, Say, Target
 from quorumex.chaos.drills.traffic import Traffic
 from quorumex.client.errors import QuorumexError
 from quorumex.journal.errors import StorageError
@@ -35,13 +35,13 @@ class NotRecoveredError(Exception):
     """Every fault has been healed, and the cluster is not whole in the time allowed."""
 
 
-class Conductor:
+class Nemesis:
     def __init__(
         self,
         script: Script,
         target: Target,
         record: Record,
-        eyes: tuple[Lookout, Traffic, Flow | None],
+        eyes: tuple[ClusterObserver, Traffic, ShardedLoad | None],
         clock: Callable[[], float],
         is_stopped: Callable[[], bool],
         say: Say,
@@ -49,12 +49,12 @@ class Conductor:
         self._script = script
         self._target = target
         self._record = record
-        self._lookout, self._traffic, self._flow = eyes
+        self._observer, self._traffic, self._flow = eyes
         self._clock = clock
         self._is_stopped = is_stopped
         self._say = say
         self._random = Random(record.facts.seed)
-        self._unhealed: list[Blow] = []
+        self._unhealed: list[Injection] = []
         self._spans: list[FaultSpan] = []  # Since the cluster was last whole.
         self._unconfirmed: list[tuple[FaultSpan, Step, list[NodeStatus]]] = []
         self._whole: Shards = []  # The nodes, as they were then.
@@ -88,7 +88,7 @@ class Conductor:
         asked_s = self._touched_s if self._flow and self._flow.moving else self._clock()
 
         def look() -> list[NodeStatus]:
-            shards = self._lookout.shards(asked_s)
+            shards = self._observer.shards(asked_s)
             up = [node for node in shards[shard] if node.role != "down"] if shards else []
             leader = leader_among(up)
             if which == "all" or not up:
@@ -121,7 +121,7 @@ class Conductor:
     def _play(self, step: Step, nodes: list[NodeStatus]) -> None:
         ms = 0 if step.fault == "flap" else step.ms or 0
         shape = step.direction or "both", ms, step.file or "inputs", step.shard or 0
-        blow = Blow(primitive(step.fault), tuple(nodes), *shape)
+        injection = Injection(primitive(step.fault), tuple(nodes), *shape)
         what = _describe(step, nodes)
         if nodes and len(self._whole) > 1:
             what += f" of shard {step.shard}"
@@ -129,20 +129,20 @@ class Conductor:
             what += f", while {symbol} is moving"
         span = self._begin(step, what)
         self._unconfirmed.append((span, step, nodes))
-        self._strike(blow)
+        self._inject(injection)
         self._note_quorum(span)
 
         end_s = self._clock() + step.seconds
-        for turn in cycle((self._heal, self._strike)) if step.fault == "flap" else ():
+        for turn in cycle((self._heal, self._inject)) if step.fault == "flap" else ():
             self._sleep(min((step.ms or 0) / 1000, end_s - self._clock()))
             if self._clock() >= end_s:
                 break
-            turn(blow)
+            turn(injection)
         self._sleep(end_s - self._clock())
 
     def _begin(self, step: Step, what: str) -> FaultSpan:
         if self._target.kind != "throwaway":  # Somebody may be watching its dashboard.
-            self._lookout.mark(step.shard or 0, f"drill: {what}")
+            self._observer.mark(step.shard or 0, f"drill: {what}")
         span = FaultSpan(step.fault, what, self._clock())
         self._spans.append(span)
         self._record.facts.faults.append(span)
@@ -165,31 +165,35 @@ class Conductor:
         faults, self._unconfirmed = self._unconfirmed, []
         promise_ms = self._record.facts.config["timing"]["promise_ms"]
         for span, step, nodes in faults if self._target.kind != "throwaway" else ():
-            seen_down = self._lookout.seen_down_since(span.struck_s)
+            seen_down = self._observer.seen_down_since(span.struck_s)
             span.is_in_doubt = not was_felt(nodes, self._whole[step.shard or 0], seen_down)
             if span.is_in_doubt and must_be_felt(step, nodes, promise_ms):
                 raise DrillError(f"{span.what} had no effect; check its command")
 
-    def _strike(self, blow: Blow) -> None:
-        self._unhealed.append(blow)
-        self._target.strike(blow, self._say)
+    def _inject(self, injection: Injection) -> None:
+        self._unhealed.append(injection)
+        self._target.inject(injection, self._say)
         self._touched_s = self._clock()
 
-    def _heal(self, blow: Blow) -> None:
-        self._target.heal(blow, self._say)
-        self._unhealed.remove(blow)
+    def _heal(self, injection: Injection) -> None:
+        self._target.heal(injection, self._say)
+        self._unhealed.remove(injection)
 
     def _heal_all(self) -> bool:
         """Newest first. One that fails is reported, and does not keep the others from healing."""
         is_healed = True
         while self._unhealed:
-            blow = self._unhealed.pop()
+            injection = self._unhealed.pop()
             try:
-                self._target.heal(blow, self._say)
+                self._target.heal(injection, self._say)
             except MISHAPS as error:
                 is_healed = False
-                where = "its process" if blow.fault in AFTER_TRADE else _names(list(blow.nodes))
-                self._record.errors.append(f"NOT HEALED: {blow.fault} on {where}: {error}")
+                where = (
+                    "its process"
+                    if injection.fault in AFTER_TRADE
+                    else _names(list(injection.nodes))
+                )
+                self._record.errors.append(f"NOT HEALED: {injection.fault} on {where}: {error}")
                 self._say(self._record.errors[-1])
         for span in self._spans:
             if is_healed and span.healed_s is None:
@@ -197,10 +201,14 @@ class Conductor:
         return is_healed
 
     def _takes_quorum(self) -> bool:
-        blows = [blow for blow in self._unhealed if blow.fault not in _LEAVE_NODE_WORKING]
-        if len(self._target.access.addresses) == 1 and any(not blow.nodes for blow in blows):
+        injections = [
+            injection for injection in self._unhealed if injection.fault not in _LEAVE_NODE_WORKING
+        ]
+        if len(self._target.access.addresses) == 1 and any(
+            not injection.nodes for injection in injections
+        ):
             return True  # The only gateway.
-        hit = {node.id for blow in blows for node in blow.nodes}
+        hit = {node.id for injection in injections for node in injection.nodes}
         return any(2 * sum(n.id in hit for n in nodes) >= len(nodes) for nodes in self._whole)
 
     def _recover(self) -> None:
@@ -213,13 +221,13 @@ class Conductor:
             return all(node.member == "voter" and node.applied_index >= index for node in nodes)
 
         def look() -> Shards:
-            shards, clients = self._lookout.shards(healed_s), (self._traffic, self._flow)
+            shards, clients = self._observer.shards(healed_s), (self._traffic, self._flow)
             if not all(each.flows_since(healed_s) for each in clients if each):
                 return []
             return shards if sum(starmap(is_whole, enumerate(shards))) == len(shards) else []
 
         if not (shards := self._wait(look)):
-            states = [f"node {node.id} is {node.role}" for node in chain(*self._lookout.shards())]
+            states = [f"node {node.id} is {node.role}" for node in chain(*self._observer.shards())]
             states += (
                 f"{each} is still moving" for each in (self._flow.moving if self._flow else ())
             )

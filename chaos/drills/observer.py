@@ -18,7 +18,7 @@ _TIMEOUT_S: Final = 3.0
 Shards = list[list[NodeStatus]]  # The members of each.
 
 
-class Lookout:
+class ClusterObserver:
     def __init__(self, access: Access, clock: Callable[[], float]) -> None:
         self.leaders: list[LeaderSeen] = []
         self.disagreements: dict[int, str] = {}  # The first of each shard.

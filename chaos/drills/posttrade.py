@@ -6,7 +6,7 @@ from http.client import HTTPConnection
 from typing import Final
 
 from quorumex.chaos.harness.backend import LOOPBACK, Process, reserved_port
-from quorumex.chaos.harness.cluster import PATIENCE_S, Stage
+from quorumex.chaos.harness.cluster import PATIENCE_S, HarnessCluster
 from quorumex.chaos.harness.servers import PostgresServer, RedisServer, Server, mock_kafka
 from quorumex.client import Client, QuorumexError
 from quorumex.ops.consumers.reconcile import reconcile
@@ -17,7 +17,7 @@ _FEES: Final = (Fee(Decimal("2.5"), Decimal("0.5")),)
 _CONSUMERS: Final = {"kill_ledger": "ledger", "kill_publisher": "publisher"}
 
 
-class Books:
+class LedgerStack:
     def __init__(self, mode: str, cleanup: ExitStack) -> None:
         """`mode` is "embedded" or "servers". Call `begin` once the stage is up."""
         self._ports = {verb: cleanup.enter_context(reserved_port()) for verb in _CONSUMERS.values()}
@@ -36,24 +36,24 @@ class Books:
                 metrics_listen=ledger,
             )
 
-    def begin(self, stage: Stage) -> None:
-        self._stage = stage
+    def begin(self, harness: HarnessCluster) -> None:
+        self._harness = harness
         for verb in ("ledger", "publisher") if self._servers else ("ledger",):
-            self._consumers[verb] = stage.consumer(verb)
-        stage.start(*self._consumers.values())
+            self._consumers[verb] = harness.consumer(verb)
+        harness.start(*self._consumers.values())
         self._wait_until_working()
 
     def strike(self, fault: str) -> None:
         if fault in self._servers:
             self._servers[fault].kill()
         else:
-            self._stage.kill(self._consumers[_CONSUMERS[fault]])
+            self._harness.kill(self._consumers[_CONSUMERS[fault]])
 
     def heal(self, fault: str) -> None:
         if fault in self._servers:
             self._servers[fault].start()
         else:
-            self._stage.start(self._consumers[_CONSUMERS[fault]])
+            self._harness.start(self._consumers[_CONSUMERS[fault]])
             self._wait_until_started(_CONSUMERS[fault])
 
     def check(self) -> list[str]:
@@ -63,7 +63,7 @@ class Books:
         ]:
             return ended
         try:
-            found = reconcile(self._stage.file, PATIENCE_S)
+            found = reconcile(self._harness.file, PATIENCE_S)
             problems = found.differences[:20] + self._check_ranks()
         except (HaltError, QuorumexError) as error:
             return [str(error)]
@@ -73,7 +73,7 @@ class Books:
 
     def _check_ranks(self) -> list[str]:
         with Client(
-            self._stage.addresses, token=self._stage.access.token, timeout_s=PATIENCE_S
+            self._harness.addresses, token=self._harness.access.token, timeout_s=PATIENCE_S
         ) as client:
             top = client.leaderboard()
             due = [sum(p.profit for p in client.positions(each.account)) for each in top]
@@ -82,11 +82,11 @@ class Books:
 
     def _wait_until_working(self) -> None:
         for verb, process in self._consumers.items():
-            self._stage.wait(lambda: self._probe(verb) == 200, f"the {verb}", [process])  # noqa: B023
+            self._harness.wait(lambda: self._probe(verb) == 200, f"the {verb}", [process])  # noqa: B023
 
     def _wait_until_started(self, verb: str) -> None:
         """It need not be working yet: another fault may still be on."""
-        self._stage.wait(lambda: self._probe(verb), f"the {verb}", [self._consumers[verb]])
+        self._harness.wait(lambda: self._probe(verb), f"the {verb}", [self._consumers[verb]])
 
     def _probe(self, verb: str) -> int:
         with (

@@ -10,7 +10,7 @@ import msgspec
 from quorumex.chaos.check.checker import Finding
 from quorumex.chaos.check.history import History
 from quorumex.chaos.drills.script import Limits
-from quorumex.chaos.drills.sharded_history import Spread
+from quorumex.chaos.drills.sharded_history import ShardedHistory
 from quorumex.journal.errors import NewerFormatError, StorageError
 
 FORMAT_VERSION: Final = 1
@@ -60,7 +60,7 @@ class Record(msgspec.Struct, kw_only=True):
     limits: Limits
     history: History
     has_log: bool = False
-    spread: Spread | None = None  # In a drill that sets `shards`.
+    spread: ShardedHistory | None = None  # In a drill that sets `shards`.
     has_ledger: bool = False
     failed_reads: int = 0
     findings: list[Finding] = []  # Those that no history can show.

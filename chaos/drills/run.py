@@ -13,11 +13,11 @@ import msgspec
 from quorumex import __version__
 from quorumex.chaos.check.checker import Finding
 from quorumex.chaos.check.history import Plain
-from quorumex.chaos.drills.nemesis import MISHAPS, Conductor, Interrupted, NotRecoveredError
-from quorumex.chaos.drills.observer import Lookout
+from quorumex.chaos.drills.nemesis import MISHAPS, Interrupted, Nemesis, NotRecoveredError
+from quorumex.chaos.drills.observer import ClusterObserver
 from quorumex.chaos.drills.record import Facts, Record
 from quorumex.chaos.drills.script import Script
-from quorumex.chaos.drills.sharded_load import Flow
+from quorumex.chaos.drills.sharded_load import ShardedLoad
 from quorumex.chaos.drills.symbols import symbols_on
 from quorumex.chaos.drills.targets.base import DrillError, Say, Target
 from quorumex.chaos.drills.traffic import Traffic
@@ -57,19 +57,19 @@ def run_drill(
             facts.notes.append((round(clock(), 3), text))
             say(f"{clock():6.1f}s  {text}")
 
-        lookout = Lookout(target.access, clock)
+        observer = ClusterObserver(target.access, clock)
         traffic = Traffic(target.access, shard, workload, clock, script.clients, script.seconds)
-        flow = Flow(target.access, script, seed, clock) if script.shards > 1 else None
+        flow = ShardedLoad(target.access, script, seed, clock) if script.shards > 1 else None
         record.spread = flow.spread if flow else None
         try:
             workload.history.caps = _caps(gateways)
-            with flow or nullcontext(), lookout, traffic:
-                eyes = lookout, traffic, flow
-                _conduct(Conductor(script, target, record, eyes, clock, is_stopped, tell), record)
+            with flow or nullcontext(), observer, traffic:
+                eyes = observer, traffic, flow
+                _conduct(Nemesis(script, target, record, eyes, clock, is_stopped, tell), record)
                 traffic.finish()
                 if flow and not record.findings and "recovery" not in record.skipped:
                     flow.finish()
-                _compare_replicas(lookout, clock, record)
+                _compare_replicas(observer, clock, record)
             first = traffic.first_event
             workload.saw_log(gateways.events(first, gateways.next_event(shard) - first, shard))
             if cause := workload.interference():
@@ -81,7 +81,7 @@ def run_drill(
             _verify_files(target, record)
         except MISHAPS as error:
             record.errors.append(str(error))
-    record.failed_reads, facts.leaders = traffic.failed_reads, lookout.leaders
+    record.failed_reads, facts.leaders = traffic.failed_reads, observer.leaders
     facts.ended_utc = _now()
     return record
 
@@ -117,9 +117,9 @@ def _caps(gateways: Gateways) -> Plain:
     return {name: getattr(limits, name) for name in ("max_pegs", "max_slices", "max_text_length")}
 
 
-def _conduct(conductor: Conductor, record: Record) -> None:
+def _conduct(nemesis: Nemesis, record: Record) -> None:
     try:
-        conductor.run()
+        nemesis.run()
         del record.skipped["recovery"]
     except NotRecoveredError as error:
         record.findings.append(Finding("recovery", str(error)))
@@ -130,15 +130,17 @@ def _conduct(conductor: Conductor, record: Record) -> None:
         record.errors.append(str(error))
 
 
-def _compare_replicas(lookout: Lookout, clock: Callable[[], float], record: Record) -> None:
+def _compare_replicas(
+    observer: ClusterObserver, clock: Callable[[], float], record: Record
+) -> None:
     since_s = clock()
     record.skipped["replicas"] = "they were never seen all at one index after the last command"
     while clock() < since_s + _COMPARE_S:
-        if lookout.disagreements or lookout.has_compared_all(since_s):
+        if observer.disagreements or observer.has_compared_all(since_s):
             del record.skipped["replicas"]
             break
         time.sleep(0.02)
-    record.findings += (Finding("replicas", message) for message in lookout.disagreements.values())
+    record.findings += (Finding("replicas", message) for message in observer.disagreements.values())
 
 
 def _verify_files(target: Target, record: Record) -> None:

@@ -21,7 +21,7 @@ CHECKS: Final = {
 }
 
 
-class Spread(msgspec.Struct):
+class ShardedHistory(msgspec.Struct):
     writes: list[Write] = []  # In the order in which they were handed over. The first lists all.
     moves: list[tuple[str, int]] = []  # Each symbol that was asked to move, and where to.
     logs: list[list[Plain]] = []  # By shard: its trades, and its symbols' departures and arrivals.
@@ -40,11 +40,11 @@ class Spread(msgspec.Struct):
         return dict(self.moves).get(symbol, SymbolMap(hashed_shards=shards).home_of(symbol))
 
 
-def check(spread: Spread) -> list[Finding]:
+def check(spread: ShardedHistory) -> list[Finding]:
     return [Finding("shards", text) for text in islice(_complaints(spread), MOST_PER_CHECK)]
 
 
-def _complaints(spread: Spread) -> Iterator[str]:
+def _complaints(spread: ShardedHistory) -> Iterator[str]:
     shards, expected = len(spread.logs), _trades_of_one_venue(spread.writes)
     logs: defaultdict[str, list[deque[Plain]]] = defaultdict(lambda: [deque() for _ in spread.logs])
     for shard, log in enumerate(spread.logs):

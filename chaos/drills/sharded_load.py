@@ -13,7 +13,7 @@ from typing import Final, Self
 
 from quorumex.chaos.check.history import Plain, Write, plain
 from quorumex.chaos.drills.script import Script
-from quorumex.chaos.drills.sharded_history import Spread
+from quorumex.chaos.drills.sharded_history import ShardedHistory
 from quorumex.chaos.drills.targets.base import DrillError
 from quorumex.chaos.load.mixed_flow import MixedFlow
 from quorumex.chaos.load.workload import api_commands
@@ -35,13 +35,13 @@ _MAX_WRITES: Final = 2000  # They are kept in memory, so a long drill sends more
 _LOOK_S: Final = 0.5
 
 
-class Flow:
+class ShardedLoad:
     """It flows from entry to exit. No command is given up while the drill still waits for it."""
 
     def __init__(
         self, access: Access, script: Script, seed: int, clock: Callable[[], float]
     ) -> None:
-        self.spread = Spread()
+        self.spread = ShardedHistory()
         self._shards = script.shards
         self._left_out = _left_out(script)
         self._clock = clock

@@ -6,7 +6,7 @@ import signal
 import sys
 from pathlib import Path
 
-from quorumex.chaos.harness.fault_flags import Board
+from quorumex.chaos.harness.fault_flags import FaultFlags
 
 _PR_SET_PDEATHSIG = 1
 
@@ -21,7 +21,7 @@ def main() -> None:
     if verb == "node":
         from quorumex.chaos.harness import syscall_faults
 
-        syscall_faults.install(Board(root), int(arguments[arguments.index("--id") + 1]))
+        syscall_faults.install(FaultFlags(root), int(arguments[arguments.index("--id") + 1]))
     elif "--witness" in sys.argv:
         from quorumex.chaos.harness import recording_proxy
 
@@ -38,7 +38,7 @@ def _proxy(root: Path, arguments: list[str]) -> None:
     pairs = [argument.split("=") for argument in arguments if "=" in argument]
     routes = {Address.parse(front): Address.parse(behind) for front, behind in pairs}
     supervised = "--supervised" in arguments
-    serve("proxy", lambda stop, _: run_proxy(Board(root), routes, stop), supervised=supervised)
+    serve("proxy", lambda stop, _: run_proxy(FaultFlags(root), routes, stop), supervised=supervised)
 
 
 if __name__ == "__main__":

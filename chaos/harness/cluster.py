@@ -14,7 +14,7 @@ from typing import Self, TypeVar
 from msgspec.structs import replace
 
 from quorumex.chaos.harness.backend import LOOPBACK, Backend, Process, reserved_port
-from quorumex.chaos.harness.fault_flags import CUT, Board
+from quorumex.chaos.harness.fault_flags import CUT, FaultFlags
 from quorumex.client.gateways import Gateway, Gateways
 from quorumex.cluster.net.probe import probe
 from quorumex.cluster.protocol.messages import Status
@@ -37,7 +37,7 @@ _POLL_S = 0.01
 _T = TypeVar("_T")
 
 
-class Stage:
+class HarnessCluster:
     """Entering it starts the processes, and waits until they take orders."""
 
     def __init__(
@@ -53,7 +53,7 @@ class Stage:
     ) -> None:
         """`root` is an empty directory. Each replacement of a node uses up a spare."""
         self.root = root
-        self.board = Board(root)
+        self.fault_flags = FaultFlags(root)
         self.nodes: dict[int, Process] = {}
         self.gateways: list[Process] = []
         self._backend = backend
@@ -119,7 +119,9 @@ class Stage:
             for other, process in self.nodes.items()
             if other != node and self._shard_of[other] == self._shard_of[node]
             if process.is_running and process not in self._frozen
-            if not (self.board.get(CUT, node, other) or self.board.get(CUT, other, node))
+            if not (
+                self.fault_flags.get(CUT, node, other) or self.fault_flags.get(CUT, other, node)
+            )
         ]
 
     def freeze(self, *processes: Process) -> None:

@@ -20,7 +20,7 @@ DROP_REQUEST: Final = "drop_request"
 DROP_REPLY: Final = "drop_reply"
 
 
-class Board:
+class FaultFlags:
     def __init__(self, root: Path) -> None:
         self._folder = root / "faults"
         self._folder.mkdir(exist_ok=True)

@@ -9,7 +9,7 @@ import asyncio
 from contextlib import closing, suppress
 from functools import partial
 
-from quorumex.chaos.harness.fault_flags import CUT, DELAY, Board
+from quorumex.chaos.harness.fault_flags import CUT, DELAY, FaultFlags
 from quorumex.cluster.errors import PeerError
 from quorumex.cluster.net.connection import take_frame
 from quorumex.cluster.protocol.messages import CLIENT, Hello, decode_hello
@@ -20,10 +20,12 @@ _HELD_READS = 256
 _POLL_S = 0.005
 
 
-async def run_proxy(board: Board, routes: dict[Address, Address], stop: asyncio.Event) -> None:
+async def run_proxy(
+    fault_flags: FaultFlags, routes: dict[Address, Address], stop: asyncio.Event
+) -> None:
     """`routes` gives, for each address to listen on, that of the node behind it."""
     servers = [
-        await asyncio.start_server(partial(_carry, board, behind), front.host, front.port)
+        await asyncio.start_server(partial(_carry, fault_flags, behind), front.host, front.port)
         for front, behind in routes.items()
     ]
     await stop.wait()
@@ -32,7 +34,10 @@ async def run_proxy(board: Board, routes: dict[Address, Address], stop: asyncio.
 
 
 async def _carry(
-    board: Board, behind: Address, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    fault_flags: FaultFlags,
+    behind: Address,
+    reader: asyncio.StreamReader,
+    writer: asyncio.StreamWriter,
 ) -> None:
     with closing(writer), suppress(OSError, PeerError, asyncio.CancelledError):
         start, hello = b"", None
@@ -44,8 +49,8 @@ async def _carry(
         node_reader, node_writer = await asyncio.open_connection(behind.host, behind.port)
         link = None if hello.sender == CLIENT else (hello.sender, hello.receiver)
         flows = [
-            asyncio.create_task(_flow(board, link, start, reader, node_writer)),
-            asyncio.create_task(_flow(board, None, b"", node_reader, writer)),
+            asyncio.create_task(_flow(fault_flags, link, start, reader, node_writer)),
+            asyncio.create_task(_flow(fault_flags, None, b"", node_reader, writer)),
         ]
         with closing(node_writer):
             await asyncio.wait(flows, return_when=asyncio.FIRST_COMPLETED)
@@ -54,7 +59,7 @@ async def _carry(
 
 
 async def _flow(
-    board: Board,
+    fault_flags: FaultFlags,
     link: tuple[int, int] | None,
     start: bytes,
     reader: asyncio.StreamReader,
@@ -75,7 +80,10 @@ async def _flow(
     def must_wait(since: float) -> bool:
         if link is None:
             return False
-        return bool(board.get(CUT, *link)) or clock() < since + board.get(DELAY, *link) / 1000
+        return (
+            bool(fault_flags.get(CUT, *link))
+            or clock() < since + fault_flags.get(DELAY, *link) / 1000
+        )
 
     receiving = asyncio.create_task(receive())
     try:

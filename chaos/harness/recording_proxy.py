@@ -8,7 +8,7 @@ from typing import Any
 import grpc
 import msgspec
 
-from quorumex.chaos.harness.fault_flags import DROP_REPLY, DROP_REQUEST, Board
+from quorumex.chaos.harness.fault_flags import DROP_REPLY, DROP_REQUEST, FaultFlags
 from quorumex.gateway.errors import CallError, Outcome
 from quorumex.v1.commands_pb2 import Command
 from quorumex.v1.exchange_pb2 import TradeRequest, TradeResponse
@@ -41,16 +41,16 @@ def testimony(root: Path) -> list[Testimony]:
 
 
 def install(root: Path) -> None:
-    grpc.aio.server = partial(grpc.aio.server, interceptors=[_Witness(root)])
+    grpc.aio.server = partial(grpc.aio.server, interceptors=[_RecordingProxy(root)])
 
 
 def _path(root: Path) -> Path:
     return root / "logs" / "calls.jsonl"
 
 
-class _Witness(grpc.aio.ServerInterceptor):
+class _RecordingProxy(grpc.aio.ServerInterceptor):
     def __init__(self, root: Path) -> None:
-        self._board = Board(root)
+        self._fault_flags = FaultFlags(root)
         self._file = _path(root).open("ab", buffering=0)
 
     async def intercept_service(
@@ -103,14 +103,14 @@ class _Witness(grpc.aio.ServerInterceptor):
         await serve(watched(), _Context(context, write))
 
     def _pass_request(self, call: str, request: TradeRequest, code: grpc.StatusCode) -> None:
-        if _is_droppable(request) and self._board.take(DROP_REQUEST):
+        if _is_droppable(request) and self._fault_flags.take(DROP_REQUEST):
             raise CallError(code, "DROPPED", "the test dropped this request", Outcome.UNKNOWN)
         self._write(Sent(call, request.SerializeToString()))
 
     def _pass_reply(
         self, call: str, request: TradeRequest, response: TradeResponse, code: grpc.StatusCode
     ) -> None:
-        drops = _is_droppable(request) and self._board.take(DROP_REPLY)
+        drops = _is_droppable(request) and self._fault_flags.take(DROP_REPLY)
         self._write(Answered(call, response.SerializeToString(), drops))
         if drops:
             raise CallError(code, "DROPPED", "the test dropped this reply", Outcome.UNKNOWN)

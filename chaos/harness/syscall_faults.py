@@ -6,20 +6,20 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from quorumex.chaos.harness.fault_flags import CLOCK_JUMP, FULL_DISK, SLOW_DISK, Board
+from quorumex.chaos.harness.fault_flags import CLOCK_JUMP, FULL_DISK, SLOW_DISK, FaultFlags
 
 _POLL_S = 0.005
 
 
-def install(board: Board, node: int) -> None:
+def install(fault_flags: FaultFlags, node: int) -> None:
     def be_slow() -> None:
         start = time.monotonic()
-        while time.monotonic() < start + board.get(SLOW_DISK, node) / 1000:
+        while time.monotonic() < start + fault_flags.get(SLOW_DISK, node) / 1000:
             time.sleep(_POLL_S)
 
     def be_full() -> None:
         # As on a file system that copies on write, even space that was allocated is refused.
-        if board.get(FULL_DISK, node):
+        if fault_flags.get(FULL_DISK, node):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     for name in ("fsync", "fdatasync"):
@@ -27,7 +27,7 @@ def install(board: Board, node: int) -> None:
     for name in ("pwrite", "posix_fallocate"):
         _precede(name, be_full)
     true_time_ns = time.time_ns
-    time.time_ns = lambda: true_time_ns() + board.get(CLOCK_JUMP, node) * 1_000_000
+    time.time_ns = lambda: true_time_ns() + fault_flags.get(CLOCK_JUMP, node) * 1_000_000
 
 
 def _precede(name: str, fault: Callable[[], None]) -> None:

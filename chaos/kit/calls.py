@@ -14,7 +14,7 @@ Names = tuple[str, ...]  # Account, symbol and client order id.
 
 
 @dataclass
-class Call:
+class RecordedCommand:
     """One command, however often its batch was sent. Places are those of the testimony."""
 
     command: Command
@@ -29,12 +29,14 @@ class Call:
         return f"{kind}({', '.join(f'{name}={value}' for name, value in body.items())})"
 
 
-def calls_in(testimony: Sequence[Testimony]) -> list[Call]:
-    batches: dict[str, list[Call]] = {}
+def calls_in(testimony: Sequence[Testimony]) -> list[RecordedCommand]:
+    batches: dict[str, list[RecordedCommand]] = {}
     for place, line in enumerate(testimony):
         if isinstance(line, Sent):
             commands = TradeRequest.FromString(line.request).commands
-            batch = batches.setdefault(line.call, [Call(each, place, place) for each in commands])
+            batch = batches.setdefault(
+                line.call, [RecordedCommand(each, place, place) for each in commands]
+            )
             for call in () if commands else batch:  # The SDK empties a batch that has timed out.
                 call.was_given_up = True
         elif isinstance(line, Answered):

@@ -9,7 +9,7 @@ from typing import Final, Self
 
 from quorumex.chaos.harness import recording_proxy
 from quorumex.chaos.harness.backend import Backend, LocalProcesses
-from quorumex.chaos.harness.cluster import PATIENCE_S, Stage
+from quorumex.chaos.harness.cluster import PATIENCE_S, HarnessCluster
 from quorumex.chaos.harness.fault_flags import CUT, DROP_REPLY, DROP_REQUEST
 from quorumex.chaos.kit.consistency import problems
 from quorumex.client import AddInstrument, Client
@@ -52,10 +52,10 @@ class Cluster:
         self.logs = root / "logs"
         with self._cleanup as cleanup:
             cleanup.push(lambda error, *_: self._tidy(root, keep=bool(error) or self.keep_logs))
-            self._stage = Stage(root, self._backend(root), _SETTINGS, witness=True)
-            cleanup.enter_context(self._stage)
+            self._harness = HarnessCluster(root, self._backend(root), _SETTINGS, witness=True)
+            cleanup.enter_context(self._harness)
             cleanup.callback(self._close_clients)
-            self.address, self.access = self._stage.addresses[0], self._stage.access
+            self.address, self.access = self._harness.addresses[0], self._harness.access
             self.operator_token = self.token("test", roles=["operator"])
             with Client(self.address, token=self.operator_token, tls=False, tenant="") as client:
                 for listing in self._listings:
@@ -83,7 +83,7 @@ class Cluster:
             if isinstance(given, str):
                 raise TypeError(f"give a list, such as [{given!r}]")
         return keys.issue(
-            self._stage.file.keys_dir,
+            self._harness.file.keys_dir,
             subject,
             roles,
             lifetime_s=lifetime_s,
@@ -102,27 +102,27 @@ class Cluster:
 
     def wait_for_leader(self, timeout_s: float = 30.0) -> int:
         """The id of the node that is serving. Raises `TimeoutError`."""
-        return self._stage.wait(self._leader, "a leader", timeout_s=timeout_s)
+        return self._harness.wait(self._leader, "a leader", timeout_s=timeout_s)
 
     def kill(self, node: int | str = "leader") -> int:
         """SIGKILL. It stays down until `restart` or `heal`."""
         node = self._id_of(node)
-        self._stage.kill(self._stage.nodes[node])
+        self._harness.kill(self._harness.nodes[node])
         return node
 
     def restart(self, node: int | str) -> int:
         """Start it, after a clean stop if it is running, and wait until it answers."""
         node = self._id_of(node)
-        process = self._stage.nodes[node]
-        self._stage.stop(process)
-        self._stage.start(process)
-        self._stage.wait(lambda: self._stage.statuses()[node], f"node {node}", [process])
+        process = self._harness.nodes[node]
+        self._harness.stop(process)
+        self._harness.start(process)
+        self._harness.wait(lambda: self._harness.statuses()[node], f"node {node}", [process])
         return node
 
     def freeze(self, node: int | str = "leader") -> int:
         """It stands still, and closes no connection, until `heal`."""
         node = self._id_of(node)
-        self._stage.freeze(self._stage.nodes[node])
+        self._harness.freeze(self._harness.nodes[node])
         return node
 
     def partition(self, node: int | str = "leader", *, direction: str = "both") -> int:
@@ -130,36 +130,36 @@ class Cluster:
         if direction not in ("both", "in", "out"):
             raise ValueError(f"direction is both, in or out, not {direction!r}")
         node = self._id_of(node)
-        for link in self._stage.links(node, direction):
-            self._stage.board.set(CUT, *link)
+        for link in self._harness.links(node, direction):
+            self._harness.fault_flags.set(CUT, *link)
         return node
 
     def drop_next_request(self) -> None:
         """The next command is not applied, and its sender is told that the outcome is unknown."""
-        self._stage.board.set(DROP_REQUEST)
+        self._harness.fault_flags.set(DROP_REQUEST)
 
     def drop_next_reply(self) -> None:
         """The next command is applied, and its sender is told that the outcome is unknown."""
-        self._stage.board.set(DROP_REPLY)
+        self._harness.fault_flags.set(DROP_REPLY)
 
     def kill_gateway(self) -> None:
         """SIGKILL. Nothing answers at `address` until `heal`."""
-        self._stage.kill(*self._stage.gateways)
+        self._harness.kill(*self._harness.gateways)
 
     def heal(self) -> None:
         """End every fault, start whatever is down, and wait until orders are taken."""
-        self._stage.board.clear()
-        self._stage.start(*self._stage.nodes.values(), *self._stage.gateways)
-        self._stage.wait_until_whole()
+        self._harness.fault_flags.clear()
+        self._harness.start(*self._harness.nodes.values(), *self._harness.gateways)
+        self._harness.wait_until_whole()
 
     def assert_consistent(self) -> None:
         """Heal, and check the replicas, and all that any client has sent, against the log."""
         __tracebackhide__ = True
         self.heal()
-        calls = recording_proxy.testimony(self._stage.root)
+        calls = recording_proxy.testimony(self._harness.root)
         with closing(Gateways(self.access, PATIENCE_S)) as gateways:
             found = problems(calls, list(gateways.events(1, gateways.next_event() - 1)))
-        hashes = self._stage.wait(self._hashes_at_one_index, "the replicas to catch up")
+        hashes = self._harness.wait(self._hashes_at_one_index, "the replicas to catch up")
         if len(hashes) > 1:
             found.append("the replicas have applied different events")
         if found:
@@ -176,8 +176,8 @@ class Cluster:
 
     def _leader(self) -> int | None:
         """One that has just been cut off still has its lease for a moment, and does not count."""
-        for node, status in self._stage.statuses().items():
-            if status and status.serving and self._stage.peers_of(node):
+        for node, status in self._harness.statuses().items():
+            if status and status.serving and self._harness.peers_of(node):
                 return node
         return None
 
@@ -187,10 +187,10 @@ class Cluster:
         if node not in ("leader", "follower"):
             raise ValueError(f"there is no node {node!r}: give 1, 2, 3, 'leader' or 'follower'")
         leader = self.wait_for_leader()
-        return leader if node == "leader" else self._stage.peers_of(leader)[0]
+        return leader if node == "leader" else self._harness.peers_of(leader)[0]
 
     def _hashes_at_one_index(self) -> set[int] | None:
-        statuses = [status for status in self._stage.statuses().values() if status]
+        statuses = [status for status in self._harness.statuses().values() if status]
         if len(statuses) < len(self.nodes) or len({s.applied_index for s in statuses}) > 1:
             return None
         return {status.state_hash for status in statuses}

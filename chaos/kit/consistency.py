@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Final
 
 from quorumex.chaos.harness.recording_proxy import Testimony
-from quorumex.chaos.kit.calls import Call, body, calls_in, names
+from quorumex.chaos.kit.calls import RecordedCommand, body, calls_in, names
 from quorumex.chaos.kit.resends import resends
 from quorumex.v1.events_pb2 import Event
 
@@ -21,7 +21,7 @@ def problems(testimony: Sequence[Testimony], log: Sequence[Event]) -> list[str]:
     return [problem for check in checks for problem in islice(check, _MOST_PER_CHECK)]
 
 
-def _lost(calls: list[Call], log: Sequence[Event]) -> Iterator[str]:
+def _lost(calls: list[RecordedCommand], log: Sequence[Event]) -> Iterator[str]:
     for call in calls:
         if (result := call.result) is not None:
             logged = list(log[result.first_event - 1 : result.first_event - 1 + result.event_count])
@@ -47,7 +47,7 @@ def _is_view_of(told: Event, logged: Event | None) -> bool:
     return whole == logged
 
 
-def _applied_twice(calls: list[Call], log: Sequence[Event]) -> Iterator[str]:
+def _applied_twice(calls: list[RecordedCommand], log: Sequence[Event]) -> Iterator[str]:
     times_sent = Counter(names(body(call.command)) for call in calls)
     for multi in (call.command.submit_multi_leg for call in calls):
         times_sent.update((multi.account, leg.symbol, multi.client_order_id) for leg in multi.legs)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from quorumex.chaos.harness.recording_proxy import Looked, Testimony
-from quorumex.chaos.kit.calls import Call, Names, body, names
+from quorumex.chaos.kit.calls import Names, RecordedCommand, body, names
 from quorumex.engine.price import parse_price
 from quorumex.v1.commands_pb2 import Command
 from quorumex.v1.events_pb2 import Event
@@ -25,7 +25,9 @@ class _Fate:
         return is_gone and not self.has_traded
 
 
-def resends(calls: list[Call], told: Sequence[Testimony], log: Sequence[Event]) -> Iterator[str]:
+def resends(
+    calls: list[RecordedCommand], told: Sequence[Testimony], log: Sequence[Event]
+) -> Iterator[str]:
     fates = _fates(log)
     for first in calls:
         gist = _gist(first.command)
@@ -50,7 +52,7 @@ def resends(calls: list[Call], told: Sequence[Testimony], log: Sequence[Event]) 
         )
 
 
-def _has_applied(call: Call, fates: dict[Names, _Fate]) -> bool:
+def _has_applied(call: RecordedCommand, fates: dict[Names, _Fate]) -> bool:
     if call.result is not None:
         return not call.result.reason and _order_of(call.command) in fates
     return not call.command.HasField("reduce_order") and _order_of(call.command) in fates

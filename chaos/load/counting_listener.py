@@ -7,7 +7,7 @@ from quorumex.engine.order import Level, Order
 
 
 @final
-class Tally(Listener):
+class CountingListener(Listener):
     def __init__(self) -> None:
         self.trades = 0
 

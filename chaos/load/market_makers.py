@@ -33,11 +33,11 @@ _PULL: Final = 0.3
 _GONE_AFTER_MS: Final = 5000
 
 
-class HouseError(Exception):
+class MarketMakerError(Exception):
     """The exchange does not let them trade."""
 
 
-class House:
+class MarketMakers:
     def __init__(
         self, client: Client, symbols: list[str], price: Decimal, seed: int | None
     ) -> None:
@@ -51,7 +51,7 @@ class House:
         openings.append(CancelOnDisconnect(_MAKER, _GONE_AFTER_MS))
         for command in openings:
             if (result := client.execute(command)).rejected:
-                raise HouseError(result.message)
+                raise MarketMakerError(result.message)
         self._terms = [each for each in client.instruments() if each.symbol in symbols]
         self._values = {s: float(client.book(s, 1).last_price or price) for s in symbols}
         self._last_prices: dict[str, Decimal | None] = {}

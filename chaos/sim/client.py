@@ -9,7 +9,7 @@ from functools import partial
 
 from quorumex.chaos.check.history import Plain, Write
 from quorumex.chaos.load.workload import BOOK_DEPTH, SYMBOLS, Workload, api_commands
-from quorumex.chaos.sim.invariants import Referee
+from quorumex.chaos.sim.invariants import InvariantChecker
 from quorumex.chaos.sim.world import Violation, World
 from quorumex.cluster.protocol.leader_route import LeaderRoute, RoutedRequest
 from quorumex.cluster.protocol.messages import (
@@ -46,14 +46,14 @@ class SimClient:
         number: int,
         world: World,
         workload: Workload,
-        referee: Referee,
+        invariants: InvariantChecker,
         send: Callable[[int, Request], None],
     ) -> None:
         self.next_event = 1
         self._number = number
         self._world = world
         self._workload = workload
-        self._referee = referee
+        self._invariants = invariants
         self._send = send
         self._route = LeaderRoute()
         self._handlers: dict[int, Callable[[Answer], None]] = {}  # By call.
@@ -155,7 +155,7 @@ class SimClient:
         if not isinstance(answer, Applied):
             raise Violation(f"batch {number} was answered with {answer}")
         for chunk in answer.chunks:
-            self._referee.saw(chunk)
+            self._invariants.saw(chunk)
             self._log_time_ns = chunk.time_ns
         if write is not None:
             self._world.counts["acknowledged"] += 1
@@ -178,7 +178,7 @@ class SimClient:
             for chunk in answer.chunks:
                 if chunk.first != self.next_event:
                     raise Violation(f"event {chunk.first} came in place of {self.next_event}")
-                self._referee.saw(chunk)
+                self._invariants.saw(chunk)
                 self.next_event = chunk.end
             self._world.after(self._world.rng.random() * 0.2, self._follow_events)
 

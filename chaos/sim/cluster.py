@@ -7,7 +7,7 @@ from functools import partial
 from quorumex.chaos.check.checker import check
 from quorumex.chaos.load.workload import Workload
 from quorumex.chaos.sim.client import SimClient
-from quorumex.chaos.sim.invariants import Referee
+from quorumex.chaos.sim.invariants import InvariantChecker
 from quorumex.chaos.sim.node import SimNode
 from quorumex.chaos.sim.world import Network, Violation, World
 from quorumex.cluster.offline.history import StoredHistory
@@ -50,7 +50,7 @@ class SimCluster:
     ) -> None:
         self.world = world = World(seed)
         self.network = Network(world)
-        self.referee = Referee()
+        self.invariants = InvariantChecker()
         self.workload = Workload(world.rng, "")
         self.disk_latency_s = 0.001
         self.request_interval_s: float | None = None  # While set, the clients keep busy.
@@ -76,7 +76,7 @@ class SimCluster:
         self.nodes: dict[int, SimNode] = {}
         self.clients = [
             SimClient(
-                client, world, self.workload, self.referee, partial(self._send_request, client)
+                client, world, self.workload, self.invariants, partial(self._send_request, client)
             )
             for client in range(_CLIENTS)
         ]
@@ -207,7 +207,7 @@ class SimCluster:
             self.on_milestone(node)
         while replica.store.warnings:
             self.world.note(f"node {node.id}: {replica.store.warnings.pop(0)}")
-        self.referee.after_step(node, replica, self.nodes.values())
+        self.invariants.after_step(node, replica, self.nodes.values())
 
     def node_died(self, node: SimNode) -> None:
         for connection in self.clients_of(node.id):
@@ -230,7 +230,7 @@ class SimCluster:
 
     def _judge(self, log: list[EventChunk]) -> None:
         for chunk in log:
-            self.referee.saw(chunk)
+            self.invariants.saw(chunk)
             self.workload.saw_log(events_of(0, chunk, self._traded_from, chunk.end))
         for finding in check(self.workload.history):
             raise Violation(finding.message)

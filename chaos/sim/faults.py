@@ -64,16 +64,16 @@ class Faults:
             self._world.after(next_s, self._strike_again_and_again)
             leader = self._cluster.leader()
             anyone = self._rng.choice(self._cluster.living())
-            self._strike(leader if leader and self._rng.random() < 0.5 else anyone)
+            self._inject(leader if leader and self._rng.random() < 0.5 else anyone)
 
     def _ambush(self, node: SimNode) -> None:
         if self._rng.random() < self._ambush_chance:
             delay_s = (
                 self._rng.choice((0, 3)) * self._rng.random() * self._cluster.network.latency_s
             )
-            self._world.after(delay_s, lambda: self._strike(node))
+            self._world.after(delay_s, lambda: self._inject(node))
 
-    def _strike(self, node: SimNode) -> None:
+    def _inject(self, node: SimNode) -> None:
         if self._is_active and not node.is_gone:
             fault, duration_s = self._rng.choice(self._kinds), self._rng.random() * self._longest_s
             name = fault.__name__.strip("_").replace("_", " ")

@@ -8,7 +8,7 @@ from quorumex.cluster.replica import Replica
 from quorumex.cluster.storage.event_log import EventChunk
 
 
-class Referee:
+class InvariantChecker:
     def __init__(self) -> None:
         self._told: dict[int, EventChunk] = {}  # To any client, by first event.
         self._leaders: dict[int, Replica] = {}  # By term.

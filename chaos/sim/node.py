@@ -8,7 +8,7 @@ from functools import partial
 from typing import Protocol
 
 from quorumex.chaos.sim.disk import Killed, SimDisk
-from quorumex.chaos.sim.service import BreathlessVenue
+from quorumex.chaos.sim.service import AlwaysYieldingVenue
 from quorumex.chaos.sim.world import SimClock, World
 from quorumex.cluster.protocol.messages import ListFiles, ReadFile, Response, Status
 from quorumex.cluster.protocol.replies import Answer
@@ -117,7 +117,7 @@ class SimNode:
             replica = Replica(
                 self.id,
                 around.settings,
-                BreathlessVenue(),
+                AlwaysYieldingVenue(),
                 store,
                 self.clock,
                 self,

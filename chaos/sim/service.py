@@ -6,7 +6,7 @@ from quorumex.cluster.service import Step
 from quorumex.venue.service import RULES_VERSION, Venue
 
 
-class BreathlessVenue:
+class AlwaysYieldingVenue:
     """It stops for breath around each piece of work, as the venue does only in a very long one.
     So messages, faults and snapshots keep arriving in the middle of a step.
     """

@@ -54,7 +54,7 @@ def traders(
     connect: connection.Connect = None,
 ) -> None:
     """Keep books alive with simulated traders. They are of the tenant `house`, and so unranked."""
-    from quorumex.chaos.load.market_makers import House, HouseError
+    from quorumex.chaos.load.market_makers import MarketMakerError, MarketMakers
     from quorumex.client import Client
 
     try:
@@ -70,8 +70,8 @@ def traders(
     )
     with Client(to.addresses, token=to.token, tls=to.tls, tenant=HOUSE) as client:
         try:
-            house = House(client, symbols, start, seed)
-        except HouseError as error:
+            house = MarketMakers(client, symbols, start, seed)
+        except MarketMakerError as error:
             raise FailedError(str(error)) from None
         note(f"trading {', '.join(symbols)}")
         try:

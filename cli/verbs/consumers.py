@@ -25,10 +25,10 @@ _SHOWN_DIFFERENCES = 50
 def ledger(config: ConfigPath, supervised: Supervised = False) -> None:
     """Keep a deployment's ledger and leaderboard. A second one waits to take over."""
     from quorumex.ops.config.file import ConfigFile
-    from quorumex.ops.consumers.ledger import keep_books
+    from quorumex.ops.consumers.ledger import run_ledger
 
     file = ConfigFile(config)
-    _serve("ledger", keep_books, file, file.posttrade.metrics_listen, supervised)
+    _serve("ledger", run_ledger, file, file.posttrade.metrics_listen, supervised)
 
 
 def publisher(config: ConfigPath, supervised: Supervised = False) -> None:

@@ -15,7 +15,7 @@ from quorumex.cli.terminal import note, stop_like_ctrl_c
 from quorumex.cli.verbs.storage import verify_nodes
 
 if TYPE_CHECKING:
-    from quorumex.chaos.check.ack_audit import Audit
+    from quorumex.chaos.check.ack_audit import AckAudit
     from quorumex.chaos.load.runner import Load
     from quorumex.client.gateways import Gateways
     from quorumex.ops.local.launcher import LocalCluster
@@ -32,7 +32,7 @@ def demo(
     seed: Annotated[int, typer.Option(help="Decides what the simulated traders do.")] = 1,
 ) -> None:
     """Trade on a throwaway cluster, kill its leader, and check that nothing was lost."""
-    from quorumex.chaos.check.ack_audit import Audit
+    from quorumex.chaos.check.ack_audit import AckAudit
     from quorumex.chaos.load.runner import Load
     from quorumex.chaos.load.traders import Traders
     from quorumex.client.gateways import Gateways
@@ -43,7 +43,7 @@ def demo(
 
     stop_like_ctrl_c()
     note(f"Starting three nodes and a gateway ({'compiled' if is_compiled() else 'interpreted'})")
-    audit, traders = Audit(), Traders(seed, "demo", symbols=5, accounts=40)
+    audit, traders = AckAudit(), Traders(seed, "demo", symbols=5, accounts=40)
     with tempfile.TemporaryDirectory(prefix="quorumex-demo-") as directory:
         with (
             LocalCluster(
@@ -79,7 +79,7 @@ def demo(
 
 
 def _trade_through_a_failover(
-    cluster: "LocalCluster", gateways: "Gateways", load: "Load", audit: "Audit", seconds: float
+    cluster: "LocalCluster", gateways: "Gateways", load: "Load", audit: "AckAudit", seconds: float
 ) -> float:
     from quorumex.ops.admin.members import mark
 

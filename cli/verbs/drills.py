@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from quorumex.chaos.drills.report.verdict import Report
     from quorumex.chaos.drills.script import Script
     from quorumex.chaos.drills.targets.base import Target
-    from quorumex.chaos.drills.targets.external import Named
+    from quorumex.chaos.drills.targets.external import ExternalCluster
 
 
 def _limit(value: float | None) -> float | None:
@@ -175,11 +175,11 @@ def _load(drills: list[str] | None) -> "list[tuple[str, Script]]":
 
 def _named_cluster(
     directory: Path | None, connect: str | None, commands: Path | None
-) -> "tuple[Named | None, list[list[int]]]":
+) -> "tuple[ExternalCluster | None, list[list[int]]]":
     """With the ids of its nodes, by shard."""
     from quorumex.chaos.drills.observer import members_of
-    from quorumex.chaos.drills.targets.external import Named
-    from quorumex.chaos.drills.targets.hooks import Commands
+    from quorumex.chaos.drills.targets.external import ExternalCluster
+    from quorumex.chaos.drills.targets.hooks import FaultHooks
     from quorumex.ops.admin.members import get_status
 
     if not (directory or connect):
@@ -187,7 +187,7 @@ def _named_cluster(
             raise UsageError("--commands goes with --dir or --connect")
         return None, []
     local = connection.local_cluster(directory, connect)
-    named = Named(connection.access(directory, connect), Commands(commands), local)
+    named = ExternalCluster(connection.access(directory, connect), FaultHooks(commands), local)
     with connection.administering(directory, connect, 10) as gateways:
         status = get_status(gateways)
     if local is None and not status.drills_allowed:
@@ -207,7 +207,7 @@ def _named_cluster(
 def _plan(
     scripts: "list[tuple[str, Script]]",
     seed: int,
-    named: "Named | None",
+    named: "ExternalCluster | None",
     nodes: list[list[int]],
     shard: int,
     *,

@@ -115,7 +115,7 @@ def node(
     from quorumex.cluster.node import run_node
     from quorumex.ops.config.file import ConfigFile
     from quorumex.ops.process.main import serve
-    from quorumex.ops.process.venue_gauges import Readings
+    from quorumex.ops.process.venue_gauges import VenueGauges
     from quorumex.venue.service import Venue
 
     file = ConfigFile(config)
@@ -125,7 +125,7 @@ def node(
     venue = Venue(files.settings.shard)
     serve(
         f"node {node_id}",
-        lambda stop, probes: run_node(files, venue, stop, probes, Readings(venue, probes)),
+        lambda stop, probes: run_node(files, venue, stop, probes, VenueGauges(venue, probes)),
         supervised=supervised,
         metrics_listen=own.metrics_listen,
         metrics_url=own.metrics_url,

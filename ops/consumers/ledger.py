@@ -9,7 +9,7 @@ from quorumex.ops.config.file import ConfigFile
 from quorumex.ops.consumers.runner import WAIT_S, Runner
 from quorumex.posttrade.batch import Batch, batch_of
 from quorumex.posttrade.errors import OutageError
-from quorumex.posttrade.leaderboard import Ranker, SqlBoard, redis_board
+from quorumex.posttrade.leaderboard import Ranker, SqlLeaderboard, redis_board
 from quorumex.posttrade.ledger import Ledger
 from quorumex.posttrade.partition import require
 from quorumex.venue.schema.events import skim_events
@@ -19,12 +19,14 @@ _REST_PER_RANKING: Final = 4  # While events are coming, so that a large board c
 _IDLE_CHECK_S: Final = 1.0
 
 
-def keep_books(file: ConfigFile, runner: Runner) -> None:
+def run_ledger(file: ConfigFile, runner: Runner) -> None:
     settings, cluster = file.posttrade, file.config.cluster
     with ExitStack() as cleanup:
         ledger = cleanup.enter_context(closing(Ledger(settings, cluster)))
         runner.complete = ledger.checkpoint.complete
-        board = redis_board(settings, cluster) if settings.redis else SqlBoard(ledger.parts[0])
+        board = (
+            redis_board(settings, cluster) if settings.redis else SqlLeaderboard(ledger.parts[0])
+        )
         cleanup.callback(board.close)
         read = _source(file, ledger, runner, cleanup)
         ranker, batch = Ranker(ledger, board), None

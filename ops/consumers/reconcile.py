@@ -16,8 +16,8 @@ from quorumex.ops.consumers.tail import Tail
 from quorumex.posttrade.accounting import Fees
 from quorumex.posttrade.errors import OutageError
 from quorumex.posttrade.merge import Cut
-from quorumex.posttrade.partition import Part, State, part_count
-from quorumex.posttrade.reconciliation import PartAudit, imbalances
+from quorumex.posttrade.partition import LedgerPartition, PartitionState, part_count
+from quorumex.posttrade.reconciliation import PartitionReconciliation, imbalances
 from quorumex.v1.events_pb2 import Cursor
 from quorumex.venue.schema.events import skim_events
 
@@ -94,8 +94,8 @@ async def _compare(file: ConfigFile, shards: ShardPool, patience_s: float) -> Re
 
 
 async def _wait_for_part(file: ConfigFile, number: int, due: list[Cursor], deadline: float) -> None:
-    def state() -> State:
-        with closing(Part(file.posttrade, file.config.cluster, number)) as part:
+    def state() -> PartitionState:
+        with closing(LedgerPartition(file.posttrade, file.config.cluster, number)) as part:
             return part.state()
 
     while asyncio.get_running_loop().time() < deadline:
@@ -106,6 +106,8 @@ async def _wait_for_part(file: ConfigFile, number: int, due: list[Cursor], deadl
         await asyncio.sleep(_POLL_S)
 
 
-def _read_part(file: ConfigFile, number: int) -> PartAudit:
-    with closing(Part(file.posttrade, file.config.cluster, number, is_patient=True)) as part:
-        return PartAudit(part, Fees(file.posttrade.fees))
+def _read_part(file: ConfigFile, number: int) -> PartitionReconciliation:
+    with closing(
+        LedgerPartition(file.posttrade, file.config.cluster, number, is_patient=True)
+    ) as part:
+        return PartitionReconciliation(part, Fees(file.posttrade.fees))

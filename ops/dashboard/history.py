@@ -29,7 +29,7 @@ class Sample(NamedTuple):
     worst_ms: float | None
 
 
-class History:
+class ShardHistory:
     def __init__(self, shards: ShardPool) -> None:
         self._shards = shards
         self._logs: dict[int, _ShardLog] = {}

@@ -23,7 +23,7 @@ from quorumex.gateway.codec.to_venue import clip
 from quorumex.gateway.errors import CallError
 from quorumex.gateway.shards.pool import ShardPool, from_each
 from quorumex.gateway.transport.websocket import HTTP_STATUSES
-from quorumex.ops.dashboard.history import History, as_dict
+from quorumex.ops.dashboard.history import ShardHistory, as_dict
 from quorumex.ops.dashboard.relay import METHODS, Relay
 from quorumex.venue.schema import reads
 
@@ -48,7 +48,7 @@ _HEADERS: Final = {
 _Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
-class _Call(msgspec.Struct, forbid_unknown_fields=True):
+class _VisitorCall(msgspec.Struct, forbid_unknown_fields=True):
     request: dict[str, Any] = {}
     tenant: str = ""
 
@@ -57,7 +57,7 @@ class Routes:
     def __init__(
         self,
         shards: ShardPool,
-        history: History,
+        history: ShardHistory,
         relay: Relay,
         verifier: TokenVerifier,
         *,
@@ -133,7 +133,7 @@ class Routes:
         if request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin":
             raise CallError.forbidden("only the dashboard's own page may make calls")
         try:
-            call = msgspec.json.decode(await request.read(), type=_Call)
+            call = msgspec.json.decode(await request.read(), type=_VisitorCall)
         except (ValueError, RecursionError) as error:
             raise CallError.invalid(str(error)[:200]) from None
         method, authorization = request.match_info["method"], request.headers["Authorization"]

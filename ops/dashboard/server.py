@@ -15,7 +15,7 @@ from quorumex.gateway.transport.tls import Tls
 from quorumex.gateway.transport.web_listener import WebListener
 from quorumex.gateway.transport.websocket import runner_for
 from quorumex.ops.config.file import ConfigFile, DashboardSettings
-from quorumex.ops.dashboard.history import History
+from quorumex.ops.dashboard.history import ShardHistory
 from quorumex.ops.dashboard.relay import Relay
 from quorumex.ops.dashboard.routes import Routes
 
@@ -37,7 +37,7 @@ async def run_dashboard(
     async with asyncio.TaskGroup() as tasks:
         shards = ShardPool(file.shards, tasks)
         Reconciler(shards, only_watches=True)  # It finds shards that are added.
-        history = History(shards)
+        history = ShardHistory(shards)
         routes = Routes(shards, history, relay, verifier, is_local=address.is_loopback)
         runner = runner_for(routes.app, handler_cancellation=True, keepalive_timeout=60)
         await runner.setup()

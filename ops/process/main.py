@@ -13,7 +13,7 @@ from quorumex.cluster.settings import Address
 from quorumex.cluster.telemetry.probes import Probes
 from quorumex.engine import book
 from quorumex.ops.process.logs import start_logging
-from quorumex.ops.process.probes import Monitor
+from quorumex.ops.process.probes import ProbeServer
 
 _log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ def serve(
     if not is_compiled():
         _log.warning("this build is not compiled, and is several times slower than one that is")
     probes = Probes(metrics_url)
-    monitor = Monitor(name.split()[0], probes)
+    monitor = ProbeServer(name.split()[0], probes)
     if metrics_listen:
         monitor.listen(Address.parse(metrics_listen))
 

@@ -30,7 +30,7 @@ _MAX_CONNECTIONS: Final = 32
 _TIMEOUT_S: Final = 5.0
 
 
-class Monitor(Collector):
+class ProbeServer(Collector):
     def __init__(self, role: str, probes: Probes) -> None:
         self._role = role
         self._condition = probes
@@ -98,7 +98,7 @@ class _Server(ThreadingTCPServer):
     daemon_threads = True
     block_on_close = False
 
-    def __init__(self, listener: socket.socket, monitor: Monitor) -> None:
+    def __init__(self, listener: socket.socket, monitor: ProbeServer) -> None:
         super().__init__(listener.getsockname()[:2], _Handler, bind_and_activate=False)
         self.socket.close()
         self.socket, self.monitor = listener, monitor

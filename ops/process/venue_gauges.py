@@ -20,7 +20,7 @@ _GAUGES: Final = {
 }
 
 
-class Readings(Collector):
+class VenueGauges(Collector):
     def __init__(self, venue: Venue, probes: Probes) -> None:
         self._venue = venue
         self._latest: dict[str, int] = {}

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from quorumex.chaos.sim.cluster import SimCluster
 from quorumex.chaos.sim.disk import SimDisk
-from quorumex.chaos.sim.service import BreathlessVenue
+from quorumex.chaos.sim.service import AlwaysYieldingVenue
 from quorumex.cluster.protocol.messages import (
     AddMember,
     ReadEvents,
@@ -321,7 +321,7 @@ def test_an_unsafe_change_is_refused(cluster, change, message):
 def test_a_replica_that_diverges_stops_within_seconds(shows_in_events):
     with story(heals=False) as cluster:
         node = a_follower(cluster)
-        cluster.referee.after_step = lambda *_: None  # The replicas must notice by themselves.
+        cluster.invariants.after_step = lambda *_: None  # The replicas must notice by themselves.
         state = node.replica.machine._service._venue._state
         if shows_in_events:
             state.last_order_id += 1
@@ -333,7 +333,7 @@ def test_a_replica_that_diverges_stops_within_seconds(shows_in_events):
 
 
 def test_new_rules_switch_on_once_every_member_has_them(cluster, monkeypatch):
-    monkeypatch.setattr(BreathlessVenue, "rules", 2)
+    monkeypatch.setattr(AlwaysYieldingVenue, "rules", 2)
     for node in cluster.living():
         cluster.world.run(2)
         assert {each.replica.machine.rules for each in cluster.living()} == {1}

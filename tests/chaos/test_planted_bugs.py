@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from quorumex.chaos.sim.run import simulate
-from quorumex.chaos.sim.service import BreathlessVenue
+from quorumex.chaos.sim.service import AlwaysYieldingVenue
 from quorumex.cluster.leader.sequencer import Sequencer
 from quorumex.cluster.protocol.leader_route import LeaderRoute, RoutedRequest
 from quorumex.cluster.raft.core import Raft
@@ -24,7 +24,7 @@ class Forget:
         self._spoil = spoil
 
     def plant(self, monkeypatch):
-        snapshot = BreathlessVenue.snapshot
+        snapshot = AlwaysYieldingVenue.snapshot
 
         def forgetful(venue):
             for piece in snapshot(venue):
@@ -33,7 +33,7 @@ class Forget:
                     self._spoil(row)
                 yield msgspec.msgpack.encode(decoded)
 
-        monkeypatch.setattr(BreathlessVenue, "snapshot", forgetful)
+        monkeypatch.setattr(AlwaysYieldingVenue, "snapshot", forgetful)
 
 
 def forget_the_last_price(row):

@@ -8,8 +8,8 @@ import pytest
 
 from quorumex.chaos.drills import script
 from quorumex.chaos.drills.plan import UnfitError, plan
-from quorumex.chaos.drills.targets.base import Blow, DrillError
-from quorumex.chaos.drills.targets.hooks import Commands
+from quorumex.chaos.drills.targets.base import DrillError, Injection
+from quorumex.chaos.drills.targets.hooks import FaultHooks
 from quorumex.ops.config.file import ConfigError
 from quorumex.v1.admin_pb2 import NodeStatus
 
@@ -90,7 +90,7 @@ def test_a_seed_decides_the_mix_among_the_faults_that_a_cluster_can_take():
 )
 def test_bad_commands(file, text, message):
     with pytest.raises(ConfigError, match=re.escape(message)):
-        Commands(file(text))
+        FaultHooks(file(text))
 
 
 def test_what_a_cluster_reports_stays_one_argument(file):
@@ -101,10 +101,10 @@ def test_what_a_cluster_reports_stays_one_argument(file):
         "{data_dir}",
         "{port}",
     ]
-    commands = Commands(file(f'[kill]\ninject = {show}\nheal = "true"'))
+    commands = FaultHooks(file(f'[kill]\ninject = {show}\nheal = "true"'))
     node = NodeStatus(id=1, address="a:7", data_dir="x; touch {pid} $HOME")
     with pytest.raises(DrillError, match=re.escape("status 1: ['x; touch {pid} $HOME', '7']")):
-        commands.run("inject", Blow("kill", (node,)), "gateway:1")
+        commands.run("inject", Injection("kill", (node,)), "gateway:1")
 
 
 @pytest.mark.parametrize(

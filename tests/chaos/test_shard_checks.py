@@ -15,8 +15,8 @@ from quorumex.chaos.drills.report import formats
 from quorumex.chaos.drills.report.html import page
 from quorumex.chaos.drills.report.verdict import judge
 from quorumex.chaos.drills.script import Limits, Script, Step
-from quorumex.chaos.drills.sharded_history import Spread, check
-from quorumex.chaos.drills.targets.base import Blow
+from quorumex.chaos.drills.sharded_history import ShardedHistory, check
+from quorumex.chaos.drills.targets.base import Injection
 from quorumex.chaos.drills.targets.throwaway import throwaway
 from quorumex.client.access import Access
 from quorumex.client.gateways import Gateways
@@ -31,7 +31,7 @@ GOLDEN = Path(__file__).parents[1] / "system" / "golden-drill"
 def true_spread():
     """Of two shards. D stays on shard 0. A starts on shard 1, goes to shard 0, and comes back."""
     random, venue, shard_of = Random(1), Replay(History([])), {"A": 1, "D": 0}
-    spread = Spread(logs=[[], []], listed=[["D"], ["A"]])
+    spread = ShardedHistory(logs=[[], []], listed=[["D"], ["A"]])
 
     def write(commands):
         spread.writes.append(Write("", -1, 0, commands, outcome="acknowledged"))
@@ -114,7 +114,7 @@ def test_the_check_is_in_every_form_of_the_report(true_spread):
 
     observed, spoiled = record.load(GOLDEN), deepcopy(true_spread)
     assert judged(None)[1] is None
-    assert judged(Spread())[1] == "not_checked"
+    assert judged(ShardedHistory())[1] == "not_checked"
     assert judged(true_spread)[1] == "passed"
     list_it_twice(spoiled)
     report, _ = judged(spoiled)
@@ -130,7 +130,7 @@ def test_the_replicas_of_every_shard_are_compared(monkeypatch):
 
     status = GetStatusResponse(shards=[shard(1, "aaa"), shard(4, "bbc")])
     monkeypatch.setattr(observer, "get_status", lambda _: status)
-    with observer.Lookout(Access(["127.0.0.1:1"]), time.monotonic) as eyes:
+    with observer.ClusterObserver(Access(["127.0.0.1:1"]), time.monotonic) as eyes:
         wait_for(eyes.shards)
         assert eyes.disagreements == {1: "nodes 4 and 6 differ at index 7"}
         assert eyes.has_compared_all(0)
@@ -146,5 +146,5 @@ def test_the_files_of_every_shard_are_verified(tmp_path):
         with closing(Gateways(cluster.access, PATIENCE_S)) as gateways:
             node = get_status(gateways).shards[1].nodes[0]
         assert cluster.verify_files() == []
-        cluster.strike(Blow("corrupt_file", (node,), shard=1), print)
+        cluster.strike(Injection("corrupt_file", (node,), shard=1), print)
         assert cluster.verify_files()[0].startswith("shard 1: ")

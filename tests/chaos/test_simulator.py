@@ -6,7 +6,7 @@ import pytest
 
 from quorumex.chaos.sim.cluster import SimCluster
 from quorumex.chaos.sim.run import simulate, simulate_all
-from quorumex.chaos.sim.service import BreathlessVenue
+from quorumex.chaos.sim.service import AlwaysYieldingVenue
 from quorumex.cluster.protocol.messages import Query, Request
 from quorumex.cluster.replica import Replica, Tuning
 from quorumex.cluster.settings import Snapshots
@@ -135,14 +135,14 @@ def test_a_client_that_stops_reading_holds_up_only_its_own_reads(busy):
 
 
 def test_a_step_that_takes_many_leases_causes_no_election(monkeypatch):
-    apply = BreathlessVenue.apply
+    apply = AlwaysYieldingVenue.apply
 
     def apply_slowly(venue, step, request):
         for _ in range(5000):  # Each takes 0.2 ms.
             step.breathe()
         return apply(venue, step, request)
 
-    monkeypatch.setattr(BreathlessVenue, "apply", apply_slowly)
+    monkeypatch.setattr(AlwaysYieldingVenue, "apply", apply_slowly)
     with closing(SimCluster(seed=1)) as cluster:
         cluster.tuning = Tuning(slice_s=0)
         cluster.set_up()

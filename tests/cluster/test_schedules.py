@@ -10,7 +10,7 @@ from quorumex.cluster.raft.messages import Ack, Append, Reject, TakeOver
 from quorumex.cluster.raft.records import Members
 from quorumex.cluster.settings import Timing
 from support.planting import Bug
-from support.raft_harness import Harm, Rig
+from support.raft_harness import Harm, RaftHarness
 
 SCHEDULES = []
 
@@ -31,7 +31,7 @@ STALE_TERM = "if message.term < self.log.term:"
 
 @guarded_by(library._JournalView, "add", "not self._log.holds(index, term)", "True")
 def a_repeated_append_keeps_what_followed_it():
-    rig = Rig.led_by_1()
+    rig = RaftHarness.led_by_1()
     rig.propose(1)
     repeat = rig.wires[1, 2][0]
     entry = rig.propose(1)
@@ -45,7 +45,7 @@ def a_repeated_append_keeps_what_followed_it():
 
 @guarded_by(Raft, "receive", STALE_TERM, STALE_TERM[:-1] + " and not isinstance(message, Ack):")
 def an_ack_from_an_earlier_term_does_not_count():
-    rig = Rig.led_by_1()
+    rig = RaftHarness.led_by_1()
     for _ in range(6):
         rig.propose(1)
     rig.lose(1, 2, 3)
@@ -78,7 +78,7 @@ def sent_at_once(kind):
 
 @guarded_by(*sent_at_once("Ack"))
 def an_ack_waits_for_the_disk():
-    rig = Rig.led_by_1()
+    rig = RaftHarness.led_by_1()
     rig.hung_disks = {2}
     entry = rig.propose(1)
     rig.talk(1, 2)
@@ -91,7 +91,7 @@ def an_ack_waits_for_the_disk():
 
 @guarded_by(Raft, "_advance", "self.log.synced_index", "self.log.last")
 def a_leader_counts_itself_only_for_what_it_has_synced():
-    rig = Rig.led_by_1()
+    rig = RaftHarness.led_by_1()
     rig.hung_disks = {1}
     index, term = rig.propose(1)
     rig.talk(1, 2)
@@ -106,7 +106,7 @@ def a_leader_counts_itself_only_for_what_it_has_synced():
 
 @guarded_by(Raft, "_on_append", "min(append.commit, end)", "append.commit")
 def a_commit_index_covers_only_what_has_been_matched():
-    rig = Rig.led_by_1()
+    rig = RaftHarness.led_by_1()
     rig.propose(1)
     rig.talk(1, 2, 3)
     index, _ = rig.propose(1)  # Only node 1 ever has this one.
@@ -121,7 +121,7 @@ def a_commit_index_covers_only_what_has_been_matched():
 
 @guarded_by(Raft, "install", "self.log.holds(index, term)", "False")
 def installing_a_snapshot_keeps_the_entries_after_it():
-    rig = Rig.led_by_1()
+    rig = RaftHarness.led_by_1()
     index, term = rig.propose(1)
     entry = rig.propose(1)
     rig.talk(1, 2)
@@ -133,7 +133,7 @@ def installing_a_snapshot_keeps_the_entries_after_it():
 
 @guarded_by(Raft, "install", "index <= self.commit", "index <= self.log.base")
 def an_old_snapshot_is_ignored():
-    rig = Rig.led_by_1()
+    rig = RaftHarness.led_by_1()
     index, term = rig.propose(1)
     rig.propose(1)
     rig.talk(1, 2)
@@ -147,7 +147,7 @@ def an_old_snapshot_is_ignored():
 
 @guarded_by(Leadership, "_next_entries", "- follower.in_flight_bytes", "")
 def a_silent_follower_gets_one_window_and_then_only_heartbeats():
-    rig = Rig.led_by_1(flow=FlowLimits(append_bytes=1, window_bytes=1000))
+    rig = RaftHarness.led_by_1(flow=FlowLimits(append_bytes=1, window_bytes=1000))
     for _ in range(100):
         rig.propose(1)
     rig.heartbeat(1, 2)
@@ -158,7 +158,7 @@ def a_silent_follower_gets_one_window_and_then_only_heartbeats():
 
 @guarded_by(Progress, "rejected", "reject.attempt == self.attempt", "True")
 def a_gap_is_resent_once_however_many_rejects_it_causes():
-    rig = Rig.led_by_1()
+    rig = RaftHarness.led_by_1()
     for _ in range(10):
         rig.propose(1)
     rig.wires[1, 2].popleft()
@@ -171,7 +171,7 @@ def a_gap_is_resent_once_however_many_rejects_it_causes():
 
 @guarded_by(Leadership, "_next_entries", "not log.is_in_memory(follower.next)", "False")
 def a_follower_far_behind_is_fed_from_disk_a_little_at_a_time():
-    rig = Rig.led_by_1(flow=FlowLimits(), cache_bytes=0)
+    rig = RaftHarness.led_by_1(flow=FlowLimits(), cache_bytes=0)
     for _ in range(1000):
         rig.propose(1)
     rig.talk(1, 2)
@@ -190,7 +190,7 @@ def a_follower_far_behind_is_fed_from_disk_a_little_at_a_time():
 
 @guarded_by(*sent_at_once("VoteGrant"))
 def a_vote_waits_for_the_disk(**options):
-    rig = Rig(**options)
+    rig = RaftHarness(**options)
     rig.now = 1
     for candidate in (1, 3):
         rig.tick(candidate)
@@ -210,7 +210,7 @@ def a_vote_waits_for_the_disk(**options):
 
 @guarded_by(*sent_at_once("VoteRequest"))
 def a_vote_for_oneself_waits_for_the_disk():
-    rig = Rig()
+    rig = RaftHarness()
     rig.tick(3, after_s=1)
     rig.deliver(3, 2)
     rig.deliver(2, 3)
@@ -229,7 +229,7 @@ def a_vote_for_oneself_waits_for_the_disk():
 
 @guarded_by(Raft, "_on_vote_grant", " and peer not in self._votes", "")
 def a_repeated_vote_counts_once():
-    rig = Rig(voters=(1, 2, 3, 4, 5))
+    rig = RaftHarness(voters=(1, 2, 3, 4, 5))
     rig.tick(1, after_s=1)
     for voter in (2, 3):
         rig.deliver(1, voter, count=1)
@@ -248,7 +248,7 @@ def a_repeated_vote_counts_once():
     "return self._campaign(now, Reason.NO_LEADER)",
 )
 def an_isolated_member_returns_without_unseating_the_leader():
-    rig = Rig.led_by_1()
+    rig = RaftHarness.led_by_1()
     for _ in range(30):
         rig.heartbeat(1, 2)
         rig.tick(3)
@@ -267,7 +267,7 @@ def an_isolated_member_returns_without_unseating_the_leader():
     "        if message.term > self.log.term:",
 )
 def a_member_that_is_terms_ahead_is_not_stranded():
-    rig = Rig.led_by_1()
+    rig = RaftHarness.led_by_1()
     rig.tick(1, after_s=1)
     for _ in range(3):
         rig.tick(3, after_s=1)
@@ -288,7 +288,7 @@ def a_member_that_is_terms_ahead_is_not_stranded():
 
 @guarded_by(Raft, "tick", "elif disk_stalled:", "elif False:")
 def a_leader_with_a_hung_disk_makes_way():
-    rig = Rig.led_by_1()
+    rig = RaftHarness.led_by_1()
     rig.hung_disks = {1}
     index, _ = rig.propose(1)
     for _ in range(100):
@@ -302,7 +302,7 @@ def a_leader_with_a_hung_disk_makes_way():
 
 @guarded_by(Raft, "tick", "elif lead.has_lapsed(now):", "elif False:")
 def a_leader_that_cannot_hear_makes_way():
-    rig = Rig.led_by_1()
+    rig = RaftHarness.led_by_1()
     for _ in range(100):
         rig.tick(1, after_s=0.03)
         for node, other in ((2, 3), (3, 2)):
@@ -324,7 +324,7 @@ def lose_touch_with_3(rig):
 
 @guarded_by(Raft, "_is_bound", "self.leadership is not None or now < self._promise_end", "False")
 def a_promise_refuses_to_help_elect():
-    rig = Rig.led_by_1()
+    rig = RaftHarness.led_by_1()
     lose_touch_with_3(rig)
     rig.tick(3)
     rig.talk(3, 2)
@@ -333,7 +333,7 @@ def a_promise_refuses_to_help_elect():
 
 @guarded_by(Raft, "__init__", "self._promise(now)", "pass")
 def a_promise_outlasts_a_restart():
-    rig = Rig.led_by_1()
+    rig = RaftHarness.led_by_1()
     lose_touch_with_3(rig)
     rig.restart(2)
     rig.tick(3)
@@ -343,7 +343,7 @@ def a_promise_outlasts_a_restart():
 
 @guarded_by(Timing, "lease_s", " * (1 - 2 * MAX_CLOCK_DRIFT)", "")
 def the_lease_allows_for_clocks_that_drift():
-    rig = Rig.led_by_1()
+    rig = RaftHarness.led_by_1()
     lose_touch_with_3(rig)
     start = rig.now
     rig.tick(3, after_s=0.29 * 1.05)
@@ -354,7 +354,7 @@ def the_lease_allows_for_clocks_that_drift():
 
 @guarded_by(Raft, "_on_answer", "lead.heard(follower, answer.sent_at)", "lead.heard(follower, now)")
 def the_lease_runs_from_the_time_of_sending():
-    rig = Rig.led_by_1()
+    rig = RaftHarness.led_by_1()
     rig.tick(1, after_s=0.06)
     rig.deliver(1, 2)
     late_ack = rig.wires[2, 1].pop()
@@ -366,7 +366,7 @@ def the_lease_runs_from_the_time_of_sending():
 
 def renew_the_lease_during_a_pre_vote(through):
     """Node 1 pauses with an ack waiting. It wakes once node 3 has been granted a pre-vote."""
-    rig = Rig.led_by_1()
+    rig = RaftHarness.led_by_1()
     rig.tick(1, after_s=0.06)
     rig.deliver(1, through)
     rig.lose(1, 5 - through)
@@ -389,7 +389,7 @@ def a_promise_cancels_ones_own_pre_vote():
 
 @guarded_by(Raft, "has_lease", " and self.commit >= lead.first_index", "")
 def a_new_leader_has_no_lease_until_it_has_committed():
-    rig = Rig.led_by_1()
+    rig = RaftHarness.led_by_1()
     index, _ = rig.propose(1)
     rig.talk(1, 2)
     rig.lose(1, 3)
@@ -402,7 +402,7 @@ def a_new_leader_has_no_lease_until_it_has_committed():
 
 @guarded_by(Leadership, "heard", " if node in members.voters", "")
 def a_learner_cannot_renew_the_lease():
-    rig = Rig.led_by_1(learners=(4,))
+    rig = RaftHarness.led_by_1(learners=(4,))
     for _ in range(12):
         rig.heartbeat(1, 4)
         rig.lose(1, 2, 3)
@@ -413,7 +413,7 @@ def a_learner_cannot_renew_the_lease():
 
 @guarded_by(Raft, "_on_append", "self._disk_busy_s(now) > self._timing.heartbeat_s", "False")
 def slow_disks_of_followers_do_not_cost_the_lease():
-    rig = Rig.led_by_1()
+    rig = RaftHarness.led_by_1()
     rig.hung_disks = {2, 3}
     rig.propose(1)
     for _ in range(10):
@@ -429,7 +429,7 @@ def slow_disks_of_followers_do_not_cost_the_lease():
 
 @guarded_by(Raft, "_on_answer", "self._step_down(now, Reason.HANDED_OVER, peer)", "pass")
 def a_leader_gives_up_its_lease_before_it_hands_over():
-    rig = Rig.led_by_1()
+    rig = RaftHarness.led_by_1()
     assert rig[1].transfer(rig.now, 2)
     rig.deliver(1, 2)
     rig.deliver(2, 1)
@@ -443,7 +443,7 @@ def a_leader_gives_up_its_lease_before_it_hands_over():
     Raft, "receive", STALE_TERM, STALE_TERM[:-1] + " and not isinstance(message, TakeOver):"
 )
 def a_handover_from_an_earlier_term_is_ignored():
-    rig = Rig.led_by_1()
+    rig = RaftHarness.led_by_1()
     assert rig[1].transfer(rig.now, 2)
     rig.deliver(1, 2)
     rig.deliver(2, 1)
@@ -459,7 +459,7 @@ def a_handover_from_an_earlier_term_is_ignored():
 
 @guarded_by(Raft, "_on_answer", " and follower.fit_to_lead", "")
 def a_member_that_is_still_replaying_is_not_handed_the_lead():
-    rig = Rig.led_by_1()
+    rig = RaftHarness.led_by_1()
     rig[2].tick(rig.now, keeping_up=False)
     rig[1].transfer(rig.now, 2)
     rig.talk(1, 2)
@@ -472,7 +472,7 @@ def a_member_that_is_still_replaying_is_not_handed_the_lead():
 
 @guarded_by(Raft, "change_members", "self.commit < self.log.members_index", "False")
 def members_change_one_at_a_time():
-    rig = Rig.led_by_1(learners=(4, 5))
+    rig = RaftHarness.led_by_1(learners=(4, 5))
     rig.promote(1, 4)
     rig.promote(1, 5)
     entry = rig.propose(1)
@@ -484,7 +484,7 @@ def members_change_one_at_a_time():
 
 @guarded_by(Raft, "change_members", " or self.commit < lead.first_index", "")
 def members_change_only_after_the_leaders_first_commit():
-    rig = Rig.led_by_1(voters=(1, 2, 3, 4), learners=(5, 6))
+    rig = RaftHarness.led_by_1(voters=(1, 2, 3, 4), learners=(5, 6))
     assert rig.promote(1, 5)
     rig.talk(1, 5)
     rig.lose(1, 2, 3, 4, 6)
@@ -500,7 +500,7 @@ def members_change_only_after_the_leaders_first_commit():
 
 @guarded_by(Raft, "_on_append", "self._track_members()", "pass")
 def a_follower_adopts_a_change_at_once_and_undoes_it_on_truncation():
-    rig = Rig.led_by_1(learners=(4,))
+    rig = RaftHarness.led_by_1(learners=(4,))
     assert rig.promote(1, 4)
     rig.talk(1, 4)
     rig.lose(1, 2, 3)
@@ -513,7 +513,7 @@ def a_follower_adopts_a_change_at_once_and_undoes_it_on_truncation():
 
 @guarded_by(Raft, "receive", "if is_blank and not", "if False and not")
 def a_wiped_member_does_not_vote_under_its_old_id():
-    rig = Rig.led_by_1()
+    rig = RaftHarness.led_by_1()
     entry = rig.propose(1)
     rig.talk(1, 2)
     rig.lose(1, 3)
@@ -528,7 +528,7 @@ def a_wiped_member_does_not_vote_under_its_old_id():
 
 @guarded_by(Raft, "safe_commit", "if not self._acks_from_memory:", "if True:")
 def what_no_quorum_has_synced_commits_but_is_not_safe_to_read():
-    rig = Rig.led_by_1(acks_from_memory=True)
+    rig = RaftHarness.led_by_1(acks_from_memory=True)
     rig.hung_disks = {1, 2}
     index, _ = rig.propose(1)
     rig.talk(1, 2, 3)
@@ -557,13 +557,13 @@ def test_schedule(schedule, bug, monkeypatch):
 
 @pytest.mark.parametrize("voters", [(1, 2), (2, 3, 4), (1, 2, 3, 4, 5)])
 def test_an_unsafe_change_of_members_is_refused(voters):
-    rig = Rig.led_by_1(learners=(4, 5))
+    rig = RaftHarness.led_by_1(learners=(4, 5))
     with pytest.raises(ValueError, match="cannot go from"):
         rig[1].change_members(rig.now, Members(voters))
 
 
 def test_a_learner_is_promoted_only_once_it_has_caught_up():
-    rig = Rig.led_by_1(learners=(4,))
+    rig = RaftHarness.led_by_1(learners=(4,))
     rig.propose(1)
     for _ in range(6):
         rig.heartbeat(1, 2)
@@ -576,7 +576,7 @@ def test_a_learner_is_promoted_only_once_it_has_caught_up():
 
 
 def test_a_transfer_to_a_silent_member_is_given_up():
-    rig = Rig.led_by_1()
+    rig = RaftHarness.led_by_1()
     assert rig[1].transfer(rig.now, 3)
     assert rig[1].propose(rig.now, b"order") is None
     lose_touch_with_3(rig)
@@ -584,7 +584,7 @@ def test_a_transfer_to_a_silent_member_is_given_up():
 
 
 def test_a_follower_that_has_lost_its_tail_is_sent_it_again():
-    rig = Rig.led_by_1()
+    rig = RaftHarness.led_by_1()
     intact = len(rig.disks[2])
     index, term = rig.propose(1)
     rig.talk(1, 2, 3)

@@ -13,7 +13,7 @@ from quorumex.gateway.codec import fast_decode, to_api, to_venue
 from quorumex.v1.commands_pb2 import Command
 from quorumex.v1.exchange_pb2 import TradeRequest, TradeResponse
 from quorumex.venue.schema import commands, events
-from support.venues import Desk, command_of
+from support.venues import LocalVenue, command_of
 
 TEXTS = ("", "a", "é€😀", "x" * 127, "x" * 128, "y" * 300, "10.25", "-1", "1e3")
 NUMBERS = (0, 1, 127, 128, 2**31 - 1, -1)
@@ -96,13 +96,13 @@ def test_the_simulated_traders_write_what_the_library_would():
     request, batch = by_the_library(data)
     assert request.SerializeToString() == data
     assert {type(each) for each in batch} == {commands.NewOrder, commands.Cancel, commands.Amend}
-    desk = Desk()
+    desk = LocalVenue()
     desk.apply(*(commands.AddInstrument(f"T{n + 1}") for n in range(5)))
     assert sum(bool(result.reason) for result in desk.apply(*batch)[0]) < 50
 
 
 def test_results_and_hot_events_are_written_as_their_fields_say():
-    flow, desk, kinds = MixedFlow(Random(2), ["X", "Y"], ["ann", "bo"], ""), Desk(), set()
+    flow, desk, kinds = MixedFlow(Random(2), ["X", "Y"], ["ann", "bo"], ""), LocalVenue(), set()
     batch = [command_of(plain) for plain in (*flow.listings(), *map(flow.next, range(400)))]
     results, stored = desk.apply(*batch, tenant="t")
     chunks = [EventChunk(4, 0, 0, 0, 5_000_000_006, 0, payload) for payload in desk.payloads]

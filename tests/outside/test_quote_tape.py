@@ -13,7 +13,7 @@ from quorumex.engine.price import ONE
 from quorumex.oms import pegs
 from quorumex.venue.schema import commands as c
 from quorumex.venue.schema import events as e
-from support.venues import Desk
+from support.venues import LocalVenue
 
 pytestmark = pytest.mark.outside
 
@@ -102,7 +102,7 @@ def decisions(events):
 def test_pegs_and_trailing_stops_follow_the_tape_as_the_model_does(market_data, side):
     with lzma.open(market_data / TAPE, "rt") as tape:
         rows = list(csv.reader(tape))[1:]
-    desk, random, live, seen = Desk(), Random(side), {}, Counter()
+    desk, random, live, seen = LocalVenue(), Random(side), {}, Counter()
     desk.apply(c.AddInstrument("AMZN"))
     for number, row in enumerate(rows):
         bid, ask = (int(row[column]) * ONE // 10_000 for column in (2, 0))

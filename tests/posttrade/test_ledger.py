@@ -15,9 +15,9 @@ from quorumex.posttrade import schema
 from quorumex.posttrade.accounting import BUY, SELL, Fill, Mark
 from quorumex.posttrade.batch import Batch, Checkpoint
 from quorumex.posttrade.errors import HaltError, OutageError
-from quorumex.posttrade.leaderboard import Ranker, SqlBoard, redis_board
+from quorumex.posttrade.leaderboard import Ranker, SqlLeaderboard, redis_board
 from quorumex.posttrade.ledger import Ledger
-from quorumex.posttrade.partition import Part
+from quorumex.posttrade.partition import LedgerPartition
 from quorumex.posttrade.reader import Reader
 from quorumex.posttrade.settings import Fee, PostTrade
 from support.clusters import wait_for
@@ -88,7 +88,7 @@ def writing(settings):
             return Ledger(settings, "c")
 
     with closing(wait_for(attempt)) as ledger:
-        board = redis_board(settings, "c") if settings.redis else SqlBoard(ledger.parts[0])
+        board = redis_board(settings, "c") if settings.redis else SqlLeaderboard(ledger.parts[0])
         with closing(board):
             yield ledger, Ranker(ledger, board)
 
@@ -232,7 +232,7 @@ def test_a_database_has_one_writer_one_cluster_and_one_place(settings):
         with pytest.raises(OutageError, match="another ledger process"):
             Ledger(settings, "c")
     with pytest.raises(HaltError, match="ledger of cluster c, not d"):
-        Part(settings, "d", 0)
+        LedgerPartition(settings, "d", 0)
     if settings.postgres:
         with pytest.raises(HaltError, match="is database 2 of 2 of its ledger, not 1 of 1"):
-            Part(replace(settings, postgres=settings.postgres[1:]), "c", 0)
+            LedgerPartition(replace(settings, postgres=settings.postgres[1:]), "c", 0)

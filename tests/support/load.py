@@ -2,7 +2,7 @@
 
 from contextlib import closing, contextmanager
 
-from quorumex.chaos.check.ack_audit import Audit, Findings
+from quorumex.chaos.check.ack_audit import AckAudit, Findings
 from quorumex.chaos.load.runner import Load
 from quorumex.chaos.load.traders import Traders
 from quorumex.client.gateways import Gateways
@@ -12,7 +12,7 @@ from support.clusters import run, start_all, stop_nodes, wait_for, wait_until_re
 @contextmanager
 def audited_load(cluster):
     """Yields a function that waits for more acknowledgements. At the end, checks all of them."""
-    audit, traders = Audit(), Traders(7, "t", symbols=3, accounts=20)
+    audit, traders = AckAudit(), Traders(7, "t", symbols=3, accounts=20)
 
     def keep_trading():
         target = load.acknowledged + 3000

@@ -14,7 +14,7 @@ class Harm(AssertionError):
     """A promise of Raft was broken."""
 
 
-class Rig:
+class RaftHarness:
     def __init__(self, voters=(1, 2, 3), spare=(), flow=None, cache_bytes=1 << 20, **options):
         self.options = options
         self.cache_bytes = cache_bytes

@@ -14,7 +14,7 @@ from quorumex.venue.schema.events import decode_events, decode_ticks
 from quorumex.venue.service import Venue
 
 
-class Desk:
+class LocalVenue:
     """Calls a venue as a cluster would."""
 
     rules = 1

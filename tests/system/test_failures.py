@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from quorumex.chaos.check.ack_audit import Audit, Findings
+from quorumex.chaos.check.ack_audit import AckAudit, Findings
 from quorumex.client import (
     AddInstrument,
     NewOrder,
@@ -71,7 +71,7 @@ def test_leadership_is_handed_round(cluster):
 
 def test_the_audit_notices_a_loss_and_a_repeat():
     events = [Event(sequence=number, accepted={"qty": number}) for number in (1, 2, 3)]
-    audit = Audit()
+    audit = AckAudit()
     audit.observe([type("Result", (), {"events": [events[0], events[2]]})])
     assert audit.compare(events) == Findings(lost=0, doubled=1)
     assert audit.compare([events[0], Event(sequence=3)]) == Findings(lost=1, doubled=0)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from quorumex.chaos.harness.backend import LocalProcesses
-from quorumex.chaos.harness.cluster import Stage
+from quorumex.chaos.harness.cluster import HarnessCluster
 from quorumex.chaos.harness.fault_flags import SLOW_DISK
 from quorumex.client import AddInstrument, Cancel, Client, NewOrder, OrderType, Side
 from quorumex.cluster.telemetry.probes import Probes
@@ -117,18 +117,18 @@ def test_those_who_outvote_a_replica_raise_the_alarm(cluster, tmp_path, monkeypa
 @pytest.mark.slow
 def test_a_node_whose_disk_stalls_is_not_ready(tmp_path):
     with (
-        Stage(tmp_path, LocalProcesses(tmp_path), Tunables()) as stage,
-        Client(stage.addresses, token=stage.access.token) as client,
+        HarnessCluster(tmp_path, LocalProcesses(tmp_path), Tunables()) as harness,
+        Client(harness.addresses, token=harness.access.token) as client,
     ):
-        stage.board.set(SLOW_DISK, 2, ms=600_000)
+        harness.fault_flags.set(SLOW_DISK, 2, ms=600_000)
         client.execute(AddInstrument("X"))
-        wait_for(lambda: "its disk has stalled" in stage.statuses()[2].vitals.unready)
-        stage.board.set(SLOW_DISK, 2, ms=0)
-        wait_for(lambda: not stage.statuses()[2].vitals.unready)
+        wait_for(lambda: "its disk has stalled" in harness.statuses()[2].vitals.unready)
+        harness.fault_flags.set(SLOW_DISK, 2, ms=0)
+        wait_for(lambda: not harness.statuses()[2].vitals.unready)
 
 
 def test_a_stalled_loop_fails_readiness_and_then_liveness(monkeypatch):
-    watcher = probes.Monitor("node", Probes(check_ready=lambda: ""))
+    watcher = probes.ProbeServer("node", Probes(check_ready=lambda: ""))
 
     def statuses_of_probes():
         return [watcher.answer(path)[0] for path in ("/readyz", "/livez")]

@@ -12,7 +12,7 @@ from quorumex.gateway.errors import CallError
 from quorumex.gateway.shards.reconciler import Reconciler
 from quorumex.venue.schema import internal_commands, reads
 from quorumex.venue.schema.symbol_map import OWNER, SymbolMap
-from support.venues import Desk
+from support.venues import LocalVenue
 
 _MAX_TURNS = 5000
 _LONGEST_TRIP = 30
@@ -20,8 +20,8 @@ _LONGEST_TRIP = 30
 
 class Fleet:
     def __init__(self, random, founders, *, spares=0, on_step=lambda desk: None):
-        self.desks = [Desk(shard) for shard in range(founders + spares)]
-        self.twins = [Desk(desk.shard) for desk in self.desks]  # These are never restored.
+        self.desks = [LocalVenue(shard) for shard in range(founders + spares)]
+        self.twins = [LocalVenue(desk.shard) for desk in self.desks]  # These are never restored.
         self.down = set()
         self.seen = Counter()
         self.random = random

@@ -16,13 +16,13 @@ from quorumex.venue.schema import events as e
 from quorumex.venue.schema import internal_commands, reads
 from quorumex.venue.schema.symbol_map import Move, SymbolMap
 from support.model import BUY, GTD, MARKET, SELL, Model
-from support.venues import Desk
+from support.venues import LocalVenue
 
 SYMBOLS = ("A", "B")
 
 
 def opened():
-    desk = Desk()
+    desk = LocalVenue()
     desk.apply(*(c.AddInstrument(s, ONE, 2, 20, 3 * ONE + ONE // 2, 100 * ONE) for s in SYMBOLS))
     return desk, Model(SYMBOLS, tick=ONE, lot=2, max_qty=20, low=97 * ONE, high=103 * ONE)
 
@@ -178,7 +178,7 @@ def test_no_command_raises_and_a_rejected_one_changes_nothing(batch, move):
 @settings(max_examples=200, deadline=None, derandomize=True, database=None)
 @given(st.binary(max_size=40) | st.just(b"\x91" * 100_000))
 def test_bytes_that_are_no_batch_are_rejected(garbage):
-    desk = Desk()
+    desk = LocalVenue()
     [result] = c.decode_results(desk.venue.apply(desk, garbage))
     assert result.reason == "bad_command"
     assert reads.decode_view(desk.venue.query(b"\xc1" + garbage, desk.breathe)).reason

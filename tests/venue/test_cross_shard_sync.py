@@ -11,7 +11,7 @@ from quorumex.venue.schema import commands as c
 from quorumex.venue.schema import internal_commands, reads
 from quorumex.venue.schema.internal_commands import Credit, Switch
 from quorumex.venue.schema.symbol_map import OWNER, SymbolMap
-from support.venues import Desk
+from support.venues import LocalVenue
 
 from .fleet import Fleet
 
@@ -132,7 +132,7 @@ def test_no_order_outlives_a_kill_switch(seed):
 
 
 def shard(number, count=3):
-    desk = Desk(number)
+    desk = LocalVenue(number)
     desk.apply(internal_commands.AdoptMap(SymbolMap(1, 1, [[]] * count, {"X": number})))
     return desk
 
@@ -176,7 +176,7 @@ def test_a_late_shrink_leaves_the_share_of_a_shard_with_no_symbols():
 
 
 def test_a_new_shard_that_has_no_map_yet_does_not_take_the_whole_limit():
-    desk = Desk(2)
+    desk = LocalVenue(2)
     desk.apply(c.SetAccount("a", False, "9"))
     duties = desk.ask(reads.GetPendingSync(0))
     assert (desk.account("a").credit_share, len(duties.switches), len(duties.credits)) == (

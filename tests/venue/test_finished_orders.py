@@ -8,7 +8,7 @@ from quorumex.engine.order import BUY, IOC, SELL
 from quorumex.engine.price import ONE
 from quorumex.venue.schema import commands as c
 from quorumex.venue.schema import events, reads
-from support.venues import Desk
+from support.venues import LocalVenue
 
 
 def unfilled(name):
@@ -17,7 +17,7 @@ def unfilled(name):
 
 @pytest.mark.parametrize("limit", [1, 1023, 1024, 2500])
 def test_an_id_is_a_duplicate_for_as_long_as_it_is_remembered(limit):
-    random, desk, twin, remembered = Random(limit), Desk(), Desk(), {}
+    random, desk, twin, remembered = Random(limit), LocalVenue(), LocalVenue(), {}
     for each in (desk, twin):
         each.apply(c.AddInstrument("X"), c.SetLimits(remembered_ids=limit))
     for _ in range(12):
@@ -34,7 +34,7 @@ def test_an_id_is_a_duplicate_for_as_long_as_it_is_remembered(limit):
 
 
 def test_an_id_that_was_used_on_two_days_names_the_later_order():
-    desk = Desk()
+    desk = LocalVenue()
     new_day = c.SetMarketState("X", c.MARKET_CLOSED), c.SetMarketState("X", c.MARKET_OPEN)
     results, _ = desk.apply(c.AddInstrument("X"), unfilled("a"), *new_day, unfilled("a"))
     desk.apply(*map(unfilled, range(1000)))
@@ -45,7 +45,7 @@ def test_an_id_that_was_used_on_two_days_names_the_later_order():
 
 
 def test_an_entry_is_not_retired_before_its_last_fill_has_been_covered():
-    desk = Desk()
+    desk = LocalVenue()
     given = c.Instructions(duration_ms=2, slices=2, take_profit=10 * ONE)
     entry = c.NewOrder("ann", "X", "e", BUY, 2, None, c.TWAP, stp=4, instructions=given)
     desk.apply(c.AddInstrument("X"), c.NewOrder("bo", "X", "1", SELL, 1, 9 * ONE), entry)

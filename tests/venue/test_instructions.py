@@ -5,7 +5,7 @@ import pytest
 from quorumex.engine.order import BUY
 from quorumex.engine.price import ONE
 from quorumex.venue.schema import commands as c
-from support.venues import Desk
+from support.venues import LocalVenue
 
 GOOD = {
     **dict.fromkeys(("price", "stop_price", "trail", "limit_offset", "offset", "percent"), ONE),
@@ -34,7 +34,7 @@ def submit(order_type, names, **values):
     own = {name: fields.pop(name) for name in ("price", "hidden", "post_only") if name in fields}
     given = c.Instructions(**fields) if fields else None
     order = c.NewOrder("a", "X", "1", BUY, 20_000, order_type=order_type, instructions=given, **own)
-    desk = Desk()
+    desk = LocalVenue()
     desk.apply(c.AddInstrument("X", ONE), c.SetLimits(max_slices=20_000))
     before = desk.snapshot()
     [result], _ = desk.apply(order)

@@ -14,7 +14,7 @@ from quorumex.venue.schema import commands as c
 from quorumex.venue.schema import events as e
 from quorumex.venue.schema import internal_commands, reads, snapshot_rows
 from quorumex.venue.schema.symbol_map import OWNER, Move, SymbolMap
-from support.venues import Desk, command_of
+from support.venues import LocalVenue, command_of
 
 from .fleet import Fleet
 
@@ -51,7 +51,7 @@ class Comparison:
     def __init__(self, seed):
         self.random = Random(seed)
         self.flow = MixedFlow(self.random, SYMBOLS, ACCOUNTS, "")
-        self.lone, self.expected, self.found = Desk(), Story(), Story()
+        self.lone, self.expected, self.found = LocalVenue(), Story(), Story()
         self.fleet = Fleet(self.random, 3, on_step=self._on_step)
         self.sent = []
 
@@ -162,14 +162,14 @@ ORDER = c.NewOrder("a", "X", "1", BUY, 5, ONE, tif=GTC)
 
 @pytest.fixture
 def source():
-    desk = Desk(0)
+    desk = LocalVenue(0)
     desk.apply(internal_commands.AdoptMap(BEFORE), c.AddInstrument("X", ONE), ORDER)
     return desk
 
 
 @pytest.fixture
 def target():
-    desk = Desk(1)
+    desk = LocalVenue(1)
     desk.apply(internal_commands.AdoptMap(DURING))
     return desk
 

@@ -11,7 +11,7 @@ from quorumex.venue.schema import commands as c
 from quorumex.venue.schema import events as e
 from quorumex.venue.schema import reads
 from support.blotter import Blotter
-from support.venues import Desk, command_of
+from support.venues import LocalVenue, command_of
 
 from .exposure import Exposures
 from .tape import Tape
@@ -22,7 +22,7 @@ SYMBOLS, ACCOUNTS = ["X", "Y"], ["ann", "bob", "cat"]
 def play(seed, steps):
     random = Random(seed)
     flow, blotter = MixedFlow(random, SYMBOLS, ACCOUNTS, ""), Blotter()
-    desk, twin = Desk(), Desk()
+    desk, twin = LocalVenue(), LocalVenue()
     exposures, tape = Exposures(), Tape()
     opening = flow.listings()
     for _ in range(steps):
@@ -103,7 +103,7 @@ def naive_auction(orders, last_price):
 def test_an_auction_finds_the_price_that_trying_every_price_finds():
     random, crossed = Random(1), 0
     for _ in range(500):
-        desk, last_price = Desk(), random.randint(1, 8) * ONE
+        desk, last_price = LocalVenue(), random.randint(1, 8) * ONE
         first = [c.NewOrder(f"{side}", "X", "first", side, 1, last_price) for side in (BUY, SELL)]
         desk.apply(c.AddInstrument("X", ONE), *first, c.SetMarketState("X", c.MARKET_AUCTION))
         orders = []

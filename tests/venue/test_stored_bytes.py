@@ -24,7 +24,7 @@ from quorumex.venue.schema import events, internal_commands, reads, snapshot_row
 from quorumex.venue.schema.symbol_map import SymbolMap
 from quorumex.venue.service import Venue
 from quorumex.venue.sharding.migration_chunks import unwrap
-from support.venues import Desk
+from support.venues import LocalVenue
 
 GOLDEN = Path(__file__).parent / "golden"
 TIME_NS = 1_800_000_000 * 10**9
@@ -162,7 +162,7 @@ def test_the_stored_rows_open_whole():
     venue.restore(stored)
     assert list(venue.snapshot()) == stored
 
-    source, target = Desk(0), Desk(1)
+    source, target = LocalVenue(0), LocalVenue(1)
     source.venue = venue
     pieces, known = (
         source.ask(reads.GetMigrationChunks(0, 1 << 20)).pieces,

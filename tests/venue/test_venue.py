@@ -15,12 +15,12 @@ from quorumex.venue.schema import commands as c
 from quorumex.venue.schema import internal_commands, reads
 from quorumex.venue.schema.msgpack_writer import MsgpackWriter
 from quorumex.venue.schema.symbol_map import SymbolMap
-from support.venues import Desk
+from support.venues import LocalVenue
 
 
 @pytest.fixture
 def desk():
-    desk = Desk()
+    desk = LocalVenue()
     desk.apply(c.AddInstrument("X", tick=ONE))
     return desk
 
@@ -69,7 +69,9 @@ def test_a_batch_for_another_shard_is_rejected(desk):
 
 def test_shards_never_issue_the_same_order_id():
     adopt = internal_commands.AdoptMap(SymbolMap(1, 1, [[]] * 4, {"X": 3}))
-    results, _ = Desk(3).apply(adopt, c.AddInstrument("X"), c.NewOrder("a", "X", "1", BUY, 5, ONE))
+    results, _ = LocalVenue(3).apply(
+        adopt, c.AddInstrument("X"), c.NewOrder("a", "X", "1", BUY, 5, ONE)
+    )
     assert results[-1].order_id == 300_000_000_000_001
 
 

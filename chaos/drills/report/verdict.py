@@ -156,7 +156,7 @@ def _figures(record: Record) -> Figures:
     )
 
 
-def _spread_figures(flow: sharded_history.Spread) -> SpreadFigures:
+def _spread_figures(flow: sharded_history.ShardedHistory) -> SpreadFigures:
     commands = sum(len(write.commands) for write in flow.writes)
     return SpreadFigures(len(flow.logs), len(flow.symbols), commands, flow.trades, len(flow.moves))
 

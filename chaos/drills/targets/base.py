@@ -13,7 +13,7 @@ class DrillError(Exception):
 
 
 @dataclass(frozen=True)
-class Blow:
+class Injection:
     """One fault, on the nodes that it has fallen to."""
 
     fault: str
@@ -34,10 +34,10 @@ class Target(Protocol):
     def refusal(self, fault: str) -> str | None:
         """Why it cannot be given this fault, if it cannot."""
 
-    def strike(self, blow: Blow, say: Say) -> None: ...
+    def inject(self, injection: Injection, say: Say) -> None: ...
 
-    def heal(self, blow: Blow, say: Say) -> None:
-        """It is called even if `strike` has failed half way."""
+    def heal(self, injection: Injection, say: Say) -> None:
+        """It is called even if `inject` has failed half way."""
 
     def explain_outage(self) -> list[str]:
         """What is known about processes that should be running, and are not."""

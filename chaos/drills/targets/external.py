@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
-from quorumex.chaos.drills.targets.base import Blow, DrillError, Say
-from quorumex.chaos.drills.targets.hooks import Commands
+from quorumex.chaos.drills.targets.base import DrillError, Injection, Say
+from quorumex.chaos.drills.targets.hooks import FaultHooks
 from quorumex.client.access import Access
 from quorumex.ops.config.file import ConfigFile
 from quorumex.ops.local.launcher import Launcher
@@ -24,8 +24,8 @@ _SIGNALS: Final = {
 _EXIT_TIMEOUT_S: Final = 30.0
 
 
-class Named:
-    def __init__(self, access: Access, commands: Commands, local: ConfigFile | None) -> None:
+class ExternalCluster:
+    def __init__(self, access: Access, commands: FaultHooks, local: ConfigFile | None) -> None:
         self.kind = "deployed" if local is None else "local"
         self.access = access
         self._commands = commands
@@ -43,22 +43,22 @@ class Named:
             return "this cluster runs with --no-restart, so nothing would heal it"
         return None
 
-    def strike(self, blow: Blow, say: Say) -> None:
-        if blow.fault in self._commands:
-            self._commands.run("inject", blow, self.access.addresses[0])
+    def inject(self, injection: Injection, say: Say) -> None:
+        if injection.fault in self._commands:
+            self._commands.run("inject", injection, self.access.addresses[0])
             return
-        pids = self._pids(blow)
-        _send(pids, _SIGNALS[blow.fault])
+        pids = self._pids(injection)
+        _send(pids, _SIGNALS[injection.fault])
         deadline = time.monotonic() + _EXIT_TIMEOUT_S
-        while blow.fault != "freeze" and _send(pids, 0) and time.monotonic() < deadline:
+        while injection.fault != "freeze" and _send(pids, 0) and time.monotonic() < deadline:
             time.sleep(0.01)
 
-    def heal(self, blow: Blow, say: Say) -> None:
+    def heal(self, injection: Injection, say: Say) -> None:
         """`quorumex up` restarts what has ended."""
-        if blow.fault in self._commands:
-            self._commands.run("heal", blow, self.access.addresses[0])
-        elif blow.fault == "freeze":
-            _send(self._pids(blow), signal.SIGCONT)
+        if injection.fault in self._commands:
+            self._commands.run("heal", injection, self.access.addresses[0])
+        elif injection.fault == "freeze":
+            _send(self._pids(injection), signal.SIGCONT)
 
     def explain_outage(self) -> list[str]:
         return []
@@ -72,16 +72,16 @@ class Named:
     def _launcher(self) -> Launcher | None:
         return None if self._local is None else Launcher.of(self._local.path.parent)
 
-    def _pids(self, blow: Blow) -> list[int]:
+    def _pids(self, injection: Injection) -> list[int]:
         """Only those of the processes that work on the named directory."""
         local, launcher = self._local, self._launcher()
         if local is None or launcher is None:
             raise DrillError("`quorumex up` is no longer running")
         ours = {path.resolve() for path in ConfigFile(local.path).data_dirs().values()}
-        for node in blow.nodes:
+        for node in injection.nodes:
             if Path(node.data_dir).resolve() not in ours:
                 raise DrillError(f"node {node.id} does not run from {local.path.parent}")
-        return [node.pid for node in blow.nodes] or [launcher.gateway_pid]
+        return [node.pid for node in injection.nodes] or [launcher.gateway_pid]
 
 
 def _send(pids: list[int], number: int) -> bool:

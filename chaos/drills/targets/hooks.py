@@ -18,7 +18,7 @@ from typing import Annotated, Any, Final
 import msgspec
 
 from quorumex.chaos.drills.script import FAULTS, NOT_RANDOM, choose
-from quorumex.chaos.drills.targets.base import Blow, DrillError
+from quorumex.chaos.drills.targets.base import DrillError, Injection
 from quorumex.cluster.settings import Address
 from quorumex.ops.config.file import ConfigError, read
 from quorumex.v1.admin_pb2 import NodeStatus
@@ -37,7 +37,7 @@ class _Pair(msgspec.Struct, forbid_unknown_fields=True):
     timeout_seconds: Annotated[float, msgspec.Meta(gt=0, le=3600)] = 60.0
 
 
-class Commands:
+class FaultHooks:
     def __init__(self, path: Path | None) -> None:
         self._pairs: dict[str, _Pair] = {}
         if path is not None:
@@ -52,11 +52,11 @@ class Commands:
     def __contains__(self, fault: str) -> bool:
         return fault in self._pairs
 
-    def run(self, action: str, blow: Blow, gateway: str) -> None:
+    def run(self, action: str, injection: Injection, gateway: str) -> None:
         """`action` is "inject" or "heal". Every node gets its turn, whatever fails."""
-        pair, failures = self._pairs[blow.fault], []
-        for node in blow.nodes or (NodeStatus(address=gateway),):
-            words = _filled(getattr(pair, action), blow, node)
+        pair, failures = self._pairs[injection.fault], []
+        for node in injection.nodes or (NodeStatus(address=gateway),):
+            words = _filled(getattr(pair, action), injection, node)
             if cause := _run(words, pair.timeout_seconds):
                 failures.append(f"`{shlex.join(words)}` {cause}")
         if failures:
@@ -82,12 +82,12 @@ def _checked(fault: str, pair: _Pair) -> _Pair:
     return pair
 
 
-def _filled(words: list[str], blow: Blow, node: NodeStatus) -> list[str]:
+def _filled(words: list[str], injection: Injection, node: NodeStatus) -> list[str]:
     at = Address.parse(node.address)
     values = dict(
         zip(_OF_A_NODE, (node.id, at.host, at.port, node.pid, node.data_dir), strict=True)
     )
-    values |= {"ms": blow.ms, "direction": blow.direction, "file": blow.file}
+    values |= {"ms": injection.ms, "direction": injection.direction, "file": injection.file}
     return [_PLACEHOLDER.sub(lambda match: str(values[match[1]]), word) for word in words]
 
 

@@ -8,11 +8,11 @@ from tempfile import TemporaryDirectory
 
 from msgspec.structs import replace
 
-from quorumex.chaos.drills.posttrade import Books
+from quorumex.chaos.drills.posttrade import LedgerStack
 from quorumex.chaos.drills.script import AFTER_TRADE, Script
-from quorumex.chaos.drills.targets.base import Blow, DrillError, Say
+from quorumex.chaos.drills.targets.base import DrillError, Injection, Say
 from quorumex.chaos.harness.backend import LocalProcesses, Process
-from quorumex.chaos.harness.cluster import PATIENCE_S, Stage
+from quorumex.chaos.harness.cluster import PATIENCE_S, HarnessCluster
 from quorumex.chaos.harness.fault_flags import CUT, DELAY
 from quorumex.client.gateways import Gateways
 from quorumex.cluster.offline.verify import verify
@@ -38,119 +38,125 @@ def nodes_for(script: Script) -> list[list[int]]:
 
 
 @contextmanager
-def throwaway(script: Script, tunables: Tunables | None, logs: Path) -> Iterator["Throwaway"]:
+def throwaway(
+    script: Script, tunables: Tunables | None, logs: Path
+) -> Iterator["ThrowawayCluster"]:
     """At the end, its processes' logs are copied to `logs`."""
     with TemporaryDirectory(prefix="quorumex-drill-") as directory, ExitStack() as servers:
         root = Path(directory)
         backend, settings = LocalProcesses(root), tunables or SETTINGS
         shards, spares = script.shards, script.losses
-        books = None if script.posttrade == "none" else Books(script.posttrade, servers)
+        books = None if script.posttrade == "none" else LedgerStack(script.posttrade, servers)
         settings = replace(settings, posttrade=books.settings if books else PostTrade())
         try:
-            with Stage(
+            with HarnessCluster(
                 root, backend, settings, shards=shards, gateways=2, spare_nodes=spares
-            ) as stage:
+            ) as harness:
                 if books:
-                    books.begin(stage)
-                yield Throwaway(stage, books)
+                    books.begin(harness)
+                yield ThrowawayCluster(harness, books)
         finally:
             if (root / "logs").exists():
                 shutil.copytree(root / "logs", logs, dirs_exist_ok=True)
 
 
-class Throwaway:
+class ThrowawayCluster:
     kind = "throwaway"
 
-    def __init__(self, stage: Stage, books: Books | None = None) -> None:
+    def __init__(self, harness: HarnessCluster, books: LedgerStack | None = None) -> None:
         self._books = books
-        self.access = stage.access
-        self._stage = stage
+        self.access = harness.access
+        self._harness = harness
 
     def refusal(self, fault: str) -> None:
         return None
 
-    def strike(self, blow: Blow, say: Say) -> None:
-        stage, processes = self._stage, self._processes(blow)
-        for fault, nodes in self._marks(blow):
-            stage.board.set(fault, *nodes, ms=blow.ms or 1)
-        if self._books and blow.fault in AFTER_TRADE:
-            self._books.strike(blow.fault)
-        if blow.fault == "corrupt_file" and blow.file == "snapshot":
+    def inject(self, injection: Injection, say: Say) -> None:
+        harness, processes = self._harness, self._processes(injection)
+        for fault, nodes in self._marks(injection):
+            harness.fault_flags.set(fault, *nodes, ms=injection.ms or 1)
+        if self._books and injection.fault in AFTER_TRADE:
+            self._books.inject(injection.fault)
+        if injection.fault == "corrupt_file" and injection.file == "snapshot":
             with closing(Gateways(self.access, PATIENCE_S)) as gateways:
-                take_snapshot(gateways, blow.shard)
-        if blow.fault in ("kill", "kill_gateway", "corrupt_file", "wipe_disk"):
-            stage.kill(*processes)
-        if blow.fault == "stop":
-            stage.stop(*processes)
-        elif blow.fault == "freeze":
-            stage.freeze(*processes)
-        elif blow.fault == "wipe_disk":
-            shutil.rmtree(self._data_dir(blow))
-        elif blow.fault == "corrupt_file":
-            say(f"flipped a bit in {_flip_a_bit(self._data_dir(blow), _FILES[blow.file])}")
+                take_snapshot(gateways, injection.shard)
+        if injection.fault in ("kill", "kill_gateway", "corrupt_file", "wipe_disk"):
+            harness.kill(*processes)
+        if injection.fault == "stop":
+            harness.stop(*processes)
+        elif injection.fault == "freeze":
+            harness.freeze(*processes)
+        elif injection.fault == "wipe_disk":
+            shutil.rmtree(self._data_dir(injection))
+        elif injection.fault == "corrupt_file":
+            say(
+                f"flipped a bit in {_flip_a_bit(self._data_dir(injection), _FILES[injection.file])}"
+            )
 
-    def heal(self, blow: Blow, say: Say) -> None:
-        stage, processes = self._stage, self._processes(blow)
-        for fault, nodes in self._marks(blow):
-            stage.board.take(fault, *nodes)
-        if self._books and blow.fault in AFTER_TRADE:
-            self._books.heal(blow.fault)
-        elif blow.fault == "wipe_disk":
-            stage.replace(blow.nodes[0].id, say)
-        elif blow.fault == "corrupt_file":
-            self._repair(blow, say)
-        elif blow.fault == "full_disk":
-            stage.stop(*processes)  # It has stopped by itself, or is about to.
-            stage.start(*processes)
-        elif blow.fault in ("kill", "kill_gateway", "stop", "freeze"):
-            stage.start(*processes)
+    def heal(self, injection: Injection, say: Say) -> None:
+        harness, processes = self._harness, self._processes(injection)
+        for fault, nodes in self._marks(injection):
+            harness.fault_flags.take(fault, *nodes)
+        if self._books and injection.fault in AFTER_TRADE:
+            self._books.heal(injection.fault)
+        elif injection.fault == "wipe_disk":
+            harness.replace(injection.nodes[0].id, say)
+        elif injection.fault == "corrupt_file":
+            self._repair(injection, say)
+        elif injection.fault == "full_disk":
+            harness.stop(*processes)  # It has stopped by itself, or is about to.
+            harness.start(*processes)
+        elif injection.fault in ("kill", "kill_gateway", "stop", "freeze"):
+            harness.start(*processes)
 
     def explain_outage(self) -> list[str]:
-        processes = (*self._stage.nodes.values(), *self._stage.gateways)
+        processes = (*self._harness.nodes.values(), *self._harness.gateways)
         return [process.explain_exit() for process in processes if not process.is_running]
 
     def verify_ledger(self) -> list[str]:
         return self._books.check() if self._books else []
 
     def verify_files(self) -> list[str]:
-        stage = self._stage
-        stage.kill(*stage.gateways, *stage.nodes.values())
+        harness = self._harness
+        harness.kill(*harness.gateways, *harness.nodes.values())
         problems: list[str] = []
-        for shard in stage.file.shards:
-            report = verify(list(map(stage.file.node_files, shard.addresses)), Venue(shard.shard))
+        for shard in harness.file.shards:
+            report = verify(list(map(harness.file.node_files, shard.addresses)), Venue(shard.shard))
             problems += (f"shard {shard.shard}: {problem}" for problem in report.problems)
         return problems
 
-    def _repair(self, blow: Blow, say: Say) -> None:
+    def _repair(self, injection: Injection, say: Say) -> None:
         """As the manual tells an operator to."""
-        stage, node = self._stage, blow.nodes[0].id
-        process = stage.nodes[node]
-        stage.start(process)
-        stage.wait(lambda: not process.is_running or stage.statuses()[node], f"node {node}")
+        harness, node = self._harness, injection.nodes[0].id
+        process = harness.nodes[node]
+        harness.start(process)
+        harness.wait(lambda: not process.is_running or harness.statuses()[node], f"node {node}")
         if process.is_running:
             return
-        say(process.explain_exit().replace(f"{stage.root}/", ""))
+        say(process.explain_exit().replace(f"{harness.root}/", ""))
         if process.must_be_replaced:
-            stage.replace(node, say)
-        elif blow.file == "events":
-            shutil.rmtree(self._data_dir(blow) / "events")
-            stage.start(process)
+            harness.replace(node, say)
+        elif injection.file == "events":
+            shutil.rmtree(self._data_dir(injection) / "events")
+            harness.start(process)
 
-    def _processes(self, blow: Blow) -> list[Process]:
-        if blow.fault == "kill_gateway":
-            return self._stage.gateways[:1]
-        return [self._stage.nodes[node.id] for node in blow.nodes]
+    def _processes(self, injection: Injection) -> list[Process]:
+        if injection.fault == "kill_gateway":
+            return self._harness.gateways[:1]
+        return [self._harness.nodes[node.id] for node in injection.nodes]
 
-    def _marks(self, blow: Blow) -> list[tuple[str, tuple[int, ...]]]:
+    def _marks(self, injection: Injection) -> list[tuple[str, tuple[int, ...]]]:
         """What it puts on the stage's board."""
-        ids = [node.id for node in blow.nodes]
-        if blow.fault in _ON_LINKS:
-            links = [link for node in ids for link in self._stage.links(node, blow.direction)]
-            return [(_ON_LINKS[blow.fault], link) for link in links]
-        return [(blow.fault, (node,)) for node in ids if blow.fault in _ON_NODES]
+        ids = [node.id for node in injection.nodes]
+        if injection.fault in _ON_LINKS:
+            links = [
+                link for node in ids for link in self._harness.links(node, injection.direction)
+            ]
+            return [(_ON_LINKS[injection.fault], link) for link in links]
+        return [(injection.fault, (node,)) for node in ids if injection.fault in _ON_NODES]
 
-    def _data_dir(self, blow: Blow) -> Path:
-        return self._stage.file.data_dirs()[blow.nodes[0].id]
+    def _data_dir(self, injection: Injection) -> Path:
+        return self._harness.file.data_dirs()[injection.nodes[0].id]
 
 
 def _flip_a_bit(data_dir: Path, pattern: str) -> str:
