@@ -10,7 +10,8 @@ COMPILED = {
     "engine": "auction book ladder listener order price",
     "oms": "algos groups hours pegs stops",
     "venue": "queries service",
-    "venue/managed": "algos contingency managed_order pegs release trigger_index trigger_loop validation",
+    "venue/managed": "algos contingency managed_order pegs release trigger_index "
+    "trigger_loop validation",
     "venue/market": "admin phases schedules",
     "venue/orders": "amend_cancel book_listener entry mass_cancel validation",
     "venue/risk": "credit credit_shares",

@@ -43,7 +43,7 @@ class LedgerStack:
         harness.start(*self._consumers.values())
         self._wait_until_working()
 
-    def strike(self, fault: str) -> None:
+    def inject(self, fault: str) -> None:
         if fault in self._servers:
             self._servers[fault].kill()
         else:

@@ -35,19 +35,19 @@ class EventWriter:
     def __init__(self) -> None:
         self.time_ns = 0
         self.next_event = 0
-        self.breathe: Callable[[], None] = _carry_on
+        self.yield_point: Callable[[], None] = _carry_on
         self._step: Step | None = None
         self._out = MsgpackWriter()
         self._ticks = MsgpackWriter()
         self._work = 0
 
     def begin(self, step: Step) -> None:
-        self._step, self.breathe = step, step.breathe
+        self._step, self.yield_point = step, step.breathe
         self.time_ns, self.next_event = step.time_ns, step.next_event
 
     def end(self) -> None:
         self._flush()
-        self._step, self.breathe = None, _carry_on
+        self._step, self.yield_point = None, _carry_on
 
     def count_work(self) -> None:
         self._work += 1
@@ -141,8 +141,8 @@ class EventWriter:
     def yield_now(self) -> None:
         """After one large piece of work."""
         self._work = 0
-        breathe = self.breathe
-        breathe()
+        yield_point = self.yield_point
+        yield_point()
 
     def _flush(self) -> None:
         if self._out.count and self._step is not None:
