@@ -129,7 +129,7 @@ def assert_has_only_accounts(desk):
     assert desk.venue.next_timer_ns() is None
     for account in state.accounts():
         assert (account.oldest, desk.account(account.name).exposure) == (None, "0")
-        assert not account.line.charges
+        assert not account.credit_line.charges
 
 
 @pytest.mark.parametrize(
