@@ -11,8 +11,9 @@ from quorumex.venue.schema import reads
 from quorumex.venue.schema.internal_commands import Switch
 from quorumex.venue.schema.reads import GetOrder, ListOpenOrders, Orders, OrderView
 from quorumex.venue.schema.reject_reasons import UNKNOWN_ORDER, Rejection
+from quorumex.venue.state.account import Account
 from quorumex.venue.state.instrument import Instrument
-from quorumex.venue.state.order import Account, VenueOrder
+from quorumex.venue.state.order import VenueOrder
 from quorumex.venue.state.shard_state import ShardState
 
 

@@ -51,8 +51,9 @@ from quorumex.venue.schema.reads import NotFound, decode_question
 from quorumex.venue.schema.reject_reasons import BAD_COMMAND, WRONG_SHARD, Rejection
 from quorumex.venue.sharding import coordination
 from quorumex.venue.snapshot import codec
+from quorumex.venue.state.account import Account
 from quorumex.venue.state.instrument import Instrument
-from quorumex.venue.state.order import Account, VenueOrder
+from quorumex.venue.state.order import VenueOrder
 from quorumex.venue.state.shard_state import ShardState
 from quorumex.venue.state.timers import EXPIRY
 

@@ -37,8 +37,9 @@ from quorumex.venue.schema.commands import (
     NewOrder,
 )
 from quorumex.venue.schema.reject_reasons import Rejection
+from quorumex.venue.state.account import Account
 from quorumex.venue.state.instrument import Instrument
-from quorumex.venue.state.order import Account, VenueOrder
+from quorumex.venue.state.order import VenueOrder
 from quorumex.venue.state.shard_state import ShardState
 
 _LATEST_NS: Final = 9_000_000_000_000_000_000  # In the year 2255; it fits in 64 bits.

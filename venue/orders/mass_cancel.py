@@ -12,8 +12,9 @@ from quorumex.venue.schema.commands import CancelOnDisconnect, MassCancel, SetAc
 from quorumex.venue.schema.internal_commands import Switch
 from quorumex.venue.schema.reject_reasons import MISSING_FIELD, WRONG_SHARD, Rejection
 from quorumex.venue.schema.snapshot_rows import Alarm, OwnerRow
+from quorumex.venue.state.account import GONE, HEARD, NEVER_HEARD, Account
 from quorumex.venue.state.instrument import Instrument
-from quorumex.venue.state.order import GONE, HEARD, NEVER_HEARD, Account, VenueOrder
+from quorumex.venue.state.order import VenueOrder
 from quorumex.venue.state.shard_state import ShardState
 from quorumex.venue.state.timers import DISCONNECT
 

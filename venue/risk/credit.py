@@ -8,8 +8,9 @@ from quorumex.engine.order import AT_OPEN, BUY, CANCEL_RESTING, FOK, IOC, NO_PRI
 from quorumex.engine.price import format_price
 from quorumex.venue.schema.commands import MARKET
 from quorumex.venue.schema.reject_reasons import CREDIT_LIMIT, Rejection
+from quorumex.venue.state.account import Account, CreditLine
 from quorumex.venue.state.instrument import Instrument, Position
-from quorumex.venue.state.order import Account, CreditLine, VenueOrder
+from quorumex.venue.state.order import VenueOrder
 
 
 def filled(order: VenueOrder, qty: int, price: int) -> None:

@@ -16,7 +16,7 @@ from quorumex.venue.schema.events import AccountChanged
 from quorumex.venue.schema.internal_commands import Credit
 from quorumex.venue.schema.reject_reasons import BAD_FIELD, SUPERSEDED, Rejection
 from quorumex.venue.schema.symbol_map import unique_after
-from quorumex.venue.state.order import Account
+from quorumex.venue.state.account import Account
 from quorumex.venue.state.shard_state import ShardState
 
 _MAX_LIMIT: Final = 10**30 * ONE  # Any part of it is short enough to be read back.

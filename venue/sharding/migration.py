@@ -24,9 +24,10 @@ from quorumex.venue.schema.snapshot_rows import (
 from quorumex.venue.schema.symbol_map import Move
 from quorumex.venue.sharding import migration_chunks
 from quorumex.venue.snapshot import codec
+from quorumex.venue.state.account import Account
 from quorumex.venue.state.finished_orders import FinishedOrders
 from quorumex.venue.state.instrument import Instrument
-from quorumex.venue.state.order import Account, VenueOrder
+from quorumex.venue.state.order import VenueOrder
 from quorumex.venue.state.shard_state import ShardState
 
 

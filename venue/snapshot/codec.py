@@ -30,8 +30,9 @@ from quorumex.venue.schema.snapshot_rows import (
     decode_rows,
 )
 from quorumex.venue.snapshot import order_codec, restore_managed
+from quorumex.venue.state.account import Account, CreditLine
 from quorumex.venue.state.instrument import Instrument, Position
-from quorumex.venue.state.order import Account, CreditLine, VenueOrder
+from quorumex.venue.state.order import VenueOrder
 from quorumex.venue.state.order_index import key_of
 from quorumex.venue.state.shard_state import ShardState
 

@@ -14,8 +14,9 @@ from quorumex.venue.schema.snapshot_rows import (
     PegRow,
     StopRow,
 )
+from quorumex.venue.state.account import Account
 from quorumex.venue.state.instrument import Instrument
-from quorumex.venue.state.order import Account, VenueOrder
+from quorumex.venue.state.order import VenueOrder
 
 _TAG: Final = 4
 _FIELDS: Final = 21

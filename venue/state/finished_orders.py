@@ -15,9 +15,10 @@ from mypy_extensions import i64
 from quorumex.venue.schema.msgpack_writer import MsgpackWriter, list_header
 from quorumex.venue.schema.snapshot_rows import OrderRow, decode_order
 from quorumex.venue.snapshot import order_codec
+from quorumex.venue.state.account import Account
 from quorumex.venue.state.event_writer import EventWriter
 from quorumex.venue.state.instrument import Instrument
-from quorumex.venue.state.order import Account, VenueOrder
+from quorumex.venue.state.order import VenueOrder
 
 GroupKey = tuple[int, int, str]  # The numbers of an account and an instrument, and a name.
 

@@ -24,7 +24,7 @@ from quorumex.venue.schema.reject_reasons import Rejection
 from quorumex.venue.schema.snapshot_rows import Alarm
 
 if TYPE_CHECKING:
-    from quorumex.venue.state.order import Account
+    from quorumex.venue.state.account import Account
 
 _DEFAULT_TICK: Final = 10_000_000  # 0.01
 _TICK_STEP: Final = 10  # Keeps half a tick a whole number.

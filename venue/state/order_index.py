@@ -9,9 +9,10 @@ from typing import Final, final
 
 from mypy_extensions import i64
 
+from quorumex.venue.state.account import Account
 from quorumex.venue.state.event_writer import EventWriter
 from quorumex.venue.state.instrument import Instrument
-from quorumex.venue.state.order import Account, VenueOrder
+from quorumex.venue.state.order import VenueOrder
 
 _FIRST_SIZE: Final = 1 << 8
 _KEY_MASK: Final = (1 << 40) - 1

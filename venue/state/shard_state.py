@@ -24,10 +24,11 @@ from quorumex.venue.schema.reject_reasons import (
     Rejection,
 )
 from quorumex.venue.schema.symbol_map import MAX_SHARDS, OWNER, SymbolMap, unique_after
+from quorumex.venue.state.account import Account
 from quorumex.venue.state.event_writer import EventWriter
 from quorumex.venue.state.finished_orders import FinishedOrders, GroupKey
 from quorumex.venue.state.instrument import Instrument
-from quorumex.venue.state.order import Account, VenueOrder
+from quorumex.venue.state.order import VenueOrder
 from quorumex.venue.state.order_index import OrderIndex, key_of
 from quorumex.venue.state.timers import EXPIRY, Timers
 

@@ -4,8 +4,9 @@ from typing import Final, final
 
 from sortedcontainers import SortedList
 
+from quorumex.venue.state.account import Account
 from quorumex.venue.state.instrument import Instrument
-from quorumex.venue.state.order import Account, VenueOrder
+from quorumex.venue.state.order import VenueOrder
 
 EXPIRY: Final = 1
 SLICE: Final = 2

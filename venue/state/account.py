@@ -1,0 +1,90 @@
+"""An account on one shard: its open orders, kill switch, credit line and disconnect timer."""
+
+from typing import TYPE_CHECKING, Final, final
+
+from quorumex.engine.order import NO_PRICE
+from quorumex.venue.schema.commands import encode
+from quorumex.venue.schema.internal_commands import Credit
+from quorumex.venue.schema.snapshot_rows import Alarm
+from quorumex.venue.state.instrument import Instrument
+
+if TYPE_CHECKING:
+    from quorumex.venue.state.order import VenueOrder
+
+# What cancel-on-disconnect knows of an account on this shard.
+NEVER_HEARD: Final = 0
+HEARD: Final = 1
+GONE: Final = 2  # Its alarm has gone off, and nothing has been heard since.
+
+
+@final
+class CreditLine:
+    """An account's share of its credit limit, and what its open orders count against that."""
+
+    def __init__(self, share: int) -> None:
+        self.share = share
+        self.charges: dict[VenueOrder, tuple[int, int]] = {}  # Price and quantity, as last counted.
+        self.changed: dict[VenueOrder, None] = {}  # To be counted again.
+        self.priced_value = 0
+        self.unpriced_qty: dict[Instrument, int] = {}  # Valued at the market, whenever asked.
+
+    def charge(self, order: "VenueOrder", price: int, qty: int) -> None:
+        self.charges[order] = price, qty
+        self._add(order.instrument, price, qty)
+
+    def discharge(self, order: "VenueOrder") -> None:
+        self.changed.pop(order, None)
+        if order in self.charges:
+            price, qty = self.charges.pop(order)
+            self._add(order.instrument, price, -qty)
+
+    def _add(self, instrument: Instrument, price: int, qty: int) -> None:
+        if price != NO_PRICE:
+            self.priced_value += price * qty
+        elif total := self.unpriced_qty.pop(instrument, 0) + qty:
+            self.unpriced_qty[instrument] = total
+
+
+@final
+class Account:
+    def __init__(self, number: int, tenant: str, name: str) -> None:
+        self.number = number  # Tells accounts apart inside this process. It is never stored.
+        self.tenant = tenant
+        self.name = name
+        self.encoded_names = encode(tenant) + encode(name)
+        self.enabled = True
+        self.switch_stamp = 0  # Of the last change to `enabled`.
+        self.kill_stamp = 0  # Of the last time that it was disabled.
+        self.credit: Credit | None = None
+        self.credit_line: CreditLine | None = None  # While it has a credit limit.
+        self.positions_cost = 0
+        self.last_move = 0  # That took open orders of its to another shard.
+        self.disconnect_ms = 0
+        self.presence = NEVER_HEARD
+        self.gone_in_move = 0  # The move that was under way when its alarm last went off.
+        self.alarm: Alarm | None = None  # When it counts as disconnected.
+        self.oldest: VenueOrder | None = None  # The ends of its list of open orders.
+        self.newest: VenueOrder | None = None
+
+    def link(self, order: "VenueOrder") -> None:
+        newest = order.older = self.newest
+        if newest is None:
+            self.oldest = order
+        else:
+            newest.newer = order
+        self.newest = order
+        order.changed()
+
+    def unlink(self, order: "VenueOrder") -> None:
+        if self.credit_line is not None:
+            self.credit_line.discharge(order)
+        older, newer = order.older, order.newer
+        if older is None:
+            self.oldest = newer
+        else:
+            older.newer = newer
+        if newer is None:
+            self.newest = older
+        else:
+            newer.older = older
+        order.older, order.newer = None, None
