@@ -6,7 +6,7 @@ from quorumex.engine.ladder import Ladder
 from quorumex.engine.order import AT_OPEN, NO_PRICE, OPEN
 from quorumex.engine.price import format_price
 from quorumex.venue.market.phases import indicative_price
-from quorumex.venue.risk import credit, credit_shares
+from quorumex.venue.risk import credit
 from quorumex.venue.schema import reads
 from quorumex.venue.schema.internal_commands import Switch
 from quorumex.venue.schema.reads import GetOrder, ListOpenOrders, Orders, OrderView
@@ -123,7 +123,7 @@ def _account(state: ShardState, tenant: str, name: str) -> reads.AccountView:
     account = state.find_account(tenant, name) or Account(0, tenant, name)
     exposure = credit.exposure(account, account.credit_line or credit.new_line(account, 0))
     is_sync_pending = account in state.pending_switches or account in state.pending_credits
-    now = credit_shares.changed(account)
+    now = account.as_event()
     amounts = now.credit_limit, now.credit_share, format_price(exposure)
     return reads.AccountView(now.enabled, *amounts, is_sync_pending)
 

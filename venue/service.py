@@ -16,6 +16,7 @@ from quorumex.venue.managed.trigger_loop import react
 from quorumex.venue.market import admin, schedules
 from quorumex.venue.orders import amend_cancel, entry, mass_cancel
 from quorumex.venue.orders.book_listener import BookListener
+from quorumex.venue.risk import cancel_on_disconnect
 from quorumex.venue.schema.cancel_reasons import EXPIRED
 from quorumex.venue.schema.commands import (
     ActAs,
@@ -158,7 +159,7 @@ class Venue:
         if isinstance(subject, Instrument):
             schedules.ring(state, subject)
         elif isinstance(subject, Account):
-            mass_cancel.disconnected(state, subject)
+            cancel_on_disconnect.time_out(state, subject)
         elif kind == EXPIRY:
             subject.instrument.book.cancel(subject, EXPIRED)
             react(state, subject.instrument)
@@ -181,7 +182,7 @@ class Venue:
             admin.set_quote(state, command)
         elif isinstance(command, CancelOnDisconnect):
             coordination.check_reaches_all(state, self._map_version)
-            mass_cancel.cancel_on_disconnect(state, tenant, command)
+            cancel_on_disconnect.heartbeat(state, tenant, command)
         elif isinstance(command, AddInstrument):
             admin.add_instrument(state, command)
         elif isinstance(command, SetMarketState):
@@ -189,7 +190,7 @@ class Venue:
         elif isinstance(command, SetSchedule):
             schedules.set_schedule(state, command)
         elif isinstance(command, SetAccount):
-            mass_cancel.set_account(state, tenant, command)
+            admin.set_account(state, tenant, command)
         elif isinstance(command, SetLimits):
             coordination.check_reaches_all(state, self._map_version)
             admin.set_limits(state, command)

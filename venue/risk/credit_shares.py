@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from quorumex.engine.price import ONE, format_price, parse_amount
 from quorumex.venue.risk import credit
 from quorumex.venue.schema.commands import MARKET_CLOSED, UNLIMITED
-from quorumex.venue.schema.events import AccountChanged
 from quorumex.venue.schema.internal_commands import Credit
 from quorumex.venue.schema.reject_reasons import BAD_FIELD, SUPERSEDED, Rejection
 from quorumex.venue.schema.symbol_map import unique_after
@@ -81,29 +80,22 @@ def take_share(state: ShardState, planned: Credit, *, may_grow: bool) -> None:
     account = state.kept_account(planned.tenant, planned.account)
     if account.credit is not None and account.credit.version > planned.version:
         raise Rejection(SUPERSEDED, "this shard has a newer split")
-    before = changed(account)
+    before = account.as_event()
     if account.credit is None or account.credit.version < planned.version:
         account.credit = planned
     share: int | None = None
     if planned.limit:
         share = amounts[state.shard] if state.shard < len(amounts) else 0
     _resize(state, account, share, may_grow=may_grow)
-    if changed(account) != before:
-        state.events.report(changed(account))
+    if account.as_event() != before:
+        state.events.report(account.as_event())
 
 
 def give_up(state: ShardState, account: Account, amount: int) -> None:
     credit_line = account.credit_line
     if credit_line is not None and credit_line.share and amount:
         credit_line.share = max(0, credit_line.share - amount)
-        state.events.report(changed(account))
-
-
-def changed(account: Account) -> AccountChanged:
-    limit = "" if account.credit is None else account.credit.limit
-    share = "" if account.credit_line is None else format_price(account.credit_line.share)
-    names = account.tenant, account.name
-    return AccountChanged(*names, account.enabled, account.disconnect_ms, limit, share)
+        state.events.report(account.as_event())
 
 
 def next_stamp(state: ShardState, last: int) -> int:

@@ -9,9 +9,8 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from quorumex.venue.orders import mass_cancel
 from quorumex.venue.orders.validation import check_name, check_range
-from quorumex.venue.risk import credit_shares
+from quorumex.venue.risk import credit_shares, kill_switch
 from quorumex.venue.schema import internal_commands
 from quorumex.venue.schema.commands import MARKET_CLOSED, MAX_TEXT_LENGTH, encode
 from quorumex.venue.schema.events import SymbolMoved
@@ -42,7 +41,7 @@ def run(state: ShardState, command: internal_commands.InternalCommand) -> None:
         raise Rejection(FORBIDDEN, command.message)
     elif isinstance(command, internal_commands.CopySwitch):
         _check_stamps(command.switch.stamp, command.switch.kill_stamp)
-        mass_cancel.copy_switch(state, command.switch)
+        kill_switch.copy_switch(state, command.switch)
     elif isinstance(command, internal_commands.SplitCredit):
         credit_shares.split(state, command.credit)
     elif isinstance(command, internal_commands.TakeShare):

@@ -11,9 +11,11 @@ from quorumex.engine.order import OPEN
 from quorumex.venue.managed import algos, pegs
 from quorumex.venue.managed.trigger_index import TriggerIndex
 from quorumex.venue.market import schedules
-from quorumex.venue.orders import mass_cancel
-from quorumex.venue.risk import credit, credit_shares
+from quorumex.venue.orders.mass_cancel import cancel_all
+from quorumex.venue.risk import cancel_on_disconnect, credit, credit_shares
+from quorumex.venue.schema import cancel_reasons
 from quorumex.venue.schema.snapshot_rows import (
+    Alarm,
     Firing,
     MigrationHeader,
     OwnerRow,
@@ -24,7 +26,7 @@ from quorumex.venue.schema.snapshot_rows import (
 from quorumex.venue.schema.symbol_map import Move
 from quorumex.venue.sharding import migration_chunks
 from quorumex.venue.snapshot import codec
-from quorumex.venue.state.account import Account
+from quorumex.venue.state.account import GONE, HEARD, NEVER_HEARD, Account
 from quorumex.venue.state.finished_orders import FinishedOrders
 from quorumex.venue.state.instrument import Instrument
 from quorumex.venue.state.order import VenueOrder
@@ -81,7 +83,7 @@ def unpack(state: ShardState, move: Move, pieces: list[bytes]) -> None:
             credit_shares.rebalance(state, account)
         state.events.count_work()
     for row in owners.values():
-        mass_cancel.catch_up(state, instrument, row, move.number)
+        _catch_up(state, instrument, row, move.number)
         state.events.count_work()
 
 
@@ -89,7 +91,7 @@ def _rows(state: ShardState, instrument: Instrument, owners: dict[Account, None]
     yield MigrationHeader(state.last_order_id)
     yield from codec.symbol_rows(instrument)
     for account in owners:
-        yield mass_cancel.owner_row(account)
+        yield _owner_row(account)
     taken: deque[RequestRow] = deque()
     for key, order_id in state.requests.items():
         if key[2] == instrument.symbol:
@@ -113,6 +115,26 @@ def _unpacked_rows(
                 state.events.count_work()
             else:
                 yield row
+
+
+def _owner_row(account: Account) -> OwnerRow:
+    due_ns = 0 if account.alarm is None else account.alarm.due_ns
+    return OwnerRow(account.tenant, account.name, account.kill_stamp, account.disconnect_ms, due_ns)
+
+
+def _catch_up(state: ShardState, instrument: Instrument, left_as: OwnerRow, move: int) -> None:
+    """Do to an account's orders that have just arrived what they missed on their way."""
+    account = state.kept_account(left_as.tenant, left_as.account)
+    is_gone = account.presence == GONE or account.gone_in_move == move
+    if not account.enabled or account.kill_stamp > left_as.kill_stamp:
+        cancel_all(state, account, instrument, 0, cancel_reasons.ACCOUNT_DISABLED)
+    elif left_as.disconnect_ms and is_gone:
+        cancel_all(state, account, instrument, 0, cancel_reasons.DISCONNECTED)
+    elif left_as.disconnect_ms and account.presence == NEVER_HEARD:
+        account.presence, account.disconnect_ms = HEARD, left_as.disconnect_ms
+        cancel_on_disconnect.set_alarm(
+            state, account, Alarm(left_as.disconnect_ns, state.next_order_id())
+        )
 
 
 def _forget_trade(order: VenueOrder) -> None:

@@ -13,7 +13,7 @@ from quorumex.engine.order import OPEN
 from quorumex.oms.groups import ENTRY
 from quorumex.venue.managed import pegs
 from quorumex.venue.market import schedules
-from quorumex.venue.orders import mass_cancel
+from quorumex.venue.risk import cancel_on_disconnect
 from quorumex.venue.schema.commands import MARKET_OPEN, encode
 from quorumex.venue.schema.msgpack_writer import MsgpackWriter
 from quorumex.venue.schema.snapshot_rows import (
@@ -179,7 +179,7 @@ def _read_account(state: ShardState, row: AccountRow) -> None:
         CreditLine(int(row.share)) if row.share else None,
     )
     account.last_move = row.last_move
-    mass_cancel.set_alarm(state, account, row.alarm)
+    cancel_on_disconnect.set_alarm(state, account, row.alarm)
 
 
 def _instrument_row(instrument: Instrument) -> InstrumentRow:

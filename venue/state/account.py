@@ -3,7 +3,9 @@
 from typing import TYPE_CHECKING, Final, final
 
 from quorumex.engine.order import NO_PRICE
+from quorumex.engine.price import format_price
 from quorumex.venue.schema.commands import encode
+from quorumex.venue.schema.events import AccountChanged
 from quorumex.venue.schema.internal_commands import Credit
 from quorumex.venue.schema.snapshot_rows import Alarm
 from quorumex.venue.state.instrument import Instrument
@@ -65,6 +67,13 @@ class Account:
         self.alarm: Alarm | None = None  # When it counts as disconnected.
         self.oldest: VenueOrder | None = None  # The ends of its list of open orders.
         self.newest: VenueOrder | None = None
+
+    def as_event(self) -> AccountChanged:
+        """Return the event that reports its current settings."""
+        limit = "" if self.credit is None else self.credit.limit
+        share = "" if self.credit_line is None else format_price(self.credit_line.share)
+        names = self.tenant, self.name
+        return AccountChanged(*names, self.enabled, self.disconnect_ms, limit, share)
 
     def link(self, order: "VenueOrder") -> None:
         newest = order.older = self.newest
