@@ -78,11 +78,11 @@ def _managed_kind(order: VenueOrder) -> str:
     managed = order.require_managed()
     if order.status != OPEN:
         return ""
-    if managed.algo is not None:
+    if managed.is_algo():
         return "algos"
-    if managed.stop is not None:
+    if managed.is_held_stop():
         return "stops"
-    return "" if managed.peg is None else "pegs"
+    return "pegs" if managed.is_pegged() else ""
 
 
 def _book(state: ShardState, instrument: Instrument, depth: int) -> reads.BookView:

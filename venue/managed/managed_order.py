@@ -6,7 +6,7 @@ from mypy_extensions import mypyc_attr
 
 from quorumex.engine.order import NO_PRICE
 from quorumex.oms.algos import Algo, Pov, Twap, Vwap
-from quorumex.oms.groups import ENTRY, Bracket, Group
+from quorumex.oms.groups import ENTRY, STOP_LOSS, Bracket, Group
 from quorumex.oms.pegs import Peg
 from quorumex.oms.stops import Stop
 from quorumex.venue.schema.commands import EXTERNAL, ON_LAST, TWAP, VWAP, Instructions
@@ -36,6 +36,34 @@ class ManagedOrder:
         self.group: Group | None = None
         self.bracket: Bracket | None = None
         self.part = ENTRY
+
+    def is_held_stop(self) -> bool:
+        """Whether it is a stop that has not been released, even if it has fired."""
+        return self.stop is not None
+
+    def has_fixed_stop(self) -> bool:
+        """Whether it is a held stop that does not trail."""
+        return self.stop is not None and not self.stop.trail
+
+    def is_pegged(self) -> bool:
+        return self.peg is not None
+
+    def is_algo(self) -> bool:
+        return self.algo is not None
+
+    def is_direct(self) -> bool:
+        """Whether it goes straight to the book: no stop, peg or algo decides when or where."""
+        return self.stop is None and self.peg is None and self.algo is None
+
+    def cancels_others_on_firing(self) -> bool:
+        """Whether the firing of its stop ends the rest of a group or a bracket."""
+        return self.group is not None or self.part == STOP_LOSS
+
+    def is_group_decided(self) -> bool:
+        return self.group is not None and self.group.is_decided
+
+    def shares_group_with(self, other: "ManagedOrder") -> bool:
+        return self.group is not None and self.group is other.group
 
     def new_stop(self, order_id: int, side: int) -> Stop:
         given = self.instructions

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Final, final
 from sortedcontainers import SortedList
 
 from quorumex.engine.order import NO_PRICE
-from quorumex.oms.groups import STOP_LOSS
 from quorumex.oms.pegs import Quote
 from quorumex.oms.stops import Stop, Stops
 from quorumex.venue.managed.managed_order import ManagedOrder
@@ -56,7 +55,7 @@ class TriggerIndex:
         return self.outside_pegs if managed.is_external else self.inside_pegs
 
     def add_stop(self, managed: ManagedOrder, stop: Stop, extreme: int = NO_PRICE) -> None:
-        if managed.stop is None:
+        if not managed.is_held_stop():
             self.stop_count += 1
         managed.stop = stop
         if managed.firing is not None:
@@ -87,7 +86,7 @@ class TriggerIndex:
             managed = self.orders[stop.order_id].require_managed()
             managed.firing = firing
             self.add_stop(managed, stop)
-            if managed.group is not None or managed.part == STOP_LOSS:
+            if managed.cancels_others_on_firing():
                 heappush(self.fired_contingent, stop.order_id)
             self._count_work()
 

@@ -65,7 +65,7 @@ def _cover(state: ShardState, entry: VenueOrder, bracket: Bracket, part: int, pr
     if part == TAKE_PROFIT:
         order.price = price
         place(order)
-    elif order.require_managed().stop is None:
+    elif not order.require_managed().is_held_stop():
         hold(state, order, Stop(order.order_id, order.side, price, 0))
 
 

@@ -49,7 +49,7 @@ def change(state: ShardState, tenant: str, command: Amend | Replace) -> VenueOrd
     if given_qty is None and given_price is None:
         if stop_price is None:
             raise Rejection(reject_reasons.MISSING_FIELD, "give a new qty, price or stop_price")
-        if not _has_own_stop(order):
+        if not order.has_fixed_stop():
             _move_stop_loss(state, order, stop_price)
             return order
     _check_changeable(order)
@@ -96,7 +96,7 @@ def pause(state: ShardState, tenant: str, command: Pause) -> VenueOrder:
     order = _live_order(state, tenant, command.account, command.symbol, command.client_id)
     _check_changeable(order)
     managed = order.managed
-    if managed is None or (managed.algo is None and not order.display_qty):
+    if managed is None or not (managed.is_algo() or order.display_qty):
         raise Rejection(reject_reasons.CANNOT_PAUSE, "only an iceberg or an algo can be paused")
     if managed.paused:
         raise Rejection(reject_reasons.CANNOT_PAUSE, "the order is paused already")
@@ -168,12 +168,9 @@ def _checked_price(order: VenueOrder, price: int | None) -> int:
 
 
 def _check_requeue(order: VenueOrder, price: int, qty: int) -> None:
-    instrument, managed = order.instrument, order.managed
-    if managed is not None and not (
-        managed.stop is None and managed.peg is None and managed.algo is None
-    ):
+    if not order.is_direct():
         return  # The OMS looks when it comes to place the order.
-    stays = price == order.price
+    instrument, stays = order.instrument, price == order.price
     if stays and price != NO_PRICE:
         instrument.check_price("price", price)  # The band may have moved since the order came in.
     queued = order.open if stays and order.level is not None else 0
@@ -201,12 +198,7 @@ def _put_to_work(state: ShardState, order: VenueOrder) -> None:
     """For an order that has been pulled."""
     managed = order.managed
     if managed is not None:
-        if (
-            order.status != OPEN
-            or managed.paused
-            or managed.stop is not None
-            or managed.algo is not None
-        ):
+        if order.status != OPEN or managed.paused or managed.is_held_stop() or managed.is_algo():
             return
         if managed.peg is not None:
             pegs.start(state, order, managed, managed.peg)
@@ -218,18 +210,13 @@ def _put_to_work(state: ShardState, order: VenueOrder) -> None:
 # A `stop_price` is that of the order while it is held, and otherwise that of its stop-loss.
 
 
-def _has_own_stop(order: VenueOrder) -> bool:
-    managed = order.managed
-    return managed is not None and managed.stop is not None and not managed.stop.trail
-
-
 def _stop_price_after(order: VenueOrder, given: int | None) -> int:
-    return (given or order.stop_price()) if _has_own_stop(order) else NO_PRICE
+    return (given or order.stop_price()) if order.has_fixed_stop() else NO_PRICE
 
 
 def _check_stop_price(order: VenueOrder, stop_price: int) -> None:
     order.instrument.check_amount("stop_price", stop_price)
-    if not _has_own_stop(order):
+    if not order.has_fixed_stop():
         validation.check_exits(order.side, NO_PRICE, _bracket(order).take_profit, stop_price)
 
 
@@ -251,7 +238,7 @@ def _move_stop_loss(state: ShardState, entry: VenueOrder, stop_price: int) -> No
 
 def _move_stop(state: ShardState, order: VenueOrder, stop_price: int) -> None:
     triggers = order.instrument.triggers
-    if not _has_own_stop(order):
+    if not order.has_fixed_stop():
         bracket = _bracket(order)
         bracket.stop_loss = stop_price
         if not bracket.order_ids[STOP_LOSS]:

@@ -74,9 +74,7 @@ class BookListener(Listener):
 
     def are_rivals(self, one: Order, other: Order) -> bool:
         ours, theirs = cast(VenueOrder, one).managed, cast(VenueOrder, other).managed
-        if ours is None or theirs is None:
-            return False
-        return ours.group is not None and ours.group is theirs.group
+        return ours is not None and theirs is not None and ours.shares_group_with(theirs)
 
     def preview(self, incoming: Order) -> MatchPreview:
         order = cast(VenueOrder, incoming)
@@ -118,7 +116,7 @@ class BookListener(Listener):
         if managed.peg is not None:
             order.price, managed.peg = managed.peg.limit, None
             del triggers.pegs_like(managed)[order.order_id]
-        if managed.algo is not None:
+        if managed.is_algo():
             algos.stop(self._state, order, managed)
             managed.algo = None
             triggers.algo_count -= 1

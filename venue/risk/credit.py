@@ -71,7 +71,7 @@ def check_change(
 ) -> None:
     """A change that adds nothing to the order's value is always allowed."""
     used, old = exposure(order.account, credit_line), _value_now(order)
-    if _is_direct(order):
+    if order.is_direct():
         new = _value_taking(order, price, qty)
     else:
         new = qty * (max(price, _working_price(order)) or stop_price or _mark(order.instrument))
@@ -117,7 +117,7 @@ def _own_price(order: VenueOrder) -> int:
 
 def _working_price(order: VenueOrder) -> int:
     """Of a peg. One that sells can be working far above its limit."""
-    return NO_PRICE if order.managed is None or order.managed.peg is None else order.price
+    return order.price if order.is_pegged() else NO_PRICE
 
 
 def _mark(instrument: Instrument) -> int:
@@ -173,17 +173,11 @@ def _trades_now(order: VenueOrder) -> bool:
     return order.instrument.book.is_trading and order.tif < AT_OPEN
 
 
-def _is_direct(order: VenueOrder) -> bool:
-    managed = order.managed
-    return managed is None or (
-        managed.stop is None and managed.peg is None and managed.algo is None
-    )
-
-
 def _cannot_rest(order: VenueOrder) -> bool:
     """Of an order that goes to the book now. An algo's slice never rests."""
-    is_algo = order.managed is not None and order.managed.algo is not None
-    return is_algo or order.tif in (IOC, FOK) or (order.price == NO_PRICE and _trades_now(order))
+    if order.is_algo() or order.tif in (IOC, FOK):
+        return True
+    return order.price == NO_PRICE and _trades_now(order)
 
 
 def _closable(order: VenueOrder) -> int:

@@ -68,7 +68,6 @@ def read(account: Account, instrument: Instrument, row: OrderRow) -> VenueOrder:
 
 def _plan_row(managed: ManagedOrder) -> ManagedRow:
     stop, peg, algo, bracket = managed.stop, managed.peg, managed.algo, managed.bracket
-    is_decided = managed.group is not None and managed.group.is_decided
     entry_id = 0 if bracket is None or managed.part == ENTRY else bracket.order_ids[ENTRY]
     row = ManagedRow(
         managed.order_type,
@@ -78,7 +77,7 @@ def _plan_row(managed: ManagedOrder) -> ManagedRow:
         managed.is_hidden,
         managed.paused,
         managed.slices,
-        is_decided,
+        managed.is_group_decided(),
     )
     if stop is not None:
         row.stop = StopRow(stop.stop_price(), stop.extreme(), managed.firing)

@@ -51,6 +51,18 @@ class VenueOrder(Order):
             raise AssertionError("the OMS watches only orders that have a plan")
         return self.managed
 
+    def has_fixed_stop(self) -> bool:
+        return self.managed is not None and self.managed.has_fixed_stop()
+
+    def is_pegged(self) -> bool:
+        return self.managed is not None and self.managed.is_pegged()
+
+    def is_algo(self) -> bool:
+        return self.managed is not None and self.managed.is_algo()
+
+    def is_direct(self) -> bool:
+        return self.managed is None or self.managed.is_direct()
+
     def names(self) -> tuple[str, str, str, str, int]:
         """The fields with which every event about it begins."""
         account = self.account
