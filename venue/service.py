@@ -47,7 +47,7 @@ from quorumex.venue.schema.commands import (
 )
 from quorumex.venue.schema.events import OperatorActed, Rejected
 from quorumex.venue.schema.internal_commands import InternalCommand
-from quorumex.venue.schema.msgpack_writer import MsgpackWriter
+from quorumex.venue.schema.msgpack_writer import MsgpackWriter, field_count
 from quorumex.venue.schema.reads import NotFound, decode_question
 from quorumex.venue.schema.reject_reasons import BAD_COMMAND, WRONG_SHARD, Rejection
 from quorumex.venue.sharding import coordination
@@ -67,6 +67,7 @@ _ACT_AS: Final = ActAs
 _NOTE: Final = Note
 _DECODE: Final = decode_command
 
+_RESULT_FIELDS: Final = field_count(Result)
 _NO_REASON_OR_MESSAGE: Final = encode("") * 2
 _UNDECODABLE: Final = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
@@ -246,7 +247,7 @@ def _write_result(out: MsgpackWriter, event_count: int, order: VenueOrder | None
     if order is None:
         out.encoded(encode(Result(event_count)))
         return
-    out.begin(7)
+    out.begin(_RESULT_FIELDS)
     out.number(event_count)
     out.number(order.order_id)
     out.number(order.status)

@@ -7,6 +7,7 @@ ones are written here instead.
 
 from typing import final
 
+import msgspec
 from librt.strings import BytesWriter, write_u16_be, write_u32_be, write_u64_be
 from mypy_extensions import i64, u8, u16, u32, u64
 
@@ -116,3 +117,16 @@ def list_header(count: int) -> bytes:
     header = MsgpackWriter()
     header.nested(count)
     return header.body()
+
+
+def tag_of(struct: type[msgspec.Struct]) -> int:
+    """Return the tag that starts an encoded struct. Hot code keeps it in a `Final`."""
+    tag = struct.__struct_config__.tag
+    if not isinstance(tag, int):
+        raise TypeError(f"{struct.__name__} has no integer tag")
+    return tag
+
+
+def field_count(struct: type[msgspec.Struct]) -> int:
+    """Return the length of the array that a struct is encoded as, counting any tag."""
+    return len(struct.__struct_fields__) + (0 if struct.__struct_config__.tag is None else 1)

@@ -5,7 +5,7 @@ from typing import Final
 from quorumex.oms.groups import ENTRY
 from quorumex.venue.managed.managed_order import ManagedOrder
 from quorumex.venue.schema.commands import encode
-from quorumex.venue.schema.msgpack_writer import MsgpackWriter
+from quorumex.venue.schema.msgpack_writer import MsgpackWriter, field_count, tag_of
 from quorumex.venue.schema.snapshot_rows import (
     AlgoRow,
     BracketRow,
@@ -18,8 +18,8 @@ from quorumex.venue.state.account import Account
 from quorumex.venue.state.instrument import Instrument
 from quorumex.venue.state.order import VenueOrder
 
-_TAG: Final = 4
-_FIELDS: Final = 21
+_TAG: Final = tag_of(OrderRow)
+_FIELDS: Final = field_count(OrderRow)
 
 
 def write(out: MsgpackWriter, order: VenueOrder) -> None:

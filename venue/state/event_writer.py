@@ -10,8 +10,18 @@ from typing import Final, final
 from quorumex.cluster.service import Step
 from quorumex.oms.pegs import Quote
 from quorumex.venue.schema.commands import encode
-from quorumex.venue.schema.events import PRINT, Event
-from quorumex.venue.schema.msgpack_writer import MsgpackWriter
+from quorumex.venue.schema.events import (
+    PRINT,
+    Accepted,
+    Amended,
+    Cancelled,
+    Event,
+    Fill,
+    Repriced,
+    Tick,
+    Trade,
+)
+from quorumex.venue.schema.msgpack_writer import MsgpackWriter, field_count, tag_of
 from quorumex.venue.state.instrument import Instrument
 from quorumex.venue.state.order import VenueOrder
 
@@ -19,11 +29,18 @@ _CHUNK_EVENTS: Final = 1024
 _WORK_PER_YIELD: Final = 1024
 _PAIR: Final = b"\x92"  # In MessagePack.
 
-_ACCEPTED: Final = 1
-_TRADE: Final = 3
-_CANCELLED: Final = 4
-_AMENDED: Final = 5
-_REPRICED: Final = 11
+_ACCEPTED_TAG: Final = tag_of(Accepted)
+_ACCEPTED_FIELDS: Final = field_count(Accepted)
+_TRADE_TAG: Final = tag_of(Trade)
+_TRADE_FIELDS: Final = field_count(Trade)
+_CANCELLED_TAG: Final = tag_of(Cancelled)
+_CANCELLED_FIELDS: Final = field_count(Cancelled)
+_AMENDED_TAG: Final = tag_of(Amended)
+_AMENDED_FIELDS: Final = field_count(Amended)
+_REPRICED_TAG: Final = tag_of(Repriced)
+_REPRICED_FIELDS: Final = field_count(Repriced)
+_FILL_FIELDS: Final = field_count(Fill)
+_TICK_FIELDS: Final = field_count(Tick)
 
 
 def _carry_on() -> None:
@@ -60,7 +77,7 @@ class EventWriter:
     def tick(self, instrument: Instrument, kind: int, price: int, qty: int) -> None:
         instrument.feed_sequence += 1
         out = self._ticks
-        out.begin(5)
+        out.begin(_TICK_FIELDS)
         out.fields(instrument.encoded_symbol)
         out.number(instrument.feed_sequence)
         out.number(kind)
@@ -68,7 +85,7 @@ class EventWriter:
         out.number(qty)
 
     def accepted(self, order: VenueOrder) -> None:
-        out = self._begin_about(order, _ACCEPTED, 7)
+        out = self._begin_about(order, _ACCEPTED_TAG, _ACCEPTED_FIELDS)
         out.number(order.side)
         out.number(order.open)
         out.number(order.limit())
@@ -78,20 +95,20 @@ class EventWriter:
         out.optional(None if order.managed is None else encode(order.managed.instructions))
 
     def cancelled(self, order: VenueOrder, qty: int, reason: str) -> None:
-        out = self._begin_about(order, _CANCELLED, 3)
+        out = self._begin_about(order, _CANCELLED_TAG, _CANCELLED_FIELDS)
         out.number(qty)
         out.text(reason)
         out.number(order.part())
 
     def amended(self, order: VenueOrder, *, kept_place: bool) -> None:
-        out = self._begin_about(order, _AMENDED, 4)
+        out = self._begin_about(order, _AMENDED_TAG, _AMENDED_FIELDS)
         out.number(order.limit())
         out.number(order.open)
         out.flag(kept_place)
         out.number(order.stop_price())
 
     def repriced(self, order: VenueOrder, action: int, quote: Quote, reason: str) -> None:
-        out = self._begin_about(order, _REPRICED, 5)
+        out = self._begin_about(order, _REPRICED_TAG, _REPRICED_FIELDS)
         out.number(action)
         out.number(order.price)
         out.number(quote.bid)
@@ -102,8 +119,8 @@ class EventWriter:
         self, buy: VenueOrder, sell: VenueOrder, price: int, qty: int, aggressor: int
     ) -> None:
         out = self._next()
-        out.begin(7)
-        out.number(_TRADE)
+        out.begin(_TRADE_FIELDS)
+        out.number(_TRADE_TAG)
         out.fields(buy.instrument.encoded_symbol)
         out.number(price)
         out.number(qty)
@@ -114,15 +131,15 @@ class EventWriter:
 
     def _fill(self, order: VenueOrder) -> None:
         out = self._out
-        out.nested(5)
+        out.nested(_FILL_FIELDS)
         out.fields(order.account.encoded_names)
         out.text(order.client_id)
         out.number(order.order_id)
         out.number(order.open)
 
-    def _begin_about(self, order: VenueOrder, tag: int, further_fields: int) -> MsgpackWriter:
+    def _begin_about(self, order: VenueOrder, tag: int, fields: int) -> MsgpackWriter:
         out = self._next()
-        out.begin(6 + further_fields)
+        out.begin(fields)
         out.number(tag)
         out.fields(order.account.encoded_names)
         out.fields(order.instrument.encoded_symbol)
