@@ -11,6 +11,7 @@ from typing import Final
 
 import msgspec
 
+from quorumex.engine.average_cost import cost_after_fill
 from quorumex.engine.price import ONE
 from quorumex.posttrade.settings import Fee
 
@@ -62,14 +63,13 @@ class Position(msgspec.Struct, gc=False):
     round_cash: int = 0
 
     def add(self, fill: Fill) -> None:
-        sign, held = 1 if fill.side == BUY else -1, abs(self.qty)
-        closed = min(fill.qty, held) if self.qty * sign < 0 else 0
-        if closed:
-            released = self.cost * closed // held
-            self.realised += sign * (released - closed * fill.price)
-            self.cost -= released
-        self.cost += (fill.qty - closed) * fill.price
-        self.qty += sign * fill.qty
+        bought = fill.qty if fill.side == BUY else -fill.qty
+        signed_cost_before = self.cost if self.qty > 0 else -self.cost
+        self.cost = cost_after_fill(self.qty, self.cost, bought, fill.price)
+        self.qty += bought
+        signed_cost = self.cost if self.qty > 0 else -self.cost
+        # Whatever cash the change in cost does not account for is realised profit or loss.
+        self.realised += signed_cost - signed_cost_before - bought * fill.price
         self.fees += fill.fee
 
     def add_to_round(self, fill: Fill, round_ns: int) -> None:

@@ -4,6 +4,7 @@ Exposure is the value of its open orders plus the cost of its positions. A `Cred
 from the orders, so a snapshot need not hold them.
 """
 
+from quorumex.engine.average_cost import cost_after_fill
 from quorumex.engine.order import AT_OPEN, BUY, CANCEL_RESTING, FOK, IOC, NO_PRICE, SELL
 from quorumex.engine.price import format_price
 from quorumex.venue.schema.commands import MARKET
@@ -19,13 +20,10 @@ def filled(order: VenueOrder, qty: int, price: int) -> None:
     position = positions.get(account)
     if position is None:
         position = positions[account] = Position(0, 0)
-    held, cost = abs(position.qty), position.cost
-    closed = min(held, abs(qty)) if (position.qty < 0) != (qty < 0) else 0
-    if closed:
-        position.cost -= cost * closed // held
-    position.cost += (abs(qty) - closed) * price
+    old_cost = position.cost
+    position.cost = cost_after_fill(position.qty, old_cost, qty, price)
     position.qty += qty
-    account.positions_cost += position.cost - cost
+    account.positions_cost += position.cost - old_cost
     if position.qty == 0:
         del positions[account]
     order.changed()
