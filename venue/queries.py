@@ -29,9 +29,9 @@ def answer(state: ShardState, question: reads.Question) -> reads.View:
         listed = [state.instruments[symbol] for symbol in sorted(state.instruments)]
         return reads.Instruments([(instrument.terms, instrument.state) for instrument in listed])
     if isinstance(question, reads.GetPendingSync):
-        return _duties(state, question)
+        return _pending_sync(state, question)
     if isinstance(question, reads.GetMigrationChunks):
-        return _parcel(state, question)
+        return _migration_chunks(state, question)
     if isinstance(question, reads.GetAccounts):
         return reads.Accounts([_account(state, tenant, name) for tenant, name in question.names])
     if isinstance(question, reads.ListManaged):
@@ -92,7 +92,7 @@ def _book(state: ShardState, instrument: Instrument, depth: int) -> reads.BookVi
     return reads.BookView(bids, asks, instrument.state, *prices, instrument.feed_sequence)
 
 
-def _duties(state: ShardState, question: reads.GetPendingSync) -> reads.PendingSync:
+def _pending_sync(state: ShardState, question: reads.GetPendingSync) -> reads.PendingSync:
     first, version = min(max(0, question.skip), state.account_count), state.map.version
     switches = islice(state.pending_switches, first, first + reads.MAX_PAGE_PENDING_SYNC)
     limits = islice(state.pending_credits, first, first + reads.MAX_PAGE_PENDING_SYNC)
@@ -104,24 +104,26 @@ def _duties(state: ShardState, question: reads.GetPendingSync) -> reads.PendingS
     )
 
 
-def _parcel(state: ShardState, question: reads.GetMigrationChunks) -> reads.MigrationChunks:
+def _migration_chunks(
+    state: ShardState, question: reads.GetMigrationChunks
+) -> reads.MigrationChunks:
     move, room_bytes = state.map.move, question.max_bytes
-    pieces: list[bytes] = []
-    for piece in state.migration_chunks[max(0, question.first) :]:
+    chunks: list[bytes] = []
+    for chunk in state.migration_chunks[max(0, question.first) :]:
         if room_bytes <= 0:
             break
-        pieces.append(piece)
-        room_bytes -= len(piece)
+        chunks.append(chunk)
+        room_bytes -= len(chunk)
     if move is None:
         return reads.MigrationChunks(0, False, 0, [])
     return reads.MigrationChunks(
-        move.number, move.symbol in state.instruments, len(state.migration_chunks), pieces
+        move.number, move.symbol in state.instruments, len(state.migration_chunks), chunks
     )
 
 
 def _account(state: ShardState, tenant: str, name: str) -> reads.AccountView:
     account = state.find_account(tenant, name) or Account(0, tenant, name)
-    exposure = credit.exposure(account, account.credit_line or credit.new_line(account, 0))
+    exposure = credit.exposure(account, account.credit_line or credit.new_credit_line(account, 0))
     is_sync_pending = account in state.pending_switches or account in state.pending_credits
     now = account.as_event()
     amounts = now.credit_limit, now.credit_share, format_price(exposure)

@@ -12,7 +12,7 @@ import msgspec
 from quorumex.cluster.service import Step
 from quorumex.venue import queries
 from quorumex.venue.managed import algos
-from quorumex.venue.managed.trigger_loop import react
+from quorumex.venue.managed.trigger_loop import run_triggers
 from quorumex.venue.market import admin, schedules
 from quorumex.venue.orders import amend_cancel, entry, mass_cancel
 from quorumex.venue.orders.book_listener import BookListener
@@ -119,7 +119,7 @@ class Venue:
                 results.encoded(encode(self._reject(tenant, command, rejection)))
             else:
                 if order is not None and order.instrument.triggers.orders:
-                    react(self._state, order.instrument)
+                    run_triggers(self._state, order.instrument)
                 _write_result(results, events.next_event - before, order)
         events.end()
         self._commands += results.count
@@ -158,15 +158,15 @@ class Venue:
     def _fire(self, kind: int, subject: VenueOrder | Instrument | Account) -> None:
         state = self._state
         if isinstance(subject, Instrument):
-            schedules.ring(state, subject)
+            schedules.fire_timer(state, subject)
         elif isinstance(subject, Account):
             cancel_on_disconnect.time_out(state, subject)
         elif kind == EXPIRY:
             subject.instrument.book.cancel(subject, EXPIRED)
-            react(state, subject.instrument)
+            run_triggers(state, subject.instrument)
         else:
             has_changed = algos.send_slice(state, subject)
-            react(state, subject.instrument, wakes_idle_algos=has_changed)
+            run_triggers(state, subject.instrument, wakes_idle_algos=has_changed)
 
     def _execute(self, tenant: str, command: Command) -> VenueOrder | None:
         """Returns the order that the command was about, if any. Its symbol has yet to react."""

@@ -23,7 +23,7 @@ from quorumex.venue.schema import commands as c
 from quorumex.venue.schema import events, internal_commands, reads, snapshot_rows
 from quorumex.venue.schema.symbol_map import SymbolMap
 from quorumex.venue.service import Venue
-from quorumex.venue.sharding.migration_chunks import unwrap
+from quorumex.venue.sharding import migration_chunks
 from support.venues import LocalVenue
 
 GOLDEN = Path(__file__).parent / "golden"
@@ -175,7 +175,7 @@ def test_the_stored_rows_open_whole():
     assert target.ask(reads.GetBook("Y", 1)).bids == [(5 * ONE, 1)]
     kinds = {
         type(row)
-        for block in (*stored, *unwrap(pieces))
+        for block in (*stored, *migration_chunks.join(pieces))
         for row in snapshot_rows.decode_rows(block)
     }
     assert kinds == set(snapshot_rows.Row.__args__)

@@ -28,7 +28,7 @@ def decide_group(order: VenueOrder, managed: ManagedOrder) -> bool:
     return bool(losers)
 
 
-def filled(state: ShardState, order: VenueOrder, managed: ManagedOrder, qty: int) -> None:
+def on_fill(state: ShardState, order: VenueOrder, managed: ManagedOrder, qty: int) -> None:
     decide_group(order, managed)
     bracket, triggers = managed.bracket, order.instrument.triggers
     if bracket is None:
@@ -48,7 +48,7 @@ def end_bracket(order: VenueOrder, bracket: Bracket) -> None:
     _cancel(order.instrument, bracket.end(order.part()), cancel_reasons.BRACKET)
 
 
-def fired(state: ShardState, instrument: Instrument) -> None:
+def on_stops_fired(state: ShardState, instrument: Instrument) -> None:
     """Of the stops that fired on one price, the first entered wins its group."""
     triggers = instrument.triggers
     while triggers.fired_contingent:

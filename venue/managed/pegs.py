@@ -32,7 +32,7 @@ def reprice(state: ShardState, instrument: Instrument) -> bool:
     inside_changed, outside_changed = sample(instrument)
     pegs = list(triggers.inside_pegs.values()) if inside_changed else []
     if outside_changed:
-        pegs = list(merge(pegs, triggers.outside_pegs.values(), key=_entry))
+        pegs = list(merge(pegs, triggers.outside_pegs.values(), key=_order_id))
 
     moving: list[VenueOrder] = []
     for order in pegs:
@@ -74,7 +74,7 @@ def _decide(state: ShardState, order: VenueOrder, managed: ManagedOrder, peg: Pe
         order.price, order.hidden = price, managed.is_hidden or price % instrument.grid.tick != 0
     if action == CONVERT:
         managed.peg = None
-        del instrument.triggers.pegs_like(managed)[order.order_id]
+        del instrument.triggers.pegs_for(managed)[order.order_id]
         instrument.book.unpeg(order)
     order.changed()
     state.events.repriced(order, action, quote, peg.hold_reason)
@@ -93,5 +93,5 @@ def _quote_for(order: VenueOrder, managed: ManagedOrder) -> Quote:
     return triggers.outside if managed.is_external else triggers.inside
 
 
-def _entry(order: VenueOrder) -> int:
+def _order_id(order: VenueOrder) -> int:
     return order.order_id

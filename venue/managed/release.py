@@ -18,7 +18,7 @@ def place(order: VenueOrder) -> None:
     elif not credit.may_release(order, order.open):
         instrument.book.cancel(order, cancel_reasons.CREDIT_LIMIT)
     elif tif in (IOC, FOK) or instrument.has_room(order.side, price, tif, order.open):
-        credit.entering(order)
+        credit.before_book_entry(order)
         instrument.book.enter(order, order.worst_price())
     else:
         instrument.book.cancel(order, cancel_reasons.LEVEL_FULL)
@@ -30,4 +30,4 @@ def hold(state: ShardState, order: VenueOrder, stop: Stop) -> None:
     instrument.triggers.add_stop(order.require_managed(), stop)
     order.changed()
     instrument.triggers.tick(LAST, instrument.book.last_price, instrument.last_trade_event)
-    contingency.fired(state, instrument)
+    contingency.on_stops_fired(state, instrument)

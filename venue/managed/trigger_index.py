@@ -51,7 +51,7 @@ class TriggerIndex:
         self._stops: list[Stops | None] = [None] * (OUTSIDE_ASK + 1)
         self._count_work = count_work
 
-    def pegs_like(self, managed: ManagedOrder) -> "dict[int, VenueOrder]":
+    def pegs_for(self, managed: ManagedOrder) -> "dict[int, VenueOrder]":
         return self.outside_pegs if managed.is_external else self.inside_pegs
 
     def add_stop(self, managed: ManagedOrder, stop: Stop, extreme: int = NO_PRICE) -> None:

@@ -24,13 +24,15 @@ from quorumex.venue.state.order import VenueOrder
 from quorumex.venue.state.shard_state import ShardState
 
 
-def react(state: ShardState, instrument: Instrument, *, wakes_idle_algos: bool = True) -> None:
+def run_triggers(
+    state: ShardState, instrument: Instrument, *, wakes_idle_algos: bool = True
+) -> None:
     """Call it after anything that may have changed the instrument."""
     triggers = instrument.triggers
     while triggers.orders:
         if triggers.uncovered:
             place_exits(state, instrument)
-        if instrument.book.is_trading and _show_quotes_to_stops(state, instrument):
+        if instrument.book.is_trading and _check_stops_on_quotes(state, instrument):
             continue
         if (triggers.inside_pegs or triggers.outside_pegs) and pegs.reprice(state, instrument):
             continue
@@ -88,7 +90,7 @@ def _new_exit(state: ShardState, entry: VenueOrder, bracket: Bracket, part: int)
     return order
 
 
-def _show_quotes_to_stops(state: ShardState, instrument: Instrument) -> bool:
+def _check_stops_on_quotes(state: ShardState, instrument: Instrument) -> bool:
     """Returns whether that may have changed the book."""
     triggers = instrument.triggers
     triggers.tick(BID, instrument.book.bids.quote(), 0)
@@ -97,7 +99,7 @@ def _show_quotes_to_stops(state: ShardState, instrument: Instrument) -> bool:
     triggers.tick(OUTSIDE_ASK, instrument.outside_ask, 0)
     if not triggers.fired_contingent:
         return False
-    contingency.fired(state, instrument)
+    contingency.on_stops_fired(state, instrument)
     return True
 
 

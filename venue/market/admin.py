@@ -3,7 +3,7 @@
 from typing import Final
 
 from quorumex.engine.order import NO_PRICE
-from quorumex.venue.managed.trigger_loop import react
+from quorumex.venue.managed.trigger_loop import run_triggers
 from quorumex.venue.market.phases import move_to
 from quorumex.venue.orders.validation import check_choice, check_name, check_range
 from quorumex.venue.risk import credit_shares, kill_switch
@@ -70,14 +70,14 @@ def set_quote(state: ShardState, command: SetQuote) -> None:
             instrument.check_amount(field, price)
     instrument.outside_bid, instrument.outside_ask = bid, ask
     state.events.report(QuoteChanged(instrument.symbol, bid, ask))
-    react(state, instrument)
+    run_triggers(state, instrument)
 
 
 def set_account(state: ShardState, tenant: str, command: SetAccount) -> None:
     """Set an account's credit limit, its kill switch, or both."""
     account = state.account(tenant, command.account)
     limit = credit_shares.checked_limit(command.credit_limit) if command.credit_limit else None
-    state.keep_account(account)
+    state.register_account(account)
     if limit is not None:
         credit_shares.set_limit(state, account, limit)
     if command.enabled is not None:

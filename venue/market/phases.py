@@ -22,7 +22,7 @@ from quorumex.engine.price import MAX_PRICE
 from quorumex.oms.groups import Group
 from quorumex.venue.managed import contingency
 from quorumex.venue.managed.trigger_index import LAST
-from quorumex.venue.managed.trigger_loop import place_exits, react
+from quorumex.venue.managed.trigger_loop import place_exits, run_triggers
 from quorumex.venue.risk import credit_shares
 from quorumex.venue.schema.cancel_reasons import EXPIRED
 from quorumex.venue.schema.commands import MARKET_AUCTION, MARKET_CLOSED, MARKET_OPEN
@@ -57,7 +57,7 @@ def move_to(state: ShardState, instrument: Instrument, target: int) -> None:
         place_exits(state, instrument)
         _end_day(state, instrument)
         credit_shares.rebalance_between_sessions(state)
-    react(state, instrument)
+    run_triggers(state, instrument)
 
 
 def indicative_price(state: ShardState, instrument: Instrument) -> int:
@@ -67,9 +67,9 @@ def indicative_price(state: ShardState, instrument: Instrument) -> int:
     book = instrument.book
     is_awaited = bool(book.at_open.bids.levels or book.at_open.asks.levels)
     is_opening = is_awaited or instrument.opened_day != instrument.day
-    hours, alarm = instrument.hours, instrument.alarm
-    if hours is not None and alarm is not None:
-        is_opening = hours.state_at(alarm.due_ns) != MARKET_CLOSED
+    hours, timer = instrument.hours, instrument.timer
+    if hours is not None and timer is not None:
+        is_opening = hours.state_at(timer.due_ns) != MARKET_CLOSED
     return _auction(state, instrument, book.at_open if is_opening else book.at_close).price
 
 
@@ -85,7 +85,7 @@ def _uncross(state: ShardState, instrument: Instrument, joining: Sides) -> None:
     _cancel_each(instrument, book.at_market.orders() + joining.orders(), UNFILLED)
     if auction.volume:
         triggers.tick(LAST, auction.price, instrument.last_trade_event)
-        contingency.fired(state, instrument)
+        contingency.on_stops_fired(state, instrument)
 
 
 def _auction(state: ShardState, instrument: Instrument, joining: Sides) -> Auction:
@@ -113,18 +113,18 @@ def _decide_two_sided_groups(state: ShardState, auction: Auction) -> bool:
     winners: list[VenueOrder] = []
     for side in (BUY, SELL):
         left = auction.volume
-        for order in auction.queue(side):
+        for queued in auction.queue(side):
             if left <= 0:
                 break
-            ticket = cast(VenueOrder, order)
-            left -= ticket.open
-            if ticket.managed is not None and ticket.managed.group is not None:
-                rival = filling.setdefault(ticket.managed.group, ticket)
-                if rival is not ticket:
-                    winners.append(rival if rival.order_id < ticket.order_id else ticket)
+            order = cast(VenueOrder, queued)
+            left -= order.open
+            if order.managed is not None and order.managed.group is not None:
+                rival = filling.setdefault(order.managed.group, order)
+                if rival is not order:
+                    winners.append(rival if rival.order_id < order.order_id else order)
             state.events.count_work()
-    for ticket in winners:
-        contingency.decide_group(ticket, ticket.require_managed())
+    for order in winners:
+        contingency.decide_group(order, order.require_managed())
     return bool(winners)
 
 

@@ -18,7 +18,7 @@ from quorumex.venue.schema.commands import (
 )
 from quorumex.venue.schema.events import ScheduleChanged
 from quorumex.venue.schema.reject_reasons import BAD_FIELD, MISSING_FIELD, Rejection
-from quorumex.venue.schema.snapshot_rows import Alarm
+from quorumex.venue.schema.snapshot_rows import TimerKey
 from quorumex.venue.state.instrument import Instrument
 from quorumex.venue.state.shard_state import ShardState
 from quorumex.venue.state.timers import SCHEDULE
@@ -34,28 +34,28 @@ def set_schedule(state: ShardState, command: SetSchedule) -> None:
     instrument.schedule, instrument.hours = None if hours is None else command, hours
     state.events.report(ScheduleChanged(instrument.symbol, command.schedule))
     if hours is None:
-        set_alarm(state, instrument, None)
+        set_timer(state, instrument, None)
     else:
-        set_alarm(state, instrument, Alarm(hours.next_ns(now_ns), state.next_order_id()))
+        set_timer(state, instrument, TimerKey(hours.next_ns(now_ns), state.next_order_id()))
         _follow(state, instrument, hours.state_at(now_ns))
 
 
-def ring(state: ShardState, instrument: Instrument) -> None:
-    hours, alarm = instrument.hours, instrument.alarm
-    if hours is None or alarm is None:
+def fire_timer(state: ShardState, instrument: Instrument) -> None:
+    hours, timer = instrument.hours, instrument.timer
+    if hours is None or timer is None:
         raise AssertionError("only a symbol with a schedule has a timer")
-    set_alarm(state, instrument, Alarm(hours.next_ns(alarm.due_ns), alarm.entry))
-    target = hours.state_at(alarm.due_ns)
-    if target != hours.state_at(alarm.due_ns - 1):
+    set_timer(state, instrument, TimerKey(hours.next_ns(timer.due_ns), timer.rank))
+    target = hours.state_at(timer.due_ns)
+    if target != hours.state_at(timer.due_ns - 1):
         _follow(state, instrument, target)
 
 
-def set_alarm(state: ShardState, instrument: Instrument, alarm: Alarm | None) -> None:
-    old, instrument.alarm = instrument.alarm, alarm
+def set_timer(state: ShardState, instrument: Instrument, timer: TimerKey | None) -> None:
+    old, instrument.timer = instrument.timer, timer
     if old is not None:
-        state.timers.remove((old.due_ns, old.entry, SCHEDULE, instrument))
-    if alarm is not None:
-        state.timers.add((alarm.due_ns, alarm.entry, SCHEDULE, instrument))
+        state.timers.remove((old.due_ns, old.rank, SCHEDULE, instrument))
+    if timer is not None:
+        state.timers.add((timer.due_ns, timer.rank, SCHEDULE, instrument))
 
 
 def hours_of(command: SetSchedule) -> Hours | None:

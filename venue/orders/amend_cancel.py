@@ -88,7 +88,7 @@ def change(state: ShardState, tenant: str, command: Amend | Replace) -> VenueOrd
         state.events.report(Amended(*order.names(), price, qty, keeps_place, stop_price))
         _move_stop(state, order, stop_price)
     if not keeps_place:
-        _put_to_work(state, order)
+        _activate(state, order)
     return order
 
 
@@ -126,7 +126,7 @@ def resume(state: ShardState, tenant: str, command: Resume) -> VenueOrder:
     if managed.algo is not None:
         managed.algo.resume(now_ns, order.instrument.volume)
         algos.arm(state, order, managed, managed.algo.due_ns(now_ns + 1))
-    _put_to_work(state, order)
+    _activate(state, order)
     return order
 
 
@@ -194,7 +194,7 @@ def _set_limit(order: VenueOrder, price: int) -> None:
         order.price = price
 
 
-def _put_to_work(state: ShardState, order: VenueOrder) -> None:
+def _activate(state: ShardState, order: VenueOrder) -> None:
     """For an order that has been pulled."""
     managed = order.managed
     if managed is not None:
@@ -203,7 +203,7 @@ def _put_to_work(state: ShardState, order: VenueOrder) -> None:
         if managed.peg is not None:
             pegs.start(state, order, managed, managed.peg)
             return
-    credit.entering(order)
+    credit.before_book_entry(order)
     order.instrument.book.enter(order, order.worst_price())
 
 

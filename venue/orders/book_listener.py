@@ -20,7 +20,7 @@ from quorumex.venue.state.shard_state import ShardState
 
 # The rest of an entry could not trade. What it has filled stays covered.
 _EXITS_OUTLAST: Final = (UNFILLED, SELF_TRADE, *cancel_reasons.NOT_PLACED)
-_NOTHING_TO_FORESEE: Final = MatchPreview()
+_EMPTY_PREVIEW: Final = MatchPreview()
 
 
 @final
@@ -41,7 +41,7 @@ class BookListener(Listener):
         instrument = maker.instrument
         if instrument.triggers.orders:
             instrument.triggers.tick(LAST, price, instrument.last_trade_event)
-            contingency.fired(self._state, instrument)
+            contingency.on_stops_fired(self._state, instrument)
 
     def crossed(self, buy: Order, sell: Order, price: int, qty: int) -> None:
         """An auction's trades are simultaneous, so stops hear of its price after all of them."""
@@ -50,17 +50,17 @@ class BookListener(Listener):
         self._filled(cast(VenueOrder, sell), qty)
 
     def cancelled(self, order: Order, qty: int, reason: str) -> None:
-        ticket = cast(VenueOrder, order)
-        self._events.cancelled(ticket, qty, reason)
-        managed = ticket.managed
+        venue_order = cast(VenueOrder, order)
+        self._events.cancelled(venue_order, qty, reason)
+        managed = venue_order.managed
         if managed is not None:
-            contingency.decide_group(ticket, managed)
+            contingency.decide_group(venue_order, managed)
             is_spared = reason == cancel_reasons.BRACKET or (
                 managed.part == ENTRY and reason in _EXITS_OUTLAST
             )
             if managed.bracket is not None and not is_spared:
-                contingency.end_bracket(ticket, managed.bracket)
-        self._finish(ticket)
+                contingency.end_bracket(venue_order, managed.bracket)
+        self._finish(venue_order)
 
     def replenished(self, iceberg: Order) -> None:
         order = cast(VenueOrder, iceberg)
@@ -69,8 +69,10 @@ class BookListener(Listener):
         self._events.report(Sliced(*order.names(), managed.slices, order.open - order.reserve))
 
     def displayed(self, order: Order, level: Level) -> None:
-        ticket = cast(VenueOrder, order)
-        self._events.tick(ticket.instrument, ticket.side, level.price, level.displayed_qty)
+        venue_order = cast(VenueOrder, order)
+        self._events.tick(
+            venue_order.instrument, venue_order.side, level.price, level.displayed_qty
+        )
 
     def are_rivals(self, one: Order, other: Order) -> bool:
         ours, theirs = cast(VenueOrder, one).managed, cast(VenueOrder, other).managed
@@ -79,9 +81,7 @@ class BookListener(Listener):
     def preview(self, incoming: Order) -> MatchPreview:
         order = cast(VenueOrder, incoming)
         return (
-            contingency.SweepPreview(order)
-            if order.instrument.triggers.orders
-            else _NOTHING_TO_FORESEE
+            contingency.SweepPreview(order) if order.instrument.triggers.orders else _EMPTY_PREVIEW
         )
 
     def count_work(self) -> None:
@@ -94,19 +94,19 @@ class BookListener(Listener):
         instrument.last_trade_event = self._events.next_event
         instrument.volume = (instrument.volume + qty) & VOLUME_MASK
         self._events.traded(buy, sell, price, qty, aggressor)
-        credit.filled(buy, qty, price)
-        credit.filled(sell, -qty, price)
+        credit.record_fill(buy, qty, price)
+        credit.record_fill(sell, -qty, price)
 
     def _filled(self, order: VenueOrder, qty: int) -> None:
         if order.managed is not None:
-            contingency.filled(self._state, order, order.managed, qty)
+            contingency.on_fill(self._state, order, order.managed, qty)
         if order.status == FILLED:
             self._finish(order)
 
     def _finish(self, order: VenueOrder) -> None:
         self._state.remove_open(order)
         if order.managed is None:
-            self._state.retire(order)
+            self._state.move_to_finished(order)
         else:
             self._finish_managed(order, order.managed)
 
@@ -115,7 +115,7 @@ class BookListener(Listener):
         triggers.drop_stop(managed)
         if managed.peg is not None:
             order.price, managed.peg = managed.peg.limit, None
-            del triggers.pegs_like(managed)[order.order_id]
+            del triggers.pegs_for(managed)[order.order_id]
         if managed.is_algo():
             algos.stop(self._state, order, managed)
             managed.algo = None
@@ -129,8 +129,8 @@ class BookListener(Listener):
                 del triggers.orders[order.order_id]
             entry = triggers.orders.get(bracket.order_ids[ENTRY]) if bracket.is_done() else None
         # An entry that is cancelling its exits is still listed, and will come here itself.
-        if entry is not None and not entry.is_listed() and entry.order_id in triggers.orders:
+        if entry is not None and not entry.is_linked() and entry.order_id in triggers.orders:
             del triggers.orders[entry.order_id]
             triggers.uncovered.pop(entry.order_id, None)
             entry.require_managed().bracket = None
-            self._state.retire(entry)
+            self._state.move_to_finished(entry)

@@ -20,7 +20,7 @@ from quorumex.oms.pegs import DARK
 from quorumex.venue.managed import algos, pegs, validation
 from quorumex.venue.managed.managed_order import ManagedOrder
 from quorumex.venue.managed.release import hold, place
-from quorumex.venue.managed.trigger_loop import react
+from quorumex.venue.managed.trigger_loop import run_triggers
 from quorumex.venue.orders.validation import check_choice, check_name
 from quorumex.venue.risk import credit
 from quorumex.venue.schema import reject_reasons
@@ -52,7 +52,7 @@ def submit(state: ShardState, tenant: str, command: NewOrder) -> VenueOrder:
     if order.account.credit_line is not None:
         credit.check_new(order.account.credit_line, [order])
         if order.managed is None:
-            credit.entering(order)
+            credit.before_book_entry(order)
     _admit(state, order)
     if order.managed is None:
         state.events.accepted(order)
@@ -83,7 +83,7 @@ def submit_multi_leg(state: ShardState, tenant: str, command: MultiLeg) -> Venue
         else:
             order.instrument.book.cancel(order, UNFILLED)
     for order in legs:
-        react(state, order.instrument)
+        run_triggers(state, order.instrument)
     return legs[0]
 
 
@@ -146,7 +146,7 @@ def _checked_legs(state: ShardState, account: Account, command: MultiLeg) -> lis
         names = account.name, leg.symbol, command.client_id
         order = NewOrder(*names, leg.side, leg.qty, leg.price, LIMIT, FOK, command.stp)
         try:
-            if any(ticket.instrument.symbol == leg.symbol for ticket in legs):
+            if any(earlier.instrument.symbol == leg.symbol for earlier in legs):
                 raise Rejection(reject_reasons.BAD_FIELD, f"symbol {leg.symbol} is in two legs")
             legs.append(_checked(state, account, order))
         except Rejection as cause:
@@ -196,7 +196,7 @@ def _check_capacity(state: ShardState, new_orders: int) -> None:
 
 
 def _admit(state: ShardState, order: VenueOrder) -> None:
-    state.keep_account(order.account)
+    state.register_account(order.account)
     order.order_id = state.next_order_id()
     state.claim_id(order)
     state.add_open(order)
@@ -218,7 +218,7 @@ def _manage(state: ShardState, order: VenueOrder, managed: ManagedOrder) -> None
     elif managed.order_type == PEG:
         peg = managed.peg = managed.new_peg(order.side, order.price)
         order.price, order.pegged = NO_PRICE, True
-        instrument.triggers.pegs_like(managed)[order_id] = order
+        instrument.triggers.pegs_for(managed)[order_id] = order
         pegs.start(state, order, managed, peg)
     elif managed.order_type >= TWAP:
         algo = managed.algo = managed.new_algo(instrument.lot, state.events.time_ns)

@@ -1,7 +1,7 @@
 """Cancels many of an account's orders at once: for a mass cancel, or for a control in risk/."""
 
 from quorumex.engine.order import OPEN, SELL, drain
-from quorumex.venue.managed.trigger_loop import react
+from quorumex.venue.managed.trigger_loop import run_triggers
 from quorumex.venue.orders.validation import check_choice, check_given
 from quorumex.venue.schema import cancel_reasons
 from quorumex.venue.schema.commands import MassCancel
@@ -29,18 +29,18 @@ def cancel_all(
     state: ShardState, account: Account, instrument: Instrument | None, side: int, reason: str
 ) -> None:
     """In order of entry, and only then does anything react. No instrument, or side 0, means all."""
-    doomed: list[VenueOrder] = []  # Listed first, because one cancel can take others with it.
+    selected: list[VenueOrder] = []  # Listed first, because one cancel can take others with it.
     order = account.oldest
     while order is not None:
         if (instrument is None or order.instrument is instrument) and side in (0, order.side):
-            doomed.append(order)
+            selected.append(order)
         state.events.count_work()
         order = order.newer
 
     touched: dict[Instrument, None] = {}
-    for ticket in drain(doomed):
-        if ticket.status == OPEN:
-            ticket.instrument.book.cancel(ticket, reason)
-            touched[ticket.instrument] = None
+    for selected_order in drain(selected):
+        if selected_order.status == OPEN:
+            selected_order.instrument.book.cancel(selected_order, reason)
+            touched[selected_order.instrument] = None
     for each in touched:
-        react(state, each)
+        run_triggers(state, each)

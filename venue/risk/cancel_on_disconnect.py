@@ -12,8 +12,8 @@ from quorumex.venue.orders.validation import check_range
 from quorumex.venue.schema import cancel_reasons
 from quorumex.venue.schema.commands import CancelOnDisconnect
 from quorumex.venue.schema.reject_reasons import MISSING_FIELD, Rejection
-from quorumex.venue.schema.snapshot_rows import Alarm
-from quorumex.venue.state.account import GONE, HEARD, Account
+from quorumex.venue.schema.snapshot_rows import TimerKey
+from quorumex.venue.state.account import CONNECTED, TIMED_OUT, Account
 from quorumex.venue.state.shard_state import ShardState
 from quorumex.venue.state.timers import DISCONNECT
 
@@ -27,28 +27,28 @@ def heartbeat(state: ShardState, tenant: str, command: CancelOnDisconnect) -> No
         raise Rejection(MISSING_FIELD, "timeout_ms is missing")
     if timeout_ms != 0:
         check_range("timeout_ms", timeout_ms, _MIN_DISCONNECT_MS, _MAX_DISCONNECT_MS)
-    state.keep_account(account)
-    account.presence = HEARD
-    old, alarm = account.alarm, None
+    state.register_account(account)
+    account.connection_state = CONNECTED
+    old, timer = account.timer, None
     if timeout_ms:
-        entry = state.next_order_id() if old is None else old.entry
-        alarm = Alarm(state.events.time_ns + timeout_ms * NS_PER_MS, entry)
-    set_alarm(state, account, alarm)
+        rank = state.next_order_id() if old is None else old.rank
+        timer = TimerKey(state.events.time_ns + timeout_ms * NS_PER_MS, rank)
+    set_timer(state, account, timer)
     if timeout_ms != account.disconnect_ms:
         account.disconnect_ms = timeout_ms
         state.events.report(account.as_event())
 
 
 def time_out(state: ShardState, account: Account) -> None:
-    account.alarm, account.disconnect_ms, account.presence = None, 0, GONE
-    account.gone_in_move = 0 if state.map.move is None else state.map.move.number
+    account.timer, account.disconnect_ms, account.connection_state = None, 0, TIMED_OUT
+    account.timed_out_in_move = 0 if state.map.move is None else state.map.move.number
     state.events.report(account.as_event())
     cancel_all(state, account, None, 0, cancel_reasons.DISCONNECTED)
 
 
-def set_alarm(state: ShardState, account: Account, alarm: Alarm | None) -> None:
-    if account.alarm is not None:
-        state.timers.remove((account.alarm.due_ns, account.alarm.entry, DISCONNECT, account))
-    account.alarm = alarm
-    if alarm is not None:
-        state.timers.add((alarm.due_ns, alarm.entry, DISCONNECT, account))
+def set_timer(state: ShardState, account: Account, timer: TimerKey | None) -> None:
+    if account.timer is not None:
+        state.timers.remove((account.timer.due_ns, account.timer.rank, DISCONNECT, account))
+    account.timer = timer
+    if timer is not None:
+        state.timers.add((timer.due_ns, timer.rank, DISCONNECT, account))

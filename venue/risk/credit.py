@@ -14,7 +14,7 @@ from quorumex.venue.state.instrument import Instrument, Position
 from quorumex.venue.state.order import VenueOrder
 
 
-def filled(order: VenueOrder, qty: int, price: int) -> None:
+def record_fill(order: VenueOrder, qty: int, price: int) -> None:
     """`qty` is negative for a sale."""
     account, positions = order.account, order.instrument.positions
     position = positions.get(account)
@@ -29,7 +29,7 @@ def filled(order: VenueOrder, qty: int, price: int) -> None:
     order.changed()
 
 
-def new_line(account: Account, share: int) -> CreditLine:
+def new_credit_line(account: Account, share: int) -> CreditLine:
     credit_line, order = CreditLine(share), account.oldest
     while order is not None:
         credit_line.changed[order] = None
@@ -56,7 +56,11 @@ def check_new(credit_line: CreditLine, orders: list[VenueOrder]) -> None:
     values = [_value_at_entry(order) for order in orders]
     used = exposure(orders[0].account, credit_line)
     if used + sum(values) > credit_line.share or min(values) < 0:
-        values = [v for v, t in zip(values, orders, strict=True) if not _new_one_reduces(t)]
+        values = [
+            value
+            for value, order in zip(values, orders, strict=True)
+            if not _new_order_reduces(order)
+        ]
         if values and min(values) < 0:
             message = "a market order cannot be valued against the credit limit without any price"
             raise Rejection(CREDIT_LIMIT, message)
@@ -91,7 +95,7 @@ def may_release(order: VenueOrder, qty: int) -> bool:
     return qty <= _closable(order) if _cannot_rest(order) else _reduces(order, qty)
 
 
-def entering(order: VenueOrder) -> None:
+def before_book_entry(order: VenueOrder) -> None:
     """Call it before an order goes to the book. In an auction a sale fetches more than it asks."""
     if order.account.credit_line is not None:
         waits = order.side == SELL and order.price != NO_PRICE and not _trades_now(order)
@@ -186,7 +190,7 @@ def _closable(order: VenueOrder) -> int:
     return max(0, -position.qty if order.side == BUY else position.qty)
 
 
-def _new_one_reduces(order: VenueOrder) -> bool:
+def _new_order_reduces(order: VenueOrder) -> bool:
     if order.order_type() <= MARKET and _cannot_rest(order):
         return order.open <= _closable(order)
     return _reduces(order, order.open)
@@ -195,11 +199,11 @@ def _new_one_reduces(order: VenueOrder) -> bool:
 def _reduces(order: VenueOrder, qty: int) -> bool:
     """Even if all the account's orders on that side fill. Of a group or bracket, only one can."""
     instrument, left = order.instrument, _closable(order) - qty
-    largest = {_alternatives(order): qty}
+    largest = {_exclusion_key(order): qty}
     other = order.account.oldest
     while other is not None and left >= 0:
         if other is not order and other.instrument is instrument and other.side == order.side:
-            key = _alternatives(other)
+            key = _exclusion_key(other)
             counted = largest.get(key, 0)
             if other.open > counted:
                 largest[key] = other.open
@@ -209,6 +213,6 @@ def _reduces(order: VenueOrder, qty: int) -> bool:
     return left >= 0
 
 
-def _alternatives(order: VenueOrder) -> object:
+def _exclusion_key(order: VenueOrder) -> object:
     managed = order.managed
     return order if managed is None else managed.instructions.group or managed.bracket or order

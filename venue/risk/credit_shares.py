@@ -77,7 +77,7 @@ def take_share(state: ShardState, planned: Credit, *, may_grow: bool) -> None:
     if len(amounts) > len(state.map.shards):
         # Its own next split would leave the new shard out, while that still held a share.
         raise Rejection(SUPERSEDED, "this shard has yet to hear that one has been added")
-    account = state.kept_account(planned.tenant, planned.account)
+    account = state.ensure_account(planned.tenant, planned.account)
     if account.credit is not None and account.credit.version > planned.version:
         raise Rejection(SUPERSEDED, "this shard has a newer split")
     before = account.as_event()
@@ -115,7 +115,7 @@ def _resize(state: ShardState, account: Account, share: int | None, *, may_grow:
         account.credit_line = None
     elif account.credit_line is None:
         # With symbols it had no limit, so any share is less. A shard that is new had nothing.
-        account.credit_line = credit.new_line(
+        account.credit_line = credit.new_credit_line(
             account, share if may_grow or state.instruments else 0
         )
     elif may_grow or share < account.credit_line.share:

@@ -30,7 +30,7 @@ def enforce(state: ShardState, account: Account) -> None:
 
 def copy_switch(state: ShardState, switch: Switch) -> None:
     """A duty that this shard has stays: it ends only when every shard has the newer switch."""
-    account = state.kept_account(switch.tenant, switch.account)
+    account = state.ensure_account(switch.tenant, switch.account)
     if switch.stamp > account.switch_stamp:
         account.enabled, account.switch_stamp = switch.enabled, switch.stamp
         state.events.report(account.as_event())

@@ -19,11 +19,11 @@ class Counters(_Record, tag=1):
     departure: int
 
 
-class Alarm(_Record):
+class TimerKey(_Record):
     """When a timer is due. `entry` is drawn from the order ids, and ranks it among others."""
 
     due_ns: int
-    entry: int
+    rank: int
 
 
 class InstrumentRow(_Record, tag=2):
@@ -40,7 +40,7 @@ class InstrumentRow(_Record, tag=2):
     outside_ask: int
     wave: int
     schedule: SetSchedule | None
-    alarm: Alarm | None
+    timer: TimerKey | None
     feed_sequence: int
 
 
@@ -49,9 +49,9 @@ class AccountRow(_Record, tag=3):
     name: str
     enabled: bool
     disconnect_ms: int
-    alarm: Alarm | None
-    presence: int
-    gone_in_move: int
+    timer: TimerKey | None
+    connection_state: int
+    timed_out_in_move: int
     switch_stamp: int
     kill_stamp: int
     credit: Credit | None
@@ -156,7 +156,7 @@ class PendingSyncRow(_Record, tag=7):
 
 
 class MigrationChunkRow(_Record, tag=8):
-    piece: bytes
+    chunk: bytes
 
 
 class MigrationHeader(_Record, tag=9):

@@ -139,15 +139,17 @@ def _depart(state: ShardState, move: Move) -> None:
 
 
 def _deliver(state: ShardState, move: Move, delivery: internal_commands.Deliver) -> None:
-    if not migration_chunks.is_sealed(move, delivery.index, delivery.count, delivery.piece):
+    if not migration_chunks.has_valid_checksum(
+        move, delivery.index, delivery.count, delivery.piece
+    ):
         raise Rejection(BAD_MOVE, f"that is not piece {delivery.index} of {move.symbol}")
     is_awaited = move.target == state.shard and move.symbol not in state.instruments
     if is_awaited and delivery.index == len(state.migration_chunks):
         state.migration_chunks.append(delivery.piece)
         if len(state.migration_chunks) == delivery.count:
-            pieces, state.migration_chunks = state.migration_chunks, []
+            chunks, state.migration_chunks = state.migration_chunks, []
             state.events.report(SymbolMoved(move.symbol, move.source, move.target))
-            migration.unpack(state, move, pieces)
+            migration.unpack(state, move, chunks)
 
 
 def _settle(state: ShardState, command: internal_commands.Settle) -> None:

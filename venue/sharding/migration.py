@@ -15,18 +15,18 @@ from quorumex.venue.orders.mass_cancel import cancel_all
 from quorumex.venue.risk import cancel_on_disconnect, credit, credit_shares
 from quorumex.venue.schema import cancel_reasons
 from quorumex.venue.schema.snapshot_rows import (
-    Alarm,
     Firing,
     MigrationHeader,
     OwnerRow,
     RequestRow,
     Row,
+    TimerKey,
     decode_rows,
 )
 from quorumex.venue.schema.symbol_map import Move
 from quorumex.venue.sharding import migration_chunks
 from quorumex.venue.snapshot import codec
-from quorumex.venue.state.account import GONE, HEARD, NEVER_HEARD, Account
+from quorumex.venue.state.account import CONNECTED, NO_HEARTBEAT, TIMED_OUT, Account
 from quorumex.venue.state.finished_orders import FinishedOrders
 from quorumex.venue.state.instrument import Instrument
 from quorumex.venue.state.order import VenueOrder
@@ -67,12 +67,12 @@ def pack(state: ShardState, instrument: Instrument, move: Move) -> list[bytes]:
                 state, account, exposure - credit.exposure(account, account.credit_line)
             )
         state.events.count_work()
-    return migration_chunks.wrap(move, blocks, state.events.yield_now)
+    return migration_chunks.split(move, blocks, state.events.yield_now)
 
 
-def unpack(state: ShardState, move: Move, pieces: list[bytes]) -> None:
+def unpack(state: ShardState, move: Move, chunks: list[bytes]) -> None:
     owners: dict[Account, OwnerRow] = {}
-    codec.load(state, _unpacked_rows(state, pieces, owners))
+    codec.load(state, _unpacked_rows(state, chunks, owners))
     instrument = state.instruments[move.symbol]
     pegs.sample(instrument)
     state.forget_excess()
@@ -104,36 +104,36 @@ def _rows(state: ShardState, instrument: Instrument, owners: dict[Account, None]
 
 
 def _unpacked_rows(
-    state: ShardState, pieces: list[bytes], owners: dict[Account, OwnerRow]
+    state: ShardState, chunks: list[bytes], owners: dict[Account, OwnerRow]
 ) -> Iterator[Row]:
-    for block in migration_chunks.unwrap(pieces):
+    for block in migration_chunks.join(chunks):
         for row in decode_rows(block):
             if isinstance(row, MigrationHeader):
-                state.pass_order_id(row.last_order_id)
+                state.skip_order_ids_past(row.last_order_id)
             elif isinstance(row, OwnerRow):
-                owners[state.kept_account(row.tenant, row.account)] = row
+                owners[state.ensure_account(row.tenant, row.account)] = row
                 state.events.count_work()
             else:
                 yield row
 
 
 def _owner_row(account: Account) -> OwnerRow:
-    due_ns = 0 if account.alarm is None else account.alarm.due_ns
+    due_ns = 0 if account.timer is None else account.timer.due_ns
     return OwnerRow(account.tenant, account.name, account.kill_stamp, account.disconnect_ms, due_ns)
 
 
-def _catch_up(state: ShardState, instrument: Instrument, left_as: OwnerRow, move: int) -> None:
+def _catch_up(state: ShardState, instrument: Instrument, at_source: OwnerRow, move: int) -> None:
     """Do to an account's orders that have just arrived what they missed on their way."""
-    account = state.kept_account(left_as.tenant, left_as.account)
-    is_gone = account.presence == GONE or account.gone_in_move == move
-    if not account.enabled or account.kill_stamp > left_as.kill_stamp:
+    account = state.ensure_account(at_source.tenant, at_source.account)
+    has_timed_out = account.connection_state == TIMED_OUT or account.timed_out_in_move == move
+    if not account.enabled or account.kill_stamp > at_source.kill_stamp:
         cancel_all(state, account, instrument, 0, cancel_reasons.ACCOUNT_DISABLED)
-    elif left_as.disconnect_ms and is_gone:
+    elif at_source.disconnect_ms and has_timed_out:
         cancel_all(state, account, instrument, 0, cancel_reasons.DISCONNECTED)
-    elif left_as.disconnect_ms and account.presence == NEVER_HEARD:
-        account.presence, account.disconnect_ms = HEARD, left_as.disconnect_ms
-        cancel_on_disconnect.set_alarm(
-            state, account, Alarm(left_as.disconnect_ns, state.next_order_id())
+    elif at_source.disconnect_ms and account.connection_state == NO_HEARTBEAT:
+        account.connection_state, account.disconnect_ms = CONNECTED, at_source.disconnect_ms
+        cancel_on_disconnect.set_timer(
+            state, account, TimerKey(at_source.disconnect_ns, state.next_order_id())
         )
 
 
@@ -165,7 +165,7 @@ def _remove(
     for account, position in instrument.positions.items():
         account.positions_cost -= position.cost
         state.events.count_work()
-    schedules.set_alarm(state, instrument, None)
+    schedules.set_timer(state, instrument, None)
     instrument.triggers = TriggerIndex(state.events.count_work)
     del state.instruments[instrument.symbol]
 

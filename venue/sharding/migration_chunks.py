@@ -12,35 +12,35 @@ from quorumex.venue.schema.commands import encode
 from quorumex.venue.schema.symbol_map import Move
 
 _PART_BYTES: Final = 256 << 10
-_SEAL_BYTES: Final = 4
-_GOES_ON: Final = b"\0"
+_CHECKSUM_BYTES: Final = 4
+_BLOCK_CONTINUES: Final = b"\0"
 _ENDS_BLOCK: Final = b"\1"
 
 
-def wrap(move: Move, blocks: list[bytes], pause: Callable[[], None]) -> list[bytes]:
+def split(move: Move, blocks: list[bytes], yield_point: Callable[[], None]) -> list[bytes]:
     count = sum((len(block) + _PART_BYTES - 1) // _PART_BYTES for block in blocks)
-    pieces: list[bytes] = []
+    chunks: list[bytes] = []
     for block in blocks:
         for start in range(0, len(block), _PART_BYTES):
             end = start + _PART_BYTES
-            body = (_GOES_ON if end < len(block) else _ENDS_BLOCK) + block[start:end]
-            pieces.append(_seal(move, len(pieces), count, body) + body)
-        pause()
-    return pieces
+            body = (_BLOCK_CONTINUES if end < len(block) else _ENDS_BLOCK) + block[start:end]
+            chunks.append(_checksum(move, len(chunks), count, body) + body)
+        yield_point()
+    return chunks
 
 
-def is_sealed(move: Move, index: int, count: int, piece: bytes) -> bool:
-    return piece[:_SEAL_BYTES] == _seal(move, index, count, piece[_SEAL_BYTES:])
+def has_valid_checksum(move: Move, index: int, count: int, chunk: bytes) -> bool:
+    return chunk[:_CHECKSUM_BYTES] == _checksum(move, index, count, chunk[_CHECKSUM_BYTES:])
 
 
-def unwrap(pieces: list[bytes]) -> Iterator[bytes]:
+def join(chunks: list[bytes]) -> Iterator[bytes]:
     parts: list[bytes] = []
-    for piece in pieces:
-        parts.append(piece[_SEAL_BYTES + 1 :])
-        if piece.startswith(_ENDS_BLOCK, _SEAL_BYTES):
+    for chunk in chunks:
+        parts.append(chunk[_CHECKSUM_BYTES + 1 :])
+        if chunk.startswith(_ENDS_BLOCK, _CHECKSUM_BYTES):
             yield b"".join(parts)
             parts = []
 
 
-def _seal(move: Move, index: int, count: int, body: bytes) -> bytes:
-    return crc32(body, crc32(encode((move, index, count)))).to_bytes(_SEAL_BYTES, "big")
+def _checksum(move: Move, index: int, count: int, body: bytes) -> bytes:
+    return crc32(body, crc32(encode((move, index, count)))).to_bytes(_CHECKSUM_BYTES, "big")

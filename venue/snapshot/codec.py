@@ -43,8 +43,8 @@ _ORDER_ID: Final = attrgetter("order_id")
 
 def write(state: ShardState) -> Iterator[bytes]:
     yield from row_pieces(_rows_before_orders(state))
-    for piece in state.migration_chunks:
-        yield encode([MigrationChunkRow(piece)])
+    for chunk in state.migration_chunks:
+        yield encode([MigrationChunkRow(chunk)])
     yield from state.finished.pieces()
     for instrument in state.instruments.values():
         yield from order_pieces(live_orders(instrument))
@@ -142,14 +142,14 @@ def _read_row(state: ShardState, row: Row) -> None:
     elif isinstance(row, RequestRow):
         state.requests[row.key] = row.order_id
     elif isinstance(row, PositionRow):
-        account = state.kept_account(row.tenant, row.account)
+        account = state.ensure_account(row.tenant, row.account)
         state.instruments[row.symbol].positions[account] = Position(int(row.qty), int(row.cost))
         account.positions_cost += int(row.cost)
     elif isinstance(row, PendingSyncRow):
-        duties = state.pending_switches if row.is_switch else state.pending_credits
-        duties[state.kept_account(row.tenant, row.account)] = None
+        pending = state.pending_switches if row.is_switch else state.pending_credits
+        pending[state.ensure_account(row.tenant, row.account)] = None
     elif isinstance(row, MigrationChunkRow):
-        state.migration_chunks.append(row.piece)
+        state.migration_chunks.append(row.chunk)
 
 
 def _account_row(account: Account) -> AccountRow:
@@ -158,9 +158,9 @@ def _account_row(account: Account) -> AccountRow:
         account.name,
         account.enabled,
         account.disconnect_ms,
-        account.alarm,
-        account.presence,
-        account.gone_in_move,
+        account.timer,
+        account.connection_state,
+        account.timed_out_in_move,
         account.switch_stamp,
         account.kill_stamp,
         account.credit,
@@ -170,16 +170,19 @@ def _account_row(account: Account) -> AccountRow:
 
 
 def _read_account(state: ShardState, row: AccountRow) -> None:
-    account = state.kept_account(row.tenant, row.name)
+    account = state.ensure_account(row.tenant, row.name)
     account.enabled, account.switch_stamp = row.enabled, row.switch_stamp
     account.kill_stamp, account.disconnect_ms = row.kill_stamp, row.disconnect_ms
-    account.presence, account.gone_in_move = row.presence, row.gone_in_move
+    account.connection_state, account.timed_out_in_move = (
+        row.connection_state,
+        row.timed_out_in_move,
+    )
     account.credit, account.credit_line = (
         row.credit,
         CreditLine(int(row.share)) if row.share else None,
     )
     account.last_move = row.last_move
-    cancel_on_disconnect.set_alarm(state, account, row.alarm)
+    cancel_on_disconnect.set_timer(state, account, row.timer)
 
 
 def _instrument_row(instrument: Instrument) -> InstrumentRow:
@@ -197,7 +200,7 @@ def _instrument_row(instrument: Instrument) -> InstrumentRow:
         instrument.outside_ask,
         instrument.triggers.wave,
         instrument.schedule,
-        instrument.alarm,
+        instrument.timer,
         instrument.feed_sequence,
     )
 
@@ -214,7 +217,7 @@ def _read_instrument(state: ShardState, row: InstrumentRow) -> None:
     instrument.feed_sequence = row.feed_sequence
     if row.schedule is not None:
         instrument.schedule, instrument.hours = row.schedule, schedules.hours_of(row.schedule)
-        schedules.set_alarm(state, instrument, row.alarm)
+        schedules.set_timer(state, instrument, row.timer)
 
 
 def order_pieces(orders: Iterable[VenueOrder]) -> Iterator[bytes]:
@@ -228,7 +231,10 @@ def order_pieces(orders: Iterable[VenueOrder]) -> Iterator[bytes]:
 
 
 def _read_order(state: ShardState, row: OrderRow) -> VenueOrder:
-    account, instrument = state.kept_account(row.tenant, row.account), state.instruments[row.symbol]
+    account, instrument = (
+        state.ensure_account(row.tenant, row.account),
+        state.instruments[row.symbol],
+    )
     order = order_codec.read(account, instrument, row)
     if row.managed is not None and row.managed.instructions.group is not None:
         group = order.require_managed().group = state.remember_group(

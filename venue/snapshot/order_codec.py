@@ -43,7 +43,7 @@ def write(out: MsgpackWriter, order: VenueOrder) -> None:
     out.number(order.reserve)
     out.number(order.turn)
     out.number(order.least_value)
-    out.optional(None if order.managed is None else encode(_plan_row(order.managed)))
+    out.optional(None if order.managed is None else encode(_managed_row(order.managed)))
 
 
 def read(account: Account, instrument: Instrument, row: OrderRow) -> VenueOrder:
@@ -66,7 +66,7 @@ def read(account: Account, instrument: Instrument, row: OrderRow) -> VenueOrder:
     return order
 
 
-def _plan_row(managed: ManagedOrder) -> ManagedRow:
+def _managed_row(managed: ManagedOrder) -> ManagedRow:
     stop, peg, algo, bracket = managed.stop, managed.peg, managed.algo, managed.bracket
     entry_id = 0 if bracket is None or managed.part == ENTRY else bracket.order_ids[ENTRY]
     row = ManagedRow(

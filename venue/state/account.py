@@ -7,16 +7,16 @@ from quorumex.engine.price import format_price
 from quorumex.venue.schema.commands import encode
 from quorumex.venue.schema.events import AccountChanged
 from quorumex.venue.schema.internal_commands import Credit
-from quorumex.venue.schema.snapshot_rows import Alarm
+from quorumex.venue.schema.snapshot_rows import TimerKey
 from quorumex.venue.state.instrument import Instrument
 
 if TYPE_CHECKING:
     from quorumex.venue.state.order import VenueOrder
 
 # What cancel-on-disconnect knows of an account on this shard.
-NEVER_HEARD: Final = 0
-HEARD: Final = 1
-GONE: Final = 2  # Its alarm has gone off, and nothing has been heard since.
+NO_HEARTBEAT: Final = 0
+CONNECTED: Final = 1
+TIMED_OUT: Final = 2  # Its alarm has gone off, and nothing has been heard since.
 
 
 @final
@@ -62,9 +62,9 @@ class Account:
         self.positions_cost = 0
         self.last_move = 0  # That took open orders of its to another shard.
         self.disconnect_ms = 0
-        self.presence = NEVER_HEARD
-        self.gone_in_move = 0  # The move that was under way when its alarm last went off.
-        self.alarm: Alarm | None = None  # When it counts as disconnected.
+        self.connection_state = NO_HEARTBEAT
+        self.timed_out_in_move = 0  # The move that was under way when its alarm last went off.
+        self.timer: TimerKey | None = None  # When it counts as disconnected.
         self.oldest: VenueOrder | None = None  # The ends of its list of open orders.
         self.newest: VenueOrder | None = None
 

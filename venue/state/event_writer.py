@@ -43,7 +43,7 @@ _FILL_FIELDS: Final = field_count(Fill)
 _TICK_FIELDS: Final = field_count(Tick)
 
 
-def _carry_on() -> None:
+def _no_yield() -> None:
     """Outside a step there is nobody to make way for."""
 
 
@@ -52,7 +52,7 @@ class EventWriter:
     def __init__(self) -> None:
         self.time_ns = 0
         self.next_event = 0
-        self.yield_point: Callable[[], None] = _carry_on
+        self.yield_point: Callable[[], None] = _no_yield
         self._step: Step | None = None
         self._out = MsgpackWriter()
         self._ticks = MsgpackWriter()
@@ -64,7 +64,7 @@ class EventWriter:
 
     def end(self) -> None:
         self._flush()
-        self._step, self.yield_point = None, _carry_on
+        self._step, self.yield_point = None, _no_yield
 
     def count_work(self) -> None:
         self._work += 1

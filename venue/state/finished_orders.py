@@ -37,23 +37,23 @@ _KEY: Final = 0
 _EARLIER: Final = 1  # The next row of its chain.
 _END: Final = 2  # Of its bytes.
 _INSTRUMENT: Final = 3
-_FACTS: Final = 4
+_COLUMNS: Final = 4
 
 
 @final
 class _Block:
     def __init__(self) -> None:
-        self.facts = vec[i64]([0] * (_BLOCK_ROWS * _FACTS))
+        self.metadata = vec[i64]([0] * (_BLOCK_ROWS * _COLUMNS))
         self.rows = b""  # Until it is full.
 
-    def fact(self, number: i64, which: i64) -> i64:
-        return self.facts[(number & _PLACE_MASK) * _FACTS + which]
+    def get(self, number: i64, column: i64) -> i64:
+        return self.metadata[(number & _PLACE_MASK) * _COLUMNS + column]
 
-    def note(self, number: i64, which: i64, value: i64) -> None:
-        self.facts[(number & _PLACE_MASK) * _FACTS + which] = value
+    def put(self, number: i64, column: i64, value: i64) -> None:
+        self.metadata[(number & _PLACE_MASK) * _COLUMNS + column] = value
 
     def start(self, number: i64) -> i64:
-        return self.fact(number - 1, _END) if number & _PLACE_MASK else 0
+        return self.get(number - 1, _END) if number & _PLACE_MASK else 0
 
 
 @final
@@ -79,17 +79,17 @@ class FinishedOrders:
         number: i64 = head >> _FILTER_BITS if head & bits == bits else 0
         while number >= self._first:
             block = self._block(number)
-            if block.fact(number, _KEY) == key:
+            if block.get(number, _KEY) == key:
                 row: OrderRow = decode_order(self._rows(number, number + 1))
                 names = account.tenant, account.name, instrument.symbol, client_id
                 if (row.tenant, row.account, row.symbol, row.client_id) == names:
                     return order_codec.read(account, instrument, row)
-            number = block.fact(number, _EARLIER)
+            number = block.get(number, _EARLIER)
         return None
 
     def add(self, order: VenueOrder, group: GroupKey | None) -> None:
         order_codec.write(self._out, order)
-        self._enter(order.key, order.instrument.number, group)
+        self._index_row(order.key, order.instrument.number, group)
 
     def forget_oldest(self) -> GroupKey | None:
         """Returns the group that it was in."""
@@ -104,10 +104,10 @@ class FinishedOrders:
         taken, kept = FinishedOrders(self._events), FinishedOrders(self._events)
         while self.count():
             number, block = self._first, self._blocks[0]
-            key, listing = block.fact(number, _KEY), block.fact(number, _INSTRUMENT)
-            successor = taken if listing == instrument.number else kept
-            successor._out.encoded(self._rows(number, number + 1))
-            successor._enter(key, listing, self.forget_oldest())
+            key, instrument_number = block.get(number, _KEY), block.get(number, _INSTRUMENT)
+            destination = taken if instrument_number == instrument.number else kept
+            destination._out.encoded(self._rows(number, number + 1))
+            destination._index_row(key, instrument_number, self.forget_oldest())
             self._events.count_work()
         return taken, kept
 
@@ -118,12 +118,12 @@ class FinishedOrders:
             cut = min(end, (first | _PLACE_MASK) + 1)
             yield list_header(end - first) + self._rows(first, cut) + self._rows(cut, end)
 
-    def _enter(self, key: i64, listing: i64, group: GroupKey | None) -> None:
+    def _index_row(self, key: i64, instrument_number: i64, group: GroupKey | None) -> None:
         """The row that has just been written."""
         number, block = self._end, self._newest
-        block.note(number, _KEY, key)
-        block.note(number, _END, self._out.size())
-        block.note(number, _INSTRUMENT, listing)
+        block.put(number, _KEY, key)
+        block.put(number, _END, self._out.size())
+        block.put(number, _INSTRUMENT, instrument_number)
         self._link(number, block)
         if group is not None:
             self._grouped[number] = group
@@ -135,11 +135,11 @@ class FinishedOrders:
             self._grow()
 
     def _link(self, number: i64, block: _Block) -> None:
-        key = block.fact(number, _KEY)
+        key = block.get(number, _KEY)
         slot = key & (len(self._heads) - 1)
         head = self._heads[slot]
         earlier = head >> _FILTER_BITS
-        block.note(number, _EARLIER, earlier)
+        block.put(number, _EARLIER, earlier)
         kept: i64 = head & _FILTER_MASK if earlier >= self._first else 0
         self._heads[slot] = number << _FILTER_BITS | kept | _filter_bits(key)
 
@@ -157,7 +157,7 @@ class FinishedOrders:
         if first == end:
             return b""
         block = self._block(first)
-        start, stop = block.start(first), block.fact(end - 1, _END)
+        start, stop = block.start(first), block.get(end - 1, _END)
         if block is self._newest and end == first + 1:
             return self._out.part(start, stop)
         return (block.rows or self._out.body())[start:stop]

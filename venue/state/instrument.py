@@ -21,7 +21,7 @@ from quorumex.venue.schema.commands import (
 )
 from quorumex.venue.schema.events import Terms
 from quorumex.venue.schema.reject_reasons import Rejection
-from quorumex.venue.schema.snapshot_rows import Alarm
+from quorumex.venue.schema.snapshot_rows import TimerKey
 
 if TYPE_CHECKING:
     from quorumex.venue.state.account import Account
@@ -58,7 +58,7 @@ class Instrument:
         self.outside_bid = self.outside_ask = NO_PRICE
         self.schedule: SetSchedule | None = None
         self.hours: Hours | None = None
-        self.alarm: Alarm | None = None  # When to look at its hours again.
+        self.timer: TimerKey | None = None  # When to look at its hours again.
         self.terms = terms
         # The terms again, where compiled code reads them fastest.
         self.grid = _grid_of(terms)

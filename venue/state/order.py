@@ -41,7 +41,7 @@ class VenueOrder(Order):
         if credit_line is not None and self.status == OPEN:
             credit_line.changed[self] = None
 
-    def is_listed(self) -> bool:
+    def is_linked(self) -> bool:
         """Among its account's open orders."""
         return self.older is not None or self.account.oldest is self
 

@@ -79,7 +79,7 @@ class ShardState:
         self.last_order_id += 1 if self.last_order_id < _ALTERNATING_IDS else MAX_SHARDS
         return self.last_order_id
 
-    def pass_order_id(self, order_id: int) -> None:
+    def skip_order_ids_past(self, order_id: int) -> None:
         highest = max(order_id, self.last_order_id, _ALTERNATING_IDS)
         self.last_order_id = unique_after(highest, self.shard)
 
@@ -119,7 +119,7 @@ class ShardState:
         return None if accounts is None else accounts.get(name)
 
     def account(self, tenant: str, name: str) -> Account:
-        """If it is new, it does not exist until it is passed to `keep_account`."""
+        """If it is new, it does not exist until it is passed to `register_account`."""
         account = self.find_account(tenant, name)
         if account is not None:
             return account
@@ -129,10 +129,10 @@ class ShardState:
             raise Rejection(TOO_MANY_ACCOUNTS, message)
         return Account(self.account_count, tenant, name)
 
-    def kept_account(self, tenant: str, name: str) -> Account:
+    def ensure_account(self, tenant: str, name: str) -> Account:
         """For an account that exists on another shard, or in a snapshot. No cap applies."""
         account = self.find_account(tenant, name) or Account(self.account_count, tenant, name)
-        self.keep_account(account)
+        self.register_account(account)
         return account
 
     def accounts(self) -> Iterator[Account]:
@@ -141,7 +141,7 @@ class ShardState:
                 yield account
                 self.events.count_work()
 
-    def keep_account(self, account: Account) -> None:
+    def register_account(self, account: Account) -> None:
         if account.number == self.account_count:
             self.tenants.setdefault(account.tenant, {})[account.name] = account
             self.account_count += 1
@@ -197,7 +197,7 @@ class ShardState:
         if order.tif == GTD:
             self.timers.remove((order.expire_ns, order.order_id, EXPIRY, order))
 
-    def retire(self, order: VenueOrder) -> None:
+    def move_to_finished(self, order: VenueOrder) -> None:
         """What is remembered is the order as it is now."""
         order.last_day = order.instrument.day
         self.index.discard(order)
