@@ -10,7 +10,7 @@ from quorumex.venue.schema import commands as c
 
 
 @dataclass
-class Line:
+class TrackedOrder:
     names: tuple
     side: int
     open: int
@@ -18,7 +18,7 @@ class Line:
     tif: int = 0
     kind: int = c.LIMIT
     given: c.Instructions = field(default_factory=c.Instructions)
-    entry: "Line | None" = None  # Of a bracket's exit.
+    entry: "TrackedOrder | None" = None  # Of a bracket's exit.
     filled: int = 0
     exposure: int = 0
     is_held: bool = False
@@ -36,7 +36,7 @@ class Line:
 
 class Blotter:
     def __init__(self):
-        self.lines = {}  # By order id.
+        self.orders = {}  # By order id.
         self.seen = Counter()  # What has been put to the test.
         self._group_winners = {}
 
@@ -47,15 +47,17 @@ class Blotter:
 
     def check(self, orders, books):
         """Between commands, given the venue's views of all open orders and all books."""
-        expected = {order_id: line.open for order_id, line in self.lines.items() if line.open}
+        expected = {
+            order_id: tracked.open for order_id, tracked in self.orders.items() if tracked.open
+        }
         assert {order.order_id: order.open for order in orders} == expected
         for order in orders:
-            line = self.lines[order.order_id]
-            assert not order.working_price or line.accepts(order.working_price)
-            assert not (line.is_held and order.working_price)
-            assert line.entry is None or line.open == line.entry.exposure
-            if line.kind == c.TRAILING_STOP and line.is_held and order.stop_price:
-                line.ratchet(order.stop_price, 1 if line.side == SELL else -1)
+            tracked = self.orders[order.order_id]
+            assert not order.working_price or tracked.accepts(order.working_price)
+            assert not (tracked.is_held and order.working_price)
+            assert tracked.entry is None or tracked.open == tracked.entry.exposure
+            if tracked.kind == c.TRAILING_STOP and tracked.is_held and order.stop_price:
+                tracked.ratchet(order.stop_price, 1 if tracked.side == SELL else -1)
                 self.seen["trailing"] += 1
         for symbol, book in books.items():
             working = [order for order in orders if order.symbol == symbol and not order.held]
@@ -67,76 +69,78 @@ class Blotter:
 
     def _accepted(self, event):
         names = event.account, event.symbol
-        line = Line(names, event.side, event.qty, event.price, event.tif, event.order_type)
-        line.given = event.instructions or line.given
-        line.is_held = line.kind in (c.STOP, c.STOP_LIMIT, c.TRAILING_STOP)
-        line.unsliced = event.qty if line.kind in (c.TWAP, c.VWAP) else None
-        assert self.lines.setdefault(event.order_id, line) is line
+        tracked = TrackedOrder(
+            names, event.side, event.qty, event.price, event.tif, event.order_type
+        )
+        tracked.given = event.instructions or tracked.given
+        tracked.is_held = tracked.kind in (c.STOP, c.STOP_LIMIT, c.TRAILING_STOP)
+        tracked.unsliced = event.qty if tracked.kind in (c.TWAP, c.VWAP) else None
+        assert self.orders.setdefault(event.order_id, tracked) is tracked
 
     def _exitsized(self, event):
-        entry = self.lines[event.entry_order_id]
-        new = Line(entry.names, event.side, 0, event.price, entry=entry)
+        entry = self.orders[event.entry_order_id]
+        new = TrackedOrder(entry.names, event.side, 0, event.price, entry=entry)
         if event.exit == STOP_LOSS:
             new.limit, new.is_held = 0, True
-        self.lines.setdefault(event.order_id, new).open = event.qty
+        self.orders.setdefault(event.order_id, new).open = event.qty
 
     def _amended(self, event):
-        line = self.lines[event.order_id]
-        if event.open != line.open:
-            line.unsliced = None
-        line.open, line.limit = event.open, event.price
+        tracked = self.orders[event.order_id]
+        if event.open != tracked.open:
+            tracked.unsliced = None
+        tracked.open, tracked.limit = event.open, event.price
 
     def _triggered(self, event):
-        line = self.lines[event.order_id]
-        assert line.is_held, "it was released twice"
-        assert (event.seen_price - event.stop_price) * (1 if line.side == BUY else -1) >= 0
-        line.is_held, line.limit = False, event.price
+        tracked = self.orders[event.order_id]
+        assert tracked.is_held, "it was released twice"
+        assert (event.seen_price - event.stop_price) * (1 if tracked.side == BUY else -1) >= 0
+        tracked.is_held, tracked.limit = False, event.price
 
     def _repriced(self, event):
-        line = self.lines[event.order_id]
-        assert event.action == pegs.WITHDRAW or line.accepts(event.price)
-        if line.given.peg == pegs.MARKET and event.action in (pegs.SUBMIT, pegs.REPLACE):
-            line.ratchet(event.price, 1 if line.side == BUY else -1)
+        tracked = self.orders[event.order_id]
+        assert event.action == pegs.WITHDRAW or tracked.accepts(event.price)
+        if tracked.given.peg == pegs.MARKET and event.action in (pegs.SUBMIT, pegs.REPLACE):
+            tracked.ratchet(event.price, 1 if tracked.side == BUY else -1)
             self.seen["ratchet"] += 1
 
     def _sliced(self, event):
-        line = self.lines[event.order_id]
-        assert 0 < event.qty <= min(line.open, line.given.display_qty or line.open)
-        if line.unsliced is not None:
-            line.unsliced -= event.qty - line.slice_left
-        line.slice_left = event.qty
+        tracked = self.orders[event.order_id]
+        assert 0 < event.qty <= min(tracked.open, tracked.given.display_qty or tracked.open)
+        if tracked.unsliced is not None:
+            tracked.unsliced -= event.qty - tracked.slice_left
+        tracked.slice_left = event.qty
 
     def _trade(self, event):
         for fill, side in ((event.buy, BUY), (event.sell, SELL)):
-            line = self.lines[fill.order_id]
-            line.open, line.filled = line.open - event.qty, line.filled + event.qty
-            assert (line.side, line.open) == (side, fill.open)
-            assert line.open >= 0
-            assert line.accepts(event.price)
-            assert not line.is_held
-            (line.entry or line).exposure += -event.qty if line.entry else event.qty
-            assert (line.entry or line).exposure >= 0
-            if line.given.group:
-                group = *line.names, line.given.group
-                assert self._group_winners.setdefault(group, line) is line
+            tracked = self.orders[fill.order_id]
+            tracked.open, tracked.filled = tracked.open - event.qty, tracked.filled + event.qty
+            assert (tracked.side, tracked.open) == (side, fill.open)
+            assert tracked.open >= 0
+            assert tracked.accepts(event.price)
+            assert not tracked.is_held
+            (tracked.entry or tracked).exposure += -event.qty if tracked.entry else event.qty
+            assert (tracked.entry or tracked).exposure >= 0
+            if tracked.given.group:
+                group = *tracked.names, tracked.given.group
+                assert self._group_winners.setdefault(group, tracked) is tracked
                 self.seen["group"] += 1
-            if line.kind >= c.TWAP:
-                line.slice_left -= event.qty
-                assert line.slice_left >= 0
-                if not line.open:
-                    self._check_slices(line)
+            if tracked.kind >= c.TWAP:
+                tracked.slice_left -= event.qty
+                assert tracked.slice_left >= 0
+                if not tracked.open:
+                    self._check_slices(tracked)
 
     def _cancelled(self, event):
-        line = self.lines[event.order_id]
-        assert event.qty == line.open > 0
-        assert line.tif != FOK or not line.filled
+        tracked = self.orders[event.order_id]
+        assert event.qty == tracked.open > 0
+        assert tracked.tif != FOK or not tracked.filled
         if event.reason == "unfilled":
-            self._check_slices(line)
-        line.open = 0
+            self._check_slices(tracked)
+        tracked.open = 0
 
-    def _check_slices(self, line):
-        assert not line.unsliced, "the slices do not add up to the parent"
-        self.seen["slices"] += line.unsliced is not None
+    def _check_slices(self, tracked):
+        assert not tracked.unsliced, "the slices do not add up to the parent"
+        self.seen["slices"] += tracked.unsliced is not None
 
 
 def _check_displayed(displayed, orders):

@@ -25,7 +25,7 @@ class LocalVenue:
         self.time_ns = 0
         self.next_event = 1
         self.payloads = []
-        self.breaths = 0
+        self.yield_count = 0
 
     def emit(self, count, payload):
         assert len(decode_events(payload)) == count
@@ -33,7 +33,7 @@ class LocalVenue:
         self.next_event += count
 
     def breathe(self):
-        self.breaths += 1
+        self.yield_count += 1
 
     def apply(self, *batch, tenant="", map_version=1):
         """Returns the results, and the events."""

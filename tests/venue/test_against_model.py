@@ -22,9 +22,9 @@ SYMBOLS = ("A", "B")
 
 
 def opened():
-    desk = LocalVenue()
-    desk.apply(*(c.AddInstrument(s, ONE, 2, 20, 3 * ONE + ONE // 2, 100 * ONE) for s in SYMBOLS))
-    return desk, Model(SYMBOLS, tick=ONE, lot=2, max_qty=20, low=97 * ONE, high=103 * ONE)
+    host = LocalVenue()
+    host.apply(*(c.AddInstrument(s, ONE, 2, 20, 3 * ONE + ONE // 2, 100 * ONE) for s in SYMBOLS))
+    return host, Model(SYMBOLS, tick=ONE, lot=2, max_qty=20, low=97 * ONE, high=103 * ONE)
 
 
 def random_command(rng, model):
@@ -92,31 +92,31 @@ def plain(events):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_same_events_and_books_through_snapshots(seed):
-    rng, (desk, model), seen = Random(seed), opened(), Counter()
+    rng, (host, model), seen = Random(seed), opened(), Counter()
     twin, _ = opened()  # This one is never restored.
     for _ in range(500):
-        command, before = random_command(rng, model), desk.snapshot()
-        [result], events = desk.apply(command)
+        command, before = random_command(rng, model), host.snapshot()
+        [result], events = host.apply(command)
         expected = model.apply(command)
         assert list(plain(events)) == expected, command
         assert result.event_count == len(events)
         if result.reason:
-            assert desk.snapshot() == before
+            assert host.snapshot() == before
         seen.update(event[0] for event in expected)
 
         # What is written by hand is what the structs would give.
-        assert desk.payloads == ([c.encode((events, desk.ticks()))] if events else [])
-        assert desk.reply == msgspec.msgpack.encode([result])
+        assert host.payloads == ([c.encode((events, host.ticks()))] if events else [])
+        assert host.reply == msgspec.msgpack.encode([result])
         twin.apply(command)
-        assert twin.payloads == desk.payloads
+        assert twin.payloads == host.payloads
 
         if rng.random() < 0.1:
             twin.advance(1)
-            assert list(plain(desk.advance(1))) == model.advance(1)
+            assert list(plain(host.advance(1))) == model.advance(1)
         if rng.random() < 0.1:
-            desk.restore()
-            assert desk.snapshot() == twin.snapshot()
-        book = desk.ask(reads.GetBook("A", 100))
+            host.restore()
+            assert host.snapshot() == twin.snapshot()
+        book = host.ask(reads.GetBook("A", 100))
         assert (book.bids, book.asks) == (model.book("A", BUY), model.book("A", SELL))
     assert min(seen[kind] for kind in ("trade", "cancelled", "amended", "rejected")) > 0
 
@@ -156,29 +156,29 @@ LEAVING, ARRIVING = Move(1, "B", 0, 1), Move(1, "x", 1, 0)
 @settings(max_examples=150, deadline=None, derandomize=True, database=None)
 @given(st.lists(any_command, max_size=12), st.sampled_from([None, LEAVING, ARRIVING]))
 def test_no_command_raises_and_a_rejected_one_changes_nothing(batch, move):
-    desk, _ = opened()
-    desk.apply(c.SetAccount("x", credit_limit="2000"), c.SetMarketState("B", c.MARKET_CLOSED))
+    host, _ = opened()
+    host.apply(c.SetAccount("x", credit_limit="2000"), c.SetMarketState("B", c.MARKET_CLOSED))
     if move:
-        desk.apply(internal_commands.AdoptMap(SymbolMap(1, 1, [[], []], {"x": 1}, move)))
-    desk.apply(c.NewOrder("x", "A", "x", BUY, 10, 100 * ONE))
+        host.apply(internal_commands.AdoptMap(SymbolMap(1, 1, [[], []], {"x": 1}, move)))
+    host.apply(c.NewOrder("x", "A", "x", BUY, 10, 100 * ONE))
     for command in batch:
-        before = desk.snapshot()
-        results, _ = desk.apply(command)
+        before = host.snapshot()
+        results, _ = host.apply(command)
         assert len(results) == (not isinstance(command, c.ActAs | c.Note))
         # A refusal to depart is remembered, so that every gateway gets the same one.
         if results and results[0].reason and not isinstance(command, internal_commands.Depart):
             assert results[0].message or isinstance(command, internal_commands.Forbidden)
-            assert desk.snapshot() == before
-    desk.apply(c.SetAccount("x", False, "1"), internal_commands.AddShard(2, []))
-    before = desk.snapshot()
-    desk.restore()
-    assert desk.snapshot() == before
+            assert host.snapshot() == before
+    host.apply(c.SetAccount("x", False, "1"), internal_commands.AddShard(2, []))
+    before = host.snapshot()
+    host.restore()
+    assert host.snapshot() == before
 
 
 @settings(max_examples=200, deadline=None, derandomize=True, database=None)
 @given(st.binary(max_size=40) | st.just(b"\x91" * 100_000))
 def test_bytes_that_are_no_batch_are_rejected(garbage):
-    desk = LocalVenue()
-    [result] = c.decode_results(desk.venue.apply(desk, garbage))
+    host = LocalVenue()
+    [result] = c.decode_results(host.venue.apply(host, garbage))
     assert result.reason == "bad_command"
-    assert reads.decode_view(desk.venue.query(b"\xc1" + garbage, desk.breathe)).reason
+    assert reads.decode_view(host.venue.query(b"\xc1" + garbage, host.breathe)).reason

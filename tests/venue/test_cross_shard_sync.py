@@ -19,10 +19,10 @@ SEEDS = [*range(8), *(pytest.param(n, marks=pytest.mark.slow) for n in range(8, 
 SYMBOLS = ["A", "B", "D", "E"]
 
 
-class Floor:
+class Scenario:
     """Two shards that trade, and two that are added in the course of the test."""
 
-    def __init__(self, seed, on_step=lambda desk: None):
+    def __init__(self, seed, on_step=lambda host: None):
         self.random = Random(seed)
         self.fleet = Fleet(self.random, 2, spares=2, on_step=on_step)
         self._ids = map(str, count())
@@ -43,7 +43,7 @@ class Floor:
         order = c.NewOrder("a", symbol, client_id, BUY, self.random.randint(1, 40), ONE, tif=GTC)
         return self.on_symbol(order)
 
-    async def stir(self):
+    async def random_step(self):
         random, fleet = self.random, self.fleet
         choice, symbol, shards = random.random(), random.choice(SYMBOLS), len(fleet.map.shards)
         if choice < 0.01 and shards < len(fleet.desks):
@@ -64,14 +64,14 @@ class Floor:
         await fleet.turn()
 
     def views(self):
-        return [desk.account("a") for desk in self.fleet.desks[: len(self.fleet.map.shards)]]
+        return [host.account("a") for host in self.fleet.desks[: len(self.fleet.map.shards)]]
 
     def switch_stamps(self):
-        accounts = [desk.venue._state.find_account("", "a") for desk in self.fleet.desks]
+        accounts = [host.venue._state.find_account("", "a") for host in self.fleet.desks]
         return [account.switch_stamp if account else 0 for account in accounts]
 
     def open_ids(self):
-        pages = [desk.ask(reads.ListOpenOrders("", "a", "", 0, 1000)) for desk in self.fleet.desks]
+        pages = [host.ask(reads.ListOpenOrders("", "a", "", 0, 1000)) for host in self.fleet.desks]
         return {order.order_id for page in pages for order in page.orders}
 
 
@@ -81,60 +81,60 @@ def test_shares_never_add_up_to_more_than_the_limit(seed):
 
     def check(_):
         if limits:
-            shares = [parse_amount(view.credit_share) or 0 for view in floor.views()]
+            shares = [parse_amount(view.credit_share) or 0 for view in scenario.views()]
             assert sum(shares) <= max(limits) * ONE
 
     async def settle():
-        await floor.fleet.settle()
-        [limit] = {view.credit_limit for view in floor.views()}
+        await scenario.fleet.settle()
+        [limit] = {view.credit_limit for view in scenario.views()}
         limits[:] = [int(limit)]
-        return sum(parse_amount(view.credit_share) for view in floor.views())
+        return sum(parse_amount(view.credit_share) for view in scenario.views())
 
     async def play():
-        await floor.open()
-        floor.fleet.apply(OWNER, c.SetAccount("a", credit_limit="1000"))
+        await scenario.open()
+        scenario.fleet.apply(OWNER, c.SetAccount("a", credit_limit="1000"))
         await settle()
         for _ in range(6):
             for _ in range(100):
-                if floor.random.random() < 0.03:
-                    limits.append(floor.random.choice([300, 1000, 1000, 1000]))
+                if scenario.random.random() < 0.03:
+                    limits.append(scenario.random.choice([300, 1000, 1000, 1000]))
                     command = c.SetAccount("a", credit_limit=str(limits[-1]))
-                    floor.fleet.apply(floor.any_shard(), command)
-                await floor.stir()
-            assert await settle() > limits[0] * ONE - len(floor.views()), "some has been lost"
+                    scenario.fleet.apply(scenario.any_shard(), command)
+                await scenario.random_step()
+            assert await settle() > limits[0] * ONE - len(scenario.views()), "some has been lost"
 
-    floor = Floor(seed, check)
-    floor.fleet.run(play())
+    scenario = Scenario(seed, check)
+    scenario.fleet.run(play())
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_no_order_outlives_a_kill_switch(seed):
     async def play():
-        await floor.open()
+        await scenario.open()
         for _ in range(6):
-            doomed = set()
+            must_be_cancelled = set()
             for _ in range(100):
-                if floor.random.random() < 0.04:
-                    is_enabled, origin = floor.random.random() < 0.6, floor.any_shard()
-                    before = floor.open_ids()
-                    floor.fleet.apply(origin, c.SetAccount("a", is_enabled))
-                    stamps = floor.switch_stamps()  # A slow clock can make it count as earlier.
+                if scenario.random.random() < 0.04:
+                    is_enabled, origin = scenario.random.random() < 0.6, scenario.any_shard()
+                    before = scenario.open_ids()
+                    scenario.fleet.apply(origin, c.SetAccount("a", is_enabled))
+                    stamps = scenario.switch_stamps()  # A slow clock can make it count as earlier.
                     if not is_enabled and stamps[origin] == max(stamps):
-                        doomed |= before
-                await floor.stir()
-            await floor.fleet.settle()
-            [is_enabled] = {view.enabled for view in floor.views()}
-            assert floor.open_ids().isdisjoint(doomed)
-            assert is_enabled or not floor.open_ids()
+                        must_be_cancelled |= before
+                await scenario.random_step()
+            await scenario.fleet.settle()
+            [is_enabled] = {view.enabled for view in scenario.views()}
+            assert scenario.open_ids().isdisjoint(must_be_cancelled)
+            assert is_enabled or not scenario.open_ids()
 
-    floor = Floor(seed)
-    floor.fleet.run(play())
+    scenario = Scenario(seed)
+    scenario.fleet.run(play())
 
 
 def shard(number, count=3):
-    desk = LocalVenue(number)
-    desk.apply(internal_commands.AdoptMap(SymbolMap(1, 1, [[]] * count, {"X": number})))
-    return desk
+    host = LocalVenue(number)
+    host.apply(internal_commands.AdoptMap(SymbolMap(1, 1, [[]] * count, {"X": number})))
+    return host
 
 
 def test_a_kill_switch_that_is_undone_before_it_spreads_still_cancels():
@@ -148,15 +148,15 @@ def test_a_kill_switch_that_is_undone_before_it_spreads_still_cancels():
     assert other.apply(internal_commands.CopySwitch(switch))[1] == []
 
 
-def test_a_duty_that_is_overtaken_lasts_until_every_shard_has_the_newer_one():
+def test_a_pending_sync_that_is_superseded_lasts_until_every_shard_has_the_newer_one():
     origin = shard(0)
     origin.apply(c.SetAccount("a", False, "9"))
     switch, credit = Switch("", "a", 99, False, 99), Credit("", "a", 99, 0, "6", ["2"] * 3)
     origin.apply(
         internal_commands.CopySwitch(switch), internal_commands.TakeShare(credit, may_grow=False)
     )
-    duties = origin.ask(reads.GetPendingSync(0))
-    assert (duties.switches, duties.credits) == ([switch], [credit])
+    pending = origin.ask(reads.GetPendingSync(0))
+    assert (pending.switches, pending.credits) == ([switch], [credit])
     origin.apply(internal_commands.Settle(switch, credit, 3))
     assert not origin.account("a").is_sync_pending
 
@@ -168,18 +168,18 @@ def test_a_shard_takes_no_split_among_shards_that_it_has_not_heard_of():
 
 
 def test_a_late_shrink_leaves_the_share_of_a_shard_with_no_symbols():
-    desk, credit, shares = shard(2), Credit("", "a", 1, 0, "6", ["2"] * 3), []
+    host, credit, shares = shard(2), Credit("", "a", 1, 0, "6", ["2"] * 3), []
     for may_grow in (False, True, False):
-        desk.apply(internal_commands.TakeShare(credit, may_grow))
-        shares.append(desk.account("a").credit_share)
+        host.apply(internal_commands.TakeShare(credit, may_grow))
+        shares.append(host.account("a").credit_share)
     assert shares == ["0", "2", "2"]
 
 
 def test_a_new_shard_that_has_no_map_yet_does_not_take_the_whole_limit():
-    desk = LocalVenue(2)
-    desk.apply(c.SetAccount("a", False, "9"))
-    duties = desk.ask(reads.GetPendingSync(0))
-    assert (desk.account("a").credit_share, len(duties.switches), len(duties.credits)) == (
+    host = LocalVenue(2)
+    host.apply(c.SetAccount("a", False, "9"))
+    pending = host.ask(reads.GetPendingSync(0))
+    assert (host.account("a").credit_share, len(pending.switches), len(pending.credits)) == (
         "0",
         1,
         1,
@@ -187,9 +187,9 @@ def test_a_new_shard_that_has_no_map_yet_does_not_take_the_whole_limit():
 
 
 def test_closing_the_last_symbol_asks_for_a_new_split():
-    desk = shard(0)
-    desk.apply(c.AddInstrument("X"), c.AddInstrument("Y"))
-    desk.apply(internal_commands.TakeShare(Credit("", "a", 1, 0, "6", ["2"] * 3), may_grow=True))
+    host = shard(0)
+    host.apply(c.AddInstrument("X"), c.AddInstrument("Y"))
+    host.apply(internal_commands.TakeShare(Credit("", "a", 1, 0, "6", ["2"] * 3), may_grow=True))
     for symbol, is_sync_pending in (("X", False), ("Y", True)):
-        desk.apply(c.SetMarketState(symbol, c.MARKET_CLOSED))
-        assert desk.account("a").is_sync_pending == is_sync_pending
+        host.apply(c.SetMarketState(symbol, c.MARKET_CLOSED))
+        assert host.account("a").is_sync_pending == is_sync_pending

@@ -17,38 +17,38 @@ def unfilled(name):
 
 @pytest.mark.parametrize("limit", [1, 1023, 1024, 2500])
 def test_an_id_is_a_duplicate_for_as_long_as_it_is_remembered(limit):
-    random, desk, twin, remembered = Random(limit), LocalVenue(), LocalVenue(), {}
-    for each in (desk, twin):
+    random, host, twin, remembered = Random(limit), LocalVenue(), LocalVenue(), {}
+    for each in (host, twin):
         each.apply(c.AddInstrument("X"), c.SetLimits(remembered_ids=limit))
     for _ in range(12):
         names = [random.randrange(3 * limit + 1) for _ in range(700)]
         twin.restore()
-        results, _ = desk.apply(*map(unfilled, names))
+        results, _ = host.apply(*map(unfilled, names))
         assert twin.apply(*map(unfilled, names))[0] == results
         for name, result in zip(names, results, strict=True):
             assert result.reason == ("duplicate" if name in remembered else "")
             assert remembered.setdefault(name, result.order_id) == result.order_id
             if len(remembered) > limit:
                 del remembered[next(iter(remembered))]
-        assert twin.snapshot() == desk.snapshot()
+        assert twin.snapshot() == host.snapshot()
 
 
 def test_an_id_that_was_used_on_two_days_names_the_later_order():
-    desk = LocalVenue()
+    host = LocalVenue()
     new_day = c.SetMarketState("X", c.MARKET_CLOSED), c.SetMarketState("X", c.MARKET_OPEN)
-    results, _ = desk.apply(c.AddInstrument("X"), unfilled("a"), *new_day, unfilled("a"))
-    desk.apply(*map(unfilled, range(1000)))
+    results, _ = host.apply(c.AddInstrument("X"), unfilled("a"), *new_day, unfilled("a"))
+    host.apply(*map(unfilled, range(1000)))
     for _ in range(2):
-        [order] = desk.ask(reads.GetOrder("", "ann", "X", "a")).orders
+        [order] = host.ask(reads.GetOrder("", "ann", "X", "a")).orders
         assert order.order_id == results[-1].order_id != results[1].order_id
-        desk.restore()
+        host.restore()
 
 
-def test_an_entry_is_not_retired_before_its_last_fill_has_been_covered():
-    desk = LocalVenue()
+def test_an_entry_is_not_finished_before_its_last_fill_has_been_covered():
+    host = LocalVenue()
     given = c.Instructions(duration_ms=2, slices=2, take_profit=10 * ONE)
     entry = c.NewOrder("ann", "X", "e", BUY, 2, None, c.TWAP, stp=4, instructions=given)
-    desk.apply(c.AddInstrument("X"), c.NewOrder("bo", "X", "1", SELL, 1, 9 * ONE), entry)
-    _, trade, new_exit = desk.advance(1_000_000)
+    host.apply(c.AddInstrument("X"), c.NewOrder("bo", "X", "1", SELL, 1, 9 * ONE), entry)
+    _, trade, new_exit = host.advance(1_000_000)
     assert (trade.buy.client_id, trade.sell.client_id) == ("e", "e")
     assert (type(new_exit), new_exit.qty) == (events.ExitSized, 1)

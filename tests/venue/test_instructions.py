@@ -34,11 +34,11 @@ def submit(order_type, names, **values):
     own = {name: fields.pop(name) for name in ("price", "hidden", "post_only") if name in fields}
     given = c.Instructions(**fields) if fields else None
     order = c.NewOrder("a", "X", "1", BUY, 20_000, order_type=order_type, instructions=given, **own)
-    desk = LocalVenue()
-    desk.apply(c.AddInstrument("X", ONE), c.SetLimits(max_slices=20_000))
-    before = desk.snapshot()
-    [result], _ = desk.apply(order)
-    assert (desk.snapshot() == before) == bool(result.reason)
+    host = LocalVenue()
+    host.apply(c.AddInstrument("X", ONE), c.SetLimits(max_slices=20_000))
+    before = host.snapshot()
+    [result], _ = host.apply(order)
+    assert (host.snapshot() == before) == bool(result.reason)
     return result.reason, result.message.partition(" ")[0]
 
 

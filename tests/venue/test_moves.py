@@ -21,19 +21,19 @@ from .fleet import Fleet
 SYMBOLS, ACCOUNTS = ["X", "Y", "Z"], ["ann", "bob", "cat"]
 
 
-class Story:
+class SymbolHistories:
     """Each symbol's events and ticks, with its order ids replaced by 1, 2, 3, ..."""
 
     def __init__(self):
-        self.told = defaultdict(list)
+        self.records = defaultdict(list)
         self._ids = defaultdict(lambda: {0: 0})
 
-    def follow(self, desk):
-        for event in desk.events():
+    def follow(self, host):
+        for event in host.events():
             if (symbol := getattr(event, "symbol", "")) and not isinstance(event, e.SymbolMoved):
-                self.told[symbol].append(self._plain(symbol, event))
-        for tick in desk.ticks():
-            self.told[tick.symbol, "feed"].append(tick)
+                self.records[symbol].append(self._plain(symbol, event))
+        for tick in host.ticks():
+            self.records[tick.symbol, "feed"].append(tick)
 
     def _plain(self, symbol, record):
         fields, ids = msgspec.structs.asdict(record), self._ids[symbol]
@@ -51,7 +51,7 @@ class Comparison:
     def __init__(self, seed):
         self.random = Random(seed)
         self.flow = MixedFlow(self.random, SYMBOLS, ACCOUNTS, "")
-        self.lone, self.expected, self.found = LocalVenue(), Story(), Story()
+        self.lone, self.expected, self.found = LocalVenue(), SymbolHistories(), SymbolHistories()
         self.fleet = Fleet(self.random, 3, on_step=self._on_step)
         self.sent = []
 
@@ -72,9 +72,9 @@ class Comparison:
             self.send(c.SetMarketState(symbol, c.MARKET_CLOSED))
             await self.move(symbol, random.randrange(3))
             self.send(c.SetMarketState(symbol, random.choice([c.MARKET_OPEN, c.MARKET_AUCTION])))
-            assert self.found.told == self.expected.told
+            assert self.found.records == self.expected.records
             for name in ACCOUNTS:
-                parts = [parse_amount(desk.account(name).exposure) for desk in fleet.desks]
+                parts = [parse_amount(host.account(name).exposure) for host in fleet.desks]
                 assert sum(parts) == parse_amount(self.lone.account(name).exposure)
 
     async def move(self, symbol, target):
@@ -109,26 +109,26 @@ class Comparison:
             self.sent.append(command)
             self.send(command)
 
-    def _on_step(self, desk):
-        self.found.follow(desk)
-        for event in desk.events():
+    def _on_step(self, host):
+        self.found.follow(host)
+        for event in host.events():
             if isinstance(event, e.SymbolMoved):
-                assert len(self._holders(event.symbol)) == (desk.shard == event.to_shard)
+                assert len(self._holders(event.symbol)) == (host.shard == event.to_shard)
 
     def _holders(self, symbol):
-        books = [desk.ask(reads.GetBook(symbol, 0)) for desk in self.fleet.desks]
+        books = [host.ask(reads.GetBook(symbol, 0)) for host in self.fleet.desks]
         return [shard for shard, book in enumerate(books) if isinstance(book, reads.BookView)]
 
 
-def assert_has_only_accounts(desk):
-    kinds = {type(row) for piece in desk.snapshot() for row in snapshot_rows.decode_rows(piece)}
+def assert_has_only_accounts(host):
+    kinds = {type(row) for piece in host.snapshot() for row in snapshot_rows.decode_rows(piece)}
     assert kinds <= {snapshot_rows.Counters, snapshot_rows.AccountRow, snapshot_rows.RequestRow}
-    state = desk.venue._state
+    state = host.venue._state
     assert [symbol for _, _, symbol, _ in state.requests if symbol] == []
     assert (state.open_order_count, state.index._count, state._groups) == (0, 0, {})
-    assert desk.venue.next_timer_ns() is None
+    assert host.venue.next_timer_ns() is None
     for account in state.accounts():
-        assert (account.oldest, desk.account(account.name).exposure) == (None, "0")
+        assert (account.oldest, host.account(account.name).exposure) == (None, "0")
         assert not account.credit_line.charges
 
 
@@ -162,31 +162,31 @@ ORDER = c.NewOrder("a", "X", "1", BUY, 5, ONE, tif=GTC)
 
 @pytest.fixture
 def source():
-    desk = LocalVenue(0)
-    desk.apply(internal_commands.AdoptMap(BEFORE), c.AddInstrument("X", ONE), ORDER)
-    return desk
+    host = LocalVenue(0)
+    host.apply(internal_commands.AdoptMap(BEFORE), c.AddInstrument("X", ONE), ORDER)
+    return host
 
 
 @pytest.fixture
 def target():
-    desk = LocalVenue(1)
-    desk.apply(internal_commands.AdoptMap(DURING))
-    return desk
+    host = LocalVenue(1)
+    host.apply(internal_commands.AdoptMap(DURING))
+    return host
 
 
 def depart(source):
     source.apply(c.SetMarketState("X", c.MARKET_CLOSED), internal_commands.AdoptMap(DURING))
-    source.breaths = 0
+    source.yield_count = 0
     source.apply(internal_commands.Depart(MOVE.number))
-    parcel = source.ask(reads.GetMigrationChunks(0, 1 << 40))
+    migration = source.ask(reads.GetMigrationChunks(0, 1 << 40))
     return [
-        internal_commands.Deliver(MOVE.number, n, parcel.count, p)
-        for n, p in enumerate(parcel.pieces)
+        internal_commands.Deliver(MOVE.number, n, migration.count, p)
+        for n, p in enumerate(migration.pieces)
     ]
 
 
-def reasons(desk, *commands, map_version=2):
-    return [result.reason for result in desk.apply(*commands, map_version=map_version)[0]]
+def reasons(host, *commands, map_version=2):
+    return [result.reason for result in host.apply(*commands, map_version=map_version)[0]]
 
 
 def cancels(events):
@@ -196,11 +196,11 @@ def cancels(events):
 def test_a_symbol_on_its_way_is_on_no_shard_and_cannot_be_listed(source, target):
     depart(source)
     source.apply(c.SetLimits(max_accounts=1), map_version=2)
-    stranger = c.NewOrder("b", "X", "1", BUY, 5, ONE)
-    for desk in (source, target):
-        commands = c.AddInstrument("X"), c.Cancel("a", "X", "1"), stranger
-        assert reasons(desk, *commands) == ["wrong_shard"] * 3
-        assert desk.events() == []
+    of_new_account = c.NewOrder("b", "X", "1", BUY, 5, ONE)
+    for host in (source, target):
+        commands = c.AddInstrument("X"), c.Cancel("a", "X", "1"), of_new_account
+        assert reasons(host, *commands) == ["wrong_shard"] * 3
+        assert host.events() == []
 
 
 def test_a_refusal_to_depart_stands(source):
@@ -210,7 +210,7 @@ def test_a_refusal_to_depart_stands(source):
     assert reasons(source, c.Cancel("a", "X", "1")) == [""]
 
 
-def test_a_piece_that_is_damaged_or_out_of_place_is_refused(source, target):
+def test_a_chunk_that_is_damaged_or_out_of_place_is_refused(source, target):
     first, last = depart(source)
     wrong = [{"piece": b"junk"}, {"piece": first.piece[:-1]}, {"piece": last.piece}, {"count": 1}]
     for fields in wrong:
@@ -246,8 +246,8 @@ def test_a_kill_switch_from_before_the_order_spares_it(source, target):
 
 @pytest.mark.parametrize("is_back", [False, True])
 def test_a_disconnection_catches_orders_on_their_way(source, target, is_back):
-    for desk in (source, target):
-        desk.apply(c.CancelOnDisconnect("a", 2000))
+    for host in (source, target):
+        host.apply(c.CancelOnDisconnect("a", 2000))
     deliveries = depart(source)
     target.advance(2 * 10**9)
     if is_back:
@@ -257,7 +257,9 @@ def test_a_disconnection_catches_orders_on_their_way(source, target, is_back):
 
 
 @pytest.mark.parametrize("is_switched_off", [False, True])
-def test_orders_stay_guarded_on_a_shard_that_never_heard_of_it(source, target, is_switched_off):
+def test_cancel_on_disconnect_follows_orders_to_a_shard_that_never_heard_of_it(
+    source, target, is_switched_off
+):
     source.apply(c.CancelOnDisconnect("a", 2000))
     deliveries = depart(source)
     if is_switched_off:
@@ -276,8 +278,8 @@ def test_a_schedule_goes_on_where_the_symbol_arrives(source, target):
 
 def test_the_credit_that_a_symbol_used_is_not_left_free(source, target):
     credit = internal_commands.Credit("", "a", 1, 0, "20", ["12", "8"])
-    for desk in (source, target):
-        desk.apply(internal_commands.TakeShare(credit, may_grow=True))
+    for host in (source, target):
+        host.apply(internal_commands.TakeShare(credit, may_grow=True))
     target.apply(*depart(source))
     assert source.account("a").credit_share == "7"
     assert (target.account("a").exposure, target.account("a").is_sync_pending) == ("5", True)
@@ -297,18 +299,18 @@ def test_legs_on_several_shards_are_refused(source):
     assert reasons(source, again, other) == ["duplicate", "legs_on_several_shards"]
 
 
-def test_the_move_of_a_large_symbol_keeps_breathing(source, target):
+def test_the_move_of_a_large_symbol_keeps_yielding(source, target):
     count = 10_000
     source.apply(*(c.NewOrder("a", "X", f"n{n}", BUY, 1, ONE, tif=GTC) for n in range(count)))
     source.apply(*(c.Cancel("a", "X", f"n{n}", f"r{n}") for n in range(count // 2)))
     deliveries = depart(source)
     target.apply(*deliveries)
     # Packing and removing are each a pass over all of it, and so are reading and linking.
-    assert min(source.breaths, target.breaths) >= 3 * count // 1024
+    assert min(source.yield_count, target.yield_count) >= 3 * count // 1024
     assert target.ask(reads.GetBook("X", 1)).bids == [(ONE, 5 + count // 2)]
 
 
-def test_a_piece_fits_a_request_however_large_the_orders(source, target):
+def test_a_chunk_fits_a_request_however_large_the_orders(source, target):
     weights = c.Instructions(duration_ms=10**6, profile=[10**18] * c.MAX_PROFILE_WEIGHTS)
     fields = {"order_type": c.VWAP, "tif": GTC, "instructions": weights}
     source.apply(*(c.NewOrder("a", "X", f"n{n}", BUY, 1, **fields) for n in range(500)))

@@ -22,47 +22,47 @@ SYMBOLS, ACCOUNTS = ["X", "Y"], ["ann", "bob", "cat"]
 def play(seed, steps):
     random = Random(seed)
     flow, blotter = MixedFlow(random, SYMBOLS, ACCOUNTS, ""), Blotter()
-    desk, twin = LocalVenue(), LocalVenue()
+    host, twin = LocalVenue(), LocalVenue()
     exposures, tape = Exposures(), Tape()
     opening = flow.listings()
     for _ in range(steps):
         if random.random() < 0.1:
             twin.restore()
-            assert twin.snapshot() == desk.snapshot()
+            assert twin.snapshot() == host.snapshot()
         if not opening and random.random() < 0.15:
             ns = random.randrange(300_000_000)
-            events = desk.advance(ns)
+            events = host.advance(ns)
             twin.advance(ns)
         else:
-            sent = opening.pop() if opening else flow.next(desk.time_ns)
+            sent = opening.pop() if opening else flow.next(host.time_ns)
             command = command_of(sent)
             if not opening and random.random() < 0.01:
                 limit = random.choice(["unlimited", "3000", "6000", "9000"])
                 command = c.SetAccount(random.choice(ACCOUNTS[1:]), credit_limit=limit)
-            [result], events = desk.apply(command)
+            [result], events = host.apply(command)
             twin.apply(command)
-            assert twin.reply == desk.reply == c.encode([result])
+            assert twin.reply == host.reply == c.encode([result])
             if isinstance(command, c.MultiLeg) and not result.reason:
                 check_all_or_none(events[: len(command.legs)], events, blotter.seen)
-        assert twin.payloads == desk.payloads
-        for payload in desk.payloads:
+        assert twin.payloads == host.payloads
+        for payload in host.payloads:
             assert c.encode((e.decode_events(payload), e.decode_ticks(payload))) == payload
         blotter.follow(events)
         exposures.follow(events)
-        tape.follow(desk.ticks(), events)
+        tape.follow(host.ticks(), events)
         blotter.seen.update(getattr(event, "reason", "") for event in events)
         if not opening:
-            pages = [desk.ask(reads.ListOpenOrders("", name, "", 0, 1000)) for name in ACCOUNTS]
-            books = {symbol: desk.ask(reads.GetBook(symbol, 100)) for symbol in SYMBOLS}
+            pages = [host.ask(reads.ListOpenOrders("", name, "", 0, 1000)) for name in ACCOUNTS]
+            books = {symbol: host.ask(reads.GetBook(symbol, 100)) for symbol in SYMBOLS}
             blotter.check([order for page in pages for order in page.orders], books)
             tape.check(books)
-            counted = desk.ask(reads.ListManaged("", "", 0)).counts
-            assert counted.items() < desk.venue.readings().items()
+            counted = host.ask(reads.ListManaged("", "", 0)).counts
+            assert counted.items() < host.venue.readings().items()
             assert counted.items() < twin.venue.readings().items()
             for name, page in zip(ACCOUNTS, pages, strict=True):
                 least, most = exposures.bounds(name, page.orders, books)
-                assert least <= parse_amount(desk.account(name).exposure) <= most
-                assert twin.account(name) == desk.account(name)
+                assert least <= parse_amount(host.account(name).exposure) <= most
+                assert twin.account(name) == host.account(name)
     return blotter.seen
 
 
@@ -103,16 +103,16 @@ def naive_auction(orders, last_price):
 def test_an_auction_finds_the_price_that_trying_every_price_finds():
     random, crossed = Random(1), 0
     for _ in range(500):
-        desk, last_price = LocalVenue(), random.randint(1, 8) * ONE
+        host, last_price = LocalVenue(), random.randint(1, 8) * ONE
         first = [c.NewOrder(f"{side}", "X", "first", side, 1, last_price) for side in (BUY, SELL)]
-        desk.apply(c.AddInstrument("X", ONE), *first, c.SetMarketState("X", c.MARKET_AUCTION))
+        host.apply(c.AddInstrument("X", ONE), *first, c.SetMarketState("X", c.MARKET_AUCTION))
         orders = []
         for number in range(random.randint(1, 8)):
             price = random.randint(0, 8) * ONE or None
             side, qty = random.choice([BUY, SELL]), random.randint(1, 3)
             kind, tif = c.LIMIT if price else c.MARKET, random.choice([0, AT_OPEN])
             orders.append(c.NewOrder("a", "X", str(number), side, qty, price, kind, tif))
-        _, events = desk.apply(*orders, c.SetMarketState("X", c.MARKET_OPEN))
+        _, events = host.apply(*orders, c.SetMarketState("X", c.MARKET_OPEN))
         found = [(event.price, event.qty) for event in events if isinstance(event, e.Uncrossed)]
         assert found == naive_auction(orders, last_price)
         crossed += len(found)

@@ -65,7 +65,7 @@ COMMANDS = [
 CREDIT = internal_commands.Credit("tenant", "c", 2 * TIME_NS, 0, "5000")
 SWITCH = internal_commands.Switch("tenant", "e", 7, True, 6)
 NODES = [[(1, "one:7001")], [(2, "two:7001")], [(3, "three:7001")]]
-ERRANDS = [
+INTERNAL_COMMANDS = [
     internal_commands.Forbidden("no"),
     internal_commands.FoundMap(NODES[:1]),
     internal_commands.AddShard(1, NODES[1]),
@@ -113,7 +113,7 @@ def replay(root, venue=None):
 
 
 def write_journals(root):
-    request = c.encode(c.CommandBatch(0, 1, "tenant", COMMANDS + ERRANDS))
+    request = c.encode(c.CommandBatch(0, 1, "tenant", COMMANDS + INTERNAL_COMMANDS))
     history = [
         records.Vote(1, 2),
         records.Entry(1, 1, records.NOOP),
@@ -154,7 +154,7 @@ def test_the_stored_inputs_replay_to_the_stored_events():
     assert replay(GOLDEN) == stored
     kinds = {type(event) for chunk in stored for event in events.decode_events(chunk.payload)}
     assert kinds == set(events.Event.__args__)
-    assert {type(command) for command in COMMANDS + ERRANDS} == set(c.Command.__args__)
+    assert {type(command) for command in COMMANDS + INTERNAL_COMMANDS} == set(c.Command.__args__)
 
 
 def test_the_stored_rows_open_whole():

@@ -19,51 +19,51 @@ from support.venues import LocalVenue
 
 
 @pytest.fixture
-def desk():
-    desk = LocalVenue()
-    desk.apply(c.AddInstrument("X", tick=ONE))
-    return desk
+def host():
+    host = LocalVenue()
+    host.apply(c.AddInstrument("X", tick=ONE))
+    return host
 
 
-def test_nothing_is_carried_out_after_a_command_that_cannot_be_read(desk):
+def test_nothing_is_carried_out_after_a_command_that_cannot_be_read(host):
     orders = [c.NewOrder("ann", "X", name, BUY, 1, ONE) for name in "ab"]
-    results, _ = desk.apply(orders[0], [c.ActAs.__struct_config__.tag, 1, 1], orders[1])
+    results, _ = host.apply(orders[0], [c.ActAs.__struct_config__.tag, 1, 1], orders[1])
     assert [result.reason for result in results] == ["", "bad_command"]
-    assert len(desk.ask(reads.ListOpenOrders("", "ann", "", 0, 10)).orders) == 1
+    assert len(host.ask(reads.ListOpenOrders("", "ann", "", 0, 10)).orders) == 1
 
 
-def test_tenants_share_the_book_and_nothing_else(desk):
-    desk.apply(c.NewOrder("a", "X", "1", SELL, 5, ONE), tenant="one")
-    [cancel, buy], events = desk.apply(
+def test_tenants_share_the_book_and_nothing_else(host):
+    host.apply(c.NewOrder("a", "X", "1", SELL, 5, ONE), tenant="one")
+    [cancel, buy], events = host.apply(
         c.Cancel("a", "X", "1"), c.NewOrder("a", "X", "1", BUY, 2, ONE), tenant="two"
     )
     assert (cancel.reason, buy.filled) == ("unknown_order", 2)
     assert (events[-1].buy.tenant, events[-1].sell.tenant) == ("two", "one")
-    assert desk.ask(reads.GetOrder("three", "a", "X", "1")).reason == "unknown_order"
+    assert host.ask(reads.GetOrder("three", "a", "X", "1")).reason == "unknown_order"
 
 
-def test_a_duplicate_carries_the_first_order_id(desk):
+def test_a_duplicate_carries_the_first_order_id(host):
     new = c.NewOrder("a", "X", "1", BUY, 5, ONE)
-    [first, _, repeat], _ = desk.apply(new, c.Cancel("a", "X", "1"), new)
+    [first, _, repeat], _ = host.apply(new, c.Cancel("a", "X", "1"), new)
     assert (repeat.reason, repeat.order_id) == ("duplicate", first.order_id)
 
 
-def test_a_rejected_command_does_not_use_up_its_request_id(desk):
+def test_a_rejected_command_does_not_use_up_its_request_id(host):
     reduce = c.Reduce("a", "X", "1", 1, request_id="r")
-    results, _ = desk.apply(reduce, c.NewOrder("a", "X", "1", BUY, 5, ONE), reduce, reduce)
+    results, _ = host.apply(reduce, c.NewOrder("a", "X", "1", BUY, 5, ONE), reduce, reduce)
     assert [result.reason for result in results] == ["unknown_order", "", "", "duplicate"]
 
 
-def test_a_request_id_is_unique_per_account_and_symbol(desk):
-    desk.apply(c.AddInstrument("Y"))
+def test_a_request_id_is_unique_per_account_and_symbol(host):
+    host.apply(c.AddInstrument("Y"))
     names = [("a", "X"), ("a", "Y"), ("a", ""), ("b", "X"), ("a", "X")]
-    results, _ = desk.apply(*(c.MassCancel(*each, request_id="r") for each in names))
+    results, _ = host.apply(*(c.MassCancel(*each, request_id="r") for each in names))
     assert [result.reason for result in results] == ["", "", "", "", "duplicate"]
 
 
-def test_a_batch_for_another_shard_is_rejected(desk):
+def test_a_batch_for_another_shard_is_rejected(host):
     batch = c.CommandBatch(1, 1, "", [c.AddInstrument("Y")])
-    [result] = c.decode_results(desk.venue.apply(desk, c.encode(batch)))
+    [result] = c.decode_results(host.venue.apply(host, c.encode(batch)))
     assert result.reason == "wrong_shard"
 
 
@@ -75,28 +75,28 @@ def test_shards_never_issue_the_same_order_id():
     assert results[-1].order_id == 300_000_000_000_001
 
 
-def test_a_forbidden_command_leaves_no_event(desk):
-    [result], events = desk.apply(internal_commands.Forbidden("no"))
+def test_a_forbidden_command_leaves_no_event(host):
+    [result], events = host.apply(internal_commands.Forbidden("no"))
     assert (result.reason, result.message, events) == ("forbidden", "no", [])
 
 
-def test_a_credit_rejection_tells_nothing_of_hidden_orders(desk):
-    desk.apply(c.SetAccount("a", credit_limit="5"))
-    desk.apply(c.NewOrder("b", "X", "1", SELL, 1, 777 * ONE, hidden=True))
-    [result], _ = desk.apply(c.NewOrder("a", "X", "1", BUY, 1, order_type=c.MARKET))
+def test_a_credit_rejection_tells_nothing_of_hidden_orders(host):
+    host.apply(c.SetAccount("a", credit_limit="5"))
+    host.apply(c.NewOrder("b", "X", "1", SELL, 1, 777 * ONE, hidden=True))
+    [result], _ = host.apply(c.NewOrder("a", "X", "1", BUY, 1, order_type=c.MARKET))
     assert result.reason == "credit_limit"
     assert "777" not in result.message
 
 
 @pytest.mark.parametrize("limit", ["0", "1000000000.000000002", "1" + "0" * 30])
-def test_a_credit_limit_is_exact(desk, limit):
-    _, [changed] = desk.apply(c.SetAccount("a", credit_limit=limit))
+def test_a_credit_limit_is_exact(host, limit):
+    _, [changed] = host.apply(c.SetAccount("a", credit_limit=limit))
     assert changed.credit_limit == changed.credit_share == limit
 
 
 @pytest.mark.parametrize("limit", ["-1", "x", "0.0000000001", "9" * 31])
-def test_what_is_no_credit_limit_is_rejected(desk, limit):
-    [result], _ = desk.apply(c.SetAccount("a", credit_limit=limit))
+def test_what_is_no_credit_limit_is_rejected(host, limit):
+    [result], _ = host.apply(c.SetAccount("a", credit_limit=limit))
     assert result.reason == "bad_field"
 
 
@@ -112,66 +112,66 @@ def test_what_is_no_credit_limit_is_rejected(desk, limit):
     ],
     ids=repr,
 )
-def test_a_long_step_keeps_breathing(desk, command):
-    desk.apply(*(c.NewOrder("a", "X", str(n), SELL, 1, (1 + n % 5) * ONE) for n in range(10_000)))
-    desk.breaths = 0
-    desk.apply(command)
-    assert desk.breaths >= 9
-    assert max(map(len, desk.payloads), default=0) < 100_000
+def test_a_long_step_keeps_yielding(host, command):
+    host.apply(*(c.NewOrder("a", "X", str(n), SELL, 1, (1 + n % 5) * ONE) for n in range(10_000)))
+    host.yield_count = 0
+    host.apply(command)
+    assert host.yield_count >= 9
+    assert max(map(len, host.payloads), default=0) < 100_000
 
 
 @pytest.mark.parametrize("kind", ["stops", "pegs", "slices", "auction"])
-def test_the_oms_keeps_breathing(desk, kind):
+def test_the_oms_keeps_yielding(host, kind):
     order_type, given, start = {
         "stops": (c.STOP, {"stop_price": ONE}, c.NewOrder("b", "X", "s", SELL, 1, ONE)),
         "pegs": (c.PEG, {"peg": pegs.PRIMARY}, c.NewOrder("b", "X", "s", SELL, 1, 9 * ONE)),
         "slices": (c.TWAP, {"duration_ms": 2, "slices": 2}, None),
         "auction": (c.MARKET, {}, c.SetMarketState("X", c.MARKET_OPEN)),
     }[kind]
-    desk.apply(c.SetLimits(max_pegs=10_000), c.NewOrder("c", "X", "bid", BUY, 10**6, ONE))
+    host.apply(c.SetLimits(max_pegs=10_000), c.NewOrder("c", "X", "bid", BUY, 10**6, ONE))
     if kind == "auction":
-        desk.apply(c.SetMarketState("X", c.MARKET_AUCTION))
+        host.apply(c.SetMarketState("X", c.MARKET_AUCTION))
     fields = {"order_type": order_type, "instructions": c.Instructions(**given)}
-    desk.apply(*(c.NewOrder("a", "X", str(n), SELL, 2, **fields) for n in range(10_000)))
-    desk.breaths = 0
-    events = desk.advance(10**6) if start is None else desk.apply(start)[1]
+    host.apply(*(c.NewOrder("a", "X", str(n), SELL, 2, **fields) for n in range(10_000)))
+    host.yield_count = 0
+    events = host.advance(10**6) if start is None else host.apply(start)[1]
     assert len(events) >= 10_000
-    assert desk.breaths >= 9
+    assert host.yield_count >= 9
 
 
 @pytest.mark.parametrize("kind", ["cancelled", "expired", "crossed", "unfilled", "left out"])
-def test_a_long_step_frees_its_orders_as_it_goes(desk, kind):
-    """Freeing a million of them between two breaths would outlast a lease."""
+def test_a_long_step_frees_its_orders_as_it_goes(host, kind):
+    """Freeing a million of them between two yield points would outlast a lease."""
     count = 20_000
     in_auction = kind not in ("cancelled", "expired")
-    desk.apply(c.SetMarketState("X", c.MARKET_AUCTION if in_auction else c.MARKET_OPEN))
+    host.apply(c.SetMarketState("X", c.MARKET_AUCTION if in_auction else c.MARKET_OPEN))
     for n in range(count):
         side = 1 + n % 2 if kind == "crossed" else BUY
         fields = {"order_type": c.MARKET} if kind in ("unfilled", "left out") else {"price": ONE}
         if kind == "left out":
             fields["instructions"] = c.Instructions(group=str(n // 4))
-        [result], _ = desk.apply(c.NewOrder("a", "X", f"order-{n}", side, 1, **fields))
+        [result], _ = host.apply(c.NewOrder("a", "X", f"order-{n}", side, 1, **fields))
         assert not result.reason
     blocks = []
-    desk.emit = lambda *_: None
-    desk.breathe = lambda: blocks.append(sys.getallocatedblocks())
-    desk.apply(c.MassCancel("a") if kind == "cancelled" else c.SetMarketState("X", c.MARKET_CLOSED))
-    desk.breathe()
+    host.emit = lambda *_: None
+    host.breathe = lambda: blocks.append(sys.getallocatedblocks())
+    host.apply(c.MassCancel("a") if kind == "cancelled" else c.SetMarketState("X", c.MARKET_CLOSED))
+    host.breathe()
     assert blocks[0] - blocks[-1] > count
     assert max(a - b for a, b in pairwise(blocks)) < (blocks[0] - blocks[-1]) / 4
 
 
-def test_ids_are_found_while_the_index_grows_and_forgets(desk):
-    desk.apply(c.SetLimits(remembered_ids=500))
-    desk.apply(*(c.NewOrder("a", "X", str(n), BUY, 1, ONE) for n in range(3000)))
-    desk.apply(*(c.Cancel("a", "X", str(n)) for n in range(2000)))
-    found = [desk.ask(reads.GetOrder("", "a", "X", str(n))) for n in range(3000)]
+def test_ids_are_found_while_the_index_grows_and_forgets(host):
+    host.apply(c.SetLimits(remembered_ids=500))
+    host.apply(*(c.NewOrder("a", "X", str(n), BUY, 1, ONE) for n in range(3000)))
+    host.apply(*(c.Cancel("a", "X", str(n)) for n in range(2000)))
+    found = [host.ask(reads.GetOrder("", "a", "X", str(n))) for n in range(3000)]
     statuses = [view.orders[0].status if isinstance(view, reads.Orders) else None for view in found]
     assert statuses == [None] * 1500 + [order.CANCELLED] * 500 + [order.OPEN] * 1000
 
 
 @pytest.mark.parametrize("count", [0, 15, 16, 65_536])
-def test_the_packer_agrees_with_msgspec_at_every_width(count):
+def test_the_msgpack_writer_agrees_with_msgspec_at_every_width(count):
     numbers = [0, *(2**bits + step for bits in (7, 8, 16, 32, 62) for step in (-1, 0))]
     texts = ["", "é" * 15, "é" * 16, "x" * 255, "x" * 256, "x" * 65_536]
     out = MsgpackWriter()
@@ -218,6 +218,6 @@ def test_prices_are_exact(text, shortest):
 
 
 @pytest.mark.parametrize("text", ["", ".", "1e3", "1,5", " 1", "NaN", "\u0661", "1_0", "9" * 5000])
-def test_what_is_no_price_is_rejected(desk, text):
-    [result], _ = desk.apply(c.NewOrder("a", "X", "1", BUY, 1, parse_price(text)))
+def test_what_is_no_price_is_rejected(host, text):
+    [result], _ = host.apply(c.NewOrder("a", "X", "1", BUY, 1, parse_price(text)))
     assert result.reason == "bad_price"
