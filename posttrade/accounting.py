@@ -1,4 +1,4 @@
-"""The ledger's arithmetic. No I/O.
+"""The ledger's arithmetic: positions, profit and loss, and fees. No I/O.
 
 Money is in billionths, as prices are. Whatever is rounded off a cost is added to the realised
 profit, so profit before fees is always exactly the cash that has changed hands plus the position
@@ -19,11 +19,11 @@ BUY: Final = 1
 SELL: Final = 2
 
 Holder = tuple[str, str]  # A tenant and an account.
-Holding = tuple[str, str, str]  # And a symbol.
+Holding = tuple[str, str, str]  # A tenant, an account and a symbol.
 
 
 class Fill(msgspec.Struct, gc=False):
-    """One side of a trade. Its shard, sequence and side name it."""
+    """One side of a trade. Its shard, sequence and side identify it."""
 
     tenant: str
     account: str
@@ -45,7 +45,10 @@ class Fill(msgspec.Struct, gc=False):
 
 
 class Mark(msgspec.Struct, order=True, gc=False):
-    """A trade between two accounts. The greater of two is the later, even on another shard."""
+    """The price that values positions in a symbol: that of a trade between two accounts.
+
+    Of two marks the greater is the later, even if the symbol has moved to another shard.
+    """
 
     symbol_moves: int
     sequence: int
@@ -53,6 +56,8 @@ class Mark(msgspec.Struct, order=True, gc=False):
 
 
 class Position(msgspec.Struct, gc=False):
+    """An account's holding of one symbol at average cost, with its realised profit and fees."""
+
     qty: int = 0  # Negative when it is short.
     cost: int = 0  # Never negative.
     realised: int = 0
@@ -73,7 +78,10 @@ class Position(msgspec.Struct, gc=False):
         self.fees += fill.fee
 
     def add_to_round(self, fill: Fill, round_ns: int) -> None:
-        """The fill must be of that round."""
+        """Count a fill in the leaderboard round that began at `round_ns`.
+
+        It must be of that round.
+        """
         if self.round_ns != round_ns:
             self.round_ns, self.round_qty, self.round_cash = round_ns, 0, 0
         bought = fill.qty if fill.side == BUY else -fill.qty
@@ -87,6 +95,8 @@ class Position(msgspec.Struct, gc=False):
 
 
 class Fees:
+    """The fee schedule: a rate, and perhaps a cap, from each start time on."""
+
     def __init__(self, schedule: Sequence[Fee]) -> None:
         terms = sorted(((_start_ns(fee), fee) for fee in schedule), key=lambda pair: pair[0])
         self._starts = [start for start, _ in terms]
@@ -96,7 +106,7 @@ class Fees:
         ]
 
     def of(self, fill: Fill) -> int:
-        """It is rounded down."""
+        """Return the fee for a fill, rounded down."""
         if not (place := bisect_right(self._starts, fill.time_ns)):
             return 0
         rate, cap = self._terms[place - 1]

@@ -1,4 +1,4 @@
-"""Answers questions about the state, and changes nothing."""
+"""Answers read-only queries: orders, books, accounts, pending syncs and migration chunks."""
 
 from itertools import islice
 
@@ -40,6 +40,7 @@ def answer(state: ShardState, question: reads.Question) -> reads.View:
 
 
 def readings(state: ShardState) -> dict[str, int]:
+    """Return the counts that the node publishes as metrics."""
     pegs = stops = algos = 0
     for instrument in state.instruments.values():
         triggers = instrument.triggers
@@ -75,6 +76,7 @@ def _managed(state: ShardState, question: reads.ListManaged) -> reads.Managed:
 
 
 def _managed_kind(order: VenueOrder) -> str:
+    """Return the heading under which `ListManaged` lists an order, or "" if it does not."""
     managed = order.require_managed()
     if order.status != OPEN:
         return ""
@@ -186,6 +188,7 @@ def _open_orders(state: ShardState, question: ListOpenOrders) -> Orders:
 
 
 def _displayed(state: ShardState, ladder: Ladder, depth: int) -> list[tuple[int, int]]:
+    """Return the best `depth` levels that display anything, as (price, quantity) pairs."""
     levels: list[tuple[int, int]] = []
     for level in reversed(ladder.levels):
         if len(levels) >= depth:

@@ -74,18 +74,21 @@ _UNDECODABLE: Final = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 @final
 class Venue:
+    """One shard of the exchange. It implements `quorumex.cluster.service.Service`."""
+
     def __init__(self, shard: int = 0) -> None:
         self._shard = shard
         self._state = ShardState(shard, BookListener)
-        self._map_version = 0  # By which the command that is being applied was routed.
+        self._map_version = 0  # The version of the map that routed the current command.
         self._results = MsgpackWriter()
-        self._commands = 0  # By this process. It is not part of the state.
+        self._commands = 0  # Applied by this process, for metrics. It is not part of the state.
 
     @property
     def rules(self) -> int:
         return RULES_VERSION
 
     def apply(self, step: Step, request: bytes) -> bytes:
+        """Carry out an encoded batch of commands, and return their encoded results."""
         try:
             batch = split_batch(request)
         except _UNDECODABLE:
@@ -129,6 +132,7 @@ class Venue:
         return self._state.timers.next_ns()
 
     def fire_timers(self, step: Step) -> None:
+        """Fire every timer that is due: expiries, algo slices, schedules and disconnects."""
         self._state.events.begin(step)
         while (timer := self._state.timers.take_due(step.time_ns)) is not None:
             self._fire(timer[2], timer[3])
@@ -169,7 +173,10 @@ class Venue:
             run_triggers(state, subject.instrument, wakes_idle_algos=has_changed)
 
     def _execute(self, tenant: str, command: Command) -> VenueOrder | None:
-        """Returns the order that the command was about, if any. Its symbol has yet to react."""
+        """Carry out one command, and return the order that it was about, if any.
+
+        The caller must then run the trigger loop of that order's symbol.
+        """
         state = self._state
         if type(command) is _NEW_ORDER:
             return entry.submit(state, tenant, command)
@@ -204,7 +211,7 @@ class Venue:
     def _execute_once(
         self, tenant: str, command: Cancel | Amend | Reduce | Replace | MassCancel | Pause | Resume
     ) -> VenueOrder | None:
-        """A command that has a request id is carried out at most once per id."""
+        """Carry out a command that may have a request id, at most once for each id."""
         state, request_id = self._state, command.request_id
         if request_id:
             state.check_request((tenant, command.account, command.symbol, request_id))
@@ -229,6 +236,7 @@ class Venue:
         return order
 
     def _reject(self, tenant: str, command: Command, rejection: Rejection) -> Result:
+        """Return a rejected command's result, and report it unless it is misrouted or internal."""
         account, symbol = getattr(command, "account", ""), getattr(command, "symbol", "")
         client_id = getattr(command, "client_id", "")
         order_id, reason, message = rejection.order_id, rejection.reason, rejection.message
@@ -243,7 +251,7 @@ class Venue:
 
 
 def _write_result(out: MsgpackWriter, event_count: int, order: VenueOrder | None) -> None:
-    """The `Result` of a command that was carried out."""
+    """Write the `Result` of a command that was carried out."""
     if order is None:
         out.encoded(encode(Result(event_count)))
         return

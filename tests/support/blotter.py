@@ -11,6 +11,8 @@ from quorumex.venue.schema import commands as c
 
 @dataclass
 class TrackedOrder:
+    """What the events so far say about one order."""
+
     names: tuple
     side: int
     open: int
@@ -18,23 +20,26 @@ class TrackedOrder:
     tif: int = 0
     kind: int = c.LIMIT
     given: c.Instructions = field(default_factory=c.Instructions)
-    entry: "TrackedOrder | None" = None  # Of a bracket's exit.
+    entry: "TrackedOrder | None" = None  # For an exit, its bracket's entry.
     filled: int = 0
     exposure: int = 0
     is_held: bool = False
     best: int = 0  # The price of a market peg, or the stop price of a trailing stop.
-    unsliced: int | None = None  # Of a TWAP or VWAP, until its size is changed.
+    unsliced: int | None = None  # What a TWAP or VWAP has yet to send, until resized.
     slice_left: int = 0
 
     def accepts(self, price):
         return not self.limit or (price <= self.limit if self.side == BUY else price >= self.limit)
 
     def ratchet(self, price, direction):
+        """Assert that a price has not moved against `direction`, and remember it."""
         assert not self.best or (price - self.best) * direction >= 0, "it moved the wrong way"
         self.best = price
 
 
 class Blotter:
+    """Tracks all orders, and counts in `seen` which rules have been exercised."""
+
     def __init__(self):
         self.orders = {}  # By order id.
         self.seen = Counter()  # What has been put to the test.
@@ -46,7 +51,7 @@ class Blotter:
             getattr(self, f"_{type(event).__name__.lower()}", lambda _: None)(event)
 
     def check(self, orders, books):
-        """Between commands, given the venue's views of all open orders and all books."""
+        """Between commands, compare the venue's open orders and books with the events."""
         expected = {
             order_id: tracked.open for order_id, tracked in self.orders.items() if tracked.open
         }
@@ -144,6 +149,7 @@ class Blotter:
 
 
 def _check_displayed(displayed, orders):
+    """Assert that one side of a book displays what its orders should."""
     least, most = defaultdict(int), defaultdict(int)
     for order in orders:
         display_qty = order.instructions and order.instructions.display_qty

@@ -1,4 +1,4 @@
-"""The market rules, written as plainly as possible, with no thought for speed.
+"""A reference model of the market rules, written as plainly as possible with no thought for speed.
 
 It shares no code with the venue. Events are tuples, and a rejection is only ("rejected",).
 """
@@ -14,7 +14,7 @@ MARKET = 2
 
 
 class Refuse(Exception):
-    pass
+    """The model rejects the command."""
 
 
 def require(condition):
@@ -40,6 +40,8 @@ class Order:
 
 
 class Model:
+    """A naive exchange for plain orders, with a method named after each command."""
+
     def __init__(self, symbols, tick, lot, max_qty, low, high):
         self.tick, self.lot, self.max_qty, self.low, self.high = tick, lot, max_qty, low, high
         self.states = dict.fromkeys(symbols, OPEN)
@@ -177,6 +179,7 @@ class Model:
         return sorted(orders, key=lambda o: (sign * o.price, o.hidden, o.arrival))
 
     def reachable(self, order, price):
+        """Return the resting orders that an order at this price could trade with, best first."""
         if order.side == BUY:
             return [o for o in self.queue(order.symbol, SELL) if o.price <= (price or self.high)]
         return [o for o in self.queue(order.symbol, BUY) if o.price >= (price or self.low)]

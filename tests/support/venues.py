@@ -15,7 +15,7 @@ from quorumex.venue.service import Venue
 
 
 class LocalVenue:
-    """Calls a venue as a cluster would."""
+    """Hosts a venue as a cluster would, and serves as the `Step` of each call."""
 
     rules = 1
 
@@ -36,7 +36,7 @@ class LocalVenue:
         self.yield_count += 1
 
     def apply(self, *batch, tenant="", map_version=1):
-        """Returns the results, and the events."""
+        """Apply a batch of commands, and return its results and its events."""
         self.payloads.clear()
         request = commands.encode(
             commands.CommandBatch(self.shard, map_version, tenant, list(batch))
@@ -45,6 +45,7 @@ class LocalVenue:
         return commands.decode_results(self.reply), self.events()
 
     def advance(self, ns):
+        """Move the clock on, fire the timers that are due, and return their events."""
         self.payloads.clear()
         self.time_ns += ns
         self.venue.fire_timers(self)
@@ -66,11 +67,12 @@ class LocalVenue:
         return list(self.venue.snapshot())
 
     def restore(self):
+        """Replace the venue with one restored from its snapshot."""
         self.venue = restored(self.venue, self.shard)
 
 
 def command_of(plain):
-    """The venue's form of a command of the API that is given as a dict."""
+    """Translate an API command, given as a dict, into the venue's form."""
     [command] = translate([Command(**plain)])
     return command
 
@@ -82,7 +84,7 @@ def restored(venue, shard=0):
 
 
 def match_file(path, warn=None):
-    """The events that `quorumex match` prints."""
+    """Return the events that `quorumex match` prints for an order file."""
     out = io.BytesIO()
     lone = LoneVenue(Printer(out, lambda *_: None, lambda _: None), time_ns=0)
     lone.run(NativeReader(Source(path), warn or (lambda _: None)).steps())

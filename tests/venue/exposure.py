@@ -11,6 +11,8 @@ _ABOVE_ALL_PRICES = 120 * ONE
 
 
 class Exposures:
+    """An independent calculation to check the venue's credit exposures against."""
+
     def __init__(self):
         self._positions = defaultdict(lambda: (0, 0))  # Quantity and cost.
         self._may_have_waited = set()  # Orders that were open while their book did not trade.
@@ -22,7 +24,10 @@ class Exposures:
                 self._fill((event.sell.account, event.symbol), -event.qty, event.price)
 
     def bounds(self, account, orders, books):
-        """They differ only by what the views do not show: a past price, or the lack of one."""
+        """Return the least and the most that an account's exposure can be.
+
+        They differ only by what the views do not show: a past price, or the lack of one.
+        """
         least = most = sum(
             cost for (name, _), (_, cost) in self._positions.items() if name == account
         )

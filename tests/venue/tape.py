@@ -6,6 +6,8 @@ from quorumex.venue.schema import events as e
 
 
 class Tape:
+    """The books as a market data subscriber would see them."""
+
     def __init__(self):
         self._sequences = Counter()
         self._levels = defaultdict(dict)  # By symbol and side.
@@ -13,7 +15,7 @@ class Tape:
         self._last_prices = Counter()
 
     def follow(self, ticks, events):
-        """Those of one step."""
+        """Apply one step's ticks, and assert that its prints match its trades."""
         prints = []
         for tick in ticks:
             self._sequences[tick.symbol] += 1

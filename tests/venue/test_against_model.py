@@ -22,6 +22,7 @@ SYMBOLS = ("A", "B")
 
 
 def opened():
+    """Return a venue and a model with the same symbols open."""
     host = LocalVenue()
     host.apply(*(c.AddInstrument(s, ONE, 2, 20, 3 * ONE + ONE // 2, 100 * ONE) for s in SYMBOLS))
     return host, Model(SYMBOLS, tick=ONE, lot=2, max_qty=20, low=97 * ONE, high=103 * ONE)
@@ -75,6 +76,7 @@ def random_command(rng, model):
 
 
 def plain(events):
+    """Yield the venue's events as the model's tuples."""
     for event in events:
         match event:
             case e.Accepted():
@@ -129,7 +131,7 @@ texts = st.sampled_from(["A", "A", "x", "", "1000", "\0", "é" * 64, "w" * 300])
 
 
 def anything(kind):
-    """Values of this type, of the sort that find edges."""
+    """Return a strategy for values of this type that favours edge cases."""
     arguments = get_args(kind)
     if isinstance(kind, UnionType):
         return st.one_of(map(anything, arguments))

@@ -1,4 +1,4 @@
-"""Credit limits and kill switches reach every shard, whatever the gateways' steps meet with."""
+"""Credit limits and kill switches reach every shard, whatever faults the gateways meet."""
 
 from itertools import count
 from random import Random
@@ -44,6 +44,7 @@ class Scenario:
         return self.on_symbol(order)
 
     async def random_step(self):
+        """Perhaps add a shard, move a symbol, cause a fault or trade; then let the gateways run."""
         random, fleet = self.random, self.fleet
         choice, symbol, shards = random.random(), random.choice(SYMBOLS), len(fleet.map.shards)
         if choice < 0.01 and shards < len(fleet.desks):

@@ -175,6 +175,7 @@ def target():
 
 
 def depart(source):
+    """Close X and have it leave `source`. Return the commands that deliver it."""
     source.apply(c.SetMarketState("X", c.MARKET_CLOSED), internal_commands.AdoptMap(DURING))
     source.yield_count = 0
     source.apply(internal_commands.Depart(MOVE.number))

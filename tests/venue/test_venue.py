@@ -1,4 +1,4 @@
-"""What order files cannot express: tenants, routing, lookups, pacing and the stored bytes."""
+"""What order files cannot express: tenants, routing, lookups, yield points and the stored bytes."""
 
 import sys
 from itertools import pairwise

@@ -1,4 +1,4 @@
-"""Runs TWAP, VWAP and POV orders. A slice is the parent itself, taking at most so much, once.
+"""Runs TWAP, VWAP and POV orders. Each slice is the parent order taking from the book once.
 
 A POV whose slice trades nothing would do the same at every interval until something happens in its
 symbol. So it sleeps until then, with no timer, and an idle one costs nothing.
@@ -18,6 +18,7 @@ from quorumex.venue.state.timers import SLICE
 
 
 def start(state: ShardState, order: VenueOrder, managed: ManagedOrder, algo: Algo) -> None:
+    """Start a new algo. A POV waits for its first interval; the others send a slice at once."""
     algo.volume_mark = order.instrument.volume
     if managed.order_type == POV:
         arm(state, order, managed, algo.due_ns(0))
@@ -26,7 +27,7 @@ def start(state: ShardState, order: VenueOrder, managed: ManagedOrder, algo: Alg
 
 
 def send_slice(state: ShardState, order: VenueOrder) -> bool:
-    """Returns whether it changed the book."""
+    """Send an algo's next slice and schedule the one after. Return whether the book changed."""
     instrument, managed, filled_before = order.instrument, order.require_managed(), order.filled
     algo, managed.due_ns = managed.algo, 0
     if algo is None:
@@ -56,6 +57,7 @@ def send_slice(state: ShardState, order: VenueOrder) -> bool:
 
 
 def wake(state: ShardState, instrument: Instrument) -> None:
+    """Give each of the symbol's sleeping POVs a timer again."""
     idle_algos = instrument.triggers.idle_algos
     while idle_algos:
         order_id, order = idle_algos.popitem()
@@ -67,11 +69,13 @@ def wake(state: ShardState, instrument: Instrument) -> None:
 
 
 def arm(state: ShardState, order: VenueOrder, managed: ManagedOrder, due_ns: int) -> None:
+    """Set the timer for an algo's next slice."""
     managed.due_ns = due_ns
     state.timers.add((due_ns, order.order_id, SLICE, order))
 
 
 def stop(state: ShardState, order: VenueOrder, managed: ManagedOrder) -> None:
+    """Remove an algo's timer, or take it off the list of sleeping POVs."""
     state.timers.remove((managed.due_ns, order.order_id, SLICE, order))
     managed.due_ns = 0
     order.instrument.triggers.idle_algos.pop(order.order_id, None)

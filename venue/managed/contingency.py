@@ -1,7 +1,8 @@
-"""What cannot wait for an order to finish: the end of its group's or its bracket's other orders.
+"""Contingent orders: cancels or resizes the rest of a group or bracket when one order acts.
 
-These run in the middle of a sweep, so they cancel and shrink orders but never enter one. What does
-enter orders is only queued here, for reactions.py. `SweepPreview` must foresee all that is done here.
+These functions run in the middle of a sweep, so they cancel and shrink orders but never enter one.
+Work that enters orders is only queued here, for trigger_loop.py. `SweepPreview` must predict all
+that is done here.
 """
 
 from heapq import heappop
@@ -20,7 +21,7 @@ from quorumex.venue.state.shard_state import ShardState
 
 
 def decide_group(order: VenueOrder, managed: ManagedOrder) -> bool:
-    """Cancel the rest of the order's group. Returns whether there was any."""
+    """Make this order its group's winner and cancel the others. Return whether there were any."""
     if managed.group is None or managed.group.is_decided:
         return False
     losers = managed.group.decide(order.order_id)
@@ -29,6 +30,10 @@ def decide_group(order: VenueOrder, managed: ManagedOrder) -> bool:
 
 
 def on_fill(state: ShardState, order: VenueOrder, managed: ManagedOrder, qty: int) -> None:
+    """Apply a fill to the order's group and bracket.
+
+    An entry's fill is queued for its exits to cover. A take-profit's fill shrinks the stop-loss.
+    """
     decide_group(order, managed)
     bracket, triggers = managed.bracket, order.instrument.triggers
     if bracket is None:
@@ -45,11 +50,15 @@ def on_fill(state: ShardState, order: VenueOrder, managed: ManagedOrder, qty: in
 
 
 def end_bracket(order: VenueOrder, bracket: Bracket) -> None:
+    """Cancel the bracket's other orders."""
     _cancel(order.instrument, bracket.end(order.part()), cancel_reasons.BRACKET)
 
 
 def on_stops_fired(state: ShardState, instrument: Instrument) -> None:
-    """Of the stops that fired on one price, the first entered wins its group."""
+    """Cancel the rest of the group or bracket of each stop that has just fired.
+
+    Of the stops that fired on one price, the first entered wins its group.
+    """
     triggers = instrument.triggers
     while triggers.fired_contingent:
         order = triggers.orders.get(heappop(triggers.fired_contingent))
@@ -64,7 +73,7 @@ def on_stops_fired(state: ShardState, instrument: Instrument) -> None:
 
 
 def resize_exit(state: ShardState, order: VenueOrder, bracket: Bracket, qty: int) -> None:
-    """It must be in no queue."""
+    """Set the open quantity of a bracket's exit, and report it. The exit must be in no queue."""
     order.open, part = qty, order.part()
     order.changed()
     price = bracket.take_profit if part == TAKE_PROFIT else bracket.stop_loss
@@ -81,7 +90,10 @@ def _cancel(instrument: Instrument, order_ids: list[int], reason: str) -> None:
 
 @final
 class SweepPreview(MatchPreview):
-    """A sweep's prices go one way only, so the first and the last tell which stops it fires."""
+    """Predicts which resting orders a sweep would cancel through their groups and brackets.
+
+    A sweep's prices go one way only, so the first and the last tell which stops it fires.
+    """
 
     def __init__(self, incoming: VenueOrder) -> None:
         self._incoming = incoming
@@ -109,6 +121,7 @@ class SweepPreview(MatchPreview):
         return any(self._fires(member) for member in managed.group.members)
 
     def _fires(self, order_id: int) -> bool:
+        """Whether the trades previewed so far would fire this order's stop."""
         order = self._orders.get(order_id)
         if order is None:
             return False

@@ -1,4 +1,4 @@
-"""The OMS's part of one order: its instructions, and the cores that carry them out."""
+"""The order management (OMS) state of an order that is more than a plain limit or market order."""
 
 from typing import Final, final
 
@@ -18,7 +18,10 @@ NS_PER_MS: Final = 1_000_000
 @final
 @mypyc_attr(acyclic=True)  # It names other orders only by their ids.
 class ManagedOrder:
-    """A core is dropped when its work is done: a released stop is a plain order."""
+    """An order's instructions, and the stop, peg, algo, group and bracket that carry them out.
+
+    A stop, peg or algo is dropped when its work is done: a released stop trades as a plain order.
+    """
 
     def __init__(self, order_type: int, instructions: Instructions, is_hidden: bool) -> None:
         self.order_type = order_type
@@ -27,15 +30,15 @@ class ManagedOrder:
         self.is_external: bool = instructions.reference == EXTERNAL
         self.trigger: int = instructions.trigger or ON_LAST
         self.paused = False
-        self.slices = 1 if instructions.display_qty else 0  # So far.
+        self.slices = 1 if instructions.display_qty else 0  # How many it has shown or sent.
         self.stop: Stop | None = None
         self.firing: Firing | None = None  # From when its stop fires until it is released.
         self.peg: Peg | None = None
         self.algo: Algo | None = None
-        self.due_ns = 0  # Of its algo's next slice. 0 while it is paused or asleep.
+        self.due_ns = 0  # When its algo's next slice is due. 0 while it is paused or asleep.
         self.group: Group | None = None
         self.bracket: Bracket | None = None
-        self.part = ENTRY
+        self.part = ENTRY  # Its part in its bracket.
 
     def is_held_stop(self) -> bool:
         """Whether it is a stop that has not been released, even if it has fired."""

@@ -1,4 +1,7 @@
-"""Does what the pegs decide. All that move are withdrawn first, then put back in order of entry."""
+"""Reprices pegged orders in the book, as `quorumex.oms.pegs` decides.
+
+All pegs that move are withdrawn first, then put back in order of entry.
+"""
 
 from heapq import merge
 
@@ -13,7 +16,7 @@ from quorumex.venue.state.shard_state import ShardState
 
 
 def sample(instrument: Instrument) -> tuple[bool, bool]:
-    """Bring the pegs' two quotes up to date, and say whether each has changed."""
+    """Refresh the book's and the external quote for the pegs. Return whether each has changed."""
     book, triggers = instrument.book, instrument.triggers
     bid, ask, is_open = book.bids.quote(), book.asks.quote(), book.is_trading
     inside_changed = not triggers.inside.equals(bid, ask, is_open)
@@ -27,7 +30,10 @@ def sample(instrument: Instrument) -> tuple[bool, bool]:
 
 
 def reprice(state: ShardState, instrument: Instrument) -> bool:
-    """Returns whether any peg was looked at. One that trades or converts may move the quote."""
+    """Reprice the pegs whose quote has changed, and return whether there were any.
+
+    One that trades or converts may move the quote, so the caller must then call again.
+    """
     triggers = instrument.triggers
     inside_changed, outside_changed = sample(instrument)
     pegs = list(triggers.inside_pegs.values()) if inside_changed else []
@@ -51,7 +57,10 @@ def reprice(state: ShardState, instrument: Instrument) -> bool:
 
 
 def start(state: ShardState, order: VenueOrder, managed: ManagedOrder, peg: Peg) -> None:
-    """Price a peg that is in no queue, at the start of a command: it is new, changed or resumed."""
+    """Price and place a peg that is new, amended or resumed.
+
+    Call it at the start of a command, with the peg in no queue.
+    """
     sample(order.instrument)  # It is out of date only if there were no pegs.
     if _decide(state, order, managed, peg):
         _put_back(order)
@@ -62,7 +71,7 @@ def start(state: ShardState, order: VenueOrder, managed: ManagedOrder, peg: Peg)
 
 
 def _decide(state: ShardState, order: VenueOrder, managed: ManagedOrder, peg: Peg) -> bool:
-    """Returns whether the order is now to be put in the book."""
+    """Apply a peg's decision on the current quote. Return whether it must be put in the book."""
     instrument, quote = order.instrument, _quote_for(order, managed)
     action = peg.decide(quote, instrument.grid)
     if action == NOTHING:

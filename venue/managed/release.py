@@ -1,4 +1,4 @@
-"""The OMS's two ways to put an order to work: into the book, or among the held stops."""
+"""Activates a managed order: places it in the book, or holds it until its stop fires."""
 
 from quorumex.engine.order import FOK, IOC, NO_PRICE
 from quorumex.oms.stops import Stop
@@ -11,7 +11,10 @@ from quorumex.venue.state.shard_state import ShardState
 
 
 def place(order: VenueOrder) -> None:
-    """The band, the book and the credit may have changed since the order was checked."""
+    """Enter a managed order in the book, or cancel it if it would be rejected.
+
+    The band, the book and the credit may have changed since the order was validated.
+    """
     instrument, price, tif = order.instrument, order.price, order.tif
     if price != NO_PRICE and not instrument.is_in_band(price):
         instrument.book.cancel(order, cancel_reasons.OUTSIDE_BAND)
@@ -25,7 +28,10 @@ def place(order: VenueOrder) -> None:
 
 
 def hold(state: ShardState, order: VenueOrder, stop: Stop) -> None:
-    """One that watches trades sees the last of them now; the others, the next quote sampled."""
+    """Hold a stop order until it fires.
+
+    A stop on trades is checked against the last trade at once; one on quotes, at the next sample.
+    """
     instrument = order.instrument
     instrument.triggers.add_stop(order.require_managed(), stop)
     order.changed()

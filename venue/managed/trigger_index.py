@@ -28,33 +28,34 @@ NEVER_QUOTED: Final = Quote(-1, -1, False)
 
 @final
 class TriggerIndex:
+    """A symbol's held stops, pegs, algos and brackets, and the queue of stops that have fired."""
+
     def __init__(self, count_work: Callable[[], None]) -> None:
-        # The dicts are by order id, and all but the last two are in order of entry.
-        self.orders: dict[
-            int, VenueOrder
-        ] = {}  # A bracket's entry stays until its exits have gone.
-        self.inside_pegs: dict[int, VenueOrder] = {}
-        self.outside_pegs: dict[int, VenueOrder] = {}
-        self.uncovered: dict[
-            int, VenueOrder
-        ] = {}  # Entries with new fills. Empty between commands.
+        # The dicts are by order id, and the first three are in order of entry.
+        # `orders` has all managed orders. A bracket's entry stays until its exits have gone.
+        self.orders: dict[int, VenueOrder] = {}
+        self.inside_pegs: dict[int, VenueOrder] = {}  # Pegged to this book's quote.
+        self.outside_pegs: dict[int, VenueOrder] = {}  # Pegged to the external quote.
+        # Entries with fills that their exits do not cover yet. Empty between commands.
+        self.uncovered: dict[int, VenueOrder] = {}
         self.idle_algos: dict[int, VenueOrder] = {}  # POVs with no timer, until something happens.
         self.inside = self.outside = NEVER_QUOTED  # The quotes that the pegs were priced from.
         self.wave = 0  # Counts releases: stops that fire between the same two are one wave.
         self.fired_count = 0
-        self.stop_count = 0  # These two are only for those who watch the node.
+        self.stop_count = 0  # These two are only for metrics.
         self.algo_count = 0
-        self.fired_contingent: list[
-            int
-        ] = []  # A heap of stops that have just fired, and end other orders.
-        self._fired: SortedList[tuple[int, int]] = SortedList()
+        # A heap of the ids of stops that have just fired, and that cancel other orders.
+        self.fired_contingent: list[int] = []
+        self._fired: SortedList[tuple[int, int]] = SortedList()  # (wave, order id) to release.
         self._stops: list[Stops | None] = [None] * (OUTSIDE_ASK + 1)
         self._count_work = count_work
 
     def pegs_for(self, managed: ManagedOrder) -> "dict[int, VenueOrder]":
+        """Return the pegs that follow the same quote as this order: the book's or the external."""
         return self.outside_pegs if managed.is_external else self.inside_pegs
 
     def add_stop(self, managed: ManagedOrder, stop: Stop, extreme: int = NO_PRICE) -> None:
+        """Index a stop by its price or, if it has fired, queue it for release."""
         if not managed.is_held_stop():
             self.stop_count += 1
         managed.stop = stop
@@ -65,6 +66,7 @@ class TriggerIndex:
             self._stops_for(managed).add(stop, extreme)
 
     def drop_stop(self, managed: ManagedOrder) -> None:
+        """Remove the order's stop, if it has one, whether or not it has fired."""
         stop = managed.stop
         if stop is None:
             return
@@ -77,7 +79,10 @@ class TriggerIndex:
         self.stop_count -= 1
 
     def tick(self, series: int, price: int, trade_event: int) -> None:
-        """Queue the stops that this price fires. The caller must then see to `fired_contingent`."""
+        """Queue the stops that a new price in this series fires.
+
+        The caller must then call `contingency.on_stops_fired`.
+        """
         stops = self._stops[series]
         if stops is None or not stops.is_moved_by(price):
             return
@@ -91,6 +96,7 @@ class TriggerIndex:
             self._count_work()
 
     def next_fired(self) -> "VenueOrder":
+        """Return the next stop to release, and start a new wave. `drop_stop` dequeues it."""
         self.wave += 1
         return self.orders[self._fired[0][1]]
 

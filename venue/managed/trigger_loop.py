@@ -1,7 +1,7 @@
-"""What the OMS does once an order has finished, until nothing more fires.
+"""The trigger loop: places exits, reprices pegs and releases stops until nothing more fires.
 
-Each round does the first of these that there is to do: place a bracket's exits; show the quotes to
-the stops and the pegs; release one stop. That ends, because:
+Each round does the first of these that there is to do: place a bracket's exits; check the stops and
+the pegs against the quotes; release one stop. That ends, because:
 
 - a stop is released once, and a peg converts once;
 - pegs are no part of the quote, so they move again only after another order has traded or ended;
@@ -27,7 +27,7 @@ from quorumex.venue.state.shard_state import ShardState
 def run_triggers(
     state: ShardState, instrument: Instrument, *, wakes_idle_algos: bool = True
 ) -> None:
-    """Call it after anything that may have changed the instrument."""
+    """Run the loop for one symbol. Call it after anything that may have changed the symbol."""
     triggers = instrument.triggers
     while triggers.orders:
         if triggers.uncovered:
@@ -44,7 +44,7 @@ def run_triggers(
 
 
 def place_exits(state: ShardState, instrument: Instrument) -> None:
-    """In the order in which their entries filled."""
+    """Place or resize the exits of brackets whose entries have filled, in the order of filling."""
     triggers = instrument.triggers
     while triggers.uncovered:
         for entry in list(triggers.uncovered.values()):
@@ -56,6 +56,7 @@ def place_exits(state: ShardState, instrument: Instrument) -> None:
 
 
 def _cover(state: ShardState, entry: VenueOrder, bracket: Bracket, part: int, price: int) -> None:
+    """Bring one exit of a bracket to the size of its exposure, creating the exit if need be."""
     if price == NO_PRICE or not bracket.is_live or bracket.exposure == 0:
         return
     instrument = entry.instrument
@@ -91,7 +92,7 @@ def _new_exit(state: ShardState, entry: VenueOrder, bracket: Bracket, part: int)
 
 
 def _check_stops_on_quotes(state: ShardState, instrument: Instrument) -> bool:
-    """Returns whether that may have changed the book."""
+    """Fire the stops that the current quotes reach. Return whether the book may have changed."""
     triggers = instrument.triggers
     triggers.tick(BID, instrument.book.bids.quote(), 0)
     triggers.tick(ASK, instrument.book.asks.quote(), 0)
@@ -104,6 +105,7 @@ def _check_stops_on_quotes(state: ShardState, instrument: Instrument) -> bool:
 
 
 def _release(state: ShardState, order: VenueOrder) -> None:
+    """Report that a stop has triggered, and place its order unless that is paused."""
     managed, stop_price = order.require_managed(), order.stop_price()
     firing, offset = managed.firing, managed.instructions.limit_offset
     if firing is None:
@@ -119,7 +121,7 @@ def _release(state: ShardState, order: VenueOrder) -> None:
 
 
 def _limit_beyond(order: VenueOrder, stop_price: int, offset: int) -> int:
-    """Brought in to a whole tick, and to the band."""
+    """Return the limit `offset` beyond a stop price, brought in to a whole tick and the band."""
     grid = order.instrument.grid
     if order.side == BUY:
         return min(grid.highest, (stop_price + offset) // grid.tick * grid.tick)

@@ -1,4 +1,4 @@
-"""Checks on what an order asks of the OMS. Each rejection names the field at fault."""
+"""Validates the instructions of a managed order. Each rejection names the field at fault."""
 
 from typing import Final
 
@@ -46,6 +46,7 @@ _OF_A_STOP_LOSS: Final = ["trigger", "reference"]
 
 
 def check_belongs(order_type: int, field: str) -> None:
+    """Reject a field that this order type does not take."""
     name, needed, optional = _TYPES[order_type]
     if field not in needed.split() and field not in optional.split():
         raise Rejection(BAD_FIELD, f"{field} does not belong to a {name} order")
@@ -54,7 +55,7 @@ def check_belongs(order_type: int, field: str) -> None:
 def check_fields(
     order: VenueOrder, order_type: int, given: Instructions, *, has_price: bool
 ) -> None:
-    """That the order has all the fields of its type, and no others."""
+    """Reject an order that lacks a field that its type needs, or has one that it does not take."""
     flags = {"price": has_price, "post_only": order.post_only, "hidden": order.hidden}
     fields = [field for field, is_set in flags.items() if is_set]
     fields += [field for field in given.__struct_fields__ if getattr(given, field) is not None]
@@ -70,7 +71,10 @@ def check_fields(
 def check_values(
     state: ShardState, order: VenueOrder, order_type: int, given: Instructions
 ) -> None:
-    """The ticket's own fields have been checked, and so has which others are given."""
+    """Reject instructions whose values are invalid.
+
+    The order's own fields must have been validated already, and `check_fields` must have passed.
+    """
     if order.tif in (AT_OPEN, AT_CLOSE) and order_type not in (LIMIT, MARKET):
         raise Rejection(BAD_FIELD, "tif open and close are for limit and market orders")
     if given.display_qty is not None:
@@ -87,6 +91,7 @@ def check_values(
 
 
 def check_slices(state: ShardState, open_qty: int, display_qty: int) -> None:
+    """Reject an iceberg that would need more slices than the shard allows."""
     most = state.limits.max_slices
     if open_qty > display_qty * most:
         message = f"display_qty {display_qty} would need more than {most} slices"
@@ -94,7 +99,10 @@ def check_slices(state: ShardState, open_qty: int, display_qty: int) -> None:
 
 
 def check_exits(side: int, price: int, take_profit: int, stop_loss: int) -> None:
-    """Any of the three may be NO_PRICE. The first rule is why brackets cannot feed each other."""
+    """Reject a take-profit that is not beyond both the entry's price and the stop-loss.
+
+    Any of the three may be NO_PRICE. The first rule is why brackets cannot feed each other.
+    """
     sign, beyond = (1, "above") if side == BUY else (-1, "below")
     for field, other in (("price", price), ("stop_loss", stop_loss)):
         if NO_PRICE not in (take_profit, other) and sign * (take_profit - other) <= 0:

@@ -1,1 +1,1 @@
-"""Listing symbols, and moving them through the trading day."""
+"""Operators' commands, and moving symbols through the trading day."""

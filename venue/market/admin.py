@@ -1,4 +1,7 @@
-"""The commands of operators. Each validates everything first, and only then changes anything."""
+"""Operators' commands: list a symbol, and set its state, its quote, an account or the limits.
+
+Each validates everything first, and only then changes anything.
+"""
 
 from typing import Final
 
@@ -62,7 +65,7 @@ def set_market_state(state: ShardState, command: SetMarketState) -> None:
 
 
 def set_quote(state: ShardState, command: SetQuote) -> None:
-    """A side that is absent, or 0, is empty."""
+    """Set a symbol's external quote. A side that is absent, or 0, is empty."""
     instrument = state.instrument(command.symbol)
     bid, ask = command.bid or NO_PRICE, command.ask or NO_PRICE
     for field, price in (("bid", bid), ("ask", ask)):
@@ -87,6 +90,7 @@ def set_account(state: ShardState, tenant: str, command: SetAccount) -> None:
 
 
 def set_limits(state: ShardState, command: SetLimits) -> None:
+    """Change those of the shard's caps that the command gives."""
     old = state.limits
     limits = Limits(
         _limit("max_accounts", command.max_accounts, old.max_accounts, _MAX_COUNT),

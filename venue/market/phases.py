@@ -35,6 +35,7 @@ _MAX_REPORTED_QTY: Final = 9 * MAX_PRICE  # Each trade has its exact size. This 
 
 
 def move_to(state: ShardState, instrument: Instrument, target: int) -> None:
+    """Put a symbol in the `target` market state, first uncrossing any auction that this ends."""
     book = instrument.book
     if instrument.state == MARKET_CLOSED and target != MARKET_CLOSED:
         instrument.day += 1
@@ -49,7 +50,7 @@ def move_to(state: ShardState, instrument: Instrument, target: int) -> None:
     if target == MARKET_AUCTION:
         instrument.in_auction = True
     elif target == MARKET_OPEN:
-        if instrument.opened_day != instrument.day:  # With no auction, their chance has gone.
+        if instrument.opened_day != instrument.day:  # At-open orders that met no auction.
             _cancel_each(instrument, book.at_open.orders(), EXPIRED)
         instrument.in_auction, instrument.opened_day = False, instrument.day
     elif target == MARKET_CLOSED:
@@ -61,7 +62,11 @@ def move_to(state: ShardState, instrument: Instrument, target: int) -> None:
 
 
 def indicative_price(state: ShardState, instrument: Instrument) -> int:
-    """Only the way out of an auction tells which one it was, so this goes by what is waiting."""
+    """Return the price at which the symbol's auction would uncross now, or NO_PRICE.
+
+    Only the next state tells an opening auction from a closing one. So this goes by the schedule
+    or, without one, by the waiting orders and whether the symbol has opened today.
+    """
     if not instrument.in_auction:
         return NO_PRICE
     book = instrument.book
@@ -74,6 +79,7 @@ def indicative_price(state: ShardState, instrument: Instrument) -> int:
 
 
 def _uncross(state: ShardState, instrument: Instrument, joining: Sides) -> None:
+    """Run an auction. `joining` has the at-open or at-close orders that take part in it."""
     book, triggers = instrument.book, instrument.triggers
     auction = _auction(state, instrument, joining)
     while triggers.orders and _decide_two_sided_groups(state, auction):
@@ -89,7 +95,10 @@ def _uncross(state: ShardState, instrument: Instrument, joining: Sides) -> None:
 
 
 def _auction(state: ShardState, instrument: Instrument, joining: Sides) -> Auction:
-    """On each side, only a group's first order takes part. Its fill would cancel the others."""
+    """Price an auction without trading.
+
+    On each side only a group's first order takes part, since its fill would cancel the others.
+    """
     book = instrument.book
     stays_out = AT_CLOSE if joining is book.at_open else AT_OPEN
     firsts: dict[tuple[Group, int], VenueOrder] = {}
@@ -108,7 +117,10 @@ def _auction(state: ShardState, instrument: Instrument, joining: Sides) -> Aucti
 
 
 def _decide_two_sided_groups(state: ShardState, auction: Auction) -> bool:
-    """Of a group's buy and sell that would both fill, the older wins. Returns whether any did."""
+    """Decide each group whose buy and sell would both fill, and return whether there were any.
+
+    The older order wins.
+    """
     filling: dict[Group, VenueOrder] = {}
     winners: list[VenueOrder] = []
     for side in (BUY, SELL):
@@ -129,6 +141,7 @@ def _decide_two_sided_groups(state: ShardState, auction: Auction) -> bool:
 
 
 def _end_day(state: ShardState, instrument: Instrument) -> None:
+    """Expire the orders that do not outlast the close."""
     book = instrument.book
     orders = book.limits.orders()
     orders += instrument.triggers.orders.values()

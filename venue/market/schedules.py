@@ -1,4 +1,4 @@
-"""Moves a symbol through its trading day by the clock."""
+"""Trading schedules: moves a symbol through its trading day by the clock."""
 
 from itertools import pairwise
 from typing import Final
@@ -29,6 +29,7 @@ _LAST_SECOND: Final = 9_000_000_000  # In the year 2255.
 
 
 def set_schedule(state: ShardState, command: SetSchedule) -> None:
+    """Set or clear a symbol's schedule. A new one takes effect at once."""
     instrument, now_ns = state.instrument(command.symbol), state.events.time_ns
     hours = hours_of(command)
     instrument.schedule, instrument.hours = None if hours is None else command, hours
@@ -41,6 +42,7 @@ def set_schedule(state: ShardState, command: SetSchedule) -> None:
 
 
 def fire_timer(state: ShardState, instrument: Instrument) -> None:
+    """Move a symbol to the state that its schedule has reached, and set the next timer."""
     hours, timer = instrument.hours, instrument.timer
     if hours is None or timer is None:
         raise AssertionError("only a symbol with a schedule has a timer")
@@ -51,6 +53,7 @@ def fire_timer(state: ShardState, instrument: Instrument) -> None:
 
 
 def set_timer(state: ShardState, instrument: Instrument, timer: TimerKey | None) -> None:
+    """Replace the symbol's schedule timer. None removes it."""
     old, instrument.timer = instrument.timer, timer
     if old is not None:
         state.timers.remove((old.due_ns, old.rank, SCHEDULE, instrument))
@@ -59,7 +62,7 @@ def set_timer(state: ShardState, instrument: Instrument, timer: TimerKey | None)
 
 
 def hours_of(command: SetSchedule) -> Hours | None:
-    """Validate a schedule."""
+    """Validate a schedule and return its trading hours, or None if the command clears it."""
     schedule, offsets = command.schedule, command.offsets
     if schedule is None:
         return None
@@ -77,13 +80,14 @@ def hours_of(command: SetSchedule) -> Hours | None:
 
 
 def _follow(state: ShardState, instrument: Instrument, target: int) -> None:
-    """Only the close ends a halt."""
+    """Move to the scheduled state. A halted symbol stays halted until the close."""
     is_halted = instrument.state == MARKET_HALTED and target != MARKET_CLOSED
     if target != instrument.state and not is_halted:
         move_to(state, instrument, target)
 
 
 def _phases(schedule: Schedule) -> list[tuple[int, int]]:
+    """Validate a schedule's times, and return them as (second of the day, market state) pairs."""
     phases: list[tuple[int, int]] = []
     for field, market_state in (
         ("opening_auction", MARKET_AUCTION),
@@ -107,6 +111,7 @@ def _phases(schedule: Schedule) -> list[tuple[int, int]]:
 
 
 def _is_zone(offsets: list[tuple[int, int]]) -> bool:
+    """Whether these (start, UTC offset) pairs describe a time zone."""
     return (
         0 < len(offsets) <= _MAX_OFFSETS
         and all(0 <= start <= _LAST_SECOND and abs(offset) < DAY_S for start, offset in offsets)

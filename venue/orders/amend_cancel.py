@@ -1,4 +1,7 @@
-"""Commands about one order that is already in. Each validates everything before it changes any."""
+"""Commands on an existing order: cancel, reduce, amend, replace, pause and resume.
+
+Each validates everything before it changes anything.
+"""
 
 from quorumex.engine.order import MAX_QTY, NO_PRICE, OPEN
 from quorumex.oms.groups import STOP_LOSS, TAKE_PROFIT, Bracket
@@ -17,6 +20,7 @@ from quorumex.venue.state.shard_state import ShardState
 
 
 def cancel(state: ShardState, tenant: str, command: Cancel) -> VenueOrder:
+    """Cancel an order or, if it is a bracket's entry that is no longer open, its exits."""
     order = _live_order(state, tenant, command.account, command.symbol, command.client_id)
     instrument = order.instrument
     if order.status == OPEN:
@@ -44,6 +48,10 @@ def reduce(state: ShardState, tenant: str, command: Reduce) -> VenueOrder:
 
 
 def change(state: ShardState, tenant: str, command: Amend | Replace) -> VenueOrder:
+    """Amend or replace an order's quantity, price or stop price.
+
+    Only an amendment that keeps the price and adds no quantity keeps its place in the queue.
+    """
     order = _live_order(state, tenant, command.account, command.symbol, command.client_id)
     given_qty, given_price, stop_price = command.qty, command.price, command.stop_price
     if given_qty is None and given_price is None:
@@ -133,7 +141,10 @@ def resume(state: ShardState, tenant: str, command: Resume) -> VenueOrder:
 def _live_order(
     state: ShardState, tenant: str, name: str, symbol: str, client_id: str
 ) -> VenueOrder:
-    """It is open, or it is a bracket's entry that has an exit open."""
+    """Return the order that a command names, or reject the command.
+
+    A live order is open, or is a bracket's entry that has an exit open.
+    """
     order = state.find_order(state.find_account(tenant, name), state.instrument(symbol), client_id)
     if order is None:
         check_given("account", name)
@@ -156,6 +167,7 @@ def _check_changeable(order: VenueOrder) -> None:
 
 
 def _checked_price(order: VenueOrder, price: int | None) -> int:
+    """Return the order's limit after a change, validating it if it is new."""
     limit = order.limit()
     if price is None or (price == limit and limit != NO_PRICE):
         return limit
@@ -168,8 +180,9 @@ def _checked_price(order: VenueOrder, price: int | None) -> int:
 
 
 def _check_requeue(order: VenueOrder, price: int, qty: int) -> None:
+    """Reject a change if the order could not enter the book again at this price and quantity."""
     if not order.is_direct():
-        return  # The OMS looks when it comes to place the order.
+        return  # It is checked when the OMS places it.
     instrument, stays = order.instrument, price == order.price
     if stays and price != NO_PRICE:
         instrument.check_price("price", price)  # The band may have moved since the order came in.
@@ -180,6 +193,7 @@ def _check_requeue(order: VenueOrder, price: int, qty: int) -> None:
 
 
 def _pull(order: VenueOrder) -> None:
+    """Take an order out of the book without cancelling it."""
     order.instrument.book.withdraw(order)
     if order.managed is not None and order.managed.peg is not None:
         order.managed.peg.pulled()
@@ -195,7 +209,7 @@ def _set_limit(order: VenueOrder, price: int) -> None:
 
 
 def _activate(state: ShardState, order: VenueOrder) -> None:
-    """For an order that has been pulled."""
+    """Put a pulled order back in the book, unless it is over, paused, held or an algo."""
     managed = order.managed
     if managed is not None:
         if order.status != OPEN or managed.paused or managed.is_held_stop() or managed.is_algo():
@@ -211,6 +225,7 @@ def _activate(state: ShardState, order: VenueOrder) -> None:
 
 
 def _stop_price_after(order: VenueOrder, given: int | None) -> int:
+    """Return the order's own fixed stop price after a change, or NO_PRICE if it has none."""
     return (given or order.stop_price()) if order.has_fixed_stop() else NO_PRICE
 
 
@@ -221,6 +236,7 @@ def _check_stop_price(order: VenueOrder, stop_price: int) -> None:
 
 
 def _bracket(order: VenueOrder) -> Bracket:
+    """Return the live bracket whose stop-loss a `stop_price` would move, or reject the command."""
     bracket = None if order.managed is None else order.managed.bracket
     if bracket is None or not bracket.is_live or bracket.stop_loss == NO_PRICE:
         message = "stop_price belongs only to a held stop or stop_limit, or a bracket's stop_loss"
@@ -229,7 +245,7 @@ def _bracket(order: VenueOrder) -> Bracket:
 
 
 def _move_stop_loss(state: ShardState, entry: VenueOrder, stop_price: int) -> None:
-    """The entry may have finished."""
+    """Change only the stop-loss price of a bracket, whose entry need not still be open."""
     entry.instrument.check_open()
     _check_stop_price(entry, stop_price)
     state.events.report(Amended(*entry.names(), entry.limit(), entry.open, True, stop_price))
@@ -237,6 +253,7 @@ def _move_stop_loss(state: ShardState, entry: VenueOrder, stop_price: int) -> No
 
 
 def _move_stop(state: ShardState, order: VenueOrder, stop_price: int) -> None:
+    """Give a new stop price to the order's own stop, or else to its bracket's stop-loss."""
     triggers = order.instrument.triggers
     if not order.has_fixed_stop():
         bracket = _bracket(order)

@@ -1,6 +1,6 @@
-"""Listens to a book: each fill and cancellation becomes an event, and finished orders are filed.
+"""Handles a book's fills and cancellations: events, positions, contingent orders and stops.
 
-Books hold nothing but tickets.
+Every order in a venue's book is a `VenueOrder`, which makes the casts here safe.
 """
 
 from typing import Final, cast, final
@@ -18,13 +18,15 @@ from quorumex.venue.schema.events import Sliced
 from quorumex.venue.state.order import VenueOrder
 from quorumex.venue.state.shard_state import ShardState
 
-# The rest of an entry could not trade. What it has filled stays covered.
+# An entry cancelled for these reasons keeps its exits, which cover what it has filled.
 _EXITS_OUTLAST: Final = (UNFILLED, SELF_TRADE, *cancel_reasons.NOT_PLACED)
 _EMPTY_PREVIEW: Final = MatchPreview()
 
 
 @final
 class BookListener(Listener):
+    """The venue's side of the matching engine's callbacks, for one book."""
+
     def __init__(self, state: ShardState) -> None:
         self._state = state
         self._events = state.events
@@ -44,7 +46,7 @@ class BookListener(Listener):
             contingency.on_stops_fired(self._state, instrument)
 
     def crossed(self, buy: Order, sell: Order, price: int, qty: int) -> None:
-        """An auction's trades are simultaneous, so stops hear of its price after all of them."""
+        """Record an auction's trade. They are simultaneous, so stops are checked after the last."""
         self._record(cast(VenueOrder, buy), cast(VenueOrder, sell), price, qty, 0)
         self._filled(cast(VenueOrder, buy), qty)
         self._filled(cast(VenueOrder, sell), qty)
@@ -90,6 +92,7 @@ class BookListener(Listener):
     def _record(
         self, buy: VenueOrder, sell: VenueOrder, price: int, qty: int, aggressor: int
     ) -> None:
+        """Report a trade, and add it to the symbol's volume and both accounts' positions."""
         instrument = buy.instrument
         instrument.last_trade_event = self._events.next_event
         instrument.volume = (instrument.volume + qty) & VOLUME_MASK
@@ -104,6 +107,7 @@ class BookListener(Listener):
             self._finish(order)
 
     def _finish(self, order: VenueOrder) -> None:
+        """Remove an order that has been filled or cancelled from the open orders."""
         self._state.remove_open(order)
         if order.managed is None:
             self._state.move_to_finished(order)
@@ -111,6 +115,10 @@ class BookListener(Listener):
             self._finish_managed(order, order.managed)
 
     def _finish_managed(self, order: VenueOrder, managed: ManagedOrder) -> None:
+        """Drop an order's stop, peg or algo, and move it to the finished orders.
+
+        A bracket's entry is moved only once its exits have gone. The exits are not remembered.
+        """
         triggers, bracket = order.instrument.triggers, managed.bracket
         triggers.drop_stop(managed)
         if managed.peg is not None:
@@ -128,7 +136,7 @@ class BookListener(Listener):
                 bracket.order_ids[managed.part] = 0
                 del triggers.orders[order.order_id]
             entry = triggers.orders.get(bracket.order_ids[ENTRY]) if bracket.is_done() else None
-        # An entry that is cancelling its exits is still listed, and will come here itself.
+        # An entry that is cancelling its exits is still linked, and will come here itself.
         if entry is not None and not entry.is_linked() and entry.order_id in triggers.orders:
             del triggers.orders[entry.order_id]
             triggers.uncovered.pop(entry.order_id, None)

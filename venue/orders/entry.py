@@ -1,4 +1,7 @@
-"""New orders. All checks come first and change nothing; nothing after them can be rejected."""
+"""Order entry: validates new orders, and sends them to the book or the OMS.
+
+All checks come first and change nothing; nothing after them can be rejected.
+"""
 
 from typing import Final
 
@@ -47,6 +50,7 @@ _NO_INSTRUCTIONS: Final = Instructions()
 
 
 def submit(state: ShardState, tenant: str, command: NewOrder) -> VenueOrder:
+    """Validate and enter a new order, and return it."""
     order = _checked(state, state.account(tenant, command.account), command)
     _check_capacity(state, 1)
     if order.account.credit_line is not None:
@@ -63,7 +67,10 @@ def submit(state: ShardState, tenant: str, command: NewOrder) -> VenueOrder:
 
 
 def submit_multi_leg(state: ShardState, tenant: str, command: MultiLeg) -> VenueOrder:
-    """Returns the first leg. Nothing reacts until every leg has traded."""
+    """Fill every leg in full, or none, and return the first leg.
+
+    No trigger loop runs until every leg has traded.
+    """
     if command.legs:
         state.check_routed_here(command.legs[0].symbol)
     account = state.account(tenant, command.account)
@@ -88,6 +95,7 @@ def submit_multi_leg(state: ShardState, tenant: str, command: MultiLeg) -> Venue
 
 
 def _checked(state: ShardState, account: Account, command: NewOrder) -> VenueOrder:
+    """Validate a new order and build it, without changing the state."""
     instrument, client_id = state.instrument(command.symbol), command.client_id
     _check_not_repeated(state, account, instrument, client_id)
     if not account.enabled:
@@ -121,7 +129,10 @@ def _checked(state: ShardState, account: Account, command: NewOrder) -> VenueOrd
 def _check_not_repeated(
     state: ShardState, account: Account, instrument: Instrument, client_id: str
 ) -> None:
-    """It comes first: a retry is told that it is one, whatever else has changed since."""
+    """Reject a client id that is live or was used today.
+
+    This check comes first, so that a retry is told that it is one whatever else has changed.
+    """
     earlier = state.find_order(account, instrument, client_id)
     if earlier is not None and earlier.last_day in (0, instrument.day):
         message = f"id {client_id} has already been used, for order {earlier.order_id}"
@@ -165,6 +176,7 @@ def _check_choices(side: int, order_type: int, tif: int, stp: int) -> None:
 
 
 def _check_resting(order: VenueOrder) -> None:
+    """Reject a post-only order that cannot rest, and any order whose price level is full."""
     instrument, side, price, tif = order.instrument, order.side, order.price, order.tif
     if order.post_only:
         if tif not in (DAY, GTC, GTD):
@@ -196,6 +208,7 @@ def _check_capacity(state: ShardState, new_orders: int) -> None:
 
 
 def _admit(state: ShardState, order: VenueOrder) -> None:
+    """Give a validated order its id, and add it to the index and its account's open orders."""
     state.register_account(order.account)
     order.order_id = state.next_order_id()
     state.claim_id(order)
@@ -203,6 +216,7 @@ def _admit(state: ShardState, order: VenueOrder) -> None:
 
 
 def _manage(state: ShardState, order: VenueOrder, managed: ManagedOrder) -> None:
+    """Accept a managed order, and start its stop, peg or algo, or else place it."""
     instrument, given, order_id = order.instrument, managed.instructions, order.order_id
     instrument.triggers.orders[order_id] = order
     order.display_qty, order.hidden = given.display_qty or 0, managed.is_hidden

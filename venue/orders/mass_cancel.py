@@ -13,6 +13,7 @@ from quorumex.venue.state.shard_state import ShardState
 
 
 def mass_cancel(state: ShardState, tenant: str, command: MassCancel, map_version: int) -> None:
+    """Cancel an account's orders on this shard, or only those of one symbol or side."""
     check_given("account", command.account)
     check_choice("side", command.side, SELL)
     instrument = state.instrument(command.symbol) if command.symbol else None
@@ -28,7 +29,10 @@ def mass_cancel(state: ShardState, tenant: str, command: MassCancel, map_version
 def cancel_all(
     state: ShardState, account: Account, instrument: Instrument | None, side: int, reason: str
 ) -> None:
-    """In order of entry, and only then does anything react. No instrument, or side 0, means all."""
+    """Cancel an account's orders in order of entry, and only then run the trigger loops.
+
+    No instrument means every symbol, and side 0 means both sides.
+    """
     selected: list[VenueOrder] = []  # Listed first, because one cancel can take others with it.
     order = account.oldest
     while order is not None:
@@ -38,9 +42,9 @@ def cancel_all(
         order = order.newer
 
     touched: dict[Instrument, None] = {}
-    for selected_order in drain(selected):
-        if selected_order.status == OPEN:
-            selected_order.instrument.book.cancel(selected_order, reason)
-            touched[selected_order.instrument] = None
+    for order in drain(selected):
+        if order.status == OPEN:
+            order.instrument.book.cancel(order, reason)
+            touched[order.instrument] = None
     for each in touched:
         run_triggers(state, each)

@@ -18,7 +18,7 @@ def check_given(field: str, text: str) -> None:
 
 
 def check_name(field: str, text: str, max_length: int) -> None:
-    """For text that the venue is about to keep."""
+    """Reject a name that is empty, too long or has a control character, before it is stored."""
     check_given(field, text)
     if len(text) > max_length:
         raise Rejection(BAD_FIELD, f"{field} is longer than {max_length} characters")
@@ -30,6 +30,7 @@ def check_name(field: str, text: str, max_length: int) -> None:
 
 
 def check_choice(field: str, value: int, highest: int) -> None:
+    """Reject an enumerated value that is out of range. 0, for "not given", passes."""
     if value < 0 or value > highest:
         raise Rejection(BAD_FIELD, f"{field} has no value {value}")
 

@@ -1,1 +1,1 @@
-"""Pre-trade risk controls."""
+"""Risk controls: credit limits, the kill switch and cancel-on-disconnect."""

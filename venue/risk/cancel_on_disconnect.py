@@ -17,11 +17,12 @@ from quorumex.venue.state.account import CONNECTED, TIMED_OUT, Account
 from quorumex.venue.state.shard_state import ShardState
 from quorumex.venue.state.timers import DISCONNECT
 
-_MIN_DISCONNECT_MS: Final = 2000  # Long enough for a failover between two signs of life.
+_MIN_DISCONNECT_MS: Final = 2000  # Long enough for a failover between two heartbeats.
 _MAX_DISCONNECT_MS: Final = 86_400_000
 
 
 def heartbeat(state: ShardState, tenant: str, command: CancelOnDisconnect) -> None:
+    """Start or restart the account's timer. A timeout of 0 switches it off."""
     account, timeout_ms = state.account(tenant, command.account), command.timeout_ms
     if timeout_ms is None:
         raise Rejection(MISSING_FIELD, "timeout_ms is missing")
@@ -40,6 +41,7 @@ def heartbeat(state: ShardState, tenant: str, command: CancelOnDisconnect) -> No
 
 
 def time_out(state: ShardState, account: Account) -> None:
+    """Cancel the orders of an account whose timer has fired, and switch the timer off."""
     account.timer, account.disconnect_ms, account.connection_state = None, 0, TIMED_OUT
     account.timed_out_in_move = 0 if state.map.move is None else state.map.move.number
     state.events.report(account.as_event())
@@ -47,6 +49,7 @@ def time_out(state: ShardState, account: Account) -> None:
 
 
 def set_timer(state: ShardState, account: Account, timer: TimerKey | None) -> None:
+    """Replace the account's disconnect timer. None removes it."""
     if account.timer is not None:
         state.timers.remove((account.timer.due_ns, account.timer.rank, DISCONNECT, account))
     account.timer = timer

@@ -1,7 +1,7 @@
-"""An account's exposure on this shard, and whether its share of the credit limit has room.
+"""The pre-trade credit check: an account's exposure on this shard against its share of the limit.
 
-Exposure is the value of its open orders plus the cost of its positions. A `CreditLine`'s sums are derived
-from the orders, so a snapshot need not hold them.
+Exposure is the value of its open orders plus the cost of its positions. A `CreditLine`'s sums are
+derived from the orders, so a snapshot need not hold them.
 """
 
 from quorumex.engine.average_cost import cost_after_fill
@@ -15,7 +15,7 @@ from quorumex.venue.state.order import VenueOrder
 
 
 def record_fill(order: VenueOrder, qty: int, price: int) -> None:
-    """`qty` is negative for a sale."""
+    """Add a fill to the account's position. `qty` is negative for a sale."""
     account, positions = order.account, order.instrument.positions
     position = positions.get(account)
     if position is None:
@@ -30,6 +30,7 @@ def record_fill(order: VenueOrder, qty: int, price: int) -> None:
 
 
 def new_credit_line(account: Account, share: int) -> CreditLine:
+    """Return a credit line with all the account's open orders waiting to be valued."""
     credit_line, order = CreditLine(share), account.oldest
     while order is not None:
         credit_line.changed[order] = None
@@ -39,6 +40,7 @@ def new_credit_line(account: Account, share: int) -> CreditLine:
 
 
 def exposure(account: Account, credit_line: CreditLine) -> int:
+    """Return the account's exposure, first revaluing the orders that have changed."""
     while credit_line.changed:
         order, _ = credit_line.changed.popitem()
         credit_line.discharge(order)
@@ -52,7 +54,10 @@ def exposure(account: Account, credit_line: CreditLine) -> int:
 
 
 def check_new(credit_line: CreditLine, orders: list[VenueOrder]) -> None:
-    """The tickets are one order, or the legs of one, that has not been admitted yet."""
+    """Reject a new order, or the legs of one, that does not fit the credit line.
+
+    The orders must not have been admitted yet. One that only reduces a position always passes.
+    """
     values = [_value_at_entry(order) for order in orders]
     used = exposure(orders[0].account, credit_line)
     if used + sum(values) > credit_line.share or min(values) < 0:
@@ -71,7 +76,10 @@ def check_new(credit_line: CreditLine, orders: list[VenueOrder]) -> None:
 def check_change(
     credit_line: CreditLine, order: VenueOrder, price: int, stop_price: int, qty: int
 ) -> None:
-    """A change that adds nothing to the order's value is always allowed."""
+    """Reject a change to an order that does not fit the credit line.
+
+    One that adds nothing to the order's value, or that only reduces a position, always passes.
+    """
     used, old = exposure(order.account, credit_line), _value_now(order)
     if order.is_direct():
         new = _value_taking(order, price, qty)
@@ -96,7 +104,10 @@ def may_release(order: VenueOrder, qty: int) -> bool:
 
 
 def before_book_entry(order: VenueOrder) -> None:
-    """Call it before an order goes to the book. In an auction a sale fetches more than it asks."""
+    """Set the least price at which an order is valued. Call it before the order goes to the book.
+
+    A sale that waits for an auction may fetch more than it asks, so it counts at the mark or above.
+    """
     if order.account.credit_line is not None:
         waits = order.side == SELL and order.price != NO_PRICE and not _trades_now(order)
         order.least_value = _mark(order.instrument) if waits else NO_PRICE
@@ -104,13 +115,16 @@ def before_book_entry(order: VenueOrder) -> None:
 
 
 def _past_limit(credit_line: CreditLine, used: int) -> Rejection:
-    """It does not give the order's value, which would tell of hidden orders in the book."""
+    """Return the rejection. It omits the order's value, which would reveal hidden orders."""
     amounts = f"{format_price(credit_line.share)}, of which {format_price(used)} is in use"
     return Rejection(CREDIT_LIMIT, f"the order does not fit the account's credit here: {amounts}")
 
 
 def _own_price(order: VenueOrder) -> int:
-    """Its limit, or else its fixed stop price. Without either it is valued at the market."""
+    """Return the price at which an open order is valued: its limit, or else its fixed stop price.
+
+    NO_PRICE means that it is valued at the mark.
+    """
     managed = order.managed
     if order.limit() == NO_PRICE and managed is not None and managed.stop is not None:
         return NO_PRICE if managed.stop.trail else managed.stop.stop_price()
@@ -118,11 +132,12 @@ def _own_price(order: VenueOrder) -> int:
 
 
 def _working_price(order: VenueOrder) -> int:
-    """Of a peg. One that sells can be working far above its limit."""
+    """Return a peg's price in the book, or NO_PRICE. A sell peg can be far above its limit."""
     return order.price if order.is_pegged() else NO_PRICE
 
 
 def _mark(instrument: Instrument) -> int:
+    """Return the mark, the price that values unpriced orders, or NO_PRICE if there is none."""
     book = instrument.book
     return (
         book.last_price
@@ -137,7 +152,7 @@ def _value_now(order: VenueOrder) -> int:
 
 
 def _value_at_entry(order: VenueOrder) -> int:
-    """-1 if it could trade with no further check, and nothing tells at what price."""
+    """Return a new order's value, or -1 if it could trade unchecked and nothing gives a price."""
     managed, price = order.managed, order.price
     if managed is not None and managed.order_type > MARKET:
         return order.open * (price or managed.instructions.stop_price or _mark(order.instrument))
@@ -147,7 +162,10 @@ def _value_at_entry(order: VenueOrder) -> int:
 
 
 def _value_taking(order: VenueOrder, price: int, qty: int) -> int:
-    """A market order, and a sale below the bids, are worth what they would trade at."""
+    """Return the value of sending `qty` to the book at `price`.
+
+    A market order, and a sale below the bids, are worth what they would trade at.
+    """
     instrument = order.instrument
     if order.side == BUY and price != NO_PRICE:
         return qty * price
@@ -176,14 +194,14 @@ def _trades_now(order: VenueOrder) -> bool:
 
 
 def _cannot_rest(order: VenueOrder) -> bool:
-    """Of an order that goes to the book now. An algo's slice never rests."""
+    """Whether an order sent to the book now must trade or be cancelled, as an algo's slice must."""
     if order.is_algo() or order.tif in (IOC, FOK):
         return True
     return order.price == NO_PRICE and _trades_now(order)
 
 
 def _closable(order: VenueOrder) -> int:
-    """How much it can trade before the account's position is flat."""
+    """Return how much the order can trade before the account's position is flat."""
     position = order.instrument.positions.get(order.account)
     if position is None:
         return 0
@@ -197,7 +215,10 @@ def _new_order_reduces(order: VenueOrder) -> bool:
 
 
 def _reduces(order: VenueOrder, qty: int) -> bool:
-    """Even if all the account's orders on that side fill. Of a group or bracket, only one can."""
+    """Whether `qty` only reduces the position, even if all the account's orders on its side fill.
+
+    Of a group or a bracket only one order can fill, so only the largest counts.
+    """
     instrument, left = order.instrument, _closable(order) - qty
     largest = {_exclusion_key(order): qty}
     other = order.account.oldest
@@ -214,5 +235,6 @@ def _reduces(order: VenueOrder, qty: int) -> bool:
 
 
 def _exclusion_key(order: VenueOrder) -> object:
+    """Return a key shared by orders of which only one can fill: a group's, or a bracket's."""
     managed = order.managed
     return order if managed is None else managed.instructions.group or managed.bracket or order

@@ -1,8 +1,9 @@
-"""This shard's part in splitting a credit limit.
+"""This shard's part in splitting an account's credit limit into one share for each shard.
 
-The shard at which a limit is set has a *duty* until every shard holds its share. Gateways carry it
-out: they log a split here, have every shard shrink to it, and only then let any grow. A shard
-refuses a split that is older than its own, so whoever has been overtaken never gets to the growing.
+The shard at which a limit is set has a *pending sync* until every shard holds its share. Gateways
+carry it out: they log a split here, have every shard shrink to it, and only then let any grow. A
+shard refuses a split that is older than its own, so a gateway whose split has been superseded never
+gets as far as growing a share.
 """
 
 from typing import Final
@@ -22,7 +23,7 @@ _MAX_LIMIT: Final = 10**30 * ONE  # Any part of it is short enough to be read ba
 
 
 def checked_limit(text: str) -> str:
-    """In its shortest form, which is empty for no limit."""
+    """Validate a credit limit and return its shortest form, which is empty for no limit."""
     if text == UNLIMITED:
         return ""
     amount = parse_amount(text)
@@ -33,6 +34,7 @@ def checked_limit(text: str) -> str:
 
 
 def set_limit(state: ShardState, account: Account, limit: str) -> None:
+    """Set an account's limit. With several shards, this one's share cannot grow until the split."""
     stamp = next_stamp(state, 0 if account.credit is None else account.credit.stamp)
     account.credit = Credit(account.tenant, account.name, stamp, 0, limit)
     is_alone = state.is_only_shard()
@@ -42,6 +44,7 @@ def set_limit(state: ShardState, account: Account, limit: str) -> None:
 
 
 def rebalance(state: ShardState, account: Account) -> None:
+    """Start a pending sync that splits the account's limit afresh."""
     old = account.credit
     if old is not None:
         account.credit = replace(old, round=next_stamp(state, old.round), shares=[])
@@ -49,7 +52,7 @@ def rebalance(state: ShardState, account: Account) -> None:
 
 
 def rebalance_between_sessions(state: ShardState) -> None:
-    """That is, once the last of this shard's symbols has closed."""
+    """Rebalance every credit limit, if all this shard's symbols are closed."""
     if state.is_only_shard():
         return
     for instrument in reversed(state.instruments.values()):
@@ -62,6 +65,7 @@ def rebalance_between_sessions(state: ShardState) -> None:
 
 
 def split(state: ShardState, planned: Credit) -> None:
+    """Record a gateway's split of a limit, and shrink to it. Only the first for a round stands."""
     account = state.find_account(planned.tenant, planned.account)
     if account is None or account.credit != replace(planned, shares=[]):
         raise Rejection(SUPERSEDED, "the limit has changed, or has been split already")
@@ -72,7 +76,10 @@ def split(state: ShardState, planned: Credit) -> None:
 
 
 def take_share(state: ShardState, planned: Credit, *, may_grow: bool) -> None:
-    """A duty that this shard has stays: it ends only when every shard has the newer split."""
+    """Take this shard's share of a split. Without `may_grow` the share only shrinks.
+
+    A pending sync of this shard's stays: it ends only when every shard has the newer split.
+    """
     amounts = _checked_shares(planned)
     if len(amounts) > len(state.map.shards):
         # Its own next split would leave the new shard out, while that still held a share.
@@ -92,6 +99,7 @@ def take_share(state: ShardState, planned: Credit, *, may_grow: bool) -> None:
 
 
 def give_up(state: ShardState, account: Account, amount: int) -> None:
+    """Shrink this shard's share by `amount`, which a symbol has taken to another shard."""
     credit_line = account.credit_line
     if credit_line is not None and credit_line.share and amount:
         credit_line.share = max(0, credit_line.share - amount)
@@ -99,7 +107,7 @@ def give_up(state: ShardState, account: Account, amount: int) -> None:
 
 
 def next_stamp(state: ShardState, last: int) -> int:
-    """Later than all that this shard has heard of, whatever its clock says."""
+    """Return a stamp that is unique to this shard, and after `last` whatever the clock says."""
     return unique_after(max(last, state.events.time_ns), state.shard)
 
 
@@ -111,6 +119,7 @@ def _checked_shares(planned: Credit) -> list[int]:
 
 
 def _resize(state: ShardState, account: Account, share: int | None, *, may_grow: bool) -> None:
+    """Set this shard's share. None means no limit."""
     if share is None:
         account.credit_line = None
     elif account.credit_line is None:

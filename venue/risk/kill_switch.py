@@ -29,7 +29,11 @@ def enforce(state: ShardState, account: Account) -> None:
 
 
 def copy_switch(state: ShardState, switch: Switch) -> None:
-    """A duty that this shard has stays: it ends only when every shard has the newer switch."""
+    """Take another shard's setting of the switch, if it is newer.
+
+    A disabling cancels orders even if it has been undone since. A pending sync of this shard's
+    stays: it ends only when every shard has the newer switch.
+    """
     account = state.ensure_account(switch.tenant, switch.account)
     if switch.stamp > account.switch_stamp:
         account.enabled, account.switch_stamp = switch.enabled, switch.stamp

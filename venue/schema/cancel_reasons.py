@@ -12,7 +12,7 @@ ACCOUNT_DISABLED: Final = "account_disabled"
 DISCONNECTED: Final = "disconnected"
 GROUP: Final = "group"
 BRACKET: Final = "bracket"
-# The OMS came to place it, and the same order would have been rejected.
+# When the OMS came to place the order, it failed a check that rejects new orders.
 OUTSIDE_BAND: Final = "outside_band"
 LEVEL_FULL: Final = "level_full"
 CREDIT_LIMIT: Final = "credit_limit"

@@ -20,7 +20,10 @@ class _Record(msgspec.Struct, array_like=True, gc=False):
 
 
 class AboutOrder(_Record):
-    """A bracket's exits have its `client_id`, and order ids of their own."""
+    """The first fields of every event about one order.
+
+    A bracket's exits have their entry's `client_id`, and order ids of their own.
+    """
 
     tenant: str
     account: str
@@ -30,6 +33,8 @@ class AboutOrder(_Record):
 
 
 class Accepted(AboutOrder, tag=1):
+    """An order has passed validation, and has its order id."""
+
     side: int
     qty: int
     price: int
@@ -40,6 +45,8 @@ class Accepted(AboutOrder, tag=1):
 
 
 class Rejected(AboutOrder, tag=2):
+    """A command was refused. Names that the command does not have are empty."""
+
     reason: str
     message: str
 
@@ -55,6 +62,8 @@ class Fill(_Record):
 
 
 class Trade(_Record, tag=3):
+    """Two orders have traded."""
+
     symbol: str
     price: int
     qty: int
@@ -64,12 +73,16 @@ class Trade(_Record, tag=3):
 
 
 class Cancelled(AboutOrder, tag=4):
+    """An order's remaining `qty` is cancelled. `exit` is 0 unless it is a bracket's exit."""
+
     qty: int
     reason: str
     exit: int
 
 
 class Amended(AboutOrder, tag=5):
+    """An order's price, open quantity or stop price has changed."""
+
     price: int
     open: int
     kept_place: bool
@@ -91,15 +104,21 @@ class Terms(_Record):
 
 
 class InstrumentAdded(_Record, tag=6):
+    """A symbol is listed, or has new terms."""
+
     terms: Terms
 
 
 class MarketStateChanged(_Record, tag=7):
+    """A symbol has opened, closed, halted or entered an auction."""
+
     symbol: str
     state: int
 
 
 class AccountChanged(_Record, tag=8):
+    """An account's settings on this shard, after a change to any of them."""
+
     tenant: str
     account: str
     enabled: bool
@@ -109,7 +128,7 @@ class AccountChanged(_Record, tag=8):
 
 
 class Limits(_Record):
-    """The defaults are part of the first version of the rules."""
+    """A shard's caps. The defaults are part of the first version of the rules."""
 
     max_accounts: int = 2_000_000
     max_instruments: int = 10_000
@@ -121,6 +140,8 @@ class Limits(_Record):
 
 
 class LimitsChanged(_Record, tag=9):
+    """The shard's caps, after an operator has set them."""
+
     limits: Limits
 
 
@@ -137,6 +158,8 @@ class Triggered(AboutOrder, tag=10):
 
 
 class Repriced(AboutOrder, tag=11):
+    """A peg is placed, moved, withdrawn or converted, on the quote `bid` and `ask`."""
+
     action: int
     price: int
     bid: int
@@ -145,11 +168,15 @@ class Repriced(AboutOrder, tag=11):
 
 
 class Sliced(AboutOrder, tag=12):
+    """An iceberg shows, or an algo sends, its next slice."""
+
     number: int
     qty: int
 
 
 class ExitSized(AboutOrder, tag=13):
+    """A bracket's take-profit or stop-loss is placed, resized or moved."""
+
     exit: int
     entry_order_id: int
     side: int
@@ -158,32 +185,38 @@ class ExitSized(AboutOrder, tag=13):
 
 
 class Paused(AboutOrder, tag=14):
-    pass
+    """An iceberg or an algo is paused."""
 
 
 class Resumed(AboutOrder, tag=15):
-    pass
+    """A paused order is working again."""
 
 
 class QuoteChanged(_Record, tag=16):
+    """A symbol's external quote is set."""
+
     symbol: str
     bid: int
     ask: int
 
 
 class Uncrossed(_Record, tag=17):
+    """An auction has found its price and volume. Its trades follow."""
+
     symbol: str
     price: int
     qty: int
 
 
 class ScheduleChanged(_Record, tag=18):
+    """A symbol's schedule is set or cleared."""
+
     symbol: str
     schedule: Schedule | None
 
 
 class SymbolMoved(_Record, tag=19):
-    """The source has one when the symbol leaves, and the target one when it arrives."""
+    """A symbol has left this shard or arrived on it. The source and the target each report one."""
 
     symbol: str
     from_shard: int
@@ -191,6 +224,8 @@ class SymbolMoved(_Record, tag=19):
 
 
 class OperatorActed(_Record, tag=20):
+    """An entry in the audit trail."""
+
     tenant: str
     operator: str
     action: str
@@ -227,6 +262,8 @@ STATE: Final = 6  # `qty` is the market state.
 
 
 class Tick(_Record):
+    """One public market data update: a level of the book, a trade or a market state."""
+
     symbol: str
     sequence: int  # 1, 2, 3, ... for each symbol, wherever it moves.
     kind: int
@@ -247,6 +284,7 @@ def decode_ticks(payload: bytes) -> list[Tick]:
 
 
 def _unread(tag: int) -> type:
+    """Return a struct that matches an event's tag and skips its fields."""
     return msgspec.defstruct("Unread", [], bases=(_Record,), tag=tag)
 
 
@@ -259,5 +297,8 @@ _skim = msgspec.msgpack.Decoder(tuple[list[_SKIMMED], msgspec.Raw]).decode  # ty
 
 
 def skim_events(payload: bytes) -> list[Any]:
-    """For the ledger. Events other than trades, moves and operators' acts have no fields."""
+    """Decode a payload for the ledger, which needs only trades, moves and operators' actions.
+
+    Every other event is returned as a placeholder with no fields.
+    """
     return _skim(payload)[0]

@@ -1,7 +1,7 @@
-"""The commands that only gateways send, mostly to finish what spans several shards.
+"""The commands that only gateways send, mostly to finish work that spans several shards.
 
-Each is harmless to repeat, and to send from several gateways at once. One that has been overtaken
-is rejected as `superseded`, with no event. Amounts are decimal text, since they outgrow 64 bits.
+Each is harmless to repeat, and to send from several gateways at once. One that is out of date is
+rejected as `superseded`, with no event. Amounts are decimal text, since they outgrow 64 bits.
 """
 
 import msgspec
@@ -16,7 +16,7 @@ class Switch(msgspec.Struct, array_like=True, frozen=True):
     account: str
     stamp: int
     enabled: bool
-    kill_stamp: int = 0  # Of the last disabling, which cancels orders even if it has been undone.
+    kill_stamp: int = 0  # The stamp of the last disabling, which cancels even if since undone.
 
 
 class Credit(msgspec.Struct, array_like=True, frozen=True):
@@ -24,8 +24,8 @@ class Credit(msgspec.Struct, array_like=True, frozen=True):
 
     tenant: str
     account: str
-    stamp: int  # Of the limit.
-    round: int  # Of the split.
+    stamp: int  # Orders the changes to the limit.
+    round: int  # Orders the splits of one limit.
     limit: str  # Empty for none.
     shares: list[str] = []  # By shard. Empty until the split has been decided.
 
@@ -35,7 +35,7 @@ class Credit(msgspec.Struct, array_like=True, frozen=True):
 
 
 class InternalCommand(msgspec.Struct, array_like=True, gc=False):
-    pass
+    """The base of the commands that clients cannot send."""
 
 
 class Forbidden(InternalCommand, tag=31):
@@ -45,31 +45,42 @@ class Forbidden(InternalCommand, tag=31):
 
 
 class FoundMap(InternalCommand, tag=32):
+    """Creates a new cluster's first symbol map, on shard 0."""
+
     shards: list[Nodes]
 
 
 class AddShard(InternalCommand, tag=33):
+    """Adds the next shard to the symbol map, on shard 0."""
+
     shard: int
     nodes: Nodes
 
 
 class AdoptMap(InternalCommand, tag=34):
+    """Gives a shard a copy of the symbol map, which it keeps if it is newer than its own."""
+
     map: SymbolMap
 
 
 class BeginMove(InternalCommand, tag=35):
+    """Records in the symbol map, on shard 0, that a symbol is moving to `target`."""
+
     symbol: str
     target: int
 
 
 class Depart(InternalCommand, tag=36):
-    """The source packs the symbol into a parcel, and stops trading it."""
+    """Has the source shard pack the moving symbol into migration chunks, and unlist it."""
 
     move: int
 
 
 class Deliver(InternalCommand, tag=37):
-    """The target lists the symbol once it has all `count` pieces of the parcel."""
+    """Gives the target one migration chunk, `piece`.
+
+    It lists the symbol once it has all `count`.
+    """
 
     move: int
     index: int
@@ -78,29 +89,39 @@ class Deliver(InternalCommand, tag=37):
 
 
 class EndMove(InternalCommand, tag=38):
+    """Ends a move in the symbol map, on shard 0. Unless it has arrived, the symbol stays put."""
+
     move: int
     has_arrived: bool
 
 
 class CopySwitch(InternalCommand, tag=39):
+    """Gives a shard the kill switch that was set on another."""
+
     switch: Switch
 
 
 class SplitCredit(InternalCommand, tag=40):
-    """For the shard that has the duty. The first split to be logged stands."""
+    """Logs a split of a limit on the shard that has the pending sync. The first logged stands."""
 
     credit: Credit
 
 
 class TakeShare(InternalCommand, tag=41):
-    """Without `may_grow` a share only shrinks. Set it once every shard has done that."""
+    """Has a shard take its share of a split.
+
+    Without `may_grow` a share only shrinks. Set it once every shard has shrunk.
+    """
 
     credit: Credit
     may_grow: bool
 
 
 class Settle(InternalCommand, tag=42):
-    """This many shards have it, which ends the duty if that is all of them."""
+    """Says that `shard_count` shards have a switch or a split.
+
+    If that is all of them, the pending sync ends.
+    """
 
     switch: Switch | None
     credit: Credit | None

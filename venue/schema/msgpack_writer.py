@@ -14,37 +14,40 @@ from mypy_extensions import i64, u8, u16, u32, u64
 
 @final
 class MsgpackWriter:
+    """A growing list of MessagePack records, each of which is an array of fields."""
+
     def __init__(self) -> None:
-        self.count: i64 = 0  # Of records.
+        self.count: i64 = 0  # How many records there are.
         self._out = BytesWriter()
 
     def size(self) -> i64:
+        """Return the length of the body in bytes."""
         return len(self._out)
 
     def body(self) -> bytes:
-        """The records so far, one after another."""
+        """Return the records so far, one after another, with no list header."""
         return self._out.getvalue()
 
     def part(self, start: i64, end: i64) -> bytes:
-        """A short stretch of the body, which may itself be megabytes long."""
+        """Return a short range of the body without copying the rest, which may be megabytes."""
         part = BytesWriter()
         for at in range(start, end):
             part.append(self._out[at])
         return part.getvalue()
 
     def take_body(self) -> bytes:
-        """A new list starts."""
+        """Return the body, and start a new list."""
         body = self._out.getvalue()
         self.count = 0
         self._out.truncate(0)
         return body
 
     def take(self) -> bytes:
-        """The list so far. A new one starts."""
+        """Return the records as an encoded list, and start a new one."""
         return list_header(self.count) + self.take_body()
 
     def encoded(self, record: bytes) -> None:
-        """Add a whole record."""
+        """Add a whole record that is already encoded."""
         self.count += 1
         self._out.write(record)
 
@@ -54,6 +57,7 @@ class MsgpackWriter:
         self.nested(fields)
 
     def nested(self, fields: i64) -> None:
+        """Start an array of this many fields, without counting it as a record."""
         out = self._out
         if fields < 1 << 4:
             out.append(u8(0x90 | fields))
@@ -68,7 +72,7 @@ class MsgpackWriter:
         self._out.append(0xC3 if value else 0xC2)
 
     def number(self, value: i64) -> None:
-        """It must not be negative."""
+        """Add an integer field, which must not be negative."""
         out = self._out
         if value < 1 << 7:
             out.append(u8(value))
@@ -114,6 +118,7 @@ class MsgpackWriter:
 
 
 def list_header(count: int) -> bytes:
+    """Return the bytes that start a list of `count` records."""
     header = MsgpackWriter()
     header.nested(count)
     return header.body()

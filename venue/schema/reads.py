@@ -1,4 +1,4 @@
-"""The questions that the venue answers, and the shapes of its answers."""
+"""The read-only queries that the venue answers (`Question`), and its answers (`View`)."""
 
 from typing import Final
 
@@ -19,6 +19,8 @@ class _Record(msgspec.Struct, array_like=True, gc=False):
 
 
 class GetOrder(_Record, tag=1):
+    """Asks for one order by its client id. The answer is `Orders`."""
+
     tenant: str
     account: str
     symbol: str
@@ -26,7 +28,7 @@ class GetOrder(_Record, tag=1):
 
 
 class ListOpenOrders(_Record, tag=2):
-    """In order of entry, starting after the order id `after`."""
+    """Asks for a page of an account's open orders, in order of entry, after the id `after`."""
 
     tenant: str
     account: str
@@ -36,36 +38,45 @@ class ListOpenOrders(_Record, tag=2):
 
 
 class GetBook(_Record, tag=3):
+    """Asks for the best `depth` levels on each side of a book."""
+
     symbol: str
     depth: int
 
 
 class ListInstruments(_Record, tag=4):
-    pass
+    """Asks for every symbol listed on the shard."""
 
 
 class GetLimits(_Record, tag=5):
-    pass
+    """Asks for the shard's caps."""
 
 
 class GetPendingSync(_Record, tag=6):
-    """The map comes too, if it is newer than `map_version`."""
+    """Asks for a page of the kill switches and credit limits that other shards have yet to get.
+
+    The symbol map comes too, if it is newer than `map_version`.
+    """
 
     map_version: int
     skip: int = 0
 
 
 class GetMigrationChunks(_Record, tag=7):
+    """Asks for about `max_bytes` of the moving symbol's chunks, from the index `first`."""
+
     first: int
     max_bytes: int
 
 
 class GetAccounts(_Record, tag=8):
-    names: list[tuple[str, str]]  # Each after its tenant.
+    """Asks for accounts' settings and exposures on this shard."""
+
+    names: list[tuple[str, str]]  # (tenant, account) pairs.
 
 
 class ListManaged(_Record, tag=9):
-    """Pegs, algos and held orders, of every tenant. An empty filter passes all."""
+    """Asks for the pegs, algos and held stops of every tenant. An empty filter passes all."""
 
     symbol: str
     account: str
@@ -86,6 +97,8 @@ Question = (
 
 
 class OrderView(_Record):
+    """An order as it stands. `price` is its limit, and `working_price` its price in the book."""
+
     account: str
     symbol: str
     client_id: str
@@ -111,13 +124,15 @@ class OrderView(_Record):
 
 
 class Orders(_Record, tag=1):
+    """One order, or a page of an account's open orders."""
+
     orders: list[OrderView]
     more: bool = False
-    last_move: int = 0  # That took open orders of the account from this shard.
+    last_move: int = 0  # The last move that took some of the account's open orders away.
 
 
 class BookView(_Record, tag=2):
-    """Prices with their displayed quantities, best first."""
+    """A book's displayed levels, as (price, quantity) pairs with the best first."""
 
     bids: list[tuple[int, int]]
     asks: list[tuple[int, int]]
@@ -128,19 +143,27 @@ class BookView(_Record, tag=2):
 
 
 class Instruments(_Record, tag=3):
+    """The listed symbols, in order of name."""
+
     instruments: list[tuple[Terms, int]]  # Each with its market state.
 
 
 class LimitsView(_Record, tag=4):
+    """The shard's caps."""
+
     limits: Limits
 
 
 class NotFound(_Record, tag=5):
+    """The answer to a query that was rejected."""
+
     reason: str
     message: str
 
 
 class PendingSync(_Record, tag=6):
+    """A page of the kill switches and credit limits that other shards have yet to get."""
+
     map_version: int
     map: SymbolMap | None
     switches: list[Switch]
@@ -148,7 +171,7 @@ class PendingSync(_Record, tag=6):
 
 
 class MigrationChunks(_Record, tag=7):
-    """Some of what a shard holds of the symbol that is moving."""
+    """Some of the `count` chunks that a shard holds of the symbol that is moving."""
 
     move: int
     is_listed: bool
@@ -157,6 +180,8 @@ class MigrationChunks(_Record, tag=7):
 
 
 class AccountView(_Record):
+    """An account on one shard. Amounts are decimal text; no limit is an empty one."""
+
     enabled: bool
     credit_limit: str
     credit_share: str
@@ -165,11 +190,15 @@ class AccountView(_Record):
 
 
 class Accounts(_Record, tag=8):
+    """The accounts asked for, in the same order."""
+
     accounts: list[AccountView]
 
 
 class Managed(_Record, tag=9):
-    kinds: dict[str, list[tuple[str, OrderView]]]  # Each order after its tenant.
+    """The first few pegs, stops and algos, and how many there are of each."""
+
+    kinds: dict[str, list[tuple[str, OrderView]]]  # (tenant, order) pairs.
     counts: dict[str, int]
 
 

@@ -31,7 +31,7 @@ CANNOT_PAUSE: Final = "cannot_pause"
 NOT_PAUSED: Final = "not_paused"
 CREDIT_LIMIT: Final = "credit_limit"
 LEGS_ON_SEVERAL_SHARDS: Final = "legs_on_several_shards"
-# These leave no event: the command has not reached whoever could judge it.
+# These leave no event: the command was misrouted, or its sender may not give it.
 WRONG_SHARD: Final = "wrong_shard"
 FORBIDDEN: Final = "forbidden"
 # Only gateways see these.
@@ -41,7 +41,7 @@ BAD_SHARD: Final = "bad_shard"
 
 
 class Rejection(Exception):
-    """Raised only before a command has changed anything."""
+    """Refuses a command. It is raised only before the command has changed anything."""
 
     def __init__(self, reason: str, message: str, order_id: int = 0) -> None:
         super().__init__(message)

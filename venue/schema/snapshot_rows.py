@@ -13,6 +13,8 @@ class _Record(msgspec.Struct, array_like=True, gc=False):
 
 
 class Counters(_Record, tag=1):
+    """The first row of a snapshot: the state that belongs to no symbol or account."""
+
     limits: Limits
     last_order_id: int
     map: SymbolMap
@@ -20,13 +22,15 @@ class Counters(_Record, tag=1):
 
 
 class TimerKey(_Record):
-    """When a timer is due. `entry` is drawn from the order ids, and ranks it among others."""
+    """When a timer is due. `rank` is drawn from the order ids, and orders timers due together."""
 
     due_ns: int
     rank: int
 
 
 class InstrumentRow(_Record, tag=2):
+    """An `Instrument`, without its orders and positions."""
+
     terms: Terms
     state: int
     day: int
@@ -45,6 +49,8 @@ class InstrumentRow(_Record, tag=2):
 
 
 class AccountRow(_Record, tag=3):
+    """An `Account`, without its orders and positions."""
+
     tenant: str
     name: str
     enabled: bool
@@ -60,7 +66,7 @@ class AccountRow(_Record, tag=3):
 
 
 class Firing(_Record):
-    """What fired a stop that has not been released yet. Stops go by wave, then by order id."""
+    """What fired a stop that has not been released yet. Release is by wave, then by order id."""
 
     wave: int
     price: int
@@ -68,18 +74,24 @@ class Firing(_Record):
 
 
 class StopRow(_Record):
+    """A held stop. `extreme` is the best price that a trailing stop has seen."""
+
     stop_price: int
     extreme: int
     firing: Firing | None
 
 
 class PegRow(_Record):
+    """A peg's limit and progress."""
+
     limit: int
     state: int
     price: int
 
 
 class AlgoRow(_Record):
+    """An algo's progress, and when its next slice is due."""
+
     start_ns: int
     paused_ns: int
     turns: int
@@ -90,6 +102,8 @@ class AlgoRow(_Record):
 
 
 class BracketRow(_Record):
+    """A bracket's progress, which is stored with its entry."""
+
     stop_loss: int
     order_ids: list[int]
     exposure: int
@@ -97,10 +111,12 @@ class BracketRow(_Record):
 
 
 class ManagedRow(_Record):
+    """A `ManagedOrder`, inside the row of its order."""
+
     order_type: int
     instructions: Instructions
     part: int
-    entry_id: int  # Of an exit.
+    entry_id: int  # For an exit, the order id of its bracket's entry.
     is_hidden: bool
     paused: bool
     slices: int
@@ -108,11 +124,14 @@ class ManagedRow(_Record):
     stop: StopRow | None = None
     peg: PegRow | None = None
     algo: AlgoRow | None = None
-    bracket: BracketRow | None = None  # Of an entry.
+    bracket: BracketRow | None = None  # Only an entry has it.
 
 
 class OrderRow(_Record, tag=4):
-    """Finished orders come oldest first, and then each symbol's: queued ones, then held ones."""
+    """A `VenueOrder`.
+
+    Finished orders come oldest first, and then each symbol's: queued ones, then held ones.
+    """
 
     tenant: str
     account: str
@@ -137,11 +156,15 @@ class OrderRow(_Record, tag=4):
 
 
 class RequestRow(_Record, tag=5):
+    """A request id that has been used, keyed by tenant, account, symbol and id."""
+
     key: tuple[str, str, str, str]
     order_id: int
 
 
 class PositionRow(_Record, tag=6):
+    """An account's position in one symbol."""
+
     tenant: str
     account: str
     symbol: str
@@ -150,29 +173,33 @@ class PositionRow(_Record, tag=6):
 
 
 class PendingSyncRow(_Record, tag=7):
+    """An account whose kill switch, or else credit limit, other shards have yet to get."""
+
     tenant: str
     account: str
     is_switch: bool
 
 
 class MigrationChunkRow(_Record, tag=8):
+    """One chunk of a symbol that is leaving or arriving."""
+
     chunk: bytes
 
 
 class MigrationHeader(_Record, tag=9):
-    """The first row of a parcel."""
+    """The first row of a migration. The target's order ids must go on above the source's."""
 
     last_order_id: int
 
 
 class OwnerRow(_Record, tag=10):
-    """In a parcel: what its source knew of an account that has orders in it."""
+    """In a migration: what the source knew of an account that has orders in the symbol."""
 
     tenant: str
     account: str
     kill_stamp: int
     disconnect_ms: int
-    disconnect_ns: int  # When its alarm was due.
+    disconnect_ns: int  # When its disconnect timer was due.
 
 
 Row = (

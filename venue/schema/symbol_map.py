@@ -16,6 +16,8 @@ Nodes = list[tuple[int, str]]  # Ids and addresses, from which a gateway finds t
 
 
 class Move(msgspec.Struct, array_like=True, frozen=True):
+    """A symbol's migration from one shard to another, while it is under way."""
+
     number: int  # The version of the map in which it began.
     symbol: str
     source: int
@@ -23,7 +25,10 @@ class Move(msgspec.Struct, array_like=True, frozen=True):
 
 
 class SymbolMap(msgspec.Struct, array_like=True, frozen=True):
-    """Version 0 is that of a shard which has not been told yet, or of a venue with no cluster."""
+    """The cluster's shards, and where each symbol is.
+
+    Version 0 is that of a shard which has not been given the map, or of a venue with no cluster.
+    """
 
     version: int = 0
     hashed_shards: int = 1
@@ -43,5 +48,5 @@ class SymbolMap(msgspec.Struct, array_like=True, frozen=True):
 
 
 def unique_after(number: int, shard: int) -> int:
-    """The next higher number that no other shard can choose."""
+    """Return the next number above `number` that no other shard can choose."""
     return number + 1 + (shard - number - 1) % MAX_SHARDS

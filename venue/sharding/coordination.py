@@ -1,8 +1,8 @@
-"""This shard's part in what spans shards: the symbol map, a symbol's move, and the duties.
+"""Carries out internal commands: changes to the symbol map, migrations and pending syncs.
 
-A move is begun and ended in the map. In between, the source packs the symbol and keeps the parcel,
-and the target lists the symbol when the last piece has come. Only a map without the move lets the
-source drop the parcel. So the symbol is never on two shards, and never lost.
+A move is begun and ended in the map. In between, the source packs the symbol and keeps the chunks,
+and the target lists the symbol when the last chunk has come. Only a map without the move lets the
+source drop the chunks. So the symbol is never on two shards, and never lost.
 """
 
 from typing import Final
@@ -31,12 +31,13 @@ _MAX_STAMP: Final = 1 << 63  # Counting on from here never passes what 64 bits c
 
 
 def check_reaches_all(state: ShardState, map_version: int) -> None:
-    """For a command that its sender gives to every shard that it knows of."""
+    """Reject a command meant for every shard if its sender's map is too old to reach them all."""
     if map_version < max(state.map.grown_in, state.departure):
         raise Rejection(WRONG_SHARD, "a shard has been added, or a symbol has moved")
 
 
 def run(state: ShardState, command: internal_commands.InternalCommand) -> None:
+    """Carry out one internal command."""
     if isinstance(command, internal_commands.Forbidden):
         raise Rejection(FORBIDDEN, command.message)
     elif isinstance(command, internal_commands.CopySwitch):
@@ -70,6 +71,7 @@ def _check_stamps(*stamps: int) -> None:
 
 
 def _changed_map(state: ShardState, command: internal_commands.InternalCommand) -> SymbolMap:
+    """Return the map as a command would change it, before its version is raised."""
     old, count = state.map, len(state.map.shards)
     if isinstance(command, internal_commands.FoundMap):
         if old.version or not 0 < len(command.shards) <= MAX_SHARDS:
@@ -101,10 +103,11 @@ def _changed_map(state: ShardState, command: internal_commands.InternalCommand) 
             if move.target == old.home_of(move.symbol):
                 del placed[move.symbol]
         return replace(old, placed=placed, move=None)
-    raise AssertionError("every errand is handled")
+    raise AssertionError("every internal command is handled")
 
 
 def _adopt(state: ShardState, new: SymbolMap) -> None:
+    """Replace this shard's map, if `new` is newer."""
     old = state.map
     if new.version <= old.version:
         return
@@ -119,6 +122,7 @@ def _adopt(state: ShardState, new: SymbolMap) -> None:
 
 
 def _current(state: ShardState, number: int) -> Move:
+    """Return the move that is under way, or reject the command if it names another."""
     move = state.map.move
     if move is None or move.number != number:
         raise Rejection(SUPERSEDED, "that move is not under way")
@@ -126,7 +130,10 @@ def _current(state: ShardState, number: int) -> Move:
 
 
 def _depart(state: ShardState, move: Move) -> None:
-    """The first answer stands, so that no two gateways act on different ones."""
+    """Pack the moving symbol, or refuse if it is not listed and closed.
+
+    The first answer stands, so that no two gateways act on different ones.
+    """
     if move.source != state.shard:
         raise Rejection(BAD_SHARD, f"{move.symbol} leaves from shard {move.source}")
     if state.departure != move.number:
@@ -139,6 +146,7 @@ def _depart(state: ShardState, move: Move) -> None:
 
 
 def _deliver(state: ShardState, move: Move, delivery: internal_commands.Deliver) -> None:
+    """Keep a chunk if it is the next one, and unpack the symbol after the last."""
     if not migration_chunks.has_valid_checksum(
         move, delivery.index, delivery.count, delivery.piece
     ):
@@ -153,6 +161,7 @@ def _deliver(state: ShardState, move: Move, delivery: internal_commands.Deliver)
 
 
 def _settle(state: ShardState, command: internal_commands.Settle) -> None:
+    """End a pending sync, if every shard has what is still the newest switch or split."""
     switch, credit = command.switch, command.credit
     if command.shard_count < len(state.map.shards):
         raise Rejection(SUPERSEDED, "a shard has been added")

@@ -1,4 +1,4 @@
-"""Packs all that a shard knows of one closed symbol into bytes, and unpacks it on another.
+"""Symbol migration: packs all that a shard knows of a closed symbol, and unpacks it on another.
 
 The rows are those of a snapshot: orders, used ids, groups, positions, prices and feed sequence.
 """
@@ -34,7 +34,7 @@ from quorumex.venue.state.shard_state import ShardState
 
 
 def pack(state: ShardState, instrument: Instrument, move: Move) -> list[bytes]:
-    """The symbol is then gone from this shard."""
+    """Remove a symbol from this shard, and return its state as migration chunks."""
     finished, state.finished = state.finished.take(instrument)
     live: list[VenueOrder] = []
     owners: dict[Account, None] = {}
@@ -71,6 +71,7 @@ def pack(state: ShardState, instrument: Instrument, move: Move) -> list[bytes]:
 
 
 def unpack(state: ShardState, move: Move, chunks: list[bytes]) -> None:
+    """List an arriving symbol from its chunks, with its orders and positions."""
     owners: dict[Account, OwnerRow] = {}
     codec.load(state, _unpacked_rows(state, chunks, owners))
     instrument = state.instruments[move.symbol]
@@ -88,6 +89,7 @@ def unpack(state: ShardState, move: Move, chunks: list[bytes]) -> None:
 
 
 def _rows(state: ShardState, instrument: Instrument, owners: dict[Account, None]) -> Iterator[Row]:
+    """Yield the rows that precede the orders, removing the symbol's request ids as they go."""
     yield MigrationHeader(state.last_order_id)
     yield from codec.symbol_rows(instrument)
     for account in owners:
@@ -106,6 +108,7 @@ def _rows(state: ShardState, instrument: Instrument, owners: dict[Account, None]
 def _unpacked_rows(
     state: ShardState, chunks: list[bytes], owners: dict[Account, OwnerRow]
 ) -> Iterator[Row]:
+    """Yield the chunks' snapshot rows. The header is applied, and owner rows go into `owners`."""
     for block in migration_chunks.join(chunks):
         for row in decode_rows(block):
             if isinstance(row, MigrationHeader):
@@ -123,7 +126,7 @@ def _owner_row(account: Account) -> OwnerRow:
 
 
 def _catch_up(state: ShardState, instrument: Instrument, at_source: OwnerRow, move: int) -> None:
-    """Do to an account's orders that have just arrived what they missed on their way."""
+    """Apply to an account's arriving orders any kill switch or disconnect that they missed."""
     account = state.ensure_account(at_source.tenant, at_source.account)
     has_timed_out = account.connection_state == TIMED_OUT or account.timed_out_in_move == move
     if not account.enabled or account.kill_stamp > at_source.kill_stamp:
@@ -138,7 +141,7 @@ def _catch_up(state: ShardState, instrument: Instrument, at_source: OwnerRow, mo
 
 
 def _forget_trade(order: VenueOrder) -> None:
-    """An event's number means nothing on another shard."""
+    """Clear the number of the trade that fired a stop, which means nothing on another shard."""
     managed = order.managed
     if managed is not None and managed.firing is not None:
         managed.firing = Firing(managed.firing.wave, managed.firing.price, 0)
@@ -147,7 +150,10 @@ def _forget_trade(order: VenueOrder) -> None:
 def _remove(
     state: ShardState, instrument: Instrument, live: list[VenueOrder], finished: FinishedOrders
 ) -> None:
-    """Every link is undone, because the collector does not look at tickets. Empties both."""
+    """Remove a packed symbol from the state, emptying `live` and `finished`.
+
+    Every link is undone, because the garbage collector does not track orders.
+    """
     while live:
         order = live.pop()
         if order.status == OPEN:
@@ -171,6 +177,7 @@ def _remove(
 
 
 def _sort_open_orders(state: ShardState, account: Account) -> None:
+    """Put an account's open orders back in order of entry, after more have arrived."""
     orders: list[VenueOrder] = []
     while account.oldest is not None:
         orders.append(account.oldest)

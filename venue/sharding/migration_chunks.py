@@ -1,7 +1,8 @@
-"""Cuts a parcel into pieces that each fit a log entry, and seals each to its place in its move.
+"""Splits a migration into checksummed chunks that each fit a log entry, and joins them again.
 
-A target opens only pieces whose seals hold, so one that is damaged or misplaced cannot stop it.
-A piece is a CRC-32, a byte that tells whether it ends a block of rows, and a part of that block.
+A checksum covers the chunk's move and its place in it. A target takes only chunks whose checksums
+hold, so one that is damaged or misplaced cannot stop it. A chunk is a CRC-32, a byte that tells
+whether it ends a block of rows, and a part of that block.
 """
 
 from collections.abc import Callable, Iterator
@@ -18,6 +19,7 @@ _ENDS_BLOCK: Final = b"\1"
 
 
 def split(move: Move, blocks: list[bytes], yield_point: Callable[[], None]) -> list[bytes]:
+    """Return the chunks that carry these blocks of rows."""
     count = sum((len(block) + _PART_BYTES - 1) // _PART_BYTES for block in blocks)
     chunks: list[bytes] = []
     for block in blocks:
@@ -34,6 +36,7 @@ def has_valid_checksum(move: Move, index: int, count: int, chunk: bytes) -> bool
 
 
 def join(chunks: list[bytes]) -> Iterator[bytes]:
+    """Yield the blocks of rows that these chunks carry."""
     parts: list[bytes] = []
     for chunk in chunks:
         parts.append(chunk[_CHECKSUM_BYTES + 1 :])

@@ -1,4 +1,4 @@
-"""The venue's whole state as bytes, and back. Equal states give equal bytes.
+"""Encodes a shard's whole state as a snapshot, and decodes it. Equal states give equal bytes.
 
 A snapshot is a series of rows, a thousand or so to a piece, each of which needs only earlier ones.
 """
@@ -42,6 +42,7 @@ _ORDER_ID: Final = attrgetter("order_id")
 
 
 def write(state: ShardState) -> Iterator[bytes]:
+    """Yield the pieces of a snapshot of the state."""
     yield from row_pieces(_rows_before_orders(state))
     for chunk in state.migration_chunks:
         yield encode([MigrationChunkRow(chunk)])
@@ -51,13 +52,14 @@ def write(state: ShardState) -> Iterator[bytes]:
 
 
 def read(state: ShardState, pieces: Iterable[bytes]) -> None:
+    """Restore an empty state from the pieces of a snapshot."""
     load(state, (row for piece in pieces for row in decode_rows(piece)))
     for instrument in state.instruments.values():
         pegs.sample(instrument)
 
 
 def load(state: ShardState, rows: Iterable[Row]) -> list[VenueOrder]:
-    """Add to the state. Returns the live orders among the rows, in order of entry."""
+    """Add rows to the state, and return the live orders among them in order of entry."""
     live: list[VenueOrder] = []
     managed_rows: dict[int, ManagedRow] = {}
     for row in rows:
@@ -83,7 +85,10 @@ def load(state: ShardState, rows: Iterable[Row]) -> list[VenueOrder]:
 
 
 def by_entry(state: ShardState, orders: list[VenueOrder]) -> list[VenueOrder]:
-    """In runs, since one long sort would let no consensus traffic through."""
+    """Return the orders sorted by id.
+
+    They are sorted in runs, since one long sort would let no consensus traffic through.
+    """
     runs: list[list[VenueOrder]] = []
     for start in range(0, len(orders), _SORT_RUN):
         runs.append(sorted(orders[start : start + _SORT_RUN], key=_ORDER_ID))
@@ -97,7 +102,7 @@ def by_entry(state: ShardState, orders: list[VenueOrder]) -> list[VenueOrder]:
 
 
 def live_orders(instrument: Instrument) -> Iterator[VenueOrder]:
-    """Those in a queue, in its order, and then the held ones."""
+    """Yield a symbol's queued orders, in queue order, and then its held ones."""
     for sides in instrument.book.all_sides():
         yield from cast(list[VenueOrder], sides.orders())
     for order in instrument.triggers.orders.values():
@@ -106,6 +111,7 @@ def live_orders(instrument: Instrument) -> Iterator[VenueOrder]:
 
 
 def symbol_rows(instrument: Instrument) -> Iterator[Row]:
+    """Yield a symbol's own row, and then those of its positions."""
     yield _instrument_row(instrument)
     for account, position in instrument.positions.items():
         amounts = str(position.qty), str(position.cost)
@@ -231,6 +237,7 @@ def order_pieces(orders: Iterable[VenueOrder]) -> Iterator[bytes]:
 
 
 def _read_order(state: ShardState, row: OrderRow) -> VenueOrder:
+    """Build an order from its row, and put it back in its group, the index and its queue."""
     account, instrument = (
         state.ensure_account(row.tenant, row.account),
         state.instruments[row.symbol],

@@ -1,4 +1,4 @@
-"""One order as an `OrderRow`, and back. Neither direction touches the rest of the state."""
+"""Encodes one order as an `OrderRow`, and decodes it. Neither touches the rest of the state."""
 
 from typing import Final
 
@@ -47,7 +47,7 @@ def write(out: MsgpackWriter, order: VenueOrder) -> None:
 
 
 def read(account: Account, instrument: Instrument, row: OrderRow) -> VenueOrder:
-    """It is in no queue or group, and its plan has no cores."""
+    """Build an order from its row. It is in no queue or group, and has no stop, peg or algo yet."""
     order = VenueOrder(account, instrument, row.client_id, row.side)
     order.order_id, order.reserve, order.turn = row.order_id, row.reserve, row.turn
     order.price, order.open, order.filled = row.price, row.open, row.filled

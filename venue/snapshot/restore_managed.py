@@ -1,4 +1,4 @@
-"""Sets a managed order going again, from its row in a snapshot."""
+"""Restores a managed order's stop, peg, algo and bracket from its row in a snapshot."""
 
 from quorumex.engine.order import NO_PRICE
 from quorumex.oms.stops import Stop
@@ -10,7 +10,10 @@ from quorumex.venue.state.shard_state import ShardState
 
 
 def resume(state: ShardState, order: VenueOrder, managed: ManagedOrder, row: ManagedRow) -> None:
-    """Call it in order of entry."""
+    """Rebuild a managed order's parts, and add it to the trigger index.
+
+    Call it for orders in order of entry, so that a bracket's entry comes before its exits.
+    """
     instrument, order_id = order.instrument, order.order_id
     triggers = instrument.triggers
     triggers.orders[order_id] = order

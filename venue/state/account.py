@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 # What cancel-on-disconnect knows of an account on this shard.
 NO_HEARTBEAT: Final = 0
 CONNECTED: Final = 1
-TIMED_OUT: Final = 2  # Its alarm has gone off, and nothing has been heard since.
+TIMED_OUT: Final = 2  # Its timer has fired, and no heartbeat has come since.
 
 
 @final
@@ -28,13 +28,15 @@ class CreditLine:
         self.charges: dict[VenueOrder, tuple[int, int]] = {}  # Price and quantity, as last counted.
         self.changed: dict[VenueOrder, None] = {}  # To be counted again.
         self.priced_value = 0
-        self.unpriced_qty: dict[Instrument, int] = {}  # Valued at the market, whenever asked.
+        self.unpriced_qty: dict[Instrument, int] = {}  # Valued at the mark, whenever asked.
 
     def charge(self, order: "VenueOrder", price: int, qty: int) -> None:
+        """Count an order against the line. NO_PRICE values it at the mark."""
         self.charges[order] = price, qty
         self._add(order.instrument, price, qty)
 
     def discharge(self, order: "VenueOrder") -> None:
+        """Stop counting an order against the line."""
         self.changed.pop(order, None)
         if order in self.charges:
             price, qty = self.charges.pop(order)
@@ -49,21 +51,23 @@ class CreditLine:
 
 @final
 class Account:
+    """A tenant's account on this shard, with a linked list of its open orders."""
+
     def __init__(self, number: int, tenant: str, name: str) -> None:
         self.number = number  # Tells accounts apart inside this process. It is never stored.
         self.tenant = tenant
         self.name = name
         self.encoded_names = encode(tenant) + encode(name)
         self.enabled = True
-        self.switch_stamp = 0  # Of the last change to `enabled`.
-        self.kill_stamp = 0  # Of the last time that it was disabled.
+        self.switch_stamp = 0  # The stamp of the last change to `enabled`.
+        self.kill_stamp = 0  # The stamp of the last time that it was disabled.
         self.credit: Credit | None = None
         self.credit_line: CreditLine | None = None  # While it has a credit limit.
         self.positions_cost = 0
-        self.last_move = 0  # That took open orders of its to another shard.
+        self.last_move = 0  # The last move that took some of its open orders to another shard.
         self.disconnect_ms = 0
         self.connection_state = NO_HEARTBEAT
-        self.timed_out_in_move = 0  # The move that was under way when its alarm last went off.
+        self.timed_out_in_move = 0  # The move that was under way when its timer last fired.
         self.timer: TimerKey | None = None  # When it counts as disconnected.
         self.oldest: VenueOrder | None = None  # The ends of its list of open orders.
         self.newest: VenueOrder | None = None
@@ -76,6 +80,7 @@ class Account:
         return AccountChanged(*names, self.enabled, self.disconnect_ms, limit, share)
 
     def link(self, order: "VenueOrder") -> None:
+        """Append an order to the account's open orders."""
         newest = order.older = self.newest
         if newest is None:
             self.oldest = order
@@ -85,6 +90,7 @@ class Account:
         order.changed()
 
     def unlink(self, order: "VenueOrder") -> None:
+        """Remove an order from the account's open orders, and from its credit line."""
         if self.credit_line is not None:
             self.credit_line.discharge(order)
         older, newer = order.older, order.newer

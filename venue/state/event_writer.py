@@ -1,7 +1,8 @@
-"""Collects a step's events, hands them to the cluster in chunks, and paces long work.
+"""Collects a step's events, hands them to the cluster in chunks, and yields during long work.
 
-Chunks end by count alone, so every replica cuts them at the same places. The events about one
-order are written straight from its ticket; their tags and fields are those of events.py.
+Chunks end by count alone, so every replica cuts them at the same places. The most frequent events
+are written straight from the order, without building a struct, so the order of their fields here
+must match schema/events.py.
 """
 
 from collections.abc import Callable
@@ -27,7 +28,7 @@ from quorumex.venue.state.order import VenueOrder
 
 _CHUNK_EVENTS: Final = 1024
 _WORK_PER_YIELD: Final = 1024
-_PAIR: Final = b"\x92"  # In MessagePack.
+_PAIR: Final = b"\x92"  # The MessagePack header of an array of two: events, then ticks.
 
 _ACCEPTED_TAG: Final = tag_of(Accepted)
 _ACCEPTED_FIELDS: Final = field_count(Accepted)
@@ -44,11 +45,13 @@ _TICK_FIELDS: Final = field_count(Tick)
 
 
 def _no_yield() -> None:
-    """Outside a step there is nobody to make way for."""
+    """Do nothing: outside a step or a query there is nothing to yield to."""
 
 
 @final
 class EventWriter:
+    """Encodes the events and market data ticks of the step that is being applied."""
+
     def __init__(self) -> None:
         self.time_ns = 0
         self.next_event = 0
@@ -67,14 +70,17 @@ class EventWriter:
         self._step, self.yield_point = None, _no_yield
 
     def count_work(self) -> None:
+        """Count one small unit of work, and yield to the cluster after every so many."""
         self._work += 1
         if self._work >= _WORK_PER_YIELD:
             self.yield_now()
 
     def report(self, event: Event) -> None:
+        """Add an event that has no faster method of its own."""
         self._next().encoded(encode(event))
 
     def tick(self, instrument: Instrument, kind: int, price: int, qty: int) -> None:
+        """Add a public market data update, with the symbol's next feed sequence."""
         instrument.feed_sequence += 1
         out = self._ticks
         out.begin(_TICK_FIELDS)
@@ -138,6 +144,7 @@ class EventWriter:
         out.number(order.open)
 
     def _begin_about(self, order: VenueOrder, tag: int, fields: int) -> MsgpackWriter:
+        """Start an event of `fields` fields in all, and write those of `AboutOrder`."""
         out = self._next()
         out.begin(fields)
         out.number(tag)
@@ -148,7 +155,10 @@ class EventWriter:
         return out
 
     def _next(self) -> MsgpackWriter:
-        """A full chunk waits for the next event, so that a step's last ticks have one to go in."""
+        """Count one more event, and return the writer for it.
+
+        A full chunk is flushed only here, so that a step's last ticks have a chunk to go in.
+        """
         if self._out.count >= _CHUNK_EVENTS:
             self._flush()
             self.yield_now()
@@ -156,7 +166,7 @@ class EventWriter:
         return self._out
 
     def yield_now(self) -> None:
-        """After one large piece of work."""
+        """Yield to the cluster at once. Call it after one large piece of work."""
         self._work = 0
         yield_point = self.yield_point
         yield_point()

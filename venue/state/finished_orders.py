@@ -1,9 +1,9 @@
 """The finished orders whose ids are still remembered, oldest first.
 
 There can be millions, and they are seldom looked at, so each is only its row of a snapshot, in a
-block of bytes. They are numbered as they come, and found by the keys of index.py, through chains
-that run from newer to older. So forgetting one touches no link: a chain ends at a number that has
-been forgotten.
+block of bytes. They are numbered as they come, and found by the keys of order_index.py, through
+hash chains that run from newer to older. So forgetting one touches no link: a chain ends at a
+number that has been forgotten.
 """
 
 from collections.abc import Iterator
@@ -32,19 +32,21 @@ _FIRST_HEADS: Final = 1 << 8
 _FILTER_BITS: Final = 16
 _FILTER_MASK: Final = (1 << _FILTER_BITS) - 1
 
-# What a block has for each row.
+# The columns of a block's metadata.
 _KEY: Final = 0
 _EARLIER: Final = 1  # The next row of its chain.
-_END: Final = 2  # Of its bytes.
+_END: Final = 2  # The offset at which its bytes end.
 _INSTRUMENT: Final = 3
 _COLUMNS: Final = 4
 
 
 @final
 class _Block:
+    """The encoded rows of consecutive finished orders, and a table of metadata about each."""
+
     def __init__(self) -> None:
         self.metadata = vec[i64]([0] * (_BLOCK_ROWS * _COLUMNS))
-        self.rows = b""  # Until it is full.
+        self.rows = b""  # Empty until the block is full.
 
     def get(self, number: i64, column: i64) -> i64:
         return self.metadata[(number & _PLACE_MASK) * _COLUMNS + column]
@@ -53,11 +55,14 @@ class _Block:
         self.metadata[(number & _PLACE_MASK) * _COLUMNS + column] = value
 
     def start(self, number: i64) -> i64:
+        """Return the offset of a row's first byte."""
         return self.get(number - 1, _END) if number & _PLACE_MASK else 0
 
 
 @final
 class FinishedOrders:
+    """A first-in, first-out queue of finished orders that can be searched by client id."""
+
     def __init__(self, events: EventWriter) -> None:
         self._events = events
         self._first: i64 = _BLOCK_ROWS  # No row has the number 0.
@@ -74,7 +79,7 @@ class FinishedOrders:
     def find(
         self, key: i64, account: Account, instrument: Instrument, client_id: str
     ) -> VenueOrder | None:
-        """A copy of the last order that had this id."""
+        """Return a copy of the last order that had this id, if it is remembered."""
         head, bits = self._heads[key & (len(self._heads) - 1)], _filter_bits(key)
         number: i64 = head >> _FILTER_BITS if head & bits == bits else 0
         while number >= self._first:
@@ -92,7 +97,7 @@ class FinishedOrders:
         self._index_row(order.key, order.instrument.number, group)
 
     def forget_oldest(self) -> GroupKey | None:
-        """Returns the group that it was in."""
+        """Drop the oldest order, and return the group that it was in, if any."""
         group = self._grouped.pop(self._first, None) if self._grouped else None
         self._first += 1
         if not self._first & _PLACE_MASK:
@@ -100,7 +105,7 @@ class FinishedOrders:
         return group
 
     def take(self, instrument: Instrument) -> tuple["FinishedOrders", "FinishedOrders"]:
-        """Split it into this instrument's orders and the others. It is then empty."""
+        """Move all the orders into two new queues: this instrument's, and the others."""
         taken, kept = FinishedOrders(self._events), FinishedOrders(self._events)
         while self.count():
             number, block = self._first, self._blocks[0]
@@ -112,14 +117,17 @@ class FinishedOrders:
         return taken, kept
 
     def pieces(self) -> Iterator[bytes]:
-        """They are cut from the oldest on, wherever this process's blocks happen to begin."""
+        """Yield the rows as pieces of a snapshot.
+
+        They are cut from the oldest row on, wherever this process's blocks happen to begin.
+        """
         for first in range(self._first, self._end, _BLOCK_ROWS):
             end = min(self._end, first + _BLOCK_ROWS)
             cut = min(end, (first | _PLACE_MASK) + 1)
             yield list_header(end - first) + self._rows(first, cut) + self._rows(cut, end)
 
     def _index_row(self, key: i64, instrument_number: i64, group: GroupKey | None) -> None:
-        """The row that has just been written."""
+        """Number and index the row that has just been written."""
         number, block = self._end, self._newest
         block.put(number, _KEY, key)
         block.put(number, _END, self._out.size())
@@ -135,6 +143,7 @@ class FinishedOrders:
             self._grow()
 
     def _link(self, number: i64, block: _Block) -> None:
+        """Put a row at the head of its hash chain."""
         key = block.get(number, _KEY)
         slot = key & (len(self._heads) - 1)
         head = self._heads[slot]
@@ -153,7 +162,7 @@ class FinishedOrders:
         return self._blocks[(number >> _BLOCK_BITS) - (self._first >> _BLOCK_BITS)]
 
     def _rows(self, first: i64, end: i64) -> bytes:
-        """They must be in one block."""
+        """Return the bytes of the rows from `first` up to `end`, which must be in one block."""
         if first == end:
             return b""
         block = self._block(first)
@@ -164,6 +173,6 @@ class FinishedOrders:
 
 
 def _filter_bits(key: i64) -> i64:
-    """From high bits of the key, since its low ones choose the chain."""
+    """Return a key's Bloom filter bits. They come from its high bits; the low choose the chain."""
     one: i64 = 1
     return one << (key >> 32 & 15) | one << (key >> 36 & 15)

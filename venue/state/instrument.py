@@ -41,6 +41,8 @@ class Position:
 
 @final
 class Instrument:
+    """One symbol's state, and the checks of an order against its terms."""
+
     def __init__(self, number: int, terms: Terms, book: Book, triggers: TriggerIndex) -> None:
         self.number = number  # Tells instruments apart inside this process. It is never stored.
         self.symbol = terms.symbol
@@ -49,13 +51,13 @@ class Instrument:
         self.triggers = triggers
         self.state = MARKET_CLOSED
         self.day = 0  # Counts trading days. A new one starts on leaving the closed state.
-        self.opened_day = 0  # The last on which it has been open.
+        self.opened_day = 0  # The last trading day on which it has been open.
         self.in_auction = False  # A halt does not end one.
         self.last_trade_event = 0
         self.volume = 0
-        self.feed_sequence = 0  # Of its last tick.
+        self.feed_sequence = 0  # The sequence of its last market data tick.
         self.positions: dict[Account, Position] = {}  # None of them is flat.
-        self.outside_bid = self.outside_ask = NO_PRICE
+        self.outside_bid = self.outside_ask = NO_PRICE  # The external quote.
         self.schedule: SetSchedule | None = None
         self.hours: Hours | None = None
         self.timer: TimerKey | None = None  # When to look at its hours again.
@@ -70,26 +72,25 @@ class Instrument:
             self.outside_bid = self.outside_ask = NO_PRICE
         self.terms, self.grid = terms, _grid_of(terms)
         self.lot, self._max_qty = terms.lot, terms.max_qty
-        self.triggers.inside = self.triggers.outside = (
-            NEVER_QUOTED  # Every peg must be priced again.
-        )
+        self.triggers.inside = self.triggers.outside = NEVER_QUOTED  # Reprices every peg.
 
     def has_orders(self) -> bool:
         queued = any(sides.bids.levels or sides.asks.levels for sides in self.book.all_sides())
         return queued or bool(self.triggers.orders)
 
     def sweep_limit(self, side: int) -> int:
-        """How far a market order may go."""
+        """Return the worst price at which a market order may trade: the edge of the band."""
         return self.grid.highest if side == BUY else self.grid.lowest
 
     def is_in_band(self, price: int) -> bool:
         return self.grid.lowest <= price <= self.grid.highest
 
     def has_room(self, side: int, price: int, tif: int, added_qty: int) -> bool:
+        """Whether a price level can take `added_qty` more without passing MAX_QTY."""
         return self.book.ladder_for(side, price, tif).qty_at(price) + added_qty <= MAX_QTY
 
     def check_open(self) -> None:
-        """An auction takes orders too."""
+        """Reject a command if the symbol is closed or halted. An auction takes orders."""
         if self.state == MARKET_CLOSED:
             raise Rejection(reject_reasons.MARKET_CLOSED, f"{self.symbol} is closed")
         if self.state == MARKET_HALTED:
@@ -97,7 +98,7 @@ class Instrument:
             raise Rejection(reject_reasons.MARKET_HALTED, message)
 
     def check_amount(self, field: str, amount: int) -> None:
-        """A price that the band does not bind, or a distance between prices."""
+        """Validate a distance between prices, or a price that may lie outside the band."""
         check_price(field, amount)
         if amount % self.grid.tick:
             message = f"{field} {format_price(amount)} is not a multiple of the tick"
@@ -137,7 +138,7 @@ def _grid_of(terms: Terms) -> Grid:
 
 
 def terms_of(command: AddInstrument) -> Terms:
-    """Validate a listing, and fill in its defaults."""
+    """Validate a listing, and return its terms with the defaults filled in."""
     tick = _DEFAULT_TICK if command.tick is None else command.tick
     lot = 1 if command.lot is None else command.lot
     max_qty = MAX_QTY if command.max_qty is None else command.max_qty

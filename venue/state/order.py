@@ -1,6 +1,6 @@
-"""An order as the venue knows it: whose it is and what they call it, besides what the book needs.
+"""An order as the venue knows it: the book's order, with its account, symbol and ids.
 
-Tickets are linked to each other directly, not held in dicts. With a million of them, each pointer
+Orders are linked to each other directly, not held in dicts. With a million of them, each pointer
 followed is a cache miss, and that is most of what a command costs.
 """
 
@@ -19,6 +19,8 @@ from quorumex.venue.state.instrument import Instrument
 @final
 @mypyc_attr(acyclic=True)  # It is unlinked when it finishes, so the collector need not track it.
 class VenueOrder(Order):
+    """An order of any type. `managed` is None for a plain limit or market order."""
+
     def __init__(self, account: Account, instrument: Instrument, client_id: str, side: int) -> None:
         super().__init__(account.number, side)
         self.order_id = 0  # Until it is accepted.
@@ -32,23 +34,23 @@ class VenueOrder(Order):
         self.managed: ManagedOrder | None = None
         self.older: VenueOrder | None = None  # Among its account's open orders.
         self.newer: VenueOrder | None = None
-        self.key: i64 = 0  # These two belong to the index.
+        self.key: i64 = 0  # These two belong to `OrderIndex`.
         self.next_in_bucket: VenueOrder | None = None
 
     def changed(self) -> None:
-        """Call it when an order's size or prices change, so that its credit is counted again."""
+        """Have the credit line value the order again. Call it when its size or prices change."""
         credit_line = self.account.credit_line
         if credit_line is not None and self.status == OPEN:
             credit_line.changed[self] = None
 
     def is_linked(self) -> bool:
-        """Among its account's open orders."""
+        """Whether it is in its account's list of open orders."""
         return self.older is not None or self.account.oldest is self
 
     def require_managed(self) -> ManagedOrder:
-        """The plan of an order that is known to have one."""
+        """Return `managed`, for an order that is known to be managed."""
         if self.managed is None:
-            raise AssertionError("the OMS watches only orders that have a plan")
+            raise AssertionError("only a managed order is given to the OMS")
         return self.managed
 
     def has_fixed_stop(self) -> bool:
@@ -64,7 +66,7 @@ class VenueOrder(Order):
         return self.managed is None or self.managed.is_direct()
 
     def names(self) -> tuple[str, str, str, str, int]:
-        """The fields with which every event about it begins."""
+        """Return the fields with which every event about the order begins."""
         account = self.account
         return account.tenant, account.name, self.instrument.symbol, self.client_id, self.order_id
 
@@ -74,10 +76,11 @@ class VenueOrder(Order):
         return MARKET if self.price == NO_PRICE else LIMIT
 
     def part(self) -> int:
+        """Return its part in a bracket. An order that is in none counts as an ENTRY."""
         return ENTRY if self.managed is None else self.managed.part
 
     def limit(self) -> int:
-        """Its owner's limit. A peg's `price` is where it is working."""
+        """Return the limit price that its owner set. A peg's `price` is where it is working."""
         managed = self.managed
         return self.price if managed is None or managed.peg is None else managed.peg.limit
 
@@ -86,5 +89,5 @@ class VenueOrder(Order):
         return NO_PRICE if managed is None or managed.stop is None else managed.stop.stop_price()
 
     def worst_price(self) -> int:
-        """How far it may trade."""
+        """Return the worst price at which it may trade."""
         return self.instrument.sweep_limit(self.side) if self.price == NO_PRICE else self.price

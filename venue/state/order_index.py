@@ -1,6 +1,6 @@
-"""Finds a live ticket by account, instrument and client id.
+"""Finds a live order by account, instrument and client id.
 
-This is a chained hash table that keeps its links in the tickets. It takes fewer cache misses and
+This is a chained hash table that keeps its links in the orders. It takes fewer cache misses and
 less memory than nested dicts, and it can grow without a pause that would cost a leader its lease.
 Its hashes differ between processes, but nothing iterates over it, so no replica can tell.
 """
@@ -20,6 +20,8 @@ _KEY_MASK: Final = (1 << 40) - 1
 
 @final
 class OrderIndex:
+    """A hash table of the live orders, keyed by `key_of`."""
+
     def __init__(self, events: EventWriter) -> None:
         self._events = events
         self._buckets: list[VenueOrder | None] = [None] * _FIRST_SIZE
@@ -41,7 +43,7 @@ class OrderIndex:
         return None
 
     def add(self, order: VenueOrder) -> None:
-        """It must have its `key`, and no other ticket with its id may be in the index."""
+        """Add an order. It must have its `key`, and no other order here may have its id."""
         if 2 * self._count >= len(self._buckets):
             self._grow()
         self._push(order)
@@ -80,6 +82,7 @@ class OrderIndex:
 
 
 def key_of(account: Account, instrument: Instrument, client_id: str) -> i64:
+    """Return the hash of an order's account, instrument and client id."""
     # Many accounts use the same ids on many symbols. Large odd factors spread those out.
     spread = i64(account.number) * 805_306_457 + i64(instrument.number) * 402_653_189
     text_hash: i64 = hash(client_id)

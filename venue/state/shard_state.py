@@ -1,7 +1,7 @@
-"""Everything that the venue remembers, and the bookkeeping that keeps it bounded.
+"""Everything that one shard remembers, and the bookkeeping that keeps it bounded.
 
-An order that has finished leaves its account's open orders. Once any exits of its have gone too,
-it is *retired*: it joins the queue of ids waiting to be forgotten.
+An order that is filled or cancelled leaves its account's open orders. Once any exits of its have
+gone too, it is *finished*: it joins the queue of ids waiting to be forgotten.
 """
 
 from collections import OrderedDict
@@ -42,12 +42,15 @@ RequestKey = tuple[str, str, str, str]  # Tenant, account, symbol and request id
 
 @final
 class ShardState:
+    """A shard's instruments, accounts, orders, timers and copy of the symbol map."""
+
     def __init__(self, shard: int, listener_for: "Callable[[ShardState], Listener]") -> None:
         self.shard = shard
         self.map = SymbolMap()
-        self.migration_chunks: list[bytes] = []  # Of the symbol that is leaving or arriving.
+        self.migration_chunks: list[bytes] = []  # The symbol that is leaving or arriving.
         self.departure = 0  # The last move that this shard was asked to start.
-        self.pending_switches: dict[Account, None] = {}  # What other shards may not have heard yet.
+        # Pending syncs: accounts whose kill switch or credit limit other shards have yet to get.
+        self.pending_switches: dict[Account, None] = {}
         self.pending_credits: dict[Account, None] = {}
         self.events = EventWriter()
         self.set_limits(Limits())
@@ -66,13 +69,16 @@ class ShardState:
 
     def set_limits(self, limits: Limits) -> None:
         self.limits = limits
-        # Those of every order again, where compiled code reads them fastest.
+        # Copies of the limits that every order needs, where compiled code reads them fastest.
         self.max_open_orders: int = limits.max_open_orders
         self.max_text_length: int = limits.max_text_length
         self._remembered_ids: int = limits.remembered_ids
 
     def is_only_shard(self) -> bool:
-        """Any but the owner knows better, even before it has been given the map."""
+        """Whether the cluster has one shard.
+
+        A shard other than 0 knows that it does not, even before it has the map.
+        """
         return self.shard == OWNER and len(self.map.shards) == 1
 
     def next_order_id(self) -> int:
@@ -80,12 +86,14 @@ class ShardState:
         return self.last_order_id
 
     def skip_order_ids_past(self, order_id: int) -> None:
+        """Make all later order ids higher than `order_id`, which another shard has issued."""
         highest = max(order_id, self.last_order_id, _ALTERNATING_IDS)
         self.last_order_id = unique_after(highest, self.shard)
 
     # Instruments
 
     def instrument(self, symbol: str) -> Instrument:
+        """Return a listed instrument, or reject the command."""
         instrument = self.instruments.get(symbol)
         if instrument is None:
             check_given("symbol", symbol)
@@ -94,7 +102,10 @@ class ShardState:
         return instrument
 
     def is_routed_here(self, symbol: str) -> bool:
-        """Any shard can reject a name that no symbol could have."""
+        """Whether commands for this symbol belong on this shard.
+
+        A name that no symbol could have belongs on any, since any can reject it.
+        """
         if symbol in self.instruments or not 0 < len(symbol) <= MAX_TEXT_LENGTH:
             return True
         return self.map.shard_of(symbol) == self.shard and not self.map.is_moving(symbol)
@@ -119,7 +130,10 @@ class ShardState:
         return None if accounts is None else accounts.get(name)
 
     def account(self, tenant: str, name: str) -> Account:
-        """If it is new, it does not exist until it is passed to `register_account`."""
+        """Return an account, or validate and build a new one.
+
+        A new one is no part of the state until it is passed to `register_account`.
+        """
         account = self.find_account(tenant, name)
         if account is not None:
             return account
@@ -130,7 +144,10 @@ class ShardState:
         return Account(self.account_count, tenant, name)
 
     def ensure_account(self, tenant: str, name: str) -> Account:
-        """For an account that exists on another shard, or in a snapshot. No cap applies."""
+        """Return an account that exists on another shard or in a snapshot, adding it if need be.
+
+        The cap on accounts does not apply.
+        """
         account = self.find_account(tenant, name) or Account(self.account_count, tenant, name)
         self.register_account(account)
         return account
@@ -142,6 +159,7 @@ class ShardState:
                 self.events.count_work()
 
     def register_account(self, account: Account) -> None:
+        """Add an account to the state, if it is new."""
         if account.number == self.account_count:
             self.tenants.setdefault(account.tenant, {})[account.name] = account
             self.account_count += 1
@@ -149,6 +167,7 @@ class ShardState:
     # Request ids
 
     def check_request(self, key: RequestKey) -> None:
+        """Reject a request id that has been used, or is not a valid name."""
         order_id = self.requests.get(key)
         if order_id is not None:
             raise Rejection(DUPLICATE, f"request {key[3]} has already been done", order_id)
@@ -164,7 +183,7 @@ class ShardState:
         return self._groups.get(_group_key(order, name))
 
     def remember_group(self, order: VenueOrder, name: str) -> Group:
-        """For as long as this ticket is remembered."""
+        """Return the named group, creating it if need be, and keep it while the order is known."""
         group = self._groups.setdefault(_group_key(order, name), Group())
         group.remembered += 1
         return group
@@ -174,7 +193,7 @@ class ShardState:
     def find_order(
         self, account: Account | None, instrument: Instrument, client_id: str
     ) -> VenueOrder | None:
-        """The live order with this id, or else a copy of the last retired one, if remembered."""
+        """Return the live order with this id, or else a copy of the last finished one, if any."""
         if account is None:
             return None
         key = key_of(account, instrument, client_id)
@@ -182,6 +201,7 @@ class ShardState:
         return self.finished.find(key, account, instrument, client_id) if live is None else live
 
     def claim_id(self, order: VenueOrder) -> None:
+        """Index an order by its client id."""
         order.key = key_of(order.account, order.instrument, order.client_id)
         self.index.add(order)
 
@@ -198,7 +218,7 @@ class ShardState:
             self.timers.remove((order.expire_ns, order.order_id, EXPIRY, order))
 
     def move_to_finished(self, order: VenueOrder) -> None:
-        """What is remembered is the order as it is now."""
+        """Move an order from the index to the finished orders. Later changes to it are lost."""
         order.last_day = order.instrument.day
         self.index.discard(order)
         self.remember(order)
@@ -208,6 +228,7 @@ class ShardState:
         self.finished.add(finished, _group_of(finished))
 
     def forget_excess(self) -> None:
+        """Forget the oldest request ids and finished orders beyond `remembered_ids`."""
         limit = self._remembered_ids
         while len(self.requests) > limit:
             self.requests.popitem(last=False)
@@ -215,11 +236,13 @@ class ShardState:
         self.forget_finished(self.finished, limit)
 
     def forget_finished(self, finished: FinishedOrders, kept: int) -> None:
+        """Forget the oldest of these orders until at most `kept` are left."""
         while finished.count() > kept:
             self._leave_group(finished.forget_oldest())
             self.events.count_work()
 
     def forget_live(self, order: VenueOrder) -> None:
+        """Forget a live order whose symbol is leaving this shard."""
         self.index.discard(order)
         self._leave_group(_group_of(order))
 

@@ -1,4 +1,4 @@
-"""What is due when: by deadline, and then in order of entry."""
+"""The venue's timers: order expiries, algo slices, trading schedules and cancel-on-disconnect."""
 
 from typing import Final, final
 
@@ -19,6 +19,8 @@ Timer = tuple[int, int, int, VenueOrder | Instrument | Account]
 
 @final
 class Timers:
+    """A queue of timers, by deadline and then in order of entry."""
+
     def __init__(self) -> None:
         self._timers: SortedList[Timer] = SortedList()
         self._firing: Timer | None = None
@@ -27,20 +29,20 @@ class Timers:
         self._timers.add(timer)
 
     def remove(self, timer: Timer) -> None:
-        """The one that is firing is gone already."""
+        """Remove a timer if it is queued. The one that is firing no longer is."""
         self._timers.discard(timer)
 
     def next_ns(self) -> int | None:
         return self._timers[0][0] if self._timers else None
 
     def take_due(self, now_ns: int) -> Timer | None:
-        """Call it until it returns None."""
+        """Remove and return the next timer that is due. Call it until it returns None."""
         due_ns = self.next_ns()
         self._firing = self._timers.pop(0) if due_ns is not None and due_ns <= now_ns else None
         return self._firing
 
     def earliest_ns(self, order_id: int, now_ns: int) -> int:
-        """The first deadline whose turn has not passed, for a timer of this order."""
+        """Return the earliest deadline for this order that sorts after all timers already fired."""
         firing = self._firing
         if firing is None:
             return now_ns + 1
