@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Final
 from zlib import crc32
 
+from quorumex.api.results import merge_results
 from quorumex.client.errors import NotAppliedError, OutcomeUnknownError
 from quorumex.v1.commands_pb2 import Command, Result
 from quorumex.v1.exchange_pb2 import GetSymbolMapResponse, TradeRequest
@@ -91,20 +92,11 @@ class Job:
         if self.error is None and self.whole is not None:
             self.future.set_result(self.whole)
         elif self.error is None:
-            self.future.set_result([_merged(self.answers[place]) for place in range(self.count)])
+            self.future.set_result(
+                [merge_results(self.answers[place]) for place in range(self.count)]
+            )
         elif self.answers and isinstance(self.error, NotAppliedError):
             cause = str(self.error).removeprefix("not applied: ")
             self.future.set_exception(OutcomeUnknownError(f"applied only on some shards: {cause}"))
         else:
             self.future.set_exception(self.error)
-
-
-def _merged(results: list[Result]) -> Result:
-    """As a gateway merges a unary call's: what every shard says alike is kept once."""
-    if len(results) == 1:
-        return results[0]
-    first, *others = [result for result in results if not result.reason] or results[:1]
-    for event in (event for result in others for event in result.events):
-        if event.WhichOneof("kind") not in ("account_changed", "limits_changed"):
-            first.events.append(event)
-    return first

@@ -7,6 +7,7 @@ from typing import Any, Final
 from google.protobuf.message_factory import GetMessageClass
 from msgspec.structs import replace
 
+from quorumex.api.results import merge_results
 from quorumex.gateway.auth import command_access
 from quorumex.gateway.auth.rate_limits import RateLimiter
 from quorumex.gateway.call import Call
@@ -98,7 +99,7 @@ class UnaryCommands:
                     raise CallError.unavailable(errors[0].reason, str(errors[0]), Outcome.UNKNOWN)
                 raise errors[0]
             if not (cause := next((r.message for r in results if r.reason == WRONG_SHARD), "")):
-                return merged(done)
+                return merge_results(done)
             outcome = Outcome.UNKNOWN if done else Outcome.NOT_APPLIED
             await self._shards.await_new_route(deadline, cause, outcome)
             for shard, result in zip(ids, results, strict=True):
@@ -133,15 +134,3 @@ def _symbol_of(command: Command) -> str:
     if isinstance(command, commands.MultiLeg):
         return command.legs[0].symbol if command.legs else ""
     return str(getattr(command, "symbol", ""))
-
-
-def merged(results: list[api.Result]) -> api.Result:
-    """One that any shard has carried out is not rejected. What each says alike is kept once."""
-    first, *others = [result for result in results if not result.reason] or results[:1]
-    for result in others:
-        first.events.extend(
-            event
-            for event in result.events
-            if not (event.HasField("account_changed") or event.HasField("limits_changed"))
-        )
-    return first
