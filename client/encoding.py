@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from quorumex.api.fields import COMMAND_DECIMALS, DECIMAL_LISTS
 from quorumex.client import commands
 from quorumex.client.enums import NUMBERS
 from quorumex.v1 import commands_pb2, types_pb2
@@ -111,10 +112,6 @@ def _choice(enum: str) -> Callable[[str], int]:
     return convert
 
 
-DECIMALS = (
-    *("price", "tick", "band_percent", "reference_price", "bid", "ask", "stop_price", "trail"),
-    *("limit_offset", "offset", "take_profit", "stop_loss", "percent"),
-)
 CHOICES = {  # Each field's enumeration.
     "side": "Side",
     "type": "OrderType",
@@ -127,13 +124,13 @@ CHOICES = {  # Each field's enumeration.
     "midpoint_grid": "MidpointGrid",
 }
 _SINGLE: dict[str, Callable[[Any], object]] = {
-    **dict.fromkeys(DECIMALS, decimal_text),
+    **dict.fromkeys(COMMAND_DECIMALS, decimal_text),
     "credit_limit": lambda limit: decimal_text(limit).replace("Infinity", "unlimited"),
     **dict.fromkeys(("opening_auction", "open", "closing_auction", "close"), _time_of_day),
     **{field: _choice(enum) for field, enum in CHOICES.items()},
 }
 _REPEATED: dict[str, Callable[[Any], object]] = {
-    "profile": decimal_text,
+    **dict.fromkeys(DECIMAL_LISTS, decimal_text),
     "days": _choice("Weekday"),
     "holidays": _date,
 }

@@ -9,12 +9,13 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, Final
 
+from quorumex.api.fields import COMMAND_DECIMALS
 from quorumex.cli.errors import UsageError
 from quorumex.cli.orderfile import lists, values
 from quorumex.cli.orderfile.rows import LISTS, Row, read_rows
 from quorumex.cli.orderfile.source import Source
 from quorumex.cli.orderfile.steps import Advance, Collector, ShowBook, Step
-from quorumex.client.encoding import CHOICES, DECIMALS, INSTRUCTIONS
+from quorumex.client.encoding import CHOICES, INSTRUCTIONS
 from quorumex.gateway.codec.to_venue import clip
 from quorumex.venue.schema.commands import UNLIMITED
 
@@ -68,7 +69,7 @@ class NativeReader:
         prices = values.Prices()
         self._parsers: dict[str, Callable[[str], Any]] = {
             **dict.fromkeys(("account", "id", "symbol", "request_id", "group", "time_zone"), clip),
-            **dict.fromkeys(DECIMALS, prices.read),
+            **dict.fromkeys(COMMAND_DECIMALS, prices.read),
             **dict.fromkeys((*_COUNTS.split(), *_FIELDS["limits"]), values.whole_number),
             **dict.fromkeys(("post_only", "hidden", "enabled"), values.boolean),
             **dict.fromkeys(_TIMES.split(), values.time_of_day),

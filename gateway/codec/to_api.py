@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, Final, final
 
+from quorumex.api.fields import DECIMAL_FIELDS
 from quorumex.cluster.protocol.replies import Applied
 from quorumex.cluster.storage.event_log import EventChunk
 from quorumex.engine.order import NO_PRICE
@@ -17,7 +18,7 @@ from quorumex.gateway.codec import schedule
 from quorumex.gateway.codec.protobuf_wire import Writer
 from quorumex.v1 import commands_pb2, events_pb2, exchange_pb2, types_pb2
 from quorumex.venue.schema import events
-from quorumex.venue.schema.commands import DECIMAL_FIELDS, Instructions, Schedule, decode_results
+from quorumex.venue.schema.commands import Instructions, Schedule, decode_results
 from quorumex.venue.schema.reads import BookView, OrderView
 
 _format_price: Final = lru_cache(maxsize=1 << 14)(format_price)

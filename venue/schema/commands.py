@@ -46,13 +46,6 @@ UNLIMITED: Final = "unlimited"  # As a credit limit.
 
 UNREADABLE: Final = -1  # In a schedule: the gateway could not read this time or date.
 
-DECIMAL_FIELDS: Final = frozenset(
-    {"price", "tick", "band_percent", "reference_price", "band_low", "band_high", "bid", "ask"}
-    | {"stop_price", "seen_price", "working_price", "trail", "limit_offset", "offset"}
-    | {"take_profit", "stop_loss", "profile", "percent"}
-)
-"""The names of the fields that are in billionths, here and in events and views."""
-
 
 class _Record(msgspec.Struct, array_like=True, gc=False):
     pass
