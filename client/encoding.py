@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from quorumex.api.commands import COMMANDS
 from quorumex.api.fields import COMMAND_DECIMALS, DECIMAL_LISTS
 from quorumex.client import commands
 from quorumex.client.enums import NUMBERS
@@ -14,24 +15,7 @@ from quorumex.v1 import commands_pb2, types_pb2
 
 INSTRUCTIONS = frozenset(types_pb2.Instructions.DESCRIPTOR.fields_by_name)
 
-_KINDS: dict[type, str] = {
-    commands.NewOrder: "submit_order",
-    commands.MultiLeg: "submit_multi_leg",
-    commands.Cancel: "cancel_order",
-    commands.Amend: "amend_order",
-    commands.Reduce: "reduce_order",
-    commands.Replace: "replace_order",
-    commands.Pause: "pause_order",
-    commands.Resume: "resume_order",
-    commands.CancelOnDisconnect: "cancel_on_disconnect",
-    commands.MassCancel: "mass_cancel",
-    commands.AddInstrument: "add_instrument",
-    commands.SetMarketState: "set_market_state",
-    commands.SetSchedule: "set_schedule",
-    commands.SetQuote: "set_quote",
-    commands.SetAccount: "set_account",
-    commands.SetLimits: "set_limits",
-}
+_KINDS: dict[type, str] = {getattr(commands, spec.class_name): spec.kind for spec in COMMANDS}
 _MAX_PLAIN_EXPONENT = 40
 
 

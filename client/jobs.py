@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Final
 from zlib import crc32
 
+from quorumex.api.commands import Routing, kinds_routed
 from quorumex.api.results import merge_results
 from quorumex.client.errors import NotAppliedError, OutcomeUnknownError
 from quorumex.v1.commands_pb2 import Command, Result
@@ -18,24 +19,26 @@ EVERY_SHARD: Final = "\0every shard"
 EVERY_SYMBOL: Final = "\0every symbol"  # It must keep its turn among the commands of each.
 BY_GATEWAY: Final = "\0by gateway"  # One shard takes it, and gateways carry it to the others.
 
-_ROUTES: Final = {
-    "cancel_on_disconnect": EVERY_SHARD,
-    "set_limits": EVERY_SHARD,
-    "set_account": BY_GATEWAY,
-    None: "",
+_FIXED_ROUTES: Final[dict[str, str]] = {
+    **dict.fromkeys(kinds_routed(Routing.EVERY_SHARD), EVERY_SHARD),
+    **dict.fromkeys(kinds_routed(Routing.ACCOUNT_SYNC), BY_GATEWAY),
 }
+_BY_FIRST_LEG: Final = kinds_routed(Routing.FIRST_LEG)
+_BY_SYMBOL_OR_ALL: Final = kinds_routed(Routing.SYMBOL_OR_ALL)
+_BY_SYMBOL: Final = kinds_routed(Routing.SYMBOL) | _BY_SYMBOL_OR_ALL
 
 
 def route_of(command: Command) -> str:
-    kind = command.WhichOneof("kind")
-    if kind in _ROUTES:
-        return _ROUTES[kind]
-    if kind == "submit_multi_leg":
-        return next((leg.symbol for leg in command.submit_multi_leg.legs), "")
-    symbol: str = getattr(command, kind or "").symbol
-    if symbol.startswith("\0"):
-        return ""
-    return symbol or (EVERY_SYMBOL if kind == "mass_cancel" else "")
+    """Return the command's route. It is "" if the command lacks a usable symbol or kind."""
+    kind = command.WhichOneof("kind") or ""
+    if kind in _BY_SYMBOL:
+        symbol: str = getattr(command, kind).symbol
+        if symbol.startswith("\0"):
+            return ""
+        return symbol or (EVERY_SYMBOL if kind in _BY_SYMBOL_OR_ALL else "")
+    if kind in _BY_FIRST_LEG:
+        return next((leg.symbol for leg in getattr(command, kind).legs), "")
+    return _FIXED_ROUTES.get(kind, "")
 
 
 def shard_of(symbols: GetSymbolMapResponse, symbol: str) -> int:

@@ -1,12 +1,13 @@
 """Which commands a caller may give, what they cost it, and which are audited."""
 
 from collections.abc import Iterable
-from typing import Any, Final
+from typing import Any, Final, final
 
 from google.protobuf import text_format
 from google.protobuf.message import Message
 
-from quorumex.gateway.auth.principal import FEED, TRADER, Principal
+from quorumex.api.commands import COMMANDS, NOT_IN_TABLE, CommandSpec
+from quorumex.gateway.auth.principal import FEED, OPERATOR, TRADER, Principal
 from quorumex.gateway.auth.rate_limits import Demand
 from quorumex.v1 import commands_pb2 as api
 from quorumex.venue.schema import commands
@@ -14,41 +15,59 @@ from quorumex.venue.schema.commands import Command, Note
 from quorumex.venue.schema.internal_commands import Forbidden
 
 _MAX_DETAIL: Final = 500
-_CANCELS: Final = frozenset((commands.Cancel, commands.MassCancel, commands.CancelOnDisconnect))
-_AUDITED: Final = frozenset(
-    (
-        commands.AddInstrument,
-        commands.SetMarketState,
-        commands.SetSchedule,
-        commands.SetAccount,
-        commands.SetLimits,
-    )
-)
+_ROLE_REFUSALS: Final = {
+    TRADER: "only a trader or an operator may do that",
+    FEED: "only a feed or an operator may give a quote",
+    OPERATOR: "only an operator may do that",
+}
+
+
+@final
+class _Rule:
+    """What `screen` needs from a row of the table, in a class that compiled code reads directly."""
+
+    def __init__(self, spec: CommandSpec) -> None:
+        self.role: str = spec.role
+        self.refusal = _ROLE_REFUSALS[spec.role]
+        self.bucket: str = spec.bucket
+
+
+_RULES: Final[dict[type, _Rule]] = {
+    getattr(commands, spec.class_name): _Rule(spec) for spec in COMMANDS
+}
+_AUDITED: Final = frozenset(getattr(commands, spec.class_name) for spec in COMMANDS if spec.audited)
+_UNKNOWN: Final = commands.Unknown  # Has no row, but passes: the venue rejects it as `bad_command`.
 
 
 def screen(principal: Principal, batch: list[Command]) -> Demand:
-    """Replace what the caller may not do with `Forbidden`, and return the cost of the batch."""
+    """Replace each command that the principal may not give with `Forbidden`, in place.
+
+    Returns what the batch draws from each token bucket. A refused command is charged to the
+    token's subject, not to the account that it names. Operators are not rate limited.
+    """
     demand: Demand = {}
     if principal.is_operator:
+        for position, command in enumerate(batch):
+            if type(command) not in _RULES and type(command) is not _UNKNOWN:
+                batch[position] = Forbidden(NOT_IN_TABLE)
         return demand
     tenant, accounts, roles = principal.tenant, principal.accounts, principal.roles
-    is_trader, is_limited = TRADER in roles, principal.tier is not None
-    for place, command in enumerate(batch):
-        kind, refusal = type(command), ""
+    is_limited = principal.tier is not None
+    for position, command in enumerate(batch):
+        rule, refusal, bucket = _RULES.get(type(command)), "", "commands"
         account: str | None = getattr(command, "account", None)
-        if kind in _AUDITED:
-            refusal = "only an operator may do that"
-        elif kind is commands.SetQuote:
-            refusal = "" if FEED in roles else "only a feed or an operator may give a quote"
-        elif account is not None and not is_trader:
-            refusal = "only a trader or an operator may do that"
+        if rule is None:
+            refusal = "" if type(command) is _UNKNOWN else NOT_IN_TABLE
+        elif rule.role not in roles:
+            refusal = rule.refusal
         elif account is not None and accounts is not None and account not in accounts:
             refusal = f"the token is not for account {account[:64]}"
+        else:
+            bucket = rule.bucket
         if refusal:
-            batch[place] = Forbidden(refusal)
+            batch[position] = Forbidden(refusal)
         if is_limited:
-            payer = principal.subject if refusal or account is None else account
-            key = "cancels" if kind in _CANCELS and not refusal else "commands", tenant, payer
+            key = bucket, tenant, principal.subject if refusal or account is None else account
             demand[key] = demand.get(key, 0) + 1
     return demand
 

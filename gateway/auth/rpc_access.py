@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Final
 
+from quorumex.api import commands
 from quorumex.gateway.auth import tokens
 from quorumex.gateway.auth.principal import FEED, OPERATOR, ROLES, TRADER, VIEWER
 from quorumex.gateway.auth.rate_limits import RateLimiter
@@ -18,28 +19,22 @@ from quorumex.venue.schema.commands import MAX_TEXT_LENGTH
 
 TENANT_HEADER: Final = "quorumex-tenant"
 
-_TRADING: Final = (
-    "SubmitOrder SubmitMultiLeg CancelOrder AmendOrder ReduceOrder ReplaceOrder PauseOrder "
-    "ResumeOrder MassCancel CancelOnDisconnect"
-)
-_OPERATING: Final = "AddInstrument SetMarketState SetSchedule SetAccount SetLimits"
 _MAINTAINING: Final = (
     "TransferLeadership TakeSnapshot AddMember RemoveMember AddShard MoveSymbol GetStatus "
     "GetLimits AddMark AuditOrder AuditOperators ResetLeaderboard"
 )
 _PUBLIC: Final = "GetBook ListInstruments GetSymbolMap Subscribe ServerReflectionInfo"
 
-COMMANDS: Final = frozenset(f"{_TRADING} {_OPERATING} SetQuote".split())
+COMMANDS: Final = frozenset(spec.rpc for spec in commands.COMMANDS)
 ACCESS: Final[dict[str, tuple[str, ...]]] = {
     method: (*roles, OPERATOR)
     for methods, roles in (
-        (_TRADING, [TRADER]),
+        *((spec.rpc, [] if spec.role == OPERATOR else [spec.role]) for spec in commands.COMMANDS),
         ("OpenSession CloseSession Trade", [TRADER, FEED]),
         ("GetOrder ListOpenOrders FollowOrders GetAccount FollowEvents", [TRADER, VIEWER]),
         ("ListPositions ListExecutions GetLeaderboard GetRank", [TRADER, VIEWER]),
         (_PUBLIC, [TRADER, VIEWER, FEED]),
-        ("SetQuote", [FEED]),
-        (f"{_OPERATING} {_MAINTAINING}", []),
+        (_MAINTAINING, []),
     )
     for method in methods.split()
 }

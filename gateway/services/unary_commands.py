@@ -7,6 +7,7 @@ from typing import Any, Final
 from google.protobuf.message_factory import GetMessageClass
 from msgspec.structs import replace
 
+from quorumex.api.commands import COMMANDS, CommandSpec, Routing
 from quorumex.api.results import merge_results
 from quorumex.gateway.auth import command_access
 from quorumex.gateway.auth.rate_limits import RateLimiter
@@ -30,8 +31,8 @@ SERVICES: Final = (
     admin_pb2.DESCRIPTOR.services_by_name["AdminService"],
 )
 
-_KINDS: Final = {field.message_type: field.name for field in api.Command.DESCRIPTOR.fields}
-_FOR_ALL_SHARDS: Final = (commands.MassCancel, commands.CancelOnDisconnect, commands.SetLimits)
+_SPECS: Final = {spec.rpc: spec for spec in COMMANDS}
+_MAY_GO_TO_ALL: Final = (Routing.EVERY_SHARD, Routing.SYMBOL_OR_ALL)
 _SPREAD_PATIENCE_S: Final = 5.0
 _SPREAD_POLL_S: Final = 0.005
 
@@ -46,14 +47,16 @@ class UnaryCommands:
 
     def methods(self) -> dict[str, Method]:
         return {
-            method.name: partial(self._serve, GetMessageClass(method.output_type))
+            method.name: partial(
+                self._serve, _SPECS[method.name], GetMessageClass(method.output_type)
+            )
             for service in SERVICES
             for method in service.methods
-            if method.input_type in _KINDS
+            if method.name in _SPECS
         }
 
-    async def _serve(self, response: Any, request: Any, call: Call) -> Any:
-        given = [api.Command(**{_KINDS[request.DESCRIPTOR]: request})]
+    async def _serve(self, spec: CommandSpec, response: Any, request: Any, call: Call) -> Any:
+        given = [api.Command(**{spec.kind: request})]
         batch, principal, deadline = to_venue.translate(given), call.principal, call.deadline()
         try:
             demand = command_access.screen(principal, batch)
@@ -65,10 +68,11 @@ class UnaryCommands:
             error.outcome = Outcome.NOT_APPLIED
             raise
         await self._shards.wait_for_map(deadline, Outcome.NOT_APPLIED)
-        notes, symbol = command_access.notes(principal, given, batch), _symbol_of(command)
-        if isinstance(command, commands.SetAccount):
+        notes, routing = command_access.notes(principal, given, batch), spec.routing
+        if routing is Routing.ACCOUNT_SYNC:
             return response(result=await self._set_account(command, call, notes))
-        if not symbol and isinstance(command, _FOR_ALL_SHARDS):
+        symbol = _symbol_of(command, routing)
+        if not symbol and routing in _MAY_GO_TO_ALL:
             return response(result=await self._on_all(command, call, notes))
         while True:
             result = await self._on(self._shards.map.shard_of(symbol), command, call, notes)
@@ -106,9 +110,7 @@ class UnaryCommands:
                 if isinstance(command, commands.MassCancel) and not result.reason:
                     again[shard] = replace(command, request_id="")
 
-    async def _set_account(
-        self, command: commands.SetAccount, call: Call, notes: list[Note]
-    ) -> api.Result:
+    async def _set_account(self, command: Any, call: Call, notes: list[Note]) -> api.Result:
         shards, loop = self._shards, asyncio.get_running_loop()
         origin = next((shard for shard in shards if shard.leader is not None), shards[OWNER])
         result = await self._on(origin.id, command, call, notes)
@@ -130,7 +132,8 @@ class UnaryCommands:
         raise error
 
 
-def _symbol_of(command: Command) -> str:
-    if isinstance(command, commands.MultiLeg):
+def _symbol_of(command: Any, routing: Routing) -> str:
+    """Return the symbol by which the command is routed, or "" if it has none."""
+    if routing is Routing.FIRST_LEG:
         return command.legs[0].symbol if command.legs else ""
-    return str(getattr(command, "symbol", ""))
+    return "" if routing is Routing.EVERY_SHARD else command.symbol
