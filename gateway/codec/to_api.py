@@ -15,6 +15,7 @@ from quorumex.engine.order import NO_PRICE
 from quorumex.engine.price import format_price
 from quorumex.gateway.auth.principal import TRADER, VIEWER, Principal
 from quorumex.gateway.codec import schedule
+from quorumex.gateway.codec.field_names import API_NAMES
 from quorumex.gateway.codec.protobuf_wire import Writer
 from quorumex.v1 import commands_pb2, events_pb2, exchange_pb2, types_pb2
 from quorumex.venue.schema import events
@@ -23,28 +24,11 @@ from quorumex.venue.schema.reads import BookView, OrderView
 
 _format_price: Final = lru_cache(maxsize=1 << 14)(format_price)
 
-# Rarer records are copied field by field. These say where to.
-_EVENT_KINDS: Final[dict[type, str]] = {
-    events.Rejected: "rejected",
-    events.MarketStateChanged: "market_state_changed",
-    events.AccountChanged: "account_changed",
-    events.Triggered: "triggered",
-    events.Repriced: "repriced",
-    events.Sliced: "sliced",
-    events.ExitSized: "exit_sized",
-    events.Paused: "paused",
-    events.Resumed: "resumed",
-    events.QuoteChanged: "quote_changed",
-    events.Uncrossed: "uncrossed",
-    events.ScheduleChanged: "schedule_changed",
-    events.SymbolMoved: "symbol_moved",
-    events.OperatorActed: "operator_acted",
-}
-_API_NAMES: Final = {
-    "client_id": "client_order_id",
-    "open": "open_qty",
-    "filled": "filled_qty",
-    "order_type": "type",
+# A rarer event is copied, field by field, to the message that has the same name as its struct.
+_EVENT_KINDS: Final[dict[str, str]] = {
+    field.message_type.name: field.name
+    for field in events_pb2.Event.DESCRIPTOR.oneofs_by_name["kind"].fields
+    if field.message_type is not None
 }
 _NOT_COPIED: Final = ("tenant", "expire_ns")
 _PUBLIC: Final = (
@@ -293,7 +277,7 @@ def _rare_event(event: events.Event) -> events_pb2.Event:
     elif isinstance(event, events.LimitsChanged):
         out.limits_changed.CopyFrom(limits(event.limits))
     else:
-        _copy(event, getattr(out, _EVENT_KINDS[type(event)]))
+        _copy(event, getattr(out, _EVENT_KINDS[type(event).__name__]))
     return out
 
 
@@ -307,7 +291,7 @@ def _copy(record: Any, out: Any) -> None:
         elif value is not None and field not in _NOT_COPIED:
             setattr(
                 out,
-                _API_NAMES.get(field, field),
+                API_NAMES.get(field, field),
                 _price(value) if field in DECIMAL_FIELDS else value,
             )
 

@@ -4,12 +4,15 @@ Nothing is judged here, so that every command is rejected or carried out in its 
 Values are only cut to a size that can be logged, in a way that leaves a bad one bad.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
-from typing import Any, Final
+from typing import Any, Final, final
 
+from quorumex.api.commands import COMMANDS, NOT_IN_TABLE
+from quorumex.api.fields import DECIMAL_FIELDS
 from quorumex.engine.price import parse_price
 from quorumex.gateway.codec import schedule
+from quorumex.gateway.codec.field_names import API_NAMES
 from quorumex.v1 import commands_pb2 as api
 from quorumex.v1 import types_pb2
 from quorumex.venue.schema import commands
@@ -19,6 +22,17 @@ from quorumex.venue.schema.commands import (
     MAX_TEXT_LENGTH,
     Command,
     CommandBatch,
+)
+from quorumex.venue.schema.internal_commands import Forbidden
+
+# The venue's limit on each repeated field. A longer list is clipped to one item past it.
+_MAX_ITEMS: Final = {"legs": MAX_LEGS, "profile": MAX_PROFILE_WEIGHTS}
+_TRANSLATED_BY_HAND: Final = (
+    "submit_order",
+    "cancel_order",
+    "amend_order",
+    "replace_order",
+    "set_schedule",
 )
 
 _parse_price: Final = lru_cache(maxsize=1 << 14)(parse_price)
@@ -61,40 +75,15 @@ def command_of(command: api.Command) -> Command:
             clip(change.request_id),
             price_of(change.stop_price),
         )
-    if kind == "reduce_order":
-        reduce = command.reduce_order
-        return commands.Reduce(
-            clip(reduce.account),
-            clip(reduce.symbol),
-            clip(reduce.client_order_id),
-            reduce.qty,
-            clip(reduce.request_id),
-        )
-    if kind == "mass_cancel":
-        mass = command.mass_cancel
-        return commands.MassCancel(
-            clip(mass.account), clip(mass.symbol), mass.side, clip(mass.request_id)
-        )
-    if kind == "pause_order" or kind == "resume_order":
-        named = command.pause_order if kind == "pause_order" else command.resume_order
-        return (commands.Pause if kind == "pause_order" else commands.Resume)(
-            clip(named.account),
-            clip(named.symbol),
-            clip(named.client_order_id),
-            clip(named.request_id),
-        )
-    if kind == "submit_multi_leg":
-        multi = command.submit_multi_leg
-        legs = [
-            commands.Leg(clip(leg.symbol), leg.side, leg.qty, price_of(leg.price))
-            for leg in multi.legs[: MAX_LEGS + 1]
-        ]
-        return commands.MultiLeg(clip(multi.account), clip(multi.client_order_id), legs, multi.stp)
-    if kind == "cancel_on_disconnect":
-        authorizer = command.cancel_on_disconnect
-        timeout_ms = authorizer.timeout_ms if authorizer.HasField("timeout_ms") else None
-        return commands.CancelOnDisconnect(clip(authorizer.account), timeout_ms)
-    return _admin_command(command)
+    if kind == "set_schedule":
+        return _set_schedule(command.set_schedule)
+    if kind is None:
+        return commands.Unknown()
+    translator = _TRANSLATORS.get(kind)
+    if translator is None:
+        return Forbidden(NOT_IN_TABLE)
+    translated: Command = translator.translate(getattr(command, kind))
+    return translated
 
 
 def _new_order(order: api.SubmitOrderRequest) -> Command:
@@ -120,52 +109,85 @@ def _new_order(order: api.SubmitOrderRequest) -> Command:
 
 
 def _instructions(given: types_pb2.Instructions) -> commands.Instructions | None:
+    """Translate the instructions that are set, and return None if none is."""
     fields: dict[str, Any] = {}
     for field, value in given.ListFields():
-        if field.name == "group":
-            fields["group"] = clip(value)
-        elif field.name == "profile":
-            weights = value[: MAX_PROFILE_WEIGHTS + 1]
-            fields["profile"] = [_parse_price(clip(weight)) for weight in weights]
-        else:
-            fields[field.name] = price_of(value) if isinstance(value, str) else value
+        name: str = field.name
+        fields[name] = _INSTRUCTION_FIELDS[name].convert(value)
     return commands.Instructions(**fields) if fields else None
 
 
-def _admin_command(command: api.Command) -> Command:
-    if command.HasField("add_instrument"):
-        listing = command.add_instrument
-        return commands.AddInstrument(
-            clip(listing.symbol),
-            price_of(listing.tick),
-            listing.lot if listing.HasField("lot") else None,
-            listing.max_qty if listing.HasField("max_qty") else None,
-            price_of(listing.band_percent),
-            price_of(listing.reference_price),
-            listing.midpoint_grid,
-        )
-    if command.HasField("set_quote"):
-        quote = command.set_quote
-        return commands.SetQuote(clip(quote.symbol), price_of(quote.bid), price_of(quote.ask))
-    if command.HasField("set_schedule"):
-        symbol, hours = clip(command.set_schedule.symbol), command.set_schedule.schedule
-        if not command.set_schedule.HasField("schedule"):
-            return commands.SetSchedule(symbol)
-        return commands.SetSchedule(
-            symbol, schedule.logged(hours), schedule.offsets(hours.time_zone)
-        )
-    if command.HasField("set_market_state"):
-        market = command.set_market_state
-        return commands.SetMarketState(clip(market.symbol), market.state)
-    if command.HasField("set_account"):
-        account = command.set_account
-        enabled = account.enabled if account.HasField("enabled") else None
-        return commands.SetAccount(clip(account.account), enabled, clip(account.credit_limit))
-    if command.HasField("set_limits"):
-        given = {field.name: value for field, value in command.set_limits.ListFields()}
-        return commands.SetLimits(**given)
-    return commands.Unknown()
+def _set_schedule(request: api.SetScheduleRequest) -> Command:
+    symbol, hours = clip(request.symbol), request.schedule
+    if not request.HasField("schedule"):
+        return commands.SetSchedule(symbol)
+    return commands.SetSchedule(symbol, schedule.logged(hours), schedule.offsets(hours.time_zone))
 
 
 def price_of(text: str) -> int | None:
     return _parse_price(clip(text)) if text else None
+
+
+def _list_decimal(text: str) -> int:
+    """Parse a decimal in a list, where empty text is malformed and not merely absent."""
+    return _parse_price(clip(text))
+
+
+@final
+class _Field:
+    """Converts one field of a protobuf message to its value in the venue's struct."""
+
+    def __init__(self, descriptor: Any) -> None:
+        self._name: str = descriptor.name
+        self._is_optional: bool = descriptor.has_presence
+        self._max_items = _MAX_ITEMS[self._name] if descriptor.is_repeated else 0
+        self._convert: Callable[[Any], Any] | None = None
+        if descriptor.message_type is not None:
+            message = descriptor.message_type
+            self._convert = _Translator(message, message.name).translate
+        elif self._name in DECIMAL_FIELDS:
+            self._convert = _list_decimal if descriptor.is_repeated else price_of
+        elif descriptor.type == descriptor.TYPE_STRING:
+            self._convert = clip
+        elif descriptor.type == descriptor.TYPE_BYTES:
+            raise TypeError(f"{descriptor.full_name} has no rule that limits its size")
+
+    def read(self, message: Any) -> Any:
+        """Return the field's converted value, or None if it is optional and not set."""
+        if self._is_optional and not message.HasField(self._name):
+            return None
+        return self.convert(getattr(message, self._name))
+
+    def convert(self, value: Any) -> Any:
+        convert = self._convert
+        if self._max_items:
+            items = value[: self._max_items + 1]
+            return list(items) if convert is None else [convert(item) for item in items]
+        return value if convert is None else convert(value)
+
+
+@final
+class _Translator:
+    """Builds one of the venue's structs from a protobuf message, matching their fields by name."""
+
+    def __init__(self, descriptor: Any, class_name: str) -> None:
+        self._struct: Any = getattr(commands, class_name)
+        names = [API_NAMES.get(name, name) for name in self._struct.__struct_fields__]
+        if unmatched := set(names) ^ set(descriptor.fields_by_name):
+            raise TypeError(
+                f"only one of {descriptor.name} and {class_name} has {sorted(unmatched)}"
+            )
+        self._fields = [_Field(descriptor.fields_by_name[name]) for name in names]
+
+    def translate(self, message: Any) -> Any:
+        return self._struct(*[field.read(message) for field in self._fields])
+
+
+_TRANSLATORS: Final[dict[str, _Translator]] = {
+    spec.kind: _Translator(spec.request, spec.class_name)
+    for spec in COMMANDS
+    if spec.kind not in _TRANSLATED_BY_HAND
+}
+_INSTRUCTION_FIELDS: Final[dict[str, _Field]] = {
+    field.name: _Field(field) for field in types_pb2.Instructions.DESCRIPTOR.fields
+}
