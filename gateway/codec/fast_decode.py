@@ -8,7 +8,14 @@ from typing import Final
 from mypy_extensions import i64
 
 from quorumex.gateway.codec import to_venue
-from quorumex.gateway.codec.protobuf_wire import NUMBER, SIZED, Reader, UnusualError
+from quorumex.gateway.codec.protobuf_wire import NUMBER, SIZED, Reader, UnusualError, field_tag
+from quorumex.v1 import commands_pb2
+from quorumex.v1.commands_pb2 import (
+    AmendOrderRequest,
+    CancelOrderRequest,
+    ReplaceOrderRequest,
+    SubmitOrderRequest,
+)
 from quorumex.v1.exchange_pb2 import TradeRequest
 from quorumex.venue.schema.commands import (
     MAX_BATCH_COMMANDS,
@@ -19,11 +26,32 @@ from quorumex.venue.schema.commands import (
     Replace,
 )
 
-_COMMANDS: Final = 3 << 3 | SIZED
-_SUBMIT: Final = 1 << 3 | SIZED
-_CANCEL: Final = 2 << 3 | SIZED
-_AMEND: Final = 3 << 3 | SIZED
-_REPLACE: Final = 5 << 3 | SIZED
+# The tags of the fields that are read here. Compiled code holds a `Final[i64]` in a C variable.
+_COMMANDS: Final[i64] = field_tag("commands", TradeRequest)
+_SUBMIT: Final[i64] = field_tag("submit_order", commands_pb2.Command)
+_CANCEL: Final[i64] = field_tag("cancel_order", commands_pb2.Command)
+_AMEND: Final[i64] = field_tag("amend_order", commands_pb2.Command)
+_REPLACE: Final[i64] = field_tag("replace_order", commands_pb2.Command)
+
+_ORDER_ACCOUNT: Final[i64] = field_tag("account", SubmitOrderRequest)
+_ORDER_SYMBOL: Final[i64] = field_tag("symbol", SubmitOrderRequest)
+_ORDER_CLIENT_ORDER_ID: Final[i64] = field_tag("client_order_id", SubmitOrderRequest)
+_ORDER_SIDE: Final[i64] = field_tag("side", SubmitOrderRequest)
+_ORDER_QTY: Final[i64] = field_tag("qty", SubmitOrderRequest)
+_ORDER_PRICE: Final[i64] = field_tag("price", SubmitOrderRequest)
+_ORDER_TYPE: Final[i64] = field_tag("type", SubmitOrderRequest)
+_ORDER_TIF: Final[i64] = field_tag("tif", SubmitOrderRequest)
+_ORDER_STP: Final[i64] = field_tag("stp", SubmitOrderRequest)
+_ORDER_POST_ONLY: Final[i64] = field_tag("post_only", SubmitOrderRequest)
+_ORDER_HIDDEN: Final[i64] = field_tag("hidden", SubmitOrderRequest)
+
+_CHANGES: Final = (CancelOrderRequest, AmendOrderRequest, ReplaceOrderRequest)
+_CHANGE_ACCOUNT: Final[i64] = field_tag("account", *_CHANGES)
+_CHANGE_SYMBOL: Final[i64] = field_tag("symbol", *_CHANGES)
+_CHANGE_CLIENT_ORDER_ID: Final[i64] = field_tag("client_order_id", *_CHANGES)
+_CHANGE_REQUEST_ID: Final[i64] = field_tag("request_id", *_CHANGES)
+_CHANGE_QTY: Final[i64] = field_tag("qty", AmendOrderRequest, ReplaceOrderRequest)
+_CHANGE_PRICE: Final[i64] = field_tag("price", AmendOrderRequest, ReplaceOrderRequest)
 
 _NOT_PLAIN: Final = (UnusualError, IndexError, UnicodeDecodeError)
 
@@ -82,27 +110,27 @@ def _new_order(reader: Reader, end: i64) -> Command | None:
     post_only = hidden = False
     while reader.at < end:
         tag = reader.small()
-        if tag == 1 << 3 | SIZED:
+        if tag == _ORDER_ACCOUNT:
             account = reader.text()
-        elif tag == 2 << 3 | SIZED:
+        elif tag == _ORDER_SYMBOL:
             symbol = reader.text()
-        elif tag == 3 << 3 | SIZED:
+        elif tag == _ORDER_CLIENT_ORDER_ID:
             client_id = reader.text()
-        elif tag == 4 << 3 | NUMBER:
+        elif tag == _ORDER_SIDE:
             side = reader.small()
-        elif tag == 5 << 3 | NUMBER:
+        elif tag == _ORDER_QTY:
             qty = reader.number()
-        elif tag == 6 << 3 | SIZED:
+        elif tag == _ORDER_PRICE:
             price = reader.text()
-        elif tag == 7 << 3 | NUMBER:
+        elif tag == _ORDER_TYPE:
             order_type = reader.small()
-        elif tag == 8 << 3 | NUMBER:
+        elif tag == _ORDER_TIF:
             tif = reader.small()
-        elif tag == 9 << 3 | NUMBER:
+        elif tag == _ORDER_STP:
             stp = reader.small()
-        elif tag == 10 << 3 | NUMBER:
+        elif tag == _ORDER_POST_ONLY:
             post_only = reader.small() != 0
-        elif tag == 11 << 3 | NUMBER:
+        elif tag == _ORDER_HIDDEN:
             hidden = reader.small() != 0
         else:
             return None
@@ -118,17 +146,17 @@ def _change(reader: Reader, end: i64, kind: i64) -> Command | None:
     qty: int | None = None
     while reader.at < end:
         tag = reader.small()
-        if tag == 1 << 3 | SIZED:
+        if tag == _CHANGE_ACCOUNT:
             account = reader.text()
-        elif tag == 2 << 3 | SIZED:
+        elif tag == _CHANGE_SYMBOL:
             symbol = reader.text()
-        elif tag == 3 << 3 | SIZED:
+        elif tag == _CHANGE_CLIENT_ORDER_ID:
             client_id = reader.text()
-        elif tag == 4 << 3 | SIZED:
+        elif tag == _CHANGE_REQUEST_ID:
             request_id = reader.text()
-        elif tag == 5 << 3 | NUMBER:
+        elif tag == _CHANGE_QTY:
             qty = int(reader.number())
-        elif tag == 6 << 3 | SIZED:
+        elif tag == _CHANGE_PRICE:
             price = reader.text()
         else:
             return None

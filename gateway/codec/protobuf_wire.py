@@ -5,7 +5,7 @@ what a command cost a gateway. Field numbers are those of proto/, and the tests 
 of this module with the library.
 """
 
-from typing import Final, final
+from typing import Any, Final, final
 
 from librt.strings import BytesWriter
 from mypy_extensions import i64, u8
@@ -14,6 +14,21 @@ NUMBER: Final = 0  # A tag is a field's number times 8, plus one of these.
 SIZED: Final = 2
 
 _MAX_SIZE_BYTES: Final = 4
+
+
+def field_number(name: str, *messages: Any) -> int:
+    """Return the number of the named field, which must be the same in all the message classes."""
+    numbers: set[int] = {message.DESCRIPTOR.fields_by_name[name].number for message in messages}
+    if len(numbers) != 1:
+        raise TypeError(f"the messages number their field {name} differently")
+    return numbers.pop()
+
+
+def field_tag(name: str, *messages: Any) -> int:
+    """Return the tag that precedes the named field, which must be a varint or have a size."""
+    field = messages[0].DESCRIPTOR.fields_by_name[name]
+    is_sized = field.type in (field.TYPE_STRING, field.TYPE_BYTES, field.TYPE_MESSAGE)
+    return field_number(name, *messages) << 3 | (SIZED if is_sized else NUMBER)
 
 
 class UnusualError(Exception):

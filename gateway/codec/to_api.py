@@ -8,6 +8,9 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, Final, final
 
+from google.protobuf.timestamp_pb2 import Timestamp
+from mypy_extensions import i64
+
 from quorumex.api.fields import DECIMAL_FIELDS
 from quorumex.cluster.protocol.replies import Applied
 from quorumex.cluster.storage.event_log import EventChunk
@@ -16,7 +19,7 @@ from quorumex.engine.price import format_price
 from quorumex.gateway.auth.principal import TRADER, VIEWER, Principal
 from quorumex.gateway.codec import schedule
 from quorumex.gateway.codec.field_names import API_NAMES
-from quorumex.gateway.codec.protobuf_wire import Writer
+from quorumex.gateway.codec.protobuf_wire import Writer, field_number
 from quorumex.v1 import commands_pb2, events_pb2, exchange_pb2, types_pb2
 from quorumex.venue.schema import events
 from quorumex.venue.schema.commands import Instructions, Schedule, decode_results
@@ -39,6 +42,70 @@ _PUBLIC: Final = (
     events.SymbolMoved,
     events.Uncrossed,
 )
+
+# The numbers of the fields that are written here without the protobuf library. Compiled code holds
+# a `Final[i64]` in a C variable.
+_RESPONSE_BATCH: Final[i64] = field_number("batch", exchange_pb2.TradeResponse)
+_RESPONSE_RESULTS: Final[i64] = field_number("results", exchange_pb2.TradeResponse)
+
+_RESULT_REASON: Final[i64] = field_number("reason", commands_pb2.Result)
+_RESULT_MESSAGE: Final[i64] = field_number("message", commands_pb2.Result)
+_RESULT_ORDER_ID: Final[i64] = field_number("order_id", commands_pb2.Result)
+_RESULT_STATUS: Final[i64] = field_number("status", commands_pb2.Result)
+_RESULT_FILLED_QTY: Final[i64] = field_number("filled_qty", commands_pb2.Result)
+_RESULT_OPEN_QTY: Final[i64] = field_number("open_qty", commands_pb2.Result)
+_RESULT_FIRST_EVENT: Final[i64] = field_number("first_event", commands_pb2.Result)
+_RESULT_EVENT_COUNT: Final[i64] = field_number("event_count", commands_pb2.Result)
+_RESULT_EVENTS: Final[i64] = field_number("events", commands_pb2.Result)
+
+_TIME_SECONDS: Final[i64] = field_number("seconds", Timestamp)
+_TIME_NANOS: Final[i64] = field_number("nanos", Timestamp)
+
+_EVENT_SEQUENCE: Final[i64] = field_number("sequence", events_pb2.Event)
+_EVENT_TIME: Final[i64] = field_number("time", events_pb2.Event)
+_EVENT_ACCEPTED: Final[i64] = field_number("accepted", events_pb2.Event)
+_EVENT_TRADE: Final[i64] = field_number("trade", events_pb2.Event)
+_EVENT_CANCELLED: Final[i64] = field_number("cancelled", events_pb2.Event)
+_EVENT_AMENDED: Final[i64] = field_number("amended", events_pb2.Event)
+_EVENT_SHARD: Final[i64] = field_number("shard", events_pb2.Event)
+_EVENT_TENANT: Final[i64] = field_number("tenant", events_pb2.Event)
+
+_ORDER_EVENTS: Final = (events_pb2.Accepted, events_pb2.Cancelled, events_pb2.Amended)
+_ORDER_ACCOUNT: Final[i64] = field_number("account", *_ORDER_EVENTS)
+_ORDER_SYMBOL: Final[i64] = field_number("symbol", *_ORDER_EVENTS)
+_ORDER_CLIENT_ORDER_ID: Final[i64] = field_number("client_order_id", *_ORDER_EVENTS)
+_ORDER_ORDER_ID: Final[i64] = field_number("order_id", *_ORDER_EVENTS)
+
+_ACCEPTED_SIDE: Final[i64] = field_number("side", events_pb2.Accepted)
+_ACCEPTED_QTY: Final[i64] = field_number("qty", events_pb2.Accepted)
+_ACCEPTED_PRICE: Final[i64] = field_number("price", events_pb2.Accepted)
+_ACCEPTED_TIF: Final[i64] = field_number("tif", events_pb2.Accepted)
+_ACCEPTED_HIDDEN: Final[i64] = field_number("hidden", events_pb2.Accepted)
+_ACCEPTED_TYPE: Final[i64] = field_number("type", events_pb2.Accepted)
+_ACCEPTED_INSTRUCTIONS: Final[i64] = field_number("instructions", events_pb2.Accepted)
+
+_CANCELLED_QTY: Final[i64] = field_number("qty", events_pb2.Cancelled)
+_CANCELLED_REASON: Final[i64] = field_number("reason", events_pb2.Cancelled)
+_CANCELLED_EXIT: Final[i64] = field_number("exit", events_pb2.Cancelled)
+
+_AMENDED_PRICE: Final[i64] = field_number("price", events_pb2.Amended)
+_AMENDED_OPEN_QTY: Final[i64] = field_number("open_qty", events_pb2.Amended)
+_AMENDED_KEPT_PLACE: Final[i64] = field_number("kept_place", events_pb2.Amended)
+_AMENDED_STOP_PRICE: Final[i64] = field_number("stop_price", events_pb2.Amended)
+
+_TRADE_TRADE_ID: Final[i64] = field_number("trade_id", events_pb2.Trade)
+_TRADE_SYMBOL: Final[i64] = field_number("symbol", events_pb2.Trade)
+_TRADE_PRICE: Final[i64] = field_number("price", events_pb2.Trade)
+_TRADE_QTY: Final[i64] = field_number("qty", events_pb2.Trade)
+_TRADE_AGGRESSOR: Final[i64] = field_number("aggressor", events_pb2.Trade)
+_TRADE_BUY: Final[i64] = field_number("buy", events_pb2.Trade)
+_TRADE_SELL: Final[i64] = field_number("sell", events_pb2.Trade)
+
+_FILL_ACCOUNT: Final[i64] = field_number("account", events_pb2.Fill)
+_FILL_CLIENT_ORDER_ID: Final[i64] = field_number("client_order_id", events_pb2.Fill)
+_FILL_ORDER_ID: Final[i64] = field_number("order_id", events_pb2.Fill)
+_FILL_OPEN_QTY: Final[i64] = field_number("open_qty", events_pb2.Fill)
+_FILL_TENANT: Final[i64] = field_number("tenant", events_pb2.Fill)
 
 
 @final
@@ -87,30 +154,30 @@ def trade_response(
     `visibilities` has one for each result, or one for all. Rejections are added to `reasons`.
     """
     response, out, writer = Writer(), Writer(), _EventEncoder(shard)
-    response.number(1, batch)
+    response.number(_RESPONSE_BATCH, batch)
     caused, results = _decode(applied.chunks), decode_results(applied.reply)
     first_event: int = applied.first_event
     sequence, visibilities = first_event, visibilities or [EVERYTHING]
     for place, result in enumerate(results):
         count, reason = result.event_count, result.reason
         if reason:
-            out.text(1, reason)
-            out.text(2, result.message)
+            out.text(_RESULT_REASON, reason)
+            out.text(_RESULT_MESSAGE, result.message)
             if reasons is not None:
                 reasons.append(reason)
-        out.number(3, result.order_id)
-        out.number(4, result.status)
-        out.number(5, result.filled)
-        out.number(6, result.open)
-        out.number(7, sequence)
-        out.number(8, count)
+        out.number(_RESULT_ORDER_ID, result.order_id)
+        out.number(_RESULT_STATUS, result.status)
+        out.number(_RESULT_FILLED_QTY, result.filled)
+        out.number(_RESULT_OPEN_QTY, result.open)
+        out.number(_RESULT_FIRST_EVENT, sequence)
+        out.number(_RESULT_EVENT_COUNT, count)
         if caused:
             visibility = visibilities[place if len(visibilities) > 1 else 0]
             for number in range(sequence, sequence + count):
                 event, chunk = caused[number - first_event]
                 if visibility.shows(event):
-                    out.message(9, writer.encode(event, chunk, number, visibility))
-        response.message(2, out.take())
+                    out.message(_RESULT_EVENTS, writer.encode(event, chunk, number, visibility))
+        response.message(_RESPONSE_RESULTS, out.take())
         sequence += count
     return response.take(), len(results)
 
@@ -194,79 +261,80 @@ class _EventEncoder:
     def encode(self, event: Any, chunk: EventChunk, sequence: int, visibility: Visibility) -> bytes:
         out, body, kind = self._out, self._body, type(event)
         if chunk is not self._chunk:
-            body.number(1, chunk.time_ns // 1_000_000_000)
-            body.number(2, chunk.time_ns % 1_000_000_000)
+            body.number(_TIME_SECONDS, chunk.time_ns // 1_000_000_000)
+            body.number(_TIME_NANOS, chunk.time_ns % 1_000_000_000)
             self._chunk, self._time = chunk, body.take()
-        out.number(1, sequence)
-        out.message(2, self._time)
+        out.number(_EVENT_SEQUENCE, sequence)
+        out.message(_EVENT_TIME, self._time)
         if kind is events.Accepted:
-            out.message(3, self._accepted(event))
+            out.message(_EVENT_ACCEPTED, self._accepted(event))
         elif kind is events.Trade:
             out.message(
-                5, self._trade(event, f"{self._shard}-{chunk.epoch}-{sequence}", visibility)
+                _EVENT_TRADE,
+                self._trade(event, f"{self._shard}-{chunk.epoch}-{sequence}", visibility),
             )
         elif kind is events.Cancelled:
-            out.message(6, self._cancelled(event))
+            out.message(_EVENT_CANCELLED, self._cancelled(event))
         elif kind is events.Amended:
-            out.message(7, self._amended(event))
+            out.message(_EVENT_AMENDED, self._amended(event))
         else:
             out.fields(_rare_event(event).SerializeToString())
-        out.number(21, self._shard)
-        out.text(22, "" if kind is events.Trade else getattr(event, "tenant", ""))
+        out.number(_EVENT_SHARD, self._shard)
+        out.text(_EVENT_TENANT, "" if kind is events.Trade else getattr(event, "tenant", ""))
         return out.take()
 
     def _accepted(self, event: events.Accepted) -> bytes:
         body = self._about(event)
-        body.number(5, event.side)
-        body.number(6, event.qty)
-        body.text(7, _price(event.price))
-        body.number(8, event.tif)
-        body.number(9, event.hidden)
-        body.number(10, event.order_type)
+        body.number(_ACCEPTED_SIDE, event.side)
+        body.number(_ACCEPTED_QTY, event.qty)
+        body.text(_ACCEPTED_PRICE, _price(event.price))
+        body.number(_ACCEPTED_TIF, event.tif)
+        body.number(_ACCEPTED_HIDDEN, event.hidden)
+        body.number(_ACCEPTED_TYPE, event.order_type)
         if event.instructions is not None:
             given = types_pb2.Instructions()
             _copy_instructions(event.instructions, given)
-            body.message(11, given.SerializeToString())
+            body.message(_ACCEPTED_INSTRUCTIONS, given.SerializeToString())
         return body.take()
 
     def _cancelled(self, event: events.Cancelled) -> bytes:
         body = self._about(event)
-        body.number(5, event.qty)
-        body.text(6, event.reason)
-        body.number(7, event.exit)
+        body.number(_CANCELLED_QTY, event.qty)
+        body.text(_CANCELLED_REASON, event.reason)
+        body.number(_CANCELLED_EXIT, event.exit)
         return body.take()
 
     def _amended(self, event: events.Amended) -> bytes:
         body = self._about(event)
-        body.text(5, _price(event.price))
-        body.number(6, event.open)
-        body.number(7, event.kept_place)
-        body.text(8, _price(event.stop_price))
+        body.text(_AMENDED_PRICE, _price(event.price))
+        body.number(_AMENDED_OPEN_QTY, event.open)
+        body.number(_AMENDED_KEPT_PLACE, event.kept_place)
+        body.text(_AMENDED_STOP_PRICE, _price(event.stop_price))
         return body.take()
 
     def _trade(self, event: events.Trade, trade_id: str, visibility: Visibility) -> bytes:
         body, side = self._body, Writer()
-        body.text(1, trade_id)
-        body.text(2, event.symbol)
-        body.text(3, _price(event.price))
-        body.number(4, event.qty)
-        body.number(5, event.aggressor)
-        for field, fill in ((6, event.buy), (7, event.sell)):
+        body.text(_TRADE_TRADE_ID, trade_id)
+        body.text(_TRADE_SYMBOL, event.symbol)
+        body.text(_TRADE_PRICE, _price(event.price))
+        body.number(_TRADE_QTY, event.qty)
+        body.number(_TRADE_AGGRESSOR, event.aggressor)
+        for field, fill in ((_TRADE_BUY, event.buy), (_TRADE_SELL, event.sell)):
             if visibility.has(fill):
-                side.text(1, fill.account)
-                side.text(2, fill.client_id)
-                side.number(3, fill.order_id)
-                side.number(4, fill.open)
-                side.text(5, fill.tenant)
+                side.text(_FILL_ACCOUNT, fill.account)
+                side.text(_FILL_CLIENT_ORDER_ID, fill.client_id)
+                side.number(_FILL_ORDER_ID, fill.order_id)
+                side.number(_FILL_OPEN_QTY, fill.open)
+                side.text(_FILL_TENANT, fill.tenant)
                 body.message(field, side.take())
         return body.take()
 
     def _about(self, event: events.AboutOrder) -> Writer:
         body = self._body
-        body.text(1, event.account)
-        body.text(2, event.symbol)
-        body.text(3, event.client_id)
-        body.number(4, event.order_id)
+        body.text(_ORDER_ACCOUNT, event.account)
+        body.text(_ORDER_SYMBOL, event.symbol)
+        body.text(_ORDER_CLIENT_ORDER_ID, event.client_id)
+        body.number(_ORDER_ORDER_ID, event.order_id)
         return body
 
 
