@@ -70,22 +70,22 @@ class Job:
     def routes(self) -> list[str]:
         return list(map(route_of, self.commands))
 
-    def account_at(self, place: int) -> str:
-        command = self.commands[place]
+    def account_at(self, position: int) -> str:
+        command = self.commands[position]
         return getattr(getattr(command, command.WhichOneof("kind") or "", None), "account", "")
 
-    def command_for(self, shard: int, place: int) -> Command:
+    def command_for(self, shard: int, position: int) -> Command:
         """A shard that has carried a mass cancel out would take it for a duplicate."""
-        command = self.commands[place]
-        if (shard, place) in self._carried_out and command.HasField("mass_cancel"):
+        command = self.commands[position]
+        if (shard, position) in self._carried_out and command.HasField("mass_cancel"):
             command = Command(mass_cancel=command.mass_cancel)
             command.mass_cancel.request_id = ""
         return command
 
-    def record(self, shard: int, place: int, result: Result) -> None:
-        self.answers.setdefault(place, []).append(result)
+    def record(self, shard: int, position: int, result: Result) -> None:
+        self.answers.setdefault(position, []).append(result)
         if not result.reason:
-            self._carried_out.add((shard, place))
+            self._carried_out.add((shard, position))
 
     def fail(self, error: BaseException) -> None:
         if self.error is None or isinstance(error, OutcomeUnknownError):
@@ -96,7 +96,7 @@ class Job:
             self.future.set_result(self.whole)
         elif self.error is None:
             self.future.set_result(
-                [merge_results(self.answers[place]) for place in range(self.count)]
+                [merge_results(self.answers[position]) for position in range(self.count)]
             )
         elif self.answers and isinstance(self.error, NotAppliedError):
             cause = str(self.error).removeprefix("not applied: ")

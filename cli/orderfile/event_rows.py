@@ -8,7 +8,7 @@ from quorumex.v1.events_pb2 import Event
 EventRow = dict[str, Any]
 
 _SIDES: Final = WORDS["Side"]
-_NAMES: Final = {  # Of the kinds that are printed with the API's fields.
+_PRINTED_NAMES: Final = {  # Of the kinds that are printed with the API's fields.
     "market_state_changed": "session",
     "account_changed": "account",
     "limits_changed": "limits",
@@ -44,8 +44,8 @@ def add_event(row: EventRow, event: Event) -> EventRow:
         row.update(event="instrument", symbol=body.symbol, tick=body.tick, lot=body.lot)
         if body.band_low:
             row.update(band_low=body.band_low, band_high=body.band_high)
-    elif kind in _NAMES:
-        row["event"] = _NAMES[kind]
+    elif kind in _PRINTED_NAMES:
+        row["event"] = _PRINTED_NAMES[kind]
         _add_fields(row, body, with_empty=True)
     else:
         row["event"] = "unknown"  # From a later release of the exchange.
@@ -81,12 +81,12 @@ def _add_fields(row: EventRow, message: Any, *, with_empty: bool) -> None:
         if field.message_type is not None:
             _add_fields(row, value, with_empty=False)
         elif field.is_repeated:
-            row[name] = [_plain(field, item) for item in value]
+            row[name] = [_json_value(field, item) for item in value]
         else:
-            row["id" if name == "client_order_id" else name] = _plain(field, value)
+            row["id" if name == "client_order_id" else name] = _json_value(field, value)
 
 
-def _plain(field: Any, value: Any) -> Any:
+def _json_value(field: Any, value: Any) -> Any:
     if field.enum_type is not None:
         return WORDS[field.enum_type.name].get(value)
     return None if value == "" else value

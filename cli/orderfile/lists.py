@@ -21,11 +21,11 @@ _LEG_FIELDS = ("side", "qty", "symbol", "price")
 
 def profile(read_decimal: Callable[[str], str], text: str) -> list[str]:
     """Like the others, a list that is too long stays just too long, for the exchange to reject."""
-    return [_named(item, read_decimal) for item in _items(text)[: MAX_PROFILE_WEIGHTS + 1]]
+    return [_parse_item(item, read_decimal) for item in _items(text)[: MAX_PROFILE_WEIGHTS + 1]]
 
 
 def holidays(text: str) -> list[str]:
-    return [_named(item, _date) for item in _items(text)[: MAX_HOLIDAYS + 1]]
+    return [_parse_item(item, _date) for item in _items(text)[: MAX_HOLIDAYS + 1]]
 
 
 def weekdays(text: str) -> list[int]:
@@ -33,7 +33,7 @@ def weekdays(text: str) -> list[int]:
     days: set[int] = set()
     for item in _items(re.sub(r"\s*-\s*", "-", text)):
         first, dash, last = item.partition("-")
-        start, end = _named(first, _weekday), _named(last if dash else first, _weekday)
+        start, end = _parse_item(first, _weekday), _parse_item(last if dash else first, _weekday)
         days.update((start + later - 1) % 7 + 1 for later in range((end - start) % 7 + 1))
     return sorted(days)
 
@@ -52,7 +52,7 @@ def legs(read_price: Callable[[str], str], text: str) -> list[Leg]:
             if (name := field_name(key)) not in parsers:
                 raise ValueError(f"has a leg with {name[:40]!r}; a leg takes {' '.join(parsers)}")
             if value is not None and str(value).strip():
-                setattr(leg, name, _named(str(value).strip(), parsers[name]))
+                setattr(leg, name, _parse_item(str(value).strip(), parsers[name]))
         found.append(leg)
     return found
 
@@ -92,7 +92,7 @@ def _json_list(text: str) -> list[Any]:
     return items
 
 
-def _named(item: str, parse: Callable[[str], _T]) -> _T:
+def _parse_item(item: str, parse: Callable[[str], _T]) -> _T:
     try:
         return parse(item)
     except ValueError as error:

@@ -53,8 +53,8 @@ class LoneVenue:
         self._printer.results(step.lines, to_api.results_of(_SHARD, applied))
 
     def _show_book(self, step: ShowBook) -> None:
-        question = encode(reads.GetBook(step.symbol, reads.MAX_BOOK_DEPTH))
-        view = reads.decode_view(self._venue.query(question, self.breathe))
+        query = encode(reads.GetBook(step.symbol, reads.MAX_BOOK_DEPTH))
+        view = reads.decode_view(self._venue.query(query, self.breathe))
         if isinstance(view, reads.NotFound):
             self._printer.no_book(step.line, step.symbol, view.reason, view.message)
         elif isinstance(view, reads.BookView):

@@ -53,10 +53,10 @@ _OPS: Final = {  # The API's name for each command, and the fields that it takes
     "advance": ("", "ms"),
     "book": ("", "symbol"),
 }
-_COUNTS: Final = "qty lot max_qty ms display_qty duration_ms slices interval_ms timeout_ms"
+_INTEGER_FIELDS: Final = "qty lot max_qty ms display_qty duration_ms slices interval_ms timeout_ms"
 _FIELDS: Final = {op: frozenset(fields.split()) for op, (_, fields) in _OPS.items()}
 # Any other unknown field might have been meant to change the order, so it cannot be ignored.
-_NOTES: Final = frozenset(("note", "comment", "remark", "description", "memo"))
+_COMMENT_FIELDS: Final = frozenset(("note", "comment", "remark", "description", "memo"))
 _MAX_ADVANCE_MS: Final = 100 * 365 * 86_400_000
 
 
@@ -70,7 +70,7 @@ class NativeReader:
         self._parsers: dict[str, Callable[[str], Any]] = {
             **dict.fromkeys(("account", "id", "symbol", "request_id", "group", "time_zone"), clip),
             **dict.fromkeys(COMMAND_DECIMALS, prices.read),
-            **dict.fromkeys((*_COUNTS.split(), *_FIELDS["limits"]), values.whole_number),
+            **dict.fromkeys((*_INTEGER_FIELDS.split(), *_FIELDS["limits"]), values.whole_number),
             **dict.fromkeys(("post_only", "hidden", "enabled"), values.boolean),
             **dict.fromkeys(_TIMES.split(), values.time_of_day),
             **{field: partial(values.choice, enum) for field, enum in CHOICES.items()},
@@ -126,7 +126,7 @@ class NativeReader:
                 body.expire_at.FromNanoseconds(value)
             elif name in LISTS:
                 getattr(owner, name).extend(value)
-                self._collector.weigh(len(value))
+                self._collector.count_list_items(len(value))
             else:
                 setattr(owner, "client_order_id" if name == "id" else name, value)
         return None
@@ -146,7 +146,7 @@ class NativeReader:
                     fields[name] = self._parsers[name](text)
                 except ValueError as error:
                     raise self._source.error(f"{name} {text[:40]!r} {error}") from None
-            elif name.removesuffix("s") in _NOTES:
+            elif name.removesuffix("s") in _COMMENT_FIELDS:
                 continue
             elif name not in self._parsers:
                 guesses = difflib.get_close_matches(name, taken, n=1, cutoff=0.7)

@@ -27,7 +27,7 @@ from quorumex.venue.schema.reads import MAX_BOOK_DEPTH
 _MAX_UNPRINTED_STEPS = 64
 _ACCOUNTS_AT_ONCE = 64
 
-_Answer = Future[Sequence[Result]]
+_FutureResults = Future[Sequence[Result]]
 
 
 class Sender:
@@ -38,7 +38,7 @@ class Sender:
         self._printer = printer
         self._router = Router(gateways, with_events=True, no_gaps=True)
         self._to_print: Queue[Callable[[], None] | None] = Queue(_MAX_UNPRINTED_STEPS)
-        self._unprinted: dict[int, tuple[Sequence[int], _Answer]] = {}  # By first line.
+        self._unprinted: dict[int, tuple[Sequence[int], _FutureResults]] = {}  # By first line.
         self._sending = threading.Lock()  # So that nothing is sent but not yet listed there.
         self._done_through = 0  # The last line known to have been applied.
         self._seen: dict[int, int] = {}  # By shard: the end of the last events read from its log.
@@ -49,14 +49,14 @@ class Sender:
             with closing(self._router):
                 self._gateways.check_reachable()
                 self._router.connect()
-                threading.Thread(target=self._feed, args=(steps,), daemon=True).start()
+                threading.Thread(target=self._send_steps, args=(steps,), daemon=True).start()
                 while (print_next := self._to_print.get()) is not None:
                     print_next()
         except BaseException:
-            stopped(self._how_far())
+            stopped(self._describe_progress())
             raise
 
-    def _feed(self, steps: Iterable[Step]) -> None:
+    def _send_steps(self, steps: Iterable[Step]) -> None:
         try:
             for step in steps:
                 if isinstance(step, Commands):
@@ -66,7 +66,7 @@ class Sender:
                 if isinstance(step, Advance):
                     time.sleep(step.ms / 1000)
                     ranges = self._new_ranges(self._router.event_ends)
-                    self._to_print.put(partial(self._print_timed, step, ranges))
+                    self._to_print.put(partial(self._print_timer_events, step, ranges))
                 else:
                     self._to_print.put(self._fetch_book(step))
             self._to_print.put(None)
@@ -82,7 +82,7 @@ class Sender:
         for is_account, run in groupby(
             pairs, lambda p: is_sharded and p[1].HasField("set_account")
         ):
-            for part in _parts(list(run), 0 if is_account else pace or len(step.lines)):
+            for part in _split(list(run), 0 if is_account else pace or len(step.lines)):
                 lines, commands = [line for line, _ in part], [command for _, command in part]
                 if is_account:
                     self._set_accounts(lines, commands)
@@ -99,7 +99,7 @@ class Sender:
     def _set_accounts(self, lines: list[int], commands: list[Command]) -> None:
         """Gateways carry these to every shard, so what they cause there is read from the logs."""
         self._router.submit([]).result()
-        future: _Answer = Future()
+        future: _FutureResults = Future()
         with self._sending:
             self._unprinted[lines[0]] = lines, future
         try:
@@ -108,7 +108,7 @@ class Sender:
             with ThreadPoolExecutor(_ACCOUNTS_AT_ONCE) as threads:
                 results = list(threads.map(self._router.set_account, commands))
             if starts and not results[0].reason:
-                caused = _about_orders(self._events(self._new_ranges(starts)))
+                caused = _order_events(self._events(self._new_ranges(starts)))
                 del results[0].events[1:]
                 results[0].events.extend(caused)
             future.set_result(results)
@@ -127,7 +127,7 @@ class Sender:
             return partial(self._printer.no_book, step.line, step.symbol, error.reason, str(error))
         return partial(self._printer.book, step.line, step.symbol, book)
 
-    def _print_results(self, lines: Sequence[int], future: _Answer) -> None:
+    def _print_results(self, lines: Sequence[int], future: _FutureResults) -> None:
         results = future.result()
         if any(result.event_count and not result.events for result in results):
             raise FailedError(f"the events of lines {lines[0]} on could not be fetched")
@@ -148,15 +148,15 @@ class Sender:
         for shard, numbers in ranges.items():
             yield from self._gateways.events(numbers.start, len(numbers), shard)
 
-    def _print_timed(self, step: Advance, ranges: dict[int, range]) -> None:
+    def _print_timer_events(self, step: Advance, ranges: dict[int, range]) -> None:
         """What has happened to the file's accounts since its last line."""
         ours = self._printer.accounts
         for event in self._events(ranges) if ours else ():
             if any(getattr(party, "account", None) in ours for party in _parties(event)):
                 self._printer.events(step.line, [event])
 
-    def _how_far(self) -> str:
-        done = doubtful = self._done_through
+    def _describe_progress(self) -> str:
+        done = uncertain = self._done_through
         with self._sending:
             sent = list(self._unprinted.values())
         is_unbroken = True
@@ -165,14 +165,14 @@ class Sender:
             if is_unbroken := is_unbroken and error is None:
                 done = lines[-1]
             if not isinstance(error, NotAppliedError):
-                doubtful = lines[-1]
+                uncertain = lines[-1]
         parts = [f"lines up to {done} were applied"] if done else []
-        if doubtful > done:
-            parts.append(f"lines {done + 1} to {doubtful} may have been applied")
+        if uncertain > done:
+            parts.append(f"lines {done + 1} to {uncertain} may have been applied")
         return "; ".join([*parts, "later lines were not"]) if parts else "no line was applied"
 
 
-def _parts(run: list[tuple[int, Command]], size: int) -> Iterator[list[tuple[int, Command]]]:
+def _split(run: list[tuple[int, Command]], size: int) -> Iterator[list[tuple[int, Command]]]:
     """With no `size` they set accounts, and a part has those whose order cannot matter."""
     part: list[tuple[int, Command]] = []
     accounts: set[str] = set()
@@ -195,7 +195,7 @@ def _parties(event: Event) -> Sequence[object]:
     return (event.trade.buy, event.trade.sell) if kind == "trade" else (getattr(event, kind, None),)
 
 
-def _about_orders(events: Iterable[Event]) -> list[Event]:
+def _order_events(events: Iterable[Event]) -> list[Event]:
     return [event for event in events if hasattr(_parties(event)[0], "client_order_id")]
 
 

@@ -48,7 +48,7 @@ class Collector:
         self._lines.append(line)
         return self._request.commands.add()
 
-    def weigh(self, list_items: int) -> None:
+    def count_list_items(self, list_items: int) -> None:
         """Long lists fill a batch sooner, so that it stays within the limits on size."""
         self._list_items += list_items
 

@@ -9,7 +9,7 @@ from google.protobuf.message import Message
 from quorumex.api.commands import COMMANDS, NOT_IN_TABLE, CommandSpec
 from quorumex.gateway.auth.principal import FEED, OPERATOR, TRADER, Principal
 from quorumex.gateway.auth.rate_limits import Demand
-from quorumex.v1 import commands_pb2 as api
+from quorumex.v1 import commands_pb2
 from quorumex.venue.schema import commands
 from quorumex.venue.schema.commands import Command, Note
 from quorumex.venue.schema.internal_commands import Forbidden
@@ -40,7 +40,7 @@ _UNKNOWN: Final = commands.Unknown  # Has no row, but passes: the venue rejects 
 
 
 def screen(principal: Principal, batch: list[Command]) -> Demand:
-    """Replace each command that the principal may not give with `Forbidden`, in place.
+    """Replace each command that the principal may not give with `Forbidden`, in position.
 
     Returns what the batch draws from each token bucket. A refused command is charged to the
     token's subject, not to the account that it names. Operators are not rate limited.
@@ -72,11 +72,13 @@ def screen(principal: Principal, batch: list[Command]) -> Demand:
     return demand
 
 
-def notes(principal: Principal, given: Iterable[api.Command], batch: list[Command]) -> list[Note]:
+def notes(
+    principal: Principal, given: Iterable[commands_pb2.Command], batch: list[Command]
+) -> list[Note]:
     """For the batch's commands that only an operator may give. `given` is what it was made from."""
-    places = [place for place, command in enumerate(batch) if type(command) in _AUDITED]
-    requests: list[Any] = list(given) if places else []
-    return [note(principal, requests[place].ListFields()[0][1]) for place in places]
+    positions = [position for position, command in enumerate(batch) if type(command) in _AUDITED]
+    requests: list[Any] = list(given) if positions else []
+    return [note(principal, requests[position].ListFields()[0][1]) for position in positions]
 
 
 def note(principal: Principal, request: Message) -> Note:

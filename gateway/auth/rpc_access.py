@@ -19,11 +19,11 @@ from quorumex.venue.schema.commands import MAX_TEXT_LENGTH
 
 TENANT_HEADER: Final = "quorumex-tenant"
 
-_MAINTAINING: Final = (
+_OPERATOR_ONLY: Final = (
     "TransferLeadership TakeSnapshot AddMember RemoveMember AddShard MoveSymbol GetStatus "
     "GetLimits AddMark AuditOrder AuditOperators ResetLeaderboard"
 )
-_PUBLIC: Final = "GetBook ListInstruments GetSymbolMap Subscribe ServerReflectionInfo"
+_ANY_ROLE: Final = "GetBook ListInstruments GetSymbolMap Subscribe ServerReflectionInfo"
 
 COMMANDS: Final = frozenset(spec.rpc for spec in commands.COMMANDS)
 ACCESS: Final[dict[str, tuple[str, ...]]] = {
@@ -33,8 +33,8 @@ ACCESS: Final[dict[str, tuple[str, ...]]] = {
         ("OpenSession CloseSession Trade", [TRADER, FEED]),
         ("GetOrder ListOpenOrders FollowOrders GetAccount FollowEvents", [TRADER, VIEWER]),
         ("ListPositions ListExecutions GetLeaderboard GetRank", [TRADER, VIEWER]),
-        (_PUBLIC, [TRADER, VIEWER, FEED]),
-        (_MAINTAINING, []),
+        (_ANY_ROLE, [TRADER, VIEWER, FEED]),
+        (_OPERATOR_ONLY, []),
     )
     for method in methods.split()
 }
@@ -78,14 +78,14 @@ class Authorizer:
     @asynccontextmanager
     async def streaming(self, call: Call) -> AsyncIterator[None]:
         """The stream ends with its token, and when the gateway drains."""
-        who, most = call.principal.identity, self._settings.max_streams_per_subject
+        identity, limit = call.principal.identity, self._settings.max_streams_per_subject
         if self._is_draining:
             raise _draining()
-        if self._stream_counts[who] >= most and not call.principal.is_operator:
-            message = f"the token's subject already has {most} streams at this gateway"
+        if self._stream_counts[identity] >= limit and not call.principal.is_operator:
+            message = f"the token's subject already has {limit} streams at this gateway"
             raise CallError.exhausted("TOO_MANY_STREAMS", message)
         self._streams.add(call)
-        self._stream_counts[who] += 1
+        self._stream_counts[identity] += 1
         try:
             async with asyncio.timeout(None) as call.cutoff:
                 yield
@@ -95,9 +95,9 @@ class Authorizer:
         finally:
             call.cutoff = None
             self._streams.remove(call)
-            self._stream_counts[who] -= 1
-            if not self._stream_counts[who]:
-                del self._stream_counts[who]
+            self._stream_counts[identity] -= 1
+            if not self._stream_counts[identity]:
+                del self._stream_counts[identity]
         if call.end_reason is not None:
             raise call.end_reason
 

@@ -7,8 +7,8 @@ from typing import Final
 from quorumex.gateway.errors import CallError
 from quorumex.v1.events_pb2 import Cursor
 
-_PLACE: Final = r"[0-9]{1,10}-[1-9][0-9]{0,17}"
-PATTERN: Final = rf"{_PLACE}(?:_{_PLACE}){{0,31}}"
+_POSITION: Final = r"[0-9]{1,10}-[1-9][0-9]{0,17}"
+PATTERN: Final = rf"{_POSITION}(?:_{_POSITION}){{0,31}}"
 
 
 def to_text(cursors: Iterable[Cursor]) -> str:
@@ -18,7 +18,7 @@ def to_text(cursors: Iterable[Cursor]) -> str:
 
 def from_text(text: str) -> list[Cursor]:
     parts = text.split("_") if re.fullmatch(PATTERN, text) else []
-    places = [tuple(map(int, part.split("-"))) for part in parts]
-    if not places or any(epoch >> 32 for epoch, _ in places):
+    positions = [tuple(map(int, part.split("-"))) for part in parts]
+    if not positions or any(epoch >> 32 for epoch, _ in positions):
         raise CallError.invalid("cursor must be a value that the exchange has returned")
-    return [Cursor(shard=n, epoch=epoch, sequence=at) for n, (epoch, at) in enumerate(places)]
+    return [Cursor(shard=n, epoch=epoch, sequence=at) for n, (epoch, at) in enumerate(positions)]

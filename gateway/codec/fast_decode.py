@@ -8,7 +8,13 @@ from typing import Final
 from mypy_extensions import i64
 
 from quorumex.gateway.codec import to_venue
-from quorumex.gateway.codec.protobuf_wire import NUMBER, SIZED, Reader, UnusualError, field_tag
+from quorumex.gateway.codec.protobuf_wire import (
+    LENGTH_DELIMITED,
+    VARINT,
+    NeedsLibraryError,
+    Reader,
+    field_tag,
+)
 from quorumex.v1 import commands_pb2
 from quorumex.v1.commands_pb2 import (
     AmendOrderRequest,
@@ -53,63 +59,63 @@ _CHANGE_REQUEST_ID: Final[i64] = field_tag("request_id", *_CHANGES)
 _CHANGE_QTY: Final[i64] = field_tag("qty", AmendOrderRequest, ReplaceOrderRequest)
 _CHANGE_PRICE: Final[i64] = field_tag("price", AmendOrderRequest, ReplaceOrderRequest)
 
-_NOT_PLAIN: Final = (UnusualError, IndexError, UnicodeDecodeError)
+_FAST_PATH_ERRORS: Final = (NeedsLibraryError, IndexError, UnicodeDecodeError)
 
 
 def read(data: bytes) -> tuple[TradeRequest, list[Command]]:
     """Its other fields, and its commands up to one past the limit. It may raise `DecodeError`."""
     try:
         return _read(data)
-    except _NOT_PLAIN:
+    except _FAST_PATH_ERRORS:
         request = TradeRequest.FromString(data)
         return request, to_venue.translate(request.commands[: MAX_BATCH_COMMANDS + 1])
 
 
 def _read(data: bytes) -> tuple[TradeRequest, list[Command]]:
     reader = Reader(data)
-    others: list[bytes] = []
+    other_fields: list[bytes] = []
     commands: list[Command] = []
-    while reader.at < len(data):
-        if len(commands) + len(others) > 2 * MAX_BATCH_COMMANDS:
-            raise UnusualError
-        start, tag = reader.at, reader.small()
+    while reader.position < len(data):
+        if len(commands) + len(other_fields) > 2 * MAX_BATCH_COMMANDS:
+            raise NeedsLibraryError
+        start, tag = reader.position, reader.short_varint()
         if tag == _COMMANDS:
-            end = reader.end()
+            end = reader.field_end()
             command = _plain_command(reader, end)
             if command is None:
                 command = to_venue.command_of(TradeRequest.FromString(data[start:end]).commands[0])
             commands.append(command)
-            reader.at = end
+            reader.position = end
             continue
-        if tag & 7 == NUMBER:
-            reader.number()
-        elif tag & 7 == SIZED:
-            reader.at = reader.end()
+        if tag & 7 == VARINT:
+            reader.varint()
+        elif tag & 7 == LENGTH_DELIMITED:
+            reader.position = reader.field_end()
         else:
-            raise UnusualError
-        others.append(data[start : reader.at])
-    return TradeRequest.FromString(b"".join(others)), commands[: MAX_BATCH_COMMANDS + 1]
+            raise NeedsLibraryError
+        other_fields.append(data[start : reader.position])
+    return TradeRequest.FromString(b"".join(other_fields)), commands[: MAX_BATCH_COMMANDS + 1]
 
 
 def _plain_command(reader: Reader, end: i64) -> Command | None:
     command: Command | None = None
     try:
-        kind = reader.small()
-        if kind == _SUBMIT and reader.end() == end:
+        kind = reader.short_varint()
+        if kind == _SUBMIT and reader.field_end() == end:
             command = _new_order(reader, end)
-        elif kind in (_CANCEL, _AMEND, _REPLACE) and reader.end() == end:
+        elif kind in (_CANCEL, _AMEND, _REPLACE) and reader.field_end() == end:
             command = _change(reader, end, kind)
-    except _NOT_PLAIN:
+    except _FAST_PATH_ERRORS:
         pass
-    return command if reader.at == end else None
+    return command if reader.position == end else None
 
 
 def _new_order(reader: Reader, end: i64) -> Command | None:
     account = symbol = client_id = price = ""
     side = qty = order_type = tif = stp = 0
     post_only = hidden = False
-    while reader.at < end:
-        tag = reader.small()
+    while reader.position < end:
+        tag = reader.short_varint()
         if tag == _ORDER_ACCOUNT:
             account = reader.text()
         elif tag == _ORDER_SYMBOL:
@@ -117,21 +123,21 @@ def _new_order(reader: Reader, end: i64) -> Command | None:
         elif tag == _ORDER_CLIENT_ORDER_ID:
             client_id = reader.text()
         elif tag == _ORDER_SIDE:
-            side = reader.small()
+            side = reader.short_varint()
         elif tag == _ORDER_QTY:
-            qty = reader.number()
+            qty = reader.varint()
         elif tag == _ORDER_PRICE:
             price = reader.text()
         elif tag == _ORDER_TYPE:
-            order_type = reader.small()
+            order_type = reader.short_varint()
         elif tag == _ORDER_TIF:
-            tif = reader.small()
+            tif = reader.short_varint()
         elif tag == _ORDER_STP:
-            stp = reader.small()
+            stp = reader.short_varint()
         elif tag == _ORDER_POST_ONLY:
-            post_only = reader.small() != 0
+            post_only = reader.short_varint() != 0
         elif tag == _ORDER_HIDDEN:
-            hidden = reader.small() != 0
+            hidden = reader.short_varint() != 0
         else:
             return None
     limit = to_venue.price_of(price)
@@ -144,8 +150,8 @@ def _change(reader: Reader, end: i64, kind: i64) -> Command | None:
     """A cancel's fields are the first four of an amend's, and a replace has an amend's."""
     account = symbol = client_id = request_id = price = ""
     qty: int | None = None
-    while reader.at < end:
-        tag = reader.small()
+    while reader.position < end:
+        tag = reader.short_varint()
         if tag == _CHANGE_ACCOUNT:
             account = reader.text()
         elif tag == _CHANGE_SYMBOL:
@@ -155,12 +161,12 @@ def _change(reader: Reader, end: i64, kind: i64) -> Command | None:
         elif tag == _CHANGE_REQUEST_ID:
             request_id = reader.text()
         elif tag == _CHANGE_QTY:
-            qty = int(reader.number())
+            qty = int(reader.varint())
         elif tag == _CHANGE_PRICE:
             price = reader.text()
         else:
             return None
     if kind == _CANCEL:
         return Cancel(account, symbol, client_id, request_id)
-    shape = Amend if kind == _AMEND else Replace
-    return shape(account, symbol, client_id, qty, to_venue.price_of(price), request_id)
+    struct = Amend if kind == _AMEND else Replace
+    return struct(account, symbol, client_id, qty, to_venue.price_of(price), request_id)

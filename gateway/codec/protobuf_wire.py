@@ -10,8 +10,8 @@ from typing import Any, Final, final
 from librt.strings import BytesWriter
 from mypy_extensions import i64, u8
 
-NUMBER: Final = 0  # A tag is a field's number times 8, plus one of these.
-SIZED: Final = 2
+VARINT: Final = 0  # A tag is a field's number times 8, plus one of these.
+LENGTH_DELIMITED: Final = 2
 
 _MAX_SIZE_BYTES: Final = 4
 
@@ -28,52 +28,52 @@ def field_tag(name: str, *messages: Any) -> int:
     """Return the tag that precedes the named field, which must be a varint or have a size."""
     field = messages[0].DESCRIPTOR.fields_by_name[name]
     is_sized = field.type in (field.TYPE_STRING, field.TYPE_BYTES, field.TYPE_MESSAGE)
-    return field_number(name, *messages) << 3 | (SIZED if is_sized else NUMBER)
+    return field_number(name, *messages) << 3 | (LENGTH_DELIMITED if is_sized else VARINT)
 
 
-class UnusualError(Exception):
+class NeedsLibraryError(Exception):
     """It may well be valid, but only the library can tell."""
 
 
 @final
 class Reader:
     def __init__(self, data: bytes) -> None:
-        self.at: i64 = 0
+        self.position: i64 = 0
         self._data = data
 
-    def small(self) -> i64:
+    def short_varint(self) -> i64:
         """A tag or an enumerated value, in one byte."""
-        value: i64 = self._data[self.at]
+        value: i64 = self._data[self.position]
         if value >= 0x80:
-            raise UnusualError
-        self.at += 1
+            raise NeedsLibraryError
+        self.position += 1
         return value
 
-    def number(self) -> i64:
+    def varint(self) -> i64:
         """One that is not negative."""
         value: i64 = 0
         shift: i64 = 0
         while shift < 63:
-            part: i64 = self._data[self.at]
-            self.at += 1
+            part: i64 = self._data[self.position]
+            self.position += 1
             value |= (part & 0x7F) << shift
             if part < 0x80:
                 return value
             shift += 7
-        raise UnusualError
+        raise NeedsLibraryError
 
-    def end(self) -> i64:
+    def field_end(self) -> i64:
         """Read a field's size, and return where that field ends."""
-        start, size = self.at, self.number()
-        if size > len(self._data) - self.at or self.at - start > _MAX_SIZE_BYTES:
-            raise UnusualError
-        return self.at + size
+        start, size = self.position, self.varint()
+        if size > len(self._data) - self.position or self.position - start > _MAX_SIZE_BYTES:
+            raise NeedsLibraryError
+        return self.position + size
 
     def text(self) -> str:
         """Of at most 127 bytes."""
-        size = self.small()
-        self.at += size
-        return self._data[self.at - size : self.at].decode()
+        size = self.short_varint()
+        self.position += size
+        return self._data[self.position - size : self.position].decode()
 
 
 @final
@@ -92,7 +92,7 @@ class Writer:
     def number(self, field: i64, value: i64) -> None:
         """It must not be negative."""
         if value:
-            self._varint(field << 3 | NUMBER)
+            self._varint(field << 3 | VARINT)
             self._varint(value)
 
     def text(self, field: i64, value: str) -> None:
@@ -100,7 +100,7 @@ class Writer:
             self.message(field, value.encode())
 
     def message(self, field: i64, data: bytes) -> None:
-        self._varint(field << 3 | SIZED)
+        self._varint(field << 3 | LENGTH_DELIMITED)
         self._varint(len(data))
         self._out.write(data)
 

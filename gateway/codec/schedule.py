@@ -22,9 +22,9 @@ _TIME: Final = re.compile(r"([0-9]{1,2}):([0-5][0-9])(?::([0-5][0-9]))?")
 _TIMES: Final = ("opening_auction", "open", "closing_auction", "close")
 
 
-def logged(schedule: types_pb2.Schedule) -> Schedule:
+def to_struct(schedule: types_pb2.Schedule) -> Schedule:
     opening_auction, opens, closing_auction, closes = (
-        _second(getattr(schedule, field)) for field in _TIMES
+        _second_of_day(getattr(schedule, field)) for field in _TIMES
     )
     return Schedule(
         schedule.time_zone[: MAX_TEXT_LENGTH + 1],
@@ -33,11 +33,11 @@ def logged(schedule: types_pb2.Schedule) -> Schedule:
         closing_auction,
         closes,
         list(schedule.days[:8]),
-        [_day(text) for text in schedule.holidays[: MAX_HOLIDAYS + 1]],
+        [_days_since_epoch(text) for text in schedule.holidays[: MAX_HOLIDAYS + 1]],
     )
 
 
-def readable(schedule: Schedule) -> types_pb2.Schedule:
+def to_message(schedule: Schedule) -> types_pb2.Schedule:
     out = types_pb2.Schedule(
         time_zone=schedule.time_zone,
         days=map(types_pb2.Weekday.ValueType, schedule.days),
@@ -77,14 +77,14 @@ def _offsets(time_zone: str) -> list[tuple[int, int]]:
     return found
 
 
-def _second(text: str) -> int | None:
+def _second_of_day(text: str) -> int | None:
     if not text:
         return None
     match = _TIME.fullmatch(text)
     return int(match[1]) * 3600 + int(match[2]) * 60 + int(match[3] or 0) if match else UNREADABLE
 
 
-def _day(text: str) -> int:
+def _days_since_epoch(text: str) -> int:
     try:
         return (date.fromisoformat(text) - _EPOCH).days
     except ValueError:

@@ -158,7 +158,7 @@ def trade_response(
     caused, results = _decode(applied.chunks), decode_results(applied.reply)
     first_event: int = applied.first_event
     sequence, visibilities = first_event, visibilities or [EVERYTHING]
-    for place, result in enumerate(results):
+    for position, result in enumerate(results):
         count, reason = result.event_count, result.reason
         if reason:
             out.text(_RESULT_REASON, reason)
@@ -172,7 +172,7 @@ def trade_response(
         out.number(_RESULT_FIRST_EVENT, sequence)
         out.number(_RESULT_EVENT_COUNT, count)
         if caused:
-            visibility = visibilities[place if len(visibilities) > 1 else 0]
+            visibility = visibilities[position if len(visibilities) > 1 else 0]
             for number in range(sequence, sequence + count):
                 event, chunk = caused[number - first_event]
                 if visibility.shows(event):
@@ -237,8 +237,8 @@ def instrument(terms: events.Terms, state: int) -> types_pb2.Instrument:
     return out
 
 
-def limits(caps: events.Limits) -> types_pb2.Limits:
-    return types_pb2.Limits(**{name: getattr(caps, name) for name in caps.__struct_fields__})
+def limits(stored: events.Limits) -> types_pb2.Limits:
+    return types_pb2.Limits(**{name: getattr(stored, name) for name in stored.__struct_fields__})
 
 
 def _price(price: int) -> str:
@@ -284,7 +284,7 @@ class _EventEncoder:
         return out.take()
 
     def _accepted(self, event: events.Accepted) -> bytes:
-        body = self._about(event)
+        body = self._order_identity(event)
         body.number(_ACCEPTED_SIDE, event.side)
         body.number(_ACCEPTED_QTY, event.qty)
         body.text(_ACCEPTED_PRICE, _price(event.price))
@@ -298,14 +298,14 @@ class _EventEncoder:
         return body.take()
 
     def _cancelled(self, event: events.Cancelled) -> bytes:
-        body = self._about(event)
+        body = self._order_identity(event)
         body.number(_CANCELLED_QTY, event.qty)
         body.text(_CANCELLED_REASON, event.reason)
         body.number(_CANCELLED_EXIT, event.exit)
         return body.take()
 
     def _amended(self, event: events.Amended) -> bytes:
-        body = self._about(event)
+        body = self._order_identity(event)
         body.text(_AMENDED_PRICE, _price(event.price))
         body.number(_AMENDED_OPEN_QTY, event.open)
         body.number(_AMENDED_KEPT_PLACE, event.kept_place)
@@ -329,7 +329,7 @@ class _EventEncoder:
                 body.message(field, side.take())
         return body.take()
 
-    def _about(self, event: events.AboutOrder) -> Writer:
+    def _order_identity(self, event: events.AboutOrder) -> Writer:
         body = self._body
         body.text(_ORDER_ACCOUNT, event.account)
         body.text(_ORDER_SYMBOL, event.symbol)
@@ -355,7 +355,7 @@ def _copy(record: Any, out: Any) -> None:
         if isinstance(value, Instructions):
             _copy_instructions(value, out.instructions)
         elif isinstance(value, Schedule):
-            out.schedule.CopyFrom(schedule.readable(value))
+            out.schedule.CopyFrom(schedule.to_message(value))
         elif value is not None and field not in _NOT_COPIED:
             setattr(
                 out,

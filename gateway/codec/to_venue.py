@@ -13,8 +13,7 @@ from quorumex.api.fields import DECIMAL_FIELDS
 from quorumex.engine.price import parse_price
 from quorumex.gateway.codec import schedule
 from quorumex.gateway.codec.field_names import API_NAMES
-from quorumex.v1 import commands_pb2 as api
-from quorumex.v1 import types_pb2
+from quorumex.v1 import commands_pb2, types_pb2
 from quorumex.venue.schema import commands
 from quorumex.venue.schema.commands import (
     MAX_LEGS,
@@ -38,11 +37,11 @@ _TRANSLATED_BY_HAND: Final = (
 _parse_price: Final = lru_cache(maxsize=1 << 14)(parse_price)
 
 
-def translate(batch: Iterable[api.Command]) -> list[Command]:
+def translate(batch: Iterable[commands_pb2.Command]) -> list[Command]:
     return [command_of(command) for command in batch]
 
 
-def encode_batch(shard: int, batch: Iterable[api.Command]) -> bytes:
+def encode_batch(shard: int, batch: Iterable[commands_pb2.Command]) -> bytes:
     """For a venue that has no gateway in front of it, and so no tenants."""
     return commands.encode(CommandBatch(shard, 0, "", translate(batch)))
 
@@ -52,7 +51,7 @@ def clip(text: str) -> str:
     return text if len(text) <= MAX_TEXT_LENGTH else text[: MAX_TEXT_LENGTH + 1]
 
 
-def command_of(command: api.Command) -> Command:
+def command_of(command: commands_pb2.Command) -> Command:
     kind = command.WhichOneof("kind")
     if kind == "submit_order":
         return _new_order(command.submit_order)
@@ -86,7 +85,7 @@ def command_of(command: api.Command) -> Command:
     return translated
 
 
-def _new_order(order: api.SubmitOrderRequest) -> Command:
+def _new_order(order: commands_pb2.SubmitOrderRequest) -> Command:
     expire_ns: int | None = None
     if order.HasField("expire_at"):
         expire_ns = order.expire_at.seconds * 1_000_000_000 + order.expire_at.nanos
@@ -117,11 +116,13 @@ def _instructions(given: types_pb2.Instructions) -> commands.Instructions | None
     return commands.Instructions(**fields) if fields else None
 
 
-def _set_schedule(request: api.SetScheduleRequest) -> Command:
+def _set_schedule(request: commands_pb2.SetScheduleRequest) -> Command:
     symbol, hours = clip(request.symbol), request.schedule
     if not request.HasField("schedule"):
         return commands.SetSchedule(symbol)
-    return commands.SetSchedule(symbol, schedule.logged(hours), schedule.offsets(hours.time_zone))
+    return commands.SetSchedule(
+        symbol, schedule.to_struct(hours), schedule.offsets(hours.time_zone)
+    )
 
 
 def price_of(text: str) -> int | None:

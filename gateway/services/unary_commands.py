@@ -18,8 +18,7 @@ from quorumex.gateway.shards.batcher import OnBehalfOf
 from quorumex.gateway.shards.pool import ShardPool, from_each
 from quorumex.gateway.shards.reconciler import Reconciler
 from quorumex.gateway.transport.grpc_handlers import Method
-from quorumex.v1 import admin_pb2, exchange_pb2
-from quorumex.v1 import commands_pb2 as api
+from quorumex.v1 import admin_pb2, commands_pb2, exchange_pb2
 from quorumex.venue.schema import commands, reads
 from quorumex.venue.schema.commands import ActAs, Command, Note
 from quorumex.venue.schema.internal_commands import Forbidden
@@ -33,8 +32,8 @@ SERVICES: Final = (
 
 _SPECS: Final = {spec.rpc: spec for spec in COMMANDS}
 _MAY_GO_TO_ALL: Final = (Routing.EVERY_SHARD, Routing.SYMBOL_OR_ALL)
-_SPREAD_PATIENCE_S: Final = 5.0
-_SPREAD_POLL_S: Final = 0.005
+_SYNC_TIMEOUT_S: Final = 5.0
+_SYNC_POLL_S: Final = 0.005
 
 
 class UnaryCommands:
@@ -56,7 +55,7 @@ class UnaryCommands:
         }
 
     async def _serve(self, spec: CommandSpec, response: Any, request: Any, call: Call) -> Any:
-        given = [api.Command(**{spec.kind: request})]
+        given = [commands_pb2.Command(**{spec.kind: request})]
         batch, principal, deadline = to_venue.translate(given), call.principal, call.deadline()
         try:
             demand = command_access.screen(principal, batch)
@@ -73,30 +72,34 @@ class UnaryCommands:
             return response(result=await self._set_account(command, call, notes))
         symbol = _symbol_of(command, routing)
         if not symbol and routing in _MAY_GO_TO_ALL:
-            return response(result=await self._on_all(command, call, notes))
+            return response(result=await self._execute_on_all(command, call, notes))
         while True:
-            result = await self._on(self._shards.map.shard_of(symbol), command, call, notes)
+            result = await self._execute_on(self._shards.map.shard_of(symbol), command, call, notes)
             if result.reason != WRONG_SHARD:
                 return response(result=result)
             await self._shards.await_new_route(deadline, result.message, Outcome.NOT_APPLIED)
 
-    async def _on(self, shard: int, command: Command, call: Call, notes: list[Note]) -> api.Result:
+    async def _execute_on(
+        self, shard: int, command: Command, call: Call, notes: list[Note]
+    ) -> commands_pb2.Result:
         principal = call.principal
         act_as = ActAs(self._shards.map.version, principal.tenant, principal.operator)
         sender = OnBehalfOf(act_as, to_api.visibility_of(principal), notes[:])
         notes.clear()  # The first attempt on the first shard is audited for all.
         return (await self._shards.execute(shard, [command], call.deadline(), sender))[0]
 
-    async def _on_all(self, command: Command, call: Call, notes: list[Note]) -> api.Result:
-        done: list[api.Result] = []
-        again: dict[int, Command] = {}  # For shards that have used its request id up.
+    async def _execute_on_all(
+        self, command: Command, call: Call, notes: list[Note]
+    ) -> commands_pb2.Result:
+        done: list[commands_pb2.Result] = []
+        retries: dict[int, Command] = {}  # For shards that have used its request id up.
         deadline = call.deadline()
         while True:
             ids = [s.id for s in sorted(self._shards, key=lambda shard: shard.leader is None)]
             answers = await from_each(
-                *(self._on(n, again.get(n, command), call, notes) for n in ids)
+                *(self._execute_on(n, retries.get(n, command), call, notes) for n in ids)
             )
-            results = [answer for answer in answers if isinstance(answer, api.Result)]
+            results = [answer for answer in answers if isinstance(answer, commands_pb2.Result)]
             done += (result for result in results if result.reason != WRONG_SHARD)
             if errors := [answer for answer in answers if isinstance(answer, CallError)]:
                 if done or any(error.outcome is Outcome.UNKNOWN for error in errors):
@@ -108,20 +111,22 @@ class UnaryCommands:
             await self._shards.await_new_route(deadline, cause, outcome)
             for shard, result in zip(ids, results, strict=True):
                 if isinstance(command, commands.MassCancel) and not result.reason:
-                    again[shard] = replace(command, request_id="")
+                    retries[shard] = replace(command, request_id="")
 
-    async def _set_account(self, command: Any, call: Call, notes: list[Note]) -> api.Result:
+    async def _set_account(
+        self, command: Any, call: Call, notes: list[Note]
+    ) -> commands_pb2.Result:
         shards, loop = self._shards, asyncio.get_running_loop()
         origin = next((shard for shard in shards if shard.leader is not None), shards[OWNER])
-        result = await self._on(origin.id, command, call, notes)
+        result = await self._execute_on(origin.id, command, call, notes)
         if result.reason or len(shards) == 1:
             return result
         self._reconciler.wake()
-        question = reads.GetAccounts([(call.principal.tenant, command.account)])
-        deadline, pause_s = call.deadline(_SPREAD_PATIENCE_S), _SPREAD_POLL_S
+        query = reads.GetAccounts([(call.principal.tenant, command.account)])
+        deadline, pause_s = call.deadline(_SYNC_TIMEOUT_S), _SYNC_POLL_S
         while loop.time() + pause_s < deadline:
             await asyncio.sleep(pause_s)
-            [view] = await from_each(origin.read(question, reads.Accounts, deadline))
+            [view] = await from_each(origin.read(query, reads.Accounts, deadline))
             if not isinstance(view, CallError) and not view[0].accounts[0].is_sync_pending:
                 return result
             pause_s = min(1.5 * pause_s, 0.1)

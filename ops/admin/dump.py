@@ -28,39 +28,42 @@ _ENUMS = CHOICES | {
 def entry_line(entry: Entry) -> bytes:
     row: dict[str, Any] = {"index": entry.index, "term": entry.term}
     if entry.kind == DATA:
-        row |= _plain(decode_proposal(entry.data))
+        row |= _struct_to_json(decode_proposal(entry.data))
     elif entry.kind == MEMBERS:
-        row["members"] = _plain(decode_members(entry.data))
+        row["members"] = _struct_to_json(decode_members(entry.data))
     return msgspec.json.encode(row) + b"\n"
 
 
 def event_lines(chunk: EventChunk, first: int, last: int) -> Iterator[bytes]:
-    place = {"epoch": chunk.epoch, "index": chunk.index, "time_ns": chunk.time_ns}
+    origin = {"epoch": chunk.epoch, "index": chunk.index, "time_ns": chunk.time_ns}
     for sequence, event in enumerate(decode_events(chunk.payload), chunk.first):
         if first <= sequence <= last:
-            yield msgspec.json.encode({"sequence": sequence} | place | _plain(event)) + b"\n"
+            yield (
+                msgspec.json.encode({"sequence": sequence} | origin | _struct_to_json(event))
+                + b"\n"
+            )
 
 
-def _plain(record: msgspec.Struct) -> dict[str, Any]:
+def _struct_to_json(record: msgspec.Struct) -> dict[str, Any]:
     row: dict[str, Any] = {}
     if record.__struct_config__.tag is not None:
         row["kind"] = re.sub(r"(?<=.)(?=[A-Z])", "_", type(record).__name__).lower()
     for name in record.__struct_fields__:
         if (value := getattr(record, name)) is not None:
-            row[name] = _value(name, value)
+            row[name] = _field_to_json(name, value)
     if isinstance(record, Batch):
         try:
-            row["request"] = _plain(decode_batch(record.request))
+            row["request"] = _struct_to_json(decode_batch(record.request))
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             row["request"] = record.request.hex()
     return row
 
 
-def _value(name: str, value: Any) -> Any:
+def _field_to_json(name: str, value: Any) -> Any:
     if isinstance(value, msgspec.Struct):
-        return _plain(value)
+        return _struct_to_json(value)
     if isinstance(value, list):
-        return [_value(name, item) for item in value]
+        return [_field_to_json(name, item) for item in value]
     if isinstance(value, bytes):
         return value.hex()
     if name in DECIMAL_FIELDS:

@@ -30,12 +30,12 @@ def outcome(read, data):
     return request, batch
 
 
-def by_the_library(data):
+def read_with_library(data):
     request = TradeRequest.FromString(data)
     return request, to_venue.translate(request.commands)
 
 
-def any_request(random):
+def random_request(random):
     request = TradeRequest(session="0-1-2", batch=random.choice(COUNTS), with_events=True)
     for _ in range(random.randrange(4)):
         body = getattr(request.commands.add(), random.choice(HOT))
@@ -55,11 +55,11 @@ def any_request(random):
 def test_any_request_is_read_as_the_library_reads_it():
     random, refused = Random(1), 0
     for _ in range(10_000):
-        data = bytearray(any_request(random))
+        data = bytearray(random_request(random))
         for _ in range(random.choice((0, 1, 1, 3))):
             at = random.randrange(len(data) + 1)
             data[at : at + random.randrange(2)] = random.randbytes(random.randrange(2))
-        expected = outcome(by_the_library, bytes(data))
+        expected = outcome(read_with_library, bytes(data))
         assert outcome(fast_decode.read, bytes(data)) == expected, data
         refused += expected is None
     assert 1000 < refused < 9000
@@ -69,7 +69,7 @@ def test_every_kind_of_command_is_read_as_the_library_reads_it():
     flow = MixedFlow(Random(1), ["X", "Y"], ["ann", "bo"], "")
     given = [Command(**plain) for plain in (*flow.listings(), *map(flow.next, range(900)))]
     data = TradeRequest(commands=[*given, Command()]).SerializeToString()
-    assert outcome(fast_decode.read, data) == outcome(by_the_library, data)
+    assert outcome(fast_decode.read, data) == outcome(read_with_library, data)
 
 
 @pytest.mark.parametrize("count", [1001, 100_000])
@@ -88,25 +88,25 @@ def test_reading_stops_one_past_the_limit(count):
     ids=["a padded size", "a padded inner size", "deep groups"],
 )
 def test_what_is_past_the_librarys_limits_is_refused(data):
-    assert outcome(fast_decode.read, data) is outcome(by_the_library, data) is None
+    assert outcome(fast_decode.read, data) is outcome(read_with_library, data) is None
 
 
 def test_the_simulated_traders_write_what_the_library_would():
     data = Traders(1, "t", 5, 5).next_commands(500)
-    request, batch = by_the_library(data)
+    request, batch = read_with_library(data)
     assert request.SerializeToString() == data
     assert {type(each) for each in batch} == {commands.NewOrder, commands.Cancel, commands.Amend}
-    desk = LocalVenue()
-    desk.apply(*(commands.AddInstrument(f"T{n + 1}") for n in range(5)))
-    assert sum(bool(result.reason) for result in desk.apply(*batch)[0]) < 50
+    venue = LocalVenue()
+    venue.apply(*(commands.AddInstrument(f"T{n + 1}") for n in range(5)))
+    assert sum(bool(result.reason) for result in venue.apply(*batch)[0]) < 50
 
 
 def test_results_and_hot_events_are_written_as_their_fields_say():
-    flow, desk, kinds = MixedFlow(Random(2), ["X", "Y"], ["ann", "bo"], ""), LocalVenue(), set()
+    flow, venue, kinds = MixedFlow(Random(2), ["X", "Y"], ["ann", "bo"], ""), LocalVenue(), set()
     batch = [command_of(plain) for plain in (*flow.listings(), *map(flow.next, range(400)))]
-    results, stored = desk.apply(*batch, tenant="t")
-    chunks = [EventChunk(4, 0, 0, 0, 5_000_000_006, 0, payload) for payload in desk.payloads]
-    applied = Applied(desk.reply, 4, 1, len(stored), tuple(chunks))
+    results, stored = venue.apply(*batch, tenant="t")
+    chunks = [EventChunk(4, 0, 0, 0, 5_000_000_006, 0, payload) for payload in venue.payloads]
+    applied = Applied(venue.reply, 4, 1, len(stored), tuple(chunks))
     data, count = to_api.trade_response(3, 7, applied)
     response = TradeResponse.FromString(data)
     assert (response.batch, count, response.ByteSize()) == (7, len(batch), len(data))
@@ -117,10 +117,10 @@ def test_results_and_hot_events_are_written_as_their_fields_say():
         for r in response.results
     ]
 
-    told = [event for result in response.results for event in result.events]
-    for sequence, (event, record) in enumerate(zip(told, stored, strict=True), 1):
-        place = event.sequence, event.shard, event.time.ToNanoseconds(), event.tenant
-        assert place == (sequence, 3, 5_000_000_006, getattr(record, "tenant", ""))
+    reported = [event for result in response.results for event in result.events]
+    for sequence, (event, record) in enumerate(zip(reported, stored, strict=True), 1):
+        header = event.sequence, event.shard, event.time.ToNanoseconds(), event.tenant
+        assert header == (sequence, 3, 5_000_000_006, getattr(record, "tenant", ""))
         kinds.add(kind := event.WhichOneof("kind"))
         body = getattr(event, kind)
         if isinstance(record, events.AboutOrder):
