@@ -1,4 +1,4 @@
-"""From the SDK's commands to the API's."""
+"""Translates the SDK's commands to the API's protobuf messages, by field name."""
 
 from collections.abc import Callable
 from datetime import date, datetime, time
@@ -20,7 +20,10 @@ _MAX_PLAIN_EXPONENT = 40
 
 
 def to_api(command: commands.Command) -> commands_pb2.Command:
-    """Raises `TypeError` or `ValueError`, naming the field, for what the API cannot carry."""
+    """Return the protobuf message for a command.
+
+    Raises `TypeError` or `ValueError`, naming the field, for a value that the API cannot carry.
+    """
     if type(command) not in _KINDS:
         raise TypeError(f"{command!r} is not a command, such as NewOrder or Cancel")
     message = commands_pb2.Command()
@@ -29,7 +32,7 @@ def to_api(command: commands.Command) -> commands_pb2.Command:
 
 
 def decimal_text(number: Decimal) -> str:
-    """Without an exponent, unless the number is far too large or small to be a price."""
+    """Format a decimal, with no exponent unless it is far too large or small to be a price."""
     if not isinstance(number, Decimal | int):
         raise TypeError(f"use a Decimal, not {type(number).__name__}")
     number = Decimal(number)
@@ -37,6 +40,7 @@ def decimal_text(number: Decimal) -> str:
 
 
 def _fill(body: Any, record: msgspec.Struct, expected: type) -> None:
+    """Copy a struct of the `expected` class into a message, skipping the fields that are None."""
     if not isinstance(record, expected):
         raise TypeError(f"use a {expected.__name__}, not {type(record).__name__}")
     body.SetInParent()
@@ -88,6 +92,8 @@ def _date(day: date) -> str:
 
 
 def _choice(enum: str) -> Callable[[str], int]:
+    """Return a function that converts a word to its number in the named protobuf enum."""
+
     def convert(word: str) -> int:
         if word not in NUMBERS[enum]:
             raise ValueError(f"{word!r} is not one of {', '.join(NUMBERS[enum])}")
@@ -96,7 +102,7 @@ def _choice(enum: str) -> Callable[[str], int]:
     return convert
 
 
-CHOICES = {  # Each field's enumeration.
+CHOICES = {  # The protobuf enum of each enumerated field.
     "side": "Side",
     "type": "OrderType",
     "tif": "TimeInForce",

@@ -1,4 +1,4 @@
-"""Commands that were handed over together, and may be spread over several shards. No I/O."""
+"""Routes the SDK's commands to shards, and collects their results. It does no I/O."""
 
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -16,7 +16,7 @@ WRONG_SHARD: Final = "wrong_shard"
 
 # A command's *route* is its symbol, or one of these. No symbol has a control character.
 EVERY_SHARD: Final = "\0every shard"
-EVERY_SYMBOL: Final = "\0every symbol"  # It must keep its turn among the commands of each.
+EVERY_SYMBOL: Final = "\0every symbol"  # Every shard, in order with each symbol's commands.
 BY_GATEWAY: Final = "\0by gateway"  # One shard takes it, and gateways carry it to the others.
 
 _FIXED_ROUTES: Final[dict[str, str]] = {
@@ -42,25 +42,31 @@ def route_of(command: Command) -> str:
 
 
 def shard_of(symbols: GetSymbolMapResponse, symbol: str) -> int:
+    """Return a symbol's shard: the one that it was placed on, or else the one it hashes to."""
     if symbol in symbols.placed:
         return symbols.placed[symbol]
     return crc32(symbol.encode()) % symbols.hashed_shards
 
 
 class Job:
+    """Commands that were submitted together, and may be spread over several shards.
+
+    Its future resolves once every command has a result or has failed.
+    """
+
     def __init__(self, number: int, data: bytes, count: int, deadline: float) -> None:
-        """`data` is a TradeRequest that has `count` commands and nothing else."""
+        """Create a job from `data`, an encoded TradeRequest that holds only `count` commands."""
         self.number = number
         self.data = data
         self.count = count
-        self.deadline = deadline  # For those of its commands that are not with a shard.
+        self.deadline = deadline  # Applies to commands that have yet to be sent to a shard.
         self.future: Future[Sequence[Result]] = Future()
-        self.future.set_running_or_notify_cancel()  # A command cannot be called back.
-        self.parts = 0  # Sent and unanswered, or held.
+        self.future.set_running_or_notify_cancel()  # A command cannot be cancelled.
+        self.parts = 0  # How many parts are in flight or held back.
         self.error: BaseException | None = None
-        self.whole: Sequence[Result] | None = None  # If one shard has answered for all of it.
-        self.answers: dict[int, list[Result]] = {}  # By position, otherwise.
-        self._carried_out: set[tuple[int, int]] = set()  # Each is a shard and a position.
+        self.whole: Sequence[Result] | None = None  # The results, if one shard gave them all.
+        self.answers: dict[int, list[Result]] = {}  # Otherwise, each shard's result by position.
+        self._carried_out: set[tuple[int, int]] = set()  # (shard, position) pairs.
 
     @cached_property
     def commands(self) -> Sequence[Command]:
@@ -71,11 +77,16 @@ class Job:
         return list(map(route_of, self.commands))
 
     def account_at(self, position: int) -> str:
+        """Return the account of the command at this position, or "" if it has none."""
         command = self.commands[position]
         return getattr(getattr(command, command.WhichOneof("kind") or "", None), "account", "")
 
     def command_for(self, shard: int, position: int) -> Command:
-        """A shard that has carried a mass cancel out would take it for a duplicate."""
+        """Return the command at this position, as it should be sent to this shard.
+
+        A mass cancel loses its request id if the shard has already carried it out, because the
+        shard would reject it as a duplicate.
+        """
         command = self.commands[position]
         if (shard, position) in self._carried_out and command.HasField("mass_cancel"):
             command = Command(mass_cancel=command.mass_cancel)
@@ -83,15 +94,18 @@ class Job:
         return command
 
     def record(self, shard: int, position: int, result: Result) -> None:
+        """Record one shard's result for the command at this position."""
         self.answers.setdefault(position, []).append(result)
         if not result.reason:
             self._carried_out.add((shard, position))
 
     def fail(self, error: BaseException) -> None:
+        """Record an error. The first is kept, unless a later one leaves the outcome unknown."""
         if self.error is None or isinstance(error, OutcomeUnknownError):
             self.error = error
 
     def resolve(self) -> None:
+        """Complete the future with the merged results, or with the error."""
         if self.error is None and self.whole is not None:
             self.future.set_result(self.whole)
         elif self.error is None:

@@ -1,4 +1,4 @@
-"""An event as the JSON object that is printed for it. docs/order-files.md lists the shapes."""
+"""Converts an event to the JSON object that is printed for it. docs/order-files.md lists them."""
 
 from typing import Any, Final
 
@@ -8,7 +8,7 @@ from quorumex.v1.events_pb2 import Event
 EventRow = dict[str, Any]
 
 _SIDES: Final = WORDS["Side"]
-_PRINTED_NAMES: Final = {  # Of the kinds that are printed with the API's fields.
+_PRINTED_NAMES: Final = {  # For the kinds of event that are printed with the API's fields.
     "market_state_changed": "session",
     "account_changed": "account",
     "limits_changed": "limits",
@@ -23,12 +23,15 @@ _PRINTED_NAMES: Final = {  # Of the kinds that are printed with the API's fields
     "resumed": "resumed",
     "symbol_moved": "moved",
 }
-# They would differ between `match` and `send`, and the client order id says the same.
+# These would differ between `match` and `send`, and the client order id says the same.
 _LEFT_OUT: Final = ("order_id", "entry_order_id", "trade_sequence", "credit_share")
 
 
 def add_event(row: EventRow, event: Event) -> EventRow:
-    """`row` has the keys that come first, `event` among them."""
+    """Add an event's fields to `row`, and return it.
+
+    `row` already has the keys that are to be printed first, `event` among them.
+    """
     kind: str = event.WhichOneof("kind") or ""
     body: Any = getattr(event, kind) if kind else None
     row["event"] = kind
@@ -73,6 +76,7 @@ def _add_order_details(row: EventRow, kind: str, body: Any) -> None:
 
 
 def _add_fields(row: EventRow, message: Any, *, with_empty: bool) -> None:
+    """Add a message's fields to `row`, flattening nested ones. `with_empty` includes the unset."""
     given = dict(message.ListFields())
     for field in message.DESCRIPTOR.fields:
         name, value = field.name, getattr(message, field.name)

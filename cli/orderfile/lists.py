@@ -1,4 +1,8 @@
-"""Values that are lists: as JSON, or as people type them in a cell. Errors are as in values.py."""
+"""Parses the fields that are lists, written as JSON or as people type them in a cell.
+
+Errors are as in values.py. A list that is too long is clipped to one item past its limit, for the
+exchange to reject.
+"""
 
 import re
 from collections.abc import Callable
@@ -20,7 +24,7 @@ _LEG_FIELDS = ("side", "qty", "symbol", "price")
 
 
 def profile(read_decimal: Callable[[str], str], text: str) -> list[str]:
-    """Like the others, a list that is too long stays just too long, for the exchange to reject."""
+    """Parse the weights of a VWAP order's volume profile."""
     return [_parse_item(item, read_decimal) for item in _items(text)[: MAX_PROFILE_WEIGHTS + 1]]
 
 
@@ -29,7 +33,7 @@ def holidays(text: str) -> list[str]:
 
 
 def weekdays(text: str) -> list[int]:
-    """Names of three letters or more, and ranges such as mon-fri."""
+    """Parse days of the week: names of three letters or more, and ranges such as mon-fri."""
     days: set[int] = set()
     for item in _items(re.sub(r"\s*-\s*", "-", text)):
         first, dash, last = item.partition("-")
@@ -39,6 +43,7 @@ def weekdays(text: str) -> list[int]:
 
 
 def legs(read_price: Callable[[str], str], text: str) -> list[Leg]:
+    """Parse the legs of a multi-leg order, such as `buy 10 ACME 10.25; sell 5 ZED 99`."""
     parsers: dict[str, Callable[[str], Any]] = {
         "side": lambda word: values.choice("Side", word),
         "qty": values.whole_number,
@@ -70,7 +75,7 @@ def _leg_fields(text: str) -> list[dict[str, Any]]:
 
 
 def _items(text: str) -> list[str]:
-    """A comma separates only where it cannot be a decimal comma."""
+    """Split a list into its items. A comma separates only where it cannot be a decimal comma."""
     if text.startswith(("[", "{")):
         return [str(item).strip() for item in _json_list(text)]
     if re.search("[;|]", text):
@@ -93,6 +98,7 @@ def _json_list(text: str) -> list[Any]:
 
 
 def _parse_item(item: str, parse: Callable[[str], _T]) -> _T:
+    """Parse one item of a list, and name the item in any error."""
     try:
         return parse(item)
     except ValueError as error:

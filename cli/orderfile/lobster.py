@@ -1,7 +1,7 @@
-"""LOBSTER message files: Nasdaq's order flow, as time, type, order id, size, price and direction.
+"""Reads LOBSTER files: Nasdaq's order flow, as time, type, order id, size, price and direction.
 
 An execution is replayed as an IOC order from the other side. If our matching is Nasdaq's, it hits
-the very order that Nasdaq filled; the reader keeps score of that.
+the very order that Nasdaq filled; the reader counts how often it does.
 """
 
 import re
@@ -31,11 +31,13 @@ _MAX_TITLE_LINES: Final = 20
 
 
 def symbol_in(file_name: str) -> str:
-    """LOBSTER names its files TICKER_DATE_..."""
+    """Return the ticker in a LOBSTER file's name, which has the form TICKER_DATE_..."""
     return re.sub(r"_.*|(\.(csv|txt|gz|xz))+$", "", file_name, flags=re.IGNORECASE)
 
 
 class LobsterReader:
+    """Turns a LOBSTER message file into steps for one symbol."""
+
     def __init__(self, source: Source, symbol: str) -> None:
         self._source = source
         self._symbol = symbol
@@ -61,6 +63,7 @@ class LobsterReader:
         yield from collector.take()
 
     def score(self, line: int, trade: Trade) -> None:
+        """Count a hit if the trade is the execution that Nasdaq reported on this line."""
         resting = trade.sell if trade.aggressor == types_pb2.SIDE_BUY else trade.buy
         made = resting.client_order_id, trade.qty, Decimal(trade.price)
         self._hits += self._expected.pop(line, None) == made
@@ -71,7 +74,7 @@ class LobsterReader:
         return f"{text}; skipped {skipped}" if skipped else text
 
     def _rows(self) -> Iterator[list[str]]:
-        """Everything from the first line to start with a time. Titles or a header may precede."""
+        """Return the rows from the first that starts with a time, skipping titles or a header."""
         source, lines = self._source, self._source.lines()
         titles = 0
         for line in lines:
@@ -86,6 +89,7 @@ class LobsterReader:
         return iter(())
 
     def _read(self, cells: list[str]) -> None:
+        """Collect the command for one message, or count the message as skipped."""
         source = self._source
         if len(cells) < len(_COLUMNS):
             raise source.error(f"expected {', '.join(_COLUMNS)}, but there are {len(cells)} cells")

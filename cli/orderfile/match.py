@@ -1,4 +1,7 @@
-"""Runs steps through a venue in this process, by the same translations that a gateway uses."""
+"""Runs an order file through an in-process venue, for `quorumex match`.
+
+It uses the same translations as a gateway.
+"""
 
 from collections.abc import Iterable
 
@@ -16,7 +19,7 @@ _SHARD = 0
 
 
 class LoneVenue:
-    """A venue with no cluster. This stands in for the cluster's side of each step."""
+    """Hosts a venue with no cluster, and acts as the `Step` that a cluster would pass to it."""
 
     def __init__(self, printer: Printer, time_ns: int) -> None:
         self._venue = Venue(_SHARD)
@@ -43,7 +46,7 @@ class LoneVenue:
         self.next_event += count
 
     def breathe(self) -> None:
-        """There is no lease to keep."""
+        """Do nothing at a yield point, since there is no lease to renew."""
 
     def _apply(self, step: Commands) -> None:
         first = self.next_event
@@ -61,6 +64,7 @@ class LoneVenue:
             self._printer.book(step.line, step.symbol, to_api.book(view))
 
     def _advance(self, step: Advance) -> None:
+        """Move the clock forward, firing each timer at its own time and printing its events."""
         end_ns = min(self.time_ns + step.ms * 1_000_000, (1 << 63) - 1)
         while (due_ns := self._venue.next_timer_ns()) is not None and due_ns <= end_ns:
             self.time_ns = due_ns

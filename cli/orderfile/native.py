@@ -1,4 +1,4 @@
-"""Quorumex's own format: each row names an `op`. docs/order-files.md describes it.
+"""Reads Quorumex's own order file format, in which each row names an `op` (docs/order-files.md).
 
 A row that cannot be read is an error. A row that can be read but breaks a market rule is not: it
 goes to the exchange, which rejects it.
@@ -22,7 +22,7 @@ from quorumex.venue.schema.commands import UNLIMITED
 _ORDER: Final = "account id symbol"
 _TIMES: Final = "opening_auction open closing_auction close"
 _SCHEDULE: Final = f"time_zone {_TIMES} days holidays"
-_OPS: Final = {  # The API's name for each command, and the fields that it takes.
+_OPS: Final = {  # For each op: its kind in the API, if it is a command, and the fields it takes.
     "instrument": (
         "add_instrument",
         "symbol tick lot max_qty band_percent reference_price midpoint_grid",
@@ -61,6 +61,8 @@ _MAX_ADVANCE_MS: Final = 100 * 365 * 86_400_000
 
 
 class NativeReader:
+    """Turns the rows of an order file into steps."""
+
     def __init__(self, source: Source, warn: Callable[[str], None]) -> None:
         self._source = source
         self._warn = warn
@@ -139,6 +141,7 @@ class NativeReader:
         return op
 
     def _fields(self, op: str, row: Row) -> dict[str, Any]:
+        """Parse a row's fields. An unknown field is an error, and another op's is a warning."""
         fields, taken = {}, _FIELDS[op]
         for name, text in row.items():
             if name in taken:

@@ -1,4 +1,4 @@
-"""Events as JSON lines. `match` and `send` both print through this, so they cannot differ."""
+"""Prints events as JSON lines. `match` and `send` both use this, so they cannot differ."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -17,6 +17,8 @@ _encode_lines: Final = msgspec.json.Encoder().encode_lines
 
 
 class Printer:
+    """Prints results, events and books, each with the number of the line that caused it."""
+
     def __init__(
         self,
         out: BinaryIO,
@@ -25,7 +27,7 @@ class Printer:
     ) -> None:
         self.command_count = 0
         self.counts: Counter[str] = Counter()  # By kind of event.
-        self.accounts: set[str] = set()  # That have placed an order.
+        self.accounts: set[str] = set()  # The accounts that have had an order accepted.
         self._out = out
         self._on_trade = on_trade
         self._on_progress = on_progress
@@ -54,6 +56,7 @@ class Printer:
         self._print([row])
 
     def no_book(self, line: int, symbol: str, reason: str, message: str) -> None:
+        """Print a rejection for a `book` row whose book could not be read."""
         row = {"event": "rejected", "line": line, "id": None, "symbol": symbol}
         self._print([row | {"reason": reason, "message": message}])
 

@@ -1,4 +1,4 @@
-"""Lines of JSON or CSV into rows: the fields that are present, as stripped text, by name."""
+"""Parses lines of JSON or CSV into rows, which map each field that is present to its text."""
 
 import csv
 import re
@@ -11,7 +11,7 @@ import msgspec
 from quorumex.cli.orderfile.source import PAUSE, Source
 
 Row = dict[str, str]
-"""An empty row stands for a pause in the input."""
+"""Stripped text by field name. An empty row stands for a pause in the input."""
 
 DELIMITERS: Final = ",;\t|"
 LISTS: Final = ("profile", "legs", "days", "holidays")  # In a row they stay JSON text.
@@ -22,7 +22,10 @@ decode_json: Final = msgspec.json.Decoder(float_hook=str).decode  # A price neve
 
 
 def read_rows(source: Source, ops: frozenset[str]) -> Iterator[Row]:
-    """The first line that has content tells the format. Lines above a CSV header are titles."""
+    """Return a file's rows, as JSON or CSV according to its first line that has content.
+
+    Lines above a CSV header are taken for titles, and skipped.
+    """
     lines = source.lines()
     titles = first_title = 0
     for line in lines:
@@ -49,7 +52,7 @@ def read_rows(source: Source, ops: frozenset[str]) -> Iterator[Row]:
 
 
 def read_cells(source: Source, lines: Iterator[str], delimiter: str) -> Iterator[list[str]]:
-    """An empty list stands for a pause, or a blank line."""
+    """Yield the cells of each CSV record. A blank line or a pause gives an empty list."""
     try:
         yield from csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     except csv.Error as error:
@@ -57,6 +60,7 @@ def read_cells(source: Source, lines: Iterator[str], delimiter: str) -> Iterator
 
 
 def field_name(text: str) -> str:
+    """Normalize a column name or JSON key to snake_case."""
     return re.sub(r"[\s-]+", "_", text.strip().strip('"').lower())
 
 

@@ -1,7 +1,7 @@
-"""Runs steps through a cluster, pipelined and in order, printing results as they arrive.
+"""Runs an order file through a cluster, pipelined and in order, for `quorumex send`.
 
-On each shard, what is applied is always a prefix of the file. If the run fails, the error says
-which lines are certain.
+Results are printed as they arrive. On each shard, what is applied is always a prefix of the file.
+If the run fails, the error says which lines are certain.
 """
 
 import threading
@@ -31,7 +31,10 @@ _FutureResults = Future[Sequence[Result]]
 
 
 class Sender:
-    """One thread reads and sends, so that a pause in the input never holds up the output."""
+    """Sends steps to a cluster, and prints their results.
+
+    A separate thread reads and sends, so that a pause in the input never holds up the output.
+    """
 
     def __init__(self, gateways: Gateways, printer: Printer) -> None:
         self._gateways = gateways
@@ -39,12 +42,15 @@ class Sender:
         self._router = Router(gateways, with_events=True, no_gaps=True)
         self._to_print: Queue[Callable[[], None] | None] = Queue(_MAX_UNPRINTED_STEPS)
         self._unprinted: dict[int, tuple[Sequence[int], _FutureResults]] = {}  # By first line.
-        self._sending = threading.Lock()  # So that nothing is sent but not yet listed there.
+        self._sending = threading.Lock()  # Makes sending and adding to `_unprinted` atomic.
         self._done_through = 0  # The last line known to have been applied.
         self._seen: dict[int, int] = {}  # By shard: the end of the last events read from its log.
 
     def run(self, steps: Iterable[Step], stopped: Callable[[str], None]) -> None:
-        """If the run ends early, `stopped` is told how far it got, and the cause is raised."""
+        """Send every step, and print the results in order.
+
+        If the run ends early, `stopped` is told how far it got, and the cause is raised.
+        """
         try:
             with closing(self._router):
                 self._gateways.check_reachable()
@@ -57,6 +63,7 @@ class Sender:
             raise
 
     def _send_steps(self, steps: Iterable[Step]) -> None:
+        """Send each step, and queue a function that prints its outcome. None ends the queue."""
         try:
             for step in steps:
                 if isinstance(step, Commands):
@@ -97,7 +104,10 @@ class Sender:
         self._to_print.put(partial(self._print_results, lines, future))
 
     def _set_accounts(self, lines: list[int], commands: list[Command]) -> None:
-        """Gateways carry these to every shard, so what they cause there is read from the logs."""
+        """Apply account changes on a sharded cluster, once all earlier commands are done.
+
+        Gateways carry these to every shard, so what they cause there is read from the event logs.
+        """
         self._router.submit([]).result()
         future: _FutureResults = Future()
         with self._sending:
@@ -136,7 +146,7 @@ class Sender:
         self._printer.results(lines, results)
 
     def _new_ranges(self, starts: dict[int, int]) -> dict[int, range]:
-        """By shard: the events from those until now, but for any that have been read."""
+        """Return, by shard, the sequence numbers from `starts` until now that are still unread."""
         ranges = {
             shard: range(max(start, self._seen.get(shard, 0)), self._gateways.next_event(shard))
             for shard, start in sorted(starts.items())
@@ -149,13 +159,14 @@ class Sender:
             yield from self._gateways.events(numbers.start, len(numbers), shard)
 
     def _print_timer_events(self, step: Advance, ranges: dict[int, range]) -> None:
-        """What has happened to the file's accounts since its last line."""
+        """Print what happened to the file's accounts during an `advance`."""
         ours = self._printer.accounts
         for event in self._events(ranges) if ours else ():
             if any(getattr(party, "account", None) in ours for party in _parties(event)):
                 self._printer.events(step.line, [event])
 
     def _describe_progress(self) -> str:
+        """Say which lines were applied, which may have been, and which were not."""
         done = uncertain = self._done_through
         with self._sending:
             sent = list(self._unprinted.values())
@@ -173,7 +184,10 @@ class Sender:
 
 
 def _split(run: list[tuple[int, Command]], size: int) -> Iterator[list[tuple[int, Command]]]:
-    """With no `size` they set accounts, and a part has those whose order cannot matter."""
+    """Split (line, command) pairs into parts of `size`.
+
+    A size of 0 is for account changes: each part then holds those whose order cannot matter.
+    """
     part: list[tuple[int, Command]] = []
     accounts: set[str] = set()
     for line, command in run:
@@ -191,6 +205,7 @@ def _disables(command: Command) -> bool:
 
 
 def _parties(event: Event) -> Sequence[object]:
+    """Return both sides of a trade, or the body of any other event."""
     kind = event.WhichOneof("kind") or ""
     return (event.trade.buy, event.trade.sell) if kind == "trade" else (getattr(event, kind, None),)
 

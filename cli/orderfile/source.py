@@ -1,4 +1,4 @@
-"""The lines of a file or a pipe, however it is compressed, encoded or ends its lines."""
+"""Reads the lines of a file or a pipe, whatever its compression, encoding and line endings."""
 
 import codecs
 import gzip
@@ -13,13 +13,15 @@ from typing import Final
 from quorumex.cli.errors import UsageError
 
 PAUSE: Final = ""
-"""Comes between lines when the next read may block. A real line always ends in a newline."""
+"""Marks a point where the next read may block. A real line always ends in a newline."""
 
 _MAX_LINE_CHARACTERS: Final = 100_000
 _READ_BYTES: Final = 1 << 16
 
 
 class Source:
+    """An input file, or standard input for `-`. It counts lines, so that errors can name them."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._is_stdin = str(path) == "-"
@@ -28,9 +30,11 @@ class Source:
         self.line = 0  # The number of the line last read.
 
     def error(self, cause: str, line: int = 0) -> UsageError:
+        """Return an error that names the file and a line, by default the one last read."""
         return UsageError(f"{self.name}, line {line or self.line}: {cause}")
 
     def lines(self) -> Iterator[str]:
+        """Yield each line. Unless the input is a regular file, `PAUSE` precedes each later read."""
         unfinished = ""
         for text in self._texts():
             lines = (unfinished + text).split("\n")
@@ -57,6 +61,7 @@ class Source:
         return line + "\n"
 
     def _texts(self) -> Iterator[str]:
+        """Yield the decompressed and decoded text, one read at a time."""
         try:
             with ExitStack() as cleanup:
                 stream = self._open(cleanup)

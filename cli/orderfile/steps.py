@@ -1,4 +1,4 @@
-"""What an order file asks for, in the API's terms, whatever its format."""
+"""The steps of an order file, in any format: run commands, show a book, or let time pass."""
 
 import struct
 import tempfile
@@ -15,16 +15,22 @@ _IN_MEMORY_BYTES = 64 << 20
 
 
 class Commands(msgspec.Struct, array_like=True, tag=1):
+    """A batch of commands, with the line number of each."""
+
     lines: list[int]
     request: bytes  # A TradeRequest with one command for each line, and nothing else.
 
 
 class ShowBook(msgspec.Struct, array_like=True, tag=2):
+    """A request to print a symbol's book."""
+
     line: int
     symbol: str
 
 
 class Advance(msgspec.Struct, array_like=True, tag=3):
+    """A request to let `ms` milliseconds pass."""
+
     line: int
     ms: int
 
@@ -45,14 +51,16 @@ class Collector:
         return len(self._lines) + self._list_items >= MAX_BATCH_COMMANDS
 
     def add(self, line: int) -> Command:
+        """Add an empty command for this line, and return it to be filled in."""
         self._lines.append(line)
         return self._request.commands.add()
 
     def count_list_items(self, list_items: int) -> None:
-        """Long lists fill a batch sooner, so that it stays within the limits on size."""
+        """Count a list's items toward the batch, so that it stays within the limits on size."""
         self._list_items += list_items
 
     def take(self) -> list[Commands]:
+        """Return the batch as a list of one step, or none if it is empty, and start another."""
         if not self._lines:
             return []
         step = Commands(self._lines, self._request.SerializeToString())
@@ -68,7 +76,7 @@ class Spool:
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
 
     def fill(self, steps: Iterable[Step]) -> Iterator[int]:
-        """Yields the number of commands so far."""
+        """Store the steps, yielding the number of commands so far after each."""
         for step in steps:
             data = msgspec.msgpack.encode(step)
             self._file.write(_LENGTH.pack(len(data)) + data)

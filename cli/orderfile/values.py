@@ -1,6 +1,7 @@
-"""Single values, as people and spreadsheets write them. What is ambiguous is refused, not guessed.
+"""Parses single values, as people and spreadsheets write them.
 
-Each function raises `ValueError` with the rest of a sentence that begins with the field and value.
+What is ambiguous is refused, not guessed. Each parser raises `ValueError` with the rest of a
+sentence that begins with the field and value.
 """
 
 import re
@@ -58,7 +59,7 @@ class Prices:
 
 @lru_cache(maxsize=1 << 12)
 def whole_number(text: str) -> int:
-    """A number past 64 bits becomes the largest that fits, which the exchange rejects."""
+    """Parse an integer. One past 64 bits is clamped to fit, and the exchange then rejects it."""
     if _ONE_GROUP.fullmatch(text):
         raise _ambiguous(text)
     number = _number(text)
@@ -74,10 +75,12 @@ def boolean(text: str) -> bool:
 
 
 def word(text: str) -> str:
+    """Normalize a keyword to snake_case."""
     return text.lower().replace("-", "_").replace(" ", "_")
 
 
 def choice(enum: str, text: str) -> int:
+    """Return the number of a word in the named protobuf enum."""
     numbers = NUMBERS[enum]
     number = numbers.get(text) or numbers.get(word(text))
     if number is None:
@@ -86,7 +89,7 @@ def choice(enum: str, text: str) -> int:
 
 
 def time_ns(text: str) -> int:
-    """ISO 8601 with a time zone, or milliseconds since the Unix epoch."""
+    """Parse ISO 8601 with a time zone, or Unix milliseconds, into Unix nanoseconds."""
     if text.isascii() and text.isdigit():
         return min(whole_number(text) * 1_000_000, _INT64_MAX)
     try:
@@ -99,6 +102,7 @@ def time_ns(text: str) -> int:
 
 
 def time_of_day(text: str) -> str:
+    """Parse a 12-hour or 24-hour time, and return it as 24-hour text."""
     match = _TIME_OF_DAY.fullmatch(text)
     if match is None or int(match["hour"]) > (12 if match["half"] else 24):
         raise ValueError("is not a time of day such as 09:30")
@@ -109,6 +113,7 @@ def time_of_day(text: str) -> str:
 
 
 def _number(text: str) -> Decimal:
+    """Parse a number that may have a decimal comma, or separators between its thousands."""
     text = text.replace("\N{MINUS SIGN}", "-")
     if _PLAIN.fullmatch(text):
         return Decimal(text)

@@ -1,4 +1,7 @@
-"""Which commands a caller may give, what they cost it, and which are audited."""
+"""Decides which commands a principal may give, what they cost it, and which are audited.
+
+The rules are those of the table in api/commands.py. A command that has no row there is refused.
+"""
 
 from collections.abc import Iterable
 from typing import Any, Final, final
@@ -75,13 +78,17 @@ def screen(principal: Principal, batch: list[Command]) -> Demand:
 def notes(
     principal: Principal, given: Iterable[commands_pb2.Command], batch: list[Command]
 ) -> list[Note]:
-    """For the batch's commands that only an operator may give. `given` is what it was made from."""
+    """Return an audit note for each audited command in a batch that has been screened.
+
+    `given` holds the messages from which the batch was translated. It is read only if needed.
+    """
     positions = [position for position, command in enumerate(batch) if type(command) in _AUDITED]
     requests: list[Any] = list(given) if positions else []
     return [note(principal, requests[position].ListFields()[0][1]) for position in positions]
 
 
 def note(principal: Principal, request: Message) -> Note:
+    """Return the audit note which records that the principal made this request."""
     action = request.DESCRIPTOR.name.removesuffix("Request")
     detail = text_format.MessageToString(request, as_one_line=True, print_unknown_fields=False)
     return Note(principal.tenant, principal.subject, action, detail[:_MAX_DETAIL])

@@ -1,4 +1,8 @@
-"""The one way in. Every route has its roles here, and one that has none cannot be served."""
+"""Authenticates every RPC and WebSocket route, and checks the principal's role.
+
+`ACCESS` lists the roles that may call each method, and a method that is not listed cannot be
+served. The entries for commands come from the table in api/commands.py.
+"""
 
 import asyncio
 import time
@@ -25,6 +29,7 @@ _OPERATOR_ONLY: Final = (
 )
 _ANY_ROLE: Final = "GetBook ListInstruments GetSymbolMap Subscribe ServerReflectionInfo"
 
+# The unary RPCs that carry a command.
 COMMANDS: Final = frozenset(spec.rpc for spec in commands.COMMANDS)
 ACCESS: Final[dict[str, tuple[str, ...]]] = {
     method: (*roles, OPERATOR)
@@ -43,6 +48,8 @@ _EXPIRY_CHECK_S: Final = 0.25
 
 
 class Authorizer:
+    """Admits calls, and ends streams when their tokens expire or the gateway drains."""
+
     def __init__(self, settings: GatewaySettings, verifier: tokens.TokenVerifier) -> None:
         self.rate_limiter = RateLimiter()
         self._settings = settings
@@ -58,7 +65,10 @@ class Authorizer:
         tenant: str = "",
         remaining_s: Callable[[], float | None] = lambda: None,
     ) -> Call:
-        """An operator may name the `tenant` whose accounts it means."""
+        """Check a call's token, role and rate limit, and return its `Call` or raise `CallError`.
+
+        Only an operator may name another `tenant`, to act on that tenant's accounts.
+        """
         principal = await self._verifier.principal(authorization)
         if principal.roles.isdisjoint(ACCESS[method]):
             needed = " or ".join(role for role in ROLES if role in ACCESS[method])
@@ -69,7 +79,7 @@ class Authorizer:
             if len(tenant) > MAX_TEXT_LENGTH or not tenant.isprintable():
                 raise CallError.invalid(f"{TENANT_HEADER} is not the name of a tenant")
             principal = replace(principal, tenant=tenant)
-        if principal.tier is not None and method not in COMMANDS:  # Those are counted by account.
+        if principal.tier is not None and method not in COMMANDS:  # Commands count by account.
             self.rate_limiter.take(
                 principal.tier, {("calls", principal.tenant, principal.subject): 1}
             )
@@ -77,7 +87,10 @@ class Authorizer:
 
     @asynccontextmanager
     async def streaming(self, call: Call) -> AsyncIterator[None]:
-        """The stream ends with its token, and when the gateway drains."""
+        """Count a stream against its subject's limit for as long as the block runs.
+
+        The block is interrupted with a `CallError` when the token expires or the gateway drains.
+        """
         identity, limit = call.principal.identity, self._settings.max_streams_per_subject
         if self._is_draining:
             raise _draining()
@@ -102,7 +115,10 @@ class Authorizer:
             raise call.end_reason
 
     async def run(self) -> None:
-        """Until cancelled. Tokens expire by the wall clock, which a timer does not follow."""
+        """End the streams whose tokens have expired, until cancelled.
+
+        It polls, because tokens expire by the wall clock, which a timer does not follow.
+        """
         while True:
             await asyncio.sleep(_EXPIRY_CHECK_S)
             now_s = time.time()
@@ -110,6 +126,7 @@ class Authorizer:
                 call.end(tokens.expired())
 
     def drain(self) -> None:
+        """End every stream, and refuse new ones."""
         self._is_draining = True
         for call in list(self._streams):
             call.end(_draining())

@@ -1,1 +1,1 @@
-"""Translates between the API's protobuf messages and the venue's records."""
+"""Translates between the API's protobuf messages and the venue's structs."""

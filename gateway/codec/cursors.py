@@ -1,4 +1,4 @@
-"""One cursor for all the shards' event logs, as text that any gateway can read."""
+"""Encodes a position in every shard's event log as one text cursor, which any gateway can read."""
 
 import re
 from collections.abc import Iterable
@@ -12,11 +12,15 @@ PATTERN: Final = rf"{_POSITION}(?:_{_POSITION}){{0,31}}"
 
 
 def to_text(cursors: Iterable[Cursor]) -> str:
-    """They are in the order of their shards. Epoch 0 stands for any."""
+    """Return the text cursor for one `Cursor` per shard, given in shard order.
+
+    Epoch 0 matches any epoch.
+    """
     return "_".join(f"{cursor.epoch}-{cursor.sequence}" for cursor in cursors)
 
 
 def from_text(text: str) -> list[Cursor]:
+    """Parse a text cursor into one `Cursor` per shard. Raises `CallError` if it is malformed."""
     parts = text.split("_") if re.fullmatch(PATTERN, text) else []
     positions = [tuple(map(int, part.split("-"))) for part in parts]
     if not positions or any(epoch >> 32 for epoch, _ in positions):

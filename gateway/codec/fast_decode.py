@@ -1,6 +1,7 @@
-"""Reads a TradeRequest, and its plain orders, cancels and amends, straight from the bytes.
+"""Decodes a TradeRequest's plain orders, cancels, amends and replaces straight from the bytes.
 
-The outcome is always that of the library and inbound.py, which get whatever else there is.
+Anything else falls back to the library and to_venue.py, and the outcome is always what those two
+would give. So a new command or field needs no change here.
 """
 
 from typing import Final
@@ -63,7 +64,11 @@ _FAST_PATH_ERRORS: Final = (NeedsLibraryError, IndexError, UnicodeDecodeError)
 
 
 def read(data: bytes) -> tuple[TradeRequest, list[Command]]:
-    """Its other fields, and its commands up to one past the limit. It may raise `DecodeError`."""
+    """Decode a TradeRequest, and return it with its commands as the venue's structs.
+
+    The returned message may lack its `commands`. The list stops one past the batch limit, so that a
+    batch that is too long can be detected. Raises `DecodeError` for malformed bytes.
+    """
     try:
         return _read(data)
     except _FAST_PATH_ERRORS:
@@ -72,6 +77,7 @@ def read(data: bytes) -> tuple[TradeRequest, list[Command]]:
 
 
 def _read(data: bytes) -> tuple[TradeRequest, list[Command]]:
+    """Do the work of `read`, or raise one of `_FAST_PATH_ERRORS` to leave it to the library."""
     reader = Reader(data)
     other_fields: list[bytes] = []
     commands: list[Command] = []
@@ -98,6 +104,7 @@ def _read(data: bytes) -> tuple[TradeRequest, list[Command]]:
 
 
 def _plain_command(reader: Reader, end: i64) -> Command | None:
+    """Decode the Command that stops at `end`, or return None if it needs the library."""
     command: Command | None = None
     try:
         kind = reader.short_varint()
@@ -111,6 +118,7 @@ def _plain_command(reader: Reader, end: i64) -> Command | None:
 
 
 def _new_order(reader: Reader, end: i64) -> Command | None:
+    """Decode a SubmitOrderRequest, or return None at a field that is not handled here."""
     account = symbol = client_id = price = ""
     side = qty = order_type = tif = stp = 0
     post_only = hidden = False
@@ -147,7 +155,10 @@ def _new_order(reader: Reader, end: i64) -> Command | None:
 
 
 def _change(reader: Reader, end: i64, kind: i64) -> Command | None:
-    """A cancel's fields are the first four of an amend's, and a replace has an amend's."""
+    """Decode a cancel, amend or replace, or return None at a field that is not handled here.
+
+    The three messages give the same numbers to the fields that they share.
+    """
     account = symbol = client_id = request_id = price = ""
     qty: int | None = None
     while reader.position < end:

@@ -1,8 +1,8 @@
-"""Protobuf's wire format, for the few messages that every order passes through.
+"""Reads and writes protobuf's wire format, for the few messages that every order passes through.
 
-The library makes a Python object for each message, and a call for each field. That was most of
-what a command cost a gateway. Field numbers are those of proto/, and the tests compare each use
-of this module with the library.
+The library makes a Python object for each message, and a call for each field, which would be most
+of what a command costs a gateway. Field numbers come from the generated descriptors, and the tests
+compare each use of this module with the library.
 """
 
 from typing import Any, Final, final
@@ -10,7 +10,7 @@ from typing import Any, Final, final
 from librt.strings import BytesWriter
 from mypy_extensions import i64, u8
 
-VARINT: Final = 0  # A tag is a field's number times 8, plus one of these.
+VARINT: Final = 0  # Wire types. A tag is a field's number times 8, plus its wire type.
 LENGTH_DELIMITED: Final = 2
 
 _MAX_SIZE_BYTES: Final = 4
@@ -25,24 +25,26 @@ def field_number(name: str, *messages: Any) -> int:
 
 
 def field_tag(name: str, *messages: Any) -> int:
-    """Return the tag that precedes the named field, which must be a varint or have a size."""
+    """Return the tag that precedes the named field, which must be a varint or length-delimited."""
     field = messages[0].DESCRIPTOR.fields_by_name[name]
     is_sized = field.type in (field.TYPE_STRING, field.TYPE_BYTES, field.TYPE_MESSAGE)
     return field_number(name, *messages) << 3 | (LENGTH_DELIMITED if is_sized else VARINT)
 
 
 class NeedsLibraryError(Exception):
-    """It may well be valid, but only the library can tell."""
+    """The bytes are beyond this reader. They may be valid, but only the library can tell."""
 
 
 @final
 class Reader:
+    """Reads values from an encoded message, advancing `position` past each."""
+
     def __init__(self, data: bytes) -> None:
         self.position: i64 = 0
         self._data = data
 
     def short_varint(self) -> i64:
-        """A tag or an enumerated value, in one byte."""
+        """Read a one-byte varint, such as a tag or an enum value."""
         value: i64 = self._data[self.position]
         if value >= 0x80:
             raise NeedsLibraryError
@@ -50,7 +52,7 @@ class Reader:
         return value
 
     def varint(self) -> i64:
-        """One that is not negative."""
+        """Read a non-negative varint of up to 63 bits."""
         value: i64 = 0
         shift: i64 = 0
         while shift < 63:
@@ -63,14 +65,14 @@ class Reader:
         raise NeedsLibraryError
 
     def field_end(self) -> i64:
-        """Read a field's size, and return where that field ends."""
+        """Read a field's length prefix, and return the position at which the field ends."""
         start, size = self.position, self.varint()
         if size > len(self._data) - self.position or self.position - start > _MAX_SIZE_BYTES:
             raise NeedsLibraryError
         return self.position + size
 
     def text(self) -> str:
-        """Of at most 127 bytes."""
+        """Read a string of at most 127 bytes."""
         size = self.short_varint()
         self.position += size
         return self._data[self.position - size : self.position].decode()
@@ -78,19 +80,19 @@ class Reader:
 
 @final
 class Writer:
-    """As in the library, a field that has its default value is left out."""
+    """Encodes a message field by field. As in the library, a zero or empty scalar is left out."""
 
     def __init__(self) -> None:
         self._out = BytesWriter()
 
     def take(self) -> bytes:
-        """The message so far. A new one starts."""
+        """Return the message written so far, and start a new one."""
         message = self._out.getvalue()
         self._out.truncate(0)
         return message
 
     def number(self, field: i64, value: i64) -> None:
-        """It must not be negative."""
+        """Write a varint field. The value must not be negative."""
         if value:
             self._varint(field << 3 | VARINT)
             self._varint(value)
@@ -100,6 +102,7 @@ class Writer:
             self.message(field, value.encode())
 
     def message(self, field: i64, data: bytes) -> None:
+        """Write a length-delimited field, even if it is empty."""
         self._varint(field << 3 | LENGTH_DELIMITED)
         self._varint(len(data))
         self._out.write(data)

@@ -1,4 +1,4 @@
-"""Turns a schedule's names of zones, times and dates into the numbers that are logged.
+"""Converts a trading schedule between the API's text and the numbers that are logged.
 
 Replicas may have different versions of the time zone database. So a zone's changes of offset are
 looked up here, once, and travel in the command.
@@ -23,6 +23,7 @@ _TIMES: Final = ("opening_auction", "open", "closing_auction", "close")
 
 
 def to_struct(schedule: types_pb2.Schedule) -> Schedule:
+    """Convert the API's schedule to the venue's. A bad time or date becomes `UNREADABLE`."""
     opening_auction, opens, closing_auction, closes = (
         _second_of_day(getattr(schedule, field)) for field in _TIMES
     )
@@ -38,6 +39,7 @@ def to_struct(schedule: types_pb2.Schedule) -> Schedule:
 
 
 def to_message(schedule: Schedule) -> types_pb2.Schedule:
+    """Convert the venue's schedule to the API's."""
     out = types_pb2.Schedule(
         time_zone=schedule.time_zone,
         days=map(types_pb2.Weekday.ValueType, schedule.days),
@@ -50,7 +52,10 @@ def to_message(schedule: Schedule) -> types_pb2.Schedule:
 
 
 def offsets(time_zone: str) -> list[tuple[int, int]]:
-    """Each offset from UTC, after the second from which it holds. Empty for an unknown zone."""
+    """Return a zone's offsets from UTC, as (Unix second from which it holds, offset) pairs.
+
+    The list is empty for an unknown zone.
+    """
     return _offsets(time_zone) if time_zone in _zone_names() else []
 
 
@@ -61,6 +66,7 @@ def _zone_names() -> set[str]:
 
 @cache
 def _offsets(time_zone: str) -> list[tuple[int, int]]:
+    """Find each change of offset by scanning in steps, and bisecting a step that has one."""
     zone = ZoneInfo(time_zone)
 
     def offset_at(second: int) -> int:

@@ -1,7 +1,10 @@
-"""From the venue's results, events and views to the API's.
+"""Translates the venue's results, events and views to the API's messages.
 
-The venue numbers its enumerations as the API does, so they pass through as they are. Every event
-on its way to a client passes a `Visibility` here.
+The venue numbers its enumerations as the API does, so they pass through as they are. Every event on
+its way to a client is filtered by a `Visibility` here.
+
+Results and the four most frequent events are encoded by hand, for speed. Everything else is copied
+by matching field names.
 """
 
 from collections.abc import Iterable, Sequence
@@ -34,7 +37,7 @@ _EVENT_KINDS: Final[dict[str, str]] = {
     if field.message_type is not None
 }
 _NOT_COPIED: Final = ("tenant", "expire_ns")
-_PUBLIC: Final = (
+_PUBLIC: Final = (  # The events that every principal may see.
     events.InstrumentAdded,
     events.MarketStateChanged,
     events.QuoteChanged,
@@ -110,19 +113,24 @@ _FILL_TENANT: Final[i64] = field_number("tenant", events_pb2.Fill)
 
 @final
 class Visibility:
-    """Whose events somebody may see. Without a tenant, everybody's."""
+    """Decides which events a principal may see.
+
+    A tenant of None sees every event. Accounts of None means all of the tenant's accounts.
+    """
 
     def __init__(self, tenant: str | None, accounts: frozenset[str] | None) -> None:
         self._tenant = tenant
         self._accounts = accounts
 
     def has(self, party: Any) -> bool:
+        """Whether the account of an event, or of one side of a trade, is visible."""
         if self._tenant is None:
             return True
         accounts = self._accounts
         return party.tenant == self._tenant and (accounts is None or party.account in accounts)
 
     def shows(self, event: events.Event) -> bool:
+        """Whether the event is visible. A trade is if either of its sides is."""
         if self._tenant is None:
             return True
         if isinstance(event, events.Trade):
@@ -149,9 +157,10 @@ def trade_response(
     visibilities: list[Visibility] | None = None,
     reasons: list[str] | None = None,
 ) -> tuple[bytes, int]:
-    """A TradeResponse, and how many results it has.
+    """Encode an applied batch as a TradeResponse, and return it with its number of results.
 
-    `visibilities` has one for each result, or one for all. Rejections are added to `reasons`.
+    `visibilities` has one item for each result, or one for all. The reason for each rejection is
+    appended to `reasons`.
     """
     response, out, writer = Writer(), Writer(), _EventEncoder(shard)
     response.number(_RESPONSE_BATCH, batch)
@@ -183,14 +192,14 @@ def trade_response(
 
 
 def results_of(shard: int, applied: Applied) -> Sequence[commands_pb2.Result]:
-    """For a venue that has no gateway in front of it."""
+    """Return an applied batch's results with all their events, for a venue with no gateway."""
     return exchange_pb2.TradeResponse.FromString(trade_response(shard, 0, applied)[0]).results
 
 
 def events_of(
     shard: int, chunk: EventChunk, first: int, end: int, visibility: Visibility = EVERYTHING
 ) -> list[events_pb2.Event]:
-    """Those of the chunk's events whose sequence numbers are from `first` up to `end`."""
+    """Return the chunk's visible events with sequence numbers in the range [`first`, `end`)."""
     return [
         event(shard, chunk, number, stored, visibility)
         for number, stored in enumerate(events.decode_events(chunk.payload), chunk.first)
@@ -205,6 +214,7 @@ def event(
     stored: events.Event,
     visibility: Visibility = EVERYTHING,
 ) -> events_pb2.Event:
+    """Translate one event. Check `visibility.shows` first: this only hides a trade's sides."""
     return events_pb2.Event.FromString(
         _EventEncoder(shard).encode(stored, chunk, sequence, visibility)
     )
@@ -251,12 +261,14 @@ def _decode(chunks: Iterable[EventChunk]) -> list[tuple[events.Event, EventChunk
 
 @final
 class _EventEncoder:
+    """Encodes one shard's events as the API's Event messages."""
+
     def __init__(self, shard: int) -> None:
         self._shard = shard
         self._out = Writer()
         self._body = Writer()
         self._chunk: EventChunk | None = None
-        self._time = b""  # Of that chunk.
+        self._time = b""  # That chunk's time, as an encoded Timestamp.
 
     def encode(self, event: Any, chunk: EventChunk, sequence: int, visibility: Visibility) -> bytes:
         out, body, kind = self._out, self._body, type(event)
@@ -330,6 +342,7 @@ class _EventEncoder:
         return body.take()
 
     def _order_identity(self, event: events.AboutOrder) -> Writer:
+        """Write the fields that identify an event's order, and return the writer."""
         body = self._body
         body.text(_ORDER_ACCOUNT, event.account)
         body.text(_ORDER_SYMBOL, event.symbol)
@@ -339,6 +352,7 @@ class _EventEncoder:
 
 
 def _rare_event(event: events.Event) -> events_pb2.Event:
+    """Return an Event with only its kind set, for a kind that is not encoded by hand."""
     out = events_pb2.Event()
     if isinstance(event, events.InstrumentAdded):
         out.instrument_added.CopyFrom(instrument(event.terms, types_pb2.MARKET_STATE_OPEN))
@@ -350,6 +364,7 @@ def _rare_event(event: events.Event) -> events_pb2.Event:
 
 
 def _copy(record: Any, out: Any) -> None:
+    """Copy a struct's fields to the message's fields of the same names, skipping any None."""
     for field in record.__struct_fields__:
         value = getattr(record, field)
         if isinstance(value, Instructions):
@@ -365,7 +380,7 @@ def _copy(record: Any, out: Any) -> None:
 
 
 def _copy_instructions(given: Instructions, out: Any) -> None:
-    """Here 0 is an amount like any other."""
+    """Copy an order's instructions. Unlike in `_copy`, a decimal of 0 is a value, not a blank."""
     for field in given.__struct_fields__:
         value = getattr(given, field)
         if isinstance(value, list):

@@ -1,7 +1,10 @@
-"""From the API's commands to the venue's.
+"""Translates the API's commands to the venue's structs.
 
-Nothing is judged here, so that every command is rejected or carried out in its turn, by the venue.
-Values are only cut to a size that can be logged, in a way that leaves a bad one bad.
+Nothing is validated here, so that every command is rejected or carried out in its turn, by the
+venue. Values are only clipped to a size that can be logged, in a way that leaves a bad one bad.
+
+New orders, cancels, amends and replaces are translated by hand, for speed, and so is a schedule.
+Every other row of api/commands.py is translated by matching field names.
 """
 
 from collections.abc import Callable, Iterable
@@ -42,16 +45,21 @@ def translate(batch: Iterable[commands_pb2.Command]) -> list[Command]:
 
 
 def encode_batch(shard: int, batch: Iterable[commands_pb2.Command]) -> bytes:
-    """For a venue that has no gateway in front of it, and so no tenants."""
+    """Encode commands as a request to a venue that has no gateway, and so no tenants."""
     return commands.encode(CommandBatch(shard, 0, "", translate(batch)))
 
 
 def clip(text: str) -> str:
-    """Text past the limit stays just past it."""
+    """Truncate text to one character past the venue's limit, so that the venue still rejects it."""
     return text if len(text) <= MAX_TEXT_LENGTH else text[: MAX_TEXT_LENGTH + 1]
 
 
 def command_of(command: commands_pb2.Command) -> Command:
+    """Return the venue's struct for a command.
+
+    It is `Unknown` if the command is empty or from a later release, and `Forbidden` if its kind has
+    no row in the table of commands.
+    """
     kind = command.WhichOneof("kind")
     if kind == "submit_order":
         return _new_order(command.submit_order)
@@ -126,6 +134,10 @@ def _set_schedule(request: commands_pb2.SetScheduleRequest) -> Command:
 
 
 def price_of(text: str) -> int | None:
+    """Parse a decimal into billionths, or return None for empty text.
+
+    Bad text gives one of `parse_price`'s sentinel values, which the venue rejects.
+    """
     return _parse_price(clip(text)) if text else None
 
 

@@ -1,4 +1,4 @@
-"""The unary commands of both services: each goes to its symbol's shard, or to all of them."""
+"""Serves the unary RPCs that carry a command, routing each as api/commands.py says."""
 
 import asyncio
 from functools import partial
@@ -37,6 +37,8 @@ _SYNC_POLL_S: Final = 0.005
 
 
 class UnaryCommands:
+    """The handlers for the command RPCs of both ExchangeService and AdminService."""
+
     def __init__(
         self, shards: ShardPool, reconciler: Reconciler, rate_limiter: RateLimiter
     ) -> None:
@@ -45,6 +47,7 @@ class UnaryCommands:
         self._rate_limiter = rate_limiter
 
     def methods(self) -> dict[str, Method]:
+        """Return a handler for each command in the table, by RPC name."""
         return {
             method.name: partial(
                 self._serve, _SPECS[method.name], GetMessageClass(method.output_type)
@@ -55,6 +58,7 @@ class UnaryCommands:
         }
 
     async def _serve(self, spec: CommandSpec, response: Any, request: Any, call: Call) -> Any:
+        """Authorize, rate limit and route one command, and return its result in a `response`."""
         given = [commands_pb2.Command(**{spec.kind: request})]
         batch, principal, deadline = to_venue.translate(given), call.principal, call.deadline()
         try:
@@ -85,14 +89,18 @@ class UnaryCommands:
         principal = call.principal
         act_as = ActAs(self._shards.map.version, principal.tenant, principal.operator)
         sender = OnBehalfOf(act_as, to_api.visibility_of(principal), notes[:])
-        notes.clear()  # The first attempt on the first shard is audited for all.
+        notes.clear()  # Only the first attempt on the first shard carries the audit note.
         return (await self._shards.execute(shard, [command], call.deadline(), sender))[0]
 
     async def _execute_on_all(
         self, command: Command, call: Call, notes: list[Note]
     ) -> commands_pb2.Result:
+        """Execute a command on every shard, and merge the results.
+
+        If any shard says that the symbol map was stale, it is sent to all of them again.
+        """
         done: list[commands_pb2.Result] = []
-        retries: dict[int, Command] = {}  # For shards that have used its request id up.
+        retries: dict[int, Command] = {}  # By shard: the command, less a request id already used.
         deadline = call.deadline()
         while True:
             ids = [s.id for s in sorted(self._shards, key=lambda shard: shard.leader is None)]
@@ -116,6 +124,7 @@ class UnaryCommands:
     async def _set_account(
         self, command: Any, call: Call, notes: list[Note]
     ) -> commands_pb2.Result:
+        """Log an account change on one shard, and wait until it has reached every other."""
         shards, loop = self._shards, asyncio.get_running_loop()
         origin = next((shard for shard in shards if shard.leader is not None), shards[OWNER])
         result = await self._execute_on(origin.id, command, call, notes)

@@ -1,4 +1,7 @@
-"""Stored records as JSON lines, for people. The shapes are those of the stored structs."""
+"""Formats log entries and events as JSON lines, for `quorumex journal dump`.
+
+The kinds and keys that it prints are the class and field names of the stored structs.
+"""
 
 import re
 from collections.abc import Iterator
@@ -26,6 +29,7 @@ _ENUMS = CHOICES | {
 
 
 def entry_line(entry: Entry) -> bytes:
+    """Return one Raft log entry as a line of JSON."""
     row: dict[str, Any] = {"index": entry.index, "term": entry.term}
     if entry.kind == DATA:
         row |= _struct_to_json(decode_proposal(entry.data))
@@ -35,6 +39,7 @@ def entry_line(entry: Entry) -> bytes:
 
 
 def event_lines(chunk: EventChunk, first: int, last: int) -> Iterator[bytes]:
+    """Yield a line of JSON for each of the chunk's events from `first` to `last`, inclusive."""
     origin = {"epoch": chunk.epoch, "index": chunk.index, "time_ns": chunk.time_ns}
     for sequence, event in enumerate(decode_events(chunk.payload), chunk.first):
         if first <= sequence <= last:

@@ -1,3 +1,5 @@
+"""Text cursors and session tokens: any epoch round-trips, and a malformed cursor is refused."""
+
 import asyncio
 
 import pytest
@@ -7,7 +9,7 @@ from quorumex.gateway.errors import CallError
 from quorumex.gateway.services.trade_stream import parse_session
 from quorumex.v1.events_pb2 import Cursor
 
-LAST_EPOCH = 2**32 - 1  # A restored cluster can have any.
+LAST_EPOCH = 2**32 - 1  # A restored cluster can have any epoch.
 
 
 def test_a_cursor_and_a_session_carry_any_epoch():

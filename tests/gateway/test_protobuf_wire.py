@@ -1,4 +1,4 @@
-"""The hand-written protobuf paths give what the library would."""
+"""The hand-written protobuf encoding and decoding give what the library would."""
 
 from random import Random
 
@@ -22,6 +22,7 @@ HOT = ("submit_order", "cancel_order", "amend_order", "replace_order")
 
 
 def outcome(read, data):
+    """Return what `read` decodes, as (other fields, commands), or None if it refuses the data."""
     try:
         request, batch = read(data)
     except DecodeError:
@@ -135,7 +136,7 @@ def test_results_and_hot_events_are_written_as_their_fields_say():
 
 
 def copied(record, like, **fields):
-    """Field by field and by name, as rare events are."""
+    """Return the message that copying the record by field name gives, as for a rare event."""
     message = type(like)(**fields)
     to_api._copy(record, message)
     return message

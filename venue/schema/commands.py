@@ -1,9 +1,10 @@
-"""What the venue can be told to do, as it is stored in the log, and what it replies.
+"""The venue's commands, as they are stored in the log, and their results.
 
 Commands arrive unchecked: the venue validates them, so a bad one is rejected in its turn. A zero
-in an enumerated field means "not given". Prices are those of `quorumex.engine.price`.
+in an enumerated field means "not given". Prices are in billionths; see `quorumex.engine.price`.
 
-Once released, a tag keeps its meaning and its fields keep their places.
+Once released, a tag keeps its meaning and its fields keep their positions. Each command that a
+client can give also needs a row in api/commands.py.
 """
 
 from typing import Final
@@ -12,6 +13,7 @@ import msgspec
 
 from quorumex.venue.schema.internal_commands import AnyInternalCommand
 
+# Order types. These enumerations are numbered as in the API.
 LIMIT: Final = 1
 MARKET: Final = 2
 STOP: Final = 3
@@ -22,16 +24,20 @@ TWAP: Final = 7
 VWAP: Final = 8
 POV: Final = 9
 
+# The price that triggers a stop.
 ON_LAST: Final = 1
 ON_BID: Final = 2
 ON_ASK: Final = 3
 
+# Where an order's reference prices come from.
 OWN_BOOK: Final = 1
 EXTERNAL: Final = 2
 
+# The prices at which a midpoint peg may rest.
 WHOLE_TICKS: Final = 1
 HALF_TICKS: Final = 2
 
+# Market states.
 MARKET_CLOSED: Final = 1
 MARKET_OPEN: Final = 2
 MARKET_HALTED: Final = 3
@@ -42,7 +48,7 @@ MAX_TEXT_LENGTH: Final = 128  # The most that `Limits.max_text_length` can be se
 MAX_LEGS: Final = 16
 MAX_PROFILE_WEIGHTS: Final = 1000
 MAX_HOLIDAYS: Final = 1000
-UNLIMITED: Final = "unlimited"  # As a credit limit.
+UNLIMITED: Final = "unlimited"  # The credit limit that means no limit.
 
 UNREADABLE: Final = -1  # In a schedule: the gateway could not read this time or date.
 
@@ -52,7 +58,7 @@ class _Record(msgspec.Struct, array_like=True, gc=False):
 
 
 class Instructions(_Record):
-    """What an order asks of the OMS. A plain limit or market order has none."""
+    """The parameters of a managed order. A plain limit or market order has none."""
 
     display_qty: int | None = None
     stop_price: int | None = None
@@ -67,12 +73,14 @@ class Instructions(_Record):
     stop_loss: int | None = None
     duration_ms: int | None = None
     slices: int | None = None
-    profile: list[int] | None = None  # These two are in the same billionths as a price.
+    profile: list[int] | None = None  # This and `percent` are in billionths, like a price.
     percent: int | None = None
     interval_ms: int | None = None
 
 
 class NewOrder(_Record, tag=1):
+    """Places an order. `client_id` is the API's client order id."""
+
     account: str
     symbol: str
     client_id: str
@@ -89,6 +97,8 @@ class NewOrder(_Record, tag=1):
 
 
 class Cancel(_Record, tag=2):
+    """Cancels what is left of an order."""
+
     account: str
     symbol: str
     client_id: str
@@ -96,7 +106,7 @@ class Cancel(_Record, tag=2):
 
 
 class Amend(_Record, tag=3):
-    """`qty` is the new total, fills included."""
+    """Changes an order's size or prices. `qty` is the new total, fills included."""
 
     account: str
     symbol: str
@@ -108,7 +118,7 @@ class Amend(_Record, tag=3):
 
 
 class Reduce(_Record, tag=4):
-    """`qty` comes off the open size."""
+    """Takes `qty` off an order's open size. The order keeps its time priority."""
 
     account: str
     symbol: str
@@ -118,7 +128,7 @@ class Reduce(_Record, tag=4):
 
 
 class Replace(_Record, tag=5):
-    """`qty` is the new open size."""
+    """Changes an order's size or prices, losing its time priority. `qty` is the new open size."""
 
     account: str
     symbol: str
@@ -130,6 +140,8 @@ class Replace(_Record, tag=5):
 
 
 class MassCancel(_Record, tag=6):
+    """Cancels an account's orders: all of them, or those of one symbol or side."""
+
     account: str
     symbol: str = ""
     side: int = 0
@@ -137,27 +149,35 @@ class MassCancel(_Record, tag=6):
 
 
 class AddInstrument(_Record, tag=7):
+    """Lists a symbol, or gives a listed one new terms, and opens it."""
+
     symbol: str
     tick: int | None = None
     lot: int | None = None
     max_qty: int | None = None
-    band_percent: int | None = None  # In the same billionths as a price.
+    band_percent: int | None = None  # In billionths, like a price.
     reference_price: int | None = None
     midpoint_grid: int = 0
 
 
 class SetMarketState(_Record, tag=8):
+    """Opens, halts or closes a symbol, or starts an auction."""
+
     symbol: str
     state: int
 
 
 class SetAccount(_Record, tag=9):
+    """Sets an account's kill switch or credit limit. A field that is not given is unchanged."""
+
     account: str
     enabled: bool | None = None
     credit_limit: str = ""
 
 
 class SetLimits(_Record, tag=10):
+    """Changes the caps on the venue's state. A field that is not given is unchanged."""
+
     max_accounts: int | None = None
     max_instruments: int | None = None
     max_open_orders: int | None = None
@@ -172,6 +192,8 @@ class Unknown(_Record, tag=11):
 
 
 class Pause(_Record, tag=12):
+    """Takes an iceberg out of the book, or stops an algo's clock."""
+
     account: str
     symbol: str
     client_id: str
@@ -179,6 +201,8 @@ class Pause(_Record, tag=12):
 
 
 class Resume(_Record, tag=13):
+    """Ends an order's pause."""
+
     account: str
     symbol: str
     client_id: str
@@ -186,6 +210,8 @@ class Resume(_Record, tag=13):
 
 
 class Leg(_Record):
+    """One limit order of a `MultiLeg`."""
+
     symbol: str
     side: int
     qty: int
@@ -193,6 +219,8 @@ class Leg(_Record):
 
 
 class MultiLeg(_Record, tag=14):
+    """Trades on several symbols, all or none: every leg fills in full, or all are cancelled."""
+
     account: str
     client_id: str
     legs: list[Leg]
@@ -200,20 +228,28 @@ class MultiLeg(_Record, tag=14):
 
 
 class CancelOnDisconnect(_Record, tag=15):
-    """Each one is also a sign of life. A timeout of 0 switches it off."""
+    """Cancels an account's orders unless this command is repeated within the timeout.
+
+    So each one is also a heartbeat. A timeout of 0 switches it off.
+    """
 
     account: str
     timeout_ms: int | None = None
 
 
 class SetQuote(_Record, tag=16):
+    """Gives an outside market's quote, for orders whose reference is `EXTERNAL`."""
+
     symbol: str
     bid: int | None = None
     ask: int | None = None
 
 
 class Schedule(_Record):
-    """Times are seconds of the local day, Monday is 1, and holidays are days since 1970."""
+    """A symbol's trading hours.
+
+    Times are seconds of the local day, Monday is 1, and holidays are days since 1970.
+    """
 
     time_zone: str
     opening_auction: int | None
@@ -225,7 +261,10 @@ class Schedule(_Record):
 
 
 class SetSchedule(_Record, tag=17):
-    """`offsets` is the time zone, as `quorumex.oms.hours` takes it. It is empty if unknown."""
+    """Sets a symbol's trading hours, or removes them if `schedule` is None.
+
+    `offsets` is the time zone, as `quorumex.oms.hours` takes it. It is empty for an unknown zone.
+    """
 
     symbol: str
     schedule: Schedule | None = None
@@ -233,7 +272,7 @@ class SetSchedule(_Record, tag=17):
 
 
 class ActAs(_Record, tag=18):
-    """The commands after this one are another caller's, as if the batch's header said so."""
+    """Attributes the rest of the batch to another principal, as if the batch's header said so."""
 
     map_version: int
     tenant: str
@@ -241,7 +280,10 @@ class ActAs(_Record, tag=18):
 
 
 class Note(_Record, tag=19):
-    """For the audit trail. Like `ActAs` it has no result, so it must follow all that have one."""
+    """Records an operator's action in the audit trail.
+
+    Like `ActAs` it has no result, so it must follow all the commands that have one.
+    """
 
     tenant: str
     operator: str
@@ -274,13 +316,16 @@ Command = (
 
 
 class CommandBatch(_Record):
-    """Accounts are named within `tenant`. The rest says how the sender routed the batch."""
+    """One request to the venue: commands that are applied in order.
+
+    Accounts are named within `tenant`. `shard` and `map_version` say how the sender routed it.
+    """
 
     shard: int
     map_version: int
     tenant: str
     commands: list[Command]
-    operator: str = ""  # Who sent it, if an operator did.
+    operator: str = ""  # The sender's subject, if the sender is an operator.
 
 
 class PackedBatch(_Record):
@@ -300,7 +345,7 @@ class Result(_Record):
     status: int = 0
     filled: int = 0
     open: int = 0
-    reason: str = ""  # Set if it was rejected.
+    reason: str = ""  # Set if the command was rejected.
     message: str = ""
 
 
