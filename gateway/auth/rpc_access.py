@@ -28,13 +28,16 @@ _OPERATOR_ONLY: Final = (
     "GetLimits AddMark AuditOrder AuditOperators ResetLeaderboard"
 )
 _ANY_ROLE: Final = "GetBook ListInstruments GetSymbolMap Subscribe ServerReflectionInfo"
+_COMMAND_ROLES: Final[list[tuple[str, list[str]]]] = [
+    (spec.rpc, [] if spec.role == OPERATOR else [spec.role]) for spec in commands.COMMANDS
+]
 
 # The unary RPCs that carry a command.
 COMMANDS: Final = frozenset(spec.rpc for spec in commands.COMMANDS)
 ACCESS: Final[dict[str, tuple[str, ...]]] = {
     method: (*roles, OPERATOR)
     for methods, roles in (
-        *((spec.rpc, [] if spec.role == OPERATOR else [spec.role]) for spec in commands.COMMANDS),
+        *_COMMAND_ROLES,
         ("OpenSession CloseSession Trade", [TRADER, FEED]),
         ("GetOrder ListOpenOrders FollowOrders GetAccount FollowEvents", [TRADER, VIEWER]),
         ("ListPositions ListExecutions GetLeaderboard GetRank", [TRADER, VIEWER]),
