@@ -35,7 +35,7 @@ class AsyncClient:
         self._client = Client(
             gateways, token=token, tls=tls, account=account, tenant=tenant, timeout_s=timeout_s
         )
-        self._turn = asyncio.Lock()  # Keeps commands in order while they wait for room.
+        self._send_lock = asyncio.Lock()  # Keeps commands in order while they wait for room.
 
     async def execute(self, command: Command) -> Result:
         return await (await self.send(command))
@@ -43,7 +43,7 @@ class AsyncClient:
     async def send(self, command: Command) -> asyncio.Future[Result]:
         """Hand a command over, and return a future of its result."""
         router, message = self._client._router, to_api(command)
-        async with self._turn:
+        async with self._send_lock:
             while not router.has_room(route := route_of(message)):
                 await asyncio.to_thread(router.wait_for_room, route)
             return asyncio.wrap_future(self._client._send_now(command, message))

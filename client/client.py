@@ -17,7 +17,7 @@ from quorumex.client.ledger import Execution, Position, Standing
 from quorumex.client.market_data import BookStream
 from quorumex.client.order_stream import OrderStream
 from quorumex.client.pipeline import THREAD_NAME
-from quorumex.client.presence import Presence
+from quorumex.client.presence import Heartbeats
 from quorumex.client.results import (
     Account,
     Book,
@@ -64,7 +64,7 @@ class Client:
         """
         self._gateways = Gateways(Access.given(gateways, token, tls, tenant, account), timeout_s)
         self._router = Router(self._gateways, with_events=True)
-        self._presence = Presence(self._router)
+        self._heartbeats = Heartbeats(self._router)
 
     def execute(self, command: Command) -> Result:
         """Send a command and wait for its result."""
@@ -181,13 +181,13 @@ class Client:
                 outer.set_exception(error)
 
         if isinstance(command, CancelOnDisconnect):
-            self._presence.send(command).add_done_callback(settle)
+            self._heartbeats.send(command).add_done_callback(settle)
         else:
             self._router.submit([message]).add_done_callback(settle)
         return outer
 
     def _disconnect(self, *, wait: bool) -> None:
-        self._presence.close()
+        self._heartbeats.close()
         try:
             if wait:
                 self._router.wait_until_idle()

@@ -45,7 +45,7 @@ _OPTIONS = (
     ("grpc.http2.ping_timeout_ms", 3000),
     ("grpc.http2.max_pings_without_data", 0),
 )
-_PASSING = (
+_RETRYABLE_CODES = (
     grpc.StatusCode.UNAVAILABLE,
     grpc.StatusCode.DEADLINE_EXCEEDED,
     grpc.StatusCode.CANCELLED,
@@ -59,7 +59,7 @@ class Failure:
     """A failed call, as the gateway or gRPC itself described it."""
 
     message: str
-    may_pass: bool  # Trying again, perhaps elsewhere, could work.
+    is_retryable: bool  # Trying again, perhaps elsewhere, could work.
     reason: str = ""  # The rest come only from a gateway.
     not_applied: bool = False
     batch: int | None = None
@@ -95,24 +95,24 @@ class Gateways:
     def failed(self, gateway: Gateway, error: grpc.RpcError) -> Failure:
         """Interpret an error, and move on to the next gateway if that could help."""
         trailers = dict(cast(Any, error.trailing_metadata()) or ())
-        may_pass, details = error.code() in _PASSING, error.details() or ""
-        if may_pass and self.current is gateway:
+        is_retryable, details = error.code() in _RETRYABLE_CODES, error.details() or ""
+        if is_retryable and self.current is gateway:
             self.current = self._all[(self._all.index(gateway) + 1) % len(self._all)]
         if (reason := trailers.get("quorumex-reason")) is None:
             if error.code() is grpc.StatusCode.UNAVAILABLE:
-                return Failure(self._explain_silence(gateway, details), may_pass)
-            return Failure(f"{gateway.address}: {details}", may_pass)
+                return Failure(self._explain_unreachable(gateway, details), is_retryable)
+            return Failure(f"{gateway.address}: {details}", is_retryable)
         can_renew = reason == "TOKEN_EXPIRED" and callable(self._access.token)
         return Failure(
             _NO_TOKEN if reason == "NO_TOKEN" else re.sub(_OUTCOME_SENTENCE, "", details),
-            may_pass or can_renew or "quorumex-retry-ms" in trailers,
+            is_retryable or can_renew or "quorumex-retry-ms" in trailers,
             reason,
             trailers.get("quorumex-outcome") == "not_applied",
             int(trailers["quorumex-batch"]) if "quorumex-batch" in trailers else None,
             max(RETRY_PAUSE_S, int(trailers.get("quorumex-retry-ms", 0)) / 1000),
         )
 
-    def _explain_silence(self, gateway: Gateway, details: str) -> str:
+    def _explain_unreachable(self, gateway: Gateway, details: str) -> str:
         if self._access.tls and re.search("handshake|verification", details, re.IGNORECASE):
             return f"TLS to {gateway.address} failed: {details.rpartition('UNKNOWN: ')[2]}"
         hangs_up = not self._access.tls and re.search("Socket closed|End of TCP|reset", details)
@@ -140,7 +140,7 @@ class Gateways:
                 return attempt(gateway, min(deadline - time.monotonic(), self.attempt_s))
             except grpc.RpcError as error:
                 failure = self.failed(gateway, error)
-            if not failure.may_pass:
+            if not failure.is_retryable:
                 raise RefusedError(failure.reason.lower(), failure.message)
             message = failure.message if failure.reason or not message else message
             if time.monotonic() + failure.pause_s + RETRY_PAUSE_S >= deadline:

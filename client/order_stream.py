@@ -57,11 +57,11 @@ class OrderStream(Stream[OrderUpdate]):
 
     def _take(self, message: FollowOrdersResponse) -> OrderUpdate:
         return OrderUpdate(
-            tuple(e for event in message.events for e in _from(event)), message.cursor
+            tuple(e for event in message.events for e in _order_events(event)), message.cursor
         )
 
 
-def _from(event: Event) -> Iterator[OrderEvent]:
+def _order_events(event: Event) -> Iterator[OrderEvent]:
     """A trade with oneself gives two."""
     if (kind := event.WhichOneof("kind")) is None:
         return

@@ -77,7 +77,7 @@ class Pipeline:
         self._batches = Batches(min(pace or MAX_BATCH_COMMANDS, MAX_BATCH_COMMANDS))
         self._is_delivering = False
         self._session: str | None = None
-        self._trouble = _NO_ANSWER  # The latest explanation for why commands are not done.
+        self._last_error = _NO_ANSWER  # The latest explanation for why commands are not done.
         self._closed = threading.Event()
         self._call: grpc.Future[object] | None = None
         for target in (self._run_streams, self._run_deadlines):
@@ -111,7 +111,7 @@ class Pipeline:
         future.set_running_or_notify_cancel()  # A command cannot be called back.
         with self._lock:
             if self._closed.is_set():
-                future.set_exception(NotAppliedError(f"not applied: {self._trouble}"))
+                future.set_exception(NotAppliedError(f"not applied: {self._last_error}"))
             else:
                 deadline = time.monotonic() + self._gateways.timeout_s
                 self._batches.add(Group(data, count, deadline, future, map_version))
@@ -125,9 +125,9 @@ class Pipeline:
     def close(self) -> None:
         """Fail whatever is still unanswered, and end the session."""
         with self._lock:
-            failed = self._shut(_CLOSED)
+            failed = self._shut_down(_CLOSED)
             session, self._session, call = self._session, None, self._call
-        _raise_in(failed)
+        _fail_futures(failed)
         if call is not None:
             call.cancel()
         if session is not None:
@@ -148,14 +148,14 @@ class Pipeline:
             try:
                 stream = _Stream(self._session or self._open_session(gateway))
                 self._run_stream(gateway, stream)
-                failure = Failure("the gateway ended the stream", may_pass=True)
+                failure = Failure("the gateway ended the stream", is_retryable=True)
             except grpc.RpcError as error:
                 failure = self._gateways.failed(gateway, error)
             except Exception as error:  # Such as a closed channel, or a token that cannot be had.
-                failure = Failure(str(error), may_pass=False)
+                failure = Failure(str(error), is_retryable=False)
             with self._lock:
                 failed = self._recover(stream, failure)
-            _raise_in(failed)
+            _fail_futures(failed)
             self._closed.wait(failure.pause_s)
 
     def _open_session(self, gateway: Gateway) -> str:
@@ -186,7 +186,7 @@ class Pipeline:
             if self._closed.is_set():
                 return
             groups = self._batches.answered(response.batch).groups
-            self._trouble, self._is_delivering = _NO_ANSWER, True
+            self._last_error, self._is_delivering = _NO_ANSWER, True
             self._work.notify_all()
         if self._with_events:
             self._fetch_omitted_events(response.results)
@@ -217,10 +217,10 @@ class Pipeline:
         self._work.notify_all()
         if self._closed.is_set():
             return []
-        self._trouble = failure.message
+        self._last_error = failure.message
         batches = self._batches
         batches.stream_ended(failure.batch if failure.not_applied else None)
-        if failure.may_pass:
+        if failure.is_retryable:
             return []
         if failure.reason == "REPLY_FORGOTTEN":
             failed = batches.drop_oldest(failure.message)
@@ -229,7 +229,7 @@ class Pipeline:
             failed = batches.session_ended(failure.message)
             if failure.reason != "UNKNOWN_SESSION":
                 failed += batches.expire(math.inf, failure.message)
-        return self._after(failed)
+        return self._after_failures(failed)
 
     # gRPC's thread
 
@@ -274,18 +274,18 @@ class Pipeline:
         while not self._closed.wait(min(wait_s, threading.TIMEOUT_MAX)):
             with self._lock:
                 now = time.monotonic()
-                failed = self._after(self._batches.expire(now, self._trouble))
+                failed = self._after_failures(self._batches.expire(now, self._last_error))
                 deadline = self._batches.next_deadline()
-            _raise_in(failed)
+            _fail_futures(failed)
             wait_s = self._gateways.timeout_s if deadline is None else deadline - now
 
-    def _after(self, failed: Failed) -> Failed:
+    def _after_failures(self, failed: Failed) -> Failed:
         self._room.notify_all()
-        return failed + self._shut(self._trouble) if failed and self._no_gaps else failed
+        return failed + self._shut_down(self._last_error) if failed and self._no_gaps else failed
 
-    def _shut(self, cause: str) -> Failed:
+    def _shut_down(self, cause: str) -> Failed:
         self._closed.set()
-        self._trouble = cause
+        self._last_error = cause
         self._work.notify_all()
         self._room.notify_all()
         return self._batches.expire(math.inf, cause)
@@ -296,6 +296,6 @@ def check_size(data: bytes, count: int) -> None:
         raise ValueError(f"{count} commands in {len(data)} bytes are too much for one batch")
 
 
-def _raise_in(failed: Failed) -> None:
+def _fail_futures(failed: Failed) -> None:
     for group, error in failed:
         group.future.set_exception(error)

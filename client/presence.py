@@ -12,23 +12,23 @@ from quorumex.client.pipeline import THREAD_NAME
 from quorumex.client.router import Router
 from quorumex.v1.commands_pb2 import Result
 
-_SIGNS_PER_TIMEOUT = 4
+_HEARTBEATS_PER_TIMEOUT = 4
 _SHORTEST_PAUSE_S = 0.25
 
 _Answer = Future[Sequence[Result]]
 
 
 @dataclass
-class _Watched:
+class _Armed:
     command: CancelOnDisconnect
     due: float = 0.0
 
 
-class Presence:
+class Heartbeats:
     def __init__(self, router: Router) -> None:
         self._router = router
         self._changed = threading.Condition()  # Held while sending, so the last word stays last.
-        self._watched: dict[str, _Watched] = {}
+        self._armed: dict[str, _Armed] = {}
         self._thread: threading.Thread | None = None
         self._is_closed = False
 
@@ -36,11 +36,11 @@ class Presence:
         """It is repeated unless it switches the protection off, or turns out to be rejected."""
         with self._changed:
             answer = self._router.submit([to_api(command)])
-            earlier = self._watched.pop(command.account, None)
+            earlier = self._armed.pop(command.account, None)
             if command.timeout_ms:
-                watched = self._watched[command.account] = _Watched(command)
-                watched.due = time.monotonic() + _pause_s(command)
-                answer.add_done_callback(lambda _: self._undo_if_rejected(watched, earlier, answer))
+                armed = self._armed[command.account] = _Armed(command)
+                armed.due = time.monotonic() + _pause_s(command)
+                answer.add_done_callback(lambda _: self._undo_if_rejected(armed, earlier, answer))
             if self._thread is None:
                 self._thread = threading.Thread(target=self._run, name=THREAD_NAME, daemon=True)
                 self._thread.start()
@@ -52,28 +52,28 @@ class Presence:
             self._is_closed = True
             self._changed.notify()
 
-    def _undo_if_rejected(self, new: _Watched, old: _Watched | None, answer: _Answer) -> None:
+    def _undo_if_rejected(self, new: _Armed, old: _Armed | None, answer: _Answer) -> None:
         if answer.exception() is not None or not answer.result()[0].reason:
             return
         with self._changed:
-            if self._watched.get(new.command.account) is new:
-                del self._watched[new.command.account]
+            if self._armed.get(new.command.account) is new:
+                del self._armed[new.command.account]
                 if old is not None:
-                    self._watched[old.command.account] = old
+                    self._armed[old.command.account] = old
                 self._changed.notify()
 
     def _run(self) -> None:
         with self._changed:
             while not self._is_closed:
                 now = time.monotonic()
-                for watched in self._watched.values():
-                    if watched.due <= now:
-                        watched.due = now + _pause_s(watched.command)
+                for armed in self._armed.values():
+                    if armed.due <= now:
+                        armed.due = now + _pause_s(armed.command)
                         # Even if the last is unanswered: a shard that is up must keep hearing.
-                        self._router.submit([to_api(watched.command)], out_of_turn=True)
-                due = min((watched.due for watched in self._watched.values()), default=None)
+                        self._router.submit([to_api(armed.command)], skip_backlog=True)
+                due = min((armed.due for armed in self._armed.values()), default=None)
                 self._changed.wait(None if due is None else min(due - now, threading.TIMEOUT_MAX))
 
 
 def _pause_s(command: CancelOnDisconnect) -> float:
-    return max(_SHORTEST_PAUSE_S, command.timeout_ms / 1000 / _SIGNS_PER_TIMEOUT)
+    return max(_SHORTEST_PAUSE_S, command.timeout_ms / 1000 / _HEARTBEATS_PER_TIMEOUT)

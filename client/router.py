@@ -56,12 +56,12 @@ class Router:
         self._changed = threading.Condition()
         self._map: GetSymbolMapResponse | None = None
         self._map_at = 0.0
-        self._doubts_map = False
+        self._map_may_be_stale = False
         self._pipelines: dict[int, Pipeline] = {}
         self._numbers = itertools.count()
         self._backlog: deque[Job] = deque()
         self._held: dict[str, list[_Held]] = {}  # By route.
-        self._bounced_from: set[int] = set()
+        self._rejected_by: set[int] = set()
         self._waiting_commands = 0  # In the backlog.
         self._open_jobs = 0
         self._is_at_gateway = False  # A job is, and later ones must wait for it.
@@ -99,17 +99,17 @@ class Router:
             while not self.has_room(route):
                 self._changed.wait(RETRY_PAUSE_S)
 
-    def submit(self, commands: Sequence[Command], *, out_of_turn: bool = False) -> _Answer:
+    def submit(self, commands: Sequence[Command], *, skip_backlog: bool = False) -> _Answer:
         """Never blocks, so call `wait_for_room` first. `SetAccount` must come alone."""
         data = TradeRequest(commands=commands).SerializeToString()
         with self._changed:
             # Under an old map it would be sent again, behind orders that it must not cancel.
             is_old = self._map is not None and time.monotonic() > self._map_at + _MAP_FRESH_S
             if is_old and EVERY_SYMBOL in map(route_of, commands):
-                self._doubts_map = True
-        return self.submit_encoded(data, len(commands), out_of_turn=out_of_turn)
+                self._map_may_be_stale = True
+        return self.submit_encoded(data, len(commands), skip_backlog=skip_backlog)
 
-    def submit_encoded(self, data: bytes, count: int, *, out_of_turn: bool = False) -> _Answer:
+    def submit_encoded(self, data: bytes, count: int, *, skip_backlog: bool = False) -> _Answer:
         """With no commands, it is answered once every shard has logged something after it."""
         check_size(data, count)
         with self._changed:
@@ -118,7 +118,7 @@ class Router:
             job.parts = 1  # Until it has all been sent.
             if self._ended is not None:
                 job.fail(NotAppliedError(f"not applied: {self._ended}"))
-            elif self._map is None or not (out_of_turn or self._may_go(self._map, job)):
+            elif self._map is None or not (skip_backlog or self._can_send_now(self._map, job)):
                 self._backlog.append(job)
                 self._waiting_commands += count
                 self._changed.notify_all()
@@ -148,7 +148,7 @@ class Router:
         """Fail whatever is still unanswered, and end the sessions."""
         self._end(_CLOSED)
 
-    def _may_go(self, known: GetSymbolMapResponse, job: Job) -> bool:
+    def _can_send_now(self, known: GetSymbolMapResponse, job: Job) -> bool:
         return not (self._backlog or self._is_at_gateway or self._must_wait(known, job))
 
     def _time_left_s(self) -> float | None:
@@ -159,7 +159,7 @@ class Router:
         return None if due is None else max(RETRY_PAUSE_S, due - time.monotonic())
 
     def _must_wait(self, known: GetSymbolMapResponse, job: Job) -> bool:
-        if self._doubts_map:
+        if self._map_may_be_stale:
             return True
         if known.shard_count == 1 and not self._held:
             return False
@@ -169,45 +169,52 @@ class Router:
             return False
         # A move can take long, so only an account's own commands keep its mass cancel waiting.
         is_rerouting = self._held.keys() - {known.moving, EVERY_SYMBOL}
-        stuck = {held.account_at(place) for held, place in self._held.get(known.moving, [])}
+        stuck = {held.account_at(position) for held, position in self._held.get(known.moving, [])}
         return bool(is_rerouting) or not stuck.isdisjoint(map(job.account_at, range(job.count)))
 
     def _shards_for(self, known: GetSymbolMapResponse, route: str) -> Iterable[int]:
         is_for_all = route in (EVERY_SHARD, EVERY_SYMBOL)
         return range(known.shard_count) if is_for_all else (shard_of(known, route),)
 
-    def _send(self, known: GetSymbolMapResponse, job: Job, places: Sequence[int]) -> None:
+    def _send(self, known: GetSymbolMapResponse, job: Job, positions: Sequence[int]) -> None:
         """Call it with the lock held, and while the job has another part open."""
         size = min(self.pace or MAX_BATCH_COMMANDS, MAX_BATCH_COMMANDS)
-        is_plain = known.shard_count == 1 and not self._held and len(places) == job.count <= size
+        is_plain = known.shard_count == 1 and not self._held and len(positions) == job.count <= size
         if is_plain or job.count == 0:
             for shard in range(known.shard_count):
-                self._send_part(known, shard, job, places, job.data)
+                self._send_part(known, shard, job, positions, job.data)
             return
         by_shard: defaultdict[int, list[int]] = defaultdict(list)
-        for place in places:
-            route = job.routes[place]
+        for position in positions:
+            route = job.routes[position]
             is_moving = bool(route) and route == known.moving
             if route != EVERY_SYMBOL and (route in self._held or is_moving):
-                self._hold(job, place)
+                self._hold(job, position)
                 continue
             for shard in self._shards_for(known, route):
-                by_shard[shard].append(place)
+                by_shard[shard].append(position)
         for shard, routed in by_shard.items():
             for start in range(0, len(routed), size):
                 part = routed[start : start + size]
-                request = TradeRequest(commands=[job.command_for(shard, place) for place in part])
+                request = TradeRequest(
+                    commands=[job.command_for(shard, position) for position in part]
+                )
                 self._send_part(known, shard, job, part, request.SerializeToString())
 
     def _send_part(
-        self, known: GetSymbolMapResponse, shard: int, job: Job, places: Sequence[int], data: bytes
+        self,
+        known: GetSymbolMapResponse,
+        shard: int,
+        job: Job,
+        positions: Sequence[int],
+        data: bytes,
     ) -> None:
         if self._ended is not None:
             job.fail(NotAppliedError(f"not applied: {self._ended}"))
             return
         job.parts += 1
-        answer = self._pipeline(shard).submit_encoded(data, len(places), known.version)
-        answer.add_done_callback(partial(self._on_answer, shard, job, places))
+        answer = self._pipeline(shard).submit_encoded(data, len(positions), known.version)
+        answer.add_done_callback(partial(self._on_answer, shard, job, positions))
 
     def _pipeline(self, shard: int) -> Pipeline:
         if shard not in self._pipelines:
@@ -220,38 +227,40 @@ class Router:
             )
         return self._pipelines[shard]
 
-    def _hold(self, job: Job, place: int) -> None:
-        held = self._held.setdefault(job.routes[place], [])
-        if job.routes[place] not in (EVERY_SHARD, EVERY_SYMBOL) or (job, place) not in held:
-            held.append((job, place))
+    def _hold(self, job: Job, position: int) -> None:
+        held = self._held.setdefault(job.routes[position], [])
+        if job.routes[position] not in (EVERY_SHARD, EVERY_SYMBOL) or (job, position) not in held:
+            held.append((job, position))
             job.parts += 1
             self._changed.notify_all()
 
-    def _on_answer(self, shard: int, job: Job, places: Sequence[int], answer: _Answer) -> None:
+    def _on_answer(self, shard: int, job: Job, positions: Sequence[int], answer: _Answer) -> None:
         with self._changed:
             if error := answer.exception():
                 job.fail(error)
-                self._doubts_map = True  # A shard that is down cannot say that a symbol has left.
+                self._map_may_be_stale = (
+                    True  # A shard that is down cannot say that a symbol has left.
+                )
                 self._changed.notify_all()
             elif results := answer.result():
                 self.event_ends[shard] = results[-1].first_event + results[-1].event_count
-                self._record(shard, job, places, results)
+                self._record(shard, job, positions, results)
         self._end_part(job)
 
     def _record(
-        self, shard: int, job: Job, places: Sequence[int], results: Sequence[Result]
+        self, shard: int, job: Job, positions: Sequence[int], results: Sequence[Result]
     ) -> None:
-        is_whole = len(places) == job.count and len(self._pipelines) == 1 and not job.answers
+        is_whole = len(positions) == job.count and len(self._pipelines) == 1 and not job.answers
         suspects = results if self._pipelines[shard].has_seen_wrong_shard else ()
         if is_whole and WRONG_SHARD not in [result.reason for result in suspects]:
             job.whole = results
             return
-        for place, result in zip(places, results, strict=True):
+        for position, result in zip(positions, results, strict=True):
             if result.reason != WRONG_SHARD:
-                job.record(shard, place, result)
+                job.record(shard, position, result)
             elif self._ended is None:
-                self._bounced_from.add(shard)
-                self._hold(job, place)
+                self._rejected_by.add(shard)
+                self._hold(job, position)
             else:
                 job.fail(NotAppliedError(f"not applied: {self._ended}"))
 
@@ -287,7 +296,7 @@ class Router:
             self._waiting_commands -= sum(job.count for job in late)
             for held in self._held.values():
                 late += [job for job, _ in held if job.deadline <= now]
-                held[:] = [(job, place) for job, place in held if job.deadline > now]
+                held[:] = [(job, position) for job, position in held if job.deadline > now]
         for job in late:
             self._end_part(job, NotAppliedError(f"not applied: {cause}"))
 
@@ -298,14 +307,17 @@ class Router:
             with self._changed:
                 self._changed.wait_for(
                     lambda: (
-                        self._ended is not None or self._backlog or self._held or self._doubts_map
+                        self._ended is not None
+                        or self._backlog
+                        or self._held
+                        or self._map_may_be_stale
                     )
                 )
             if self._ended is not None:
                 return
             try:
                 known = self.connect()
-                if self._held or self._doubts_map:
+                if self._held or self._map_may_be_stale:
                     known = self._reroute(known)
             except UnavailableError as error:
                 self._give_up(time.monotonic() + 3 * RETRY_PAUSE_S, str(error))
@@ -314,7 +326,7 @@ class Router:
                 self._give_up(float("inf"), str(error))
                 time.sleep(RETRY_PAUSE_S)
                 continue
-            self._work_off_backlog(known)
+            self._drain_backlog(known)
             if self._held:
                 self._give_up(time.monotonic(), "a symbol is still moving to another shard")
                 time.sleep(RETRY_PAUSE_S)
@@ -323,14 +335,14 @@ class Router:
         try:
             new = self._gateways.symbol_map(old.version if self._held else 0, self._time_left_s())
         except Exception:
-            self._doubts_map = False
+            self._map_may_be_stale = False
             raise
         new = new if new.version > old.version else old
         with self._changed:
             if self._ended is not None:
                 return new
-            sources, self._bounced_from, self._map = self._bounced_from, set(), new
-            self._doubts_map, self._map_at = False, time.monotonic()
+            sources, self._rejected_by, self._map = self._rejected_by, set(), new
+            self._map_may_be_stale, self._map_at = False, time.monotonic()
             for symbol in (*old.placed, *new.placed, new.moving):
                 has_moved = shard_of(old, symbol) != shard_of(new, symbol)
                 if has_moved or (symbol and symbol == new.moving != old.moving):
@@ -343,13 +355,13 @@ class Router:
             stuck = (new.moving, EVERY_SYMBOL if new is old else None) if new.moving else ()
             routes = [route for route, held in self._held.items() if route not in stuck or not held]
             released = [pair for route in routes for pair in self._held.pop(route)]
-            for job, place in sorted(released, key=lambda pair: (pair[0].number, pair[1])):
-                self._send(new, job, [place])
+            for job, position in sorted(released, key=lambda pair: (pair[0].number, pair[1])):
+                self._send(new, job, [position])
         for job, _ in released:
             self._end_part(job)
         return new
 
-    def _work_off_backlog(self, known: GetSymbolMapResponse) -> None:
+    def _drain_backlog(self, known: GetSymbolMapResponse) -> None:
         while True:
             with self._changed:
                 if not self._backlog:

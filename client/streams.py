@@ -102,13 +102,13 @@ class Stream(Generic[_Item]):
                 is_ours = self._closed.is_set()
                 failure = Failure("", True) if is_ours else gateways.failed(self._gateway, error)
             except StopIteration:
-                failure = Failure("the gateway ended the stream", may_pass=True)
+                failure = Failure("the gateway ended the stream", is_retryable=True)
             except ValueError:
                 if gateways.is_closed:
                     return False
                 raise
             self._call, deadline = None, deadline or time.monotonic() + gateways.timeout_s
-            if not failure.may_pass and failure.reason != "TOO_SLOW":
+            if not failure.is_retryable and failure.reason != "TOO_SLOW":
                 raise RefusedError(failure.reason.lower(), failure.message)
             if time.monotonic() > deadline:
                 raise UnavailableError(failure.message)

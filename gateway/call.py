@@ -37,10 +37,10 @@ class Call:
     def deadline(self, wanted_s: float | None = None) -> float:
         return asyncio.get_running_loop().time() + self.time_allowed_s(wanted_s)
 
-    def end(self, verdict: CallError) -> None:
+    def end(self, reason: CallError) -> None:
         """End a stream, even one that is stuck writing to a client who does not read."""
         if self.end_reason is None and self.cutoff is not None:
-            self.end_reason = verdict
+            self.end_reason = reason
             grace_s = 0.0 if self.wind_down is None else _WIND_DOWN_S
             self.cutoff.reschedule(asyncio.get_running_loop().time() + grace_s)
             if self.wind_down is not None:

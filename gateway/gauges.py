@@ -11,7 +11,7 @@ from quorumex.marketdata.feed import Feed
 _INTERVAL_S: Final = 0.5
 
 
-async def keep_sampling(shards: ShardPool, feed: Feed, orders: OrderStreams | None) -> None:
+async def sample_gauges(shards: ShardPool, feed: Feed, orders: OrderStreams | None) -> None:
     while True:
         counts = feed.subscriber_counts | {"orders": len(orders.streams) if orders else 0}
         for name, count in counts.items():
@@ -20,7 +20,7 @@ async def keep_sampling(shards: ShardPool, feed: Feed, orders: OrderStreams | No
             metrics.HAS_LEADER.labels(shard.id).set(shard.leader is not None)
             metrics.PENDING.labels(shard.id).set(shard.pending_count)
             end = shard.next_event
-            places = feed.next_event(shard.id), orders.next_event(shard.id) if orders else 0
-            for name, place in zip(("market_data", "orders"), places, strict=True):
-                metrics.CONSUMER_LAG.labels(shard.id, name).set(place and max(0, end - place))
+            positions = feed.next_event(shard.id), orders.next_event(shard.id) if orders else 0
+            for name, position in zip(("market_data", "orders"), positions, strict=True):
+                metrics.CONSUMER_LAG.labels(shard.id, name).set(position and max(0, end - position))
         await asyncio.sleep(_INTERVAL_S)

@@ -1,6 +1,6 @@
 """A gateway's metrics. Their names are public, and docs/monitoring.md lists them."""
 
-from collections import Counter as Tally
+import collections
 from functools import partial
 from typing import Final
 
@@ -40,5 +40,5 @@ class ShardMetrics:
         self._commands.inc(commands)
         self._duration.observe(taken_s)
         _BATCH_SIZE.observe(commands)
-        for reason, count in Tally(reasons).items() if reasons else ():
+        for reason, count in collections.Counter(reasons).items() if reasons else ():
             _REJECTIONS.labels(reason).inc(count)

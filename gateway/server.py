@@ -21,7 +21,7 @@ from quorumex.gateway.auth.rpc_access import Authorizer
 from quorumex.gateway.auth.tokens import TokenVerifier
 from quorumex.gateway.call import Call
 from quorumex.gateway.errors import Context
-from quorumex.gateway.gauges import keep_sampling
+from quorumex.gateway.gauges import sample_gauges
 from quorumex.gateway.services import unary_commands
 from quorumex.gateway.services.admin import AdminService
 from quorumex.gateway.services.exchange import ExchangeService, PublicReads
@@ -120,13 +120,13 @@ async def run_gateway(
             await web.start(Address.parse(settings.web_listen), tls.context if tls else None)
         await server.start()
 
-        def tell(is_up: bool) -> None:
+        def set_readiness(is_up: bool) -> None:
             cause = "" if is_up else "it is in touch with no shard's leader"
             probes.check_ready = lambda: "it is draining" if stop.is_set() else cause
 
         names = [service.full_name for service in _SERVICES]
-        shards.spawn(track_health(shards, checks, names, tell))
-        shards.spawn(keep_sampling(shards, market.feed, orders))
+        shards.spawn(track_health(shards, checks, names, set_readiness))
+        shards.spawn(sample_gauges(shards, market.feed, orders))
         probes.collectors.append(metrics.REGISTRY)
         _log.info(
             "listening on %s", ", ".join(filter(None, (settings.listen, settings.web_listen)))

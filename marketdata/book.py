@@ -13,7 +13,7 @@ from quorumex.venue.schema.reads import BookView
 _MAX_VOLUME: Final = (1 << 63) - 1
 
 
-class Mark(NamedTuple):
+class FramePosition(NamedTuple):
     """A frame's number, and the trades up to its end."""
 
     frame: int
@@ -25,7 +25,7 @@ class PublicBook:
     def __init__(self, symbol: str) -> None:
         self.symbol = symbol
         self.sequence = 0
-        self.mark = Mark(0, 0, 0)  # Of the last frame.
+        self.position = FramePosition(0, 0, 0)  # Of the last frame.
         self.frame: Update | None = None  # None if only a snapshot can get anybody to it.
         self._sides: dict[int, dict[int, int]] = {BID: {}, ASK: {}}
         self._state = self._last_price = self._volume = self._trade_count = 0
@@ -66,18 +66,18 @@ class PublicBook:
     def end_frame(self) -> None:
         fields = self._header() | {"previous_sequence": self._framed_sequence}
         fields["bids"], fields["asks"] = (levels(self._changed[s].items()) for s in (BID, ASK))
-        fields |= _trades_between(self.mark, Mark(0, self._volume, self._trade_count))
+        fields |= _trades_between(self.position, FramePosition(0, self._volume, self._trade_count))
         self._begin_frame(Update(fields, self._changed_ns))
 
-    def snapshot(self, since: Mark | None = None) -> Update:
+    def snapshot(self, since: FramePosition | None = None) -> Update:
         """With `since`, it also sums the trades from there to the last frame."""
         if self._snapshot is None:
             bids, asks = sorted(self._sides[BID].items()), sorted(self._sides[ASK].items())
             whole = {"is_snapshot": True, "bids": levels(reversed(bids)), "asks": levels(asks)}
             self._snapshot = Update(self._header() | whole)
-        if since is None or since.trade_count == self.mark.trade_count:
+        if since is None or since.trade_count == self.position.trade_count:
             return self._snapshot
-        return Update(self._snapshot.fields | _trades_between(since, self.mark))
+        return Update(self._snapshot.fields | _trades_between(since, self.position))
 
     def _header(self) -> Fields:
         return {
@@ -88,11 +88,14 @@ class PublicBook:
         }
 
     def _begin_frame(self, ended: Update | None) -> None:
-        self.frame, self.mark = ended, Mark(self.mark.frame + 1, self._volume, self._trade_count)
+        self.frame, self.position = (
+            ended,
+            FramePosition(self.position.frame + 1, self._volume, self._trade_count),
+        )
         self._changed, self._changed_ns = {BID: {}, ASK: {}}, 0
         self._framed_sequence = self.sequence
 
 
-def _trades_between(start: Mark, end: Mark) -> Fields:
+def _trades_between(start: FramePosition, end: FramePosition) -> Fields:
     volume = min(end.volume - start.volume, _MAX_VOLUME)
     return {"volume": volume, "trade_count": end.trade_count - start.trade_count}

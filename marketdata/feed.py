@@ -13,7 +13,7 @@ from typing import Final, Protocol
 
 from quorumex.cluster.storage.event_log import EventChunk
 from quorumex.marketdata.book import PublicBook
-from quorumex.marketdata.subscribers import Conflated, Full, Subscriber
+from quorumex.marketdata.subscribers import ConflatedSubscriber, FullSubscriber, Subscriber
 from quorumex.venue.schema.events import Tick, decode_ticks
 from quorumex.venue.schema.reads import BookView
 
@@ -43,8 +43,8 @@ class _Topic:
         self.book = PublicBook(symbol)
         self.shard: int | None = None  # Whose reader has it.
         self.is_loaded = False
-        self.full: set[Full] = set()
-        self.conflated: set[Conflated] = set()
+        self.full: set[FullSubscriber] = set()
+        self.conflated: set[ConflatedSubscriber] = set()
         self.wanted_at = 0.0
 
 
@@ -64,19 +64,21 @@ class Feed:
         return self._readers[shard].next if shard in self._readers else 0
 
     @contextmanager
-    def subscription(self, subscriber: Full | Conflated, symbols: Iterable[str]) -> Iterator[None]:
+    def subscription(
+        self, subscriber: FullSubscriber | ConflatedSubscriber, symbols: Iterable[str]
+    ) -> Iterator[None]:
         """The symbols must be listed."""
-        groups: list[set[Full] | set[Conflated]] = []
+        groups: list[set[FullSubscriber] | set[ConflatedSubscriber]] = []
         for symbol in dict.fromkeys(symbols):
             topic = self._topics.get(symbol) or self._topics.setdefault(symbol, _Topic(symbol))
-            if isinstance(subscriber, Full):
+            if isinstance(subscriber, FullSubscriber):
                 topic.full.add(subscriber)
             else:
                 topic.conflated.add(subscriber)
             groups += topic.full, topic.conflated
             if topic.is_loaded:
                 subscriber.start(topic.book)
-        kind = "full" if isinstance(subscriber, Full) else "conflated"
+        kind = "full" if isinstance(subscriber, FullSubscriber) else "conflated"
         self.subscriber_counts[kind] += 1
         try:
             yield
@@ -96,7 +98,7 @@ class Feed:
                 await asyncio.sleep(max(due - loop.time(), _MIN_READING_S))
 
     async def _send_frames(self) -> None:
-        touched: set[Conflated] = set()
+        touched: set[ConflatedSubscriber] = set()
         for topic in self._unframed:
             topic.book.end_frame()
             touched |= topic.conflated

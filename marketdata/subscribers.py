@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import Final, Protocol
 
-from quorumex.marketdata.book import Mark, PublicBook
+from quorumex.marketdata.book import FramePosition, PublicBook
 from quorumex.marketdata.update import Update
 
 MAX_DELTAS_BEHIND: Final = 10_000
@@ -12,7 +12,7 @@ MAX_DELTAS_BEHIND: Final = 10_000
 
 class Subscriber:
     def __init__(self) -> None:
-        self._news = asyncio.Event()
+        self._wake_up = asyncio.Event()
         self._is_idle = False  # Its task is waiting for news.
 
     def start(self, book: PublicBook) -> None:
@@ -24,10 +24,10 @@ class Subscriber:
         while True:
             self._is_idle = True
             try:
-                await self._news.wait()
+                await self._wake_up.wait()
             finally:
                 self._is_idle = False
-            self._news.clear()
+            self._wake_up.clear()
             if updates := self._take():
                 return updates
 
@@ -35,7 +35,7 @@ class Subscriber:
         raise NotImplementedError
 
 
-class Full(Subscriber):
+class FullSubscriber(Subscriber):
     def __init__(self, drop: Callable[[], None]) -> None:
         """`drop` is called when it has fallen too far behind. It gets nothing more."""
         super().__init__()
@@ -54,7 +54,7 @@ class Full(Subscriber):
             return
         self._behind += deltas
         self._waiting.append(update)
-        self._news.set()
+        self._wake_up.set()
 
     def _take(self) -> list[Update]:
         waiting, self._waiting = self._waiting, []
@@ -71,18 +71,18 @@ class DirectWriter(Protocol):
     def write(self, updates: list[Update]) -> None: ...
 
 
-class Conflated(Subscriber):
-    """It holds one mark for each symbol. If it has missed a frame, it gets a snapshot instead."""
+class ConflatedSubscriber(Subscriber):
+    """It holds one position for each symbol. If it has missed a frame, it gets a snapshot instead."""
 
     def __init__(self, direct_writer: DirectWriter | None = None) -> None:
         super().__init__()
         self.due: dict[PublicBook, None] = {}
         self._direct_writer = direct_writer
-        self._marks: dict[PublicBook, Mark] = {}
+        self._positions: dict[PublicBook, FramePosition] = {}
 
     def start(self, book: PublicBook) -> None:
         self.due[book] = None
-        self._news.set()
+        self._wake_up.set()
 
     def flush(self) -> None:
         """Call it after adding to `due`."""
@@ -91,13 +91,17 @@ class Conflated(Subscriber):
         if self._is_idle and self._direct_writer is not None and self._direct_writer.is_clear():
             self._direct_writer.write(self._take())
         else:
-            self._news.set()
+            self._wake_up.set()
 
     def _take(self) -> list[Update]:
-        updates, marks = [], self._marks
+        updates, positions = [], self._positions
         for book in self.due:
-            seen, marks[book] = marks.get(book), book.mark
-            if seen is not None and seen.frame + 1 == book.mark.frame and book.frame is not None:
+            seen, positions[book] = positions.get(book), book.position
+            if (
+                seen is not None
+                and seen.frame + 1 == book.position.frame
+                and book.frame is not None
+            ):
                 updates.append(book.frame)
             else:
                 updates.append(book.snapshot(seen))

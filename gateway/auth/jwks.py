@@ -37,7 +37,7 @@ class KeySet:
     def __init__(self, name: str, fetch: Callable[[], bytes], refresh_s: float) -> None:
         """`fetch` may block."""
         self.keys: dict[str, jwt.PyJWK] = {}
-        self.trouble = "they have not been read yet"  # Empty if the last reading worked.
+        self.last_error = "they have not been read yet"  # Empty if the last reading worked.
         self._name = name
         self._fetch = fetch
         self._refresh_s = refresh_s
@@ -49,7 +49,7 @@ class KeySet:
         """Until cancelled."""
         while True:
             await self.refresh()
-            await asyncio.sleep(min(self._refresh_s, 5.0) if self.trouble else self._refresh_s)
+            await asyncio.sleep(min(self._refresh_s, 5.0) if self.last_error else self._refresh_s)
 
     async def find(self, key_id: str) -> jwt.PyJWK | None:
         if key_id not in self.keys:
@@ -71,11 +71,11 @@ class KeySet:
             if data != self._data:
                 self._data, self.keys = data, _parse(data)
                 _log.info("%s has the keys %s", self._name, list(self.keys))
-            self.trouble = ""
+            self.last_error = ""
         except (OSError, HTTPException, ValueError, RecursionError) as error:
-            trouble, self.trouble = self.trouble, str(error) or type(error).__name__
-            if trouble != self.trouble:
-                _log.warning("cannot read the keys of %s: %s", self._name, self.trouble)
+            previous, self.last_error = self.last_error, str(error) or type(error).__name__
+            if previous != self.last_error:
+                _log.warning("cannot read the keys of %s: %s", self._name, self.last_error)
 
 
 class _NoRedirects(request.HTTPRedirectHandler):

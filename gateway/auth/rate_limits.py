@@ -29,21 +29,21 @@ class RateLimiter:
 
     def take(self, tier: Tier, demand: Demand) -> None:
         """For a unary call: all of it now, or none."""
-        if wait_s := self._book(tier, demand):
+        if wait_s := self._reserve(tier, demand):
             self._refund(tier, demand)
             limit = f"{tier.per_second:g} {next(iter(demand))[0]} a second"
             raise CallError.exhausted("RATE_LIMITED", f"the token's tier allows {limit}", wait_s)
 
     async def wait_for(self, tier: Tier, demand: Demand) -> None:
         """For a stream."""
-        if wait_s := self._book(tier, demand):
+        if wait_s := self._reserve(tier, demand):
             try:
                 await asyncio.sleep(wait_s)
             except asyncio.CancelledError:
                 self._refund(tier, demand)
                 raise
 
-    def _book(self, tier: Tier, demand: Demand) -> float:
+    def _reserve(self, tier: Tier, demand: Demand) -> float:
         """Take it, into debt if need be. Returns the time until the debt is paid."""
         now = latest = self._clock()
         self._make_room(now, demand)

@@ -31,8 +31,8 @@ class TokenVerifier:
             raise StorageError(f"{own} is missing; `quorumex keys` makes it")
         self._tiers, self._default_tier = settings.all_tiers(), settings.default_tier
         # The cluster's own tokens have an outside issuer's default claims.
-        usual = Issuer("-", "https://-")
-        self._issuers = {OWN_ISSUER: (usual, KeySet(str(own), own.read_bytes, _OWN_REFRESH_S))}
+        own_issuer = Issuer("-", "https://-")
+        self._issuers = {OWN_ISSUER: (own_issuer, KeySet(str(own), own.read_bytes, _OWN_REFRESH_S))}
         for each in settings.issuers:
             keys = KeySet(each.issuer, partial(download, each.jwks_url), each.refresh_ms / 1000)
             self._issuers[each.issuer] = each, keys
@@ -109,7 +109,7 @@ def expired() -> CallError:
 async def _key(keys: KeySet, key_id: str) -> jwt.PyJWK:
     if key := await keys.find(key_id):
         return key
-    if not keys.keys and keys.trouble:
+    if not keys.keys and keys.last_error:
         message = "this gateway has not been able to read the issuer's keys"
         raise CallError.unavailable("NO_KEYS", message)
     raise _bad("it is signed with a key that its issuer does not list")

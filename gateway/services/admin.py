@@ -27,7 +27,7 @@ from quorumex.v1.events_pb2 import Cursor
 from quorumex.venue.schema import reads
 from quorumex.venue.schema.symbol_map import OWNER
 
-_PATIENCE_S = 5.0  # Time for a node that has just started to catch up.
+_CATCH_UP_TIMEOUT_S = 5.0  # Time for a node that has just started to catch up.
 _MAX_ADDRESS_LENGTH = 1000
 
 
@@ -63,10 +63,12 @@ class AdminService:
         shard = await self._audited(request.shard, request, call)
         transfer = Transfer(request.to_node or None)
         successor = (
-            await shard.request_until_done(transfer, Transferring, call.deadline(_PATIENCE_S))
+            await shard.request_until_done(
+                transfer, Transferring, call.deadline(_CATCH_UP_TIMEOUT_S)
+            )
         ).successor
         try:
-            async with asyncio.timeout_at(call.deadline(_PATIENCE_S)):
+            async with asyncio.timeout_at(call.deadline(_CATCH_UP_TIMEOUT_S)):
                 await shard.until(lambda: shard.leader == successor)
         except TimeoutError:
             raise CallError.gave_up(f"node {successor} has not taken over") from None
@@ -85,14 +87,16 @@ class AdminService:
         shard = await self._audited(request.shard, request, call)
         resharding.check_ids_are_free(self._shards, shard.id, [request.node])
         change = AddMember(request.node, request.address[:_MAX_ADDRESS_LENGTH])
-        await shard.request_until_done(change, Done, call.deadline(_PATIENCE_S))
+        await shard.request_until_done(change, Done, call.deadline(_CATCH_UP_TIMEOUT_S))
         return api.AddMemberResponse()
 
     async def RemoveMember(
         self, request: api.RemoveMemberRequest, call: Call
     ) -> api.RemoveMemberResponse:
         shard = await self._audited(request.shard, request, call)
-        await shard.request_until_done(RemoveMember(request.node), Done, call.deadline(_PATIENCE_S))
+        await shard.request_until_done(
+            RemoveMember(request.node), Done, call.deadline(_CATCH_UP_TIMEOUT_S)
+        )
         return api.RemoveMemberResponse()
 
     async def AddShard(self, request: api.AddShardRequest, call: Call) -> api.AddShardResponse:

@@ -18,17 +18,19 @@ _PROGRESS_INTERVAL_S = 0.2
 
 
 class AuditSearch:
-    def __init__(self, shard: Shard, clue: bytes, concerns: Callable[[events.Event], bool]) -> None:
-        """A chunk without the `clue` in it is passed over without being decoded."""
+    def __init__(
+        self, shard: Shard, needle: bytes, matches: Callable[[events.Event], bool]
+    ) -> None:
+        """A chunk without the `needle` in it is passed over without being decoded."""
         self._shard = shard
-        self._clue = clue
-        self._concerns = concerns
+        self._needle = needle
+        self._matches = matches
 
     async def run(self, deadline: float) -> AsyncIterator[AuditOrderResponse]:
         """The deadline is for finding where the log ends."""
         end = (await self._shard.end_of_events(deadline)).sequence
         first = sequence = 1
-        told_at = time.monotonic()
+        reported_at = time.monotonic()
         while sequence < end:
             reply = await self._shard.events(sequence, end)
             if isinstance(reply, Refused):
@@ -37,10 +39,14 @@ class AuditSearch:
                 first = sequence = reply.next_kept
                 continue
             for chunk in reply.chunks:
-                found = await self._search(chunk, first) if self._clue in chunk.payload else []
+                found = await self._search(chunk, first) if self._needle in chunk.payload else []
                 sequence = chunk.end
-                if found or sequence >= end or time.monotonic() > told_at + _PROGRESS_INTERVAL_S:
-                    told_at = time.monotonic()
+                if (
+                    found
+                    or sequence >= end
+                    or time.monotonic() > reported_at + _PROGRESS_INTERVAL_S
+                ):
+                    reported_at = time.monotonic()
                     yield AuditOrderResponse(
                         events=found, first_sequence=first, next_sequence=sequence, end_sequence=end
                     )
@@ -48,7 +54,7 @@ class AuditSearch:
     async def _search(self, chunk: EventChunk, oldest: int) -> list[Event]:
         found: list[Event] = []
         for sequence, event in enumerate(events.decode_events(chunk.payload), chunk.first):
-            if self._concerns(event):
+            if self._matches(event):
                 if isinstance(event, events.Triggered) and event.trade_sequence >= oldest:
                     found += await self._fetch(event.trade_sequence)
                 found.append(to_api.event(self._shard.id, chunk, sequence, event))
@@ -65,7 +71,7 @@ def of_order(shard: Shard, tenant: str, request: AuditOrderRequest) -> AuditSear
     symbol = clip(request.symbol)
     names = tenant, clip(request.account), clip(request.client_order_id)
 
-    def concerns(event: events.Event) -> bool:
+    def matches(event: events.Event) -> bool:
         if isinstance(event, events.Trade):
             parties: list[events.Fill | events.AboutOrder] = [event.buy, event.sell]
         elif isinstance(event, events.AboutOrder):
@@ -75,9 +81,9 @@ def of_order(shard: Shard, tenant: str, request: AuditOrderRequest) -> AuditSear
         is_named = any((p.tenant, p.account, p.client_id) == names for p in parties)
         return is_named and event.symbol in (symbol, "")  # A multi-leg's rejection has none.
 
-    return AuditSearch(shard, encode(names[2]), concerns)
+    return AuditSearch(shard, encode(names[2]), matches)
 
 
 def of_operators(shard: Shard) -> AuditSearch:
-    start_of_one = encode(events.OperatorActed("", "", "", ""))[:2]  # Its length and its tag.
-    return AuditSearch(shard, start_of_one, lambda event: isinstance(event, events.OperatorActed))
+    prefix = encode(events.OperatorActed("", "", "", ""))[:2]  # Its length and its tag.
+    return AuditSearch(shard, prefix, lambda event: isinstance(event, events.OperatorActed))

@@ -47,9 +47,9 @@ class LedgerService:
         self._shards = shards
         self._settings = settings
         self._threads = ThreadPoolExecutor(_THREADS, "ledger")
-        self._own = threading.local()
+        self._thread_local = threading.local()
         self._waiting = 0
-        self._trouble = ""
+        self._last_error = ""
         self._tops: dict[str, Ranking] = {}  # By tenant.
 
     async def ListPositions(
@@ -130,9 +130,11 @@ class LedgerService:
 
     async def _read(self, question: Callable[[Reader], _Answer], deadline: float) -> _Answer:
         def read() -> _Answer:
-            if not hasattr(self._own, "reader"):
-                self._own.reader = Reader(self._settings, self._shards.configured[0].cluster)
-            return question(self._own.reader)
+            if not hasattr(self._thread_local, "reader"):
+                self._thread_local.reader = Reader(
+                    self._settings, self._shards.configured[0].cluster
+                )
+            return question(self._thread_local.reader)
 
         if self._waiting >= _MAX_WAITING:
             raise CallError.exhausted("OVERLOADED", "too many calls are waiting for the ledger", 1)
@@ -141,16 +143,16 @@ class LedgerService:
             async with asyncio.timeout_at(deadline):
                 answer = await asyncio.wrap_future(self._threads.submit(read))
         except (OutageError, HaltError, TimeoutError) as error:
-            trouble = str(error) or "its database does not answer"
-            if trouble != self._trouble:
-                _log.warning("cannot read the ledger: %s", trouble)
-            self._trouble = trouble
+            cause = str(error) or "its database does not answer"
+            if cause != self._last_error:
+                _log.warning("cannot read the ledger: %s", cause)
+            self._last_error = cause
             # The cause names hosts and files, so it stays in the log.
             message = "the ledger has not been started, or is down; the gateway's log says which"
             raise CallError.unavailable("LEDGER_DOWN", message) from None
         finally:
             self._waiting -= 1
-        self._trouble = ""
+        self._last_error = ""
         return answer
 
     def _lag(self, complete: Places) -> int:
@@ -159,8 +161,8 @@ class LedgerService:
         )
 
 
-def has_reached(places: Places, end: Cursor) -> bool:
-    epoch, sequence = places.get(end.shard, (end.epoch, 1))
+def has_reached(positions: Places, end: Cursor) -> bool:
+    epoch, sequence = positions.get(end.shard, (end.epoch, 1))
     return epoch == end.epoch and sequence >= end.sequence
 
 

@@ -12,7 +12,12 @@ from quorumex.gateway.errors import CallError, Context
 from quorumex.gateway.shards.outage_watch import OutageWatch
 from quorumex.gateway.shards.pool import ShardPool, from_all
 from quorumex.marketdata.feed import Feed
-from quorumex.marketdata.subscribers import MAX_DELTAS_BEHIND, Conflated, DirectWriter, Full
+from quorumex.marketdata.subscribers import (
+    MAX_DELTAS_BEHIND,
+    ConflatedSubscriber,
+    DirectWriter,
+    FullSubscriber,
+)
 from quorumex.marketdata.update import Update, as_protobuf
 from quorumex.v1.market_data_pb2 import SubscribeRequest
 from quorumex.venue.schema import reads
@@ -63,7 +68,7 @@ class MarketDataService:
             message = f"the subscriber is {MAX_DELTAS_BEHIND} deltas behind; use the conflated feed"
             call.end(CallError.exhausted("TOO_SLOW", message))
 
-        subscriber = Conflated(direct_writer) if conflated else Full(drop)
+        subscriber = ConflatedSubscriber(direct_writer) if conflated else FullSubscriber(drop)
         names = self._symbols[call] = list(map(clip, symbols))
         try:
             with (

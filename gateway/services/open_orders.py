@@ -22,7 +22,7 @@ _MOVED: Final = "some of the account's orders have moved to another shard; start
 
 
 @dataclass
-class _Place:
+class _PagePosition:
     map_version: int  # When the list began.
     shard: int = 0
     after: int = 0  # An order id.
@@ -43,51 +43,53 @@ async def list_open_orders(
     deadline = call.deadline()
     await shards.wait_for_map(deadline)
     while True:
-        place = _Place(shards.map.version)
+        position = _PagePosition(shards.map.version)
         if token is not None:
             numbers = int(token[1]), int(token[2]), int(token[3])
-            place = _Place(*numbers, cursors.from_text(token[4]))
-        if page := await (_of_symbol if request.symbol else _of_all)(shards, request, call, place):
+            position = _PagePosition(*numbers, cursors.from_text(token[4]))
+        if page := await (_page_of_symbol if request.symbol else _page_of_all_symbols)(
+            shards, request, call, position
+        ):
             return page
         if token is not None:
             raise CallError(grpc.StatusCode.ABORTED, "MOVED", _MOVED)
         await shards.await_new_route(deadline, "some of the account's orders are moving", None)
 
 
-async def _of_symbol(
-    shards: ShardPool, request: ListOpenOrdersRequest, call: Call, place: _Place
+async def _page_of_symbol(
+    shards: ShardPool, request: ListOpenOrdersRequest, call: Call, position: _PagePosition
 ) -> ListOpenOrdersResponse | None:
-    starts = place.starts or [shard.last_seen for shard in shards]
-    question = _question(request, call, place.after, 0)
+    starts = position.starts or [shard.last_seen for shard in shards]
+    question = _question(request, call, position.after, 0)
     page, cursor = await shards.read_symbol(
         question.symbol, question, reads.Orders, call.deadline()
     )
-    if not place.starts and cursor.shard < len(starts):
+    if not position.starts and cursor.shard < len(starts):
         starts[cursor.shard] = cursor
     response = ListOpenOrdersResponse(orders=map(to_api.order, page.orders))
-    place.starts = starts
-    return _ended(response, place, more=page.more)
+    position.starts = starts
+    return _finish_page(response, position, more=page.more)
 
 
-async def _of_all(
-    shards: ShardPool, request: ListOpenOrdersRequest, call: Call, place: _Place
+async def _page_of_all_symbols(
+    shards: ShardPool, request: ListOpenOrdersRequest, call: Call, position: _PagePosition
 ) -> ListOpenOrdersResponse | None:
     """None if a move may have taken orders from a shard yet to be read to one that has been."""
     response = ListOpenOrdersResponse()
-    while place.shard < len(shards):
-        question = _question(request, call, place.after, len(response.orders))
-        page, cursor = await shards[place.shard].read(question, reads.Orders, call.deadline())
-        if page.last_move >= place.map_version:
+    while position.shard < len(shards):
+        question = _question(request, call, position.after, len(response.orders))
+        page, cursor = await shards[position.shard].read(question, reads.Orders, call.deadline())
+        if page.last_move >= position.map_version:
             return None
-        if len(place.starts) == place.shard:
-            place.starts.append(cursor)
+        if len(position.starts) == position.shard:
+            position.starts.append(cursor)
         response.orders.extend(map(to_api.order, page.orders))
         if page.more:
-            place.after = page.orders[-1].order_id if page.orders else place.after
-            response.next_page_token = place.token()
+            position.after = page.orders[-1].order_id if page.orders else position.after
+            response.next_page_token = position.token()
             return response
-        place.shard, place.after = place.shard + 1, 0
-    return _ended(response, place, more=False)
+        position.shard, position.after = position.shard + 1, 0
+    return _finish_page(response, position, more=False)
 
 
 def _question(
@@ -99,12 +101,12 @@ def _question(
     )
 
 
-def _ended(
-    response: ListOpenOrdersResponse, place: _Place, *, more: bool
+def _finish_page(
+    response: ListOpenOrdersResponse, position: _PagePosition, *, more: bool
 ) -> ListOpenOrdersResponse:
     if more:
-        place.after = response.orders[-1].order_id
-        response.next_page_token = place.token()
+        position.after = response.orders[-1].order_id
+        response.next_page_token = position.token()
     else:
-        response.cursor = cursors.to_text(place.starts)
+        response.cursor = cursors.to_text(position.starts)
     return response

@@ -30,7 +30,7 @@ from quorumex.venue.schema.commands import encode
 _MAX_WAITING_EVENTS: Final = 2000
 _EVENTS_PER_TURN: Final = 1000  # Then the streams get their chance to keep up.
 _HEARTBEAT_S: Final = 10.0
-_START_PATIENCE_S: Final = 2.0
+_START_TIMEOUT_S: Final = 2.0
 
 _Owner = tuple[str, str]
 _Numbered = list[tuple[int, events.Event]]
@@ -52,8 +52,8 @@ class OrderStreams:
             start = cursors.from_text(request.cursor)
             await self.shards.named(len(start) - 1)
         else:
-            deadline = call.deadline(_START_PATIENCE_S)
-            start = await from_all(*(_now(shard, deadline) for shard in self.shards))
+            deadline = call.deadline(_START_TIMEOUT_S)
+            start = await from_all(*(_current_end(shard, deadline) for shard in self.shards))
         stream = _Stream(self, (call.principal.tenant, clip(request.account)), start)
         self.streams.add(stream)
         try:
@@ -79,7 +79,7 @@ class OrderStreams:
             await asyncio.sleep(0.25)
             if count != (count := len(self.shards)):
                 for stream in self.streams:
-                    stream.news.set()
+                    stream.wake_up.set()
 
 
 class _Tail:
@@ -132,11 +132,11 @@ class _Tail:
 class _Stream:
     def __init__(self, hub: OrderStreams, owner: _Owner, start: list[Cursor]) -> None:
         self.owner = owner
-        self.news = asyncio.Event()
+        self.wake_up = asyncio.Event()
         self._hub = hub
         self._visibility = to_api.Visibility(owner[0], frozenset([owner[1]]))
-        self._places = [Cursor(epoch=each.epoch, sequence=each.sequence) for each in start]
-        self._waiting: list[Event] = []  # They are before `_places`.
+        self._cursors = [Cursor(epoch=each.epoch, sequence=each.sequence) for each in start]
+        self._waiting: list[Event] = []  # They are before `_cursors`.
         self._room = asyncio.Event()
         self._tails: dict[int, _Tail] = {}  # Those that it has joined, by shard.
         self._catching_up: dict[int, asyncio.Task[None]] = {}
@@ -146,33 +146,33 @@ class _Stream:
         return len(self._waiting) >= _MAX_WAITING_EVENTS
 
     def add(self, shard: int, chunk: EventChunk, found: _Numbered) -> None:
-        place = self._places[shard]
+        cursor = self._cursors[shard]
         for sequence, event in found:
-            if sequence >= place.sequence:
+            if sequence >= cursor.sequence:
                 self._waiting.append(to_api.event(shard, chunk, sequence, event, self._visibility))
-                self.news.set()
-        place.sequence = max(place.sequence, chunk.end)
+                self.wake_up.set()
+        cursor.sequence = max(cursor.sequence, chunk.end)
 
     def fall_behind(self, tail: _Tail) -> None:
-        self._keep_pace()
+        self._advance_cursors()
         self._tails.pop(tail.shard.id).leave(self)
-        self.news.set()
+        self.wake_up.set()
 
     async def run(self, write: Write) -> None:
         loop, due = asyncio.get_running_loop(), 0.0
         try:
             while True:
-                self.news.clear()
+                self.wake_up.clear()
                 self._follow_every_shard()
                 if self._waiting or loop.time() >= due:
-                    self._keep_pace()
+                    self._advance_cursors()
                     found, self._waiting, due = self._waiting, [], loop.time() + _HEARTBEAT_S
                     self._room.set()
-                    cursor = cursors.to_text(self._places)
+                    cursor = cursors.to_text(self._cursors)
                     await write(FollowOrdersResponse(events=found, cursor=cursor))
                 with suppress(TimeoutError):
                     async with asyncio.timeout_at(due):
-                        await self.news.wait()
+                        await self.wake_up.wait()
         finally:
             for tail in self._tails.values():
                 tail.leave(self)
@@ -180,33 +180,33 @@ class _Stream:
                 if not task.cancel() and not task.cancelled():
                     task.exception()  # One error is enough for the client.
 
-    def _keep_pace(self) -> None:
+    def _advance_cursors(self) -> None:
         for shard, tail in self._tails.items():
-            self._places[shard].sequence = max(self._places[shard].sequence, tail.next)
+            self._cursors[shard].sequence = max(self._cursors[shard].sequence, tail.next)
 
     def _follow_every_shard(self) -> None:
         for number in [number for number, task in self._catching_up.items() if task.done()]:
             self._catching_up.pop(number).result()
         for shard in self._hub.shards:
-            if shard.id == len(self._places):  # It has been added since.
-                self._places.append(Cursor(sequence=1))
+            if shard.id == len(self._cursors):  # It has been added since.
+                self._cursors.append(Cursor(sequence=1))
             if shard.id not in self._tails and shard.id not in self._catching_up:
                 task = self._catching_up[shard.id] = asyncio.create_task(self._catch_up(shard))
-                task.add_done_callback(lambda _: self.news.set())
+                task.add_done_callback(lambda _: self.wake_up.set())
 
     async def _catch_up(self, shard: Shard) -> None:
-        place, tail = self._places[shard.id], self._hub.tail(shard)
+        cursor, tail = self._cursors[shard.id], self._hub.tail(shard)
         now = shard.last_seen
-        if not (place.sequence <= now.sequence and place.epoch == now.epoch):
+        if not (cursor.sequence <= now.sequence and cursor.epoch == now.epoch):
             now = await shard.end_of_events(None)
-        if place.epoch not in (0, now.epoch) or place.sequence > now.sequence:
+        if cursor.epoch not in (0, now.epoch) or cursor.sequence > now.sequence:
             message = f"the cursor is from another history of shard {shard.id}"
             raise CallError(grpc.StatusCode.FAILED_PRECONDITION, "WRONG_EPOCH", message)
-        place.epoch = now.epoch
+        cursor.epoch = now.epoch
 
         name = encode(self.owner[1])
-        while place.sequence < now.sequence or not tail.join(self, place.sequence):
-            answer = await shard.events(place.sequence, max(now.sequence, tail.next))
+        while cursor.sequence < now.sequence or not tail.join(self, cursor.sequence):
+            answer = await shard.events(cursor.sequence, max(now.sequence, tail.next))
             if isinstance(answer, Refused):
                 message = "the cursor has expired; list the open orders to get a new one"
                 raise CallError(grpc.StatusCode.OUT_OF_RANGE, "CURSOR_EXPIRED", message)
@@ -220,7 +220,7 @@ class _Stream:
         self._tails[shard.id] = tail
 
 
-async def _now(shard: Shard, deadline: float) -> Cursor:
+async def _current_end(shard: Shard, deadline: float) -> Cursor:
     """A shard that is down has nothing after where it was last seen."""
     try:
         return await shard.end_of_events(deadline)

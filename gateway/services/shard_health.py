@@ -12,14 +12,14 @@ from quorumex.v1.admin_pb2 import Election, NodeStatus, ShardStatus
 
 LeaderTerms = dict[int, tuple[int, LeaderTerm]]  # By term, each after its leader.
 
-_CAUSES: Final[dict[str, str]] = {
+_ELECTION_EXPLANATIONS: Final[dict[str, str]] = {
     ElectionCause.STARTUP: "first election since node {new} started",
     ElectionCause.TRANSFER: "node {old} handed over",
     ElectionCause.LEADER_LOST: "node {old} went down: its connection closed",
     ElectionCause.LEADER_SILENT: "node {old} went silent: frozen or cut off",
     ElectionCause.REELECTED: "node {old} had stepped down",
 }
-_ENDINGS: Final[dict[str, str]] = {
+_STEP_DOWN_EXPLANATIONS: Final[dict[str, str]] = {
     StepDownCause.SHUTDOWN: "node {old} was stopping, and handed over",
     StepDownCause.LEASE_LAPSED: "node {old}'s lease lapsed: it, or its followers, were frozen or cut off",
     StepDownCause.DISK_STALLED: "node {old} stepped down: its disk stalled",
@@ -52,18 +52,18 @@ def leader_terms_of(up: Mapping[int, Status]) -> LeaderTerms:
 
 
 def elections(leader_terms: LeaderTerms) -> Iterable[Election]:
-    last_leader, last_ending = 0, ""
+    last_leader, last_step_down = 0, ""
     for term, (leader, leader_term) in sorted(leader_terms.items()):
-        words = _CAUSES.get(leader_term.cause, "")
+        template = _ELECTION_EXPLANATIONS.get(leader_term.cause, "")
         if last_leader == leader_term.predecessor:
-            words = _ENDINGS.get(last_ending, words)
+            template = _STEP_DOWN_EXPLANATIONS.get(last_step_down, template)
         election = Election(
             term=term, leader=leader, cause=leader_term.cause, stall_ms=leader_term.stall_ms
         )
-        election.explanation = words.format(old=leader_term.predecessor, new=leader)
+        election.explanation = template.format(old=leader_term.predecessor, new=leader)
         election.time.FromNanoseconds(leader_term.began_ns)
         yield election
-        last_leader, last_ending = leader, leader_term.ending
+        last_leader, last_step_down = leader, leader_term.ending
 
 
 def _fill(out: NodeStatus, status: Status, newest_commit: int) -> None:

@@ -19,7 +19,7 @@ async def take_snapshot(shard: Shard, timeout_s: float, *, any_node: bool) -> in
             # A node that is still busy with the last snapshot skips this one, so go round again.
             while not index or late:
                 index = expect(await shard.ask(TakeSnapshot()), Done).index
-                while (late := await _lacking(shard, index, any_node=any_node)) and any(
+                while (late := await _nodes_to_wait_for(shard, index, any_node=any_node)) and any(
                     status.applied_index < index or status.is_housekeeping
                     for status in late.values()
                 ):
@@ -31,7 +31,7 @@ async def take_snapshot(shard: Shard, timeout_s: float, *, any_node: bool) -> in
     return index
 
 
-async def _lacking(shard: Shard, index: int, *, any_node: bool) -> dict[int, Status]:
+async def _nodes_to_wait_for(shard: Shard, index: int, *, any_node: bool) -> dict[int, Status]:
     """The nodes that are still worth waiting for."""
     statuses = await probe(shard.settings)
     voters = {node: s for node, s in statuses.items() if s and s.role != "learner"}

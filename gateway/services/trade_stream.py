@@ -53,9 +53,9 @@ class _InFlight:
     deadline: float
     is_first_attempt: bool
 
-    def outcome(self, *, went_nowhere: bool) -> Outcome:
+    def outcome(self, *, never_logged: bool) -> Outcome:
         """We know only of our own attempts. The client has to vouch that there were no others."""
-        return Outcome.NOT_APPLIED if went_nowhere and self.is_first_attempt else Outcome.UNKNOWN
+        return Outcome.NOT_APPLIED if never_logged and self.is_first_attempt else Outcome.UNKNOWN
 
 
 class TradeStream:
@@ -70,7 +70,7 @@ class TradeStream:
         self._visibilities = [to_api.visibility_of(call.principal)]
         self._in_flight: deque[_InFlight] = deque()
         self._room = asyncio.Semaphore(_READ_AHEAD_BATCHES)
-        self._news = asyncio.Event()
+        self._wake_up = asyncio.Event()
 
     async def run(self, incoming: AsyncIterator[bytes]) -> None:
         await self._wait_until_ready()
@@ -78,7 +78,7 @@ class TradeStream:
         await self._context.send_initial_metadata((("quorumex-ready", "true"),))
 
         reader = asyncio.create_task(self._read(incoming))
-        reader.add_done_callback(lambda _: self._news.set())
+        reader.add_done_callback(lambda _: self._wake_up.set())
         self._call.wind_down = reader.cancel
         try:
             while self._in_flight or not reader.done():
@@ -87,8 +87,8 @@ class TradeStream:
                     self._in_flight.popleft()
                     self._room.release()
                 else:
-                    self._news.clear()
-                    await self._news.wait()
+                    self._wake_up.clear()
+                    await self._wake_up.wait()
             if not reader.cancelled() and (error := reader.result()):
                 raise error
         finally:
@@ -126,7 +126,7 @@ class TradeStream:
                 error.outcome = Outcome.NOT_APPLIED if request.first_attempt else Outcome.UNKNOWN
                 error.batch = request.batch
                 return error
-            self._news.set()
+            self._wake_up.set()
         return None
 
     async def _start(
@@ -165,12 +165,12 @@ class TradeStream:
             async with asyncio.timeout_at(batch.deadline):
                 answer = await batch.pending.answer
         except TimeoutError:
-            error = batch.shard.timed_out(batch.outcome(went_nowhere=call.attempts == 0))
+            error = batch.shard.timed_out(batch.outcome(never_logged=call.attempts == 0))
         else:
             if not isinstance(answer, Refused):
                 applied = expect(answer, Applied)
                 return batch.shard.respond(batch.number, batch.pending, applied, self._visibilities)
-            outcome = batch.outcome(went_nowhere=call.was_refused_outright(answer))
+            outcome = batch.outcome(never_logged=call.was_refused_outright(answer))
             error = CallError.refused(answer, outcome)
         error.batch = batch.number
         raise error

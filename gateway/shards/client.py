@@ -47,7 +47,7 @@ class Shard(ShardClient):
         """As its nodes last said, which may be a moment ago. 0 if none is in touch."""
         return max((status.vitals.next_event for status in self.statuses.values()), default=0)
 
-    def heard_map(self) -> None:
+    def note_has_map(self) -> None:
         """It has a copy of the symbol map, so it knows which symbols are its own."""
         if not self._has_map:
             self._has_map = True

@@ -12,7 +12,7 @@ from quorumex.venue.schema.reject_reasons import BAD_MOVE
 from quorumex.venue.schema.symbol_map import OWNER, Move, SymbolMap
 
 _STEP_TIMEOUT_S: Final = 30.0  # Packing or unpacking a million orders is one step.
-_PIECES_BYTES: Final = 512 << 10
+_CHUNK_BYTES_PER_READ: Final = 512 << 10
 
 _log = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ async def advance_move(shards: ShardPool, moving: SymbolMap) -> None:
     if move is None:
         return
     await _run(shards, move.target, [adopt])  # While it is down, the symbol stays where it is.
-    await _wait_for_duties(shards, move)
+    await _check_target_is_synced(shards, move)
     [*_, reason] = await _run(shards, move.source, [adopt, internal_commands.Depart(move.number)])
     if not reason:
         await _deliver(shards, move)
@@ -34,37 +34,40 @@ async def advance_move(shards: ShardPool, moving: SymbolMap) -> None:
     _log.info("%a is on shard %d", move.symbol, move.source if reason else move.target)
 
 
-async def _wait_for_duties(shards: ShardPool, move: Move) -> None:
+async def _check_target_is_synced(shards: ShardPool, move: Move) -> None:
     """A shard that has just been added must first hear of every kill switch and credit limit."""
     if move.target >= shards.map.hashed_shards:
         listed, _ = await shards[move.target].read(
             reads.ListInstruments(), reads.Instruments, _deadline()
         )
         if not listed.instruments:
-            for duties in await from_all(*(shards.pending_sync(s, _deadline()) for s in shards)):
-                if duties.switches or duties.credits or duties.map_version < shards.map.grown_in:
+            for pending in await from_all(*(shards.pending_sync(s, _deadline()) for s in shards)):
+                if pending.switches or pending.credits or pending.map_version < shards.map.grown_in:
                     raise CallError.gave_up("the new shard has yet to hear of some accounts")
 
 
 async def _deliver(shards: ShardPool, move: Move) -> None:
-    while not (arrived := await _parcel(shards, move, move.target, 0, 0)).is_listed:
-        parcel = await _parcel(shards, move, move.source, arrived.count, _PIECES_BYTES)
-        pieces = enumerate(parcel.pieces, arrived.count)
+    while not (arrived := await _read_chunks(shards, move, move.target, 0, 0)).is_listed:
+        migration = await _read_chunks(
+            shards, move, move.source, arrived.count, _CHUNK_BYTES_PER_READ
+        )
+        numbered = enumerate(migration.pieces, arrived.count)
         deliveries = [
-            internal_commands.Deliver(move.number, n, parcel.count, piece) for n, piece in pieces
+            internal_commands.Deliver(move.number, n, migration.count, chunk)
+            for n, chunk in numbered
         ]
         await _run(shards, move.target, [*deliveries])
 
 
-async def _parcel(
+async def _read_chunks(
     shards: ShardPool, move: Move, shard: int, first: int, size: int
 ) -> reads.MigrationChunks:
-    parcel, _ = await shards[shard].read(
+    migration, _ = await shards[shard].read(
         reads.GetMigrationChunks(first, size), reads.MigrationChunks, _deadline()
     )
-    if parcel.move != move.number:
+    if migration.move != move.number:
         raise CallError.gave_up("the move is over")
-    return parcel
+    return migration
 
 
 async def _run(shards: ShardPool, shard: int, commands: list[Command]) -> list[str]:

@@ -12,8 +12,8 @@ from typing import Final
 from quorumex.gateway.call import Call
 from quorumex.gateway.shards.pool import ShardPool
 
-PATIENCE_S: Final = 5.0
-_NEWCOMER_PATIENCE_S: Final = 30.0
+_OUTAGE_TIMEOUT_S: Final = 5.0
+_NEW_STREAM_TIMEOUT_S: Final = 30.0
 _POLL_S: Final = 0.5
 
 _Needs = Callable[[], Iterable[int]]
@@ -42,11 +42,11 @@ class OutageWatch:
             for shard in self._shards:
                 if shard.leader is not None:
                     seen_at[shard.id] = now
-                elif now > seen_at.setdefault(shard.id, now) + PATIENCE_S:
+                elif now > seen_at.setdefault(shard.id, now) + _OUTAGE_TIMEOUT_S:
                     for call, (began, needs) in list(self._calls.items()):
                         is_due = (
                             began < seen_at[shard.id] + _POLL_S
-                            or now > began + _NEWCOMER_PATIENCE_S
+                            or now > began + _NEW_STREAM_TIMEOUT_S
                         )
                         if is_due and shard.id in needs():
                             call.end(shard.timed_out(None))

@@ -34,7 +34,7 @@ class ShardPool:
         self._tasks = tasks
         self._running: list[asyncio.Task[None]] = []
         self._shards: dict[int, Shard] = {}
-        self._unary: dict[int, Batcher] = {}
+        self._batchers: dict[int, Batcher] = {}
         self._has_map = asyncio.Event()
         self._refreshing: asyncio.Task[None] | None = None
 
@@ -61,7 +61,7 @@ class ShardPool:
     async def close(self) -> None:
         for task in self._running:
             task.cancel()
-        await asyncio.gather(*(unary.close_session() for unary in self._unary.values()))
+        await asyncio.gather(*(batcher.close_session() for batcher in self._batchers.values()))
         for shard in self._shards.values():
             shard.close()
 
@@ -84,12 +84,12 @@ class ShardPool:
     ) -> reads.PendingSync:
         """Also learns the shard's map, if that is newer."""
         question = reads.GetPendingSync(self.map.version, skip)
-        duties, _ = await shard.read(question, reads.PendingSync, deadline)
-        if duties.map is not None and duties.map.version > self.map.version:
-            self._adopt(duties.map)
-        if duties.map_version:
-            shard.heard_map()
-        return duties
+        pending, _ = await shard.read(question, reads.PendingSync, deadline)
+        if pending.map is not None and pending.map.version > self.map.version:
+            self._adopt(pending.map)
+        if pending.map_version:
+            shard.note_has_map()
+        return pending
 
     async def refresh(self) -> None:
         """Ask the shards that are up for a newer map. Calls that overlap share the asking."""
@@ -104,7 +104,7 @@ class ShardPool:
         deadline: float,
         sender: OnBehalfOf = _GATEWAY,
     ) -> Sequence[Result]:
-        return await self._unary[shard].execute(commands, sender, deadline)
+        return await self._batchers[shard].execute(commands, sender, deadline)
 
     async def read_symbol(
         self, symbol: str, question: reads.Question, expected: type[_View], deadline: float
@@ -148,8 +148,8 @@ class ShardPool:
 
     def _connect(self, settings: ShardSettings) -> None:
         shard = self._shards[settings.shard] = Shard(settings)
-        self._unary[shard.id] = Batcher(shard)
-        self.spawn(self._unary[shard.id].run())
+        self._batchers[shard.id] = Batcher(shard)
+        self.spawn(self._batchers[shard.id].run())
         self.on_shard(shard)
 
 

@@ -1,7 +1,7 @@
 """Finishes what spans shards, whoever began it: copies of the map, kill switches, credit, moves.
 
 Every gateway has one. It keeps nothing that matters: what is left to do is in the shards, as the
-map's version and their duties, and each step is harmless to repeat or to do twice at once.
+map's version and their pending, and each step is harmless to repeat or to do twice at once.
 """
 
 import asyncio
@@ -24,9 +24,9 @@ from quorumex.venue.schema.symbol_map import OWNER
 
 _POLL_S: Final = 0.25
 _STEP_TIMEOUT_S: Final = 2.0
-_MAX_BLOCKED_DUTIES: Final = 10_000  # Credit limits beyond these wait until all shards are up.
+_MAX_BLOCKED_SYNCS: Final = 10_000  # Credit limits beyond these wait until all shards are up.
 
-_Told = set[tuple[object, ...]]  # Each is a shard, and what it has confirmed.
+_Confirmed = set[tuple[object, ...]]  # Each is a shard, and what it has confirmed.
 
 
 class Reconciler:
@@ -34,76 +34,78 @@ class Reconciler:
         """One that `only_watches` learns the map, and changes nothing."""
         self._shards = shards
         self._only_watches = only_watches
-        self._news: dict[int, asyncio.Event] = {}
-        self._move_news = asyncio.Event()
-        shards.on_shard = lambda shard: shards.spawn(self._look_after(shard))
+        self._wake_ups: dict[int, asyncio.Event] = {}
+        self._move_wake_up = asyncio.Event()
+        shards.on_shard = lambda shard: shards.spawn(self._reconcile_shard(shard))
         if not only_watches:
-            shards.spawn(self._look_after_moves())
+            shards.spawn(self._reconcile_moves())
 
     def wake(self) -> None:
-        for news in (*self._news.values(), self._move_news):
-            news.set()
+        for wake_up in (*self._wake_ups.values(), self._move_wake_up):
+            wake_up.set()
 
-    async def _look_after(self, shard: Shard) -> None:
-        news = self._news[shard.id] = asyncio.Event()
-        told: _Told = set()
+    async def _reconcile_shard(self, shard: Shard) -> None:
+        wake_up = self._wake_ups[shard.id] = asyncio.Event()
+        confirmed: _Confirmed = set()
         while True:
-            news.clear()
+            wake_up.clear()
             version = self._shards.map.version
             with suppress(CallError):  # A shard is down. The next round starts again.
-                duties = await self._shards.pending_sync(shard, None)
+                pending = await self._shards.pending_sync(shard, None)
                 if not self._only_watches and shard.id < len(self._shards):
-                    await self._share_map(shard, duties.map_version)
-                    told = await self._do_duties(shard, duties, told)
+                    await self._share_map(shard, pending.map_version)
+                    confirmed = await self._sync_pending(shard, pending, confirmed)
             if self._shards.map.version != version:
                 self.wake()
-            await _pause(news)
+            await _pause(wake_up)
 
-    async def _look_after_moves(self) -> None:
+    async def _reconcile_moves(self) -> None:
         while True:
-            self._move_news.clear()
+            self._move_wake_up.clear()
             if self._shards.map.move is not None:
                 with suppress(CallError):
                     await advance_move(self._shards, self._shards.map)
                     self.wake()
-                    self._move_news.clear()
-            await _pause(self._move_news)
+                    self._move_wake_up.clear()
+            await _pause(self._move_wake_up)
 
     async def _share_map(self, shard: Shard, its_version: int) -> None:
-        shards, errand = self._shards, None
+        shards, adopt = self._shards, None
         if its_version < shards.map.version:
-            errand = internal_commands.AdoptMap(shards.map)
-        if errand is not None or (its_version == 0 and shard.id == OWNER):
+            adopt = internal_commands.AdoptMap(shards.map)
+        if adopt is not None or (its_version == 0 and shard.id == OWNER):
             nodes = [[(n, str(at)) for n, at in s.addresses.items()] for s in shards.configured]
             await shards.execute(
-                shard.id, [errand or internal_commands.FoundMap(nodes)], _deadline()
+                shard.id, [adopt or internal_commands.FoundMap(nodes)], _deadline()
             )
             await shards.pending_sync(shard, _deadline())
 
-    async def _do_duties(self, origin: Shard, duties: reads.PendingSync, told: _Told) -> _Told:
-        """While a shard is down, the result spares the others being told the same again.
+    async def _sync_pending(
+        self, origin: Shard, pending: reads.PendingSync, confirmed: _Confirmed
+    ) -> _Confirmed:
+        """While a shard is down, the result spares the others being confirmed the same again.
 
         Splitting a million limits takes minutes, so kill switches come before each page of those.
         """
-        still_told: _Told = set()
+        still_needed: _Confirmed = set()
         blocked = 0
-        while duties.switches or duties.credits:
-            await self._spread_switches(origin, duties.switches, told, still_told)
+        while pending.switches or pending.credits:
+            await self._sync_switches(origin, pending.switches, confirmed, still_needed)
             if blocked:
-                duties = await self._shards.pending_sync(origin, _deadline(), blocked)
-            if not duties.credits or blocked >= _MAX_BLOCKED_DUTIES:
+                pending = await self._shards.pending_sync(origin, _deadline(), blocked)
+            if not pending.credits or blocked >= _MAX_BLOCKED_SYNCS:
                 break
-            blocked += await self._spread_credits(origin, duties.credits, told, still_told)
-            duties = await self._shards.pending_sync(origin, _deadline())
-        return still_told
+            blocked += await self._sync_credits(origin, pending.credits, confirmed, still_needed)
+            pending = await self._shards.pending_sync(origin, _deadline())
+        return still_needed
 
-    async def _spread_switches(
-        self, origin: Shard, switches: list[Switch], told: _Told, still_told: _Told
+    async def _sync_switches(
+        self, origin: Shard, switches: list[Switch], confirmed: _Confirmed, still_needed: _Confirmed
     ) -> None:
         blocked = 0
         while switches:
             shards = list(self._shards)
-            everywhere = await self._tell(shards, switches, told, still_told)
+            everywhere = await self._broadcast(shards, switches, confirmed, still_needed)
             done = [
                 internal_commands.Settle(switch, None, len(shards))
                 for switch in compress(switches, everywhere)
@@ -111,12 +113,14 @@ class Reconciler:
             blocked += len(switches) - await self._settle(origin, done)
             switches = (await self._shards.pending_sync(origin, _deadline(), blocked)).switches
 
-    async def _spread_credits(
-        self, origin: Shard, limits: list[Credit], told: _Told, still_told: _Told
+    async def _sync_credits(
+        self, origin: Shard, limits: list[Credit], confirmed: _Confirmed, still_needed: _Confirmed
     ) -> int:
-        """Returns how many of these duties remain."""
+        """Returns how many of these pending remain."""
         shards, splits = list(self._shards), await self._split(origin, limits)
-        shrunk = list(compress(splits, await self._tell(shards, splits, told, still_told)))
+        shrunk = list(
+            compress(splits, await self._broadcast(shards, splits, confirmed, still_needed))
+        )
         if shrunk:
             growth = [internal_commands.TakeShare(credit, may_grow=True) for credit in shrunk]
             await from_all(*(self._shards.execute(s.id, growth, _deadline()) for s in shards))
@@ -127,28 +131,32 @@ class Reconciler:
         results = await self._shards.execute(origin.id, done, _deadline()) if done else ()
         return sum(not result.reason for result in results)
 
-    async def _tell(
-        self, shards: list[Shard], news: Sequence[Switch | Credit], told: _Told, still_told: _Told
+    async def _broadcast(
+        self,
+        shards: list[Shard],
+        updates: Sequence[Switch | Credit],
+        confirmed: _Confirmed,
+        still_needed: _Confirmed,
     ) -> list[bool]:
         """For each, whether every shard has taken it. A credit is taken by shrinking to it."""
 
-        async def tell(shard: Shard) -> None:
-            unheard = [item for item in news if _key(shard, item) not in told]
-            if unheard and shard.leader is not None:
-                commands = [_telling(item) for item in unheard]
+        async def send_to(shard: Shard) -> None:
+            unconfirmed = [item for item in updates if _key(shard, item) not in confirmed]
+            if unconfirmed and shard.leader is not None:
+                commands = [_sync_command(item) for item in unconfirmed]
                 results = await self._shards.execute(shard.id, commands, _deadline())
-                taken = (item for item, r in zip(unheard, results, strict=True) if not r.reason)
-                told.update(_key(shard, item) for item in taken)
+                taken = (item for item, r in zip(unconfirmed, results, strict=True) if not r.reason)
+                confirmed.update(_key(shard, item) for item in taken)
 
-        await from_each(*map(tell, shards))
+        await from_each(*map(send_to, shards))
         everywhere = []
-        for item in news:
-            keys = [key for shard in shards if (key := _key(shard, item)) in told]
+        for item in updates:
+            keys = [key for shard in shards if (key := _key(shard, item)) in confirmed]
             everywhere.append(len(keys) == len(shards))
             if everywhere[-1]:
-                told.difference_update(keys)
+                confirmed.difference_update(keys)
             else:
-                still_told.update(keys)
+                still_needed.update(keys)
         return everywhere
 
     async def _split(self, origin: Shard, limits: list[Credit]) -> list[Credit]:
@@ -184,7 +192,7 @@ def split(credit: Credit, exposures: list[int]) -> list[int]:
     return [exposure + (limit - used) // len(exposures) for exposure in exposures]
 
 
-def _telling(item: Switch | Credit) -> Command:
+def _sync_command(item: Switch | Credit) -> Command:
     if isinstance(item, Switch):
         return internal_commands.CopySwitch(item)
     return internal_commands.TakeShare(item, may_grow=False)
@@ -199,7 +207,7 @@ def _deadline() -> float:
     return asyncio.get_running_loop().time() + _STEP_TIMEOUT_S
 
 
-async def _pause(news: asyncio.Event) -> None:
+async def _pause(wake_up: asyncio.Event) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(_POLL_S):
-            await news.wait()
+            await wake_up.wait()

@@ -44,11 +44,11 @@ async def add_shard(shards: ShardPool, request: AddShardRequest, deadline: float
     # It must answer before it is in the map, since no shard can be taken out again.
     caps, _ = await shards[OWNER].read(reads.GetLimits(), reads.LimitsView, deadline)
     with closing(Shard(shards.settings_for(number, nodes))) as shard:
-        unary = Batcher(shard)
-        sending = asyncio.create_task(unary.run())
+        batcher = Batcher(shard)
+        sending = asyncio.create_task(batcher.run())
         try:
-            await unary.execute([SetLimits(*astuple(caps.limits))], OnBehalfOf(), deadline)
-            await unary.close_session()
+            await batcher.execute([SetLimits(*astuple(caps.limits))], OnBehalfOf(), deadline)
+            await batcher.close_session()
         except CallError as error:
             raise CallError.gave_up(str(error)) from None
         finally:

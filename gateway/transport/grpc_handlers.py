@@ -76,8 +76,8 @@ async def _stream(
 
 async def _admit(authorizer: Authorizer, name: str, context: Context) -> Call:
     headers: dict[str, Any] = dict(context.invocation_metadata() or ())
-    said = headers.get("authorization", ""), headers.get(TENANT_HEADER, "")
-    return await authorizer.admit(name, *said, context.time_remaining)
+    credentials = headers.get("authorization", ""), headers.get(TENANT_HEADER, "")
+    return await authorizer.admit(name, *credentials, context.time_remaining)
 
 
 def _serialize(message: Any) -> bytes:

@@ -24,13 +24,13 @@ class HealthService(health.aio.HealthServicer):
 
 
 async def track_health(
-    shards: ShardPool, checks: HealthService, names: list[str], tell: Callable[[bool], None]
+    shards: ShardPool, checks: HealthService, names: list[str], on_change: Callable[[bool], None]
 ) -> None:
     """The services are healthy while any shard is: another gateway could do no better."""
     loop, states = asyncio.get_running_loop(), health_pb2.HealthCheckResponse
     leaders: dict[int, int | None] = {}
     ready_at: dict[int, float] = {}
-    told = None
+    reported = None
     while True:
         for shard in shards:
             if shard.is_ready:
@@ -43,9 +43,9 @@ async def track_health(
                     _log.warning("%s", shard.explain_no_leader())
                 leaders[shard.id] = None
         up = [leaders.get(shard.id) is not None for shard in shards]
-        if (any(up), all(up)) != told:
-            told = any(up), all(up)
-            tell(any(up))
+        if (any(up), all(up)) != reported:
+            reported = any(up), all(up)
+            on_change(any(up))
             for name in ("", *names, ALL_SHARDS):
                 is_serving = all(up) if name == ALL_SHARDS else any(up)
                 await checks.set(name, states.SERVING if is_serving else states.NOT_SERVING)

@@ -17,21 +17,21 @@ from quorumex.cluster.settings import Address
 
 _BACKLOG: Final = 4096
 _ACCEPTS_PER_TURN: Final = 256
-_PROOF_TIMEOUT_S: Final = 10.0
+_AUTH_TIMEOUT_S: Final = 10.0
 _SEND_BUFFER_BYTES: Final = 64 << 10  # Whatever waits in the kernel only grows stale there.
 _REFUSAL: Final = b"HTTP/1.1 503 Too Many Connections\r\nContent-Length: 0\r\n\r\n"
 
 
 class WebListener:
     def __init__(
-        self, server: web.Server, address: Address, tls: ssl.SSLContext | None, most: int
+        self, server: web.Server, address: Address, tls: ssl.SSLContext | None, max_connections: int
     ) -> None:
         self._server = server
         self._tls = tls
-        self._most = most
+        self._max_connections = max_connections
         self._loop = asyncio.get_running_loop()
         self._opening: set[asyncio.Task[None]] = set()
-        self._unproven: dict[web.RequestHandler, asyncio.TimerHandle] = {}
+        self._unauthenticated: dict[web.RequestHandler, asyncio.TimerHandle] = {}
         self._socket = bind(address)
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
         self._socket.setblocking(False)
@@ -40,7 +40,7 @@ class WebListener:
 
     def keep(self, connection: web.RequestHandler) -> None:
         """It has shown a good token."""
-        if timer := self._unproven.pop(connection, None):
+        if timer := self._unauthenticated.pop(connection, None):
             timer.cancel()
 
     def close(self) -> None:
@@ -48,7 +48,7 @@ class WebListener:
         self._socket.close()
 
     def _accept(self) -> None:
-        room = self._most - len(self._server.connections) - len(self._opening)
+        room = self._max_connections - len(self._server.connections) - len(self._opening)
         for _ in range(_ACCEPTS_PER_TURN):
             try:
                 link, _ = self._socket.accept()
@@ -62,8 +62,10 @@ class WebListener:
                 link.send(b"" if self._tls else _REFUSAL, socket.MSG_DONTWAIT)
 
     async def _open(self, link: socket.socket) -> None:
-        connection, timeout_s = self._server(), _PROOF_TIMEOUT_S
-        self._unproven[connection] = self._loop.call_later(timeout_s, self._evict, connection)
+        connection, timeout_s = self._server(), _AUTH_TIMEOUT_S
+        self._unauthenticated[connection] = self._loop.call_later(
+            timeout_s, self._evict, connection
+        )
         try:
             await self._loop.connect_accepted_socket(
                 lambda: connection,
@@ -75,5 +77,5 @@ class WebListener:
             link.close()
 
     def _evict(self, connection: web.RequestHandler) -> None:
-        del self._unproven[connection]
+        del self._unauthenticated[connection]
         connection.force_close()

@@ -103,7 +103,7 @@ class WebSocketServer:
                 refusal = web.Response(body=body, status=status, content_type="application/json")
                 refusal.force_close()
                 return refusal
-            await _say_why(request, link, error, body)
+            await _close_with_error(request, link, error, body)
         except ConnectionError:
             pass
         return link if link.prepared else web.Response(status=400)
@@ -198,12 +198,12 @@ async def _until_closed(link: web.WebSocketResponse, feed: Coroutine[Any, Any, N
             task.cancel()
 
 
-async def _say_why(
+async def _close_with_error(
     request: web.Request, link: web.WebSocketResponse, error: CallError, body: bytes
 ) -> None:
     """A client that is not reading has a while to come back to it."""
-    is_passing = error.code is grpc.StatusCode.UNAVAILABLE
-    code = WSCloseCode.TRY_AGAIN_LATER if is_passing else WSCloseCode.POLICY_VIOLATION
+    is_transient = error.code is grpc.StatusCode.UNAVAILABLE
+    code = WSCloseCode.TRY_AGAIN_LATER if is_transient else WSCloseCode.POLICY_VIOLATION
     with suppress(ConnectionError, TimeoutError):
         async with asyncio.timeout(_CLOSE_TIMEOUT_S):
             await link.send_frame(body, WSMsgType.TEXT)

@@ -23,7 +23,7 @@ def send(batches):
     return batch and (batch.number, "".join(group.data.decode() for group in batch.groups))
 
 
-def fates(failed):
+def error_types(failed):
     return {group.data.decode(): type(error) for group, error in failed}
 
 
@@ -55,7 +55,7 @@ def test_a_batch_that_went_nowhere_gives_its_number_back(batches):
     send(batches)
     batches.stream_ended(not_applied_from=1)
     add(batches, "b")
-    assert fates(batches.expire(now=1, cause="")) == {"a": NotAppliedError}
+    assert error_types(batches.expire(now=1, cause="")) == {"a": NotAppliedError}
     assert send(batches) == (1, "b")
 
 
@@ -67,7 +67,7 @@ def test_once_any_attempt_may_have_arrived_the_outcome_stays_unknown(batches):
     send(batches)
     send(batches)
     batches.stream_ended(not_applied_from=1)
-    assert fates(batches.expire(10, "")) == {"a": OutcomeUnknownError, "b": NotAppliedError}
+    assert error_types(batches.expire(10, "")) == {"a": OutcomeUnknownError, "b": NotAppliedError}
     assert batches.is_idle
     add(batches, "c", deadline=20)
     assert [send(batches), send(batches)] == [(1, "a"), (2, "c")]
@@ -78,5 +78,5 @@ def test_when_a_session_ends_only_what_is_in_doubt_fails(batches):
     send(batches)
     batches.stream_ended(None)
     add(batches, "b")
-    assert fates(batches.session_ended("")) == {"a": OutcomeUnknownError}
+    assert error_types(batches.session_ended("")) == {"a": OutcomeUnknownError}
     assert send(batches) == (1, "b")

@@ -4,7 +4,7 @@ import asyncio
 from random import Random
 
 from quorumex.marketdata.book import PublicBook
-from quorumex.marketdata.subscribers import MAX_DELTAS_BEHIND, Conflated, Full
+from quorumex.marketdata.subscribers import MAX_DELTAS_BEHIND, ConflatedSubscriber, FullSubscriber
 from quorumex.v1.market_data_pb2 import SubscribeResponse
 from quorumex.venue.schema.events import ASK, BID, PRINT, Tick
 from quorumex.venue.schema.reads import BookView
@@ -34,7 +34,7 @@ def levels(update):
 
 
 def test_a_frame_has_the_latest_quantities_and_the_sum_of_the_trades():
-    book, subscriber = loaded_book(), Conflated()
+    book, subscriber = loaded_book(), ConflatedSubscriber()
     subscriber.start(book)
     assert levels(read(subscriber)[0]) == [[("5", 7)], []]
     for change in [(BID, 5, 3), (PRINT, 5, 4), (BID, 5, 0), (PRINT, 4, 3), (ASK, 9, 1)]:
@@ -48,11 +48,11 @@ def test_a_frame_has_the_latest_quantities_and_the_sum_of_the_trades():
 
 
 def test_a_conflated_subscriber_ends_right_however_seldom_it_reads():
-    for eagerness in (1.0, 0.5, 0.02):
-        random, book, subscriber = Random(1), loaded_book(), Conflated()
+    for read_probability in (1.0, 0.5, 0.02):
+        random, book, subscriber = Random(1), loaded_book(), ConflatedSubscriber()
         subscriber.start(book)
         read(subscriber)
-        shown, told, traded = {"5": 7}, 0, 0
+        shown, reported, traded = {"5": 7}, 0, 0
         for frame in range(201):
             for _ in range(3):
                 tick(book, BID, random.randint(1, 9), random.randint(0, 2))
@@ -60,22 +60,22 @@ def test_a_conflated_subscriber_ends_right_however_seldom_it_reads():
             book.end_frame()
             subscriber.start(book)
             tick(book, BID, random.randint(1, 9), 5 if frame < 200 else 0)  # After the frame.
-            if random.random() < eagerness:
+            if random.random() < read_probability:
                 [update] = read(subscriber)
                 shown = ({} if update.is_snapshot else shown) | dict(levels(update)[0])
-                told += update.volume
+                reported += update.volume
         book.end_frame()
         subscriber.start(book)
         [update] = read(subscriber)
         shown = ({} if update.is_snapshot else shown) | dict(levels(update)[0])
         whole = {level["price"]: level["qty"] for level in book.snapshot().fields["bids"]}
         assert {price: qty for price, qty in shown.items() if qty} == whole
-        assert told + update.volume == traded
+        assert reported + update.volume == traded
 
 
 def test_a_full_subscriber_is_dropped_once_it_is_too_far_behind_and_then_gets_nothing():
     book, drops = loaded_book(), []
-    subscriber = Full(lambda: drops.append(book.sequence))
+    subscriber = FullSubscriber(lambda: drops.append(book.sequence))
     for qty in range(MAX_DELTAS_BEHIND + 1):
         assert not drops
         subscriber.add(book.deltas(tick(book, BID, 5, qty), 1), 1)

@@ -15,13 +15,13 @@ from quorumex.venue.schema.symbol_map import OWNER, SymbolMap
 from support.venues import LocalVenue
 
 _MAX_TURNS = 5000
-_LONGEST_TRIP = 30
+_MAX_DELAY_TURNS = 30
 
 
 class Fleet:
-    def __init__(self, random, founders, *, spares=0, on_step=lambda desk: None):
-        self.desks = [LocalVenue(shard) for shard in range(founders + spares)]
-        self.twins = [LocalVenue(desk.shard) for desk in self.desks]  # These are never restored.
+    def __init__(self, random, initial_shards, *, spares=0, on_step=lambda venue: None):
+        self.desks = [LocalVenue(shard) for shard in range(initial_shards + spares)]
+        self.twins = [LocalVenue(venue.shard) for venue in self.desks]  # These are never restored.
         self.down = set()
         self.seen = Counter()
         self.random = random
@@ -29,32 +29,32 @@ class Fleet:
         self._on_step = on_step
         self._gateways = []
         self._crashed = []
-        self.apply(OWNER, internal_commands.FoundMap([[]] * founders))
+        self.apply(OWNER, internal_commands.FoundMap([[]] * initial_shards))
 
     @property
     def map(self):
         return self.desks[OWNER].ask(reads.GetPendingSync(0)).map
 
-    def run(self, story):
-        asyncio.run(self._play(story))
+    def run(self, scenario):
+        asyncio.run(self._run_scenario(scenario))
 
     def apply(self, shard, *commands):
-        desk, twin = self.desks[shard], self.twins[shard]
+        venue, twin = self.desks[shard], self.twins[shard]
         if self.random.random() < 0.02:
-            desk.restore()
-            assert desk.snapshot() == twin.snapshot()
+            venue.restore()
+            assert venue.snapshot() == twin.snapshot()
         version = self.map.version if self.map else 0
-        results, _ = desk.apply(*commands, map_version=version)
+        results, _ = venue.apply(*commands, map_version=version)
         twin.apply(*commands, map_version=version)
-        assert (twin.reply, twin.payloads) == (desk.reply, desk.payloads)
+        assert (twin.reply, twin.payloads) == (venue.reply, venue.payloads)
         self.seen.update(result.reason for result in results)
-        self._on_step(desk)
+        self._on_step(venue)
         return results
 
     def advance(self, ns):
-        for desk, twin in zip(self.desks, self.twins, strict=True):
-            assert desk.advance(ns) == twin.advance(ns)
-            self._on_step(desk)
+        for venue, twin in zip(self.desks, self.twins, strict=True):
+            assert venue.advance(ns) == twin.advance(ns)
+            self._on_step(venue)
 
     async def turn(self):
         """Let the gateways get a little further."""
@@ -76,19 +76,21 @@ class Fleet:
         self.down.clear()
         for _ in range(_MAX_TURNS):
             known = self.map
-            duties = [desk.ask(reads.GetPendingSync(0)) for desk in self.desks[: len(known.shards)]]
+            pending = [
+                venue.ask(reads.GetPendingSync(0)) for venue in self.desks[: len(known.shards)]
+            ]
             if not known.move and all(
-                each.map == known and not each.switches and not each.credits for each in duties
+                each.map == known and not each.switches and not each.credits for each in pending
             ):
                 return
             await self.turn()
         raise AssertionError("the gateways never finish")
 
-    async def _play(self, story):
-        await story
+    async def _run_scenario(self, scenario):
+        await scenario
         while self._gateways:
             self._crash(self._gateways[0])
-        for _ in range(_LONGEST_TRIP + 10):  # Until every task has come to its halt.
+        for _ in range(_MAX_DELAY_TURNS + 10):  # Until every task has come to its halt.
             await asyncio.sleep(0)
 
     def _crash(self, gateway):
@@ -129,21 +131,21 @@ class _Gateway:
                 task.result()
 
     async def pending_sync(self, shard, deadline, skip=0):
-        duties, _ = await shard.read(reads.GetPendingSync(self.map.version, skip), None, deadline)
-        if duties.map is not None and duties.map.version > self.map.version:
-            self.map = duties.map
+        pending, _ = await shard.read(reads.GetPendingSync(self.map.version, skip), None, deadline)
+        if pending.map is not None and pending.map.version > self.map.version:
+            self.map = pending.map
             for number in range(len(self), len(self.map.shards)):
                 self._shards.append(_Shard(self._fleet, self, number))
                 self.on_shard(self._shards[number])
-        return duties
+        return pending
 
     async def execute(self, shard, commands, deadline):
         fleet = self._fleet
         if fleet.random.random() < 0.15:
             fleet.late.append((shard, commands))
-        await self[shard].travel()
+        await self[shard].network_delay()
         results = fleet.apply(shard, *commands)
-        await self[shard].travel()
+        await self[shard].network_delay()
         return results
 
 
@@ -158,14 +160,14 @@ class _Shard:
         return None if self.id in self._fleet.down else 1
 
     async def read(self, question, expected, deadline):
-        await self.travel()
+        await self.network_delay()
         view = self._fleet.desks[self.id].ask(question)
-        await self.travel()
+        await self.network_delay()
         return view, None
 
-    async def travel(self):
+    async def network_delay(self):
         random = self._fleet.random
-        for _ in range(random.choice((1, 1, 1, 2, 2, 3, 5, _LONGEST_TRIP))):
+        for _ in range(random.choice((1, 1, 1, 2, 2, 3, 5, _MAX_DELAY_TURNS))):
             await asyncio.sleep(0)
         if self._gateway.has_crashed:
             await asyncio.Future()
