@@ -1,1 +1,1 @@
-"""Internal. The stateless front door: gRPC on one side, the node protocol on the other."""
+"""The stateless gateway: gRPC and WebSocket to clients, the node protocol to shards. Internal."""

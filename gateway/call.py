@@ -1,4 +1,4 @@
-"""One authenticated call or stream, on gRPC or WebSocket."""
+"""The context of one authenticated call or stream, on gRPC or WebSocket."""
 
 import asyncio
 from collections.abc import Callable
@@ -13,6 +13,8 @@ _WIND_DOWN_S: Final = 2.0
 
 
 class Call:
+    """A call's principal and deadline and, for a stream, the means to end it."""
+
     def __init__(
         self,
         principal: Principal,
@@ -21,13 +23,18 @@ class Call:
     ) -> None:
         self.principal = principal
         self.end_reason: CallError | None = None  # Why a stream is being ended.
-        self.cutoff: asyncio.Timeout | None = None  # Around a stream's handler.
-        self.wind_down: Callable[[], object] | None = None  # For one that has answers to finish.
+        self.cutoff: asyncio.Timeout | None = None  # Cancels a stream's handler when it fires.
+        # If set, `end` calls it, and gives the stream a moment to send its remaining answers.
+        self.wind_down: Callable[[], object] | None = None
         self._default_timeout_s = default_timeout_s
         self._remaining_s = remaining_s
 
     def time_allowed_s(self, wanted_s: float | None = None) -> float:
-        """Ends a little before the deadline, so that the caller hears why its call failed."""
+        """Return how long the gateway may work on this call, at most `wanted_s`.
+
+        The time ends a little before the client's deadline, so that the client hears why its call
+        failed. With neither a deadline nor `wanted_s`, it is the default timeout.
+        """
         remaining_s = self._remaining_s()
         if remaining_s is None or remaining_s > _FOREVER_S:
             return wanted_s or self._default_timeout_s
@@ -35,6 +42,7 @@ class Call:
         return min(allowed_s, wanted_s or allowed_s)
 
     def deadline(self, wanted_s: float | None = None) -> float:
+        """Return when `time_allowed_s` runs out, on the event loop's clock."""
         return asyncio.get_running_loop().time() + self.time_allowed_s(wanted_s)
 
     def end(self, reason: CallError) -> None:

@@ -22,6 +22,8 @@ _CODES = {
 
 
 class Outcome(enum.StrEnum):
+    """What is known about a command whose call failed."""
+
     NOT_APPLIED = "not_applied"
     UNKNOWN = "unknown"
 
@@ -34,10 +36,11 @@ _OUTCOME_SENTENCES = {
 
 
 class CallError(Exception):
+    """A failure to report to the client. `outcome` is None for a read."""
+
     def __init__(
         self, code: grpc.StatusCode, reason: str, message: str, outcome: Outcome | None = None
     ) -> None:
-        """A read has no `outcome`."""
         super().__init__(message)
         self.code = code
         self.reason = reason
@@ -47,6 +50,7 @@ class CallError(Exception):
 
     @classmethod
     def refused(cls, refusal: Refused, outcome: Outcome | None = None) -> "CallError":
+        """Return the error for a request that a node refused."""
         code = _CODES.get(refusal.cause, grpc.StatusCode.FAILED_PRECONDITION)
         return cls(code, refusal.cause.name, refusal.message, outcome)
 
@@ -56,11 +60,15 @@ class CallError(Exception):
 
     @classmethod
     def gave_up(cls, obstacle: str) -> "CallError":
+        """Return the error for an operation that could not be finished, saying why."""
         return cls(grpc.StatusCode.ABORTED, "NOT_DONE", obstacle)
 
     @classmethod
     def unavailable(cls, reason: str, message: str, outcome: Outcome | None = None) -> "CallError":
-        """UNAVAILABLE is kept for what is safe to retry, since gRPC libraries may do so unasked."""
+        """Return the error for a transient failure, such as a shard with no leader.
+
+        Its code is UNAVAILABLE only if a retry is safe, since gRPC libraries may retry unasked.
+        """
         is_safe = outcome is not Outcome.UNKNOWN
         code = grpc.StatusCode.UNAVAILABLE if is_safe else grpc.StatusCode.DEADLINE_EXCEEDED
         return cls(code, reason, message, outcome)
@@ -83,6 +91,7 @@ class CallError(Exception):
         return msgspec.json.encode({"error": {"reason": self.reason, "message": str(self)}})
 
     async def end(self, context: Context) -> None:
+        """Abort the gRPC call with this error, and count the failure."""
         FAILED_CALLS.labels(self.reason).inc()
         message = f"{self}{_OUTCOME_SENTENCES[self.outcome]}"
         facts = {"outcome": self.outcome, "batch": self.batch, "retry-ms": self.retry_ms}

@@ -1,4 +1,4 @@
-"""Copies the gateway's state into its gauges, since a scraper's thread must not walk that."""
+"""Copies the gateway's state into its gauges, since a scraper's thread must not read that state."""
 
 import asyncio
 from typing import Final
@@ -12,6 +12,7 @@ _INTERVAL_S: Final = 0.5
 
 
 async def sample_gauges(shards: ShardPool, feed: Feed, orders: OrderStreams | None) -> None:
+    """Update the gauges twice a second, until cancelled."""
     while True:
         counts = feed.subscriber_counts | {"orders": len(orders.streams) if orders else 0}
         for name, count in counts.items():

@@ -31,12 +31,14 @@ _BATCH_DURATION: Final = _histogram(
 
 
 class ShardMetrics:
+    """The metrics of the batches that go to one shard."""
+
     def __init__(self, shard: int) -> None:
         self._commands = _COMMANDS.labels(shard)
         self._duration = _BATCH_DURATION.labels(shard)
 
     def answered(self, commands: int, reasons: list[str], taken_s: float) -> None:
-        """Once for a batch. `reasons` has the code of each rejection."""
+        """Record one answered batch. `reasons` has the code of each rejection in it."""
         self._commands.inc(commands)
         self._duration.observe(taken_s)
         _BATCH_SIZE.observe(commands)

@@ -73,6 +73,7 @@ async def run_gateway(
     *,
     feed_only: bool = False,
 ) -> None:
+    """Serve until `stop` is set, and then drain. With `feed_only`, serve only public data."""
     # With thousands of streams a full collection takes longer than a frame of the feed.
     gc.set_threshold(20_000, 10, 100)
     security = configured[0].security
@@ -140,6 +141,8 @@ async def run_gateway(
 
 
 class _Reflection:
+    """gRPC server reflection, adapted so that it needs a token like any other stream."""
+
     def __init__(self) -> None:
         names = [*(service.full_name for service in _SERVICES), health.SERVICE_NAME]
         self._servicer: Any = reflection.aio.ReflectionServicer(names)
@@ -152,6 +155,7 @@ class _Reflection:
 
 
 def _listen(settings: GatewaySettings, tls: Tls | None) -> grpc.aio.Server:
+    """Return a gRPC server that is bound but not started, and raise the limit on open files."""
     for address in filter(None, (settings.listen, settings.web_listen)):
         check_free(Address.parse(address))  # gRPC would not say why it cannot listen.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)

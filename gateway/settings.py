@@ -1,4 +1,4 @@
-"""What an operator can set for a gateway."""
+"""The gateway's settings: addresses, limits, rate limit tiers and token issuers."""
 
 from typing import Annotated, Final
 from urllib.parse import urlsplit
@@ -11,7 +11,7 @@ from quorumex.cluster.settings import Address, is_loopback
 DEFAULT_PORT: Final = 7400
 OWN_ISSUER: Final = "quorumex"  # And the audience of its tokens.
 UNLIMITED_TIER: Final = "unlimited"
-ALL_SHARDS: Final = "all-shards"  # A name for the health service.
+ALL_SHARDS: Final = "all-shards"  # A health check that passes only while every shard is up.
 GATEWAY_CERT: Final = "gateway.pem"
 GATEWAY_CERT_KEY: Final = "gateway.key"
 
@@ -20,6 +20,8 @@ _Path = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
 
 
 class Tier(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A rate limit: the refill rate and the size of a token bucket."""
+
     per_second: Annotated[float, Meta(ge=0.01, le=1e9)]
     burst: Annotated[int, Meta(ge=1, le=1_000_000_000)]
 
@@ -28,7 +30,7 @@ _TIERS: Final = {"trader": Tier(20, 40), "bot": Tier(50, 100), "agent": Tier(500
 
 
 class Issuer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Somebody else who signs tokens. A claim's name may be a path, with dots."""
+    """An outside identity provider whose tokens are trusted. A claim may be a dotted path."""
 
     issuer: _Name
     jwks_url: _Name
@@ -49,6 +51,8 @@ class Issuer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class GatewaySettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The `[gateway]` table of the config file."""
+
     listen: str = f"127.0.0.1:{DEFAULT_PORT}"
     web_listen: str = ""  # For WebSocket. By default there is none.
     metrics_listen: str = ""
@@ -77,4 +81,5 @@ class GatewaySettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError("two [[gateway.issuers]] have the same issuer")
 
     def all_tiers(self) -> dict[str, Tier | None]:
+        """Return the built-in and configured tiers by name. The unlimited tier is None."""
         return {**_TIERS, **self.tiers, UNLIMITED_TIER: None}

@@ -1,1 +1,1 @@
-"""Public books, and the two feeds that are made from them. Internal."""
+"""Market data: public books, and the full and conflated feeds made from them. Internal."""

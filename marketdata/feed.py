@@ -27,18 +27,26 @@ _log = logging.getLogger(__name__)
 
 
 class Source(Protocol):
-    """Its calls wait for as long as a shard is down."""
+    """How the feed reads from the shards. Its calls wait for as long as a shard is down."""
 
     def shard_of(self, symbol: str) -> int: ...
 
     async def book(self, shard: int, symbol: str) -> tuple[BookView, int] | None:
-        """With the first event that it does not reflect. None if the shard does not have it."""
+        """Return the book and the first event that it does not reflect.
+
+        Returns None if the shard does not have the symbol.
+        """
 
     async def chunks(self, shard: int, first: int) -> tuple[EventChunk, ...] | None:
-        """Those that come within a short wait. None if they are no longer kept."""
+        """Return the chunks from event `first` that come within a short wait.
+
+        Returns None if the shard no longer keeps that event.
+        """
 
 
 class _Topic:
+    """One symbol's book and its subscribers."""
+
     def __init__(self, symbol: str) -> None:
         self.book = PublicBook(symbol)
         self.shard: int | None = None  # Whose reader has it.
@@ -49,6 +57,8 @@ class _Topic:
 
 
 class Feed:
+    """Publishes the full and conflated feeds of every symbol that has subscribers."""
+
     def __init__(self, source: Source) -> None:
         self.subscriber_counts = {"full": 0, "conflated": 0}
         self._source = source
@@ -57,17 +67,18 @@ class Feed:
         self._readers: dict[int, _Reader] = {}
 
     def has(self, symbol: str) -> bool:
+        """Whether the symbol's book is loaded."""
         return symbol in self._topics and self._topics[symbol].is_loaded
 
     def next_event(self, shard: int) -> int:
-        """0 if that shard is not being read."""
+        """Return the next event to read from a shard, or 0 if it is not being read."""
         return self._readers[shard].next if shard in self._readers else 0
 
     @contextmanager
     def subscription(
         self, subscriber: FullSubscriber | ConflatedSubscriber, symbols: Iterable[str]
     ) -> Iterator[None]:
-        """The symbols must be listed."""
+        """Subscribe to these symbols, which must be listed, for the duration of the block."""
         groups: list[set[FullSubscriber] | set[ConflatedSubscriber]] = []
         for symbol in dict.fromkeys(symbols):
             topic = self._topics.get(symbol) or self._topics.setdefault(symbol, _Topic(symbol))
@@ -88,7 +99,7 @@ class Feed:
                 group.discard(subscriber)
 
     async def run(self) -> None:
-        """Until cancelled."""
+        """Send frames and assign symbols to readers every `FRAME_S`, until cancelled."""
         loop = asyncio.get_running_loop()
         async with asyncio.TaskGroup() as tasks:
             while True:
@@ -109,9 +120,10 @@ class Feed:
             subscriber.flush()
             if count % _WRITES_PER_TURN == 0:
                 await asyncio.sleep(0)
-        await asyncio.sleep(0)  # Those with no shortcut write it out.
+        await asyncio.sleep(0)  # Lets the subscribers with no direct writer write their frames.
 
     def _assign(self, tasks: asyncio.TaskGroup, now: float) -> None:
+        """Give each symbol to its shard's reader, and drop those long without subscribers."""
         for symbol, topic in list(self._topics.items()):
             if topic.full or topic.conflated:
                 topic.wanted_at = now
@@ -129,6 +141,8 @@ class Feed:
 
 
 class _Reader:
+    """Follows one shard's event log, and applies its ticks to that shard's topics."""
+
     def __init__(self, shard: int, source: Source, unframed: set[_Topic]) -> None:
         self._shard = shard
         self._source = source
@@ -160,6 +174,7 @@ class _Reader:
                 await self._has_work.wait()
 
     async def _load(self, topic: _Topic) -> None:
+        """Fetch a topic's snapshot, and send it to the subscribers if the book has changed."""
         symbol = topic.book.symbol
         found = await self._source.book(self._shard, symbol)
         if found is None or self._unloaded.get(symbol) is not topic:
@@ -176,6 +191,7 @@ class _Reader:
                 subscriber.start(topic.book)
 
     async def _read_until_woken(self) -> None:
+        """Read and publish the next chunks, unless a new topic interrupts the wait."""
         reading = asyncio.ensure_future(self._source.chunks(self._shard, self.next))
         woken = asyncio.ensure_future(self._has_work.wait())
         try:
@@ -200,6 +216,7 @@ class _Reader:
                 await asyncio.sleep(0)  # In a long burst, subscribers get their chance to keep up.
 
     def _publish(self, topic: _Topic, ticks: list[Tick], time_ns: int) -> None:
+        """Apply the ticks that are new and send them on the full feed, or reload after a gap."""
         book = topic.book
         known = book.sequence + 1 - ticks[0].sequence
         if known < 0:  # The symbol has been to another shard and back.

@@ -1,4 +1,7 @@
-"""What one subscriber has yet to be sent. The feed never waits for it, and it never grows far."""
+"""Each subscriber's pending updates.
+
+They are bounded, and the feed never waits for a subscriber.
+"""
 
 import asyncio
 from collections.abc import Callable
@@ -11,16 +14,18 @@ MAX_DELTAS_BEHIND: Final = 10_000
 
 
 class Subscriber:
+    """The updates that one client has yet to be sent. Its task collects them with `next`."""
+
     def __init__(self) -> None:
         self._wake_up = asyncio.Event()
-        self._is_idle = False  # Its task is waiting for news.
+        self._is_idle = False  # Its task is waiting for an update.
 
     def start(self, book: PublicBook) -> None:
-        """The book has been loaded, or loaded again. What comes next must be a snapshot."""
+        """Queue a snapshot of a book that is newly subscribed to, loaded or reloaded."""
         raise NotImplementedError
 
     async def next(self) -> list[Update]:
-        """All that is waiting, once there is any."""
+        """Wait until there are updates, and return them all."""
         while True:
             self._is_idle = True
             try:
@@ -36,8 +41,12 @@ class Subscriber:
 
 
 class FullSubscriber(Subscriber):
+    """A subscriber that gets every delta.
+
+    If it falls `MAX_DELTAS_BEHIND` behind, `drop` is called and it gets nothing more.
+    """
+
     def __init__(self, drop: Callable[[], None]) -> None:
-        """`drop` is called when it has fallen too far behind. It gets nothing more."""
         super().__init__()
         self._drop = drop
         self._waiting: list[Update] = []
@@ -66,17 +75,21 @@ class FullSubscriber(Subscriber):
 class DirectWriter(Protocol):
     """Writes without waking the subscriber's task, which would cost as much as the write."""
 
-    def is_clear(self) -> bool: ...
+    def is_clear(self) -> bool:
+        """Whether the connection is open and has nothing buffered."""
 
     def write(self, updates: list[Update]) -> None: ...
 
 
 class ConflatedSubscriber(Subscriber):
-    """It holds one position for each symbol. If it has missed a frame, it gets a snapshot instead."""
+    """A subscriber that gets frames, or a snapshot if it has missed one.
+
+    It stores only one `FramePosition` for each symbol, however slowly it reads.
+    """
 
     def __init__(self, direct_writer: DirectWriter | None = None) -> None:
         super().__init__()
-        self.due: dict[PublicBook, None] = {}
+        self.due: dict[PublicBook, None] = {}  # An ordered set of the books to send.
         self._direct_writer = direct_writer
         self._positions: dict[PublicBook, FramePosition] = {}
 
@@ -85,7 +98,7 @@ class ConflatedSubscriber(Subscriber):
         self._wake_up.set()
 
     def flush(self) -> None:
-        """Call it after adding to `due`."""
+        """Send the books in `due`: directly if possible, or else by waking the task."""
         if not self.due:
             return
         if self._is_idle and self._direct_writer is not None and self._direct_writer.is_clear():

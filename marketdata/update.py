@@ -20,6 +20,8 @@ _SIDES: Final[dict[int, str]] = {number: name for name, number in Side.items()}
 
 
 class Update:
+    """The fields of a `BookUpdate`, with its cached encodings."""
+
     def __init__(self, fields: Fields, time_ns: int = 0) -> None:
         self.fields = fields
         self._time: Timestamp | None = None
@@ -28,7 +30,7 @@ class Update:
 
     @cached_property
     def protobuf(self) -> bytes:
-        """A `SubscribeResponse`. Several of them, joined, are one too."""
+        """The update as an encoded `SubscribeResponse`. Several, concatenated, are one too."""
         update = BookUpdate(**self.fields, time=self._time)
         return SubscribeResponse(updates=[update]).SerializeToString()
 
@@ -47,10 +49,12 @@ def as_json(updates: Iterable[Update]) -> bytes:
 
 
 def levels(pairs: Iterable[tuple[int, int]]) -> list[Fields]:
+    """Return the fields of a price level for each (price, quantity) pair."""
     return [{"price": price_text(price), "qty": qty} for price, qty in pairs]
 
 
 def delta(tick: Tick) -> Fields:
+    """Return the fields of the full feed's delta for a tick."""
     if tick.kind == STATE:
         return {"sequence": tick.sequence, "kind": "DELTA_KIND_STATE", "state": STATES[tick.qty]}
     is_level = tick.kind <= ASK

@@ -1,7 +1,7 @@
-"""An issuer's public keys, kept in memory so that no call waits for the issuer.
+"""Fetches and caches a token issuer's public keys (JWKS), so that no call waits for the issuer.
 
-They are read again now and then, and when a token names a key that is not among them. If that
-fails, the last good set stays in use.
+The keys are fetched again periodically, and when a token names a key that is not among them. If
+that fails, the last good set stays in use.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ import jwt
 
 JWKS_FILE: Final = "jwks.json"
 
-# With a symmetric one, whoever can read the key can also sign.
+# Asymmetric only: with a symmetric algorithm, whoever can read the key can also sign.
 ALGORITHMS: Final = frozenset(
     {f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)} | {"EdDSA"}
 )
@@ -34,10 +34,11 @@ _log = logging.getLogger(__name__)
 
 
 class KeySet:
+    """One issuer's public keys, by key id. `fetch` returns its JWKS document, and may block."""
+
     def __init__(self, name: str, fetch: Callable[[], bytes], refresh_s: float) -> None:
-        """`fetch` may block."""
         self.keys: dict[str, jwt.PyJWK] = {}
-        self.last_error = "they have not been read yet"  # Empty if the last reading worked.
+        self.last_error = "they have not been read yet"  # Empty if the last fetch worked.
         self._name = name
         self._fetch = fetch
         self._refresh_s = refresh_s
@@ -46,18 +47,20 @@ class KeySet:
         self._reading: asyncio.Task[None] | None = None
 
     async def run(self) -> None:
-        """Until cancelled."""
+        """Refresh the keys periodically, until cancelled."""
         while True:
             await self.refresh()
             await asyncio.sleep(min(self._refresh_s, 5.0) if self.last_error else self._refresh_s)
 
     async def find(self, key_id: str) -> jwt.PyJWK | None:
+        """Return the key with this id, or None. An unknown id waits briefly for a refresh."""
         if key_id not in self.keys:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.refresh(), _WAIT_S)
         return self.keys.get(key_id)
 
     async def refresh(self) -> None:
+        """Fetch the keys again. Calls that overlap share one fetch."""
         if self._reading is None or self._reading.done():
             self._reading = asyncio.create_task(self._read())
         await asyncio.shield(self._reading)
@@ -79,20 +82,21 @@ class KeySet:
 
 
 class _NoRedirects(request.HTTPRedirectHandler):
-    """One could lead from https to http, or to a host that the config does not name."""
+    """Refuses redirects, which could lead to plain http or to a host that is not configured."""
 
     def redirect_request(self, *_: Any, **__: Any) -> None:
         return None
 
 
 def download(url: str) -> bytes:
+    """Return the body at `url`, up to 1 MiB. Plain http is loopback only, so it uses no proxy."""
     direct = [request.ProxyHandler({})] if url.startswith("http:") else []
     with request.build_opener(_NoRedirects, *direct).open(url, timeout=_FETCH_TIMEOUT_S) as reply:
         return bytes(reply.read(_MAX_BYTES))
 
 
 def _in_background(fetch: Callable[[], bytes]) -> "asyncio.Future[bytes]":
-    """On a thread that cannot keep the process from ending."""
+    """Run `fetch` on a daemon thread, which cannot keep the process from exiting."""
     result: Future[bytes] = Future()
     result.set_running_or_notify_cancel()
 
@@ -107,7 +111,7 @@ def _in_background(fetch: Callable[[], bytes]) -> "asyncio.Future[bytes]":
 
 
 def _parse(data: bytes) -> dict[str, jwt.PyJWK]:
-    """Keys that are not for signatures, or not understood, are passed over."""
+    """Return a JWKS document's signing keys by id, skipping any that are not understood."""
     document, keys = json.loads(data), {}
     if not isinstance(document, dict) or not isinstance(document.get("keys"), list):
         raise ValueError("it is not a JWKS document")

@@ -1,4 +1,4 @@
-"""Who is calling, as a token says."""
+"""The principal: the identity, roles and accounts that a verified token grants."""
 
 import json
 from dataclasses import dataclass
@@ -17,11 +17,13 @@ ANY_ACCOUNT: Final = "*"
 
 @dataclass(frozen=True, slots=True)
 class Principal:
+    """The authenticated user or program behind a call."""
+
     subject: str
     tenant: str
     roles: frozenset[str]
     accounts: frozenset[str] | None  # Within its tenant. None for all of them.
-    tier: Tier | None
+    tier: Tier | None  # Its rate limit. None if it has none.
     expires_s: float  # Since the Unix epoch.
     issuer: str = ""
 
@@ -31,14 +33,15 @@ class Principal:
 
     @property
     def operator(self) -> str:
-        """The name under which its commands are logged: none, unless it is an operator."""
+        """The name under which its commands are audited. Empty unless it is an operator."""
         return self.subject if self.is_operator else ""
 
     @property
     def identity(self) -> str:
-        """It outlasts any one token, and owns sessions."""
+        """A name that stays the same from one token to the next. Sessions are owned by it."""
         return json.dumps([self.issuer, self.tenant, self.subject])
 
     def check_account(self, account: str) -> None:
+        """Raise `CallError` unless the token covers this account."""
         if self.accounts is not None and account not in self.accounts:
             raise CallError.forbidden(f"the token is not for account {account[:64]}")

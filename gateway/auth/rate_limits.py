@@ -1,6 +1,7 @@
-"""Token buckets. Each account has one for commands and one for cancels, at each gateway.
+"""Rate limits, as token buckets that each gateway keeps for itself.
 
-Reads, and the opening of sessions and streams, come from a third, which is the token subject's.
+Each account has one bucket for commands and one for cancels. Reads, and the opening of sessions and
+streams, draw on a third, which belongs to the token's subject.
 """
 
 import asyncio
@@ -12,14 +13,17 @@ from quorumex.gateway.errors import CallError
 from quorumex.gateway.settings import Tier
 
 Key = tuple[str, str, str]  # What is counted, the tenant, and the account or subject.
-Demand = dict[Key, int]
+Demand = dict[Key, int]  # How much to take from each bucket.
 
 MAX_BUCKETS: Final = 500_000
 _SWEEP_S: Final = 1.0
 
 
 class RateLimiter:
-    """A bucket is kept as the time at which it will be full again. A full one is not kept."""
+    """A gateway's token buckets.
+
+    A bucket is stored as the time at which it will be full again, so a full one needs no entry.
+    """
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
@@ -28,14 +32,14 @@ class RateLimiter:
         self._swept_at = clock()
 
     def take(self, tier: Tier, demand: Demand) -> None:
-        """For a unary call: all of it now, or none."""
+        """Take the whole demand at once, or take nothing and raise. Unary calls use this."""
         if wait_s := self._reserve(tier, demand):
             self._refund(tier, demand)
             limit = f"{tier.per_second:g} {next(iter(demand))[0]} a second"
             raise CallError.exhausted("RATE_LIMITED", f"the token's tier allows {limit}", wait_s)
 
     async def wait_for(self, tier: Tier, demand: Demand) -> None:
-        """For a stream."""
+        """Take the demand, and sleep until the rate allows it. Streams use this."""
         if wait_s := self._reserve(tier, demand):
             try:
                 await asyncio.sleep(wait_s)
@@ -44,7 +48,7 @@ class RateLimiter:
                 raise
 
     def _reserve(self, tier: Tier, demand: Demand) -> float:
-        """Take it, into debt if need be. Returns the time until the debt is paid."""
+        """Take the demand, into debt if need be, and return the seconds until that is paid."""
         now = latest = self._clock()
         self._make_room(now, demand)
         for key, count in demand.items():
@@ -58,6 +62,7 @@ class RateLimiter:
             self._full_at[key] -= demand[key] / tier.per_second
 
     def _make_room(self, now: float, demand: Demand) -> None:
+        """Drop buckets that have refilled, and raise if there is still no room for new ones."""
         if len(self._full_at) >= self._sweep_size and now >= self._swept_at + _SWEEP_S:
             self._full_at = {key: at for key, at in self._full_at.items() if at > now}
             self._sweep_size = min(max(1024, 2 * len(self._full_at)), MAX_BUCKETS)

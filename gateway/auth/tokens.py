@@ -1,4 +1,4 @@
-"""Turns a bearer token into a `Principal`, or refuses it.
+"""Verifies a bearer token (JWT) and turns it into a `Principal`.
 
 The algorithm comes from the issuer's key, never from the token.
 """
@@ -25,6 +25,8 @@ _CLOCK_SKEW_S: Final = 30  # For a token that is not valid yet. Expiry gets none
 
 
 class TokenVerifier:
+    """Checks tokens against the cluster's own keys and those of the configured issuers."""
+
     def __init__(self, settings: GatewaySettings, keys_dir: Path) -> None:
         own = keys_dir / JWKS_FILE
         if not own.exists():
@@ -43,6 +45,10 @@ class TokenVerifier:
         await asyncio.gather(*(keys.run() for _, keys in self._issuers.values()))
 
     async def principal(self, authorization: str) -> Principal:
+        """Return the principal for an `authorization` header, or raise `CallError`.
+
+        A verified token is cached for as long as the key that signed it is current.
+        """
         cached = self._cache.get(authorization)
         if cached is None or cached[1].keys.get(cached[2]) is not cached[3]:
             cached = await self._verify(authorization)
@@ -54,6 +60,7 @@ class TokenVerifier:
         return cached[0]
 
     async def _verify(self, authorization: str) -> tuple[Principal, KeySet, str, jwt.PyJWK]:
+        """Check a token, and return its principal with the key set, key id and key used."""
         scheme, _, token = authorization.partition(" ")
         if scheme.lower() != "bearer" or not (token := token.strip()):
             message = "there is no token; send `authorization: Bearer TOKEN`"
@@ -120,11 +127,13 @@ def _bad(cause: str) -> CallError:
 
 
 def _claim(claims: Any, name: str) -> Any:
+    """Return the claim with this name or dotted path, or None."""
     for part in [name] if name in claims else name.split("."):
         claims = claims.get(part) if isinstance(claims, dict) else None
     return claims
 
 
 def _texts(value: Any) -> frozenset[str]:
+    """Return the strings in a claim that is either one value or a list."""
     items = value if isinstance(value, list) else [value]
     return frozenset(item for item in items if isinstance(item, str))

@@ -1,4 +1,4 @@
-"""AdminService, but for its unary commands. proto/quorumex/v1/admin.proto documents it."""
+"""The RPCs of AdminService, except the commands that unary_commands.py serves."""
 
 import asyncio
 import sys
@@ -32,6 +32,8 @@ _MAX_ADDRESS_LENGTH = 1000
 
 
 class AdminService:
+    """Status, maintenance and audit. proto/quorumex/v1/admin.proto documents each method."""
+
     def __init__(
         self, settings: GatewaySettings, shards: ShardPool, reconciler: Reconciler
     ) -> None:
@@ -140,7 +142,7 @@ class AdminService:
     async def AuditOrder(
         self, request: api.AuditOrderRequest, call: Call, context: Context
     ) -> None:
-        """The symbol may have been on any shard. The one that has it now comes last."""
+        """Search every shard, since the symbol may have moved. Its current shard comes last."""
         await self._shards.wait_for_map(call.deadline())
         current = self._shards.map.shard_of(request.symbol)
         for shard in sorted(self._shards, key=lambda shard: shard.id == current):
@@ -157,7 +159,10 @@ class AdminService:
                 await context.write(api.AuditOperatorsResponse(events=part.events))
 
     async def _audited(self, number: int, request: Message, call: Call) -> Shard:
-        """Nothing is done unless this shard has first logged who asked for it."""
+        """Log on a shard who made this request, and return the shard.
+
+        Raises if that cannot be logged, so that nothing is done without an audit record.
+        """
         await self._shards.wait_for_map(call.deadline())
         shard, sender = (
             await self._shards.named(number),

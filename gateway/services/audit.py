@@ -18,16 +18,23 @@ _PROGRESS_INTERVAL_S = 0.2
 
 
 class AuditSearch:
+    """A scan of one shard's event log for the events that `matches` accepts.
+
+    A chunk whose bytes do not contain `needle` is skipped without being decoded.
+    """
+
     def __init__(
         self, shard: Shard, needle: bytes, matches: Callable[[events.Event], bool]
     ) -> None:
-        """A chunk without the `needle` in it is passed over without being decoded."""
         self._shard = shard
         self._needle = needle
         self._matches = matches
 
     async def run(self, deadline: float) -> AsyncIterator[AuditOrderResponse]:
-        """The deadline is for finding where the log ends."""
+        """Yield the matching events, and progress reports, up to the log's present end.
+
+        The deadline applies only to finding that end.
+        """
         end = (await self._shard.end_of_events(deadline)).sequence
         first = sequence = 1
         reported_at = time.monotonic()
@@ -52,6 +59,7 @@ class AuditSearch:
                     )
 
     async def _search(self, chunk: EventChunk, oldest: int) -> list[Event]:
+        """Return a chunk's matches. A stop's trigger follows the trade that fired it, if kept."""
         found: list[Event] = []
         for sequence, event in enumerate(events.decode_events(chunk.payload), chunk.first):
             if self._matches(event):
@@ -68,6 +76,7 @@ class AuditSearch:
 
 
 def of_order(shard: Shard, tenant: str, request: AuditOrderRequest) -> AuditSearch:
+    """Return a search for every event about one client order id."""
     symbol = clip(request.symbol)
     names = tenant, clip(request.account), clip(request.client_order_id)
 
@@ -85,5 +94,6 @@ def of_order(shard: Shard, tenant: str, request: AuditOrderRequest) -> AuditSear
 
 
 def of_operators(shard: Shard) -> AuditSearch:
+    """Return a search for every action of an operator."""
     prefix = encode(events.OperatorActed("", "", "", ""))[:2]  # Its length and its tag.
     return AuditSearch(shard, prefix, lambda event: isinstance(event, events.OperatorActed))

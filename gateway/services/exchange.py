@@ -1,4 +1,7 @@
-"""ExchangeService, but for its unary commands. proto/quorumex/v1/exchange.proto documents it."""
+"""The RPCs of ExchangeService, except the commands that unary_commands.py serves.
+
+proto/quorumex/v1/exchange.proto documents them.
+"""
 
 from collections.abc import AsyncIterator
 
@@ -23,6 +26,8 @@ _DEFAULT_BOOK_DEPTH = 1000
 
 
 class ExchangeService:
+    """Sessions, the Trade stream, and the reads and streams that are private to an account."""
+
     def __init__(self, shards: ShardPool, rate_limiter: RateLimiter, orders: OrderStreams) -> None:
         self._shards = shards
         self._rate_limiter = rate_limiter
@@ -86,7 +91,7 @@ class ExchangeService:
 
 
 class PublicReads:
-    """A gateway that serves only market data has these too."""
+    """The reads that name no account, which a gateway for market data alone serves too."""
 
     def __init__(self, shards: ShardPool) -> None:
         self._shards = shards

@@ -1,4 +1,4 @@
-"""LedgerService. proto/quorumex/v1/posttrade.proto documents it.
+"""The RPCs of LedgerService: positions, executions and the leaderboard.
 
 Its reads run on a few threads, so a database that hangs holds up no order.
 """
@@ -43,6 +43,8 @@ _log = logging.getLogger(__name__)
 
 
 class LedgerService:
+    """Reads the ledger's databases. proto/quorumex/v1/posttrade.proto documents each method."""
+
     def __init__(self, shards: ShardPool, settings: PostTrade) -> None:
         self._shards = shards
         self._settings = settings
@@ -105,7 +107,10 @@ class LedgerService:
     async def ResetLeaderboard(
         self, request: api.ResetLeaderboardRequest, call: Call
     ) -> api.ResetLeaderboardResponse:
-        """Its line in the audit trail is all that the ledger needs, and it survives a rebuild."""
+        """Start a new round by logging an audit note.
+
+        The note is all that the ledger needs, and it survives a rebuild.
+        """
         await self._shards.wait_for_map(call.deadline())
         sender = OnBehalfOf(notes=[command_access.note(call.principal, request)])
         await self._shards.execute(OWNER, [], call.deadline(), sender)
@@ -114,6 +119,7 @@ class LedgerService:
     async def _ask(
         self, question: Callable[[Reader], _Answer], call: Call, current: bool
     ) -> _Answer:
+        """Read the ledger. With `current`, repeat until it has every event logged so far."""
         loop, deadline, pause_s = asyncio.get_running_loop(), call.deadline(), 0.02
         await self._shards.wait_for_map(deadline)
         ends = await from_all(*(s.end_of_events(deadline) for s in self._shards if current))
@@ -129,6 +135,8 @@ class LedgerService:
             pause_s = min(1.5 * pause_s, _LONGEST_PAUSE_S)
 
     async def _read(self, question: Callable[[Reader], _Answer], deadline: float) -> _Answer:
+        """Run one read on a worker thread, with that thread's own `Reader`."""
+
         def read() -> _Answer:
             if not hasattr(self._thread_local, "reader"):
                 self._thread_local.reader = Reader(
@@ -156,17 +164,20 @@ class LedgerService:
         return answer
 
     def _lag(self, complete: Places) -> int:
+        """Return about how many events the ledger is behind, over all shards."""
         return sum(
             max(0, shard.next_event - next_event(complete, shard.id)) for shard in self._shards
         )
 
 
 def has_reached(positions: Places, end: Cursor) -> bool:
+    """Whether the position on `end`'s shard is in the same epoch, and at or past `end`."""
     epoch, sequence = positions.get(end.shard, (end.epoch, 1))
     return epoch == end.epoch and sequence >= end.sequence
 
 
 def _names(account: str, call: Call) -> tuple[str, str]:
+    """Return (tenant, account), after checking that the principal may read the account."""
     call.principal.check_account(account)
     if not account or "\0" in account:
         raise CallError.invalid("give the name of an account")

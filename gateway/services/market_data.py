@@ -1,4 +1,4 @@
-"""Joins the feeds of marketdata/ to the shards on one side, and to subscribers on the other."""
+"""The market data RPC. It connects the feed of marketdata/ to the shards and to subscribers."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -30,6 +30,8 @@ Write = Callable[[list[Update]], Awaitable[None]]
 
 
 class MarketDataService:
+    """Serves subscriptions on gRPC and WebSocket, and is the `Source` of the feed."""
+
     def __init__(self, shards: ShardPool, outages: OutageWatch) -> None:
         self._shards = shards
         self._outages = outages
@@ -47,7 +49,10 @@ class MarketDataService:
         await self.stream(request.symbols, call, write, conflated=request.conflated)
 
     async def check(self, symbols: Sequence[str], call: Call) -> None:
-        """One whose shard is down is let in. Its snapshot comes when that is back."""
+        """Raise `CallError` if there are too few or too many symbols, or one is not listed.
+
+        A symbol whose shard is down is accepted. Its snapshot comes when the shard is back.
+        """
         if not 0 < len(symbols) <= MAX_SYMBOLS:
             raise CallError.invalid(f"give from 1 to {MAX_SYMBOLS} symbols")
         await self._shards.wait_for_map(call.deadline())
@@ -62,7 +67,7 @@ class MarketDataService:
         conflated: bool,
         direct_writer: DirectWriter | None = None,
     ) -> None:
-        """Call `check` first."""
+        """Write the symbols' updates until the call ends. Call `check` first."""
 
         def drop() -> None:
             message = f"the subscriber is {MAX_DELTAS_BEHIND} deltas behind; use the conflated feed"
@@ -88,6 +93,7 @@ class MarketDataService:
             raise CallError(error.code, error.reason, str(error))
 
     async def _look_up(self, symbol: str) -> CallError | None:
+        """Return the error if the symbol is known not to be listed, and otherwise None."""
         deadline = asyncio.get_running_loop().time() + _LOOKUP_TIMEOUT_S
         try:
             await self._shards.read_symbol(

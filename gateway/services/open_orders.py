@@ -1,4 +1,7 @@
-"""Pages of an account's open orders, shard after shard, and the cursor that goes on from them."""
+"""ListOpenOrders: pages of an account's open orders, shard after shard.
+
+The last page has a cursor from which FollowOrders gives every later event.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -23,6 +26,8 @@ _MOVED: Final = "some of the account's orders have moved to another shard; start
 
 @dataclass
 class _PagePosition:
+    """How far a listing has got. It travels to the client and back as the page token."""
+
     map_version: int  # When the list began.
     shard: int = 0
     after: int = 0  # An order id.
@@ -35,6 +40,7 @@ class _PagePosition:
 async def list_open_orders(
     shards: ShardPool, request: ListOpenOrdersRequest, call: Call
 ) -> ListOpenOrdersResponse:
+    """Return one page. If orders move between shards, a first page retries and others fail."""
     if request.page_size > reads.MAX_PAGE_ORDERS:
         raise CallError.invalid(f"page_size is at most {reads.MAX_PAGE_ORDERS}")
     token = _TOKEN.fullmatch(request.page_token)
@@ -74,7 +80,10 @@ async def _page_of_symbol(
 async def _page_of_all_symbols(
     shards: ShardPool, request: ListOpenOrdersRequest, call: Call, position: _PagePosition
 ) -> ListOpenOrdersResponse | None:
-    """None if a move may have taken orders from a shard yet to be read to one that has been."""
+    """Return a page of orders, going on to the next shard while there is room.
+
+    Returns None if a move may have taken orders from an unread shard to one that has been read.
+    """
     response = ListOpenOrdersResponse()
     while position.shard < len(shards):
         question = _question(request, call, position.after, len(response.orders))
@@ -104,6 +113,7 @@ def _question(
 def _finish_page(
     response: ListOpenOrdersResponse, position: _PagePosition, *, more: bool
 ) -> ListOpenOrdersResponse:
+    """Give the response a page token if there is `more`, and otherwise the stream cursor."""
     if more:
         position.after = response.orders[-1].order_id
         response.next_page_token = position.token()

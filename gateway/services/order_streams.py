@@ -1,4 +1,4 @@
-"""Private streams: every event about one account, from all the shards.
+"""Private order streams (FollowOrders): every event about one account, from all the shards.
 
 The gateway reads each shard's log once, in a `_Tail`, for all the streams that have kept up. One
 that is behind, because it has just resumed or reads slowly, reads the log for itself until it has
@@ -38,6 +38,8 @@ Write = Callable[[FollowOrdersResponse], Awaitable[None]]
 
 
 class OrderStreams:
+    """All of a gateway's private streams, and the tails that they share."""
+
     def __init__(self, shards: ShardPool, outages: OutageWatch) -> None:
         self.shards = shards
         self._outages = outages
@@ -46,6 +48,7 @@ class OrderStreams:
         shards.spawn(self._watch_for_shards())
 
     async def follow(self, request: FollowOrdersRequest, call: Call, write: Write) -> None:
+        """Write an account's events until the call ends, from the request's cursor or from now."""
         call.principal.check_account(request.account)
         await self.shards.wait_for_map(call.deadline())
         if request.cursor:
@@ -63,17 +66,19 @@ class OrderStreams:
             self.streams.remove(stream)
 
     def next_event(self, shard: int) -> int:
-        """0 if no stream is following that shard's newest events."""
+        """Return the next event that the shard's tail will read, or 0 if it has no streams."""
         tail = self._tails.get(shard)
         return tail.next if tail and tail.streams else 0
 
     def tail(self, shard: Shard) -> "_Tail":
+        """Return the shard's tail, starting it on first use."""
         if shard.id not in self._tails:
             self._tails[shard.id] = _Tail(shard)
             self.shards.spawn(self._tails[shard.id].run())
         return self._tails[shard.id]
 
     async def _watch_for_shards(self) -> None:
+        """Wake every stream when a shard is added, so that it follows that one too."""
         count = 0
         while True:
             await asyncio.sleep(0.25)
@@ -83,6 +88,8 @@ class OrderStreams:
 
 
 class _Tail:
+    """The shared reader of one shard's newest events. It reads only while it has streams."""
+
     def __init__(self, shard: Shard) -> None:
         self.shard = shard
         self.next = 0  # Its streams have been offered every event before this one.
@@ -91,7 +98,7 @@ class _Tail:
         self._is_reading = False
 
     def join(self, stream: "_Stream", sequence: int) -> bool:
-        """Unless it is behind."""
+        """Add a stream that next needs `sequence`. Return False if the tail is past that."""
         if not self._is_reading:
             self.next, self._is_reading = sequence, True
             self._is_wanted.set()
@@ -130,6 +137,8 @@ class _Tail:
 
 
 class _Stream:
+    """One client's stream: its cursor on each shard, and the events waiting to be written."""
+
     def __init__(self, hub: OrderStreams, owner: _Owner, start: list[Cursor]) -> None:
         self.owner = owner
         self.wake_up = asyncio.Event()
@@ -146,6 +155,7 @@ class _Stream:
         return len(self._waiting) >= _MAX_WAITING_EVENTS
 
     def add(self, shard: int, chunk: EventChunk, found: _Numbered) -> None:
+        """Queue those of a chunk's events that are new, and move the cursor past the chunk."""
         cursor = self._cursors[shard]
         for sequence, event in found:
             if sequence >= cursor.sequence:
@@ -154,11 +164,13 @@ class _Stream:
         cursor.sequence = max(cursor.sequence, chunk.end)
 
     def fall_behind(self, tail: _Tail) -> None:
+        """Leave the tail. `run` then starts catching up on that shard."""
         self._advance_cursors()
         self._tails.pop(tail.shard.id).leave(self)
         self.wake_up.set()
 
     async def run(self, write: Write) -> None:
+        """Write events as they come, or a heartbeat when there are none, until cancelled."""
         loop, due = asyncio.get_running_loop(), 0.0
         try:
             while True:
@@ -181,10 +193,12 @@ class _Stream:
                     task.exception()  # One error is enough for the client.
 
     def _advance_cursors(self) -> None:
+        """Move the cursors up to the joined tails, past events that were about other accounts."""
         for shard, tail in self._tails.items():
             self._cursors[shard].sequence = max(self._cursors[shard].sequence, tail.next)
 
     def _follow_every_shard(self) -> None:
+        """Start catching up on each shard that is not followed, and raise if a catch-up failed."""
         for number in [number for number, task in self._catching_up.items() if task.done()]:
             self._catching_up.pop(number).result()
         for shard in self._hub.shards:
@@ -195,6 +209,7 @@ class _Stream:
                 task.add_done_callback(lambda _: self.wake_up.set())
 
     async def _catch_up(self, shard: Shard) -> None:
+        """Read the shard's log from the cursor, until the stream can join the tail."""
         cursor, tail = self._cursors[shard.id], self._hub.tail(shard)
         now = shard.last_seen
         if not (cursor.sequence <= now.sequence and cursor.epoch == now.epoch):
@@ -214,14 +229,14 @@ class _Stream:
                 while self.is_full:
                     self._room.clear()
                     await self._room.wait()
-                # Most are passed over without being decoded.
+                # Most chunks are skipped without being decoded.
                 found = _by_owner(chunk, self.owner.__eq__) if name in chunk.payload else {}
                 self.add(shard.id, chunk, found.get(self.owner, []))
         self._tails[shard.id] = tail
 
 
 async def _current_end(shard: Shard, deadline: float) -> Cursor:
-    """A shard that is down has nothing after where it was last seen."""
+    """Return the end of a shard's event log or, if the shard is down, its last known end."""
     try:
         return await shard.end_of_events(deadline)
     except CallError:
@@ -231,6 +246,7 @@ async def _current_end(shard: Shard, deadline: float) -> Cursor:
 
 
 def _by_owner(chunk: EventChunk, is_wanted: Callable[[_Owner], bool]) -> dict[_Owner, _Numbered]:
+    """Return a chunk's events and their sequence numbers, for each wanted (tenant, account)."""
     found: defaultdict[_Owner, _Numbered] = defaultdict(list)
     for sequence, event in enumerate(events.decode_events(chunk.payload), chunk.first):
         if isinstance(event, events.AboutOrder | events.AccountChanged):

@@ -1,4 +1,4 @@
-"""From what a shard's nodes say: who leads it, whether it is healthy, and why that last changed."""
+"""Works out a shard's leader, health and election history from its nodes' statuses."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Final
@@ -10,7 +10,7 @@ from quorumex.cluster.settings import ShardSettings
 from quorumex.cluster.telemetry.vitals import ElectionCause, LeaderTerm, StepDownCause
 from quorumex.v1.admin_pb2 import Election, NodeStatus, ShardStatus
 
-LeaderTerms = dict[int, tuple[int, LeaderTerm]]  # By term, each after its leader.
+LeaderTerms = dict[int, tuple[int, LeaderTerm]]  # By term: the leader's id, and its record.
 
 _ELECTION_EXPLANATIONS: Final[dict[str, str]] = {
     ElectionCause.STARTUP: "first election since node {new} started",
@@ -21,12 +21,15 @@ _ELECTION_EXPLANATIONS: Final[dict[str, str]] = {
 }
 _STEP_DOWN_EXPLANATIONS: Final[dict[str, str]] = {
     StepDownCause.SHUTDOWN: "node {old} was stopping, and handed over",
-    StepDownCause.LEASE_LAPSED: "node {old}'s lease lapsed: it, or its followers, were frozen or cut off",
+    StepDownCause.LEASE_LAPSED: (
+        "node {old}'s lease lapsed: it, or its followers, were frozen or cut off"
+    ),
     StepDownCause.DISK_STALLED: "node {old} stepped down: its disk stalled",
 }
 
 
 def describe(settings: ShardSettings, statuses: Mapping[int, Status | None]) -> ShardStatus:
+    """Return a shard's status in the API's terms. A node that did not answer maps to None."""
     members = newest_members(statuses.values())
     addresses = addresses_of(members, settings)
     kinds = dict.fromkeys(members.voters, "voter") | dict.fromkeys(members.learners, "learner")
@@ -48,10 +51,12 @@ def describe(settings: ShardSettings, statuses: Mapping[int, Status | None]) -> 
 
 
 def leader_terms_of(up: Mapping[int, Status]) -> LeaderTerms:
+    """Collect the terms that each of these nodes remembers leading."""
     return {each.term: (node, each) for node, s in up.items() for each in s.vitals.leader_terms}
 
 
 def elections(leader_terms: LeaderTerms) -> Iterable[Election]:
+    """Yield the election that began each term, oldest first, with its cause in words."""
     last_leader, last_step_down = 0, ""
     for term, (leader, leader_term) in sorted(leader_terms.items()):
         template = _ELECTION_EXPLANATIONS.get(leader_term.cause, "")
@@ -80,13 +85,17 @@ def _fill(out: NodeStatus, status: Status, newest_commit: int) -> None:
 
 
 def _agreement(node: int, up: Mapping[int, Status]) -> str:
-    """Of two that differ, one that some peer backs is not at fault."""
+    """Return whether a node's state "agrees" with or "differs" from its peers', or "" if unknown.
+
+    Of two nodes that differ, one that agrees with some other peer is not at fault.
+    """
     if node in up and up[node].vitals.agrees_with:
         return "agrees"
     return "differs" if any(node in s.vitals.differs_from for s in up.values()) else ""
 
 
 def _problems(shard: ShardStatus, up: Mapping[int, Status]) -> Iterator[str]:
+    """Yield a sentence for each thing that is wrong with a node."""
     out_of_touch = up[shard.leader].vitals.out_of_touch if shard.leader else []
     for node in shard.nodes:
         if node.agreement == "differs":

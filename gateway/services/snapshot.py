@@ -13,6 +13,7 @@ _POLL_S = 0.05
 
 
 async def take_snapshot(shard: Shard, timeout_s: float, *, any_node: bool) -> int:
+    """Return a new snapshot's log index, once stored. With `any_node`, one voter is enough."""
     index, late = 0, dict[int, Status]()
     try:
         async with asyncio.timeout(timeout_s):
@@ -32,7 +33,7 @@ async def take_snapshot(shard: Shard, timeout_s: float, *, any_node: bool) -> in
 
 
 async def _nodes_to_wait_for(shard: Shard, index: int, *, any_node: bool) -> dict[int, Status]:
-    """The nodes that are still worth waiting for."""
+    """Return the live voters that have yet to store the snapshot. Raise if it has failed."""
     statuses = await probe(shard.settings)
     voters = {node: s for node, s in statuses.items() if s and s.role != "learner"}
     if not voters:

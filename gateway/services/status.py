@@ -1,4 +1,4 @@
-"""The state of a shard's nodes, in the API's terms."""
+"""GetStatus: probes every shard's nodes, and reports them with the cluster's settings."""
 
 import asyncio
 from collections.abc import Iterable

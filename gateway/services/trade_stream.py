@@ -35,10 +35,12 @@ _SESSION_TOKEN = re.compile(r"([0-9]{1,9})-([0-9]{1,10})-([0-9]{1,19})")
 
 
 def session_token(shard: Shard, session: SessionId) -> str:
+    """Return the text by which a client names its session."""
     return f"{shard.id}-{session.epoch}-{session.number}"
 
 
 async def parse_session(shards: ShardPool, token: str) -> tuple[Shard, SessionId]:
+    """Return the shard and session that a `session_token` names, or raise `CallError`."""
     match = _SESSION_TOKEN.fullmatch(token)
     if match is None:
         raise CallError.invalid("session must be a value that OpenSession returned")
@@ -47,6 +49,8 @@ async def parse_session(shards: ShardPool, token: str) -> tuple[Shard, SessionId
 
 @dataclass(slots=True)
 class _InFlight:
+    """A batch that has been handed to the shard's client, and awaits its answer."""
+
     shard: Shard
     number: int
     pending: Pending
@@ -54,11 +58,17 @@ class _InFlight:
     is_first_attempt: bool
 
     def outcome(self, *, never_logged: bool) -> Outcome:
-        """We know only of our own attempts. The client has to vouch that there were no others."""
+        """Return the outcome to report for this batch, which has failed.
+
+        The gateway knows only of its own attempts, so "not applied" also needs the client's word
+        that there were no others.
+        """
         return Outcome.NOT_APPLIED if never_logged and self.is_first_attempt else Outcome.UNKNOWN
 
 
 class TradeStream:
+    """Serves one Trade call: one task forwards batches, while `run` writes their answers."""
+
     def __init__(
         self, shards: ShardPool, rate_limiter: RateLimiter, call: Call, context: Context
     ) -> None:
@@ -98,6 +108,7 @@ class TradeStream:
                 batch.shard.finish(batch.pending)
 
     async def _wait_until_ready(self) -> None:
+        """Wait for the symbol map and, if the stream's shard is known, for its leader."""
         shards, deadline = self._shards, self._call.deadline(_LEADER_WAIT_S)
         await shards.wait_for_map(deadline)
         headers: dict[str, Any] = dict(self._context.invocation_metadata() or ())
@@ -113,7 +124,10 @@ class TradeStream:
                 raise shard.timed_out(None) from None
 
     async def _read(self, incoming: AsyncIterator[bytes]) -> CallError | None:
-        """Returns what was wrong with a request. It is reported after the answers before it."""
+        """Forward requests until the client stops, or return the error of the first bad one.
+
+        `run` reports that error after the answers to the batches before it.
+        """
         async for data in incoming:
             await self._room.acquire()
             try:
@@ -132,6 +146,7 @@ class TradeStream:
     async def _start(
         self, request: TradeRequest, commands: list[Command], given: Iterator[api.Command]
     ) -> None:
+        """Validate, authorize and rate-limit one batch, and send it to its shard."""
         shard, session = await parse_session(self._shards, request.session)
         if request.batch < 1:
             raise CallError.invalid("batches are numbered from 1")
@@ -160,6 +175,7 @@ class TradeStream:
         )
 
     async def _answer(self, batch: _InFlight) -> bytes:
+        """Wait for a batch's encoded response, or raise a `CallError` that has its outcome."""
         call = batch.pending.call
         try:
             async with asyncio.timeout_at(batch.deadline):
@@ -177,5 +193,5 @@ class TradeStream:
 
 
 def _commands_in(request: bytes) -> Iterator[api.Command]:
-    """They are parsed only if somebody looks."""
+    """Yield a request's commands as protobuf messages, parsing them only if iterated."""
     yield from TradeRequest.FromString(request).commands

@@ -1,4 +1,4 @@
-"""Unary commands, batched into a session of the gateway's own.
+"""Batches the commands of unary calls into a session that the gateway owns.
 
 One batch is in flight at a time, and calls that arrive meanwhile form the next. A call joins a
 batch only while there is a leader to send it to, so until then it has provably not been applied.
@@ -37,7 +37,10 @@ _CLOSE_TIMEOUT_S = 0.2
 
 @dataclass(frozen=True, slots=True)
 class OnBehalfOf:
-    """On whose behalf commands are sent. By default it is the gateway's own."""
+    """Whom commands are sent for, which events they may see, and the audit notes to log.
+
+    The default is the gateway itself.
+    """
 
     act_as: ActAs = field(default_factory=lambda: ActAs(0, "", ""))
     visibility: to_api.Visibility = to_api.EVERYTHING
@@ -46,6 +49,8 @@ class OnBehalfOf:
 
 @dataclass(eq=False, slots=True)
 class _QueuedCommands:
+    """One call's commands. Once they are `forwarded`, they may have been applied."""
+
     commands: Sequence[Command]
     sender: OnBehalfOf
     result: asyncio.Future[Sequence[Result]]
@@ -53,6 +58,8 @@ class _QueuedCommands:
 
 
 class Batcher:
+    """Sends the commands of many calls to one shard, a batch at a time."""
+
     def __init__(self, shard: Shard) -> None:
         self._shard = shard
         self._waiting: dict[_QueuedCommands, None] = {}  # An ordered set.
@@ -63,7 +70,10 @@ class Batcher:
     async def execute(
         self, commands: Sequence[Command], sender: OnBehalfOf, deadline: float
     ) -> Sequence[Result]:
-        """They are applied together, and must be far below the limit on a request's size."""
+        """Apply the commands in one batch and return their results, or raise `CallError`.
+
+        They must be far below the limit on a request's size.
+        """
         if len(self._waiting) >= _MAX_WAITING_CALLS:
             message = f"{_MAX_WAITING_CALLS} calls are already waiting for this shard"
             code = grpc.StatusCode.RESOURCE_EXHAUSTED
@@ -155,12 +165,14 @@ class Batcher:
             first += len(call.commands)
 
     def _requeue(self, calls: list[_QueuedCommands]) -> None:
+        """Put calls that were not applied back at the front of the queue."""
         for call in calls:
             call.forwarded = False
         self._waiting = dict.fromkeys(calls) | self._waiting
 
 
 def _encode(shard: int, calls: list[_QueuedCommands]) -> bytes:
+    """Encode the calls as one batch, with an `ActAs` wherever the sender changes."""
     commands: list[Command] = []
     acting = None
     for call in calls:

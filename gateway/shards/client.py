@@ -1,4 +1,4 @@
-"""The gateway's view of one shard: asking it things by a deadline, on the event loop's clock."""
+"""The gateway's client for one shard. Deadlines are on the event loop's clock."""
 
 import asyncio
 import time
@@ -29,6 +29,8 @@ _View = TypeVar("_View", bound=View)
 
 
 class Shard(ShardClient):
+    """A `ShardClient` that adds deadlines, typed reads and the API's errors."""
+
     def __init__(self, settings: ShardSettings) -> None:
         super().__init__(settings)
         self.id = settings.shard
@@ -40,15 +42,16 @@ class Shard(ShardClient):
 
     @property
     def is_ready(self) -> bool:
+        """Whether the shard has a leader and a copy of the symbol map."""
         return self.leader is not None and self._has_map
 
     @property
     def next_event(self) -> int:
-        """As its nodes last said, which may be a moment ago. 0 if none is in touch."""
+        """The next event's sequence number, as the nodes last reported it. 0 if none has."""
         return max((status.vitals.next_event for status in self.statuses.values()), default=0)
 
     def note_has_map(self) -> None:
-        """It has a copy of the symbol map, so it knows which symbols are its own."""
+        """Record that the shard has the symbol map, and so knows which symbols are its own."""
         if not self._has_map:
             self._has_map = True
             self._notify()
@@ -58,13 +61,14 @@ class Shard(ShardClient):
         self._bulk.close()
 
     def timed_out(self, outcome: Outcome | None) -> CallError:
+        """Return the error for a missed deadline: NO_LEADER, or else TIMED_OUT."""
         if self.leader is None:
             return CallError.unavailable("NO_LEADER", self.explain_no_leader(), outcome)
         message = f"shard {self.id} did not answer in time"
         return CallError.unavailable("TIMED_OUT", message, outcome)
 
     async def request(self, body: Body, expected: type[_Answer], deadline: float | None) -> _Answer:
-        """For what is harmless to repeat."""
+        """Send an idempotent request and return its answer, or raise `CallError`."""
         try:
             async with asyncio.timeout_at(deadline):
                 answer = await self.ask(body)
@@ -77,7 +81,7 @@ class Shard(ShardClient):
     async def request_until_done(
         self, body: Body, expected: type[_Answer], deadline: float | None
     ) -> _Answer:
-        """Ask again for as long as the answer is "not yet"."""
+        """Send a request, and repeat it for as long as it is refused as NOT_YET."""
         obstacle = ""
         try:
             async with asyncio.timeout_at(deadline):
@@ -93,6 +97,7 @@ class Shard(ShardClient):
     async def read(
         self, question: Question, expected: type[_View], deadline: float | None
     ) -> tuple[_View, Cursor]:
+        """Query the venue, and return its view with the event log position that it reflects."""
         answer = await self.request(Query(encode(question)), QueryReply, deadline)
         view = decode_view(answer.reply)
         if isinstance(view, NotFound):
@@ -103,17 +108,21 @@ class Shard(ShardClient):
     def respond(
         self, number: int, pending: Pending, applied: Applied, visibilities: list[to_api.Visibility]
     ) -> bytes:
-        """The TradeResponse to a batch, which is counted here."""
+        """Return the encoded `TradeResponse` for an applied batch, and record its metrics."""
         reasons: list[str] = []
         response, count = to_api.trade_response(self.id, number, applied, visibilities, reasons)
         self._metrics.answered(count, reasons, time.monotonic() - pending.started_at)
         return response
 
     async def end_of_events(self, deadline: float | None) -> Cursor:
+        """Return the cursor of the next event that the shard will log."""
         return (await self.read(GetLimits(), LimitsView, deadline))[1]
 
     async def events(self, first: int, end: int = (1 << 63) - 1) -> Events | Refused:
-        """Some of them: none, if a short wait brings none. It waits out an outage."""
+        """Return the next chunks of events from `first`, or none if a short wait brings none.
+
+        It has no deadline, so it waits out an outage.
+        """
         answer = await self._bulk.ask(ReadEvents(first, end))
         return answer if isinstance(answer, Refused) else expect(answer, Events)
 
@@ -122,6 +131,7 @@ _T = TypeVar("_T")
 
 
 def expect(value: object, expected: type[_T]) -> _T:
+    """Return a node's answer, after checking that it has the expected type."""
     if not isinstance(value, expected):
         raise TypeError(f"a node answered {type(value).__name__}, not {expected.__name__}")
     return value

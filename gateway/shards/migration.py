@@ -1,4 +1,7 @@
-"""Carries a symbol's move from wherever it stands to its end. venue/sharding/coordination.py has the rules."""
+"""Drives a symbol's migration between shards, from whichever step it has reached to its end.
+
+venue/sharding/coordination.py has the rules.
+"""
 
 import asyncio
 import logging
@@ -11,14 +14,17 @@ from quorumex.venue.schema.commands import Command
 from quorumex.venue.schema.reject_reasons import BAD_MOVE
 from quorumex.venue.schema.symbol_map import OWNER, Move, SymbolMap
 
-_STEP_TIMEOUT_S: Final = 30.0  # Packing or unpacking a million orders is one step.
+_STEP_TIMEOUT_S: Final = 30.0  # Encoding or restoring a million orders is one step.
 _CHUNK_BYTES_PER_READ: Final = 512 << 10
 
 _log = logging.getLogger(__name__)
 
 
 async def advance_move(shards: ShardPool, moving: SymbolMap) -> None:
-    """Raises `CallError` if a shard is down or another gateway is ahead. Call it again then."""
+    """Carry out the remaining steps of the move in this map, if it has one.
+
+    Raises `CallError` if a shard is down or another gateway is ahead. Call it again then.
+    """
     move, adopt = moving.move, internal_commands.AdoptMap(moving)
     if move is None:
         return
@@ -35,7 +41,7 @@ async def advance_move(shards: ShardPool, moving: SymbolMap) -> None:
 
 
 async def _check_target_is_synced(shards: ShardPool, move: Move) -> None:
-    """A shard that has just been added must first hear of every kill switch and credit limit."""
+    """Raise if the target is a new shard that may lack some kill switch or credit limit."""
     if move.target >= shards.map.hashed_shards:
         listed, _ = await shards[move.target].read(
             reads.ListInstruments(), reads.Instruments, _deadline()
@@ -47,6 +53,7 @@ async def _check_target_is_synced(shards: ShardPool, move: Move) -> None:
 
 
 async def _deliver(shards: ShardPool, move: Move) -> None:
+    """Copy the migration's chunks from the source to the target, until that lists the symbol."""
     while not (arrived := await _read_chunks(shards, move, move.target, 0, 0)).is_listed:
         migration = await _read_chunks(
             shards, move, move.source, arrived.count, _CHUNK_BYTES_PER_READ
@@ -62,6 +69,7 @@ async def _deliver(shards: ShardPool, move: Move) -> None:
 async def _read_chunks(
     shards: ShardPool, move: Move, shard: int, first: int, size: int
 ) -> reads.MigrationChunks:
+    """Read about `size` bytes of a shard's chunks, from `first`. Raise if the move is over."""
     migration, _ = await shards[shard].read(
         reads.GetMigrationChunks(first, size), reads.MigrationChunks, _deadline()
     )
@@ -71,6 +79,7 @@ async def _read_chunks(
 
 
 async def _run(shards: ShardPool, shard: int, commands: list[Command]) -> list[str]:
+    """Execute commands on a shard, and return each one's reject reason, which may be empty."""
     return [result.reason for result in await shards.execute(shard, commands, _deadline())]
 
 

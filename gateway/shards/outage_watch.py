@@ -1,7 +1,7 @@
 """Ends streams that need a shard with which this gateway has lost touch.
 
 Another gateway may reach it, and a client cannot tell silence from a quiet market. If the shard is
-really down, the client comes back, and is then left in peace for longer.
+really down, the client reconnects, and its new stream gets a longer timeout.
 """
 
 import asyncio
@@ -20,6 +20,8 @@ _Needs = Callable[[], Iterable[int]]
 
 
 class OutageWatch:
+    """Tracks which shards each open stream needs, and how long each has had no leader."""
+
     def __init__(self, shards: ShardPool) -> None:
         self._shards = shards
         self._calls: dict[Call, tuple[float, _Needs]] = {}
@@ -27,6 +29,7 @@ class OutageWatch:
 
     @contextmanager
     def watching(self, call: Call, needs: _Needs) -> Iterator[None]:
+        """Within the block, end `call` if a shard that `needs` returns stays unreachable."""
         self._calls[call] = asyncio.get_running_loop().time(), needs
         try:
             yield

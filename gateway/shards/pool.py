@@ -1,4 +1,4 @@
-"""Every shard, and the newest symbol map that any of them has shown this gateway."""
+"""The gateway's clients for all the shards, and the newest symbol map that it has seen."""
 
 import asyncio
 from collections.abc import Callable, Coroutine, Iterator, Sequence
@@ -26,8 +26,12 @@ _View = TypeVar("_View", bound=reads.View)
 
 
 class ShardPool:
+    """Routes commands and reads to the shards, and owns the gateway's background tasks.
+
+    Shards that have been added since the config was written are found through the map.
+    """
+
     def __init__(self, configured: Sequence[ShardSettings], tasks: asyncio.TaskGroup) -> None:
-        """Only shards that have been added since the config was written are found by the map."""
         self.map = SymbolMap()
         self.configured = configured
         self.on_shard: Callable[[Shard], None] = lambda _: None
@@ -39,7 +43,7 @@ class ShardPool:
         self._refreshing: asyncio.Task[None] | None = None
 
     def __iter__(self) -> Iterator[Shard]:
-        """Those in the map or, until there is one, those in the config."""
+        """Iterate over the shards in the map or, until there is one, those in the config."""
         return map(self._shards.__getitem__, range(len(self)))
 
     def __len__(self) -> int:
@@ -55,7 +59,7 @@ class ShardPool:
             self._connect(settings)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        """It runs until `close`. If it fails, so does the gateway."""
+        """Run a background task until `close`. If it fails, so does the gateway."""
         self._running.append(self._tasks.create_task(work))
 
     async def close(self) -> None:
@@ -74,7 +78,7 @@ class ShardPool:
                 raise self._shards[OWNER].timed_out(outcome) from None
 
     async def named(self, number: int) -> Shard:
-        """For a number from a client, who may know a newer map."""
+        """Return the shard that a client named, refreshing the map first if it is not in it."""
         if number >= len(self):
             await self.refresh()
         return self[number]
@@ -82,7 +86,7 @@ class ShardPool:
     async def pending_sync(
         self, shard: Shard, deadline: float | None, skip: int = 0
     ) -> reads.PendingSync:
-        """Also learns the shard's map, if that is newer."""
+        """Return what a shard has yet to sync to the others, and adopt its map if newer."""
         question = reads.GetPendingSync(self.map.version, skip)
         pending, _ = await shard.read(question, reads.PendingSync, deadline)
         if pending.map is not None and pending.map.version > self.map.version:
@@ -92,7 +96,7 @@ class ShardPool:
         return pending
 
     async def refresh(self) -> None:
-        """Ask the shards that are up for a newer map. Calls that overlap share the asking."""
+        """Ask the shards that are up for a newer map. Calls that overlap share one request."""
         if self._refreshing is None or self._refreshing.done():
             self._refreshing = asyncio.create_task(self._ask_for_maps())
         await asyncio.shield(self._refreshing)
@@ -104,12 +108,13 @@ class ShardPool:
         deadline: float,
         sender: OnBehalfOf = _GATEWAY,
     ) -> Sequence[Result]:
+        """Apply commands on a shard through its `Batcher`, and return their results."""
         return await self._batchers[shard].execute(commands, sender, deadline)
 
     async def read_symbol(
         self, symbol: str, question: reads.Question, expected: type[_View], deadline: float
     ) -> tuple[_View, Cursor]:
-        """From whichever shard has the symbol, once it is on one."""
+        """Query the shard that has the symbol. If the symbol is moving, wait until it arrives."""
         await self.wait_for_map(deadline)
         while True:
             try:
@@ -120,6 +125,10 @@ class ShardPool:
                 await self.await_new_route(deadline, str(error), None)
 
     async def await_new_route(self, deadline: float, cause: str, outcome: Outcome | None) -> None:
+        """Refresh the map before a retry, and pause if it is unchanged.
+
+        Raises MOVING, with `cause`, if the deadline leaves no time to retry.
+        """
         if asyncio.get_running_loop().time() + 2 * RETRY_S >= deadline:
             raise CallError.unavailable("MOVING", cause, outcome)
         version = self.map.version
@@ -128,6 +137,7 @@ class ShardPool:
             await asyncio.sleep(RETRY_S)
 
     def settings_for(self, number: int, nodes: Nodes) -> ShardSettings:
+        """Return the settings for a shard that is not in the config."""
         addresses = {node: Address.parse(address) for node, address in nodes}
         return replace(self.configured[0], shard=number, addresses=addresses, listen={})
 
@@ -154,7 +164,10 @@ class ShardPool:
 
 
 async def from_each(*works: Coroutine[Any, Any, _T]) -> list[_T | CallError]:
-    """Run them together, and to the end: one shard's failure does not call off the others."""
+    """Run the coroutines concurrently, and return each one's result or `CallError`.
+
+    One shard's failure does not cancel the others.
+    """
 
     async def caught(work: Coroutine[Any, Any, _T]) -> _T | CallError:
         try:
@@ -166,6 +179,7 @@ async def from_each(*works: Coroutine[Any, Any, _T]) -> list[_T | CallError]:
 
 
 async def from_all(*works: Coroutine[Any, Any, _T]) -> list[_T]:
+    """Run the coroutines to their end, and return their results or raise the first error."""
     results = []
     for result in await from_each(*works):
         if isinstance(result, CallError):

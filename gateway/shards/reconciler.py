@@ -1,7 +1,8 @@
-"""Finishes what spans shards, whoever began it: copies of the map, kill switches, credit, moves.
+"""Finishes cross-shard work, whoever began it: map copies, kill switches, credit limits, moves.
 
-Every gateway has one. It keeps nothing that matters: what is left to do is in the shards, as the
-map's version and their pending, and each step is harmless to repeat or to do twice at once.
+Every gateway runs a reconciler, and it keeps no state that matters. What is left to do is recorded
+in the shards, as their map versions and their pending syncs: the kill switches and credit limits
+that other shards have yet to get. Each step is safe to repeat, or to run on two gateways at once.
 """
 
 import asyncio
@@ -26,12 +27,16 @@ _POLL_S: Final = 0.25
 _STEP_TIMEOUT_S: Final = 2.0
 _MAX_BLOCKED_SYNCS: Final = 10_000  # Credit limits beyond these wait until all shards are up.
 
-_Confirmed = set[tuple[object, ...]]  # Each is a shard, and what it has confirmed.
+_Confirmed = set[tuple[object, ...]]  # Each is a shard and an update that it has applied.
 
 
 class Reconciler:
+    """Polls each shard for unfinished cross-shard work, and carries it out.
+
+    With `only_watches`, it keeps the pool's map up to date and changes nothing.
+    """
+
     def __init__(self, shards: ShardPool, *, only_watches: bool = False) -> None:
-        """One that `only_watches` learns the map, and changes nothing."""
         self._shards = shards
         self._only_watches = only_watches
         self._wake_ups: dict[int, asyncio.Event] = {}
@@ -41,6 +46,7 @@ class Reconciler:
             shards.spawn(self._reconcile_moves())
 
     def wake(self) -> None:
+        """Look for work at once, without waiting for the next poll."""
         for wake_up in (*self._wake_ups.values(), self._move_wake_up):
             wake_up.set()
 
@@ -70,6 +76,7 @@ class Reconciler:
             await _pause(self._move_wake_up)
 
     async def _share_map(self, shard: Shard, its_version: int) -> None:
+        """Give the shard the newest map if it is behind, or create the cluster's first map."""
         shards, adopt = self._shards, None
         if its_version < shards.map.version:
             adopt = internal_commands.AdoptMap(shards.map)
@@ -83,9 +90,11 @@ class Reconciler:
     async def _sync_pending(
         self, origin: Shard, pending: reads.PendingSync, confirmed: _Confirmed
     ) -> _Confirmed:
-        """While a shard is down, the result spares the others being confirmed the same again.
+        """Send `origin`'s pending kill switches and credit limits to every shard.
 
-        Splitting a million limits takes minutes, so kill switches come before each page of those.
+        Returns the confirmations of the syncs that are still unfinished, so that while one shard is
+        down the others are not sent the same update again. Splitting a million limits takes
+        minutes, so kill switches go before each page of those.
         """
         still_needed: _Confirmed = set()
         blocked = 0
@@ -102,6 +111,7 @@ class Reconciler:
     async def _sync_switches(
         self, origin: Shard, switches: list[Switch], confirmed: _Confirmed, still_needed: _Confirmed
     ) -> None:
+        """Copy kill switches to every shard, page by page, and settle those that all have."""
         blocked = 0
         while switches:
             shards = list(self._shards)
@@ -116,7 +126,10 @@ class Reconciler:
     async def _sync_credits(
         self, origin: Shard, limits: list[Credit], confirmed: _Confirmed, still_needed: _Confirmed
     ) -> int:
-        """Returns how many of these pending remain."""
+        """Give every shard its share of these limits, and return how many are still pending.
+
+        No share grows until every shard has shrunk to its new one.
+        """
         shards, splits = list(self._shards), await self._split(origin, limits)
         shrunk = list(
             compress(splits, await self._broadcast(shards, splits, confirmed, still_needed))
@@ -128,6 +141,7 @@ class Reconciler:
         return len(limits) - await self._settle(origin, done)
 
     async def _settle(self, origin: Shard, done: list[internal_commands.Settle]) -> int:
+        """Tell `origin` that these syncs are complete, and return how many it accepted."""
         results = await self._shards.execute(origin.id, done, _deadline()) if done else ()
         return sum(not result.reason for result in results)
 
@@ -138,7 +152,10 @@ class Reconciler:
         confirmed: _Confirmed,
         still_needed: _Confirmed,
     ) -> list[bool]:
-        """For each, whether every shard has taken it. A credit is taken by shrinking to it."""
+        """Send the updates to the shards, and return for each whether all have applied it.
+
+        A shard applies a credit limit by shrinking its share to it.
+        """
 
         async def send_to(shard: Shard) -> None:
             unconfirmed = [item for item in updates if _key(shard, item) not in confirmed]
@@ -160,7 +177,7 @@ class Reconciler:
         return everywhere
 
     async def _split(self, origin: Shard, limits: list[Credit]) -> list[Credit]:
-        """Those whose split is logged at the origin, after trying to log one for each."""
+        """Log a split at `origin` for each limit that needs one, and return those now decided."""
         undecided = [credit for credit in limits if credit.limit and not credit.shares]
         decided = [credit for credit in limits if not credit.limit or credit.shares]
         if not undecided:
@@ -185,7 +202,11 @@ class Reconciler:
 
 
 def split(credit: Credit, exposures: list[int]) -> list[int]:
-    """Each shard gets what it uses, and an equal part of the rest. Short of that, pro rata."""
+    """Divide a credit limit among the shards, given the account's exposure on each.
+
+    Each gets its exposure and an equal part of the rest. A limit below the total exposure is
+    divided pro rata.
+    """
     limit, used = parse_amount(credit.limit) or 0, sum(exposures)
     if used > limit:
         return [limit * exposure // used for exposure in exposures]

@@ -1,4 +1,4 @@
-"""An operator's changes to the symbol map. Each is harmless to ask for again."""
+"""Adding a shard and moving a symbol, at an operator's request. Both are idempotent."""
 
 import asyncio
 from collections.abc import Iterable
@@ -24,12 +24,14 @@ _MAX_NODES: Final = 16
 
 
 def check_ids_are_free(shards: ShardPool, for_shard: int, nodes: Iterable[int]) -> None:
+    """Raise if any of these node ids belongs to a shard other than `for_shard`."""
     for shard in shards:
         if shard.id != for_shard and (taken := shard.settings.addresses.keys() & nodes):
             raise CallError.invalid(f"node {min(taken)} belongs to shard {shard.id}")
 
 
 async def add_shard(shards: ShardPool, request: AddShardRequest, deadline: float) -> None:
+    """Give a new, running shard the cluster's caps, and then add it to the symbol map."""
     await shards.pending_sync(shards[OWNER], deadline)
     number, nodes = request.shard, _checked_nodes(request)
     if number < len(shards):
@@ -60,6 +62,7 @@ async def add_shard(shards: ShardPool, request: AddShardRequest, deadline: float
 async def move_symbol(
     shards: ShardPool, reconciler: Reconciler, request: MoveSymbolRequest, deadline: float
 ) -> None:
+    """Begin moving a closed symbol once no other move is under way, and wait until it arrives."""
     symbol, loop = clip(request.symbol), asyncio.get_running_loop()
     await shards.pending_sync(shards[OWNER], deadline)
     target = shards[request.to_shard].id

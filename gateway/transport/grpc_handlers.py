@@ -1,7 +1,7 @@
-"""Puts a service's methods on a gRPC server, each behind the guard.
+"""Registers a service's methods on a gRPC server, each behind the authorizer.
 
 A unary method takes the request and the `Call`. A streaming one also takes the gRPC context, and
-writes to that: a message, or one that is bytes already. Trade is given its requests as bytes.
+writes its responses to that, as messages or as encoded bytes. Trade is given its requests as bytes.
 """
 
 from collections.abc import Awaitable, Callable
@@ -22,7 +22,7 @@ Method = Callable[..., Awaitable[Any]]
 def serve(
     server: grpc.aio.Server, authorizer: Authorizer, service: Any, methods: dict[str, Method]
 ) -> None:
-    """Of `methods`, those that the service's descriptor names."""
+    """Register those of `methods` that the service's descriptor names."""
     handlers = {
         method.name: _handler(authorizer, method, methods[method.name])
         for method in service.methods
@@ -34,6 +34,7 @@ def serve(
 
 
 def methods_of(*servicers: object) -> dict[str, Method]:
+    """Return the servicers' RPC methods by name. One with no access rule is left out."""
     return {name: getattr(one, name) for one in servicers for name in ACCESS if hasattr(one, name)}
 
 

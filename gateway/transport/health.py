@@ -1,4 +1,4 @@
-"""Standard gRPC health. It is the one service that needs no token, so that probes can use it."""
+"""The standard gRPC health service. It alone needs no token, so that probes can use it."""
 
 import asyncio
 import logging
@@ -18,15 +18,21 @@ _log = logging.getLogger(__name__)
 
 
 class HealthService(health.aio.HealthServicer):
+    """The health service, with `Check` only."""
+
     async def Watch(self, request: object, context: Any) -> None:
-        """It would let anybody hold streams open."""
+        """Refuse the call, which would let anybody hold streams open without a token."""
         await context.abort(grpc.StatusCode.UNIMPLEMENTED, "use Check")
 
 
 async def track_health(
     shards: ShardPool, checks: HealthService, names: list[str], on_change: Callable[[bool], None]
 ) -> None:
-    """The services are healthy while any shard is: another gateway could do no better."""
+    """Keep the health checks up to date, and log changes of leader, until cancelled.
+
+    The services are healthy while any shard is, since another gateway could do no better.
+    `on_change` is told whether they are.
+    """
     loop, states = asyncio.get_running_loop(), health_pb2.HealthCheckResponse
     leaders: dict[int, int | None] = {}
     ready_at: dict[int, float] = {}

@@ -1,4 +1,4 @@
-"""The certificate that clients and browsers are shown."""
+"""Loads the TLS certificate that the gateway presents to clients and browsers."""
 
 import ssl
 from pathlib import Path
@@ -16,6 +16,8 @@ def cert_path(settings: GatewaySettings, keys_dir: Path | str) -> Path:
 
 
 class Tls:
+    """The certificate and its key, as an SSL `context` for HTTP and `credentials` for gRPC."""
+
     def __init__(self, settings: GatewaySettings, security: Security) -> None:
         cert = cert_path(settings, security.keys_dir)
         key = Path(settings.tls_key or Path(security.keys_dir, GATEWAY_CERT_KEY))

@@ -1,4 +1,4 @@
-"""Accepts the web port's connections, up to a limit, and closes those that never prove themselves.
+"""Accepts the web port's connections, up to a limit, and closes those that never authenticate.
 
 The event loop's own server accepts one connection per turn. While it is busy feeding thousands of
 subscribers, that is a few dozen a second.
@@ -23,6 +23,8 @@ _REFUSAL: Final = b"HTTP/1.1 503 Too Many Connections\r\nContent-Length: 0\r\n\r
 
 
 class WebListener:
+    """A listening socket that hands its connections to an aiohttp server."""
+
     def __init__(
         self, server: web.Server, address: Address, tls: ssl.SSLContext | None, max_connections: int
     ) -> None:
@@ -39,7 +41,7 @@ class WebListener:
         self._loop.add_reader(self._socket, self._accept)
 
     def keep(self, connection: web.RequestHandler) -> None:
-        """It has shown a good token."""
+        """Cancel a connection's authentication timeout, once it has shown a valid token."""
         if timer := self._unauthenticated.pop(connection, None):
             timer.cancel()
 

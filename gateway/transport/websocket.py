@@ -1,6 +1,7 @@
-"""The streams over WebSocket, as JSON. docs/market-data.md describes the routes.
+"""Serves market data and private order streams over WebSocket, as JSON.
 
-There are no cookies, so another site cannot borrow a browser's identity. Clients send nothing.
+docs/market-data.md describes the routes. There are no cookies, so another site cannot borrow a
+browser's identity. Clients send nothing.
 """
 
 import asyncio
@@ -47,6 +48,8 @@ _Route = Callable[[web.Request, Call], Awaitable[_Feed]]
 
 
 class WebSocketServer:
+    """The gateway's web port. Each route has the access rule of the RPC that it mirrors."""
+
     def __init__(
         self,
         authorizer: Authorizer,
@@ -110,6 +113,7 @@ class WebSocketServer:
 
 
 async def _market(market: MarketDataService, request: web.Request, call: Call) -> _Feed:
+    """Check a request for /v1/market, and return the function that streams to it."""
     symbols = request.query.getall("symbol", [])
     feed = request.query.get("feed", "conflated")
     if feed not in ("conflated", "full"):
@@ -129,7 +133,7 @@ async def _market(market: MarketDataService, request: web.Request, call: Call) -
 
 
 class _DirectWriter:
-    """A server's text frame is a header and the text: RFC 6455, section 5.2."""
+    """Writes updates straight to the transport, as text frames (RFC 6455, section 5.2)."""
 
     def __init__(self, transport: asyncio.Transport) -> None:
         self._transport = transport
@@ -148,6 +152,7 @@ class _DirectWriter:
 
 
 async def _orders(orders: OrderStreams, request: web.Request, call: Call) -> _Feed:
+    """Check a request for /v1/orders, and return the function that streams to it."""
     account, cursor = (request.query.get(name, "") for name in ("account", "cursor"))
     call.principal.check_account(account)
 
@@ -162,7 +167,8 @@ async def _orders(orders: OrderStreams, request: web.Request, call: Call) -> _Fe
 
 
 def runner_for(app: web.Application, **options: Any) -> web.AppRunner:
-    # It would log tokens that are offered as protocols, and a traceback for any stray bytes.
+    """Return an aiohttp runner that logs neither tokens nor malformed requests."""
+    # aiohttp logs tokens that are offered as protocols, and a traceback for any stray bytes.
     logging.getLogger("aiohttp.websocket").disabled = True
     logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
     options |= {"max_line_size": _MAX_LINE_BYTES, "max_field_size": _MAX_LINE_BYTES}
@@ -178,6 +184,7 @@ def _is_handshake(request: web.Request, link: web.WebSocketResponse) -> bool:
 
 
 def _authorization(request: web.Request) -> str:
+    """Return the bearer token from the offered subprotocols, or else from the header."""
     offered = [
         each.strip() for each in request.headers.get("Sec-WebSocket-Protocol", "").split(",")
     ]
@@ -187,7 +194,7 @@ def _authorization(request: web.Request) -> str:
 
 
 async def _until_closed(link: web.WebSocketResponse, feed: Coroutine[Any, Any, None]) -> None:
-    """Any message from the client ends the stream, as its leaving does."""
+    """Run the feed until it ends, or until the client leaves or sends any message."""
     tasks = asyncio.create_task(feed), asyncio.create_task(link.receive())
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -201,7 +208,7 @@ async def _until_closed(link: web.WebSocketResponse, feed: Coroutine[Any, Any, N
 async def _close_with_error(
     request: web.Request, link: web.WebSocketResponse, error: CallError, body: bytes
 ) -> None:
-    """A client that is not reading has a while to come back to it."""
+    """Send the error and close. A client that does not read it in time is cut off."""
     is_transient = error.code is grpc.StatusCode.UNAVAILABLE
     code = WSCloseCode.TRY_AGAIN_LATER if is_transient else WSCloseCode.POLICY_VIOLATION
     with suppress(ConnectionError, TimeoutError):

@@ -1,4 +1,4 @@
-"""Token buckets, on a clock of the test's own."""
+"""The rate limiter's token buckets, on a fake clock."""
 
 import asyncio
 
@@ -23,7 +23,7 @@ class Clock:
 
 
 def taken(buckets, demand):
-    """How often it is granted, and the delay that the refusal then gives."""
+    """Repeat a demand until it is refused, and return (times granted, retry delay in ms)."""
     for count in range(10_000):
         try:
             buckets.take(TIER, demand)
@@ -79,5 +79,5 @@ def test_commands_are_counted_by_account_and_cancels_apart():
         ("commands", "t", "a"): 2,
         ("commands", "t", "b"): 1,
         ("cancels", "t", "a"): 2,
-        ("commands", "t", "bot"): 2,  # What is forbidden costs the caller, not the account.
+        ("commands", "t", "bot"): 2,  # What is forbidden costs the subject, not the account.
     }

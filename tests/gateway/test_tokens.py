@@ -1,4 +1,4 @@
-"""Tokens of the cluster's own, and of an outside issuer that is a small server on loopback."""
+"""Token verification, for the cluster's own tokens and those of an outside issuer on loopback."""
 
 import asyncio
 import json
@@ -22,7 +22,7 @@ KEYS = {name: rsa.generate_private_key(65537, 2048) for name in ("old", "new")}
 
 
 class Realm(HTTPServer):
-    """It publishes keys as Keycloak does, one that is only for encryption among them."""
+    """An issuer's JWKS endpoint. Like Keycloak's, it also lists a key that is for encryption."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -67,7 +67,7 @@ def realm():
 
 @pytest.fixture
 def check(realm, tmp_path, monkeypatch):
-    """Returns the caller, or the reason for refusing it."""
+    """A function that returns a token's principal, or the reason for refusing it."""
     monkeypatch.setattr(jwks, "_SHORTEST_PAUSE_S", 0)
     keys.make_missing(tmp_path)
     issuer = Issuer(ISSUER, realm.url, "market", roles_claim="realm_access.roles")

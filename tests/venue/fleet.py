@@ -1,4 +1,4 @@
-"""Several shards in this process, with the gateways' own stewards on a network that misbehaves.
+"""Several shards in this process, with the gateways' real reconcilers on a faulty network.
 
 A request may be slow, be lost, lose its answer, or be applied again long after. A shard may be
 down, or be restored from its snapshot at any time. A gateway may crash and be replaced.
@@ -19,6 +19,8 @@ _MAX_DELAY_TURNS = 30
 
 
 class Fleet:
+    """The shards and three gateways. Each shard has a twin, which must give the same bytes."""
+
     def __init__(self, random, initial_shards, *, spares=0, on_step=lambda venue: None):
         self.desks = [LocalVenue(shard) for shard in range(initial_shards + spares)]
         self.twins = [LocalVenue(venue.shard) for venue in self.desks]  # These are never restored.
@@ -36,9 +38,11 @@ class Fleet:
         return self.desks[OWNER].ask(reads.GetPendingSync(0)).map
 
     def run(self, scenario):
+        """Run a coroutine that drives the fleet, and then stop the gateways."""
         asyncio.run(self._run_scenario(scenario))
 
     def apply(self, shard, *commands):
+        """Apply commands to a shard and its twin, sometimes restoring the shard first."""
         venue, twin = self.desks[shard], self.twins[shard]
         if self.random.random() < 0.02:
             venue.restore()
@@ -72,7 +76,7 @@ class Fleet:
             await asyncio.sleep(0)
 
     async def settle(self):
-        """Until no shard has anything left to do."""
+        """Bring every shard up, and run the gateways until no cross-shard work is left."""
         self.down.clear()
         for _ in range(_MAX_TURNS):
             known = self.map
@@ -101,7 +105,7 @@ class Fleet:
 
 
 class _Gateway:
-    """What a steward needs of `Shards`."""
+    """A fake `ShardPool` with a real `Reconciler` on it."""
 
     def __init__(self, fleet):
         self.map = SymbolMap()
@@ -126,6 +130,7 @@ class _Gateway:
         self._tasks.append(asyncio.create_task(work))
 
     def check(self):
+        """Raise the exception of any task that has failed."""
         for task in self._tasks:
             if task.done():
                 task.result()
@@ -150,6 +155,8 @@ class _Gateway:
 
 
 class _Shard:
+    """A fake client for one shard."""
+
     def __init__(self, fleet, gateway, number):
         self.id = number
         self._gateway = gateway
@@ -166,6 +173,7 @@ class _Shard:
         return view, None
 
     async def network_delay(self):
+        """Wait a random number of turns, and then perhaps lose the message."""
         random = self._fleet.random
         for _ in range(random.choice((1, 1, 1, 2, 2, 3, 5, _MAX_DELAY_TURNS))):
             await asyncio.sleep(0)
