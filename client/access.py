@@ -1,4 +1,4 @@
-"""Where a cluster's gateways are, and what proves who we are and who they are."""
+"""A client's connection settings: gateway addresses, token, TLS and tenant."""
 
 import base64
 import hashlib
@@ -19,6 +19,8 @@ Headers = Sequence[tuple[str, str]]
 
 @dataclass(frozen=True)
 class Access:
+    """Where the gateways are, and the credentials with which to call them."""
+
     addresses: Sequence[str]  # In order of preference.
     token: Token = field(default="", repr=False)
     tls: Tls = False  # True trusts the system's authorities, and a path that file's.
@@ -33,7 +35,10 @@ class Access:
         tenant: str | None = None,
         account: str | None = None,
     ) -> "Access":
-        """What is not given comes from the environment. `account` defaults to the token's."""
+        """Build the settings from a client's arguments, and the environment for any that is None.
+
+        The gateways are ordered by `account`, which defaults to the token's subject.
+        """
         names = [
             n.strip() for n in (gateways.split(",") if isinstance(gateways, str) else gateways)
         ]
@@ -49,6 +54,7 @@ class Access:
         return cls(names, token, tls, tenant)
 
     def headers(self) -> Headers:
+        """Return the metadata for one call, with the current token."""
         token = (self.token() if callable(self.token) else self.token).strip()
         if not (text := token + self.tenant).isascii() or not text.isprintable():
             raise ValueError("the token or the tenant has characters that cannot be sent")
@@ -63,7 +69,7 @@ class Access:
 
 
 class Signing:
-    """Stands in for a channel when a stub is made, and adds the headers to each of its calls."""
+    """Wraps a channel for a stub, and adds the token and tenant headers to each of its calls."""
 
     def __init__(self, channel: grpc.Channel, access: Access) -> None:
         self._access = access
@@ -81,7 +87,10 @@ class Signing:
 
 
 def by_preference(addresses: Sequence[str], account: str) -> list[str]:
-    """Rendezvous hashing: when a gateway comes or goes, only its own accounts change over."""
+    """Return the gateways in the order in which this account should try them.
+
+    This is rendezvous hashing: when a gateway comes or goes, only its own accounts change over.
+    """
 
     def weight(address: str) -> bytes:
         return hashlib.blake2b(f"{address} {account}".encode(errors="replace")).digest()
@@ -90,6 +99,7 @@ def by_preference(addresses: Sequence[str], account: str) -> list[str]:
 
 
 def _subject(token: Token) -> str:
+    """Return the token's `sub` claim without verifying it, or "" if it cannot be read."""
     try:
         payload = (token() if callable(token) else token).split(".")[1]
         return str(json.loads(base64.urlsafe_b64decode(payload + "=="))["sub"])

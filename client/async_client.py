@@ -17,7 +17,7 @@ from quorumex.client.results import Account, Book, Instrument, OpenOrders, Order
 
 
 class AsyncClient:
-    """`Client` for asyncio, with the same methods and promises. It never blocks the event loop.
+    """`Client` for asyncio, with the same methods and guarantees. It never blocks the event loop.
 
     Cancelling a task does not withdraw a command that it has sent.
     """
@@ -32,16 +32,27 @@ class AsyncClient:
         tenant: str | None = None,
         timeout_s: float = 30.0,
     ) -> None:
+        """Create a client, which connects when it is first used. The arguments are `Client`'s."""
         self._client = Client(
             gateways, token=token, tls=tls, account=account, tenant=tenant, timeout_s=timeout_s
         )
         self._send_lock = asyncio.Lock()  # Keeps commands in order while they wait for room.
 
     async def execute(self, command: Command) -> Result:
+        """Send a command, wait for it, and return its result.
+
+        A rejection is a result too: check `Result.rejected`. Raises `NotAppliedError` or
+        `OutcomeUnknownError` if no result comes, and `TypeError` or `ValueError` for a field that
+        cannot be sent, such as a float price.
+        """
         return await (await self.send(command))
 
     async def send(self, command: Command) -> asyncio.Future[Result]:
-        """Hand a command over, and return a future of its result."""
+        """Send a command, and return a future of its result.
+
+        It waits only while the queue of unsent commands is full. The future fails as `execute`
+        does.
+        """
         router, message = self._client._router, to_api(command)
         async with self._send_lock:
             while not router.has_room(route := route_of(message)):
@@ -49,45 +60,70 @@ class AsyncClient:
             return asyncio.wrap_future(self._client._send_now(command, message))
 
     async def order(self, account: str, symbol: str, id: str) -> Order | None:
+        """Return the order with this client order id, or None if it is unknown or forgotten."""
         return await asyncio.to_thread(self._client.order, account, symbol, id)
 
     async def open_orders(self, account: str, symbol: str | None = None) -> OpenOrders:
+        """Return an account's open orders, in one symbol or all, with a `cursor` for `follow`."""
         return await asyncio.to_thread(self._client.open_orders, account, symbol)
 
     async def account(self, account: str) -> Account:
+        """Return whether an account is enabled, its credit limit, and its exposure."""
         return await asyncio.to_thread(self._client.account, account)
 
     async def follow(self, account: str, cursor: str | None = None) -> OrderStream:
+        """Return a stream of every event about an account, from `cursor` or else from now."""
         return await asyncio.to_thread(self._client.follow, account, cursor)
 
     async def watch(self, *symbols: str, conflated: bool = False) -> BookStream:
+        """Subscribe to market data, and return a stream that keeps a local book for each symbol.
+
+        With `conflated`, it gets at most ten updates a second for each, instead of every change.
+        """
         return self._client.watch(*symbols, conflated=conflated)
 
     async def book(self, symbol: str, depth: int = 1000) -> Book:
+        """Return a symbol's displayed book, with up to `depth` price levels on each side."""
         return await asyncio.to_thread(self._client.book, symbol, depth)
 
     async def instruments(self) -> list[Instrument]:
+        """Return every listed instrument, in order of symbol."""
         return await asyncio.to_thread(self._client.instruments)
 
     async def positions(self, account: str, *, current: bool = True) -> list[Position]:
+        """Return an account's position in each symbol that it has ever traded.
+
+        With `current`, wait until the ledger has every earlier trade. Otherwise take what it has.
+        """
         return await asyncio.to_thread(self._client.positions, account, current=current)
 
     async def executions(self, account: str, *, current: bool = True) -> AsyncIterator[Execution]:
+        """Yield an account's side of each trade, newest first. `current` is as for `positions`."""
         pages = ledger.executions(self._client._gateways, account, current)
         while page := await asyncio.to_thread(lambda: next(pages, None)):
             for execution in page:
                 yield execution
 
     async def leaderboard(self, *, current: bool = True) -> list[Standing]:
+        """Return the tenant's best 100 accounts in this round. `current` is as for `positions`."""
         return await asyncio.to_thread(self._client.leaderboard, current=current)
 
     async def rank(self, account: str, *, current: bool = True) -> Standing | None:
+        """Return an account's standing, or None if it has not traded in this round.
+
+        `current` is as for `positions`.
+        """
         return await asyncio.to_thread(self._client.rank, account, current=current)
 
     async def reset_leaderboard(self) -> None:
+        """Start a new round of the tenant's leaderboard. It needs the operator role."""
         await asyncio.to_thread(self._client.reset_leaderboard)
 
     async def close(self) -> None:
+        """Wait for the commands already sent, and disconnect.
+
+        Open orders stay open, unless a `CancelOnDisconnect` is in force.
+        """
         await asyncio.to_thread(self._client.close)
 
     async def __aenter__(self) -> Self:

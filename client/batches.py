@@ -1,7 +1,7 @@
-"""The client's half of exactly once: which commands are in which numbered batch. No I/O.
+"""The client's half of exactly-once delivery: which commands are in which numbered batch. No I/O.
 
 Commands wait in *groups*, and groups are merged into batches. A batch keeps its number and its
-contents until it is answered, unless a gateway has sworn that it never went anywhere. So resending
+contents until it is answered, unless a gateway reports that it was never applied. So resending
 it is always safe, and a command that fails is known either never to have left, or to be in doubt.
 """
 
@@ -28,21 +28,25 @@ class Group:
     count: int
     deadline: float
     future: Future[Sequence[Result]]
-    map_version: int = 0  # By which they were routed.
-    given_up: bool = False
+    map_version: int = 0  # Of the symbol map by which they were routed.
+    given_up: bool = False  # Its future has been failed, so nobody waits for it.
 
 
 @dataclass(slots=True)
 class Batch:
+    """Groups that are sent under one number of the session."""
+
     number: int
     groups: list[Group]
-    attempts: int = 0  # That may have reached the shard.
+    attempts: int = 0  # Counts only those that may have reached the shard.
 
 
 Failed = list[tuple[Group, Exception]]
 
 
 class Batches:
+    """One session's queued groups and unanswered batches."""
+
     def __init__(self, max_commands: int = MAX_BATCH_COMMANDS) -> None:
         self._max_commands = max_commands
         self.queued_commands = 0
@@ -53,14 +57,16 @@ class Batches:
 
     @property
     def is_idle(self) -> bool:
-        """Nobody is waiting for anything."""
+        """Whether no command is waiting to be sent or answered."""
         return self.next_deadline() is None
 
     @property
     def confirmed(self) -> int:
+        """The number of the last batch whose answer the shard need no longer keep."""
         return self._last_number - len(self._unanswered)
 
     def next_deadline(self) -> float | None:
+        """Return the deadline of the oldest group that is still waited for, if there is one."""
         for batch in self._unanswered:
             for group in batch.groups:
                 if not group.given_up:
@@ -72,6 +78,7 @@ class Batches:
         self.queued_commands += group.count
 
     def next_to_send(self) -> Batch | None:
+        """Return the next batch to send or resend, or None if none should go yet."""
         if self._sent == len(self._unanswered):
             is_full = self.queued_commands >= MAX_BATCH_COMMANDS
             if not self._queued or self._sent >= (_MAX_BATCHES if is_full else _MAX_SMALL_BATCHES):
@@ -84,13 +91,18 @@ class Batches:
         return batch
 
     def answered(self, number: int) -> Batch:
+        """Remove and return the oldest batch, which must have this number."""
         if not self._sent or self._unanswered[0].number != number:
             raise ValueError(f"the gateway answered batch {number} out of turn")
         self._sent -= 1
         return self._unanswered.popleft()
 
     def stream_ended(self, not_applied_from: int | None) -> None:
-        """With a number: the gateway says that this stream applied neither it nor any later one."""
+        """Prepare to resend the unanswered batches on a new stream.
+
+        `not_applied_from` is the gateway's word that the old stream applied no batch from that
+        number on. Batches at the end that no attempt can have applied go back to the queue.
+        """
         for position, batch in enumerate(self._unanswered):
             if position < self._sent and not_applied_from is not None:
                 batch.attempts -= batch.number >= not_applied_from
@@ -107,6 +119,7 @@ class Batches:
         return _in_doubt(self._unanswered.popleft().groups, cause)
 
     def session_ended(self, cause: str) -> Failed:
+        """Fail every unanswered batch as outcome unknown, and start numbering afresh."""
         failed = [pair for batch in self._unanswered for pair in _in_doubt(batch.groups, cause)]
         self._unanswered.clear()
         self._sent = self._last_number = 0
@@ -136,6 +149,7 @@ class Batches:
 
 
 def _in_doubt(groups: list[Group], cause: str) -> Failed:
+    """Give up on these groups, and pair each with an `OutcomeUnknownError`, once only."""
     failed: Failed = []
     for group in groups:
         if not group.given_up:

@@ -39,11 +39,14 @@ DEFAULT_ADDRESS = "127.0.0.1:7400"
 
 
 class Client:
-    """A connection to an exchange. Threads may share one.
+    """A blocking connection to an exchange. Threads may share one.
 
-    Commands are applied exactly once and, on each shard, in the order in which they were handed
-    over. Those that are waiting at the same moment travel in one batch. Each is retried, on every
-    gateway in turn, for `timeout_s`; then it raises `NotAppliedError` or `OutcomeUnknownError`.
+    Commands are applied exactly once and, on each shard, in the order in which they were sent.
+    Those that are waiting at the same moment travel in one batch. Each is retried, on every gateway
+    in turn, for `timeout_s`; then it raises `NotAppliedError` or `OutcomeUnknownError`.
+
+    A read raises `UnavailableError` if it gets no answer in that time, and `RefusedError` if it is
+    not allowed or not valid. Use the client in a `with` block, or call `close`.
     """
 
     def __init__(
@@ -56,31 +59,49 @@ class Client:
         tenant: str | None = None,
         timeout_s: float = 30.0,
     ) -> None:
-        """`gateways` is "HOST:PORT", several separated by commas, or a list. Connects on demand.
+        """Create a client. It connects when it is first used.
 
-        `token` is a JWT, or a function that returns the current one. `tls` is True, or the path of
-        the authority's certificate. `account` chooses among the gateways; by default the token's
-        subject does. An operator may give the `tenant` whose accounts it means.
+        - `gateways`: "HOST:PORT", several separated by commas, or a list.
+        - `token`: a JWT, or a function that returns the current one. The function is called for
+          every call and stream, so it should cache. The default is $QUORUMEX_TOKEN.
+        - `tls`: the path of the authority's certificate, True for the system's authorities, or
+          False for no TLS. The default is $QUORUMEX_CA.
+        - `account`: decides which gateway is preferred. The default is the token's subject.
+        - `tenant`: for an operator, the tenant to act for. The default is $QUORUMEX_TENANT.
+        - `timeout_s`: how long to retry each command or read.
         """
         self._gateways = Gateways(Access.given(gateways, token, tls, tenant, account), timeout_s)
         self._router = Router(self._gateways, with_events=True)
         self._heartbeats = Heartbeats(self._router)
 
     def execute(self, command: Command) -> Result:
-        """Send a command and wait for its result."""
+        """Send a command, wait for it, and return its result.
+
+        A rejection is a result too: check `Result.rejected`. Raises `NotAppliedError` or
+        `OutcomeUnknownError` if no result comes, and `TypeError` or `ValueError` for a field that
+        cannot be sent, such as a float price. It must not be called from a future's callback.
+        """
         if _in_callback():
             raise RuntimeError("a callback cannot wait for a command; use send()")
         return self.send(command).result()
 
     def send(self, command: Command) -> Future[Result]:
-        """Send a command without waiting for it. Blocks only while the exchange is far behind."""
+        """Send a command, and return a future of its result without waiting for it.
+
+        It blocks only while the queue of unsent commands is full. The future fails as `execute`
+        does, and cannot be cancelled. Its callbacks run on the client's own thread, so they may
+        `send` but must not wait for another command.
+        """
         message = to_api(command)
         if not _in_callback():
             self._router.wait_for_room(route_of(message))
         return self._send_now(command, message)
 
     def order(self, account: str, symbol: str, id: str) -> Order | None:
-        """The order with this id, open or finished. None if there is none, or it is forgotten."""
+        """Return the order with this client order id, whether it is open or finished.
+
+        Returns None if there is no such order, or if the exchange no longer remembers it.
+        """
         request = api.GetOrderRequest(account=account, symbol=symbol, client_order_id=id)
         try:
             response = self._gateways.call(
@@ -93,7 +114,11 @@ class Client:
         return order_from(response.order)
 
     def open_orders(self, account: str, symbol: str | None = None) -> OpenOrders:
-        """Shard by shard, in order of entry. The list has a `cursor` for `follow`."""
+        """Return an account's open orders, in one symbol or in all, held ones included.
+
+        They come shard by shard, in order of entry. Pass the list's `cursor` to `follow` to get
+        everything that has happened since.
+        """
         request = api.ListOpenOrdersRequest(account=account, symbol=symbol or "")
         orders: dict[int, Order] = {}  # One that moves between two pages can be on both.
         while True:
@@ -112,20 +137,32 @@ class Client:
             request.page_token = page.next_page_token
 
     def account(self, account: str) -> Account:
+        """Return whether an account is enabled, its credit limit, and its exposure."""
         request = api.GetAccountRequest(account=account)
         return account_from(
             self._gateways.call(lambda to, left_s: to.exchange.GetAccount(request, timeout=left_s))
         )
 
     def follow(self, account: str, cursor: str | None = None) -> OrderStream:
-        """Every event about the account, with no gap and no repeat: from `cursor`, or from now."""
+        """Return a stream of every event about an account, with no gap and no repeat.
+
+        It starts at `cursor`, which comes from `OpenOrders` or an `OrderUpdate`, or else from now.
+        """
         return OrderStream(self._gateways, account, cursor)
 
     def watch(self, *symbols: str, conflated: bool = False) -> BookStream:
-        """Keep local books: from every delta, or from at most ten updates a second for each."""
+        """Subscribe to market data, and return a stream that keeps a local book for each symbol.
+
+        By default it gets every change and every trade. With `conflated`, it gets at most ten
+        updates a second for each symbol, with the trades summed.
+        """
         return BookStream(self._gateways, symbols, conflated=conflated)
 
     def book(self, symbol: str, depth: int = 1000) -> Book:
+        """Return a symbol's displayed book, with up to `depth` price levels on each side.
+
+        Raises `RefusedError` if the symbol is not listed.
+        """
         request = api.GetBookRequest(symbol=symbol, depth=depth)
         return book_from(
             self._gateways.call(
@@ -134,6 +171,7 @@ class Client:
         )
 
     def instruments(self) -> list[Instrument]:
+        """Return every listed instrument, in order of symbol."""
         request = api.ListInstrumentsRequest()
         response = self._gateways.call(
             lambda gateway, left_s: gateway.exchange.ListInstruments(request, timeout=left_s)
@@ -141,27 +179,45 @@ class Client:
         return list(map(instrument_from, response.instruments))
 
     def positions(self, account: str, *, current: bool = True) -> list[Position]:
-        """If `current`, this and the next three wait until the ledger has every earlier trade."""
+        """Return an account's position in each symbol that it has ever traded.
+
+        With `current`, wait until the ledger has every earlier trade. Otherwise take what it has.
+        """
         return ledger.positions(self._gateways, account, current)
 
     def executions(self, account: str, *, current: bool = True) -> Iterator[Execution]:
-        """Its trades, newest first. Pages are fetched as they are needed."""
+        """Iterate over an account's side of each of its trades, newest first.
+
+        Pages are fetched as they are needed. `current` is as for `positions`.
+        """
         return chain.from_iterable(ledger.executions(self._gateways, account, current))
 
     def leaderboard(self, *, current: bool = True) -> list[Standing]:
-        """The tenant's best 100 in this round."""
+        """Return the tenant's 100 most profitable accounts in this round, best first.
+
+        `current` is as for `positions`.
+        """
         return ledger.leaderboard(self._gateways, current)
 
     def rank(self, account: str, *, current: bool = True) -> Standing | None:
-        """None if it has not traded in this round."""
+        """Return an account's standing, or None if it has not traded in this round.
+
+        `current` is as for `positions`.
+        """
         return ledger.rank(self._gateways, account, current)
 
     def reset_leaderboard(self) -> None:
-        """Start a new round for the tenant. It needs the operator role."""
+        """Start a new round of the tenant's leaderboard, in which only later trades count.
+
+        Positions do not change. It needs the operator role.
+        """
         ledger.reset_leaderboard(self._gateways)
 
     def close(self) -> None:
-        """Wait for the commands already sent, and disconnect. Open orders stay open."""
+        """Wait for the commands already sent, and disconnect.
+
+        Open orders stay open, unless a `CancelOnDisconnect` is in force.
+        """
         self._disconnect(wait=True)
 
     def __enter__(self) -> Self:
@@ -171,6 +227,7 @@ class Client:
         self._disconnect(wait=error_type is not KeyboardInterrupt)
 
     def _send_now(self, command: Command, message: commands_pb2.Command) -> Future[Result]:
+        """Submit a command without waiting for room in the queue."""
         outer: Future[Result] = Future()
         outer.set_running_or_notify_cancel()
 
@@ -197,5 +254,5 @@ class Client:
 
 
 def _in_callback() -> bool:
-    """Callbacks run on the thread that reads the answers, which must not wait for one."""
+    """Whether this is one of the client's own threads, which must not wait for an answer."""
     return threading.current_thread().name == THREAD_NAME

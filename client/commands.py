@@ -1,4 +1,4 @@
-"""Everything that can be executed. docs/rules.md says what each does."""
+"""The commands that a client can execute. docs/rules.md and docs/order-types.md have the rules."""
 
 import uuid
 from collections.abc import Sequence
@@ -30,7 +30,30 @@ class _Command(msgspec.Struct, frozen=True):
 
 
 class NewOrder(_Command, frozen=True):
-    """`id` is unique per account, symbol and trading day; a repeat is rejected as a duplicate."""
+    """Places an order. By default it is a limit order for the day.
+
+    Prices are `Decimal` multiples of the symbol's tick, and quantities are multiples of its lot. A
+    field that does not belong to the order's `type` gets it rejected.
+
+    - `price`: the limit. Needed for a limit or stop-limit order, and optional for a peg or an algo.
+    - `id`: your client order id, random by default. It is unique per account, symbol and trading
+      day. A repeat is rejected as "duplicate", so sending the same order again is safe.
+    - `tif`, `expire_at`: how long it lasts. GTD needs `expire_at`, with a time zone.
+    - `stp`: what happens if it would trade with another order of the same account.
+    - `post_only`: reject it if it would trade on entry, and any change that would make it trade.
+    - `hidden`: do not show it. It trades after the displayed orders at its price.
+    - `display_qty`: make it an iceberg that shows this much at a time.
+    - `stop_price`, `trigger`: a buy stop fires when the `trigger` price is at or above
+      `stop_price`, and a sell stop when it is at or below.
+    - `trail`: how far a trailing stop stays behind the best price since its entry.
+    - `limit_offset`: release a trailing stop as a limit order, this far beyond its stop price.
+    - `peg`, `offset`, `reference`: which price a peg follows, at what distance, and in whose quote.
+    - `group`: orders of one account and symbol with the same group are one-cancels-all.
+    - `take_profit`, `stop_loss`: make it a bracket's entry, whose exits cover what it has filled.
+    - `duration_ms`: how long a TWAP or VWAP runs.
+    - `slices`, `profile`: a TWAP's number of equal slices, or the weight of each of a VWAP's.
+    - `percent`, `interval_ms`: each interval, a POV trades this percentage of what others traded.
+    """
 
     account: str
     symbol: str
@@ -68,6 +91,8 @@ class NewOrder(_Command, frozen=True):
 
 
 class Leg(msgspec.Struct, frozen=True):
+    """One limit order of a `MultiLeg`."""
+
     symbol: str
     side: Side
     qty: int
@@ -75,7 +100,11 @@ class Leg(msgspec.Struct, frozen=True):
 
 
 class MultiLeg(_Command, frozen=True):
-    """Every leg fills in full at once, or all are cancelled. The result describes the first."""
+    """Trades several symbols, all or none: every leg fills in full at once, or all are cancelled.
+
+    It has 2 to 16 legs, on different symbols of one shard. `id` and `stp` are as in `NewOrder`. The
+    result describes the first leg.
+    """
 
     account: str
     legs: Sequence[Leg]
@@ -84,7 +113,11 @@ class MultiLeg(_Command, frozen=True):
 
 
 class Cancel(_Command, frozen=True):
-    """A `request_id` is needed only to make your own retry safe, after an unknown outcome."""
+    """Cancels what is left of the order with this `id`, and the rest of its group or bracket.
+
+    A `request_id` is needed only to make your own retry safe after an `OutcomeUnknownError`: once a
+    command with it has been carried out, another is rejected as "duplicate".
+    """
 
     account: str
     symbol: str
@@ -93,7 +126,13 @@ class Cancel(_Command, frozen=True):
 
 
 class Amend(_Command, frozen=True):
-    """`qty` is the new total, fills included. At the same price and no more size, it stays put."""
+    """Changes an order's total size, its price or its stop price.
+
+    `qty` is the new total, fills included; at or below the filled size, the order is cancelled. At
+    the same price and no more size, it keeps its place in the queue. Otherwise it goes to the back,
+    and may trade. `stop_price` moves a held stop, or else a bracket's stop-loss. `request_id` is as
+    in `Cancel`.
+    """
 
     account: str
     symbol: str
@@ -105,7 +144,10 @@ class Amend(_Command, frozen=True):
 
 
 class Reduce(_Command, frozen=True):
-    """Takes `qty` off the open size. The order keeps its place."""
+    """Takes `qty` off an order's open size. With nothing left, the order is cancelled.
+
+    It keeps its place in the queue. `request_id` is as in `Cancel`.
+    """
 
     account: str
     symbol: str
@@ -115,7 +157,11 @@ class Reduce(_Command, frozen=True):
 
 
 class Replace(_Command, frozen=True):
-    """`qty` is the new open size. The order goes to the back of its level."""
+    """Gives an order a new open size (`qty`), a new price, or both.
+
+    It keeps its ids and its fills, but always goes to the back of the queue, and may trade.
+    `stop_price` is as in `Amend`, and `request_id` as in `Cancel`.
+    """
 
     account: str
     symbol: str
@@ -127,7 +173,10 @@ class Replace(_Command, frozen=True):
 
 
 class Pause(_Command, frozen=True):
-    """Takes an iceberg out of the book, or stops an algo's clock."""
+    """Takes an iceberg out of the book, or stops an algo's clock, until `Resume`.
+
+    `request_id` is as in `Cancel`.
+    """
 
     account: str
     symbol: str
@@ -136,6 +185,11 @@ class Pause(_Command, frozen=True):
 
 
 class Resume(_Command, frozen=True):
+    """Ends a `Pause`. An iceberg goes to the back of the queue, and may trade.
+
+    `request_id` is as in `Cancel`.
+    """
+
     account: str
     symbol: str
     id: str
@@ -143,9 +197,10 @@ class Resume(_Command, frozen=True):
 
 
 class CancelOnDisconnect(_Command, frozen=True):
-    """Has the account's orders cancelled `timeout_ms` after this client was last heard from.
+    """Has all the account's orders cancelled `timeout_ms` after this client was last heard from.
 
-    The client keeps in touch by itself, until it is closed. A timeout of 0 switches this off.
+    The client sends heartbeats by itself, until it is closed. The timeout is from 2,000 to
+    86,400,000, or 0 to switch this off.
     """
 
     account: str
@@ -153,6 +208,11 @@ class CancelOnDisconnect(_Command, frozen=True):
 
 
 class MassCancel(_Command, frozen=True):
+    """Cancels all of an account's orders, or only those in one symbol or on one side.
+
+    `request_id` is as in `Cancel`.
+    """
+
     account: str
     symbol: str | None = None
     side: Side | None = None
@@ -160,7 +220,12 @@ class MassCancel(_Command, frozen=True):
 
 
 class AddInstrument(_Command, frozen=True):
-    """Lists a symbol and opens it. By default the tick is 0.01, the lot 1, and there is no band."""
+    """Lists a symbol, or sets all the terms of a listed one anew, and opens it. For operators.
+
+    Prices are multiples of `tick` (0.01 by default), and quantities of `lot` (1). Those two can
+    change only while there are no open orders. `max_qty` is the largest order. With `band_percent`
+    and `reference_price`, limit prices must lie within that percentage of the reference.
+    """
 
     symbol: str
     tick: Decimal | None = None
@@ -172,12 +237,19 @@ class AddInstrument(_Command, frozen=True):
 
 
 class SetMarketState(_Command, frozen=True):
+    """Opens, halts or closes a symbol, or starts an auction. For operators."""
+
     symbol: str
     state: MarketState
 
 
 class Schedule(msgspec.Struct, frozen=True):
-    """Times and dates are those of `time_zone`, an IANA name. By default, Monday to Friday."""
+    """A symbol's trading hours, for `SetSchedule`.
+
+    Times and dates are local to `time_zone`, an IANA name such as "America/New_York".
+    `opening_auction` and `closing_auction` are when those start. `days` is Monday to Friday by
+    default.
+    """
 
     time_zone: str
     open: time
@@ -189,14 +261,17 @@ class Schedule(msgspec.Struct, frozen=True):
 
 
 class SetSchedule(_Command, frozen=True):
-    """Moves a symbol between market states by the clock. `None` removes its schedule."""
+    """Moves a symbol between market states by the clock, or stops that if None. For operators."""
 
     symbol: str
     schedule: Schedule | None
 
 
 class SetQuote(_Command, frozen=True):
-    """An outside market's quote, for orders with `Reference.EXTERNAL`."""
+    """Gives an outside market's quote, for orders with `Reference.EXTERNAL`.
+
+    A side that is None has no price. It needs the feed or operator role.
+    """
 
     symbol: str
     bid: Decimal | None
@@ -204,10 +279,10 @@ class SetQuote(_Command, frozen=True):
 
 
 class SetAccount(_Command, frozen=True):
-    """Changes what is given, on every shard.
+    """Sets an account's kill switch or credit limit, on every shard. For operators.
 
-    Disabling an account cancels all its orders and refuses new ones. A `credit_limit` of
-    `Decimal("Infinity")` removes the limit.
+    A field that is None stays as it is. Disabling an account cancels all its orders and rejects new
+    ones. A `credit_limit` of `Decimal("Infinity")` removes the limit.
     """
 
     account: str
@@ -216,7 +291,13 @@ class SetAccount(_Command, frozen=True):
 
 
 class SetLimits(_Command, frozen=True):
-    """Changes the caps that are given, and leaves the others."""
+    """Changes the caps that are given, and leaves the others. For operators.
+
+    Caps hold per shard. At a cap, new orders are rejected and cancels still work. `remembered_ids`
+    is how many finished orders, and how many request ids, are kept. `max_text_length` is for
+    accounts, symbols and ids. `max_pegs` is per instrument, and `max_slices` per iceberg, TWAP or
+    VWAP.
+    """
 
     max_accounts: int | None = None
     max_instruments: int | None = None

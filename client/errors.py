@@ -2,7 +2,7 @@
 
 
 class QuorumexError(Exception):
-    """The base of all the others."""
+    """The base class of the SDK's errors."""
 
 
 class NotAppliedError(QuorumexError):
@@ -17,11 +17,14 @@ class OutcomeUnknownError(QuorumexError):
 
 
 class UnavailableError(QuorumexError):
-    """A read got no answer in time."""
+    """A read or a stream got no answer within the client's timeout. It is safe to try again."""
 
 
 class RefusedError(QuorumexError):
-    """The exchange refused a call, and would refuse it again."""
+    """The exchange refused a read or a stream, and would refuse it again.
+
+    `reason` is a stable code, such as "unknown_symbol", "bad_token" or "cursor_expired".
+    """
 
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(message)

@@ -1,4 +1,4 @@
-"""Channels to a cluster's gateways, and calls that are harmless to repeat on any of them."""
+"""Channels to a cluster's gateways, with retry and failover for idempotent calls."""
 
 import re
 import time
@@ -67,6 +67,8 @@ class Failure:
 
 
 class Gateway:
+    """The channel to one gateway, and a stub for each of its services."""
+
     def __init__(self, address: str, access: Access) -> None:
         self.address = address
         self.channel = access.connect(address, _OPTIONS)
@@ -81,6 +83,8 @@ class Gateway:
 
 
 class Gateways:
+    """All of a client's gateways. Calls go to `current` until it fails, and then to the next."""
+
     def __init__(self, access: Access, timeout_s: float) -> None:
         if not timeout_s > 0:
             raise ValueError("timeout_s must be above 0")
@@ -113,6 +117,7 @@ class Gateways:
         )
 
     def _explain_unreachable(self, gateway: Gateway, details: str) -> str:
+        """Return a message for a failed connection, with a hint if TLS may be the cause."""
         if self._access.tls and re.search("handshake|verification", details, re.IGNORECASE):
             return f"TLS to {gateway.address} failed: {details.rpartition('UNKNOWN: ')[2]}"
         hangs_up = not self._access.tls and re.search("Socket closed|End of TCP|reset", details)
@@ -129,7 +134,10 @@ class Gateways:
     def call(
         self, attempt: Callable[[Gateway, float], _Response], timeout_s: float | None = None
     ) -> _Response:
-        """Repeat `attempt(gateway, seconds_left)` until it works or the time is up."""
+        """Repeat `attempt(gateway, seconds_left)` until it works, and return its result.
+
+        Raises `UnavailableError` when the time is up, and `RefusedError` if a retry cannot help.
+        """
         deadline = time.monotonic() + (timeout_s or self.timeout_s)
         message = ""
         while True:
@@ -150,19 +158,20 @@ class Gateways:
     def symbol_map(
         self, stale_version: int = 0, timeout_s: float | None = None
     ) -> GetSymbolMapResponse:
+        """Return the symbol map. A gateway with none after `stale_version` asks the shards."""
         request = GetSymbolMapRequest(stale_version=stale_version)
         return self.call(
             lambda to, left_s: to.exchange.GetSymbolMap(request, timeout=left_s), timeout_s
         )
 
     def next_event(self, shard: int = 0) -> int:
-        """The sequence number that the next event will have."""
+        """Return the sequence number that the shard's next event will have."""
         request = ListInstrumentsRequest(shard=shard)
         listed = self.call(lambda to, left_s: to.exchange.ListInstruments(request, timeout=left_s))
         return listed.cursors[0].sequence
 
     def events(self, first: int, count: int, shard: int = 0) -> Iterator[Event]:
-        """A range of events that have already happened, as far as the token may see them."""
+        """Yield those of `count` past events, from `first` on, that the token may see."""
         end, cursor = first + count, Cursor(shard=shard, sequence=first)
         while cursor.sequence < end:
             request = FollowEventsRequest(start=cursor, limit=min(end - cursor.sequence, 20_000))

@@ -1,4 +1,4 @@
-"""What the ledger and the leaderboard say."""
+"""Reads of the ledger: positions, executions and the leaderboard."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -14,8 +14,16 @@ _PAGE = 1000
 
 
 class Position(msgspec.Struct, frozen=True):
+    """What an account holds of one symbol, and its profit there.
+
+    - `qty`: negative for a short position.
+    - `average_cost`: None if `qty` is 0.
+    - `mark`: the price of the last trade between two different accounts, if there has been one.
+    - `profit`: `realised` plus `unrealised` (at the mark), less `fees`.
+    """
+
     symbol: str
-    qty: int  # Negative when it is short.
+    qty: int
     average_cost: Decimal | None
     mark: Decimal | None
     realised: Decimal
@@ -25,7 +33,10 @@ class Position(msgspec.Struct, frozen=True):
 
 
 class Execution(msgspec.Struct, frozen=True):
-    """An account's side of a trade. `id` is that of its order."""
+    """An account's side of a trade. A trade with oneself gives two.
+
+    `id` is its order's client order id, and `order_id` the one that the exchange assigned.
+    """
 
     trade_id: str
     time: datetime
@@ -39,6 +50,11 @@ class Execution(msgspec.Struct, frozen=True):
 
 
 class Standing(msgspec.Struct, frozen=True):
+    """An account's place on the leaderboard.
+
+    `rank` starts at 1. `profit` is that of its trades in this round, at the marks, less fees.
+    """
+
     rank: int
     account: str
     profit: Decimal
@@ -63,7 +79,7 @@ def positions(gateways: Gateways, account: str, current: bool) -> list[Position]
 
 
 def executions(gateways: Gateways, account: str, current: bool) -> Iterator[list[Execution]]:
-    """Page by page."""
+    """Yield an account's executions a page at a time, newest first."""
     request = api.ListExecutionsRequest(account=account, current=current, page_size=_PAGE)
     while True:
         page = gateways.call(lambda to, left_s: to.ledger.ListExecutions(request, timeout=left_s))

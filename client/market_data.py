@@ -16,24 +16,31 @@ from quorumex.v1.types_pb2 import SIDE_BUY
 
 
 class Print(NamedTuple):
-    """A trade, as the public sees it."""
+    """A trade, as the public sees it. `aggressor` is the incoming side, or None in an auction."""
 
     price: Decimal
     qty: int
-    aggressor: Side | None  # None in an auction.
+    aggressor: Side | None
 
 
 class BookUpdate(msgspec.Struct, frozen=True):
-    """One symbol's local book has changed."""
+    """A change to one symbol's local book. `BookStream.book` returns the book itself.
+
+    - `sequence`: the book's position in the symbol's feed.
+    - `is_snapshot`: the book has been loaded whole. Trades before it may have been missed.
+    - `time`: the exchange's time of the change. None for a snapshot.
+    - `volume`, `trade_count`: the totals of the trades since the symbol's last update.
+    - `trades`: those trades one by one. It is empty on the conflated feed.
+    """
 
     symbol: str
     sequence: int
-    is_snapshot: bool  # The book has been loaded whole. Trades before it may have been missed.
+    is_snapshot: bool
     time: datetime | None
     last_price: Decimal | None
-    volume: int  # This and the next sum the trades since the symbol's last update.
+    volume: int
     trade_count: int
-    trades: tuple[Print, ...]  # Only the full feed has them one by one.
+    trades: tuple[Print, ...]
 
 
 class _LocalBook:
@@ -43,6 +50,7 @@ class _LocalBook:
         self.latest = api.BookUpdate()
 
     def apply(self, update: api.BookUpdate) -> list[Print]:
+        """Apply an update's levels and deltas, and return its trades."""
         self.latest, trades = update, []
         for side, levels in ((self.bids, update.bids), (self.asks, update.asks)):
             for level in levels:
@@ -57,7 +65,11 @@ class _LocalBook:
 
 
 class BookStream(Stream[BookUpdate]):
-    """An update has been applied to its books when it is yielded. A snapshot repairs any gap."""
+    """The stream of `BookUpdate`s that `Client.watch` returns. Use `for` or `async for`.
+
+    Each update has been applied to the local book by the time it is yielded. After any break or
+    gap, the stream subscribes again and starts from a snapshot.
+    """
 
     def __init__(self, gateways: Gateways, symbols: Sequence[str], *, conflated: bool) -> None:
         super().__init__(gateways)
@@ -65,7 +77,10 @@ class BookStream(Stream[BookUpdate]):
         self._books: dict[str, _LocalBook] = {}
 
     def book(self, symbol: str, depth: int | None = None) -> Book | None:
-        """As of the last update that was yielded. None before the symbol's first."""
+        """Return a symbol's local book, as of the last update that was yielded.
+
+        `depth` limits the levels on each side. Returns None before the symbol's first update.
+        """
         if (local := self._books.get(symbol)) is None:
             return None
         bids, asks = sorted(local.bids.items(), reverse=True), sorted(local.asks.items())

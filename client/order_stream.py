@@ -15,9 +15,16 @@ from quorumex.v1.exchange_pb2 import FollowOrdersRequest, FollowOrdersResponse
 
 
 class OrderEvent(msgspec.Struct, frozen=True):
-    """Something that happened to an order or its account. A field that a kind lacks is None."""
+    """Something that happened to an order or its account. A field that a kind lacks is None.
 
-    kind: str  # As in the API's Event, such as "accepted", "trade", "amended" or "cancelled".
+    - `kind`: as in the API's Event, such as "accepted", "trade", "amended" or "cancelled".
+    - `shard`, `sequence`: where the event is in the exchange's event logs.
+    - `id`, `order_id`: the client order id, and the id that the exchange assigned.
+    - `open_qty`: what is left of the order after a trade or an amend.
+    - `reason`: a stable code, such as why the order was rejected or cancelled.
+    """
+
+    kind: str
     shard: int
     sequence: int
     time: datetime
@@ -27,20 +34,28 @@ class OrderEvent(msgspec.Struct, frozen=True):
     side: Side | None
     price: Decimal | None
     qty: int | None
-    open_qty: int | None  # After a trade or an amend.
+    open_qty: int | None
     reason: str | None
     trade_id: str | None
 
 
 class OrderUpdate(msgspec.Struct, frozen=True):
-    """Store `cursor` together with what you have made of `events`, to go on after a restart."""
+    """An account's next events, and the cursor just after them.
+
+    To resume after a restart, store `cursor` together with what you have made of `events`, and pass
+    it to `Client.follow`.
+    """
 
     events: tuple[OrderEvent, ...]
     cursor: str
 
 
 class OrderStream(Stream[OrderUpdate]):
-    """An update comes at once, and then at least every ten seconds, with or without events."""
+    """The stream of `OrderUpdate`s that `Client.follow` returns. Use `for` or `async for`.
+
+    An update comes at once, and then at least every ten seconds, with or without events. After a
+    break it resumes from its cursor, so no event is missed or repeated.
+    """
 
     def __init__(self, gateways: Gateways, account: str, cursor: str | None) -> None:
         super().__init__(gateways)
@@ -62,7 +77,7 @@ class OrderStream(Stream[OrderUpdate]):
 
 
 def _order_events(event: Event) -> Iterator[OrderEvent]:
-    """A trade with oneself gives two."""
+    """Yield the `OrderEvent` for an API event, or two for a trade with oneself."""
     if (kind := event.WhichOneof("kind")) is None:
         return
     body = getattr(event, kind)

@@ -46,12 +46,20 @@ _CLOSED = "the client has been closed"
 
 @dataclass
 class _Stream:
+    """The state of one Trade call, shared with the thread that feeds it requests."""
+
     session: str
     ready: bool = False
     over: bool = False
 
 
 class Pipeline:
+    """Sends commands to one shard, in order and exactly once.
+
+    With `no_gaps`, the first command to fail also fails every later one. Under a rate limit, `pace`
+    caps the commands in a batch and in the queue, so that none waits long.
+    """
+
     def __init__(
         self,
         gateways: Gateways,
@@ -61,10 +69,6 @@ class Pipeline:
         no_gaps: bool = False,
         pace: int = 0,
     ) -> None:
-        """With `no_gaps`, the first command to fail takes every later one with it.
-
-        Under a rate limit, `pace` caps a batch and the queue, so that no command waits long.
-        """
         self.has_seen_wrong_shard = False  # Until then, nobody need look through the results.
         self._gateways = gateways
         self._shard = shard
@@ -105,10 +109,10 @@ class Pipeline:
     def submit_encoded(
         self, data: bytes, count: int, map_version: int = 0
     ) -> Future[Sequence[Result]]:
-        """`data` is a TradeRequest that has `count` commands and nothing else."""
+        """Like `submit`, for an encoded TradeRequest that has `count` commands and nothing else."""
         check_size(data, count)
         future: Future[Sequence[Result]] = Future()
-        future.set_running_or_notify_cancel()  # A command cannot be called back.
+        future.set_running_or_notify_cancel()  # A command cannot be cancelled.
         with self._lock:
             if self._closed.is_set():
                 future.set_exception(NotAppliedError(f"not applied: {self._last_error}"))
@@ -139,6 +143,7 @@ class Pipeline:
     # The stream thread
 
     def _run_streams(self) -> None:
+        """Open a stream whenever there is work, and another after each failure, until closed."""
         while True:
             with self._work:
                 self._work.wait_for(lambda: self._closed.is_set() or not self._batches.is_idle)
@@ -201,6 +206,7 @@ class Pipeline:
             self._room.notify_all()
 
     def _fetch_omitted_events(self, results: Sequence[Result]) -> None:
+        """Fill in the results' events from the log, if there were too many for the response."""
         caused = next((result for result in results if result.event_count), None)
         if caused is None or caused.events:
             return
@@ -212,6 +218,7 @@ class Pipeline:
             results[bisect_right(ends, event.sequence) - 1].events.append(event)
 
     def _recover(self, stream: _Stream | None, failure: Failure) -> Failed:
+        """Prepare for the next stream after one has failed, and return the groups to fail."""
         if stream is not None:
             stream.over = True
         self._work.notify_all()
@@ -234,6 +241,7 @@ class Pipeline:
     # gRPC's thread
 
     def _requests(self, stream: _Stream) -> Iterator[bytes]:
+        """Yield encoded batches for gRPC to send, until the stream is over."""
         while True:
             with self._work:
                 batch = None
@@ -280,10 +288,12 @@ class Pipeline:
             wait_s = self._gateways.timeout_s if deadline is None else deadline - now
 
     def _after_failures(self, failed: Failed) -> Failed:
+        """Wake blocked senders, and return `failed`. With `no_gaps`, fail all the rest too."""
         self._room.notify_all()
         return failed + self._shut_down(self._last_error) if failed and self._no_gaps else failed
 
     def _shut_down(self, cause: str) -> Failed:
+        """Stop sending for good, and return every unfinished group with its error."""
         self._closed.set()
         self._last_error = cause
         self._work.notify_all()
@@ -292,6 +302,7 @@ class Pipeline:
 
 
 def check_size(data: bytes, count: int) -> None:
+    """Raise `ValueError` if the commands do not fit in one batch."""
     if count > MAX_BATCH_COMMANDS or len(data) > MAX_GROUP_BYTES:
         raise ValueError(f"{count} commands in {len(data)} bytes are too much for one batch")
 

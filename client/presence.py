@@ -1,4 +1,4 @@
-"""Repeats each `CancelOnDisconnect`, so that it goes off only when this client has gone quiet."""
+"""Heartbeats for cancel-on-disconnect, so that it fires only when this client has gone quiet."""
 
 import threading
 import time
@@ -20,20 +20,24 @@ _Answer = Future[Sequence[Result]]
 
 @dataclass
 class _Armed:
+    """An account's cancel-on-disconnect, and when to repeat it next."""
+
     command: CancelOnDisconnect
     due: float = 0.0
 
 
 class Heartbeats:
+    """Repeats each account's `CancelOnDisconnect` on a background thread, until closed."""
+
     def __init__(self, router: Router) -> None:
         self._router = router
-        self._changed = threading.Condition()  # Held while sending, so the last word stays last.
+        self._changed = threading.Condition()  # Held while sending, to keep commands in order.
         self._armed: dict[str, _Armed] = {}
         self._thread: threading.Thread | None = None
         self._is_closed = False
 
     def send(self, command: CancelOnDisconnect) -> _Answer:
-        """It is repeated unless it switches the protection off, or turns out to be rejected."""
+        """Send the command, and keep repeating it unless its timeout is 0 or it is rejected."""
         with self._changed:
             answer = self._router.submit([to_api(command)])
             earlier = self._armed.pop(command.account, None)
@@ -53,6 +57,7 @@ class Heartbeats:
             self._changed.notify()
 
     def _undo_if_rejected(self, new: _Armed, old: _Armed | None, answer: _Answer) -> None:
+        """Go back to repeating the account's earlier command, if the new one was rejected."""
         if answer.exception() is not None or not answer.result()[0].reason:
             return
         with self._changed:

@@ -1,4 +1,4 @@
-"""What the SDK returns."""
+"""The results of commands and reads, and their conversion from the API's messages."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -22,31 +22,52 @@ from quorumex.v1 import commands_pb2, events_pb2, exchange_pb2, types_pb2
 
 
 class Trade(msgspec.Struct, frozen=True):
+    """A trade that a command caused.
+
+    `aggressor` is the side of the incoming order, or None in an auction. `buy_id` and `sell_id` are
+    client order ids; each is empty if the token may not see that side.
+    """
+
     trade_id: str
     symbol: str
     price: Decimal
     qty: int
-    aggressor: Side | None  # None in an auction.
-    buy_id: str  # Empty if the token may not see that side.
+    aggressor: Side | None
+    buy_id: str
     sell_id: str
     time: datetime
 
 
 class Cancellation(msgspec.Struct, frozen=True):
+    """An order that a command caused to be cancelled.
+
+    `id` is its client order id, and `qty` what was still open. `reason` is a stable code, such as
+    "requested", "unfilled" or "self_trade". `exit` is set if it was an exit of a bracket.
+    """
+
     symbol: str
     id: str
-    qty: int  # What was still open.
+    qty: int
     reason: str
     exit: Exit | None
 
 
 class Result(msgspec.Struct, frozen=True):
-    """How a command ended. It is on the disks of a quorum."""
+    """How a command ended. Getting one means that the command is on the disks of a quorum.
 
-    reason: str | None  # A stable code, if the command was rejected.
+    - `reason`, `message`: if it was rejected, a stable code such as "off_tick", and a sentence for
+      people. docs/rules.md lists the codes.
+    - `order_id`: the exchange's id of the order that it was about. For "duplicate", that of the
+      order that first had the client order id.
+    - `status`, `filled_qty`, `open_qty`: that order just afterwards. They are not set on a
+      rejection.
+    - `trades`, `cancelled`: what the command caused, as far as the token may see it.
+    """
+
+    reason: str | None
     message: str
     order_id: int | None
-    status: OrderStatus | None  # This and the next two describe the order just afterwards.
+    status: OrderStatus | None
     filled_qty: int
     open_qty: int
     trades: tuple[Trade, ...]
@@ -54,16 +75,28 @@ class Result(msgspec.Struct, frozen=True):
 
     @property
     def rejected(self) -> bool:
+        """Whether the command was rejected, and so changed nothing."""
         return self.reason is not None
 
 
 class Order(msgspec.Struct, frozen=True):
+    """An order as it stands. Fields that are not listed here are as in `NewOrder`.
+
+    - `id`, `order_id`: the client order id, and the id that the exchange assigned.
+    - `price`: its limit, if it has one.
+    - `exit`: set for an exit of a bracket, which has its entry's `id` and its own `order_id`.
+    - `held`: it is open but not in the book, such as a stop that has not fired.
+    - `working_price`: where it rests in the book, if it does.
+    - `stop_price`: where it would fire now, if it is a held stop.
+    - `slice_count`: how many slices an iceberg or an algo has had.
+    """
+
     account: str
     symbol: str
     id: str
     order_id: int
     side: Side
-    price: Decimal | None  # Its limit.
+    price: Decimal | None
     open_qty: int
     filled_qty: int
     status: OrderStatus
@@ -73,18 +106,18 @@ class Order(msgspec.Struct, frozen=True):
     hidden: bool
     post_only: bool
     type: OrderType
-    exit: Exit | None  # An exit has its entry's `id`, and an `order_id` of its own.
-    held: bool  # Open, but not in the book.
+    exit: Exit | None
+    held: bool
     paused: bool
-    working_price: Decimal | None  # Where it rests in the book.
-    stop_price: Decimal | None  # Where it would fire now.
+    working_price: Decimal | None
+    stop_price: Decimal | None
     display_qty: int | None
     group: str | None
     slice_count: int
 
 
 class OpenOrders(list[Order]):
-    """`Client.follow` from `cursor` gives all that has happened since."""
+    """A list of open orders, with a `cursor` from which `Client.follow` gives every later event."""
 
     def __init__(self, orders: Iterable[Order], cursor: str) -> None:
         super().__init__(orders)
@@ -92,28 +125,45 @@ class OpenOrders(list[Order]):
 
 
 class Account(msgspec.Struct, frozen=True):
+    """An account's kill switch and credit.
+
+    `credit_limit` is None if it has none. `shares` and `exposures` are indexed by shard: that
+    shard's share of the limit, and the value there of the account's open orders and positions.
+    """
+
     enabled: bool
     credit_limit: Decimal | None
-    shares: tuple[Decimal | None, ...]  # These two are by shard.
+    shares: tuple[Decimal | None, ...]
     exposures: tuple[Decimal, ...]
 
 
 class Level(NamedTuple):
+    """The displayed quantity at one price."""
+
     price: Decimal
     qty: int
 
 
 class Book(msgspec.Struct, frozen=True):
-    """The displayed book, best prices first."""
+    """A symbol's displayed book, best prices first.
+
+    `last_price` is that of its last trade. During an auction, `indicative_price` is where it would
+    uncross now; only `Client.book` gives that.
+    """
 
     bids: tuple[Level, ...]
     asks: tuple[Level, ...]
     state: MarketState
     last_price: Decimal | None
-    indicative_price: Decimal | None  # During an auction.
+    indicative_price: Decimal | None
 
 
 class Instrument(msgspec.Struct, frozen=True):
+    """A listed symbol, its terms (see `AddInstrument`), and the shard that has it.
+
+    `band_low` and `band_high` are the lowest and highest limit prices, or None with no band.
+    """
+
     symbol: str
     tick: Decimal
     lot: int

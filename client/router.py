@@ -4,8 +4,8 @@ A command that is unanswered stays with the shard that it was sent to. Only one 
 rejected as `wrong_shard` goes elsewhere. It is *held*, and so is every later one for its symbol,
 until the old shard has answered all that it was sent. That keeps a symbol's commands in order.
 
-Most jobs are sent by the thread that hands them over. Those that must wait for something, and all
-behind them, form a backlog for the router's own thread.
+A *job* is the commands of one `submit`. Most are sent by the thread that submits them. Those that
+must wait for something, and all behind them, form a backlog for the router's own thread.
 """
 
 import itertools
@@ -47,8 +47,9 @@ _Held = tuple[Job, int]  # With the command's position in it.
 
 
 class Router:
+    """Routes commands to the shards. With `no_gaps`, the first to fail ends all sending."""
+
     def __init__(self, gateways: Gateways, *, with_events: bool, no_gaps: bool = False) -> None:
-        """With `no_gaps`, the first command to fail ends all sending."""
         self.event_ends: dict[int, int] = {}  # By shard: the event after the last result's.
         self._gateways = gateways
         self._with_events = with_events
@@ -61,21 +62,21 @@ class Router:
         self._numbers = itertools.count()
         self._backlog: deque[Job] = deque()
         self._held: dict[str, list[_Held]] = {}  # By route.
-        self._rejected_by: set[int] = set()
+        self._rejected_by: set[int] = set()  # Shards that have answered `wrong_shard`.
         self._waiting_commands = 0  # In the backlog.
         self._open_jobs = 0
-        self._is_at_gateway = False  # A job is, and later ones must wait for it.
+        self._is_at_gateway = False  # A SetAccount call is under way, and later jobs must wait.
         self._ended: str | None = None  # Why nothing more is sent.
         threading.Thread(target=self._run, name=THREAD_NAME, daemon=True).start()
 
     @property
     def pace(self) -> int:
-        """Under a rate limit, the commands that one batch should have. Otherwise 0."""
+        """The most commands that one batch should have under a rate limit, or 0 with no limit."""
         known = self._map
         return max(1, known.burst // known.shard_count) if known and known.burst else 0
 
     def connect(self) -> GetSymbolMapResponse:
-        """Fetch the map now, if there is none."""
+        """Return the symbol map, fetching it first if there is none yet."""
         known = self._map or self._gateways.symbol_map(0, self._time_left_s())
         with self._changed:
             if self._map is None:
@@ -83,7 +84,10 @@ class Router:
             return self._map
 
     def has_room(self, route: str = EVERY_SHARD) -> bool:
-        """A shard that is down fills up, and holds up only the commands that need it."""
+        """Whether a command with this route can be queued without passing a limit.
+
+        A shard that is down fills up, and holds up only the commands that need it.
+        """
         with self._changed:
             if self._ended is not None or self._map is None:
                 return self._ended is not None or self._waiting_commands < _MAX_WAITING_COMMANDS
@@ -100,17 +104,24 @@ class Router:
                 self._changed.wait(RETRY_PAUSE_S)
 
     def submit(self, commands: Sequence[Command], *, skip_backlog: bool = False) -> _Answer:
-        """Never blocks, so call `wait_for_room` first. `SetAccount` must come alone."""
+        """Queue commands as one job, and return a future of their results.
+
+        It never blocks, so call `wait_for_room` first. `SetAccount` must come alone. With
+        `skip_backlog`, the job goes ahead of those that are waiting here.
+        """
         data = TradeRequest(commands=commands).SerializeToString()
         with self._changed:
-            # Under an old map it would be sent again, behind orders that it must not cancel.
+            # Under an old map a mass cancel would be resent, behind orders that it must not cancel.
             is_old = self._map is not None and time.monotonic() > self._map_at + _MAP_FRESH_S
             if is_old and EVERY_SYMBOL in map(route_of, commands):
                 self._map_may_be_stale = True
         return self.submit_encoded(data, len(commands), skip_backlog=skip_backlog)
 
     def submit_encoded(self, data: bytes, count: int, *, skip_backlog: bool = False) -> _Answer:
-        """With no commands, it is answered once every shard has logged something after it."""
+        """Like `submit`, for an encoded TradeRequest that has `count` commands and nothing else.
+
+        An empty job is a barrier: it is answered once every shard has logged something after it.
+        """
         check_size(data, count)
         with self._changed:
             job = Job(next(self._numbers), data, count, time.monotonic() + self._gateways.timeout_s)
@@ -129,7 +140,10 @@ class Router:
         return job.future
 
     def set_account(self, command: Command) -> Result:
-        """Now, ahead of anything that is waiting. It returns once every shard has it."""
+        """Execute a `SetAccount` as a unary call, ahead of anything that is waiting.
+
+        It returns once every shard has the change.
+        """
         request = command.set_account
         try:
             return self._gateways.call(
@@ -152,13 +166,18 @@ class Router:
         return not (self._backlog or self._is_at_gateway or self._must_wait(known, job))
 
     def _time_left_s(self) -> float | None:
-        """Until the first job that is waiting here is due."""
+        """Return the time until the earliest deadline of a held or backlogged job, if any."""
         with self._changed:
             jobs = [job for held in self._held.values() for job, _ in held]
             due = min((job.deadline for job in (*jobs, *self._backlog)), default=None)
         return None if due is None else max(RETRY_PAUSE_S, due - time.monotonic())
 
     def _must_wait(self, known: GetSymbolMapResponse, job: Job) -> bool:
+        """Whether the job cannot go straight to the shards.
+
+        That is so while the map may be stale, for a `SetAccount` on several shards, and for a mass
+        cancel that would overtake held commands.
+        """
         if self._map_may_be_stale:
             return True
         if known.shard_count == 1 and not self._held:
@@ -177,7 +196,10 @@ class Router:
         return range(known.shard_count) if is_for_all else (shard_of(known, route),)
 
     def _send(self, known: GetSymbolMapResponse, job: Job, positions: Sequence[int]) -> None:
-        """Call it with the lock held, and while the job has another part open."""
+        """Send the job's commands at these positions to their shards, or hold them.
+
+        Call it with the lock held, and while the job has another part open.
+        """
         size = min(self.pace or MAX_BATCH_COMMANDS, MAX_BATCH_COMMANDS)
         is_plain = known.shard_count == 1 and not self._held and len(positions) == job.count <= size
         if is_plain or job.count == 0:
@@ -228,6 +250,7 @@ class Router:
         return self._pipelines[shard]
 
     def _hold(self, job: Job, position: int) -> None:
+        """Keep a command back until its route is known again."""
         held = self._held.setdefault(job.routes[position], [])
         if job.routes[position] not in (EVERY_SHARD, EVERY_SYMBOL) or (job, position) not in held:
             held.append((job, position))
@@ -250,6 +273,7 @@ class Router:
     def _record(
         self, shard: int, job: Job, positions: Sequence[int], results: Sequence[Result]
     ) -> None:
+        """Store a shard's results in the job, and hold any command rejected as `wrong_shard`."""
         is_whole = len(positions) == job.count and len(self._pipelines) == 1 and not job.answers
         suspects = results if self._pipelines[shard].has_seen_wrong_shard else ()
         if is_whole and WRONG_SHARD not in [result.reason for result in suspects]:
@@ -265,6 +289,7 @@ class Router:
                 job.fail(NotAppliedError(f"not applied: {self._ended}"))
 
     def _end_part(self, job: Job, error: BaseException | None = None) -> None:
+        """Count one part of a job as finished, and resolve the job if that was its last."""
         with self._changed:
             if error is not None:
                 job.fail(error)
@@ -289,7 +314,7 @@ class Router:
             pipeline.close()
 
     def _give_up(self, now: float, cause: str) -> None:
-        """On whatever is waiting here, and is due by then."""
+        """Fail the held and backlogged jobs whose deadline is at or before `now`."""
         with self._changed:
             late = [job for job in self._backlog if job.deadline <= now]
             self._backlog = deque(job for job in self._backlog if job.deadline > now)
@@ -332,6 +357,10 @@ class Router:
                 time.sleep(RETRY_PAUSE_S)
 
     def _reroute(self, old: GetSymbolMapResponse) -> GetSymbolMapResponse:
+        """Fetch the newest map, resend the held commands that it can route, and return it.
+
+        The shards that those commands were meant for first answer all that they were sent.
+        """
         try:
             new = self._gateways.symbol_map(old.version if self._held else 0, self._time_left_s())
         except Exception:
@@ -362,6 +391,7 @@ class Router:
         return new
 
     def _drain_backlog(self, known: GetSymbolMapResponse) -> None:
+        """Send the jobs of the backlog in order, until one of them has to wait."""
         while True:
             with self._changed:
                 if not self._backlog:

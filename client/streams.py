@@ -1,4 +1,4 @@
-"""A server's stream that is opened again, on any gateway, whenever it breaks."""
+"""The base of the SDK's streams, which reconnect to any gateway whenever they break."""
 
 import asyncio
 import threading
@@ -17,9 +17,10 @@ _Item = TypeVar("_Item")
 
 
 class Stream(Generic[_Item]):
-    """Iterate it with `for` or `async for`. It ends when it, or its client, is closed.
+    """A stream to iterate with `for` or `async for`. It ends when it, or its client, is closed.
 
-    It raises `UnavailableError` if no gateway has answered for the client's `timeout_s`.
+    It raises `UnavailableError` if no gateway has answered for the client's `timeout_s`, and
+    `RefusedError` if reconnecting cannot help.
     """
 
     def __init__(self, gateways: Gateways) -> None:
@@ -32,7 +33,7 @@ class Stream(Generic[_Item]):
         self._reading: asyncio.Future[bool] | None = None
 
     def close(self) -> None:
-        """Any thread may call it."""
+        """End the stream, and any loop that is iterating it. Any thread may call this."""
         self._closed.set()
         self._reader.shutdown(wait=False)
         if (call := self._call) is not None:
@@ -57,7 +58,7 @@ class Stream(Generic[_Item]):
         return self
 
     async def __anext__(self) -> _Item:
-        """A wait that is cancelled loses nothing."""
+        """Wait for the next item. Cancelling the wait loses nothing."""
         while not self._closed.is_set():
             if self._reading is None and not self._ready:
                 self._reading = asyncio.wrap_future(self._reader.submit(self._receive))
@@ -71,22 +72,26 @@ class Stream(Generic[_Item]):
         raise StopAsyncIteration
 
     def _open(self, gateway: Gateway) -> Any:
+        """Start the gRPC call on this gateway."""
         raise NotImplementedError
 
     def _split(self, response: Any) -> Iterable[Any]:
+        """Return the messages in a response, as soon as it is received."""
         raise NotImplementedError
 
     def _take(self, message: Any) -> _Item | None:
+        """Turn a message into the item to yield, or return None to skip it."""
         raise NotImplementedError
 
     def _restart(self) -> None:
+        """Drop the call and its unread messages, so that the next read opens a new one."""
         self._ready.clear()
         if self._call is not None:
             self._call.cancel()
             self._call = None
 
     def _receive(self) -> bool:
-        """Wait until something is ready. False if it has been closed instead."""
+        """Wait until a message is ready, reconnecting as needed. Return False once closed."""
         gateways, deadline = self._gateways, None
         while not self._ready:
             if self._closed.is_set() or gateways.is_closed:
