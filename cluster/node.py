@@ -104,8 +104,8 @@ class _Node:
         self._is_halted = False
         self._round_is_due = False
         self._copy_at = 0.0
-        self._told = (False, 0)  # Serving, and term.
-        self._tell_at = 0.0
+        self._announced = (False, 0)  # Serving, and term.
+        self._announce_at = 0.0
         self._metrics_url = probes.url
         self._readings = readings
 
@@ -144,7 +144,7 @@ class _Node:
         )
         await self._tick_until(lambda: stop.is_set() or self.has_copied)
 
-        replica.is_retiring = True
+        replica.is_stopping = True
         if replica.raft.leadership:
             # Stay until the heir has won: it may need our vote.
             deadline = self._loop.time() + _HANDOVER_PROMISES * timing.promise_s
@@ -161,7 +161,7 @@ class _Node:
         return has_drained
 
     def on_peer(self, peer: int, address: str) -> None:
-        self._peers.introduce(peer, address)
+        self._peers.learn_address(peer, address)
 
     def on_message(self, peer: int, message: Message | HashReport) -> None:
         self._observer.heard(peer, message)
@@ -169,7 +169,7 @@ class _Node:
 
     def on_request(self, client: int, request: Request) -> None:
         if isinstance(request.body, Mark):
-            self._observer.annotation(request.body.text)
+            self._observer.annotate(request.body.text)
         else:
             self._on_request(client, request)
 
@@ -178,9 +178,9 @@ class _Node:
         root = str(self._files.root)
         return replace(self._replica.status(), pid=os.getpid(), data_dir=root, vitals=vitals)
 
-    async def _tick_until(self, probes: Callable[[], bool]) -> None:
+    async def _tick_until(self, condition: Callable[[], bool]) -> None:
         tick = self._input(self._tick)
-        while self._failure is None and not probes():
+        while self._failure is None and not condition():
             tick()
             await asyncio.sleep(self._settings.timing.heartbeat_s / _TICKS_PER_HEARTBEAT)
 
@@ -201,8 +201,8 @@ class _Node:
             self._observer.copied_bytes = done, total
 
         def job() -> None:
-            whence = self._settings, source, address, self._files.packs()
-            copy = fetch(*whence, at_least=at_least, progress=progress)
+            arguments = self._settings, source, address, self._files.packs()
+            copy = fetch(*arguments, at_least=at_least, progress=progress)
             for pack in copy.skipped:
                 _log.warning("node %d has no intact copy of %s", source, pack)
             _log.info("copied snapshot %d from node %d; restarting on it", copy.index, source)
@@ -279,11 +279,11 @@ class _Node:
         replica.responses.clear()
         self._server.read_clients(not replica.is_full)
 
-        standing, now = (replica.is_serving, replica.log.term), self._loop.time()
-        if standing != self._told or now >= self._tell_at:
+        state, now = (replica.is_serving, replica.log.term), self._loop.time()
+        if state != self._announced or now >= self._announce_at:
             self._observer.after_round()  # It may have just begun to serve.
-            self._told, self._tell_at = standing, now + STATUS_INTERVAL_S
-            self._server.tell_clients(self.status())
+            self._announced, self._announce_at = state, now + STATUS_INTERVAL_S
+            self._server.broadcast_status(self.status())
         if had_work or replica.has_work:  # What was applied may also have made room to propose.
             self._request_round()
 

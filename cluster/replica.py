@@ -31,7 +31,7 @@ from quorumex.cluster.storage.compactor import Compactor, Workers
 from quorumex.cluster.storage.store import Store
 from quorumex.journal.errors import StorageError
 
-_CHORES_INTERVAL_S = 0.25
+_PERIODIC_TASKS_INTERVAL_S = 0.25
 _KEEPING_UP_S = 0.25
 _SNAPSHOT_TURN_S = 0.05
 
@@ -61,12 +61,12 @@ class Replica:
         self.events = store.events
         self.responses: Responses = []
         self.congested: set[int] = set()  # Clients that are behind with reading their answers.
-        self.is_retiring = False  # It is about to stop, and should not lead.
+        self.is_stopping = False  # It is about to stop, and should not lead.
 
         self._settings = settings
         self._clock = clock
         self._time_slicer = TimeSlicer(self._apply_and_read, clock, tuning.slice_s)
-        self.machine = StateMachine(service, store.events.add, self._time_slicer.breathe)
+        self.machine = StateMachine(service, store.events.add, self._time_slicer.yield_point)
         snapshot = store.load_snapshot(self.machine)
 
         in_memory, now = settings.durability == "memory", clock.now()
@@ -81,7 +81,7 @@ class Replica:
         self.divergence = DivergenceDetector(self.machine.applied, self.machine.applied_hash)
         self._reports: list[tuple[int, HashReport]] = []
         self._sequencer: Sequencer | None = None
-        self._chores_at = -math.inf
+        self._periodic_tasks_at = -math.inf
         self._snapshot_at: float | None = None  # Until then, nothing more is applied.
         self._catch_up_index = self.raft.commit
         self._caught_up_at = -math.inf
@@ -166,17 +166,17 @@ class Replica:
         raft.tick(
             now,
             # A member with much still to apply would win, and then keep every client waiting.
-            keeping_up=now - self._caught_up_at < _KEEPING_UP_S and not self.is_retiring,
+            keeping_up=now - self._caught_up_at < _KEEPING_UP_S and not self.is_stopping,
             disk_stalled=now - self._events_fit_at > self._settings.timing.disk_stall_s,
         )
-        if self.is_retiring and raft.leadership and not raft.is_transferring:
+        if self.is_stopping and raft.leadership and not raft.is_transferring:
             membership.transfer(raft, raft.leadership, now, None)
         if self._snapshot_at is not None and now >= self._snapshot_at:
             self._snapshot_at = None
             self.compactor.take_snapshot(self.machine)
         self.compactor.tick(self.machine.applied)
-        if now >= self._chores_at:
-            self._chores_at = now + _CHORES_INTERVAL_S
+        if now >= self._periodic_tasks_at:
+            self._periodic_tasks_at = now + _PERIODIC_TASKS_INTERVAL_S
             self.write_everything()
             self._compare_with_peers(now)
 
@@ -229,18 +229,18 @@ class Replica:
                 self.responses.append((client, response))
             if not self._can_apply() and self._next_reader() is None:
                 return
-            self._time_slicer.breathe()
+            self._time_slicer.yield_point()
 
     def _apply_next(self) -> None:
         machine = self.machine
         answers = machine.apply(self.log.entry(machine.applied + 1))
         self.divergence.applied_next(machine.applied_hash)
         if machine.snapshot_index == machine.applied:
-            self._plan_snapshot()
+            self._schedule_snapshot()
         if sequencer := self._current_sequencer():
             sequencer.applied(machine.applied, answers)
 
-    def _plan_snapshot(self) -> None:
+    def _schedule_snapshot(self) -> None:
         """Taking one stops a node briefly. Followers take turns, so that a quorum keeps going."""
         raft = self.raft
         if raft.leadership:

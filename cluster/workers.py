@@ -56,10 +56,10 @@ class OsWorkers:
 
         def wait() -> None:
             with open(reading, "rb") as pipe:
-                complaint = pipe.read().decode(errors="replace")
+                error_text = pipe.read().decode(errors="replace")
             self._child = None
             if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
-                raise OSError(complaint or f"its process ended with status {status}")
+                raise OSError(error_text or f"its process ended with status {status}")
 
         self.in_background(wait, on_done)
 

@@ -42,7 +42,7 @@ class Reads:
         self._congested = congested
         self._ready: dict[int, deque[_Read]] = {}  # By client, in the order of their turns.
         self._counts: dict[int, int] = {}  # Ready or early, by client.
-        self._early: list[tuple[int, int, ReadEvents, float]] = []  # Client, id, read, deadline.
+        self._waiting: list[tuple[int, int, ReadEvents, float]] = []  # Client, id, read, deadline.
         self._seen_end = 0
 
     def add(self, now: float, client: int, request_id: int, read: Query | ReadEvents) -> None:
@@ -54,24 +54,24 @@ class Reads:
         if isinstance(read, ReadEvents):
             self._holds.on_events(min(read.first, self._store.events.end), now)
         if isinstance(read, ReadEvents) and read.first >= self._safe_end():
-            self._early.append((client, request_id, read, now + _READER_WAIT_S))
+            self._waiting.append((client, request_id, read, now + _READER_WAIT_S))
         else:
             self._ready.setdefault(client, deque()).append((request_id, read))
 
     def wake(self, now: float) -> None:
         """Queue the readers whose events have happened, or who have waited long enough."""
-        if not self._early:
+        if not self._waiting:
             return
         end = self._safe_end()
-        if end == self._seen_end and now < self._early[0][3]:
+        if end == self._seen_end and now < self._waiting[0][3]:
             return
         self._seen_end = end
-        early, self._early = self._early, []
-        for client, request_id, read, deadline in early:
+        waiting, self._waiting = self._waiting, []
+        for client, request_id, read, deadline in waiting:
             if read.first < end or now >= deadline:
                 self._ready.setdefault(client, deque()).append((request_id, read))
             else:
-                self._early.append((client, request_id, read, deadline))
+                self._waiting.append((client, request_id, read, deadline))
 
     def next_client(self) -> int | None:
         return next((client for client in self._ready if client not in self._congested), None)

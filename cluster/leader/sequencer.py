@@ -88,26 +88,23 @@ class Sequencer:
     def take(
         self, now: float, client: int, request_id: int, body: Body, *, with_events: bool
     ) -> None:
-        ticket, raft, lead = (
-            _PendingRequest(client, request_id, with_events),
-            self._raft,
-            self.leadership,
-        )
+        pending = _PendingRequest(client, request_id, with_events)
+        raft, lead = self._raft, self.leadership
         match body:
             case Batch() | CloseSession() | TakeSnapshot():
-                self._queue(ticket, body)
+                self._queue(pending, body)
             case Query() | ReadEvents():
                 self.reads.add(now, client, request_id, body)
             case Open():
                 limits = self._settings.sessions
                 max_open = limits.max_open + (_GATEWAY_SESSIONS if body.for_gateway else 0)
-                self._queue(ticket, OpenSession(body.owner, max_open, limits.idle_timeout_ms))
+                self._queue(pending, OpenSession(body.owner, max_open, limits.idle_timeout_ms))
             case Transfer():
-                self._respond(ticket, membership.transfer(raft, lead, now, body.successor))
+                self._respond(pending, membership.transfer(raft, lead, now, body.successor))
             case AddMember():
-                self._respond(ticket, membership.add(raft, lead, now, body.node, body.address))
+                self._respond(pending, membership.add(raft, lead, now, body.node, body.address))
             case RemoveMember():
-                self._respond(ticket, membership.remove(raft, lead, now, body.node))
+                self._respond(pending, membership.remove(raft, lead, now, body.node))
 
     def snapshot_if_due(self, wall_ns: int) -> None:
         machine, every = self._machine, self._settings.snapshots
@@ -127,40 +124,40 @@ class Sequencer:
             return
         membership.promote_learners(raft, self.leadership, now)
         while self._entry_is_due(wall_ns):
-            tickets, inputs, size = [], [], 0
+            requests, inputs, size = [], [], 0
             while self._queued and size < _ENTRY_BYTES:
-                ticket, item = self._queued.popleft()
-                tickets.append(ticket)
+                pending, item = self._queued.popleft()
+                requests.append(pending)
                 inputs.append(item)
-                size += ticket.weight_bytes
+                size += pending.weight_bytes
             self._queued_bytes -= size
             self._proposed_bytes += size
             index = raft.propose(now, encode(Proposal(wall_ns, inputs)))
             ensure(index is not None, "a leader with a lease can propose")
-            self._proposed[raft.log.last] = tickets
+            self._proposed[raft.log.last] = requests
 
     def applied(self, index: int, answers: list[Answer]) -> None:
-        if (tickets := self._proposed.pop(index, None)) is None:
+        if (requests := self._proposed.pop(index, None)) is None:
             return
-        for ticket, answer in zip(tickets, answers, strict=True):
-            self._proposed_bytes -= ticket.weight_bytes
-            if ticket.with_events and isinstance(answer, Applied):
-                self._respond(ticket, self.reads.with_events(answer))
+        for pending, answer in zip(requests, answers, strict=True):
+            self._proposed_bytes -= pending.weight_bytes
+            if pending.with_events and isinstance(answer, Applied):
+                self._respond(pending, self.reads.with_events(answer))
             else:
-                self._respond(ticket, answer)
+                self._respond(pending, answer)
 
     def _queue_own(self, item: Input) -> None:
         if not self._has_own_input:
             self._has_own_input = True
             self._queue(_PendingRequest(), item)
 
-    def _queue(self, ticket: _PendingRequest, item: Input) -> None:
+    def _queue(self, pending: _PendingRequest, item: Input) -> None:
         size = len(getattr(item, "owner", "")) + len(getattr(item, "request", b""))
         if size > MAX_REQUEST_BYTES:
             raise PeerError(f"a request of {size} bytes is past the limit of {MAX_REQUEST_BYTES}")
-        ticket.weight_bytes = size + _INPUT_OVERHEAD_BYTES
-        self._queued.append((ticket, item))
-        self._queued_bytes += ticket.weight_bytes
+        pending.weight_bytes = size + _INPUT_OVERHEAD_BYTES
+        self._queued.append((pending, item))
+        self._queued_bytes += pending.weight_bytes
 
     def _entry_is_due(self, wall_ns: int) -> bool:
         log = self._raft.log
@@ -177,8 +174,8 @@ class Sequencer:
             and not self._proposed
         )
 
-    def _respond(self, ticket: _PendingRequest, answer: Answer) -> None:
-        if ticket.client is None:
+    def _respond(self, pending: _PendingRequest, answer: Answer) -> None:
+        if pending.client is None:
             self._has_own_input = False
         else:
-            self._responses.append((ticket.client, Response(ticket.request_id, answer)))
+            self._responses.append((pending.client, Response(pending.request_id, answer)))

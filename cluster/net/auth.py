@@ -48,11 +48,11 @@ class LinkAuth:
         self._key = read_secret(folder / LINK_KEY).strip()
         if len(self._key) < _MIN_KEY_BYTES:
             raise StorageError(f"{folder / LINK_KEY} must have at least {_MIN_KEY_BYTES} bytes")
-        self.dialling: ssl.SSLContext | None = None
-        self.listening: ssl.SSLContext | None = None
+        self.client_tls: ssl.SSLContext | None = None
+        self.server_tls: ssl.SSLContext | None = None
         if security.tls:
             private_key = read_secret(folder / LINK_CERT_KEY, "certs")
-            self.dialling, self.listening = _contexts(folder, private_key)
+            self.client_tls, self.server_tls = _contexts(folder, private_key)
 
     def challenge(self, hello: Hello) -> Challenge:
         nonce = new_nonce()

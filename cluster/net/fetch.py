@@ -54,15 +54,15 @@ def fetch(
 
 class _Source:
     def __init__(self, settings: ShardSettings, node: int, address: Address) -> None:
-        trust, greeting = LinkAuth(settings.security), hello(settings, CLIENT, node)
+        auth, greeting = LinkAuth(settings.security), hello(settings, CLIENT, node)
         self._socket = socket.create_connection((address.host, address.port), _TIMEOUT_S)
         self._buffer = bytearray()
         try:
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            if trust.dialling is not None:
-                self._socket = trust.dialling.wrap_socket(self._socket)
+            if auth.client_tls is not None:
+                self._socket = auth.client_tls.wrap_socket(self._socket)
             self._socket.sendall(frame(greeting))
-            self._socket.sendall(frame(trust.answer(greeting, self._receive(decode_challenge))))
+            self._socket.sendall(frame(auth.answer(greeting, self._receive(decode_challenge))))
         except (TransferError, PeerError, OSError) as error:
             self._socket.close()
             raise TransferError(str(error)) from None

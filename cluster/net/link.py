@@ -11,7 +11,7 @@ from quorumex.cluster.net.auth import LinkAuth, new_nonce
 from quorumex.cluster.net.connection import Connection
 from quorumex.cluster.protocol.messages import (
     CLIENT,
-    MAX_GREETING_BYTES,
+    MAX_HANDSHAKE_BYTES,
     STATUS_INTERVAL_S,
     VERSION,
     Challenge,
@@ -27,7 +27,7 @@ from quorumex.cluster.settings import Address, ShardSettings
 _REDIAL_S = 0.05
 _REDIAL_AFTER_REFUSAL_S = 1.0
 _CONNECT_TIMEOUT_S = 1.0
-_GREETING_TIMEOUT_S = 2.0
+_HANDSHAKE_TIMEOUT_S = 2.0
 _SILENCE_S = 5 * STATUS_INTERVAL_S
 
 _log = logging.getLogger(__name__)
@@ -36,16 +36,18 @@ Handler = Callable[[Response | Status], None]
 
 
 class Outgoing(Connection):
-    def __init__(self, trust: LinkAuth, hello: Hello, handle: Handler) -> None:
+    def __init__(self, auth: LinkAuth, hello: Hello, handle: Handler) -> None:
         super().__init__()
-        self.greeted = asyncio.Event()  # Each side has proved itself, or the connection has ended.
+        self.handshake_done = (
+            asyncio.Event()
+        )  # Each side has proved itself, or the connection has ended.
         self.ended = asyncio.Event()
         self.refusal = ""
-        self.has_spoken = False
-        self._trust = trust
+        self.has_received = False
+        self._auth = auth
         self._hello = hello
         self._deliver = handle
-        self.expect(decode_challenge, self._on_challenge, MAX_GREETING_BYTES)
+        self.expect(decode_challenge, self._on_challenge, MAX_HANDSHAKE_BYTES)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -53,7 +55,7 @@ class Outgoing(Connection):
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        self.greeted.set()
+        self.handshake_done.set()
         self.ended.set()
 
     def _on_challenge(self, message: Goodbye | Challenge) -> None:
@@ -61,19 +63,19 @@ class Outgoing(Connection):
             self._on_message(message)
             return
         try:
-            self.send(self._trust.answer(self._hello, message))
+            self.send(self._auth.answer(self._hello, message))
         except PeerError as error:
             self._on_message(Goodbye(str(error)))
         else:
             self.expect(decode_from_node, self._on_message)
-            self.greeted.set()
+            self.handshake_done.set()
 
     def _on_message(self, message: Goodbye | Response | Status) -> None:
         if isinstance(message, Goodbye):
             self.refusal = message.reason
             self.close()
         else:
-            self.has_spoken = True
+            self.has_received = True
             self._deliver(message)
 
 
@@ -84,16 +86,16 @@ def hello(settings: ShardSettings, sender: int, node: int) -> Hello:
     return Hello(VERSION, *names, address, *shared, new_nonce())
 
 
-async def dial(trust: LinkAuth, greeting: Hello, address: Address, handle: Handler) -> Outgoing:
+async def dial(auth: LinkAuth, greeting: Hello, address: Address, handle: Handler) -> Outgoing:
     """Raises `OSError` (of which `TimeoutError` is one) if the node cannot be reached."""
-    connection = Outgoing(trust, greeting, handle)
+    connection = Outgoing(auth, greeting, handle)
     try:
         async with asyncio.timeout(_CONNECT_TIMEOUT_S):
             await asyncio.get_running_loop().create_connection(
-                lambda: connection, address.host, address.port, ssl=trust.dialling
+                lambda: connection, address.host, address.port, ssl=auth.client_tls
             )
-        async with asyncio.timeout(_GREETING_TIMEOUT_S):
-            await connection.greeted.wait()
+        async with asyncio.timeout(_HANDSHAKE_TIMEOUT_S):
+            await connection.handshake_done.wait()
     except BaseException:
         connection.close()
         raise
@@ -111,7 +113,7 @@ class Link:
         on_loss: Callable[[], None] = lambda: None,
     ) -> None:
         self.refusal = ""  # Why the node last turned us away, if it did.
-        self._trust = LinkAuth(settings.security)
+        self._auth = LinkAuth(settings.security)
         self._connection: Outgoing | None = None
         self._task = asyncio.create_task(
             self._run(settings, sender, node, address, handle, on_loss)
@@ -146,7 +148,7 @@ class Link:
             early.clear()
             try:
                 greeting = hello(settings, sender, node)
-                connection = self._connection = await dial(self._trust, greeting, address, deliver)
+                connection = self._connection = await dial(self._auth, greeting, address, deliver)
             except ssl.SSLError as error:
                 await self._wait_to_redial(address, f"TLS failed: {error.reason or error}")
                 continue
@@ -172,8 +174,8 @@ class Link:
 async def _close_when_silent(connection: Outgoing) -> None:
     """A node that is frozen or cut off closes nothing. It only stops sending its status."""
     while not connection.ended.is_set():
-        connection.has_spoken = False
+        connection.has_received = False
         with suppress(TimeoutError):
             await asyncio.wait_for(connection.ended.wait(), _SILENCE_S)
-        if not connection.has_spoken:
+        if not connection.has_received:
             connection.close()

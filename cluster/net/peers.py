@@ -27,7 +27,7 @@ class Peers:
     def address(self, node: int) -> Address | None:
         return self._addresses.get(node)
 
-    def introduce(self, node: int, address: str) -> None:
+    def learn_address(self, node: int, address: str) -> None:
         """A node has called. It may be a leader that joined while we were away."""
         with suppress(ValueError):
             self._addresses.setdefault(node, Address.parse(address))

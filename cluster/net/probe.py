@@ -54,10 +54,10 @@ async def _ask(settings: ShardSettings, node: int, address: Address) -> Status |
         if connection is not None:
             connection.close()
 
-    connection, trust, greeting = None, LinkAuth(settings.security), hello(settings, CLIENT, node)
+    connection, auth, greeting = None, LinkAuth(settings.security), hello(settings, CLIENT, node)
     with suppress(OSError):
         async with asyncio.timeout(_TIMEOUT_S):
-            with closing(await dial(trust, greeting, address, hear)) as connection:
+            with closing(await dial(auth, greeting, address, hear)) as connection:
                 if not heard:  # A proxy in front of a dead node accepts, and then hangs up.
                     await connection.ended.wait()
     return heard[0] if heard and isinstance(heard[0], Status) else None

@@ -11,7 +11,7 @@ from quorumex.cluster.net.auth import LinkAuth
 from quorumex.cluster.net.connection import Connection
 from quorumex.cluster.protocol.messages import (
     CLIENT,
-    MAX_GREETING_BYTES,
+    MAX_HANDSHAKE_BYTES,
     VERSION,
     Challenge,
     Goodbye,
@@ -29,7 +29,7 @@ from quorumex.cluster.settings import Address, ShardSettings
 from quorumex.cluster.state_machine.divergence import HashReport
 
 _MAX_CONNECTIONS = 768
-_MAX_STRANGERS = 256
+_MAX_UNAUTHENTICATED = 256
 _MAX_CLIENTS = 400  # The rest are kept for peers.
 _HELLO_TIMEOUT_S = 5.0
 
@@ -65,19 +65,19 @@ class Server:
         """It keeps in `congested` the clients that have much unsent to them."""
         self.congested = congested
         self._settings = settings
-        self._trust = LinkAuth(settings.security)
+        self._auth = LinkAuth(settings.security)
         self._me = me
         self._host = host
         self._listener: asyncio.Server | None = None
         self._connections: dict[int, Connection] = {}
         self._clients: dict[int, Connection] = {}
-        self._strangers: dict[int, asyncio.TimerHandle] = {}  # Yet to prove themselves.
+        self._unauthenticated: dict[int, asyncio.TimerHandle] = {}  # Yet to prove themselves.
         self._keys = itertools.count(1)
         self._reading_clients = True
         self._last_refusal = ""
 
     async def listen(self) -> None:
-        address, tls = self._settings.listen_address(self._me), self._trust.listening
+        address, tls = self._settings.listen_address(self._me), self._auth.server_tls
         self._listener = await asyncio.get_running_loop().create_server(
             lambda: _Incoming(self, next(self._keys)),
             sock=bind(address),
@@ -89,7 +89,7 @@ class Server:
         if connection := self._clients.get(client):
             connection.send(message)
 
-    def tell_clients(self, status: Status) -> None:
+    def broadcast_status(self, status: Status) -> None:
         for connection in list(self._clients.values()):
             connection.send(status)
 
@@ -107,22 +107,22 @@ class Server:
             connection.close()
 
     def accept(self, key: int, connection: Connection) -> None:
-        if len(self._strangers) >= _MAX_STRANGERS:  # They must not keep members out.
-            self._connections[next(iter(self._strangers))].close()
-            self.forget(next(iter(self._strangers)))
+        if len(self._unauthenticated) >= _MAX_UNAUTHENTICATED:  # They must not keep members out.
+            self._connections[next(iter(self._unauthenticated))].close()
+            self.forget(next(iter(self._unauthenticated)))
         if len(self._connections) >= _MAX_CONNECTIONS:
             connection.drop(f"there are already {_MAX_CONNECTIONS} connections")
             return
         self._connections[key] = connection
         loop = asyncio.get_running_loop()
-        self._strangers[key] = loop.call_later(_HELLO_TIMEOUT_S, connection.close)
-        connection.expect(decode_hello, partial(self._on_hello, key), MAX_GREETING_BYTES)
+        self._unauthenticated[key] = loop.call_later(_HELLO_TIMEOUT_S, connection.close)
+        connection.expect(decode_hello, partial(self._on_hello, key), MAX_HANDSHAKE_BYTES)
 
     def forget(self, key: int) -> None:
         self._connections.pop(key, None)
         self._clients.pop(key, None)
         self.congested.discard(key)
-        if timer := self._strangers.pop(key, None):
+        if timer := self._unauthenticated.pop(key, None):
             timer.cancel()
 
     def _on_hello(self, key: int, hello: Hello) -> None:
@@ -134,14 +134,14 @@ class Server:
             connection.send(Goodbye(refusal))
             connection.close()
         else:
-            challenge = self._trust.challenge(hello)
+            challenge = self._auth.challenge(hello)
             connection.send(challenge)
             admit = partial(self._on_proof, key, hello, challenge)
-            connection.expect(decode_proof, admit, MAX_GREETING_BYTES)
+            connection.expect(decode_proof, admit, MAX_HANDSHAKE_BYTES)
 
     def _on_proof(self, key: int, hello: Hello, challenge: Challenge, proof: Proof) -> None:
-        self._trust.check(hello, challenge, proof)
-        self._strangers.pop(key).cancel()
+        self._auth.check(hello, challenge, proof)
+        self._unauthenticated.pop(key).cancel()
         connection = self._connections[key]
         if hello.sender == CLIENT:
             self._clients[key] = connection

@@ -132,8 +132,8 @@ class ShardClient:
 
     def _follow(self, members: Members, *, is_leaders: bool) -> None:
         """Any node may tell us of a new member, but only the leader that one has gone."""
-        is_news = self.leader is None and members.highest_id > max(self._links)
-        if members == self._members or not (is_leaders or is_news):
+        has_new_member = self.leader is None and members.highest_id > max(self._links)
+        if members == self._members or not (is_leaders or has_new_member):
             return
         addresses = addresses_of(members, self.settings)
         if is_leaders:

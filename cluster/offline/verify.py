@@ -153,13 +153,8 @@ def _start_early(machine: StateMachine, replicas: list[_StoredReplica], commit: 
     spans = [span for replica in replicas for span in replica.history.entry_spans()]
     if (earliest := earliest_start(spans, commit)) == 0:
         return
-    packs = [replica.history.packs.snapshots for replica in replicas]
-    usable = {
-        span: pack_store
-        for pack_store in packs
-        for span in pack_store.sizes
-        if span.last >= earliest
-    }
+    stores = [replica.history.packs.snapshots for replica in replicas]
+    usable = {span: store for store in stores for span in store.sizes if span.last >= earliest}
     if not usable:
         raise StorageError(f"entry {earliest} was committed, but no node holds it or a snapshot")
     span = min(usable)

@@ -21,7 +21,7 @@ from quorumex.cluster.telemetry.vitals import Vitals
 VERSION: Final = 1
 CLIENT: Final = 0  # The sender's id in a `Hello` that does not come from a node.
 STATUS_INTERVAL_S: Final = 0.25
-MAX_GREETING_BYTES: Final = 4096
+MAX_HANDSHAKE_BYTES: Final = 4096
 MAX_REQUEST_BYTES: Final = 4 << 20
 MAX_MARK_LENGTH: Final = 200
 MAX_READS_PER_CLIENT: Final = 16_384

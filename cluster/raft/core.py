@@ -77,7 +77,7 @@ class Raft:
         self._pre_votes: set[int] = set()
         self._votes: set[int] = set()
         self._fit_to_lead = True
-        self._election_patience_s = 0.0
+        self._election_timeout_s = 0.0
         self._promise_end = now
         self._election_at = now
         self._track_members()
@@ -225,7 +225,7 @@ class Raft:
         self._role, self.leadership = role, None
         self.role_changes.append(RoleChange(role, self.log.term, reason, peer))
         if role is Role.LEADER:
-            self._pre_vote_round, self._election_patience_s = None, 0.0
+            self._pre_vote_round, self._election_timeout_s = None, 0.0
             self.leadership = Leadership(self.me, self.log, self._timing, self._flow, now)
             self._replicate(now, self.leadership)
 
@@ -246,7 +246,7 @@ class Raft:
 
     def _promise(self, now: float) -> None:
         self._promise_end = now + self._timing.promise_s
-        self._election_patience_s = 0.0
+        self._election_timeout_s = 0.0
         self._wait_for_election(self._promise_end)
         self._pre_vote_round = None  # Its grants must not start a campaign during the promise.
 
@@ -260,9 +260,9 @@ class Raft:
     def _wait_for_result(self, now: float) -> None:
         """A vote takes two fsyncs in a row, however slow. So each failed election waits longer."""
         timing = self._timing
-        patience_s = min(2 * self._election_patience_s, 3 * timing.disk_stall_s)
-        self._election_patience_s = max(patience_s, 2 * timing.heartbeat_s)
-        self._wait_for_election(max(self._promise_end, now + self._election_patience_s))
+        timeout_s = min(2 * self._election_timeout_s, 3 * timing.disk_stall_s)
+        self._election_timeout_s = max(timeout_s, 2 * timing.heartbeat_s)
+        self._wait_for_election(max(self._promise_end, now + self._election_timeout_s))
 
     def _other_voters(self) -> list[int]:
         return [node for node in self._members.voters if node != self.me]
@@ -377,9 +377,8 @@ class Raft:
         if durable > commit and any(peer.match > commit for peer in lead.followers.values()):
             self._library.advance_commit(durable)
             if lead.successor is not None and self.commit == self.log.last:
-                lead.followers[
-                    lead.successor
-                ].heartbeat_at = now  # Its answer completes the transfer.
+                # The successor's answer to this heartbeat completes the transfer.
+                lead.followers[lead.successor].heartbeat_at = now
                 self._replicate(now, lead)
 
     def _send_once_synced(self, peer: int, message: Message) -> None:

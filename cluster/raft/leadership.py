@@ -36,15 +36,15 @@ class Progress:
     echoed_at: float = -math.inf  # When the newest append that it has answered was sent.
     heartbeat_at: float = -math.inf
     fit_to_lead: bool = False
-    mark: tuple[int, float] | None = None  # The log's last index at some time,
+    catch_up_target: tuple[int, float] | None = None  # The log's last index at some time,
     caught_up_to: float = -math.inf  # and the latest such time whose index it has acknowledged.
 
     def acked(self, ack: Ack) -> None:
         index, self.fit_to_lead = ack.index, ack.fit_to_lead
         self.match, self.synced = max(self.match, index), max(self.synced, ack.synced_index)
         self.next = max(self.next, index + 1)
-        if self.mark is not None and index >= self.mark[0]:
-            self.caught_up_to, self.mark = self.mark[1], None
+        if self.catch_up_target is not None and index >= self.catch_up_target[0]:
+            self.caught_up_to, self.catch_up_target = self.catch_up_target[1], None
         while self.in_flight and self.in_flight[0][0] <= index:
             self.in_flight_bytes -= self.in_flight.popleft()[1]
 
@@ -124,7 +124,7 @@ class Leadership:
         """Send each follower what its window allows, or a heartbeat if one is due."""
         log = self._log
         for node, follower in self.followers.items():
-            follower.mark = follower.mark or (log.last, now)
+            follower.catch_up_target = follower.catch_up_target or (log.last, now)
             while True:
                 prev = max(follower.next - 1, log.base)
                 entries = self._next_entries(follower)

@@ -59,7 +59,7 @@ class DivergenceDetector:
         others = (self._peers.get(node) for node in members.everyone if node != me)
         return min([mine, *(peer.latest.newest_rules if peer else 0 for peer in others)])
 
-    def standing(self, digests: dict[int, str]) -> tuple[list[int], list[int]]:
+    def peers_by_agreement(self, digests: dict[int, str]) -> tuple[list[int], list[int]]:
         """The peers that are known to agree with this replica, and those known to differ."""
         agreeing, differing = [], []
         for node, peer in self._peers.items():
@@ -81,15 +81,15 @@ class DivergenceDetector:
 
         for index, digest in digests.items():
             theirs = {node: peer.latest.digests.get(index, digest) for node, peer in voters.items()}
-            rivals = [node for node in theirs if theirs[node] != digest]
-            if len(rivals) >= members.quorum:
-                is_outvoted = len({theirs[node] for node in rivals}) == 1
-                raise _diverged(f"snapshot {index}", rivals, is_outvoted=is_outvoted)
+            dissenters = [node for node in theirs if theirs[node] != digest]
+            if len(dissenters) >= members.quorum:
+                is_outvoted = len({theirs[node] for node in dissenters}) == 1
+                raise _diverged(f"snapshot {index}", dissenters, is_outvoted=is_outvoted)
 
         differing = {node: p.differs_at for node, p in voters.items() if p.differs_at is not None}
         index = min(differing.values(), default=0)
-        allies = sum(peer.agrees_through >= index for peer in voters.values())
-        if not differing or allies + 1 >= members.quorum:
+        supporters = sum(peer.agrees_through >= index for peer in voters.values())
+        if not differing or supporters + 1 >= members.quorum:
             self._undecided_since = math.inf
             return
         self._undecided_since = min(self._undecided_since, now)

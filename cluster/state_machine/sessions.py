@@ -59,13 +59,13 @@ class Sessions:
             self._remove(session)
         return Done()
 
-    def expire(self, time_ns: int, breathe: Callable[[], None]) -> None:
+    def expire(self, time_ns: int, yield_point: Callable[[], None]) -> None:
         while self._open:
             session = next(iter(self._open.values()))
             if time_ns - session.used_ns < self._idle_timeout_ns:
                 return
             self._remove(session)
-            breathe()
+            yield_point()
 
     def apply_once(
         self, batch: Batch, time_ns: int, apply: Callable[[bytes], Applied]

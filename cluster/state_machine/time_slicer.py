@@ -1,8 +1,8 @@
 """Runs long work in short slices on the caller's thread.
 
 One command can cancel a million orders, and a leader that sent no heartbeat for that long would
-lose its lease. So the work runs on a stack of its own, and `breathe` suspends it when its slice is
-used up. The service stays straight-line code, and nothing else can enter it in the meantime.
+lose its lease. So the work runs on a stack of its own, and is suspended at a yield point once its
+slice is used up. The service stays straight-line code, and nothing else can enter it meanwhile.
 """
 
 from collections.abc import Callable
@@ -32,7 +32,7 @@ class TimeSlicer:
             self._task = greenlet(self._work, self._caller)
         self._task.switch()
 
-    def breathe(self) -> None:
+    def yield_point(self) -> None:
         if self._clock.now() >= self._slice_end:
             self._caller.switch()
 

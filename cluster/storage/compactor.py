@@ -20,8 +20,8 @@ from quorumex.cluster.raft.core import Raft
 from quorumex.cluster.settings import Archive
 from quorumex.cluster.state_machine.machine import StateMachine
 from quorumex.cluster.storage.retention import (
-    COPIER_PATIENCE_S,
     KEPT_SNAPSHOTS,
+    SNAPSHOT_HOLD_S,
     Archived,
     Holds,
     count_to_delete,
@@ -108,13 +108,13 @@ class Compactor:
         now, log, packs = self._clock.now(), self._store.log, self._packs
         if self._is_working or now < self._retry_at:
             return
-        may_tidy = not self.is_paused and applied >= packs.snapshots.last
+        may_compact = not self.is_paused and applied >= packs.snapshots.last
         # Freeing space comes first, or quick snapshots could put it off for ever.
-        if may_tidy and not log.is_rebasing and now >= self._retention_at:
+        if may_compact and not log.is_rebasing and now >= self._retention_at:
             self._apply_retention(now)
         elif (draft := self._draft) and draft.is_written and self._is_on_disk(draft):
             self._start(f"snapshot {draft.index}", partial(self._publish, draft.index), self._done)
-        elif may_tidy and log.base < packs.snapshots.last > packs.inputs.last:
+        elif may_compact and log.base < packs.snapshots.last > packs.inputs.last:
             self._archive(packs.snapshots.last)
 
     def _is_on_disk(self, draft: _Draft) -> bool:
@@ -169,7 +169,7 @@ class Compactor:
         wanted_entry, wanted_event = self.holds.oldest(now)
         is_copying = wanted_entry < math.inf
         if lead := self._raft.leadership:
-            wanted_entry = min(wanted_entry, lead.slowest_match(now - COPIER_PATIENCE_S))
+            wanted_entry = min(wanted_entry, lead.slowest_match(now - SNAPSHOT_HOLD_S))
         used_bytes = sum(sum(pack_store.sizes.values()) for pack_store in packs)
         used_bytes += store.input_journal.size_bytes() + store.event_journal.size_bytes()
         if used_bytes > self._limits.wait_budget_bytes:
@@ -202,12 +202,12 @@ class Compactor:
                 for draft in pack_store.drafts():
                     if draft.last <= pack_store.last:  # Nothing will finish it now.
                         pack_store.remove_draft(draft)
-            self._thin_out(archives, now_ns, -math.inf if is_copying else wanted_event)
+            self._prune_archives(archives, now_ns, -math.inf if is_copying else wanted_event)
 
         self._retention_at = now + _RETENTION_INTERVAL_S
         self._start("retention", job)
 
-    def _thin_out(
+    def _prune_archives(
         self, archives: list[tuple[PackStore, dict[Span, int]]], now_ns: int, wanted_event: float
     ) -> None:
         candidates = []
@@ -221,10 +221,9 @@ class Compactor:
                 )
         candidates.sort(key=lambda candidate: candidate[0].time_ns)
         total_bytes = sum(sum(sizes.values()) for _, sizes in archives)
-        packs = [pack for pack, _, _ in candidates]
-        for _, pack_store, span in candidates[
-            : count_to_delete(packs, total_bytes, now_ns, self._limits)
-        ]:
+        archived = [pack for pack, _, _ in candidates]
+        count = count_to_delete(archived, total_bytes, now_ns, self._limits)
+        for _, pack_store, span in candidates[:count]:
             pack_store.remove(span)
 
     def _start(self, what: str, job: Job, then: Callable[[], None] = lambda: None) -> None:
@@ -260,6 +259,6 @@ class Compactor:
         if not isinstance(error, OSError):
             raise error  # A damaged journal, or a bug.
         self._retry_at = self._clock.now() + _RETRY_S
-        if (trouble := f"{what} failed: {error}") != self.trouble:
-            self.trouble = trouble
-            self._store.warnings.append(trouble)
+        if (message := f"{what} failed: {error}") != self.trouble:
+            self.trouble = message
+            self._store.warnings.append(message)

@@ -28,7 +28,7 @@ from quorumex.journal.errors import DamageError, StorageError
 from quorumex.journal.journal import Journal
 from quorumex.journal.os_disk import OsFolder
 
-_UNFIT_NAME = "do-not-start.txt"
+_DO_NOT_START_NAME = "do-not-start.txt"
 _REPLACE = "Replace it with `quorumex replace {node}`"
 
 
@@ -109,8 +109,10 @@ class NodeFiles:
     def open_store(self) -> Store:
         """Call this while holding the lock."""
         replace = _REPLACE.format(node=self.node)
-        if (self.root / _UNFIT_NAME).exists():
-            raise MustBeReplacedError(f"{(self.root / _UNFIT_NAME).read_text().strip()}. {replace}")
+        if (self.root / _DO_NOT_START_NAME).exists():
+            raise MustBeReplacedError(
+                f"{(self.root / _DO_NOT_START_NAME).read_text().strip()}. {replace}"
+            )
         self._make_folders()
         try:
             return Store(self.journal(INPUTS), self.journal(EVENTS), self.packs())
@@ -121,11 +123,11 @@ class NodeFiles:
             raise MustBeReplacedError(f"{error}. {replace}") from None
 
     def bar_from_starting(self, reason: str) -> None:
-        write_atomically(self.root / _UNFIT_NAME, f"{reason}\n".encode())
+        write_atomically(self.root / _DO_NOT_START_NAME, f"{reason}\n".encode())
 
     def allow_starting(self) -> None:
         folder = OsFolder(self.root)
-        folder.remove(_UNFIT_NAME)
+        folder.remove(_DO_NOT_START_NAME)
         folder.sync()
 
     def _lock(self) -> DataDirectory:

@@ -75,7 +75,7 @@ class EventLog:
         self._unwritten_bytes += chunk.weight_bytes
 
     def read(
-        self, first: int, end: int, max_bytes: int, breathe: Callable[[], None] = lambda: None
+        self, first: int, end: int, max_bytes: int, yield_point: Callable[[], None] = lambda: None
     ) -> tuple[EventChunk, ...]:
         """Whole chunks with the events from `first` up to `end`, or until `max_bytes` is passed."""
         chunks = []
@@ -86,7 +86,7 @@ class EventLog:
                 chunk = self._recent[-from_end]
             else:
                 chunk = decode_chunk(self._read(self._positions[slot]))
-                breathe()
+                yield_point()
             chunks.append(chunk)
             first, max_bytes = chunk.end, max_bytes - chunk.weight_bytes
         return tuple(chunks)

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from quorumex.cluster.settings import Archive
 
 KEPT_SNAPSHOTS = 3
-COPIER_PATIENCE_S = 60.0  # Long enough for a node to restart and load what it has copied.
-READER_PATIENCE_S = 600.0
+SNAPSHOT_HOLD_S = 60.0  # Long enough for a node to restart and load what it has copied.
+EVENT_HOLD_S = 600.0
 _READER_STEP = 1 << 12  # Readers are noted to within this many events, which bounds the notes.
 
 
@@ -30,10 +30,10 @@ class Holds:
         self._events: dict[int, float] = {}  # By event number.
 
     def on_snapshot(self, index: int, now: float) -> None:
-        self._snapshots[index] = now + COPIER_PATIENCE_S
+        self._snapshots[index] = now + SNAPSHOT_HOLD_S
 
     def on_events(self, first: int, now: float) -> None:
-        self._events[first - first % _READER_STEP] = now + READER_PATIENCE_S
+        self._events[first - first % _READER_STEP] = now + EVENT_HOLD_S
 
     def oldest(self, now: float) -> tuple[float, float]:
         """The oldest snapshot and the oldest event that anyone still wants; infinity if none."""

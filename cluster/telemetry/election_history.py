@@ -8,7 +8,7 @@ from quorumex.cluster.raft.roles import Reason, Role, RoleChange
 from quorumex.cluster.telemetry.vitals import ElectionCause, LeaderTerm, StepDownCause
 
 _KEPT: Final = 16
-_ENDINGS: Final = {
+_STEP_DOWN_CAUSES: Final = {
     Reason.HANDED_OVER: StepDownCause.TRANSFER,
     Reason.LEASE_LAPSED: StepDownCause.LEASE_LAPSED,
     Reason.DISK_STALLED: StepDownCause.DISK_STALLED,
@@ -23,19 +23,19 @@ class ElectionHistory:
         self._me = me
         self._promise_s = promise_s
         self._silence = -math.inf, -math.inf  # The last long one: from, and until.
-        self._has_hung_up = False
+        self._leader_disconnected = False
         self._cause = ElectionCause.STARTUP
         self._is_leading = False
 
     def saw_leader(self, now: float, node: int) -> None:
         if self.leader == node != self._me and now > self.seen_at + self._promise_s:
             self._silence = self.seen_at, now
-        self.leader, self.seen_at, self._has_hung_up = node, now, False
+        self.leader, self.seen_at, self._leader_disconnected = node, now, False
 
     def lost_link(self, node: int) -> None:
-        self._has_hung_up |= node == self.leader
+        self._leader_disconnected |= node == self.leader
 
-    def changed(self, change: RoleChange, *, is_retiring: bool) -> StepDownCause | None:
+    def changed(self, change: RoleChange, *, is_stopping: bool) -> StepDownCause | None:
         """Returns why a reign has ended, if one has."""
         if change.reason is Reason.INHERITED:
             self._cause = ElectionCause.TRANSFER
@@ -43,8 +43,8 @@ class ElectionHistory:
             self._cause = self._cause_of_timeout()
         if not self._is_leading:
             return None
-        ending = _ENDINGS.get(change.reason, StepDownCause.DEPOSED)
-        if ending is StepDownCause.TRANSFER and is_retiring:
+        ending = _STEP_DOWN_CAUSES.get(change.reason, StepDownCause.DEPOSED)
+        if ending is StepDownCause.TRANSFER and is_stopping:
             ending = StepDownCause.SHUTDOWN
         self._is_leading, self.recent[-1].ending = False, ending
         return ending
@@ -57,9 +57,8 @@ class ElectionHistory:
             is_burst = self.seen_at < self._silence[1] + self._promise_s
             since = self._silence[0] if is_burst else self.seen_at
             stall_ms = math.ceil((now - since) * 1000) if self.leader else 0
-            self.recent.append(
-                leader_term := LeaderTerm(term, self._cause, self.leader, wall_ns, stall_ms)
-            )
+            leader_term = LeaderTerm(term, self._cause, self.leader, wall_ns, stall_ms)
+            self.recent.append(leader_term)
             self._is_leading = True
         self.saw_leader(now, self._me)
         return leader_term
@@ -69,4 +68,6 @@ class ElectionHistory:
             return ElectionCause.STARTUP
         if self.leader == self._me:
             return ElectionCause.REELECTED
-        return ElectionCause.LEADER_LOST if self._has_hung_up else ElectionCause.LEADER_SILENT
+        return (
+            ElectionCause.LEADER_LOST if self._leader_disconnected else ElectionCause.LEADER_SILENT
+        )

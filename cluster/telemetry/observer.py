@@ -68,7 +68,7 @@ class Observer:
             now = self._acked_at[peer] = time.monotonic()
             self._metrics.round_trip.labels(peer).observe(now - message.sent_at)
 
-    def annotation(self, text: str) -> None:
+    def annotate(self, text: str) -> None:
         self._annotations.append(Annotation(time.time_ns(), text))
         self._metrics.marks.inc()
         _log.info("mark: %a", text, extra={"event": "mark"})
@@ -80,7 +80,7 @@ class Observer:
             facts = {"event": "role", "role": change.role, "term": change.term}
             _log.info("now %s", change, extra=facts)
             self._proposed.clear()
-            if ending := self.elections.changed(change, is_retiring=replica.is_retiring):
+            if ending := self.elections.changed(change, is_stopping=replica.is_stopping):
                 metrics.stepped_down.labels(ending).inc()
 
         now, lead, log = time.monotonic(), raft.leadership, replica.log
@@ -119,7 +119,7 @@ class Observer:
         # One that cannot write still renews the lease, but commits nothing.
         storing = {n for n, at in self._acked_at.items() if now < at + self._timing.disk_stall_s}
         self._answering = 1 + len(storing.intersection(members.voters).difference(silent))
-        agreeing, differing = replica.divergence.standing(replica.compactor.digests)
+        agreeing, differing = replica.divergence.peers_by_agreement(replica.compactor.digests)
         copied, total = self.copied_bytes or (0, 0)
         metrics.term.set(replica.log.term)
         metrics.voters.set(len(members.voters))
@@ -160,7 +160,7 @@ class Observer:
     def check_ready(self) -> str:
         if stalled := self._check_disk(self._timing.disk_stall_s):
             return stalled
-        if self._replica.is_retiring:
+        if self._replica.is_stopping:
             return "it is stopping"
         if self.copied_bytes is not None:
             return "it is copying a snapshot"

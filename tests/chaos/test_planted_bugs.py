@@ -17,11 +17,11 @@ from quorumex.venue.schema import snapshot_rows
 from support.planting import NO_DEDUPLICATION, Bug
 
 
-class Forget:
+class SnapshotBug:
     """The venue is compiled, so this bug is planted in the rows of its snapshots."""
 
-    def __init__(self, spoil):
-        self._spoil = spoil
+    def __init__(self, corrupt):
+        self._corrupt = corrupt
 
     def plant(self, monkeypatch):
         snapshot = AlwaysYieldingVenue.snapshot
@@ -30,7 +30,7 @@ class Forget:
             for piece in snapshot(venue):
                 decoded = msgspec.msgpack.decode(piece, type=list[snapshot_rows.Row])
                 for row in decoded:
-                    self._spoil(row)
+                    self._corrupt(row)
                 yield msgspec.msgpack.encode(decoded)
 
         monkeypatch.setattr(AlwaysYieldingVenue, "snapshot", forgetful)
@@ -44,11 +44,11 @@ def forget_the_last_price(row):
 def forget_a_slice(row):
     if (
         isinstance(row, snapshot_rows.OrderRow)
-        and row.plan
-        and row.plan.algo
-        and row.plan.algo.turns
+        and row.managed
+        and row.managed.algo
+        and row.managed.algo.turns
     ):
-        row.plan.algo.turns -= 1
+        row.managed.algo.turns -= 1
 
 
 BUGS = {
@@ -65,8 +65,8 @@ BUGS = {
         StateMachine, "_apply_proposal", "max(self.time_ns, proposal.time_ns)", "proposal.time_ns"
     ),
     "no entries for timers": Bug(Sequencer, "_entry_is_due", "timer_ns is not None", "False"),
-    "a snapshot without the last price": Forget(forget_the_last_price),
-    "a snapshot that repeats a slice": Forget(forget_a_slice),
+    "a snapshot without the last price": SnapshotBug(forget_the_last_price),
+    "a snapshot that repeats a slice": SnapshotBug(forget_a_slice),
     "a snapshot without its sessions": Bug(
         Sessions, "restore", "self._open[session.number] = session", "pass"
     ),

@@ -17,11 +17,11 @@ def divergence():
     return divergence
 
 
-def test_a_replica_with_an_ally_goes_on(divergence):
+def test_a_replica_that_a_quorum_agrees_with_goes_on(divergence):
     divergence.heard(2, HashReport(3, 99, {7: "other"}, 1))
-    divergence.heard(3, HashReport(4, 40, {7: "quorumex_trials"}, 1))
+    divergence.heard(3, HashReport(4, 40, {7: "same"}, 1))
     for now in (0, 100):
-        divergence.check(now, MEMBERS, {7: "quorumex_trials"})
+        divergence.check(now, MEMBERS, {7: "same"})
     assert divergence.rules_of_all(MEMBERS, me=1, mine=2) == 1
 
 

@@ -7,10 +7,10 @@ from quorumex.cluster.telemetry.election_history import ElectionHistory
 from quorumex.gateway.services.shard_health import elections
 
 
-def win(leader_terms, now, term, reason=Reason.NO_LEADER):
-    leader_terms.changed(RoleChange(Role.CANDIDATE, term, reason, 0), is_retiring=False)
-    leader_terms.changed(RoleChange(Role.LEADER, term, Reason.WON, 0), is_retiring=False)
-    return leader_terms.serving(now, 0, term)
+def win(history, now, term, reason=Reason.NO_LEADER):
+    history.changed(RoleChange(Role.CANDIDATE, term, reason, 0), is_stopping=False)
+    history.changed(RoleChange(Role.LEADER, term, Reason.WON, 0), is_stopping=False)
+    return history.serving(now, 0, term)
 
 
 @pytest.mark.parametrize(
@@ -25,13 +25,13 @@ def win(leader_terms, now, term, reason=Reason.NO_LEADER):
         (Reason.HANDED_OVER, True, True, "transfer", "node 1 was stopping"),
     ],
 )
-def test_a_change_of_leader(ending, is_retiring, hangs_up, cause, explanation):
+def test_a_change_of_leader(ending, is_stopping, disconnects, cause, explanation):
     old, new = ElectionHistory(1, 0.3), ElectionHistory(2, 0.3)
     first = win(old, 1, 1)
     new.saw_leader(4, 1)
-    new.lost_link(1 if hangs_up else 3)
+    new.lost_link(1 if disconnects else 3)
     if ending:
-        old.changed(RoleChange(Role.FOLLOWER, 1, ending, 2), is_retiring=is_retiring)
+        old.changed(RoleChange(Role.FOLLOWER, 1, ending, 2), is_stopping=is_stopping)
     second = win(new, 4.5, 2, Reason.INHERITED if cause == "transfer" else Reason.NO_LEADER)
     before, after = elections({1: (1, first), 2: (2, second)})
     assert (before.cause, before.stall_ms) == ("startup", 0)
@@ -40,16 +40,16 @@ def test_a_change_of_leader(ending, is_retiring, hangs_up, cause, explanation):
 
 
 def test_a_leader_that_wins_again_counts_its_stall_from_when_it_last_served():
-    leader_terms = ElectionHistory(1, 0.3)
-    win(leader_terms, 1, 1)
-    assert leader_terms.serving(7, 0, 1) is None
-    leader_terms.changed(RoleChange(Role.FOLLOWER, 1, Reason.LEASE_LAPSED, 0), is_retiring=False)
-    leader_term = win(leader_terms, 9, 2)
+    history = ElectionHistory(1, 0.3)
+    win(history, 1, 1)
+    assert history.serving(7, 0, 1) is None
+    history.changed(RoleChange(Role.FOLLOWER, 1, Reason.LEASE_LAPSED, 0), is_stopping=False)
+    leader_term = win(history, 9, 2)
     assert (leader_term.cause, leader_term.stall_ms) == ("reelected", 2000)
 
 
 def test_heartbeats_that_were_held_up_do_not_shorten_the_stall():
-    leader_terms = ElectionHistory(2, 0.3)
+    history = ElectionHistory(2, 0.3)
     for now in (1, 7, 7.001):
-        leader_terms.saw_leader(now, 1)
-    assert win(leader_terms, 7.5, 2).stall_ms == 6500
+        history.saw_leader(now, 1)
+    assert win(history, 7.5, 2).stall_ms == 6500

@@ -10,7 +10,7 @@ from quorumex.cluster.raft.records import Members
 from quorumex.cluster.settings import Timing
 
 
-class Harm(AssertionError):
+class Violation(AssertionError):
     """A promise of Raft was broken."""
 
 
@@ -23,21 +23,21 @@ class RaftHarness:
         self.disks = {node: first_records(Members(voters)) for node in voters}
         self.disks |= {node: first_records(Members()) for node in spare}
         self.hung_disks = set()
-        self.wires = defaultdict(deque)
+        self.in_flight = defaultdict(deque)
         self.members = {}
         for node in self.disks:
             self.restart(node)
 
     @classmethod
     def led_by_1(cls, voters=(1, 2, 3), learners=(), **options):
-        rig = cls(voters, learners, **options)
-        rig.elect(1, *voters[1:])
-        rig.talk(1, *voters[1:])
+        harness = cls(voters, learners, **options)
+        harness.elect(1, *voters[1:])
+        harness.exchange(1, *voters[1:])
         if learners:
-            assert rig[1].change_members(rig.now, Members(voters, learners))
-        rig.heartbeat(1, *voters[1:], *learners)
-        rig.heartbeat(1, *voters[1:], *learners)
-        return rig
+            assert harness[1].change_members(harness.now, Members(voters, learners))
+        harness.heartbeat(1, *voters[1:], *learners)
+        harness.heartbeat(1, *voters[1:], *learners)
+        return harness
 
     def __getitem__(self, node):
         return self.members[node]
@@ -59,20 +59,20 @@ class RaftHarness:
             member.log.wrote(list(range(len(disk) - len(records), len(disk))))
             member.persisted(self.now)
         for peer, message in member.outbox:
-            self.wires[node, peer].append(message)
+            self.in_flight[node, peer].append(message)
         member.outbox.clear()
 
     def deliver(self, source, target, count=None):
         self.flush(source)
-        wire = self.wires[source, target]
-        for _ in range(len(wire) if count is None else count):
-            self[target].receive(self.now, source, wire.popleft())
+        queue = self.in_flight[source, target]
+        for _ in range(len(queue) if count is None else count):
+            self[target].receive(self.now, source, queue.popleft())
             self.flush(target)
 
-    def talk(self, node, *others):
+    def exchange(self, node, *others):
         """Deliver both ways until all is quiet."""
         self.flush(node)
-        while any(self.wires[node, other] or self.wires[other, node] for other in others):
+        while any(self.in_flight[node, other] or self.in_flight[other, node] for other in others):
             for other in others:
                 self.deliver(node, other)
                 self.deliver(other, node)
@@ -83,8 +83,8 @@ class RaftHarness:
         for other in others:
             self.flush(node)
             self.flush(other)
-            lost += self.wires.pop((other, node), ())
-            self.wires.pop((node, other), None)
+            lost += self.in_flight.pop((other, node), ())
+            self.in_flight.pop((node, other), None)
         return lost
 
     def tick(self, node, after_s=0.0):
@@ -94,7 +94,7 @@ class RaftHarness:
 
     def heartbeat(self, leader, *others):
         self.tick(leader, after_s=0.06)
-        self.talk(leader, *others)
+        self.exchange(leader, *others)
 
     def try_to_elect(self, node, *voters):
         """Stops the moment that it wins, with its first appends still on their way."""
@@ -132,8 +132,8 @@ class RaftHarness:
         was_committed = self[committed_on].commit >= index
         successor = self[new_leader]
         if was_committed and successor.leadership and not successor.log.holds(index, term):
-            raise Harm("a committed entry was lost")
+            raise Violation("a committed entry was lost")
 
     def check_one_lease(self):
         if sum(member.has_lease(self.now) for member in self.members.values()) > 1:
-            raise Harm("two members hold the lease")
+            raise Violation("two members hold the lease")
