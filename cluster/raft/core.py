@@ -16,7 +16,9 @@ from collections import deque
 from random import Random
 
 from quorumex.cluster.errors import PeerError, ensure
+from quorumex.cluster.raft.election import Election
 from quorumex.cluster.raft.leadership import FlowLimits, Leadership
+from quorumex.cluster.raft.lease import Promise
 from quorumex.cluster.raft.library import RaftLibrary
 from quorumex.cluster.raft.log import RaftLog
 from quorumex.cluster.raft.messages import (
@@ -67,21 +69,16 @@ class Raft:
         self._leaders_safe_commit = 0
         self._timing = timing
         self._flow = flow
-        self._rng = rng
         self._library = RaftLibrary(me, log)
         self._role = Role.FOLLOWER
         self._members = Members()
         self._held: deque[tuple[int, int, Message]] = deque(maxlen=_MAX_HELD_MESSAGES)
         self._disk_busy_since: float | None = None
-        self._pre_vote_round: float | None = None
-        self._pre_votes: set[int] = set()
-        self._votes: set[int] = set()
         self._fit_to_lead = True
-        self._election_timeout_s = 0.0
-        self._promise_end = now
-        self._election_at = now
+        self._promise = Promise(timing, now)
+        self._election = Election(me, log, self._library, timing, now, rng)
         self._track_members()
-        self._promise(now)  # We may have made one just before we restarted.
+        self._make_promise(now)  # We may have made one just before we restarted.
 
     @property
     def commit(self) -> int:
@@ -102,7 +99,7 @@ class Raft:
     def has_lease(self, now: float) -> bool:
         """True if no other member can be leading, and all that was ever committed is known."""
         lead = self.leadership
-        return lead is not None and now < lead.lease_end and self.commit >= lead.first_index
+        return lead is not None and now < lead.lease.end and self.commit >= lead.first_index
 
     @property
     def is_transferring(self) -> bool:
@@ -119,9 +116,9 @@ class Raft:
 
         lead = self.leadership
         if lead is None:
-            if now >= self._election_at and self._fit_to_lead:
+            if now >= self._election.due_at and self._fit_to_lead:
                 self._start_pre_vote(now)
-        elif lead.has_lapsed(now):
+        elif lead.lease.has_lapsed(now):
             self._step_down(now, Reason.LEASE_LAPSED)
         elif disk_stalled:
             self._step_down(now, Reason.DISK_STALLED)
@@ -221,11 +218,11 @@ class Raft:
         if role is self._role and role is not Role.CANDIDATE:
             return
         if self.leadership is not None:
-            self._wait_for_election(now + self._timing.promise_s)
+            self._election.schedule(now + self._timing.promise_s)
         self._role, self.leadership = role, None
         self.role_changes.append(RoleChange(role, self.log.term, reason, peer))
         if role is Role.LEADER:
-            self._pre_vote_round, self._election_timeout_s = None, 0.0
+            self._election.reset()
             self.leadership = Leadership(self.me, self.log, self._timing, self._flow, now)
             self._replicate(now, self.leadership)
 
@@ -244,54 +241,35 @@ class Raft:
 
     # Elections
 
-    def _promise(self, now: float) -> None:
-        self._promise_end = now + self._timing.promise_s
-        self._election_timeout_s = 0.0
-        self._wait_for_election(self._promise_end)
-        self._pre_vote_round = None  # Its grants must not start a campaign during the promise.
+    def _make_promise(self, now: float) -> None:
+        self._promise.renew(now)
+        self._election.reset()
+        self._election.schedule(self._promise.end)
 
     def _is_bound(self, now: float) -> bool:
-        return self.leadership is not None or now < self._promise_end
-
-    def _wait_for_election(self, earliest: float) -> None:
-        """The random part keeps two members from asking at once, time after time."""
-        self._election_at = earliest + self._timing.heartbeat_s * self._rng.uniform(0.2, 2.5)
-
-    def _wait_for_result(self, now: float) -> None:
-        """A vote takes two fsyncs in a row, however slow. So each failed election waits longer."""
-        timing = self._timing
-        timeout_s = min(2 * self._election_timeout_s, 3 * timing.disk_stall_s)
-        self._election_timeout_s = max(timeout_s, 2 * timing.heartbeat_s)
-        self._wait_for_election(max(self._promise_end, now + self._election_timeout_s))
+        return self.leadership is not None or now < self._promise.end
 
     def _other_voters(self) -> list[int]:
         return [node for node in self._members.voters if node != self.me]
 
     def _start_pre_vote(self, now: float) -> None:
-        self._wait_for_election(now + self._timing.heartbeat_s)
+        self._election.schedule(now + self._timing.heartbeat_s)
         if self.me in self._members.voters:
-            self._pre_vote_round, self._pre_votes = now, {self.me}
-            request = PreVote(self.log.term, self.log.last_term, self.log.last, now)
+            request = self._election.start_pre_vote(now)
             self.outbox += ((node, request) for node in self._other_voters())
 
     def _on_pre_vote(self, now: float, peer: int, request: PreVote) -> None:
-        current = (request.last_term, request.last_index) >= (self.log.last_term, self.log.last)
-        if current and not self._is_bound(now):
+        if self._election.is_up_to_date(request) and not self._is_bound(now):
             self.outbox.append((peer, PreVoteGrant(self.log.term, request.round)))
 
     def _on_pre_vote_grant(self, now: float, peer: int, grant: PreVoteGrant) -> None:
-        if grant.round == self._pre_vote_round and peer in self._members.voters:
-            self._pre_votes.add(peer)
-            if len(self._pre_votes) >= self._members.quorum:
-                self._campaign(now, Reason.NO_LEADER)
+        if self._election.count_pre_vote(peer, grant, self._members):
+            self._campaign(now, Reason.NO_LEADER)
 
     def _campaign(self, now: float, reason: Reason, peer: int = 0) -> None:
-        self._library.campaign()
+        request = self._election.campaign(handed_over=reason is Reason.INHERITED)
         self._become(now, Role.CANDIDATE, reason, peer)
-        self._pre_vote_round, self._votes = None, set()
-        self._wait_for_result(now)
-        handed_over = reason is Reason.INHERITED
-        request = VoteRequest(self.log.term, self.log.last_term, self.log.last, handed_over)
+        self._election.wait_for_result(now, self._promise.end)
         for node in self._other_voters():
             self._send_once_synced(node, request)
 
@@ -302,15 +280,11 @@ class Raft:
             self._step_down(now, Reason.PEER_CAMPAIGNS, peer, request.term)
         if self._library.consider_vote(peer, request):
             self._send_once_synced(peer, VoteGrant(request.term))
-            self._pre_vote_round = None
-            self._wait_for_result(now)
+            self._election.wait_for_result(now, self._promise.end)
 
     def _on_vote_grant(self, now: float, peer: int, grant: VoteGrant) -> None:
-        if self._role is Role.CANDIDATE and peer not in self._votes:
-            self._votes.add(peer)
-            self._library.count_vote(peer, grant.term)
-            if self._library.is_leader:
-                self._become(now, Role.LEADER, Reason.WON)
+        if self._role is Role.CANDIDATE and self._election.count_vote(peer, grant):
+            self._become(now, Role.LEADER, Reason.WON)
 
     # Replication
 
@@ -323,7 +297,7 @@ class Raft:
             if log.base < entry.index <= self.commit:
                 ensure(log.holds(entry.index, entry.term), "a committed entry is never replaced")
 
-        self._promise(now)
+        self._make_promise(now)
         self.last_leader, self.needs_snapshot = leader, _needs_snapshot(log, append)
         self._leaders_safe_commit = max(self._leaders_safe_commit, append.safe_commit)
         if self.needs_snapshot or self._disk_busy_s(now) > self._timing.heartbeat_s:

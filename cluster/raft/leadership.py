@@ -8,6 +8,7 @@ import math
 from collections import deque
 from dataclasses import dataclass, field
 
+from quorumex.cluster.raft.lease import Lease
 from quorumex.cluster.raft.log import RaftLog, weight_bytes
 from quorumex.cluster.raft.messages import Ack, Append, Outbox, Reject
 from quorumex.cluster.raft.records import Entry
@@ -61,7 +62,7 @@ class Leadership:
     def __init__(self, me: int, log: RaftLog, timing: Timing, flow: FlowLimits, now: float) -> None:
         self.first_index = log.last  # This term's no-op.
         self.followers: dict[int, Progress] = {}
-        self.lease_end = -math.inf
+        self.lease = Lease(timing, now)
         self.successor: int | None = None  # Set during a transfer,
         self.transfer_end = -math.inf  # which is given up at this time.
 
@@ -69,11 +70,7 @@ class Leadership:
         self._log = log
         self._timing = timing
         self._flow = flow
-        self._first_lease_due = now + timing.lease_s
         self.track_members()
-
-    def has_lapsed(self, now: float) -> bool:
-        return now >= max(self.lease_end, self._first_lease_due)
 
     def quorum_synced(self) -> int:
         members = self._log.members
@@ -98,13 +95,11 @@ class Leadership:
         }
 
     def heard(self, follower: Progress, sent_at: float) -> None:
-        """The lease runs from a time of *sending*: no promise can have started before that."""
+        """Record that a follower answered the append sent at `sent_at`, and renew the lease."""
         follower.echoed_at = max(follower.echoed_at, sent_at)
         members = self._log.members
         echoes = [peer.echoed_at for node, peer in self.followers.items() if node in members.voters]
-        echoes.sort(reverse=True)
-        quorum_echoed_at = echoes[members.quorum - 2]  # We are one of the quorum.
-        self.lease_end = max(self.lease_end, quorum_echoed_at + self._timing.lease_s)
+        self.lease.renew(echoes, members.quorum)
 
     def has_caught_up(self, node: int, now: float) -> bool:
         """Under load a slower node never has quite everything, so a moment ago is good enough."""

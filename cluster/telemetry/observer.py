@@ -88,8 +88,8 @@ class Observer:
         if lead is None or not replica.is_serving:
             self._lease_end = -math.inf
             return
-        self._lease_end = lead.lease_end
-        if now < lead.lease_end and (
+        self._lease_end = lead.lease.end
+        if now < lead.lease.end and (
             leader_term := self.elections.serving(now, time.time_ns(), log.term)
         ):
             metrics.elected.labels(leader_term.cause).inc()

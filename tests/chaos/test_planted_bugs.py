@@ -56,7 +56,7 @@ BUGS = {
     "ack before fsync": Bug(Raft, "_send_once_synced", "if write > self.log.synced:", "if False:"),
     "trusting the page cache": Bug(Journal, "open", "recent.drop_cache()", "pass"),
     "no stickiness": Bug(
-        Raft, "_is_bound", "self.leadership is not None or now < self._promise_end", "False"
+        Raft, "_is_bound", "self.leadership is not None or now < self._promise.end", "False"
     ),
     "no deduplication": NO_DEDUPLICATION,
     "a false not applied": Bug(RoutedRequest, "was_refused_outright", "self.attempts == 1", "True"),

@@ -4,6 +4,7 @@ import pytest
 
 from quorumex.cluster.raft import library
 from quorumex.cluster.raft.core import Raft
+from quorumex.cluster.raft.election import Election
 from quorumex.cluster.raft.leadership import FlowLimits, Leadership, Progress
 from quorumex.cluster.raft.log import first_records
 from quorumex.cluster.raft.messages import Ack, Append, Reject, TakeOver
@@ -229,7 +230,7 @@ def a_vote_for_oneself_waits_for_the_disk():
         raise Violation("a term has two leaders")
 
 
-@guarded_by(Raft, "_on_vote_grant", " and peer not in self._votes", "")
+@guarded_by(Election, "count_vote", "peer in self._votes", "False")
 def a_repeated_vote_counts_once():
     harness = RaftHarness(voters=(1, 2, 3, 4, 5))
     harness.tick(1, after_s=1)
@@ -246,7 +247,7 @@ def a_repeated_vote_counts_once():
 @guarded_by(
     Raft,
     "_start_pre_vote",
-    "self._pre_vote_round, self._pre_votes = now, {self.me}",
+    "request = self._election.start_pre_vote(now)",
     "return self._campaign(now, Reason.NO_LEADER)",
 )
 def an_isolated_member_returns_without_unseating_the_leader():
@@ -302,7 +303,7 @@ def a_leader_with_a_hung_disk_steps_down():
         raise Violation("the shard is stuck")
 
 
-@guarded_by(Raft, "tick", "elif lead.has_lapsed(now):", "elif False:")
+@guarded_by(Raft, "tick", "elif lead.lease.has_lapsed(now):", "elif False:")
 def a_leader_that_cannot_hear_steps_down():
     harness = RaftHarness.led_by_1()
     for _ in range(100):
@@ -324,7 +325,7 @@ def isolate_3(harness):
         harness.lose(1, 3)
 
 
-@guarded_by(Raft, "_is_bound", "self.leadership is not None or now < self._promise_end", "False")
+@guarded_by(Raft, "_is_bound", "self.leadership is not None or now < self._promise.end", "False")
 def a_promise_refuses_to_help_elect():
     harness = RaftHarness.led_by_1()
     isolate_3(harness)
@@ -333,7 +334,7 @@ def a_promise_refuses_to_help_elect():
     harness.check_one_lease()
 
 
-@guarded_by(Raft, "__init__", "self._promise(now)", "pass")
+@guarded_by(Raft, "__init__", "self._make_promise(now)", "pass")
 def a_promise_outlasts_a_restart():
     harness = RaftHarness.led_by_1()
     isolate_3(harness)
@@ -384,7 +385,7 @@ def a_promise_refuses_real_votes_too():
     renew_the_lease_during_a_pre_vote(through=2)
 
 
-@guarded_by(Raft, "_promise", "self._pre_vote_round = None", "pass")
+@guarded_by(Election, "reset", "self._pre_vote_round = None", "pass")
 def a_promise_cancels_ones_own_pre_vote():
     renew_the_lease_during_a_pre_vote(through=3)
 
