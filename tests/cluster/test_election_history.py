@@ -14,7 +14,7 @@ def win(history, now, term, reason=Reason.NO_LEADER):
 
 
 @pytest.mark.parametrize(
-    ("ending", "is_retiring", "hangs_up", "cause", "explanation"),
+    ("ending", "is_stopping", "disconnects", "cause", "explanation"),
     [
         (None, False, True, "leader_lost", "node 1 went down"),
         (None, False, False, "leader_silent", "node 1 went silent"),
