@@ -1,4 +1,4 @@
-"""The two kinds of time, as a parameter, so that a simulator can supply its own."""
+"""The monotonic and wall clocks, behind an interface so that the simulator can supply its own."""
 
 import time
 from typing import Protocol
@@ -8,14 +8,18 @@ _STEADY_CLOCK: int = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 
 
 class Clock(Protocol):
+    """A node's source of time."""
+
     def now(self) -> float:
-        """Seconds on a clock that never jumps. Leases and timeouts use this."""
+        """Return seconds on a monotonic clock. Leases and timeouts use this."""
 
     def wall_ns(self) -> int:
-        """Nanoseconds since the Unix epoch. Only a leader's stamp on an entry uses this."""
+        """Return nanoseconds since the Unix epoch, for timestamps. This clock may jump."""
 
 
 class SystemClock:
+    """The operating system's clocks."""
+
     def now(self) -> float:
         return time.clock_gettime(_STEADY_CLOCK)
 

@@ -1,4 +1,4 @@
-"""Whose fault it is decides what happens: a bad peer is dropped, a broken invariant stops us."""
+"""The two kinds of fault: a bad peer is disconnected, and a broken invariant stops the node."""
 
 
 class PeerError(Exception):
@@ -10,6 +10,6 @@ class InvariantError(Exception):
 
 
 def ensure(condition: bool, invariant: str) -> None:
-    """An assertion that `python -O` keeps."""
+    """Raise `InvariantError` unless `condition` holds. Unlike `assert`, `python -O` keeps it."""
     if not condition:
         raise InvariantError(invariant)

@@ -65,7 +65,7 @@ async def run_node(
 ) -> bool:
     """Run until `stop` is set, or raise what made going on unsafe.
 
-    `readings` gives figures of the service's for those who watch. It may be called during a step.
+    `readings` returns the service's gauges, for the node's status. It may be called during a step.
 
     Returns True if the node has copied a snapshot, and a new process should start on that.
     """
@@ -93,6 +93,8 @@ async def run_node(
 
 
 class _Node:
+    """Drives a replica on the event loop: feeds it inputs, and carries out its sends and writes."""
+
     def __init__(
         self, files: NodeFiles, service: Service, probes: Probes, readings: Readings
     ) -> None:
@@ -104,7 +106,7 @@ class _Node:
         self._is_halted = False
         self._round_is_due = False
         self._copy_at = 0.0
-        self._announced = (False, 0)  # Serving, and term.
+        self._announced = (False, 0)  # The last status sent to clients: serving, and term.
         self._announce_at = 0.0
         self._metrics_url = probes.url
         self._readings = readings
@@ -134,7 +136,10 @@ class _Node:
         self._on_request = self._input(replica.request)
 
     async def run(self, stop: asyncio.Event) -> bool:
-        """Returns whether everything was on disk by the end."""
+        """Serve until asked to stop, or until a snapshot has been copied.
+
+        Returns whether everything was on disk by the end.
+        """
         replica, timing = self._replica, self._settings.timing
         await self._server.listen()
         _log.info(
@@ -146,7 +151,7 @@ class _Node:
 
         replica.is_stopping = True
         if replica.raft.leadership:
-            # Stay until the heir has won: it may need our vote.
+            # Stay until the successor has won: it may need our vote.
             deadline = self._loop.time() + _HANDOVER_PROMISES * timing.promise_s
             replica.raft.last_leader = None
             await self._tick_until(
@@ -193,6 +198,7 @@ class _Node:
             self._copy_from(source)
 
     def _copy_from(self, source: int) -> None:
+        """Start copying a snapshot and the archive from node `source`, on a thread."""
         address, at_least = self._peers.address(source), self._replica.oldest_useful_snapshot
         if address is None:
             return
@@ -222,7 +228,10 @@ class _Node:
         self._workers.in_background(job, on_done)
 
     def _input(self, feed: Callable[_P, None]) -> Callable[_P, None]:
-        """Wrap an input of the replica. One round follows all that arrive together."""
+        """Wrap an input of the replica, so that an error stops the node and a round follows.
+
+        Inputs that arrive together share one round.
+        """
 
         def guarded(*args: _P.args, **kwargs: _P.kwargs) -> None:
             if self._failure is None:
@@ -242,6 +251,7 @@ class _Node:
             self._loop.call_soon(self._round)
 
     def _round(self) -> None:
+        """Carry out what the latest inputs have caused: send, write, then apply and answer."""
         self._round_is_due = False
         if self._failure is not None:
             return
@@ -288,7 +298,7 @@ class _Node:
             self._request_round()
 
     async def _drain(self) -> bool:
-        """Store what is in memory."""
+        """Write out what is still in memory, and return whether that finished in time."""
         replica, deadline = self._replica, self._loop.time() + _DRAIN_TIMEOUT_S
         replica.close()
         while self._failure is None and self._loop.time() < deadline:
@@ -307,7 +317,7 @@ class _Node:
         self._workers.close()
 
     def _fail(self, error: Exception) -> None:
-        if isinstance(error, DivergedError):  # So that those who go on can raise the alarm.
+        if isinstance(error, DivergedError):  # Send our hashes, so that peers can report it.
             for peer, message in self._replica.take_messages():
                 if isinstance(message, HashReport):
                     self._peers.send(peer, message)

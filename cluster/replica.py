@@ -1,4 +1,4 @@
-"""A whole node, less its I/O: consensus, the state machine, the leader's desk and housekeeping.
+"""A whole node, less its I/O: consensus, the state machine, the sequencer and the compactor.
 
 The process in node.py and the simulator drive it alike. They feed it messages, requests, ticks and
 finished jobs, and after each round of those:
@@ -45,6 +45,8 @@ class Tuning:
 
 
 class Replica:
+    """Joins one member's `Raft`, state machine, store and compactor, and its sequencer if any."""
+
     def __init__(
         self,
         me: int,
@@ -104,10 +106,12 @@ class Replica:
 
     @property
     def is_serving(self) -> bool:
+        """Whether this node leads, and has applied enough to take requests."""
         return self._current_sequencer() is not None
 
     @property
     def is_full(self) -> bool:
+        """Whether the driver should stop reading from clients."""
         return self._sequencer is not None and self._sequencer.is_full
 
     @property
@@ -121,17 +125,19 @@ class Replica:
             return self.raft.last_leader
         if self.machine.applied >= self.log.base:
             return None
-        # Our own are damaged. There may be no leader until we are back, so try each peer in turn.
+        # Our snapshots are damaged. There may be no leader until we are back, so try each peer.
         peers = [node for node in self.log.members.voters if node != self.raft.me]
         return peers[int(self._clock.now()) % len(peers)]
 
     @property
     def oldest_useful_snapshot(self) -> int:
+        """The lowest index of a snapshot that would be worth copying."""
         return self.raft.commit + 1 if self.raft.needs_snapshot else self.log.base
 
     # Inputs
 
     def receive(self, peer: int, message: Message | HashReport) -> None:
+        """Handle a message from a peer."""
         if isinstance(message, HashReport):
             self.divergence.heard(peer, message)
             if message.wanted_event is not None:  # Its readers come to us if we take over.
@@ -145,6 +151,7 @@ class Replica:
             )
 
     def request(self, client: int, request: Request) -> None:
+        """Handle a client's request. One that needs the leader is dropped if we do not serve."""
         now, body = self._clock.now(), request.body
         if isinstance(body, ListFiles | ReadFile):
             if isinstance(body, ReadFile) and body.for_snapshot <= self.log.snapshot_index:
@@ -154,10 +161,12 @@ class Replica:
             sequencer.take(now, client, request.id, body, with_events=request.with_events)
 
     def log_wrote(self, positions: list[int]) -> None:
+        """Record that the log's last writes are synced, at these positions."""
         self.log.wrote(positions)
         self.raft.persisted(self._clock.now())
 
     def tick(self) -> None:
+        """Run the timers of Raft, the compactor and the periodic tasks."""
         now, raft = self._clock.now(), self.raft
         if self.machine.applied >= self._catch_up_index:
             self._catch_up_index, self._caught_up_at = raft.commit, now
@@ -181,13 +190,14 @@ class Replica:
             self._compare_with_peers(now)
 
     def write_everything(self) -> None:
-        """Also write what nothing waits for: the commit index and the events."""
+        """Queue the writes that nothing waits for: the commit index and the events."""
         self.log.store_commit()
         self.events.write_soon()
 
     # Progress
 
     def propose(self) -> None:
+        """Turn queued requests into log entries, if this node is serving."""
         if sequencer := self._current_sequencer():
             wall_ns = self._clock.wall_ns()
             if not self.compactor.is_snapshotting:
@@ -195,7 +205,7 @@ class Replica:
             sequencer.propose(self._clock.now(), wall_ns)
 
     def take_messages(self) -> list[tuple[int, Message | HashReport]]:
-        """Each after the id of the node to send it to."""
+        """Return the pending messages as (destination node, message) pairs, and clear them."""
         messages = [*self.raft.outbox, *self._reports]
         self.raft.outbox.clear()
         self._reports.clear()
@@ -220,7 +230,7 @@ class Replica:
         self._time_slicer.abandon()
 
     def _apply_and_read(self) -> None:
-        """Entries and reads take turns. This may be suspended inside either."""
+        """Apply entries and answer reads in turn. It may be suspended inside either."""
         while True:
             if self._can_apply():
                 self._apply_next()
@@ -241,7 +251,10 @@ class Replica:
             sequencer.applied(machine.applied, answers)
 
     def _schedule_snapshot(self) -> None:
-        """Taking one stops a node briefly. Followers take turns, so that a quorum keeps going."""
+        """Take a snapshot: at once on the leader, and after a short delay on a follower.
+
+        Taking one stops a node briefly, so followers take turns and a quorum keeps going.
+        """
         raft = self.raft
         if raft.leadership:
             self.compactor.take_snapshot(self.machine)
@@ -255,11 +268,13 @@ class Replica:
         return self.log.base <= self.machine.applied < self.raft.commit
 
     def _next_reader(self) -> int | None:
+        """Return the client whose read is next, or None. Reads need the lease."""
         sequencer = self._current_sequencer()
         client = None if sequencer is None else sequencer.reads.next_client()
         return client if client is not None and self.raft.has_lease(self._clock.now()) else None
 
     def _compare_with_peers(self, now: float) -> None:
+        """Send peers our hashes, check theirs, and upgrade the rules if all members can."""
         machine, members, me = self.machine, self.log.members, self.raft.me
         digests = self.compactor.digests
         report = HashReport(machine.applied, machine.applied_hash, digests, machine.newest_rules)
@@ -271,7 +286,10 @@ class Replica:
             sequencer.use_rules(self.divergence.rules_of_all(members, me, machine.newest_rules))
 
     def _current_sequencer(self) -> Sequencer | None:
-        """A leader opens its desk once it has applied all that earlier leaders answered."""
+        """Return this leader term's sequencer, or None if we are not serving.
+
+        A leader creates it once it has applied all that earlier leaders answered.
+        """
         raft, lead, machine = self.raft, self.raft.leadership, self.machine
         if self._sequencer is not None and self._sequencer.leadership is not lead:
             self._sequencer = None

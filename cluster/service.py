@@ -1,4 +1,4 @@
-"""What a cluster can host. This module is public.
+"""The interface of a service that a cluster can replicate. This module is public.
 
 A service is a deterministic state machine: the same calls in the same order must give the same
 bytes on every replica. It may not read a clock, draw a random number or do I/O. The cluster calls
@@ -28,10 +28,12 @@ class Step(Protocol):
         """Publish `count` events, encoded together in at most a few megabytes."""
 
     def breathe(self) -> None:
-        """Let consensus traffic through. Call it every few milliseconds of work."""
+        """A yield point: let consensus traffic through. Call it every few milliseconds of work."""
 
 
 class Service(Protocol):
+    """A deterministic state machine with requests, timers, queries and snapshots."""
+
     @property
     def rules(self) -> int:
         """The newest version of its rules that this code implements."""
@@ -40,16 +42,19 @@ class Service(Protocol):
         """Carry out a request and return the reply. No request may make it raise."""
 
     def next_timer_ns(self) -> int | None:
-        """The log time at which the service next wants `fire_timers` to be called."""
+        """Return the log time at which `fire_timers` should next be called, or None."""
 
     def fire_timers(self, step: Step) -> None:
         """Do all that is due at `step.time_ns`. This comes before any request of that time."""
 
     def query(self, request: bytes, breathe: Callable[[], None]) -> bytes:
-        """Answer a read. It runs on one replica only, so it must change nothing."""
+        """Answer a read. It runs on one replica only, so it must change nothing.
+
+        `breathe` is a yield point, like `Step.breathe`.
+        """
 
     def snapshot(self) -> Iterator[bytes]:
-        """The whole state in small pieces. Equal states give equal bytes."""
+        """Yield the whole state in small pieces. Equal states must give equal bytes."""
 
     def restore(self, pieces: Iterable[bytes]) -> None:
         """Load a snapshot into a service that has applied nothing."""

@@ -18,6 +18,8 @@ MAX_CLOCK_DRIFT = 0.05
 
 
 class Timing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Raft's timers. Every member must have the same `promise_ms`."""
+
     heartbeat_ms: Annotated[int, Meta(ge=10, le=10_000)] = 50
     promise_ms: Annotated[int, Meta(ge=50, le=60_000)] = 300
     disk_stall_ms: Annotated[int, Meta(ge=50, le=600_000)] = 1000
@@ -37,7 +39,10 @@ class Timing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def lease_s(self) -> float:
-        """Short enough to end, on the slowest clock, before a promise ends on the fastest."""
+        """How long a lease lasts.
+
+        It is short enough to end, on the slowest clock, before a promise ends on the fastest.
+        """
         return self.promise_s * (1 - 2 * MAX_CLOCK_DRIFT)
 
     @property
@@ -46,22 +51,31 @@ class Timing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class SessionLimits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """How many client sessions may be open, and how long an idle one lasts."""
+
     max_open: Annotated[int, Meta(ge=1, le=1_000_000)] = 100_000
     idle_timeout_ms: Annotated[int, Meta(ge=1000, le=7 * 86_400_000)] = 3_600_000
 
 
 class Storage(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The size of the journals' segment files."""
+
     segment_bytes: Annotated[int, Meta(ge=1 << 16, le=1 << 30)] = 32 << 20
 
 
 class Snapshots(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """A snapshot is taken when either has passed since the last one, if anything has changed."""
+    """When to take a snapshot: after either limit has passed, if anything has changed."""
 
     interval_ms: Annotated[int, Meta(ge=100, le=30 * 86_400_000)] = 600_000
     input_bytes: Annotated[int, Meta(ge=1 << 10, le=1 << 34)] = 64 << 20
 
 
 class Archive(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Where the archive is, and how much of it retention keeps.
+
+    Retention waits for slow readers only while the node stores at most `wait_budget_bytes`.
+    """
+
     dir: Annotated[str, Meta(pattern=r"^[^\x00]*$")] = ""
     max_age_ms: Annotated[int, Meta(ge=0, le=1 << 50)] = 30 * 86_400_000
     max_bytes: Annotated[int, Meta(ge=0)] = 16 << 30
@@ -69,16 +83,20 @@ class Archive(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Bootstrap(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The rate limit on copying a snapshot and the archive from a node."""
+
     bytes_per_second: Annotated[int, Meta(ge=1 << 10)] = 64 << 20
 
 
 class Security(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Where the keys are, and whether connections use TLS."""
+
     keys_dir: Annotated[str, Meta(min_length=1, pattern=r"^[^\x00]*$")] = "keys"
     tls: bool = False
 
 
 class NodeSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """Everything that does not say which cluster this is, or where its nodes are."""
+    """Every setting but those that say which cluster this is, and where its nodes are."""
 
     durability: Literal["disk", "memory"] = "disk"
     timing: Timing = Timing()
@@ -99,6 +117,8 @@ def is_loopback(host: str) -> bool:
 
 @dataclass(frozen=True)
 class Address:
+    """A host and a TCP port."""
+
     host: str
     port: int
 
@@ -115,7 +135,7 @@ class Address:
 
     @property
     def is_everywhere(self) -> bool:
-        """It stands for all of a host's addresses."""
+        """Whether it is a wildcard address, which stands for all of a host's addresses."""
         return self.host in ("0.0.0.0", "::")
 
     def __str__(self) -> str:
@@ -123,6 +143,8 @@ class Address:
 
 
 class ShardSettings(NodeSettings, frozen=True, kw_only=True):
+    """The node settings, with the shard's identity and its nodes' addresses."""
+
     cluster: str
     shard: int
     addresses: dict[int, Address]  # By node id. These take the place of those in the log.

@@ -19,6 +19,8 @@ _libc = ctypes.CDLL(None)
 
 
 class OsWorkers:
+    """The compactor's `Workers`, on real threads and processes."""
+
     def __init__(self, deliver: Callable[[OnDone, Exception | None], None]) -> None:
         """`deliver` is called on the event loop, to pass a job's outcome to its `on_done`."""
         self._loop = asyncio.get_running_loop()
@@ -39,7 +41,10 @@ class OsWorkers:
         threading.Thread(target=run, name="housekeeping", daemon=True).start()
 
     def on_frozen_copy(self, job: Job, on_done: OnDone) -> None:
-        """A fork copies only page tables, so the node stops for milliseconds, whatever it holds."""
+        """Run a job in a forked child.
+
+        A fork copies only page tables, so the node stops for milliseconds, whatever it holds.
+        """
         reading, writing = os.pipe()
         parent = os.getpid()
         try:
@@ -64,6 +69,7 @@ class OsWorkers:
         self.in_background(wait, on_done)
 
     def close(self) -> None:
+        """Kill the forked child, if one is running."""
         if (child := self._child) is not None:
             with suppress(ProcessLookupError):
                 os.kill(child, signal.SIGKILL)

@@ -18,6 +18,8 @@ _Shape = TypeVar("_Shape")
 
 
 class Identity(msgspec.Struct, frozen=True):
+    """Which node a data directory belongs to, as stored in identity.json."""
+
     cluster: str
     shard: int
     node: int
@@ -52,7 +54,7 @@ class DirectoryLock:
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    """After a crash the file is as it was before, or wholly new."""
+    """Replace a file, so that after a crash it is either as it was or wholly new."""
     folder, unfinished = OsFolder(path.parent), path.name + ".tmp"
     with closing(folder.create(unfinished)) as file:
         file.write(0, data)
@@ -88,10 +90,13 @@ def read_identity(root: Path) -> Identity:
 
 
 def is_claimed(root: Path) -> bool:
+    """Whether a directory has an identity file, and so holds a node's data."""
     return (root / _IDENTITY_NAME).exists()
 
 
 class DataDirectory(DirectoryLock):
+    """A locked data directory that belongs to this node, or to none yet."""
+
     def __init__(self, root: Path, identity: Identity) -> None:
         """Lock the directory, and refuse it if another node has claimed it."""
         super().__init__(root)

@@ -4,6 +4,8 @@ from typing import Protocol
 
 
 class File(Protocol):
+    """An open file, read and written by offset."""
+
     def size(self) -> int: ...
 
     def read(self, offset: int, size: int) -> bytes:
@@ -24,8 +26,10 @@ class File(Protocol):
 
 
 class Folder(Protocol):
+    """A flat directory of files."""
+
     def path(self, name: str) -> str:
-        """How to name a file to an operator."""
+        """Return a file's path, for messages to an operator."""
 
     def names(self) -> list[str]: ...
 

@@ -15,7 +15,7 @@ class DamageError(StorageError):
 
 
 class NewerFormatError(StorageError):
-    """A later release wrote this."""
+    """The data is in a format that only a later release can read."""
 
     def __init__(self, what: str, found: int, known: int) -> None:
         super().__init__(

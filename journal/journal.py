@@ -32,6 +32,8 @@ _OFFSET_BITS = 32  # A position is a segment number above an offset.
 
 
 class Journal:
+    """A write-ahead log of byte records, each addressed by the position that `append` gave."""
+
     def __init__(self, folder: Folder, owner: str, segment_bytes: int) -> None:
         """`owner` names this journal among all others. Call `create` or `open` before `append`."""
         self.path = folder.path("")
@@ -55,7 +57,7 @@ class Journal:
         self._start_segment(1, self._segment_bytes)
 
     def scan(self) -> Iterator[tuple[int, bytes]]:
-        """Check the whole journal, yielding each record after its position. Changes nothing.
+        """Check the whole journal, yielding (position, record) pairs. Changes nothing.
 
         It starts at the oldest segment there is. Only the records can tell if that is early enough.
         """
@@ -123,6 +125,7 @@ class Journal:
             raise
 
     def read(self, position: int) -> bytes:
+        """Return the record at a position. Raises `DamageError` if it fails its checksum."""
         number, offset = divmod(position, 1 << _OFFSET_BITS)
         with closing(self._folder.open(_name(number))) as file:
             header = file.read(offset, RECORD_HEADER_BYTES)
@@ -140,7 +143,7 @@ class Journal:
                 self._folder.sync()
 
     def size_bytes(self) -> int:
-        """Roughly."""
+        """Return roughly the size on disk, counting each segment as the standard size."""
         return len(self._numbers()) * self._segment_bytes
 
     def close(self) -> None:
@@ -160,7 +163,7 @@ class Journal:
             return self._segment(number).scan(file.read(0, file.size()))
 
     def _room(self) -> int:
-        """Bytes left for framed records. The last sector is kept for the seal."""
+        """Return the bytes left for framed records. The last sector is kept for the seal."""
         return self._size - SECTOR_BYTES - self._end - BLOCK_OVERHEAD_BYTES
 
     def _count_that_fit(self, records: list[bytes]) -> int:

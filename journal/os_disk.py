@@ -9,6 +9,8 @@ from pathlib import Path
 
 
 class OsFile:
+    """A `File` on a file descriptor."""
+
     def __init__(self, path: Path, flags: int) -> None:
         self._path = path
         self._fd = os.open(path, flags, 0o600)
@@ -57,6 +59,8 @@ class OsFile:
 
 
 class OsFolder:
+    """A `Folder` on a real directory."""
+
     def __init__(self, root: Path) -> None:
         self._root = root
 

@@ -1,4 +1,4 @@
-"""A pack: a compressed, checksummed file of records that is written once. Snapshots and archives.
+"""A pack: a compressed, checksummed, immutable file of records. Snapshots and archives are packs.
 
     frame ... | index | trailer
 
@@ -34,6 +34,8 @@ _TRAILER = struct.Struct("<IIQ")  # format version, bytes of index, checksum of 
 
 @dataclass(frozen=True)
 class Codec:
+    """A compression format, and the suffix of its files."""
+
     suffix: str
     compress: Callable[[bytes], bytes]
     decompress: Callable[[bytes], bytes]
@@ -44,6 +46,8 @@ ZSTD = Codec("zst", lambda data: zstandard.compress(data, _ZSTD_LEVEL), zstandar
 
 
 class _Frame(msgspec.Struct, array_like=True):
+    """Where one compressed frame is in the file, and the key of its first record."""
+
     first_key: int
     offset: int
     size: int
@@ -51,6 +55,8 @@ class _Frame(msgspec.Struct, array_like=True):
 
 
 class Index(msgspec.Struct, array_like=True):
+    """A pack's table of contents, which is stored after its frames."""
+
     first: int  # The keys that the pack covers.
     last: int
     time_ns: int  # Of its newest content.
@@ -66,7 +72,7 @@ def write_pack(
     time_ns: int,
     records: Iterable[tuple[int, bytes]],
 ) -> None:
-    """Write and sync records, each after its key. Keys must not decrease."""
+    """Write (key, record) pairs as a pack, and sync it. Keys must not decrease."""
     index, digest, offset = Index(*span, time_ns, 0, "", []), xxh3_128(), 0
     for first_key, group in _in_groups(records):
         raw = b"".join(part for record in group for part in (_LENGTH.pack(len(record)), record))
@@ -114,11 +120,12 @@ class Pack:
             raise DamageError(self._folder.path(self._name), 0, "it does not unpack to its digest")
 
     def verify(self) -> None:
+        """Read the whole pack, and raise `DamageError` if any of it is damaged."""
         for _ in self.records():
             pass
 
     def records_around(self, key: int) -> list[bytes]:
-        """The records of the one frame that holds this key."""
+        """Return the records of the one frame that holds this key."""
         frames = self.index.frames
         slot = bisect_right(frames, key, key=lambda frame: frame.first_key) - 1
         return list(_split(self._read(frames[slot]))) if slot >= 0 else []
@@ -133,7 +140,7 @@ class Pack:
 
 
 def digest_of(records: Iterable[bytes]) -> str:
-    """The digest that a pack of these records would have."""
+    """Return the digest that a pack of these records would have."""
     digest = xxh3_128()
     for record in records:
         digest.update(_LENGTH.pack(len(record)) + record)
@@ -141,6 +148,7 @@ def digest_of(records: Iterable[bytes]) -> str:
 
 
 def _in_groups(records: Iterable[tuple[int, bytes]]) -> Iterator[tuple[int, list[bytes]]]:
+    """Group records into frames, and yield (first key, records) for each."""
     group: list[bytes] = []
     first_key = size = 0
     for key, record in records:

@@ -21,12 +21,14 @@ _COPY_BYTES = 4 << 20
 
 
 class Span(NamedTuple):
+    """A range of keys, with both ends included."""
+
     first: int
     last: int
 
 
 def earliest_start(spans: list[Span], last: int) -> int:
-    """The key just before the longest run that these spans cover without a gap, up to `last`."""
+    """Return the key just before the gapless run of these spans that reaches `last`."""
     for span in sorted(spans, key=lambda span: span.last, reverse=True):
         if span.first <= last <= span.last:
             last = span.first - 1
@@ -34,6 +36,8 @@ def earliest_start(spans: list[Span], last: int) -> int:
 
 
 class PackStore:
+    """Lists, writes, publishes and removes the packs of one kind in a folder."""
+
     def __init__(self, folder: Folder, kind: str, codec: Codec) -> None:
         self.kind = kind
         self.sizes: dict[Span, int] = {}  # In bytes, oldest first.
@@ -45,18 +49,21 @@ class PackStore:
 
     @property
     def last(self) -> int:
-        """The highest key on the shelf, or 0."""
+        """The highest key in the store, or 0."""
         return next(reversed(self.sizes), Span(0, 0)).last
 
     def refresh(self) -> None:
         self.sizes = self.scan()
 
     def sync(self) -> None:
-        """A process that died in `publish` may have left a name that a power loss would undo."""
+        """Sync the folder.
+
+        A process that died in `publish` may have left a name that a power loss would undo.
+        """
         self._folder.sync()
 
     def scan(self) -> dict[Span, int]:
-        """What `sizes` should now be."""
+        """List the packs on disk, and return what `sizes` should be."""
         matches = map(self._pattern.fullmatch, self._folder.names())
         spans = [Span(int(match[1]), int(match[2])) for match in matches if match]
         return {
@@ -65,9 +72,11 @@ class PackStore:
         }
 
     def covers(self, span: Span) -> bool:
+        """Whether the packs together hold every key of this span."""
         return span in self.sizes or earliest_start(list(self.sizes), span.last) < span.first
 
     def holding(self, key: int) -> Span | None:
+        """Return the span of the pack that holds this key, or None."""
         return next((span for span in reversed(self.sizes) if span.first <= key <= span.last), None)
 
     def path(self, span: Span) -> str:
@@ -81,7 +90,10 @@ class PackStore:
             return file.read(offset, size)
 
     def time_ns(self, span: Span) -> int:
-        """When its content was new. A damaged pack counts as new, so that age never deletes it."""
+        """Return the time of a pack's newest content.
+
+        A damaged pack counts as new, so that age never deletes it.
+        """
         if span not in self._times_ns:
             try:
                 self._times_ns[span] = self.open(span).index.time_ns
@@ -102,6 +114,7 @@ class PackStore:
         self.publish(span)
 
     def write_draft(self, span: Span, time_ns: int, records: Iterable[tuple[int, bytes]]) -> None:
+        """Write, sync and verify a pack under its draft name. A failure leaves no draft."""
         try:
             with closing(self._folder.create(self._name(span) + _DRAFT)) as file:
                 write_pack(file, self._codec, span, time_ns, records)
@@ -112,7 +125,7 @@ class PackStore:
             raise
 
     def resume_draft(self, span: Span) -> File:
-        """For a pack that arrives in pieces. What an earlier attempt received is still there."""
+        """Open the draft of a pack that arrives in pieces, keeping what has already arrived."""
         name = self._name(span) + _DRAFT
         if name in self._folder.names():
             return self._folder.open(name, writable=True)
@@ -122,6 +135,7 @@ class PackStore:
         self._open(span, self._name(span) + _DRAFT).verify()
 
     def publish(self, span: Span) -> None:
+        """Give a verified draft its final name, durably."""
         self._folder.rename(self._name(span) + _DRAFT, self._name(span))
         self._folder.sync()
 
@@ -140,7 +154,7 @@ class PackStore:
         return [Span(int(match[1]), int(match[2])) for match in matches if match]
 
     def set_aside(self, span: Span) -> None:
-        """Take a damaged pack off the shelf, but keep its bytes for whoever investigates."""
+        """Take a damaged pack out of the store, but keep its bytes for whoever investigates."""
         self._folder.rename(self._name(span), f"{self.kind}.damaged")
         self._folder.sync()
 

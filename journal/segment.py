@@ -50,7 +50,7 @@ def record_length(header: bytes) -> int:
 
 
 def unframe(data: bytes, offset: int) -> bytes | None:
-    """The record framed at `offset`, or None if it fails its checksum."""
+    """Return the record framed at `offset`, or None if it fails its checksum."""
     start = offset + _RECORD.size
     if start > len(data):
         return None
@@ -79,12 +79,13 @@ class Segment:
     number: int
 
     def header(self, size: int) -> bytes:
+        """Return the first sector of a segment of this size."""
         fields = _HEADER.pack(_MAGIC, FORMAT_VERSION, self.owner, self.number, size)
         fields = fields.ljust(SECTOR_BYTES - _CHECKSUM.size, b"\0")
         return fields + _CHECKSUM.pack(checksum(fields))
 
     def block(self, offset: int, records: list[bytes]) -> tuple[bytes, list[int]]:
-        """The block to write at `offset`, and the offset that each record will have."""
+        """Return the block to write at `offset`, and the offset that each record will have."""
         parts: list[bytes] = []
         offsets = []
         position = offset + _BLOCK_HEADER_BYTES
@@ -95,6 +96,7 @@ class Segment:
         return self._wrap(_DATA, offset, b"".join(parts)), offsets
 
     def seal(self, offset: int) -> bytes:
+        """Return the block that ends a full segment, to write at `offset`."""
         return self._wrap(_SEAL, offset, b"")
 
     def scan(self, data: bytes) -> Contents:
@@ -123,6 +125,7 @@ class Segment:
         return _CHECKSUM.pack(checksum(fields, self.owner ^ (self.number << 32 | offset)))
 
     def _check_header(self, sector: bytes) -> int:
+        """Check the segment's first sector, and return the size that it records."""
         fields, stored = sector[: -_CHECKSUM.size], sector[-_CHECKSUM.size :]
         if len(sector) < SECTOR_BYTES or _CHECKSUM.pack(checksum(fields)) != stored:
             raise DamageError(self.path, 0, "the segment header fails its checksum")
@@ -136,6 +139,7 @@ class Segment:
         return int(size)
 
     def _block_header(self, data: bytes, offset: int) -> tuple[bytes, int, int] | None:
+        """Return a block's kind, length and count of zero sectors; None if there is no block."""
         fields = data[offset : offset + _BLOCK.size]
         stored = data[offset + _BLOCK.size : offset + _BLOCK_HEADER_BYTES]
         if fields[:4] not in (_DATA, _SEAL) or self._block_checksum(fields, offset) != stored:
@@ -179,7 +183,7 @@ def _count_zero_sectors(data: bytes, start: int, end: int) -> int:
 
 
 def _length_without_trailing_zeros(data: bytes) -> int:
-    """`len(data.rstrip(b"\\0"))`, in strides, because a new segment is nearly all zeros."""
+    """Return `len(data.rstrip(b"\\0"))`, in strides: a new segment is nearly all zeros."""
     stride = bytes(1 << 16)
     end = len(data)
     while data.endswith(stride, 0, end):

@@ -1,4 +1,4 @@
-"""The leader's side of changing who leads and who belongs. No I/O.
+"""Leadership transfer, and adding and removing members, as the leader handles them. No I/O.
 
 A request is answered "not yet" until what it asks for has committed, so a caller just asks again,
 of this leader or the next. A new member starts as a learner, and is promoted once it has caught up.
@@ -19,6 +19,7 @@ _COMMITTING = Refused(RefusalCause.NOT_YET, "a change of members has not committ
 def transfer(
     raft: Raft, lead: Leadership, now: float, successor: int | None
 ) -> Transferring | Refused:
+    """Start a leadership transfer to `successor`, or to the best placed voter if that is None."""
     voters = raft.log.members.voters
     if successor == raft.me:
         return Transferring(successor)
@@ -35,6 +36,7 @@ def transfer(
 
 
 def add(raft: Raft, lead: Leadership, now: float, node: int, address: str) -> Done | Refused:
+    """Add a node as a learner, or say why it cannot be added yet or at all."""
     try:
         address = str(Address.parse(address))
     except ValueError as error:
@@ -58,6 +60,10 @@ def add(raft: Raft, lead: Leadership, now: float, node: int, address: str) -> Do
 
 
 def remove(raft: Raft, lead: Leadership, now: float, node: int) -> Done | Refused:
+    """Remove a member, unless too few voters would be left or up.
+
+    A leader that is asked to remove itself hands over first.
+    """
     members = raft.log.members
     if node not in members.everyone:
         was_member = node <= members.highest_id
@@ -87,6 +93,7 @@ def remove(raft: Raft, lead: Leadership, now: float, node: int) -> Done | Refuse
 
 
 def promote_learners(raft: Raft, lead: Leadership, now: float) -> None:
+    """Promote to voter one learner that has caught up, if there is one."""
     members = raft.log.members
     for node in members.learners:
         if lead.followers[node].fit_to_lead and lead.answers(node, now):

@@ -1,4 +1,4 @@
-"""Reads that wait for their turn: consistent queries, and readers of the event log.
+"""The leader's queue of reads: linearizable queries, and reads of the event log.
 
 They run between entries and in slices, as entries do, so no number of them can cost the leader
 its lease. Clients take turns, and one that is not reading its answers is passed over.
@@ -23,10 +23,12 @@ _EVENTS_PER_ANSWER_BYTES = 1 << 20
 _MAX_QUERY_BYTES = 128 << 10
 _READER_WAIT_S = 1.0
 
-_Read = tuple[int, Query | ReadEvents]  # After the id of its request.
+_Read = tuple[int, Query | ReadEvents]  # Request id, and read.
 
 
 class Reads:
+    """The unanswered reads of one leader term, served round-robin by client."""
+
     def __init__(
         self,
         machine: StateMachine,
@@ -41,11 +43,13 @@ class Reads:
         self._holds = holds
         self._congested = congested
         self._ready: dict[int, deque[_Read]] = {}  # By client, in the order of their turns.
-        self._counts: dict[int, int] = {}  # Ready or early, by client.
+        self._counts: dict[int, int] = {}  # The number of ready and waiting reads, by client.
+        # Reads of events that have not happened yet.
         self._waiting: list[tuple[int, int, ReadEvents, float]] = []  # Client, id, read, deadline.
         self._seen_end = 0
 
     def add(self, now: float, client: int, request_id: int, read: Query | ReadEvents) -> None:
+        """Queue a read. Raises `PeerError` if it is too large, or the client has too many."""
         if self._counts.get(client, 0) >= 2 * MAX_READS_PER_CLIENT:  # Some may be abandoned ones.
             raise PeerError("it has too many reads waiting")
         if isinstance(read, Query) and len(read.request) > _MAX_QUERY_BYTES:
@@ -59,7 +63,7 @@ class Reads:
             self._ready.setdefault(client, deque()).append((request_id, read))
 
     def wake(self, now: float) -> None:
-        """Queue the readers whose events have happened, or who have waited long enough."""
+        """Make ready the waiting reads whose events have happened, or that have timed out."""
         if not self._waiting:
             return
         end = self._safe_end()
@@ -74,10 +78,11 @@ class Reads:
                 self._waiting.append((client, request_id, read, deadline))
 
     def next_client(self) -> int | None:
+        """Return the client whose turn it is, or None if no read can be answered."""
         return next((client for client in self._ready if client not in self._congested), None)
 
     def answer(self, client: int) -> Response:
-        """Answer this client's oldest read. It may be suspended on the way."""
+        """Answer this client's oldest read. The call may be suspended at a yield point."""
         queue = self._ready.pop(client)
         request_id, read = queue.popleft()
         if queue:
@@ -100,7 +105,7 @@ class Reads:
         return Response(request_id, Events(machine.epoch, chunks))
 
     def with_events(self, answer: Applied) -> Applied:
-        """Add a batch's events to its answer, if they are few and at hand."""
+        """Return a batch's answer with its events attached, unless they are too large."""
         first, end = answer.first_event, answer.first_event + answer.event_count
         chunks = self._store.events.read(first, end, _EVENTS_PER_ANSWER_BYTES)
         if sum(chunk.weight_bytes for chunk in chunks) >= _EVENTS_PER_ANSWER_BYTES:
@@ -108,7 +113,10 @@ class Reads:
         return replace(answer, chunks=chunks)
 
     def _safe_end(self) -> int:
-        """Readers act on what they read, so they get only what a quorum has synced."""
+        """Return the number of the first event that may not be read yet.
+
+        Readers act on what they read, so they get only what a quorum has synced.
+        """
         return self._store.events.end_through(self._raft.safe_commit)
 
     def _chunks(self, first: int, end: int) -> tuple[EventChunk, ...]:

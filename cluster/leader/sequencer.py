@@ -1,6 +1,6 @@
-"""A leader's desk: clients' requests, from their arrival to their answers.
+"""The sequencer: the leader batches clients' requests into log entries, and answers them.
 
-A desk lasts for one term of leadership. When that ends it is thrown away, unanswered requests and
+A sequencer lasts for one leader term. When that ends it is thrown away, unanswered requests and
 all; clients see the change of status and send them again to the next leader, in the same order.
 """
 
@@ -43,18 +43,22 @@ _MAX_QUEUED_BYTES = 4 << 20
 _GATEWAY_SESSIONS = 1024
 _INPUT_OVERHEAD_BYTES = 256
 
-Responses = list[tuple[int, Response]]  # Each after the id of the client to send it to.
+Responses = list[tuple[int, Response]]  # (Destination client, response) pairs.
 
 
 @dataclass(slots=True)
 class _PendingRequest:
-    client: int | None = None  # None for an input of the desk's own.
+    """Where the answer to a queued input goes, and what the input counts against the limits."""
+
+    client: int | None = None  # None for an input that the sequencer itself made.
     request_id: int = 0
     with_events: bool = False
     weight_bytes: int = 0
 
 
 class Sequencer:
+    """Holds each request from its arrival, through its log entry, to its answer."""
+
     def __init__(
         self,
         raft: Raft,
@@ -72,13 +76,13 @@ class Sequencer:
         self._responses = responses
         self._queued: deque[tuple[_PendingRequest, Input]] = deque()
         self._queued_bytes = 0
-        self._proposed: dict[int, list[_PendingRequest]] = {}  # By index.
+        self._proposed: dict[int, list[_PendingRequest]] = {}  # By the index of their entry.
         self._proposed_bytes = 0
-        self._has_own_input = False  # That is, one that has not been applied yet.
+        self._has_own_input = False  # One that the sequencer made has yet to be applied.
 
     @property
     def is_full(self) -> bool:
-        """Stop reading from clients until this is false again."""
+        """Whether the queue is over its limit, so that the node must stop reading from clients."""
         return self._queued_bytes > _MAX_QUEUED_BYTES
 
     @property
@@ -88,6 +92,7 @@ class Sequencer:
     def take(
         self, now: float, client: int, request_id: int, body: Body, *, with_events: bool
     ) -> None:
+        """Accept a request: queue it for the log or as a read, or answer it at once."""
         pending = _PendingRequest(client, request_id, with_events)
         raft, lead = self._raft, self.leadership
         match body:
@@ -107,13 +112,17 @@ class Sequencer:
                 self._respond(pending, membership.remove(raft, lead, now, body.node))
 
     def snapshot_if_due(self, wall_ns: int) -> None:
+        """Queue a `TakeSnapshot` if enough input or time has passed since the last."""
         machine, every = self._machine, self._settings.snapshots
         is_old = wall_ns - machine.snapshot_time_ns >= every.interval_ms * 1_000_000
         if machine.bytes_since_snapshot >= (1 if is_old else every.input_bytes):
             self._queue_own(TakeSnapshot())
 
     def use_rules(self, version: int) -> None:
-        """Every member can run this version."""
+        """Queue an upgrade to this version of the service's rules, if it is newer.
+
+        Every member must be able to run it.
+        """
         if version > self._machine.rules:
             self._queue_own(UseRules(version))
 
@@ -137,6 +146,7 @@ class Sequencer:
             self._proposed[raft.log.last] = requests
 
     def applied(self, index: int, answers: list[Answer]) -> None:
+        """Respond to the requests in the entry at `index`, if this sequencer proposed it."""
         if (requests := self._proposed.pop(index, None)) is None:
             return
         for pending, answer in zip(requests, answers, strict=True):
@@ -160,6 +170,7 @@ class Sequencer:
         self._queued_bytes += pending.weight_bytes
 
     def _entry_is_due(self, wall_ns: int) -> bool:
+        """Whether to propose an entry now, for the queued inputs or for a timer that is due."""
         log = self._raft.log
         if self._queued:
             if max(self._proposed_bytes, log.unsynced_bytes // 4) >= _MAX_UNAPPLIED_BYTES:

@@ -1,4 +1,4 @@
-"""How the processes of a cluster recognise each other: by a shared key, and optionally mutual TLS.
+"""Authentication between a cluster's processes: a shared key, and optionally mutual TLS.
 
 The key never travels. Each side answers the other's fresh nonce with an HMAC that also covers the
 whole `Hello`, so a proof is of no use on any other connection.
@@ -28,7 +28,10 @@ _WRONG_KEY: Final = f"it does not have the same {LINK_KEY}"
 
 
 def read_secret(path: Path, maker: str = "keys") -> bytes:
-    """`maker` is the verb that makes the file."""
+    """Return the bytes of a secret file, refusing one that is open to every user.
+
+    `maker` is the `quorumex` verb that creates the file, for the error message.
+    """
     try:
         if path.stat().st_mode & 0o007:
             raise StorageError(f"{path} is open to every user; run `chmod 600` on it")
@@ -42,8 +45,10 @@ def new_nonce() -> bytes:
 
 
 class LinkAuth:
+    """The key and TLS contexts for connections to nodes, and both sides of the handshake."""
+
     def __init__(self, security: Security) -> None:
-        """Raises `StorageError` if a file is missing or unfit."""
+        """Load the key and certificates. Raises `StorageError` if one is missing or unusable."""
         folder = Path(security.keys_dir)
         self._key = read_secret(folder / LINK_KEY).strip()
         if len(self._key) < _MIN_KEY_BYTES:
@@ -55,15 +60,18 @@ class LinkAuth:
             self.client_tls, self.server_tls = _contexts(folder, private_key)
 
     def challenge(self, hello: Hello) -> Challenge:
+        """As the listener, return our own proof and a fresh nonce for the dialler to sign."""
         nonce = new_nonce()
         return Challenge(nonce, self._sign("listener", hello, nonce))
 
     def answer(self, hello: Hello, challenge: Challenge) -> Proof:
+        """As the dialler, check the listener's proof and return ours. Raises `PeerError`."""
         if not hmac.compare_digest(challenge.proof, self._sign("listener", hello, challenge.nonce)):
             raise PeerError(_WRONG_KEY)
         return Proof(self._sign("dialler", hello, challenge.nonce))
 
     def check(self, hello: Hello, challenge: Challenge, answer: Proof) -> None:
+        """As the listener, raise `PeerError` unless the dialler's proof is right."""
         if not hmac.compare_digest(answer.proof, self._sign("dialler", hello, challenge.nonce)):
             raise PeerError(_WRONG_KEY)
 
@@ -73,7 +81,10 @@ class LinkAuth:
 
 @lru_cache(maxsize=4)
 def _contexts(folder: Path, _private_key: bytes) -> tuple[ssl.SSLContext, ssl.SSLContext]:
-    """No host name is checked: the authority is the cluster's own, and `Hello` names a node."""
+    """Return the client and server TLS contexts. `_private_key` only keys the cache.
+
+    No host name is checked: the authority is the cluster's own, and `Hello` names a node.
+    """
     contexts = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     for context in contexts:
         context.minimum_version = ssl.TLSVersion.TLSv1_3

@@ -27,6 +27,7 @@ _log = logging.getLogger(__name__)
 
 
 def frame(message: object) -> bytes:
+    """Encode a message, with its length and checksum in front."""
     body = _encode(message)
     return _HEADER.pack(len(body), xxh3_64_intdigest(body)) + body
 
@@ -51,7 +52,7 @@ def take_frame(buffer: bytearray, decode: Callable[[bytearray], Any], limit: int
 
 
 class Connection(asyncio.Protocol):
-    """Subclasses call `expect` to say what may come next, and who handles it."""
+    """A framed connection. Its owner calls `expect` to say what may come next."""
 
     def __init__(self) -> None:
         self.remote = "?"
@@ -67,9 +68,11 @@ class Connection(asyncio.Protocol):
         handle: Callable[[Any], None],
         max_frame_bytes: int = MAX_FRAME_BYTES,
     ) -> None:
+        """Set the decoder, the handler and the size limit for the frames that follow."""
         self._decode, self._handle, self._max_frame_bytes = decode, handle, max_frame_bytes
 
     def send(self, message: object) -> None:
+        """Send a message, unless the connection has closed. Close it if too much is unsent."""
         transport = self._transport
         if transport is None or transport.is_closing():
             return
@@ -87,6 +90,7 @@ class Connection(asyncio.Protocol):
             self._transport.abort()
 
     def drop(self, cause: str) -> None:
+        """Log the cause, and close the connection."""
         _log.warning("closing the connection with %s: %s", self.remote, cause)
         self.close()
 

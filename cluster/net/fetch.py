@@ -1,6 +1,7 @@
-"""Copies a node's packs over a connection of its own, so that heartbeats never queue behind them.
+"""Downloads a snapshot and the archive from another node, to bootstrap a node or to back up.
 
-This blocks, so a node runs it on a thread.
+It uses a connection of its own, so that heartbeats never queue behind it. It blocks, so a node runs
+it on a thread.
 """
 
 import socket
@@ -39,7 +40,11 @@ def fetch(
     every_snapshot: bool = False,
     progress: Callable[[int, int], None] = lambda _done, _total: None,
 ) -> SnapshotTransfer:
-    """Raises `TransferError` or `OSError`. Calling it again goes on from what has arrived."""
+    """Copy a snapshot at index `at_least` or later, and the archive, from a node to `target`.
+
+    The rate is limited by the `bootstrap` settings. Raises `TransferError` or `OSError`; calling it
+    again resumes from what has arrived.
+    """
     with _Source(settings, node, address) as source:
         copy, done = SnapshotTransfer(source.ask, target), 0
         due = time.monotonic()
@@ -53,6 +58,8 @@ def fetch(
 
 
 class _Source:
+    """A blocking, authenticated connection to the node that is being copied from."""
+
     def __init__(self, settings: ShardSettings, node: int, address: Address) -> None:
         auth, greeting = LinkAuth(settings.security), hello(settings, CLIENT, node)
         self._socket = socket.create_connection((address.host, address.port), _TIMEOUT_S)

@@ -36,11 +36,11 @@ Handler = Callable[[Response | Status], None]
 
 
 class Outgoing(Connection):
+    """The dialling side of one connection: it does the handshake, then passes messages on."""
+
     def __init__(self, auth: LinkAuth, hello: Hello, handle: Handler) -> None:
         super().__init__()
-        self.handshake_done = (
-            asyncio.Event()
-        )  # Each side has proved itself, or the connection has ended.
+        self.handshake_done = asyncio.Event()  # Also set if the connection ends first.
         self.ended = asyncio.Event()
         self.refusal = ""
         self.has_received = False
@@ -80,6 +80,7 @@ class Outgoing(Connection):
 
 
 def hello(settings: ShardSettings, sender: int, node: int) -> Hello:
+    """Build the handshake's first message, from `sender` (a node id, or `CLIENT`) to `node`."""
     address = str(settings.addresses.get(sender, ""))
     shared = settings.timing.promise_ms, settings.durability
     names = settings.cluster, settings.shard, sender, node
@@ -87,7 +88,10 @@ def hello(settings: ShardSettings, sender: int, node: int) -> Hello:
 
 
 async def dial(auth: LinkAuth, greeting: Hello, address: Address, handle: Handler) -> Outgoing:
-    """Raises `OSError` (of which `TimeoutError` is one) if the node cannot be reached."""
+    """Connect to a node, and wait until the handshake has succeeded or been refused.
+
+    Raises `OSError` (of which `TimeoutError` is one) if the node cannot be reached.
+    """
     connection = Outgoing(auth, greeting, handle)
     try:
         async with asyncio.timeout(_CONNECT_TIMEOUT_S):
@@ -103,6 +107,8 @@ async def dial(auth: LinkAuth, greeting: Hello, address: Address, handle: Handle
 
 
 class Link:
+    """Keeps a connection to one node open, and calls `on_loss` each time that it ends."""
+
     def __init__(
         self,
         settings: ShardSettings,
@@ -120,7 +126,7 @@ class Link:
         )
 
     def send(self, message: object) -> None:
-        """While there is no connection, the message is lost."""
+        """Send a message. While there is no connection, it is dropped."""
         if self._connection is not None:
             self._connection.send(message)
 
@@ -172,7 +178,10 @@ class Link:
 
 
 async def _close_when_silent(connection: Outgoing) -> None:
-    """A node that is frozen or cut off closes nothing. It only stops sending its status."""
+    """Close the connection once the node stops sending its status.
+
+    A node that is frozen or partitioned closes nothing itself.
+    """
     while not connection.ended.is_set():
         connection.has_received = False
         with suppress(TimeoutError):

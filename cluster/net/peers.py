@@ -10,12 +10,14 @@ from quorumex.cluster.settings import Address, ShardSettings
 
 
 def addresses_of(members: Members, settings: ShardSettings) -> dict[int, Address]:
-    """The config file has the last word, so that an operator can move a node."""
+    """Return each node's address. The config overrides the log, so that a node can be moved."""
     logged = {node: Address.parse(address) for node, address in members.addresses}
     return logged | settings.addresses
 
 
 class Peers:
+    """One outgoing `Link` to each other member, and the members' addresses."""
+
     def __init__(self, settings: ShardSettings, me: int, on_loss: Callable[[int], None]) -> None:
         self._on_loss = on_loss
         self._settings = settings
@@ -28,11 +30,15 @@ class Peers:
         return self._addresses.get(node)
 
     def learn_address(self, node: int, address: str) -> None:
-        """A node has called. It may be a leader that joined while we were away."""
+        """Record the address of a node that has connected to us, unless one is known.
+
+        It may be a leader that joined while we were away.
+        """
         with suppress(ValueError):
             self._addresses.setdefault(node, Address.parse(address))
 
     def follow(self, members: Members) -> None:
+        """Open links to new members, and close those to members that have been removed."""
         if members is not self._members:
             self._members = members
             self._addresses |= addresses_of(members, self._settings)

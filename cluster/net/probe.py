@@ -1,4 +1,4 @@
-"""Asks each node of a shard how it is. It needs neither a leader nor a gateway."""
+"""Asks each node of a shard for its status. It needs neither a leader nor a gateway."""
 
 import asyncio
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ _TIMEOUT_S = 1.0
 
 
 async def probe(settings: ShardSettings, skip: Iterable[int] = ()) -> dict[int, Status | None]:
-    """Each node's status by its id: None if it does not answer, or is another node.
+    """Return each node's status by id: None if it does not answer, or another node does.
 
     Members that the settings do not list are included, and nodes that have been removed are not.
     """
@@ -32,6 +32,7 @@ async def probe(settings: ShardSettings, skip: Iterable[int] = ()) -> dict[int, 
 
 
 def newest_members(statuses: Iterable[Status | None]) -> Members:
+    """Return the membership as the leader has it, or else the node that has committed most."""
     answered = [status for status in statuses if status is not None]
     newest = max(answered, key=lambda s: (s.serving, s.commit_index), default=None)
     return Members() if newest is None else newest.members

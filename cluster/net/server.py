@@ -1,4 +1,4 @@
-"""A node's listening socket: checks who is calling, and passes on what they send."""
+"""A node's listening socket: authenticates peers and clients, and passes on what they send."""
 
 import asyncio
 import itertools
@@ -42,6 +42,7 @@ def check_free(address: Address) -> None:
 
 
 def bind(address: Address) -> socket.socket:
+    """Return a listening socket, or raise an `OSError` that names the address."""
     family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
     try:
         return socket.create_server((address.host, address.port), family=family)
@@ -51,6 +52,8 @@ def bind(address: Address) -> socket.socket:
 
 
 class Host(Protocol):
+    """The node, as its server sees it."""
+
     def on_peer(self, peer: int, address: str) -> None: ...
 
     def on_message(self, peer: int, message: Message | HashReport) -> None: ...
@@ -61,8 +64,10 @@ class Host(Protocol):
 
 
 class Server:
+    """Accepts and limits a node's incoming connections. A client's id is its connection's key."""
+
     def __init__(self, settings: ShardSettings, me: int, host: Host, congested: set[int]) -> None:
-        """It keeps in `congested` the clients that have much unsent to them."""
+        """The server keeps in `congested` the clients whose send buffers are full."""
         self.congested = congested
         self._settings = settings
         self._auth = LinkAuth(settings.security)
@@ -71,7 +76,7 @@ class Server:
         self._listener: asyncio.Server | None = None
         self._connections: dict[int, Connection] = {}
         self._clients: dict[int, Connection] = {}
-        self._unauthenticated: dict[int, asyncio.TimerHandle] = {}  # Yet to prove themselves.
+        self._unauthenticated: dict[int, asyncio.TimerHandle] = {}  # Handshake timeouts.
         self._keys = itertools.count(1)
         self._reading_clients = True
         self._last_refusal = ""
@@ -94,7 +99,7 @@ class Server:
             connection.send(status)
 
     def read_clients(self, reading: bool) -> None:
-        """Not reading pushes overload back to the senders. Peers are always read."""
+        """Resume or pause reading from clients, as backpressure. Peers are always read."""
         if reading != self._reading_clients:
             self._reading_clients = reading
             for connection in self._clients.values():
@@ -107,7 +112,8 @@ class Server:
             connection.close()
 
     def accept(self, key: int, connection: Connection) -> None:
-        if len(self._unauthenticated) >= _MAX_UNAUTHENTICATED:  # They must not keep members out.
+        """Start the handshake on a new connection, if the limits allow."""
+        if len(self._unauthenticated) >= _MAX_UNAUTHENTICATED:  # They must not crowd out members.
             self._connections[next(iter(self._unauthenticated))].close()
             self.forget(next(iter(self._unauthenticated)))
         if len(self._connections) >= _MAX_CONNECTIONS:
@@ -119,6 +125,7 @@ class Server:
         connection.expect(decode_hello, partial(self._on_hello, key), MAX_HANDSHAKE_BYTES)
 
     def forget(self, key: int) -> None:
+        """Drop all state of a connection that has ended."""
         self._connections.pop(key, None)
         self._clients.pop(key, None)
         self.congested.discard(key)
@@ -154,6 +161,7 @@ class Server:
             connection.expect(decode_from_peer, partial(self._host.on_message, hello.sender))
 
     def _refusal(self, hello: Hello) -> str:
+        """Return why this `Hello` is refused, or "" if it is not."""
         settings = self._settings
         if hello.version != VERSION:
             return f"this node speaks protocol version {VERSION}, not {hello.version}"
@@ -175,6 +183,8 @@ class Server:
 
 
 class _Incoming(Connection):
+    """An accepted connection, which reports its end and its congestion to the server."""
+
     def __init__(self, server: Server, key: int) -> None:
         super().__init__()
         self._server = server

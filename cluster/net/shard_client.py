@@ -1,4 +1,4 @@
-"""A `LeaderRoute` on real sockets: calls to a shard that outlast any change of leader.
+"""The client of a shard's nodes: a `LeaderRoute` on real sockets, whose calls survive failover.
 
 It stays connected to every node, so it hears of a new leader the moment there is one.
 """
@@ -34,6 +34,8 @@ _MAX_PENDING_BYTES = MAX_READS_PER_CLIENT * _CALL_OVERHEAD_BYTES
 
 @dataclass(slots=True)
 class Pending:
+    """A call that has been started, and the future for its answer."""
+
     call: RoutedRequest
     answer: asyncio.Future[Answer]
     weight_bytes: int
@@ -41,11 +43,13 @@ class Pending:
 
 
 class ShardClient:
+    """Sends calls to a shard's leader, and tracks its nodes' statuses and membership."""
+
     def __init__(self, settings: ShardSettings) -> None:
         self.settings = settings
-        self.statuses: dict[int, Status] = {}  # The latest of each node that is in touch.
+        self.statuses: dict[int, Status] = {}  # The latest of each node that is connected.
         self.heard_at: dict[int, float] = {}
-        self.last_words: dict[int, Status] = {}  # Of those that are not.
+        self.last_words: dict[int, Status] = {}  # The last status of each node that was lost.
         self._loop = asyncio.get_running_loop()
         self._route = LeaderRoute()
         self._pending: dict[int, Pending] = {}
@@ -62,6 +66,7 @@ class ShardClient:
 
     @property
     def has_room(self) -> bool:
+        """Whether the unanswered calls are within their limit, so that another may start."""
         return self._pending_bytes < _MAX_PENDING_BYTES
 
     @property
@@ -70,6 +75,7 @@ class ShardClient:
 
     @property
     def refusals(self) -> dict[int, str]:
+        """The reason that each node gave for refusing our connection, by node."""
         return {node: link.refusal for node, link in self._links.items() if link.refusal}
 
     def explain_no_leader(self) -> str:
@@ -103,6 +109,7 @@ class ShardClient:
                 self._notify()
 
     async def ask(self, body: Body) -> Answer:
+        """Wait for room, send a call, and return its answer. It has no timeout."""
         await self.until(lambda: self.has_room)
         pending = self.start(body)
         try:
@@ -111,7 +118,7 @@ class ShardClient:
             self.finish(pending)
 
     def mark(self, text: str) -> None:
-        """Give every node that is in touch a remark."""
+        """Send every connected node a mark: an annotation for its log and vitals."""
         for link in self._links.values():
             link.send(Request(0, 0, Mark(text)))
 
@@ -131,7 +138,10 @@ class ShardClient:
                 pending.answer.set_result(message.answer)
 
     def _follow(self, members: Members, *, is_leaders: bool) -> None:
-        """Any node may tell us of a new member, but only the leader that one has gone."""
+        """Update the links to match a reported membership.
+
+        Any node may tell us of a new member, but only the leader that one has gone.
+        """
         has_new_member = self.leader is None and members.highest_id > max(self._links)
         if members == self._members or not (is_leaders or has_new_member):
             return

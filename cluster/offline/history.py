@@ -12,7 +12,10 @@ from quorumex.journal.pack_store import Span
 
 
 class StoredHistory:
-    """Changes nothing. What retention has deleted is passed over, so callers check for gaps."""
+    """A read-only view of the entries and events in a node's archive and journals.
+
+    What retention has deleted is skipped, so callers check for gaps.
+    """
 
     def __init__(
         self, packs: NodePacks, inputs: Journal | None = None, events: Journal | None = None
@@ -28,13 +31,15 @@ class StoredHistory:
 
     @property
     def commit(self) -> int:
-        """All that it holds up to here is known to be committed."""
+        """The highest index that the stored data shows to be committed."""
         return max(self.log.commit_hint, self.packs.inputs.last, self.packs.snapshots.last)
 
     def entry_spans(self) -> list[Span]:
+        """Return the ranges of indexes that are held: the archive's, then the journal's."""
         return [*self.packs.inputs.sizes, Span(self.log.base + 1, self.log.last)]
 
     def entries(self, first: int) -> Iterator[Entry]:
+        """Yield the stored entries from index `first` on."""
         pack_store = self.packs.inputs
         for span in pack_store.sizes:
             if span.last >= first:
@@ -44,7 +49,7 @@ class StoredHistory:
         yield from map(self.log.entry, range(max(first, self.log.base + 1), self.log.last + 1))
 
     def chunks(self, first: int) -> Iterator[EventChunk]:
-        """From the chunk that holds event `first`."""
+        """Yield the stored event chunks, starting with the one that holds event `first`."""
         pack_store = self.packs.events
         sources = [
             pack_store.open(span).records() for span in pack_store.sizes if span.last >= first

@@ -1,4 +1,4 @@
-"""Starts a new epoch from stored history: a backup, or the one node that is left of a shard.
+"""Restore and recovery: starts a new epoch from a backup, or from a shard's last surviving node.
 
 The history is replayed to the chosen entry, and one more entry begins the epoch. That ends every
 session and marks every later event, so that nothing can mistake the new history for the old one.
@@ -24,15 +24,20 @@ _PACK_BYTES = 64 << 20
 
 
 def _epoch_of(cluster: str, index: int) -> int:
-    """A restored cluster has a new name. So its nodes, restored one by one, agree on this."""
+    """Derive the new epoch's number from the cluster's name and the index restored to.
+
+    A restored cluster has a new name, and its nodes, restored one by one, must agree.
+    """
     return FIRST_EPOCH + 1 + xxh3_64_intdigest(cluster.encode(), index) % (1 << 31)
 
 
 class Restore:
+    """Replays stored history once, and writes the result to each node of the new cluster."""
+
     def __init__(
         self, source: StoredHistory, index: int | None, cluster: str, service: Service
     ) -> None:
-        """With no `index`, it takes all that the source holds, committed or not."""
+        """Prepare to restore up to `index`; with None, all that is held, committed or not."""
         self.index = max(source.commit, source.log.last) if index is None else index
         self._source = source
         self._epoch = _epoch_of(cluster, self.index)
@@ -42,7 +47,7 @@ class Restore:
         self._snapshot = self._choose_snapshot()
 
     def fill(self, target: NodePacks, progress: Callable[[int, int], None]) -> tuple[int, int]:
-        """Put the new history on a node's shelves. Returns its last index and term."""
+        """Write the new history to a node's packs, and return its last index and term."""
         if self._first is None:
             self._replay(target, progress)
             target.refresh()
@@ -53,7 +58,10 @@ class Restore:
         return self.machine.applied, self.machine.applied_term
 
     def _choose_snapshot(self) -> Span | None:
-        """The newest intact one from which the entries lead on; None for the very beginning."""
+        """Return the newest intact snapshot from which the entries reach `index`.
+
+        None means that the replay starts from the first entry.
+        """
         packs = self._source.packs
         earliest = earliest_start(self._source.entry_spans(), self.index)
         fitting = [span for span in packs.snapshots.sizes if earliest <= span.last <= self.index]
@@ -117,6 +125,7 @@ class Restore:
 
 
 def _copy_through(source: PackStore, target: PackStore, last: int) -> None:
+    """Copy the packs that end at or before key `last`."""
     for span in source.sizes:
         if span.last <= last:
             target.copy_from(source, span)

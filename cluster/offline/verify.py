@@ -1,4 +1,4 @@
-"""Checks a stopped shard: every stored byte, and the replicas against each other and a replay.
+"""Verifies a stopped shard: every stored byte, and the replicas against each other and a replay.
 
 Replicas may have stopped at different points, and may have deleted different parts of the past.
 That is no fault: what each holds must be part of the one committed history. The replay starts as
@@ -23,6 +23,8 @@ from quorumex.journal.pack_store import Span, earliest_start
 
 @dataclass
 class ReplicaReport:
+    """What verification found in one node's data."""
+
     node: int
     entries: int = 0  # How far it holds the committed history,
     events: int = 0  # and the events.
@@ -34,6 +36,8 @@ class ReplicaReport:
 
 @dataclass
 class ShardReport:
+    """The result of verifying a shard. It passed if `problems` is empty."""
+
     replayed_from: int = 0
     entries: int = 0
     events: int = 0
@@ -66,17 +70,20 @@ class _StoredReplica:
         self._chunk: EventChunk | None = None
 
     def start(self, machine: StateMachine) -> None:
+        """Position the cursors over entries and events just after the machine's state."""
         self._entries = self.history.entries(machine.applied + 1)
         self._chunks = self.history.chunks(machine.next_event)
         self._entry, self._chunk = next(self._entries, None), next(self._chunks, None)
 
     def take_entry(self, index: int) -> Entry | None:
+        """Return the entry at `index` and move past it, or None if it is not held."""
         if (entry := self._entry) is None or entry.index > index:
             return None
         self._entry = next(self._entries, None)
         return entry
 
     def check_chunk(self, chunk: EventChunk) -> None:
+        """Compare a replayed chunk with the stored one, if this replica holds it."""
         if self._chunk is not None and self._chunk.first < chunk.end:
             if self._chunk != chunk:
                 raise StorageError(
@@ -96,7 +103,7 @@ def verify(
     service: Service,
     progress: Callable[[int, int], None] = lambda _done, _total: None,
 ) -> ShardReport:
-    """`service` has applied nothing."""
+    """Check the nodes' data and replay it through `service`, which must have applied nothing."""
     report = ShardReport()
     with ExitStack() as locks:
         replicas = []
@@ -150,6 +157,7 @@ def _replay(
 
 
 def _start_early(machine: StateMachine, replicas: list[_StoredReplica], commit: int) -> None:
+    """Load the oldest snapshot from which the stored entries reach `commit`, if one is needed."""
     spans = [span for replica in replicas for span in replica.history.entry_spans()]
     if (earliest := earliest_start(spans, commit)) == 0:
         return
@@ -162,6 +170,7 @@ def _start_early(machine: StateMachine, replicas: list[_StoredReplica], commit: 
 
 
 def _committed_entry(replicas: list[_StoredReplica], newest: _StoredReplica, index: int) -> Entry:
+    """Return the committed entry at `index`. Raises `StorageError` if replicas conflict."""
     held = {replica: entry for replica in replicas if (entry := replica.take_entry(index))}
     sure = [replica for replica in held if index <= replica.history.commit or replica is newest]
     if not sure:
@@ -177,6 +186,7 @@ def _committed_entry(replicas: list[_StoredReplica], newest: _StoredReplica, ind
 
 
 def _check_snapshots(machine: StateMachine, replicas: list[_StoredReplica]) -> None:
+    """Compare the replayed state with each snapshot that was stored at this index."""
     span, digest = Span(machine.applied, machine.applied), ""
     for replica in replicas:
         pack_store = replica.history.packs.snapshots

@@ -12,19 +12,26 @@ from quorumex.cluster.protocol.replies import RefusalCause, Refused
 
 @dataclass(slots=True)
 class RoutedRequest:
+    """An unanswered call, and how many times it has been sent."""
+
     id: int
     body: Body
     with_events: bool
     attempts: int = 0  # While this is 0, no node has seen the call.
 
     def was_refused_outright(self, refusal: Refused) -> bool:
-        """Whether it is certain not to have applied. An earlier attempt might have."""
+        """Whether this refusal proves that the call was never applied.
+
+        After a resend it does not, because an earlier attempt might have been.
+        """
         return self.attempts == 1 and refusal.cause is not RefusalCause.REPLY_FORGOTTEN
 
 
 class LeaderRoute:
+    """Tracks which node is serving, and puts the calls for it in `outbox`."""
+
     def __init__(self) -> None:
-        self.outbox: list[tuple[int, Request]] = []  # Each after the id of the node to send it to.
+        self.outbox: list[tuple[int, Request]] = []  # (Destination node, request) pairs.
         self.leader: int | None = None
         self._term = 0
         self._serving: dict[int, int] = {}  # Terms, by node.
@@ -32,6 +39,7 @@ class LeaderRoute:
         self._last_id = 0
 
     def call(self, body: Body, *, with_events: bool = False) -> RoutedRequest:
+        """Start a call: it is sent at once if there is a leader, and otherwise when there is."""
         self._last_id += 1
         call = self._calls[self._last_id] = RoutedRequest(self._last_id, body, with_events)
         self._send(call)
@@ -42,6 +50,7 @@ class LeaderRoute:
         self._calls.pop(call_id, None)
 
     def heard(self, node: int, status: Status) -> None:
+        """Update the choice of leader from a node's status."""
         if status.serving:
             self._serving[node] = status.term
             self._choose_leader()
@@ -49,7 +58,10 @@ class LeaderRoute:
             self.lost(node)
 
     def lost(self, node: int) -> None:
-        """Call this when a connection ends: whatever was on its way may have gone with it."""
+        """Stop routing to a node, because it has stopped serving or its connection has ended.
+
+        Whatever was in flight to it may have been lost.
+        """
         self._serving.pop(node, None)
         self._choose_leader()
 

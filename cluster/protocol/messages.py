@@ -1,9 +1,9 @@
 """The node protocol: what nodes, and gateways as their clients, send over a connection.
 
-The side that dials starts with `Hello`. A node that it does not fit answers `Goodbye`, and any
-other a `Challenge`, which gets a `Proof`. Each side has then shown that it has the key.
+The side that dials starts with `Hello`. The node refuses with `Goodbye`, or answers with a
+`Challenge`, which gets a `Proof`. Each side has then shown that it has the key.
 
-Then a peer sends Raft messages and reports, one way. A client sends `Request`s and gets
+Then a peer sends Raft messages and hash reports, one way. A client sends `Request`s and gets
 `Response`s, and a `Status` whenever the node's role changes and at least every `STATUS_INTERVAL_S`.
 """
 
@@ -32,6 +32,8 @@ class _Message(msgspec.Struct, array_like=True):
 
 
 class Hello(_Message, tag=100):
+    """The handshake's first message: who is dialling, and which node it expects."""
+
     version: int
     cluster: str
     shard: int
@@ -45,56 +47,70 @@ class Hello(_Message, tag=100):
 
 
 class Challenge(_Message, tag=105):
+    """The listener's proof that it has the key, and a nonce for the dialler to sign."""
+
     nonce: bytes
     proof: bytes
 
 
 class Proof(_Message, tag=106):
+    """The dialler's proof that it has the key."""
+
     proof: bytes
 
 
 class Goodbye(_Message, tag=101):
+    """The listener's refusal of a connection."""
+
     reason: str
 
 
 class Open(_Message, tag=10):
+    """A request to open a session."""
+
     owner: str
     for_gateway: bool = False  # May go a little past the cap, so that unary cancels always work.
 
 
 class Query(_Message, tag=11):
-    """A consistent read: it sees every batch that was answered before it was sent."""
+    """A linearizable read: it sees every batch that was answered before it was sent."""
 
     request: bytes
 
 
 class ReadEvents(_Message, tag=12):
-    """Some of the events from `first` up to `end`: none, if a short wait brings none."""
+    """A long poll for some of the events from `first` up to `end`. It may return none."""
 
     first: Annotated[int, msgspec.Meta(ge=1)]
     end: int = (1 << 63) - 1
 
 
 class Transfer(_Message, tag=13):
+    """A request to transfer leadership to `successor`, or to any fit voter if that is None."""
+
     successor: int | None = None
 
 
 class AddMember(_Message, tag=14):
-    """Like `RemoveMember`, it is answered "not yet" until the change has committed."""
+    """A request to add a member. It is answered "not yet" until the change has committed."""
 
     node: int
     address: str
 
 
 class RemoveMember(_Message, tag=15):
+    """A request to remove a member. It is answered "not yet" until the change has committed."""
+
     node: int
 
 
 class ListFiles(_Message, tag=16):
-    """Any node answers this and `ReadFile`, whatever its role and term."""
+    """A request for the list of a node's packs. Any node answers, whatever its role and term."""
 
 
 class ReadFile(_Message, tag=17):
+    """A request for a piece of a pack. Any node answers, whatever its role and term."""
+
     kind: str
     first: int
     last: int
@@ -103,7 +119,7 @@ class ReadFile(_Message, tag=17):
 
 
 class Mark(_Message, tag=18):
-    """A remark for the node's log and vitals. Any node takes it, and none answers."""
+    """A mark: an annotation for the node's log and vitals. Any node takes it, and none answers."""
 
     text: Annotated[str, msgspec.Meta(max_length=MAX_MARK_LENGTH)]
 
@@ -125,7 +141,11 @@ Body = (
 
 
 class Request(_Message, tag=102):
-    """Ignored unless the node is serving in `term`. Its `Status` says when to resend."""
+    """A client's call to a node.
+
+    One that needs the leader is ignored unless the node is serving in `term`. The node's `Status`
+    tells the client when to resend.
+    """
 
     id: int
     term: int
@@ -134,11 +154,15 @@ class Request(_Message, tag=102):
 
 
 class Response(_Message, tag=103):
+    """The answer to the `Request` with the same `id`."""
+
     id: int
     answer: Answer
 
 
 class Status(_Message, tag=104):
+    """A node's role and progress. `serving` means that it leads and takes requests."""
+
     role: str
     term: int
     serving: bool
@@ -148,7 +172,7 @@ class Status(_Message, tag=104):
     members: Members
     epoch: int
     snapshot_index: int
-    is_housekeeping: bool
+    is_housekeeping: bool  # It is taking a snapshot, archiving or applying retention.
     trouble: str  # Why the last snapshot or archive failed, if it did.
     pid: int = 0
     data_dir: str = ""

@@ -9,6 +9,8 @@ from quorumex.cluster.storage.event_log import EventChunk
 
 
 class RefusalCause(enum.StrEnum):
+    """Why a request was refused."""
+
     TOO_MANY_SESSIONS = "too_many_sessions"
     UNKNOWN_SESSION = "unknown_session"
     OUT_OF_ORDER = "out_of_order"
@@ -25,7 +27,7 @@ class _Answer(msgspec.Struct, array_like=True):
 
 
 class Refused(_Answer, tag=1):
-    """This attempt changed nothing. An earlier attempt may have."""
+    """A refusal. This attempt changed nothing, but an earlier attempt may have."""
 
     cause: RefusalCause
     message: str
@@ -33,12 +35,16 @@ class Refused(_Answer, tag=1):
 
 
 class Opened(_Answer, tag=2):
+    """A session has been opened."""
+
     session: SessionId
     idle_timeout_ms: int
 
 
 class Done(_Answer, tag=3):
-    index: int = 0  # Of the entry that did it, where that matters.
+    """A request that returns no data has been carried out."""
+
+    index: int = 0  # The entry that carried it out, where that matters.
 
 
 class Applied(_Answer, tag=4):
@@ -52,27 +58,35 @@ class Applied(_Answer, tag=4):
 
 
 class QueryReply(_Answer, tag=5):
+    """The service's answer to a `Query`."""
+
     reply: bytes
     epoch: int
     next_event: int  # The reply reflects exactly the events before this one.
 
 
 class Events(_Answer, tag=6):
+    """The answer to `ReadEvents`."""
+
     epoch: int
     chunks: tuple[EventChunk, ...]
 
 
 class Transferring(_Answer, tag=7):
+    """A leadership transfer to `successor` has begun, or that node already leads."""
+
     successor: int
 
 
 class Files(_Answer, tag=8):
-    """For each kind of pack: first key, last key and size, oldest first."""
+    """A node's packs. For each kind: first key, last key and size, oldest first."""
 
     packs: dict[str, list[tuple[int, int, int]]]
 
 
 class FileBytes(_Answer, tag=9):
+    """A piece of a pack, in answer to `ReadFile`."""
+
     data: bytes
 
 

@@ -1,4 +1,4 @@
-"""One member of a Raft group, with pre-vote, leases, transfer and learners.
+"""The Raft state machine of one member: message handling, roles, replication and commit.
 
 Time and messages come in through `tick`, `receive`, `propose` and `persisted`. Messages go out
 through `outbox`, and writes through the log. It guarantees:
@@ -9,7 +9,9 @@ through `outbox`, and writes through the log. It guarantees:
   Each append makes its follower *promise* to help elect nobody for a while, and the lease ends
   before the promises of a quorum do.
 
-tests/cluster/test_schedules.py takes each guard out in turn, and shows what goes wrong.
+The lease's rules are in lease.py, those of elections in election.py, and flow control in
+leadership.py. tests/cluster/test_schedules.py takes each guard out in turn, and shows what goes
+wrong.
 """
 
 from collections import deque
@@ -44,6 +46,8 @@ _MAX_HELD_MESSAGES = 1024  # Past this the oldest are dropped, as the network mi
 
 
 class Raft:
+    """One member of a Raft group, with pre-vote, leases, leadership transfer and learners."""
+
     def __init__(
         self,
         me: int,
@@ -63,7 +67,7 @@ class Raft:
         self.leadership: Leadership | None = None
         self.last_leader: int | None = None  # The sender of the latest append.
         self.needs_snapshot = False  # The leader cannot, or had better not, send us all we lack.
-        self.is_mistaken_for_voter = False  # We have nothing, under an id that once had something.
+        self.is_mistaken_for_voter = False  # We are empty, but the leader counts us as a voter.
 
         self._acks_from_memory = acks_from_memory
         self._leaders_safe_commit = 0
@@ -78,7 +82,7 @@ class Raft:
         self._promise = Promise(timing, now)
         self._election = Election(me, log, self._library, timing, now, rng)
         self._track_members()
-        self._make_promise(now)  # We may have made one just before we restarted.
+        self._make_promise(now)  # We may have promised just before we restarted.
 
     @property
     def commit(self) -> int:
@@ -86,7 +90,10 @@ class Raft:
 
     @property
     def safe_commit(self) -> int:
-        """What is committed and also on the disks of a quorum."""
+        """The highest index that is committed and also on the disks of a quorum.
+
+        It trails `commit` only when acknowledging from memory.
+        """
         if not self._acks_from_memory:
             return self.commit
         lead = self.leadership
@@ -108,7 +115,11 @@ class Raft:
     # Inputs
 
     def tick(self, now: float, *, keeping_up: bool = True, disk_stalled: bool = False) -> None:
-        """Call this several times per heartbeat. The flags say how the rest of the node is."""
+        """Run the timers: start an election, step down or send heartbeats, as is due.
+
+        Call it several times per heartbeat. A member that is not `keeping_up` with applying entries
+        does not campaign, and one whose disk has stalled does not lead either.
+        """
         if self._disk_busy_since is None and self.log.is_writing:
             self._disk_busy_since = now
         disk_stalled = disk_stalled or self._disk_busy_s(now) > self._timing.disk_stall_s
@@ -128,6 +139,7 @@ class Raft:
             self._replicate(now, lead)
 
     def receive(self, now: float, peer: int, message: Message) -> None:
+        """Handle one message from a peer."""
         is_blank = self.log.term == 0 and not self._members.voters
         if is_blank and not (isinstance(message, Append) and message.to_learner):
             self.is_mistaken_for_voter |= isinstance(message, Append)
@@ -168,7 +180,10 @@ class Raft:
         return self.log.last
 
     def persisted(self, now: float) -> None:
-        """Call this each time the log has more on disk."""
+        """Send the messages that waited for the disk, and advance the commit index.
+
+        Call it each time the log has synced more.
+        """
         self._disk_busy_since = None
         while self._held and self._held[0][0] <= self.log.synced:
             self.outbox.append(self._held.popleft()[1:])
@@ -213,7 +228,7 @@ class Raft:
     # Roles
 
     def _become(self, now: float, role: Role, reason: Reason, peer: int = 0) -> None:
-        """The one place where the role changes. The library has already made the change."""
+        """Change role; nothing else does. The library must already have made the change."""
         ensure(self._library.is_leader == (role is Role.LEADER), "we agree on who leads")
         if role is self._role and role is not Role.CANDIDATE:
             return
@@ -233,6 +248,7 @@ class Raft:
         self._become(now, Role.FOLLOWER, reason, peer)
 
     def _track_members(self) -> None:
+        """Pass any change of membership in the log on to the library and the leader's state."""
         if self._members is not self.log.members:
             self._members = self.log.members
             self._library.set_voters(self._members.voters)
@@ -242,11 +258,13 @@ class Raft:
     # Elections
 
     def _make_promise(self, now: float) -> None:
+        """Promise to help elect nobody for a while, and put off our own election as long."""
         self._promise.renew(now)
         self._election.reset()
         self._election.schedule(self._promise.end)
 
     def _is_bound(self, now: float) -> bool:
+        """Whether we must refuse votes and pre-votes, because we lead or have promised."""
         return self.leadership is not None or now < self._promise.end
 
     def _other_voters(self) -> list[int]:
@@ -289,6 +307,7 @@ class Raft:
     # Replication
 
     def _on_append(self, now: float, leader: int, append: Append) -> None:
+        """As a follower: renew the promise, store the entries if they match, and answer."""
         log, end = self.log, append.prev_index + len(append.entries)
         ensure(self.leadership is None, "a term has one leader")
         if any(e.index != i for i, e in enumerate(append.entries, append.prev_index + 1)):
@@ -318,6 +337,7 @@ class Raft:
             self._send_once_synced(leader, Reject(log.term, hint, append.sent_at, append.attempt))
 
     def _on_answer(self, now: float, peer: int, answer: Ack | Reject | Echo) -> None:
+        """As the leader: renew the lease, record the follower's progress, and send it more."""
         lead = self.leadership
         if lead is None or peer not in lead.followers:
             return
@@ -336,7 +356,7 @@ class Raft:
             self._advance(now, lead)
             has_everything = follower.match == self.commit == self.log.last
             if lead.successor == peer and has_everything and follower.fit_to_lead:
-                # The lease must be gone before the heir hears of it.
+                # The lease must be gone before the successor hears of it.
                 self._step_down(now, Reason.HANDED_OVER, peer)
                 self.outbox.append((peer, TakeOver(self.log.term)))
                 return
@@ -346,6 +366,7 @@ class Raft:
         lead.replicate(now, self.commit, self.safe_commit, self.outbox)
 
     def _advance(self, now: float, lead: Leadership) -> None:
+        """Advance the commit index to what a quorum holds."""
         durable = self.log.last if self._acks_from_memory else self.log.synced_index
         commit = self.commit
         if durable > commit and any(peer.match > commit for peer in lead.followers.values()):
@@ -356,7 +377,11 @@ class Raft:
                 self._replicate(now, lead)
 
     def _send_once_synced(self, peer: int, message: Message) -> None:
-        """For what must stay true after a power loss: votes, and what the log holds."""
+        """Send a message once the earlier writes are on disk.
+
+        This is for what must stay true after a power loss: votes, and what the log holds. When
+        acknowledging from memory, it waits only for the term and vote.
+        """
         write = self.log.vote_write if self._acks_from_memory else self.log.written
         if write > self.log.synced:
             self._held.append((write, peer, message))
@@ -368,6 +393,11 @@ class Raft:
 
 
 def _needs_snapshot(log: RaftLog, append: Append) -> bool:
+    """Whether a follower should copy a snapshot instead of taking appends.
+
+    It should if its log is empty and the leader has a snapshot, or if the leader has trimmed
+    entries that it needs.
+    """
     if log.last == 0 and append.snapshot_index:
         return True
     at_leaders_base = log.base < append.prev_index == append.base

@@ -1,4 +1,4 @@
-"""What a node knows only while it leads: each follower's progress, and the lease.
+"""Log replication from the leader: each follower's progress, flow control and heartbeats.
 
 Entries are sent before they are synced here, many at a time, up to a window per follower. A
 follower whose window is full still gets heartbeats.
@@ -22,12 +22,16 @@ _DISK_APPENDS_IN_FLIGHT = 2
 
 @dataclass(frozen=True)
 class FlowLimits:
+    """The limits on one append, and on the unacknowledged bytes in flight to one follower."""
+
     append_bytes: int = 1 << 20  # An append ends with the entry that takes it past this.
     window_bytes: int = 8 << 20
 
 
 @dataclass
 class Progress:
+    """What the leader knows of one follower. `next` and `match` are as in the Raft paper."""
+
     next: int
     match: int = 0
     synced: int = 0
@@ -37,10 +41,11 @@ class Progress:
     echoed_at: float = -math.inf  # When the newest append that it has answered was sent.
     heartbeat_at: float = -math.inf
     fit_to_lead: bool = False
-    catch_up_target: tuple[int, float] | None = None  # The log's last index at some time,
-    caught_up_to: float = -math.inf  # and the latest such time whose index it has acknowledged.
+    catch_up_target: tuple[int, float] | None = None  # Our last index, and when it was.
+    caught_up_to: float = -math.inf  # The time of the latest such target that it has reached.
 
     def acked(self, ack: Ack) -> None:
+        """Record an ack, and free the part of the window that it covers."""
         index, self.fit_to_lead = ack.index, ack.fit_to_lead
         self.match, self.synced = max(self.match, index), max(self.synced, ack.synced_index)
         self.next = max(self.next, index + 1)
@@ -50,6 +55,7 @@ class Progress:
             self.in_flight_bytes -= self.in_flight.popleft()[1]
 
     def rejected(self, reject: Reject, last: int) -> None:
+        """Rewind to the follower's hint, unless the reject is from before the last rewind."""
         if reject.attempt == self.attempt:
             self.attempt += 1
             self.match = min(self.match, reject.hint)
@@ -59,6 +65,8 @@ class Progress:
 
 
 class Leadership:
+    """The state that a member has only while it leads: followers, lease and any transfer."""
+
     def __init__(self, me: int, log: RaftLog, timing: Timing, flow: FlowLimits, now: float) -> None:
         self.first_index = log.last  # This term's no-op.
         self.followers: dict[int, Progress] = {}
@@ -73,20 +81,26 @@ class Leadership:
         self.track_members()
 
     def quorum_synced(self) -> int:
+        """Return the highest index that a quorum has on disk."""
         members = self._log.members
         indexes = [peer.synced for node, peer in self.followers.items() if node in members.voters]
         return sorted([self._log.synced_index, *indexes])[-members.quorum]
 
     def slowest_match(self, since: float) -> int:
-        """How far the log can be trimmed without stranding a follower heard from since then."""
+        """Return how far the log can be trimmed without stranding a follower.
+
+        Only the followers heard from after `since` count.
+        """
         log, followers = self._log, self.followers.values()
         heard = (peer.match for peer in followers if peer.echoed_at > since)
         return min((match for match in heard if match >= log.base), default=log.last)
 
     def answers(self, node: int, now: float) -> bool:
+        """Whether a member has answered within the last lease period. The leader always has."""
         return node == self._me or now < self.followers[node].echoed_at + self._timing.lease_s
 
     def track_members(self) -> None:
+        """Make `followers` match the log's membership."""
         members = self._log.members
         self.followers = {
             node: self.followers.get(node) or Progress(self._log.last)
@@ -102,12 +116,15 @@ class Leadership:
         self.lease.renew(echoes, members.quorum)
 
     def has_caught_up(self, node: int, now: float) -> bool:
-        """Under load a slower node never has quite everything, so a moment ago is good enough."""
+        """Whether a follower holds all that the log held less than a lease period ago.
+
+        Under load a slower node never has quite everything.
+        """
         follower = self.followers.get(node)
         return follower is not None and now < follower.caught_up_to + self._timing.lease_s
 
     def possible_successors(self, now: float) -> list[int]:
-        """The voters that could serve at once, the one with the most of the log first."""
+        """Return the voters that could serve at once, the one with the longest log first."""
         fit = {
             node: follower.match
             for node, follower in self.followers.items()
@@ -142,6 +159,7 @@ class Leadership:
                 outbox.append((node, append))
 
     def _next_entries(self, follower: Progress) -> list[Entry]:
+        """Return the entries for a follower's next append, and count them as in flight."""
         log = self._log
         room = min(self._flow.append_bytes, self._flow.window_bytes - follower.in_flight_bytes)
         last = log.last

@@ -1,4 +1,4 @@
-"""Every contact with pysyncobj. Nothing outside this file knows which Raft library is in use.
+"""The adapter to pysyncobj. Nothing outside this file knows which Raft library is in use.
 
 The library decides votes, terms, log matching and the commit index, and nothing else. As shipped
 it can lose acknowledged writes (docs/architecture.md lists how), so it is boxed in:
@@ -31,6 +31,8 @@ _Header = tuple[bytes, int, int]  # command, index, term
 
 
 class RaftLibrary:
+    """One pysyncobj instance, driven by method calls instead of sockets and timers."""
+
     def __init__(self, me: int, log: RaftLog) -> None:
         self._journal = _JournalView(log)
         self._wire = _Wire()
@@ -77,6 +79,7 @@ class RaftLibrary:
         self._wire.sent.clear()
 
     def consider_vote(self, candidate: int, request: VoteRequest) -> bool:
+        """Return whether we vote for this candidate. A vote is recorded in the log."""
         message = {
             "type": "request_vote",
             "term": request.term,
@@ -86,11 +89,11 @@ class RaftLibrary:
         return bool(self._feed(candidate, message))
 
     def count_vote(self, voter: int, term: int) -> None:
-        """The library counts every call, so make one per voter."""
+        """Count a vote for us. The library counts every call, so make one per voter."""
         self._feed(voter, {"type": "response_vote", "term": term})
 
     def match_and_append(self, leader: int, append: Append, commit: int) -> bool:
-        """Store the entries and raise the commit index, if the entries fit the log."""
+        """Store the entries and raise the commit index, or return False if the logs differ."""
         message = {
             "type": "append_entries",
             "term": append.term,
@@ -102,6 +105,7 @@ class RaftLibrary:
         return bool(self._feed(leader, message)[0]["success"])
 
     def count_ack(self, voter: int, index: int) -> None:
+        """Record that a voter's log matches ours up to `index`."""
         message = {
             "type": "next_node_idx",
             "next_node_idx": index + 1,
@@ -111,7 +115,10 @@ class RaftLibrary:
         self._feed(voter, message)
 
     def advance_commit(self, durable: int) -> None:
-        """The library counts the leader as holding its whole log, so show it the synced part."""
+        """Advance the commit index, counting our own log only up to `durable`.
+
+        The library counts the leader as holding its whole log, so it is shown only that part.
+        """
         ensure(self.is_leader, "only a leader counts acks")
         self._journal.visible_last = durable
         self._raft.doTick(0)
@@ -125,17 +132,23 @@ class RaftLibrary:
 
 
 class _Node(int):
+    """A node id, in the shape of the library's node class."""
+
     @property
     def id(self) -> int:
         return int(self)
 
 
 class _Conf(SyncObjConf):  # type: ignore[misc]
+    """The library's configuration, without its validation."""
+
     def validate(self) -> None:
-        """The timeouts that switch its timers off would not pass."""
+        """Accept anything: the timeouts that switch its timers off would not pass."""
 
 
 class _Wire(Transport):  # type: ignore[misc]
+    """A transport that only collects what the library sends."""
+
     def __init__(self) -> None:
         super().__init__(None, None, None)
         self.sent: list[dict[str, Any]] = []
@@ -186,7 +199,7 @@ class _JournalView:
         self._log.note_commit(index)
 
     def onOneSecondTimer(self) -> None:
-        """The library's own journal flushes here."""
+        """Do nothing. The library's own journal flushes here."""
 
     def _header(self, index: int) -> _Header:
         return _LIBRARY_NOOP, index, self._log.term_at(index)

@@ -28,22 +28,24 @@ _ENTRY_OVERHEAD_BYTES = 128
 
 
 def weight_bytes(entry: Entry) -> int:
-    """Roughly what an entry costs in memory, so that limits bound empty entries too."""
+    """Return roughly what an entry costs in memory, so that limits bound empty entries too."""
     return len(entry.data) + _ENTRY_OVERHEAD_BYTES
 
 
 def first_records(members: Members, index: int = 0, term: int = 0) -> list[bytes]:
-    """What a new journal starts with. A node that is to join a group knows no members."""
+    """Return the records that start a new journal. A node that is to join has no `members`."""
     return [encode(Base(index, term, members, index)), encode(Vote(term, None))]
 
 
 class RaftLog:
+    """A member's persistent Raft state: its entries, term, vote and membership."""
+
     def __init__(self, read: Callable[[int], bytes], cache_bytes: int = 16 << 20) -> None:
         self.term = 0
         self.vote: int | None = None
         self.base = 0  # The log holds the entries from base + 1 to last.
         self.last = 0
-        self.commit_hint = 0
+        self.commit_hint = 0  # The commit index as last recorded: a lower bound.
         self.written = 0  # The newest write number,
         self.synced = 0  # and the newest that is on disk.
         self.synced_index = 0
@@ -69,18 +71,22 @@ class RaftLog:
 
     @property
     def members(self) -> Members:
-        """A change counts from the moment it is appended, and is undone if it is truncated."""
+        """The current membership.
+
+        A change counts from the moment it is appended, and is undone if it is truncated.
+        """
         return self._members[-1][1]
 
     @property
     def members_index(self) -> int:
+        """The index at which the current membership took effect."""
         return self._members[-1][0]
 
     def members_at(self, index: int) -> Members:
         return next(members for since, members in reversed(self._members) if since <= index)
 
     def positions(self, first: int, last: int) -> Sequence[int]:
-        """Where these entries are in the journal."""
+        """Return the journal positions of the entries from `first` to `last`."""
         ensure(self.base < first <= last <= self.synced_index, "only synced entries have positions")
         return self._positions[first - self.base : last + 1 - self.base]
 
@@ -93,6 +99,7 @@ class RaftLog:
         return self._terms[index - self.base]
 
     def holds(self, index: int, term: int) -> bool:
+        """Whether the entry at `index`, which may be the base, has this term."""
         return self.base <= index <= self.last and self._terms[index - self.base] == term
 
     def is_in_memory(self, index: int) -> bool:
@@ -118,16 +125,23 @@ class RaftLog:
         self.vote_write = self.written
 
     def rebase(self, index: int, term: int, members: Members, *, keep_tail: bool) -> None:
-        """Once this is synced, the journal is needed only from the entry after `index` on."""
+        """Make the log start after `index`, keeping the later entries only if `keep_tail`.
+
+        Once this is synced, the journal is needed only from the entry after `index` on.
+        """
         self._change(Base(index, term, members, self.last if keep_tail else index))
         self._change(Vote(self.term, self.vote))
         self._base_write = self.written
 
     def note_commit(self, index: int) -> None:
-        """Nothing depends on storing this soon, so it waits for a write that is needed anyway."""
+        """Remember the commit index, to be stored with the next write.
+
+        Nothing depends on storing it soon.
+        """
         self._commit = index
 
     def store_commit(self) -> None:
+        """Queue a record of the commit index, if it has advanced."""
         if self._commit > self.commit_hint:
             self._change(Commit(self._commit))
 
@@ -150,7 +164,7 @@ class RaftLog:
         return self.synced < self._base_write
 
     def take_writes(self) -> list[bytes]:
-        """The records to append next. Empty while the last ones taken are still being written."""
+        """Return the records to append next; none while the last are still being written."""
         if self._writing or not self._waiting:
             return []
         self.store_commit()
@@ -158,6 +172,7 @@ class RaftLog:
         return [encode(record) for record in self._writing]
 
     def wrote(self, positions: list[int]) -> None:
+        """Record that the records from `take_writes` are synced, at these positions."""
         for record, position in zip(self._writing, positions, strict=True):
             self._place(record, position)
             if isinstance(record, Entry):
@@ -166,8 +181,11 @@ class RaftLog:
         self._writing = []
 
     def _find_start(self, record: Record) -> bool:
-        """The oldest segments may have been dropped, so loading can begin anywhere. The log is
-        whole from the first `Base` whose entries we have all seen. False if it is not this one."""
+        """Look for the start of the log while loading, and return whether to apply `record`.
+
+        The oldest segments may have been dropped, so loading can begin anywhere. The log is whole
+        from the first `Base` whose entries we have all seen; any earlier `Base` is skipped.
+        """
         if isinstance(record, Entry) and not self.base < record.index <= self.last + 1:
             self._restart_at(record.index - 1)
         elif isinstance(record, Base):

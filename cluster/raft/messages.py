@@ -1,4 +1,4 @@
-"""What nodes say to each other. Any message may be lost, repeated or late."""
+"""The Raft messages that members exchange. Any message may be lost, repeated or late."""
 
 import msgspec
 
@@ -10,7 +10,7 @@ class _Message(msgspec.Struct, array_like=True):
 
 
 class PreVote(_Message, tag=1):
-    """Would you vote for me? Asking changes no term, so it cannot unseat a leader."""
+    """Asks whether the receiver would vote. It changes no term, so it cannot unseat a leader."""
 
     last_term: int
     last_index: int
@@ -18,21 +18,25 @@ class PreVote(_Message, tag=1):
 
 
 class PreVoteGrant(_Message, tag=2):
+    """Says yes to the `PreVote` of this round. A refusal is silent."""
+
     round: float
 
 
 class VoteRequest(_Message, tag=3):
+    """A candidate's request for a vote: Raft's RequestVote."""
+
     last_term: int
     last_index: int
     handed_over: bool  # The old leader gave up its lease, so promises to it are void.
 
 
 class VoteGrant(_Message, tag=4):
-    pass
+    """A vote for the candidate. A refusal is silent."""
 
 
 class Append(_Message, tag=5):
-    """Entries to store; with none, a heartbeat."""
+    """Entries for a follower to store: Raft's AppendEntries. With none, it is a heartbeat."""
 
     prev_index: int
     prev_term: int
@@ -47,7 +51,7 @@ class Append(_Message, tag=5):
 
 
 class Ack(_Message, tag=6):
-    """My log matches yours up to `index`, and is on disk up to `synced_index`."""
+    """The follower's log matches the leader's up to `index`, and is synced to `synced_index`."""
 
     index: int
     sent_at: float
@@ -56,7 +60,7 @@ class Ack(_Message, tag=6):
 
 
 class Reject(_Message, tag=7):
-    """That append does not fit my log. Try again after `hint`."""
+    """An append did not match the follower's log. The leader resends from after `hint`."""
 
     hint: int
     sent_at: float
@@ -64,7 +68,7 @@ class Reject(_Message, tag=7):
 
 
 class Echo(_Message, tag=8):
-    """I heard you and have made my promise, but cannot acknowledge yet."""
+    """The follower has made its promise, which renews the lease, but cannot acknowledge yet."""
 
     sent_at: float
 
@@ -74,7 +78,7 @@ class NewerTerm(_Message, tag=9):
 
 
 class TakeOver(_Message, tag=10):
-    """I have stepped down in your favour: campaign now."""
+    """The leader has stepped down, and its successor is to campaign at once: Raft's TimeoutNow."""
 
 
 Message = (
@@ -89,4 +93,4 @@ Message = (
     | NewerTerm
     | TakeOver
 )
-Outbox = list[tuple[int, Message]]  # Each message after the id of the node to send it to.
+Outbox = list[tuple[int, Message]]  # (Destination node, message) pairs.

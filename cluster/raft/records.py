@@ -14,12 +14,12 @@ MEMBERS: Final = 2
 
 
 class Members(msgspec.Struct, array_like=True, frozen=True):
-    """Sorted node ids. Learners get the log, but count towards nothing."""
+    """A shard's membership, as sorted node ids. Learners get the log, but are in no quorum."""
 
     voters: tuple[int, ...] = ()
     learners: tuple[int, ...] = ()
     addresses: tuple[tuple[int, str], ...] = ()
-    highest_id: int = 0  # That has ever been a member. An id is never used twice.
+    highest_id: int = 0  # The highest that any member has ever had. An id is never used twice.
 
     @property
     def everyone(self) -> tuple[int, ...]:
@@ -31,6 +31,8 @@ class Members(msgspec.Struct, array_like=True, frozen=True):
 
 
 class Entry(msgspec.Struct, array_like=True, frozen=True, gc=False, tag=1):
+    """One entry of the Raft log. `kind` is `NOOP`, `DATA` or `MEMBERS`."""
+
     index: int
     term: int
     kind: int
@@ -38,6 +40,8 @@ class Entry(msgspec.Struct, array_like=True, frozen=True, gc=False, tag=1):
 
 
 class Vote(msgspec.Struct, array_like=True, frozen=True, tag=2):
+    """The current term, and whom this member has voted for in it."""
+
     term: int
     candidate: int | None
 

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 
 class Role(enum.StrEnum):
+    """A member's Raft role. A learner is a follower that has no vote."""
+
     FOLLOWER = "follower"
     CANDIDATE = "candidate"
     LEADER = "leader"
@@ -12,6 +14,8 @@ class Role(enum.StrEnum):
 
 
 class Reason(enum.Enum):
+    """Why a role changed. Each value is the text for the node's log."""
+
     LEASE_LAPSED = "its lease lapsed: no quorum answered in time"
     DISK_STALLED = "its disk stalled"
     HANDED_OVER = "it handed over to node {peer}"
@@ -25,6 +29,8 @@ class Reason(enum.Enum):
 
 
 class RoleChange(NamedTuple):
+    """One change of role. `peer` is the node that caused it, or 0."""
+
     role: Role
     term: int
     reason: Reason

@@ -1,4 +1,4 @@
-"""Replicas tell each other their hashes as they run, and one that differs stops. No I/O.
+"""Divergence detection: replicas compare hashes as they run, and one that differs stops. No I/O.
 
 Two things are compared: the rolling hash of the events, and the digest of each snapshot, which also
 covers state that no event has shown yet. A replica stops when a quorum contradicts it. It also
@@ -18,6 +18,8 @@ _UNDECIDED_S = 3.0
 
 
 class HashReport(msgspec.Struct, array_like=True, tag=20):
+    """A replica's hashes, which it sends to its peers a few times a second."""
+
     applied: int
     hash: int
     digests: dict[int, str]  # Of snapshots, by index.
@@ -26,6 +28,8 @@ class HashReport(msgspec.Struct, array_like=True, tag=20):
 
 
 class DivergedError(Exception):
+    """This replica differs from its peers. `is_outvoted` means that it is the wrong one."""
+
     def __init__(self, message: str, *, is_outvoted: bool) -> None:
         super().__init__(message)
         self.is_outvoted = is_outvoted
@@ -33,13 +37,17 @@ class DivergedError(Exception):
 
 @dataclass
 class _Peer:
+    """One peer's reports, and how far its events are known to agree with ours."""
+
     latest: HashReport
-    unchecked: HashReport | None = None  # It was ahead of us.
+    unchecked: HashReport | None = None  # A report to compare once we have applied as far.
     agrees_through: int = 0
     differs_at: int | None = None
 
 
 class DivergenceDetector:
+    """Compares peers' reports with this replica's recent hashes."""
+
     def __init__(self, applied: int, rolling_hash: int) -> None:
         self._applied = applied
         self._hashes = deque([rolling_hash], maxlen=_REMEMBERED_HASHES)
@@ -47,6 +55,7 @@ class DivergenceDetector:
         self._undecided_since = math.inf
 
     def applied_next(self, rolling_hash: int) -> None:
+        """Record the rolling hash after the next entry."""
         self._applied += 1
         self._hashes.append(rolling_hash)
 
@@ -55,12 +64,12 @@ class DivergenceDetector:
         peer.latest, peer.unchecked = report, peer.unchecked or report
 
     def rules_of_all(self, members: Members, me: int, mine: int) -> int:
-        """The newest rules that every member is known to have."""
+        """Return the newest version of the rules that every member is known to have."""
         others = (self._peers.get(node) for node in members.everyone if node != me)
         return min([mine, *(peer.latest.newest_rules if peer else 0 for peer in others)])
 
     def peers_by_agreement(self, digests: dict[int, str]) -> tuple[list[int], list[int]]:
-        """The peers that are known to agree with this replica, and those known to differ."""
+        """Return the peers known to agree with this replica, and those known to differ."""
         agreeing, differing = [], []
         for node, peer in self._peers.items():
             theirs = peer.latest.digests
@@ -73,7 +82,7 @@ class DivergenceDetector:
         return agreeing, differing
 
     def check(self, now: float, members: Members, digests: dict[int, str]) -> None:
-        """Raises `DivergedError` if this replica must stop."""
+        """Compare the latest reports, and raise `DivergedError` if this replica must stop."""
         self._peers = {node: peer for node, peer in self._peers.items() if node in members.everyone}
         for peer in self._peers.values():
             self._compare(peer)

@@ -8,12 +8,17 @@ class _Record(msgspec.Struct, array_like=True, gc=False):
 
 
 class SessionId(_Record):
+    """Identifies a client session. It is valid only in its own epoch."""
+
     epoch: int
     number: int
 
 
 class OpenSession(_Record, tag=1):
-    """The leader fills in the limits, so that replicas with other settings still agree."""
+    """Opens a session.
+
+    The leader fills in the limits, so that replicas with other settings still agree.
+    """
 
     owner: str
     max_open: int
@@ -21,6 +26,8 @@ class OpenSession(_Record, tag=1):
 
 
 class CloseSession(_Record, tag=2):
+    """Closes a session, and drops its stored replies."""
+
     session: SessionId
     owner: str
 
@@ -40,13 +47,13 @@ class TakeSnapshot(_Record, tag=4):
 
 
 class UseRules(_Record, tag=5):
-    """Logged once every member can run this version of the service's rules."""
+    """Switches to this version of the service's rules, once every member can run it."""
 
     version: int
 
 
 class BeginEpoch(_Record, tag=6):
-    """A restore or a recovery: what follows is another history, with other members."""
+    """Begins an epoch after a restore or a recovery: another history, with other members."""
 
     epoch: int
 
@@ -55,7 +62,10 @@ Input = OpenSession | CloseSession | Batch | TakeSnapshot | UseRules | BeginEpoc
 
 
 class Proposal(_Record):
-    """Everything that arrived during the previous write. With no inputs, it only moves time."""
+    """A data entry: the leader's timestamp, and the inputs that arrived during its last write.
+
+    With no inputs, it only moves time.
+    """
 
     time_ns: int
     inputs: list[Input]

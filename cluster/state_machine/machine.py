@@ -35,6 +35,8 @@ _ENTRY_OVERHEAD_BYTES = 512  # So that many small entries also bring a snapshot 
 
 
 class SnapshotHeader(msgspec.Struct, array_like=True):
+    """The first piece of a snapshot: where in the log and the events it was taken."""
+
     version: int
     index: int
     term: int
@@ -47,13 +49,14 @@ class SnapshotHeader(msgspec.Struct, array_like=True):
 
 
 def read_header(piece: bytes, name: str) -> SnapshotHeader:
+    """Decode a snapshot's first piece. Raises `NewerFormatError`, naming `name`, if too new."""
     if (version := msgspec.msgpack.decode(piece)[0]) > SNAPSHOT_VERSION:
         raise NewerFormatError(name, version, SNAPSHOT_VERSION)
     return msgspec.msgpack.decode(piece, type=SnapshotHeader)
 
 
 class StateMachine:
-    """It is also the `Step` that the service is given."""
+    """Applies entries to a service. It is also the `Step` that the service is given."""
 
     def __init__(
         self, service: Service, publish: Callable[[EventChunk], None], breathe: Callable[[], None]
@@ -67,7 +70,7 @@ class StateMachine:
         self.snapshot_index = 0  # The last entry that asked for a snapshot,
         self.snapshot_time_ns = 0  # its time,
         self.bytes_since_snapshot = 0  # and the inputs since.
-        # These describe the last whole entry, so they may be read while a step breathes.
+        # These describe the last whole entry, so they may be read while a step is suspended.
         self.applied = 0
         self.applied_term = 0
         self.applied_hash = 0
@@ -92,6 +95,7 @@ class StateMachine:
         return QueryReply(self._service.query(request, self.breathe), self.epoch, self.next_event)
 
     def emit(self, count: int, payload: bytes) -> None:
+        """Number the service's events, add them to the rolling hash, and publish them."""
         if count > 0:
             header = self.epoch, self.next_event, count, self.applied + 1, self.time_ns
             seed = xxh3_64_intdigest(encode(header), self._event_hash)
@@ -100,7 +104,7 @@ class StateMachine:
             self._publish(EventChunk(*header, self._event_hash, payload))
 
     def snapshot(self) -> Iterator[bytes]:
-        """All replicated state, in pieces that are the same on every replica."""
+        """Yield all replicated state, in pieces that are the same on every replica."""
         place = self.applied, self.applied_term, self._members, self.epoch, self.rules
         events = self.next_event, self._event_hash
         yield encode(SnapshotHeader(SNAPSHOT_VERSION, *place, self.time_ns, *events))

@@ -36,6 +36,8 @@ class _Session(msgspec.Struct, array_like=True, gc=False):
 
 
 class Sessions:
+    """The table of open sessions, and the replies stored for retries."""
+
     def __init__(self, epoch: int) -> None:
         self._epoch = epoch
         self._last_number = 0
@@ -60,6 +62,7 @@ class Sessions:
         return Done()
 
     def expire(self, time_ns: int, yield_point: Callable[[], None]) -> None:
+        """Close the sessions that have been idle for too long, in log time."""
         while self._open:
             session = next(iter(self._open.values()))
             if time_ns - session.used_ns < self._idle_timeout_ns:
@@ -70,6 +73,7 @@ class Sessions:
     def apply_once(
         self, batch: Batch, time_ns: int, apply: Callable[[bytes], Applied]
     ) -> Applied | Refused:
+        """Apply a batch if it is its session's next; else return its stored reply, or refuse."""
         session = self._find(batch.session, batch.owner)
         if session is None:
             message = "the session has expired, has been closed, or was never opened here"
@@ -100,7 +104,7 @@ class Sessions:
         yield from map(encode, self._replies.items())
 
     def restore(self, pieces: Iterator[bytes]) -> None:
-        """Takes from `pieces` what `snapshot` gave, and no more."""
+        """Load the table, taking from `pieces` what `snapshot` gave and no more."""
         decode = msgspec.msgpack.decode
         header = decode(next(pieces), type=tuple[int, int, int, int])
         self._last_number, self._idle_timeout_ns, sessions, replies = header
@@ -123,6 +127,7 @@ class Sessions:
         del self._open[session.number]
 
     def _remember(self, session: _Session, applied: Applied) -> None:
+        """Store a reply, and evict the oldest of any session while over the budget."""
         self._replies[session.number, session.applied] = applied
         self._reply_bytes += len(applied.reply) + _REPLY_OVERHEAD_BYTES
         while self._reply_bytes > REPLY_BUDGET_BYTES:
@@ -130,6 +135,7 @@ class Sessions:
             self._forget(self._open[oldest_session], oldest_batch)
 
     def _forget(self, session: _Session, through: int) -> None:
+        """Drop a session's stored replies up to batch number `through`."""
         while session.forgotten < through:
             session.forgotten += 1
             applied = self._replies.pop((session.number, session.forgotten))

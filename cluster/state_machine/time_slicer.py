@@ -13,6 +13,8 @@ from quorumex.cluster.clock import Clock
 
 
 class TimeSlicer:
+    """Runs `work` on a greenlet, for about `slice_s` at a time."""
+
     def __init__(self, work: Callable[[], None], clock: Clock, slice_s: float) -> None:
         self._work = work
         self._clock = clock
@@ -33,6 +35,7 @@ class TimeSlicer:
         self._task.switch()
 
     def yield_point(self) -> None:
+        """Suspend the work if its slice is used up. Only the work itself calls this."""
         if self._clock.now() >= self._slice_end:
             self._caller.switch()
 

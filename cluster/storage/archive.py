@@ -24,6 +24,8 @@ _PIECE_BYTES = 256 << 10
 
 
 class NodePacks:
+    """A node's three pack stores: snapshots, archived inputs and archived events."""
+
     def __init__(self, snapshots: Folder, archive: Folder) -> None:
         self.snapshots = PackStore(snapshots, SNAPSHOT, LZ4)
         self.inputs = PackStore(archive, INPUTS, ZSTD)
@@ -37,7 +39,10 @@ class NodePacks:
             pack_store.refresh()
 
     def complete_snapshots(self) -> list[Span]:
-        """Those whose history has been archived, oldest first. Inputs are archived last."""
+        """Return the snapshots whose history has been archived, oldest first.
+
+        Inputs are archived last, so they show how far that is.
+        """
         return [span for span in self.snapshots.sizes if span.last <= self.inputs.last]
 
     def write_snapshot_draft(self, machine: StateMachine) -> None:
@@ -45,7 +50,10 @@ class NodePacks:
         self.snapshots.write_draft(Span(machine.applied, machine.applied), machine.time_ns, pieces)
 
     def read_events(self, first: int, end: int) -> tuple[EventChunk, ...]:
-        """The chunk with event `first`, and those near it before `end`. Raises `StorageError`."""
+        """Return the archived chunk with event `first`, and those near it before `end`.
+
+        Raises `StorageError` if it is gone or unreadable.
+        """
         span = self.events.holding(first)
         if span is None:
             later = [span.first for span in self.events.sizes if span.first > first]

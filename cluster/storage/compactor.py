@@ -1,4 +1,6 @@
-"""Keeps a node's disk bounded. After each snapshot, one step at a time:
+"""Log compaction, which keeps a node's disk bounded. Operators know it as housekeeping.
+
+After each snapshot, one step at a time:
 
 1. publish the snapshot, once all that led to it is on disk;
 2. archive the events and the inputs since the snapshot before;
@@ -42,27 +44,32 @@ _Places = tuple[Sequence[int], Sequence[int]]  # Keys, and their positions in a 
 class Workers(Protocol):
     """Runs blocking jobs elsewhere. `on_done` comes back as an input of the replica."""
 
-    def in_background(self, job: Job, on_done: OnDone) -> None: ...
+    def in_background(self, job: Job, on_done: OnDone) -> None:
+        """Run a job on another thread."""
 
     def on_frozen_copy(self, job: Job, on_done: OnDone) -> None:
-        """The job sees memory as it is now, however long it takes."""
+        """Run a job that sees memory as it is now, however long it takes."""
 
 
 @dataclass
 class _Draft:
+    """A snapshot that has been started, but not yet published."""
+
     index: int
     next_event: int
     is_written: bool = False
 
 
 class Compactor:
+    """Takes snapshots, archives the logs and applies retention, through background jobs."""
+
     def __init__(
         self, store: Store, raft: Raft, limits: Archive, clock: Clock, workers: Workers
     ) -> None:
         self.holds = Holds()
-        self.trouble = ""
+        self.trouble = ""  # Why the last step failed, if it did.
         self.digests: dict[int, str] = {}  # Of the snapshots that this process has made, by index.
-        self.is_paused = False  # Someone else is writing to the shelves.
+        self.is_paused = False  # A snapshot transfer is writing to the pack stores.
         self._store = store
         self._packs = store.packs
         self._raft = raft
@@ -86,11 +93,15 @@ class Compactor:
 
     @property
     def is_busy(self) -> bool:
+        """Whether a step is under way, or still due after the last snapshot."""
         is_archived = self._packs.inputs.last >= self._packs.snapshots.last
         return not (self.is_idle and is_archived and self._retention_at > -math.inf)
 
     def take_snapshot(self, machine: StateMachine) -> None:
-        """Call this between entries. While the last snapshot is still being made, it is skipped."""
+        """Start writing a snapshot. Call it between entries.
+
+        It does nothing while the last one is still being made, or while the compactor is paused.
+        """
         if self._draft or self.is_paused or machine.applied <= self._packs.snapshots.last:
             return
         draft = self._draft = _Draft(machine.applied, machine.next_event)
@@ -105,6 +116,7 @@ class Compactor:
         self._workers.on_frozen_copy(partial(self._packs.write_snapshot_draft, machine), on_done)
 
     def tick(self, applied: int) -> None:
+        """Start the next step that is due, unless one is running."""
         now, log, packs = self._clock.now(), self._store.log, self._packs
         if self._is_working or now < self._retry_at:
             return
@@ -118,7 +130,10 @@ class Compactor:
             self._archive(packs.snapshots.last)
 
     def _is_on_disk(self, draft: _Draft) -> bool:
-        """A start that found a snapshot ahead of the logs would take it for a copied one."""
+        """Whether the commit index and events up to a snapshot are synced; if not, hurry them.
+
+        A start that found a snapshot ahead of the logs would take it for a copied one.
+        """
         log, events = self._store.log, self._store.events
         if log.commit_hint < draft.index:
             log.store_commit()
@@ -139,6 +154,7 @@ class Compactor:
         self._draft = None
 
     def _archive(self, last_entry: int) -> None:
+        """Start packing the entries up to `last_entry`, and their events, once they are synced."""
         store, packs, log = self._store, self._packs, self._store.log
         if log.synced_commit < last_entry:
             return
@@ -165,6 +181,7 @@ class Compactor:
         self._start(f"archiving up to entry {last_entry}", job)
 
     def _apply_retention(self, now: float) -> None:
+        """Trim the log, or else start deleting the files that nothing needs any more."""
         store, packs, log = self._store, self._packs, self._store.log
         wanted_entry, wanted_event = self.holds.oldest(now)
         is_copying = wanted_entry < math.inf
@@ -210,6 +227,7 @@ class Compactor:
     def _prune_archives(
         self, archives: list[tuple[PackStore, dict[Span, int]]], now_ns: int, wanted_event: float
     ) -> None:
+        """Delete the oldest archive packs, as far as the limits ask and the holds allow."""
         candidates = []
         for pack_store, sizes in archives:
             for span in list(sizes)[:-1]:  # The newest pack marks how far the archive goes.
@@ -227,6 +245,7 @@ class Compactor:
             pack_store.remove(span)
 
     def _start(self, what: str, job: Job, then: Callable[[], None] = lambda: None) -> None:
+        """Run a job in the background, and refresh the lists of packs when it ends."""
         listings: list[tuple[PackStore, dict[Span, int]]] = []
 
         def run() -> None:
@@ -252,10 +271,12 @@ class Compactor:
         self._workers.in_background(run, on_done)
 
     def _advertise(self) -> None:
+        """Tell Raft the newest snapshot that a peer could copy."""
         complete = self._packs.complete_snapshots()
         self._store.log.snapshot_index = complete[-1].last if complete else 0
 
     def _note_failure(self, what: str, error: Exception) -> None:
+        """Report a step's `OSError` and schedule a retry. Any other error stops the node."""
         if not isinstance(error, OSError):
             raise error  # A damaged journal, or a bug.
         self._retry_at = self._clock.now() + _RETRY_S

@@ -37,6 +37,8 @@ class MustBeReplacedError(StorageError):
 
 
 class NodeFiles:
+    """Locates, creates, locks and opens one node's data."""
+
     def __init__(self, settings: ShardSettings, node: int, root: Path) -> None:
         self.settings = settings
         self.node = node
@@ -47,7 +49,7 @@ class NodeFiles:
 
     @classmethod
     def found_at(cls, root: Path, archive_dir: Path | None) -> "NodeFiles":
-        """Whichever node's data this is, with no config to say so."""
+        """Return the files at `root`, taking the node's identity from them, not from a config."""
         if not is_claimed(root):
             raise StorageError(f"{root} is not the data directory of a node")
         who, archive = read_identity(root), Archive(dir=str(archive_dir or ""))
@@ -73,6 +75,7 @@ class NodeFiles:
         return NodePacks(OsFolder(self.root / "snapshots"), OsFolder(self._archive))
 
     def lock(self) -> DataDirectory:
+        """Lock the data directory. Raises `MustBeReplacedError` if it holds no node's data."""
         if not is_claimed(self.root):
             raise MustBeReplacedError(
                 f"{self.root} holds no data of node {self.node}. If it has lost its disk, it must "
@@ -84,9 +87,10 @@ class NodeFiles:
     def create(
         self, *, founding: bool, fill: Callable[[NodePacks], tuple[int, int]] = lambda _: (0, 0)
     ) -> None:
-        """Only a founding member ever votes on an empty log; any other waits to be added.
+        """Create the node's data directory.
 
-        `fill` may put a snapshot on the shelves, and returns its index and term.
+        Only a founding member ever votes on an empty log; any other waits to be added. `fill` may
+        put a snapshot among the packs, and returns its index and term.
         """
         make_directory(self.root)
         with self._lock() as directory:
@@ -107,7 +111,7 @@ class NodeFiles:
             directory.claim()
 
     def open_store(self) -> Store:
-        """Call this while holding the lock."""
+        """Open the data for running, or say how to repair it. Call this while holding the lock."""
         replace = _REPLACE.format(node=self.node)
         if (self.root / _DO_NOT_START_NAME).exists():
             raise MustBeReplacedError(
@@ -123,9 +127,11 @@ class NodeFiles:
             raise MustBeReplacedError(f"{error}. {replace}") from None
 
     def bar_from_starting(self, reason: str) -> None:
+        """Write a marker file that makes every later start fail with this reason."""
         write_atomically(self.root / _DO_NOT_START_NAME, f"{reason}\n".encode())
 
     def allow_starting(self) -> None:
+        """Remove the marker file of `bar_from_starting`."""
         folder = OsFolder(self.root)
         folder.remove(_DO_NOT_START_NAME)
         folder.sync()

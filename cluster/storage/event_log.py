@@ -43,6 +43,8 @@ _encode = msgspec.msgpack.Encoder().encode
 
 
 class EventLog:
+    """An index of the event journal, with the newest chunks cached and written behind."""
+
     def __init__(self, read: Callable[[int], bytes], cache_bytes: int = 4 << 20) -> None:
         self.first = 1  # The log holds the events from here
         self.end = 1  # up to here. Earlier ones are in the archive, or gone.
@@ -60,10 +62,11 @@ class EventLog:
 
     @property
     def is_full(self) -> bool:
-        """The disk is far behind: stop applying until it catches up."""
+        """Whether the disk is so far behind that applying must stop until it catches up."""
         return self._unwritten_bytes > _MAX_UNWRITTEN_BYTES
 
     def add(self, chunk: EventChunk) -> None:
+        """Append a chunk. One that is already stored, as in a replay, is only checked."""
         if chunk.first < self.end:
             same = chunk.end < self.end or (chunk.end, chunk.hash) == (self.end, self._hash)
             ensure(same, "replaying the inputs gives the stored events")
@@ -77,7 +80,10 @@ class EventLog:
     def read(
         self, first: int, end: int, max_bytes: int, yield_point: Callable[[], None] = lambda: None
     ) -> tuple[EventChunk, ...]:
-        """Whole chunks with the events from `first` up to `end`, or until `max_bytes` is passed."""
+        """Return whole chunks with the events from `first` up to `end`.
+
+        It stops early once `max_bytes` is passed.
+        """
         chunks = []
         while self.first <= first < min(end, self.end) and max_bytes > 0:
             slot = bisect_right(self._firsts, first) - 1
@@ -92,22 +98,26 @@ class EventLog:
         return tuple(chunks)
 
     def end_through(self, index: int) -> int:
-        """The number of the first event that an entry after `index` has caused, or will."""
+        """Return the number of the first event that an entry after `index` has caused, or will."""
         slot = bisect_right(self._indexes, index)
         return self._firsts[slot] if slot < len(self._firsts) else self.end
 
     def skip_to(self, end: int, rolling_hash: int) -> None:
-        """Go on from a snapshot that is ahead of the stored events. Only while loading."""
+        """Empty the log and continue from event `end`, as after a snapshot that is ahead of it.
+
+        Call it only while loading.
+        """
         self.first, self.end, self._hash = end, end, rolling_hash
         del self._firsts[:], self._indexes[:], self._positions[:]
 
     @property
     def written_end(self) -> int:
+        """The number of the first event that is not on disk yet."""
         written = len(self._positions)
         return self._firsts[written] if written < len(self._firsts) else self.end
 
     def positions(self, first: int, end: int) -> tuple[Sequence[int], Sequence[int]]:
-        """The first events and the positions of the written chunks that start in this range."""
+        """Return the first events and positions of the written chunks that start in this range."""
         slots = slice(bisect_left(self._firsts, first), bisect_left(self._firsts, end))
         return self._firsts[slots], self._positions[slots]
 
@@ -137,6 +147,7 @@ class EventLog:
         return self._unwritten_bytes > 0
 
     def write_soon(self) -> None:
+        """Have `take_writes` return the waiting chunks, however few they are."""
         self._write_due = bool(self._waiting)
 
     def take_writes(self) -> list[bytes]:

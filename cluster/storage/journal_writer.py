@@ -10,6 +10,8 @@ from quorumex.journal.journal import Journal
 
 
 class JournalWriter:
+    """Appends groups of records in order, on its own thread. After an error it writes nothing."""
+
     def __init__(
         self,
         journal: Journal,
@@ -17,7 +19,7 @@ class JournalWriter:
         on_error: Callable[[Exception], None],
         timed: Callable[[float], None],
     ) -> None:
-        """The first two callbacks run on the event loop. After an error, nothing is written."""
+        """`on_written` and `on_error` run on the event loop. `timed` gets each write's seconds."""
         self._timed = timed
         self._busy_since: float | None = None
         self._journal = journal

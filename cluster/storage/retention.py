@@ -1,4 +1,4 @@
-"""What may be deleted, and who it has to wait for. No I/O.
+"""Retention: which snapshots and archives may be deleted, and whom that waits for. No I/O.
 
 Retention waits for anyone who is copying a snapshot or reading old events, but only while the node
 stays within its disk budget. Past that, they lose out rather than the shard.
@@ -25,6 +25,8 @@ class Archived:
 
 
 class Holds:
+    """The snapshots and events that someone has asked for lately, and that retention keeps."""
+
     def __init__(self) -> None:
         self._snapshots: dict[int, float] = {}  # When each hold ends, by index.
         self._events: dict[int, float] = {}  # By event number.
@@ -36,14 +38,14 @@ class Holds:
         self._events[first - first % _READER_STEP] = now + EVENT_HOLD_S
 
     def oldest(self, now: float) -> tuple[float, float]:
-        """The oldest snapshot and the oldest event that anyone still wants; infinity if none."""
+        """Return the oldest snapshot and the oldest event that are held; infinity if none."""
         self._snapshots = {key: end for key, end in self._snapshots.items() if end > now}
         self._events = {key: end for key, end in self._events.items() if end > now}
         return min(self._snapshots, default=math.inf), min(self._events, default=math.inf)
 
 
 def snapshots_to_keep(indexes: list[int], wanted_from: float) -> list[int]:
-    """The newest three, and enough older ones that the log is kept from `wanted_from` on."""
+    """Return the newest three snapshots, and enough older ones to reach `wanted_from`."""
     start = max(0, len(indexes) - KEPT_SNAPSHOTS)
     while start > 0 and indexes[start] > wanted_from:
         start -= 1
@@ -51,7 +53,7 @@ def snapshots_to_keep(indexes: list[int], wanted_from: float) -> list[int]:
 
 
 def count_to_delete(packs: list[Archived], total_bytes: int, now_ns: int, limits: Archive) -> int:
-    """How many of `packs`, which are oldest first, should go."""
+    """Return how many of `packs`, which are oldest first, should be deleted."""
     for count, pack in enumerate(packs):
         is_old = now_ns - pack.time_ns > limits.max_age_ms * 1_000_000
         if pack.is_awaited or not (is_old or total_bytes > limits.max_bytes):

@@ -1,4 +1,4 @@
-"""Copies a snapshot and the archives before it from other shelves: a peer's, or a backup's.
+"""Snapshot transfer: copies a snapshot and the archives before it from a peer or a backup.
 
 Every pack is verified before it gets its name, and the snapshot gets its name last. So the copy
 takes effect all at once, and one that is cut short goes on where it stopped.
@@ -17,19 +17,24 @@ Ask = Callable[[ListFiles | ReadFile], Answer]
 
 
 class TransferError(Exception):
-    """The source has nothing that will do, for now."""
+    """The source cannot supply a usable snapshot, for now."""
 
 
 class SnapshotTransfer:
+    """One resumable copy into `target`. `ask` sends a request to the source."""
+
     def __init__(self, ask: Ask, target: NodePacks) -> None:
-        self.index = 0  # Of the snapshot.
+        self.index = 0  # The index of the snapshot that is being copied.
         self.total_bytes = 0
         self.skipped: list[str] = []  # Packs that the source has lost, or holds damaged.
         self._ask = ask
         self._target = target
 
     def steps(self, *, at_least: int = 1, every_snapshot: bool = False) -> Iterator[int]:
-        """Yields the size of each piece that has arrived, so that the caller can set the pace."""
+        """Copy a snapshot at index `at_least` or later, and the archives that `target` lacks.
+
+        It yields the size of each piece that has arrived, so that the caller can set the pace.
+        """
         target, listing = self._target, self._ask(ListFiles())
         if not isinstance(listing, Files):
             raise TransferError("the source did not list its files")
@@ -70,7 +75,7 @@ class SnapshotTransfer:
         target.snapshots.publish(chosen)
 
     def _fetch(self, pack_store: PackStore, span: Span, size: int) -> Generator[int, None, bool]:
-        """Get a verified draft, or return False."""
+        """Download one pack as a draft, and return whether it is intact."""
         while True:
             with closing(pack_store.resume_draft(span)) as draft:
                 offset = resumed_at = draft.size()

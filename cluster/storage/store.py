@@ -1,4 +1,4 @@
-"""All that a node has stored, opened for running: two journals with their logs, and the shelves."""
+"""All that a node has stored, opened for running: two journals with their logs, and its packs."""
 
 from quorumex.cluster.raft.log import RaftLog
 from quorumex.cluster.state_machine.machine import SnapshotHeader, StateMachine, read_header
@@ -9,6 +9,8 @@ from quorumex.journal.journal import Journal
 
 
 class Store:
+    """Loads the Raft log and the event log from their journals, and holds them with the packs."""
+
     def __init__(
         self, inputs: Journal, events: Journal, packs: NodePacks, cache_bytes: int = 16 << 20
     ) -> None:

@@ -16,13 +16,15 @@ _STEP_DOWN_CAUSES: Final = {
 
 
 class ElectionHistory:
+    """This node's recent leader terms, and what it has seen of other leaders."""
+
     def __init__(self, me: int, promise_s: float) -> None:
         self.recent: deque[LeaderTerm] = deque(maxlen=_KEPT)
-        self.leader = 0  # The last that was seen, which may be this node.
+        self.leader = 0  # The last leader that was seen, which may be this node.
         self.seen_at = -math.inf
         self._me = me
         self._promise_s = promise_s
-        self._silence = -math.inf, -math.inf  # The last long one: from, and until.
+        self._silence = -math.inf, -math.inf  # The leader's last long silence: from, until.
         self._leader_disconnected = False
         self._cause = ElectionCause.STARTUP
         self._is_leading = False
@@ -36,7 +38,7 @@ class ElectionHistory:
         self._leader_disconnected |= node == self.leader
 
     def changed(self, change: RoleChange, *, is_stopping: bool) -> StepDownCause | None:
-        """Returns why a reign has ended, if one has."""
+        """Record a change of role. If it ends our leader term, return the cause."""
         if change.reason is Reason.INHERITED:
             self._cause = ElectionCause.TRANSFER
         elif change.role is Role.CANDIDATE:
@@ -50,7 +52,7 @@ class ElectionHistory:
         return ending
 
     def serving(self, now: float, wall_ns: int, term: int) -> LeaderTerm | None:
-        """Returns the reign if this begins it."""
+        """Record that this node is serving. If that begins a leader term, return the term."""
         leader_term = None
         if not self._is_leading:
             # Heartbeats that come in one burst after a silence had only been held up.

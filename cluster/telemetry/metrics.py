@@ -34,6 +34,8 @@ _BYTES: Final = tuple(4**power for power in range(4, 12))
 
 
 class NodeMetrics:
+    """The Prometheus metrics that the observer updates."""
+
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
         gauge = partial(Gauge, namespace="quorumex_node", registry=self.registry)
@@ -80,7 +82,7 @@ class NodeMetrics:
 
 
 class DiskMetrics(Collector):
-    """It reads the disk on the scraper's thread, so a slow one cannot hold the node up."""
+    """Collects disk usage on the scraper's thread, so that a slow disk cannot hold the node up."""
 
     def __init__(self, folders: dict[str, Path]) -> None:
         self._folders = folders

@@ -28,6 +28,8 @@ _log = logging.getLogger(__name__)
 
 
 class Observer:
+    """Derives a node's metrics, vitals and health checks from its replica."""
+
     def __init__(
         self,
         replica: Replica,
@@ -60,6 +62,7 @@ class Observer:
         metrics.lease.set_function(self._lease_s)
 
     def heard(self, peer: int, message: Message | HashReport) -> None:
+        """Note a peer's message: a sign of the leader, or a follower's round trip."""
         if type(message) is Append:
             if message.term >= self._replica.log.term:
                 self.elections.saw_leader(time.monotonic(), peer)
@@ -69,11 +72,13 @@ class Observer:
             self._metrics.round_trip.labels(peer).observe(now - message.sent_at)
 
     def annotate(self, text: str) -> None:
+        """Record a mark: an annotation that a client has sent, such as a drill's fault."""
         self._annotations.append(Annotation(time.time_ns(), text))
         self._metrics.marks.inc()
         _log.info("mark: %a", text, extra={"event": "mark"})
 
     def after_round(self) -> None:
+        """Log changes of role, and time the entries that were proposed or committed."""
         replica, raft, metrics = self._replica, self._replica.raft, self._metrics
         while raft.role_changes:
             change = raft.role_changes.popleft()
@@ -105,7 +110,7 @@ class Observer:
             self._commits.append((now, taken_s))
 
     def sample(self, readings: dict[str, int]) -> Vitals:
-        """Call it a few times a second."""
+        """Update the gauges, and return the node's vitals. Call it a few times a second."""
         replica, metrics, now = self._replica, self._metrics, time.monotonic()
         raft, members, applied = replica.raft, replica.log.members, replica.machine.applied
         newest = max(raft.commit, self._leaders_commit)
@@ -155,9 +160,11 @@ class Observer:
     # Any thread may call these.
 
     def check_live(self) -> str:
+        """Return why the node should be restarted, or "" if it should not."""
         return self._check_disk(_HUNG_STALLS * self._timing.disk_stall_s)
 
     def check_ready(self) -> str:
+        """Return why the node is not ready, or "" if it is."""
         if stalled := self._check_disk(self._timing.disk_stall_s):
             return stalled
         if self._replica.is_stopping:

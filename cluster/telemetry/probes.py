@@ -1,4 +1,4 @@
-"""What a process shows to probes and to Prometheus. Other threads read it."""
+"""A process's liveness and readiness checks, and its Prometheus collectors."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,10 +8,13 @@ from prometheus_client.registry import Collector
 
 @dataclass
 class Probes:
-    """Each check returns what is wrong, or nothing."""
+    """What a process fills in for its monitoring server, which reads it from other threads.
 
-    url: str = ""  # Of its metrics, if they are served.
+    Each check returns what is wrong, or "".
+    """
+
+    url: str = ""  # Where its metrics are served, if they are.
     check_live: Callable[[], str] = lambda: ""
     check_ready: Callable[[], str] = lambda: "it is starting"
     collectors: list[Collector] = field(default_factory=list)
-    labels: dict[str, str] = field(default_factory=dict)  # For all that those collect.
+    labels: dict[str, str] = field(default_factory=dict)  # Added to every metric.

@@ -1,4 +1,4 @@
-"""What a node tells those who watch it. None of it is stored, and nothing depends on it."""
+"""Vitals: the health figures in a node's status. None is stored, and nothing depends on them."""
 
 import enum
 
@@ -26,7 +26,11 @@ class StepDownCause(enum.StrEnum):
 
 
 class LeaderTerm(msgspec.Struct, array_like=True):
-    """A term in which this node has served. Its words are text, so that releases can add some."""
+    """A term in which this node has served as leader.
+
+    `cause` is an `ElectionCause` and `ending` a `StepDownCause`, sent as text so that releases can
+    add values.
+    """
 
     term: int
     cause: str
@@ -37,21 +41,25 @@ class LeaderTerm(msgspec.Struct, array_like=True):
 
 
 class Annotation(msgspec.Struct, array_like=True):
+    """The text of a mark, and when this node received it."""
+
     time_ns: int
     text: str
 
 
 class Vitals(msgspec.Struct, omit_defaults=True):
-    unready: str = ""  # Why, if it is.
+    """A node's health. Its field names travel on the wire, so they must not change."""
+
+    unready: str = ""  # Why the node is not ready; empty if it is.
     lease_ms: int = 0
     commit_lag: int = 0
     next_event: int = 0
-    commit_ms: tuple[float, float] | None = None  # The median and the worst, of late.
+    commit_ms: tuple[float, float] | None = None  # Recent commit latency: median and worst.
     out_of_touch: list[int] = []  # The members that do not answer this leader.
     agrees_with: list[int] = []
     differs_from: list[int] = []
-    copied_bytes: tuple[int, int] | None = None  # So far, and in all.
-    readings: dict[str, int] = {}  # The service's own.
+    copied_bytes: tuple[int, int] | None = None  # Of a snapshot transfer: so far, and in all.
+    readings: dict[str, int] = {}  # The service's own gauges.
     # These two keep their released names on the wire.
     leader_terms: list[LeaderTerm] = msgspec.field(default=[], name="reigns")
     annotations: list[Annotation] = msgspec.field(default=[], name="remarks")

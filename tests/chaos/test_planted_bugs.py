@@ -18,7 +18,7 @@ from support.planting import NO_DEDUPLICATION, Bug
 
 
 class SnapshotBug:
-    """The venue is compiled, so this bug is planted in the rows of its snapshots."""
+    """A bug planted in the rows of the venue's snapshots, since its code may be compiled."""
 
     def __init__(self, corrupt):
         self._corrupt = corrupt

@@ -1,4 +1,4 @@
-"""Who stops when replicas differ."""
+"""Divergence detection: which replica stops when their hashes differ."""
 
 import pytest
 
@@ -10,7 +10,7 @@ MEMBERS = Members((1, 2, 3))
 
 @pytest.fixture
 def divergence():
-    """Of node 1, whose hash at each index is ten times that."""
+    """Return the detector of node 1, whose hash at each index is ten times the index."""
     divergence = DivergenceDetector(0, 0)
     for index in range(1, 6):
         divergence.applied_next(10 * index)

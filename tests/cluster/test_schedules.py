@@ -1,4 +1,4 @@
-"""Schedules that random faults seldom reach. Each passes, and does harm once its guard is gone."""
+"""Raft schedules that random faults seldom reach. Each passes, and fails without its guard."""
 
 import pytest
 
@@ -17,6 +17,8 @@ SCHEDULES = []
 
 
 def guarded_by(owner, method, old, new):
+    """Register a schedule that must raise `Violation` once `old` in this method becomes `new`."""
+
     def register(schedule):
         SCHEDULES.append(pytest.param(schedule, Bug(owner, method, old, new), id=schedule.__name__))
         return schedule
@@ -73,6 +75,7 @@ def an_ack_from_an_earlier_term_does_not_count():
 
 
 def sent_at_once(kind):
+    """Return the arguments of a bug that sends this kind of message before the disk has synced."""
     old = "if write > self.log.synced:"
     return Raft, "_send_once_synced", old, f"{old[:-1]} and not isinstance(message, {kind}):"
 

@@ -1,4 +1,4 @@
-"""Exactly once, in order, in bounded memory."""
+"""Sessions apply each batch exactly once, in order, and in bounded memory."""
 
 import pytest
 
@@ -11,6 +11,8 @@ SECOND = 10**9
 
 
 class Table:
+    """A session table, and the requests that it has applied."""
+
     def __init__(self):
         self.sessions = Sessions(epoch=1)
         self.applied = []

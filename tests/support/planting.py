@@ -1,4 +1,4 @@
-"""Takes a guard out of the product for the length of one test, to show that the test can fail."""
+"""Plants a bug in the product for the length of one test, to show that the test can fail."""
 
 import inspect
 import os
@@ -13,6 +13,8 @@ from quorumex.cluster.state_machine.sessions import Sessions
 
 @dataclass(frozen=True)
 class Bug:
+    """An edit to a method's source: `old`, which must occur exactly once, becomes `new`."""
+
     owner: type
     method: str
     old: str
@@ -39,7 +41,7 @@ OTHER_HASHES = Bug(
 
 
 def environment_with(bug, folder):
-    """For real processes: each plants this module's bug of that name as it starts."""
+    """Return an environment in which each process plants this module's bug of that name."""
     plant = f"planting.{bug}.plant(SimpleNamespace(setattr=setattr))"
     code = f"from types import SimpleNamespace\nfrom support import planting\n{plant}"
     (folder / "sitecustomize.py").write_text(code)

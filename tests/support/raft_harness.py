@@ -11,10 +11,12 @@ from quorumex.cluster.settings import Timing
 
 
 class Violation(AssertionError):
-    """A promise of Raft was broken."""
+    """A guarantee of Raft was broken."""
 
 
 class RaftHarness:
+    """A Raft group with in-memory disks, and a queue of messages for each pair of members."""
+
     def __init__(self, voters=(1, 2, 3), spare=(), flow=None, cache_bytes=1 << 20, **options):
         self.options = options
         self.cache_bytes = cache_bytes
@@ -30,6 +32,7 @@ class RaftHarness:
 
     @classmethod
     def led_by_1(cls, voters=(1, 2, 3), learners=(), **options):
+        """Return a group in which node 1 leads, and every member is up to date."""
         harness = cls(voters, learners, **options)
         harness.elect(1, *voters[1:])
         harness.exchange(1, *voters[1:])
@@ -43,7 +46,7 @@ class RaftHarness:
         return self.members[node]
 
     def restart(self, node):
-        """It keeps only what it has synced."""
+        """Restart a member, which keeps only what it has synced."""
         disk = self.disks[node]
         log = RaftLog(disk.__getitem__, self.cache_bytes)
         for position, record in enumerate(disk):
@@ -53,6 +56,7 @@ class RaftHarness:
         )
 
     def flush(self, node):
+        """Sync a member's writes, unless its disk hangs, and put its messages in flight."""
         member, disk = self[node], self.disks[node]
         while node not in self.hung_disks and (records := member.log.take_writes()):
             disk += records
@@ -63,6 +67,7 @@ class RaftHarness:
         member.outbox.clear()
 
     def deliver(self, source, target, count=None):
+        """Deliver the messages in flight from `source` to `target`: all, or the first `count`."""
         self.flush(source)
         queue = self.in_flight[source, target]
         for _ in range(len(queue) if count is None else count):
@@ -70,7 +75,7 @@ class RaftHarness:
             self.flush(target)
 
     def exchange(self, node, *others):
-        """Deliver both ways until all is quiet."""
+        """Deliver messages between `node` and the others, both ways, until none is left."""
         self.flush(node)
         while any(self.in_flight[node, other] or self.in_flight[other, node] for other in others):
             for other in others:
@@ -78,7 +83,7 @@ class RaftHarness:
                 self.deliver(other, node)
 
     def lose(self, node, *others):
-        """Lose what is on its way between these, and return what was coming to `node`."""
+        """Drop the messages between `node` and the others, and return those bound for `node`."""
         lost = []
         for other in others:
             self.flush(node)
@@ -97,7 +102,10 @@ class RaftHarness:
         self.exchange(leader, *others)
 
     def try_to_elect(self, node, *voters):
-        """Stops the moment that it wins, with its first appends still on their way."""
+        """Have `node` campaign among these voters, and return whether it won.
+
+        It stops the moment that it wins, with its first appends still in flight.
+        """
         for _ in range(4):
             self.now += 1
             for member in (node, *voters):
@@ -117,6 +125,7 @@ class RaftHarness:
         assert self.try_to_elect(node, *voters)
 
     def propose(self, leader):
+        """Propose an entry, and return its index and term."""
         index = self[leader].propose(self.now, b"order")
         self.flush(leader)
         return index, self[leader].log.term
