@@ -146,5 +146,5 @@ def test_the_files_of_every_shard_are_verified(tmp_path):
         with closing(Gateways(cluster.access, PATIENCE_S)) as gateways:
             node = get_status(gateways).shards[1].nodes[0]
         assert cluster.verify_files() == []
-        cluster.strike(Injection("corrupt_file", (node,), shard=1), print)
+        cluster.inject(Injection("corrupt_file", (node,), shard=1), print)
         assert cluster.verify_files()[0].startswith("shard 1: ")
