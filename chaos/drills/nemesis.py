@@ -6,9 +6,9 @@ from itertools import chain, cycle, starmap
 from random import Random
 from typing import Final, TypeVar
 
-from quorumex.chaos.drills.evidence import must_be_felt, was_felt
+from quorumex.chaos.drills.fault_effect import must_be_felt, was_felt
 from quorumex.chaos.drills.observer import ClusterObserver, Shards, leader_among
-from quorumex.chaos.drills.plan import primitive
+from quorumex.chaos.drills.planner import primitive
 from quorumex.chaos.drills.record import FaultSpan, Record
 from quorumex.chaos.drills.script import AFTER_TRADE, FAULTS, Script, Step
 from quorumex.chaos.drills.sharded_load import ShardedLoad

@@ -18,7 +18,7 @@ from quorumex.chaos.drills.observer import ClusterObserver
 from quorumex.chaos.drills.record import Facts, Record
 from quorumex.chaos.drills.script import Script
 from quorumex.chaos.drills.sharded_load import ShardedLoad
-from quorumex.chaos.drills.symbols import symbols_on
+from quorumex.chaos.drills.symbol_placement import symbols_on
 from quorumex.chaos.drills.targets.base import DrillError, Say, Target
 from quorumex.chaos.drills.traffic import Traffic
 from quorumex.chaos.load.workload import Workload

@@ -31,7 +31,7 @@ def main() -> None:
 
 
 def _proxy(root: Path, arguments: list[str]) -> None:
-    from quorumex.chaos.harness.proxy import run_proxy
+    from quorumex.chaos.harness.link_proxy import run_proxy
     from quorumex.cluster.settings import Address
     from quorumex.ops.process.main import serve
 

@@ -6,8 +6,8 @@ from itertools import islice
 from typing import Final
 
 from quorumex.chaos.harness.recording_proxy import Testimony
-from quorumex.chaos.kit.calls import RecordedCommand, body, calls_in, names
-from quorumex.chaos.kit.resends import resends
+from quorumex.chaos.kit.recorded_commands import RecordedCommand, body, calls_in, names
+from quorumex.chaos.kit.unsafe_retries import resends
 from quorumex.v1.events_pb2 import Event
 
 _ONE_PER_COMMAND: Final = ("accepted", "rejected", "amended", "paused", "resumed")

@@ -8,8 +8,9 @@ from quorumex.chaos.check.checker import check
 from quorumex.chaos.load.workload import Workload
 from quorumex.chaos.sim.client import SimClient
 from quorumex.chaos.sim.invariants import InvariantChecker
+from quorumex.chaos.sim.network import Network
 from quorumex.chaos.sim.node import SimNode
-from quorumex.chaos.sim.world import Network, Violation, World
+from quorumex.chaos.sim.world import Violation, World
 from quorumex.cluster.offline.history import StoredHistory
 from quorumex.cluster.protocol.messages import (
     AddMember,

@@ -213,7 +213,7 @@ def _plan(
     *,
     may_skip: bool,
 ) -> "list[tuple[str, Script]]":
-    from quorumex.chaos.drills.plan import UnfitError, plan
+    from quorumex.chaos.drills.planner import UnfitError, plan
     from quorumex.chaos.drills.targets.throwaway import nodes_for
 
     planned, refusal = [], named.refusal if named else _never

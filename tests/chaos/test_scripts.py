@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from quorumex.chaos.drills import script
-from quorumex.chaos.drills.plan import UnfitError, plan
+from quorumex.chaos.drills.planner import UnfitError, plan
 from quorumex.chaos.drills.targets.base import DrillError, Injection
 from quorumex.chaos.drills.targets.hooks import FaultHooks
 from quorumex.ops.config.file import ConfigError

@@ -8,9 +8,9 @@ from tempfile import TemporaryDirectory
 
 from msgspec.structs import replace
 
-from quorumex.chaos.drills.posttrade import LedgerStack
 from quorumex.chaos.drills.script import AFTER_TRADE, Script
 from quorumex.chaos.drills.targets.base import DrillError, Injection, Say
+from quorumex.chaos.drills.targets.ledger_stack import LedgerStack
 from quorumex.chaos.harness.backend import LocalProcesses, Process
 from quorumex.chaos.harness.cluster import PATIENCE_S, HarnessCluster
 from quorumex.chaos.harness.fault_flags import CUT, DELAY

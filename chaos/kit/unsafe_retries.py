@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from quorumex.chaos.harness.recording_proxy import Looked, Testimony
-from quorumex.chaos.kit.calls import Names, RecordedCommand, body, names
+from quorumex.chaos.kit.recorded_commands import Names, RecordedCommand, body, names
 from quorumex.engine.price import parse_price
 from quorumex.v1.commands_pb2 import Command
 from quorumex.v1.events_pb2 import Event
