@@ -23,23 +23,25 @@ class AckAudit:
         self.counts: Counter[str] = Counter()  # By kind of event.
         self.first = 0  # The acknowledged events lie from here
         self.end = 0  # up to here.
-        self._told: dict[int, int] = {}  # A hash of each event, by sequence number.
+        self._acknowledged_hashes: dict[int, int] = {}  # A hash of each event, by sequence number.
 
     def observe(self, results: Sequence[Result]) -> None:
         for result in results:
             for event in result.events:
                 self.counts[event.WhichOneof("kind") or ""] += 1
-                self._told[event.sequence] = _fingerprint(event)
+                self._acknowledged_hashes[event.sequence] = _fingerprint(event)
                 self.first, self.end = self.first or event.sequence, event.sequence + 1
 
     def compare(self, log: Iterable[Event]) -> Findings:
         """`log` is the events from `first` up to `end`, as the cluster now has them."""
         found = doubled = 0
         for event in log:
-            found += self._told.get(event.sequence) == _fingerprint(event)
-            is_stray = event.sequence not in self._told and not event.HasField("operator_acted")
+            found += self._acknowledged_hashes.get(event.sequence) == _fingerprint(event)
+            is_stray = event.sequence not in self._acknowledged_hashes and not event.HasField(
+                "operator_acted"
+            )
             doubled += is_stray or event.rejected.reason == "duplicate"
-        return Findings(len(self._told) - found, doubled)
+        return Findings(len(self._acknowledged_hashes) - found, doubled)
 
 
 def _fingerprint(event: Event) -> int:

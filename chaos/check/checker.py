@@ -24,7 +24,7 @@ CHECKS: Final = {
     "reads": "Each read reflects all that was answered before it, and nothing sent after it",
     "replay": "The log, the replies and the reads equal a replay of the commands",
 }
-MOST_PER_CHECK: Final = 10
+MAX_FINDINGS_PER_CHECK: Final = 10
 
 
 class Finding(msgspec.Struct, frozen=True):
@@ -34,34 +34,34 @@ class Finding(msgspec.Struct, frozen=True):
 
 def check(history: History) -> list[Finding]:
     """At most ten findings for each check, and one for the replay, which stops at the first."""
-    case = _Case(history)
-    complaints = {
-        "lost": case.lost(),
-        "doubled": case.doubled(),
-        "phantom": case.phantom(),
-        "order": case.order(),
-        "replies": case.replies(),
-        "reads": case.reads(),
-        "replay": islice(case.replay(), 1),
+    checker = _Checker(history)
+    problems = {
+        "lost": checker.lost(),
+        "doubled": checker.doubled(),
+        "phantom": checker.phantom(),
+        "order": checker.order(),
+        "replies": checker.replies(),
+        "reads": checker.reads(),
+        "replay": islice(checker.replay(), 1),
     }
     return [
         Finding(name, message)
-        for name, messages in complaints.items()
-        for message in islice(messages, MOST_PER_CHECK)
+        for name, messages in problems.items()
+        for message in islice(messages, MAX_FINDINGS_PER_CHECK)
     ]
 
 
-class _Case:
+class _Checker:
     def __init__(self, history: History) -> None:
         self._history = history
         self._acknowledged = [each for each in history.writes if each.outcome == "acknowledged"]
         by_name = {write.name: write for write in history.writes}
-        self._marks: dict[int, Write] = {  # By sequence number, in the log's order.
+        self._markers: dict[int, Write] = {  # By sequence number, in the log's order.
             event["sequence"]: by_name[name]
             for event in history.log
             if (name := event.get("rejected", {}).get("client_order_id")) in by_name
         }
-        self._times_logged = Counter(write.name for write in self._marks.values())
+        self._times_logged = Counter(write.name for write in self._markers.values())
 
     def lost(self) -> Iterator[str]:
         for write in self._acknowledged:
@@ -74,17 +74,17 @@ class _Case:
                 yield f"{name} is in the log {times} times"
 
     def phantom(self) -> Iterator[str]:
-        for sequence, write in self._marks.items():
+        for sequence, write in self._markers.items():
             if write.outcome == "not_applied":
                 yield f"{write.name} was reported as not applied, and is event {sequence}"
 
     def order(self) -> Iterator[str]:
-        turns = {write.name: turn for turn, write in enumerate(self._history.writes)}
+        send_order = {write.name: position for position, write in enumerate(self._history.writes)}
         last_of_client: dict[int, Write] = {}
         last_sent: Write | None = None
-        for write in self._marks.values():
+        for write in self._markers.values():
             previous = last_of_client.get(write.client, write)
-            if turns[previous.name] > turns[write.name]:
+            if send_order[previous.name] > send_order[write.name]:
                 yield f"client {write.client}'s {previous.name} overtook its {write.name}"
             elif last_sent and write.outcome == "acknowledged" and write.ended_s < last_sent.sent_s:
                 yield f"{last_sent.name} precedes {write.name}, which was done before it was sent"
@@ -97,14 +97,14 @@ class _Case:
     def replies(self) -> Iterator[str]:
         log = {event["sequence"]: event for event in self._history.log}
         for write in self._acknowledged:
-            told = (event for result in write.results for event in result.get("events", ()))
-            event = next((event for event in told if log.get(event["sequence"]) != event), None)
+            replied = (event for result in write.results for event in result.get("events", ()))
+            event = next((event for event in replied if log.get(event["sequence"]) != event), None)
             if event is not None:
                 logged = _describe(log.get(event["sequence"]))
                 yield f"the reply to {write.name} had {_describe(event)}; the log has {logged}"
             elif len(write.results) != len(write.commands):
                 yield f"the reply to {write.name} does not have one result for each command"
-            elif self._marks.get(write.results[0].get("first_event", 0)) is not write:
+            elif self._markers.get(write.results[0].get("first_event", 0)) is not write:
                 yield f"the reply to {write.name} gave it a place that it does not have"
 
     def reads(self) -> Iterator[str]:
@@ -112,8 +112,8 @@ class _Case:
         answers += [(write.ended_s, _end_of(write)) for write in self._acknowledged]
         answers.sort()
         known_by = [0, *accumulate((end for _, end in answers), max)]
-        sequences = list(self._marks)
-        sent_by = [0.0, *accumulate((write.sent_s for write in self._marks.values()), max)]
+        sequences = list(self._markers)
+        sent_by = [0.0, *accumulate((write.sent_s for write in self._markers.values()), max)]
         for read in self._history.reads:
             known = known_by[bisect_left(answers, (read.sent_s, 0))]
             if _cursor(read) < known:
@@ -122,19 +122,25 @@ class _Case:
                 yield f"{_name(read)} reflects a command that had not been sent yet"
 
     def replay(self) -> Iterator[str]:
-        replay, ours, theirs = Replay(self._history), Renumbering(), Renumbering()
+        replay, renumber_replayed, renumber_observed = (
+            Replay(self._history),
+            Renumbering(),
+            Renumbering(),
+        )
         reads = deque(sorted(self._history.reads, key=_cursor))
         due: deque[Plain] = deque()  # What the replay's last step has caused.
         replies: defaultdict[int, list[tuple[Plain, Plain]]] = defaultdict(list)
-        head_starts: dict[str, int] = {}  # A symbol's feed goes on from where earlier runs left it.
+        feed_offsets: dict[
+            str, int
+        ] = {}  # A symbol's feed goes on from where earlier runs left it.
 
         def compare_reads(up_to: float) -> Iterator[str]:
             while reads and _cursor(reads[0]) <= up_to:
                 read = reads.popleft()
                 book = replay.book(read.symbol)
                 ahead = read.book.get("feed_sequence", 0) - book["feed_sequence"]
-                book["feed_sequence"] += head_starts.setdefault(read.symbol, ahead)
-                if due or theirs(read.book) != book:
+                book["feed_sequence"] += feed_offsets.setdefault(read.symbol, ahead)
+                if due or renumber_observed(read.book) != book:
                     yield f"{_name(read)} gave {read.book}, not {book}"
 
         for event in self._history.log:
@@ -142,22 +148,22 @@ class _Case:
             yield from compare_reads(sequence)
             if not due:
                 due += replay.advance(_time_ns(event))
-            if not due and (write := self._marks.get(sequence)):
+            if not due and (write := self._markers.get(sequence)):
                 results, events = replay.apply(write.commands)
                 due += events
                 replies[sequence] += zip(write.results, results, strict=False)
             expected = due.popleft() if due else None
-            if expected is None or ours(expected) != theirs(event):
+            if expected is None or renumber_replayed(expected) != renumber_observed(event):
                 yield f"the log has {_describe(event)}; a replay gives {_describe(expected)}"
         if due:
             yield f"the log ends where a replay gives {_describe(due[0])}"
         yield from compare_reads(float("inf"))
 
         for sequence, pairs in replies.items():
-            for told, expected in pairs:
-                if theirs(told) != ours(expected):
-                    name = self._marks[sequence].name
-                    yield f"the reply to {name} had {theirs(told)}, not {ours(expected)}"
+            for replied, expected in pairs:
+                if renumber_observed(replied) != renumber_replayed(expected):
+                    name = self._markers[sequence].name
+                    yield f"the reply to {name} had {renumber_observed(replied)}, not {renumber_replayed(expected)}"
 
 
 def _time_ns(event: Plain) -> int:

@@ -19,7 +19,7 @@ _SERIES: Final = {
     "trade_id": "trades",
 }
 # A message may quote an id. A replay has no tenants, and one shard.
-_LEFT_OUT: Final = ("cursor", "first_event", "events", "message", "tenant", "shard")
+_IGNORED_FIELDS: Final = ("cursor", "first_event", "events", "message", "tenant", "shard")
 
 
 class Replay:
@@ -74,7 +74,7 @@ class Renumbering:
         return {
             name: self._value(name, value)
             for name, value in fields.items()
-            if name not in _LEFT_OUT
+            if name not in _IGNORED_FIELDS
         }
 
     def _value(self, name: str, value: Any) -> Any:

@@ -6,15 +6,15 @@ from quorumex.chaos.drills.script import Step
 from quorumex.v1.admin_pb2 import NodeStatus
 
 _END_THE_PROCESS: Final = ("kill", "stop", "wipe_disk")
-_SILENCE_IT: Final = ("freeze", "partition")
+_SILENCE_THE_NODE: Final = ("freeze", "partition")
 
 
-def was_felt(victims: list[NodeStatus], now: list[NodeStatus], seen_down: set[int]) -> bool:
+def took_effect(victims: list[NodeStatus], now: list[NodeStatus], seen_down: set[int]) -> bool:
     """Each victim has been down, is another process, or has been through an election."""
     same = {(node.id, node.pid, node.term) for node in now if node.id not in seen_down}
     return bool(victims) and not any((node.id, node.pid, node.term) in same for node in victims)
 
 
-def must_be_felt(step: Step, victims: list[NodeStatus], promise_ms: int) -> bool:
+def must_take_effect(step: Step, victims: list[NodeStatus], promise_ms: int) -> bool:
     unseats = step.seconds * 1000 >= 3 * promise_ms and [n.role for n in victims] == ["leader"]
-    return step.fault in _END_THE_PROCESS or (step.fault in _SILENCE_IT and unseats)
+    return step.fault in _END_THE_PROCESS or (step.fault in _SILENCE_THE_NODE and unseats)

@@ -6,11 +6,11 @@ from itertools import chain, cycle, starmap
 from random import Random
 from typing import Final, TypeVar
 
-from quorumex.chaos.drills.fault_effect import must_be_felt, was_felt
+from quorumex.chaos.drills.fault_effect import must_take_effect, took_effect
 from quorumex.chaos.drills.observer import ClusterObserver, Shards, leader_among
 from quorumex.chaos.drills.planner import primitive
 from quorumex.chaos.drills.record import FaultSpan, Record
-from quorumex.chaos.drills.script import AFTER_TRADE, FAULTS, Script, Step
+from quorumex.chaos.drills.script import FAULTS, POSTTRADE_FAULTS, Script, Step
 from quorumex.chaos.drills.sharded_load import ShardedLoad
 from quorumex.chaos.drills.targets.base import DrillError, Injection, Say, Target
 from quorumex.chaos.drills.traffic import Traffic
@@ -19,7 +19,7 @@ from quorumex.journal.errors import StorageError
 from quorumex.ops.local.layout import LaunchError
 from quorumex.v1.admin_pb2 import NodeStatus
 
-MISHAPS: Final = (DrillError, QuorumexError, StorageError, LaunchError, OSError)
+DRILL_ERRORS: Final = (DrillError, QuorumexError, StorageError, LaunchError, OSError)
 _POLL_S: Final = 0.01
 _WARM_UP_S: Final = 0.5
 _LEAVE_NODE_WORKING: Final = ("clock_jump", "delay", "slow_disk")
@@ -41,7 +41,7 @@ class Nemesis:
         script: Script,
         target: Target,
         record: Record,
-        eyes: tuple[ClusterObserver, Traffic, ShardedLoad | None],
+        observer_and_load: tuple[ClusterObserver, Traffic, ShardedLoad | None],
         clock: Callable[[], float],
         is_stopped: Callable[[], bool],
         say: Say,
@@ -49,7 +49,7 @@ class Nemesis:
         self._script = script
         self._target = target
         self._record = record
-        self._observer, self._traffic, self._flow = eyes
+        self._observer, self._traffic, self._sharded_load = observer_and_load
         self._clock = clock
         self._is_stopped = is_stopped
         self._say = say
@@ -57,19 +57,19 @@ class Nemesis:
         self._unhealed: list[Injection] = []
         self._spans: list[FaultSpan] = []  # Since the cluster was last whole.
         self._unconfirmed: list[tuple[FaultSpan, Step, list[NodeStatus]]] = []
-        self._whole: Shards = []  # The nodes, as they were then.
-        self._touched_s = 0.0  # What was seen of the nodes before then is out of date.
+        self._healthy_shards: Shards = []  # The nodes, as they were then.
+        self._last_injected_s = 0.0  # What was seen of the nodes before then is out of date.
 
     def run(self) -> None:
         try:
-            self._recover()
+            self._wait_for_recovery()
             self._sleep(_WARM_UP_S)
             for step in self._script.steps:
                 for nodes in self._victims(step):
                     if step.fault == "move_symbol":
                         self._move(step)
                     else:
-                        self._play(step, nodes)
+                        self._run_fault(step, nodes)
                     self._end_step(step)
         finally:
             self._heal_all()
@@ -78,16 +78,20 @@ class Nemesis:
         shard, takes_nodes = step.shard or 0, "node" in FAULTS[step.fault].split()
         for _ in range(step.repeat):
             if step.node == "each":
-                for node in [node.id for node in self._whole[shard]]:
+                for node in [node.id for node in self._healthy_shards[shard]]:
                     yield self._pick(shard, node)
             else:
                 yield self._pick(shard, step.node or "leader") if takes_nodes else []
 
     def _pick(self, shard: int, which: str | int) -> list[NodeStatus]:
         # A move can be over before the nodes have been seen again.
-        asked_s = self._touched_s if self._flow and self._flow.moving else self._clock()
+        asked_s = (
+            self._last_injected_s
+            if self._sharded_load and self._sharded_load.moving
+            else self._clock()
+        )
 
-        def look() -> list[NodeStatus]:
+        def poll() -> list[NodeStatus]:
             shards = self._observer.shards(asked_s)
             up = [node for node in shards[shard] if node.role != "down"] if shards else []
             leader = leader_among(up)
@@ -97,35 +101,41 @@ class Nemesis:
                 return [leader] if leader else []
             others = [node for node in up if which == "any" or node is not leader]
             if isinstance(which, int):
-                if all(node.id != which for node in self._whole[shard]):
+                if all(node.id != which for node in self._healthy_shards[shard]):
                     raise DrillError(f"node {which} has been replaced")
                 others = [node for node in up if node.id == which]
             return [self._random.choice(others)] if others else []
 
-        if nodes := self._wait(look):
+        if nodes := self._wait(poll):
             return nodes
         raise DrillError(f"no running node is {which!r}")
 
     def _move(self, step: Step) -> None:
         """It goes on by itself. The step's time counts from when the symbol is on its way."""
-        flow, source, target = self._flow, step.shard or 0, step.to or 0
-        if flow is None:
+        sharded_load, source, target = self._sharded_load, step.shard or 0, step.to or 0
+        if sharded_load is None:
             raise AssertionError("a script that moves a symbol has several shards")
-        symbol = flow.begin_move(source, target)
+        symbol = sharded_load.begin_move(source, target)
         span = self._begin(step, f"move_symbol {symbol} from shard {source} to shard {target}")
         self._note_quorum(span)
         if not self._takes_quorum():
-            self._wait(lambda: symbol not in flow.moving or flow.in_transit() == symbol)
+            self._wait(
+                lambda: symbol not in sharded_load.moving or sharded_load.in_transit() == symbol
+            )
         self._sleep(step.seconds)
 
-    def _play(self, step: Step, nodes: list[NodeStatus]) -> None:
+    def _run_fault(self, step: Step, nodes: list[NodeStatus]) -> None:
         ms = 0 if step.fault == "flap" else step.ms or 0
         shape = step.direction or "both", ms, step.file or "inputs", step.shard or 0
         injection = Injection(primitive(step.fault), tuple(nodes), *shape)
         what = _describe(step, nodes)
-        if nodes and len(self._whole) > 1:
+        if nodes and len(self._healthy_shards) > 1:
             what += f" of shard {step.shard}"
-        if self._flow and self._flow.moving and (symbol := self._flow.in_transit()):
+        if (
+            self._sharded_load
+            and self._sharded_load.moving
+            and (symbol := self._sharded_load.in_transit())
+        ):
             what += f", while {symbol} is moving"
         span = self._begin(step, what)
         self._unconfirmed.append((span, step, nodes))
@@ -151,29 +161,31 @@ class Nemesis:
 
     def _note_quorum(self, span: FaultSpan) -> None:
         for each in self._spans if self._takes_quorum() else ():
-            each.quorum_lost_s = each.quorum_lost_s or span.struck_s
+            each.quorum_lost_s = each.quorum_lost_s or span.injected_s
 
     def _end_step(self, step: Step) -> None:
         if not step.overlap:
             if not self._heal_all():
                 raise DrillError("a fault could not be healed")
-            self._recover()
-            self._confirm()
+            self._wait_for_recovery()
+            self._confirm_effects()
             self._sleep(step.rest_seconds)
 
-    def _confirm(self) -> None:
+    def _confirm_effects(self) -> None:
         faults, self._unconfirmed = self._unconfirmed, []
         promise_ms = self._record.facts.config["timing"]["promise_ms"]
         for span, step, nodes in faults if self._target.kind != "throwaway" else ():
-            seen_down = self._observer.seen_down_since(span.struck_s)
-            span.is_in_doubt = not was_felt(nodes, self._whole[step.shard or 0], seen_down)
-            if span.is_in_doubt and must_be_felt(step, nodes, promise_ms):
+            seen_down = self._observer.seen_down_since(span.injected_s)
+            span.is_in_doubt = not took_effect(
+                nodes, self._healthy_shards[step.shard or 0], seen_down
+            )
+            if span.is_in_doubt and must_take_effect(step, nodes, promise_ms):
                 raise DrillError(f"{span.what} had no effect; check its command")
 
     def _inject(self, injection: Injection) -> None:
         self._unhealed.append(injection)
         self._target.inject(injection, self._say)
-        self._touched_s = self._clock()
+        self._last_injected_s = self._clock()
 
     def _heal(self, injection: Injection) -> None:
         self._target.heal(injection, self._say)
@@ -186,11 +198,11 @@ class Nemesis:
             injection = self._unhealed.pop()
             try:
                 self._target.heal(injection, self._say)
-            except MISHAPS as error:
+            except DRILL_ERRORS as error:
                 is_healed = False
                 where = (
                     "its process"
-                    if injection.fault in AFTER_TRADE
+                    if injection.fault in POSTTRADE_FAULTS
                     else _names(list(injection.nodes))
                 )
                 self._record.errors.append(f"NOT HEALED: {injection.fault} on {where}: {error}")
@@ -209,27 +221,30 @@ class Nemesis:
         ):
             return True  # The only gateway.
         hit = {node.id for injection in injections for node in injection.nodes}
-        return any(2 * sum(n.id in hit for n in nodes) >= len(nodes) for nodes in self._whole)
+        return any(
+            2 * sum(n.id in hit for n in nodes) >= len(nodes) for nodes in self._healthy_shards
+        )
 
-    def _recover(self) -> None:
+    def _wait_for_recovery(self) -> None:
         healed_s, needed = self._clock(), dict[int, int]()  # A commit index for each shard.
 
-        def is_whole(shard: int, nodes: list[NodeStatus]) -> bool:
+        def is_healthy(shard: int, nodes: list[NodeStatus]) -> bool:
             if (leader := leader_among(nodes)) is None:
                 return False
             index = needed.setdefault(shard, leader.commit_index)
             return all(node.member == "voter" and node.applied_index >= index for node in nodes)
 
-        def look() -> Shards:
-            shards, clients = self._observer.shards(healed_s), (self._traffic, self._flow)
-            if not all(each.flows_since(healed_s) for each in clients if each):
+        def poll() -> Shards:
+            shards, clients = self._observer.shards(healed_s), (self._traffic, self._sharded_load)
+            if not all(each.has_progressed_since(healed_s) for each in clients if each):
                 return []
-            return shards if sum(starmap(is_whole, enumerate(shards))) == len(shards) else []
+            return shards if sum(starmap(is_healthy, enumerate(shards))) == len(shards) else []
 
-        if not (shards := self._wait(look)):
+        if not (shards := self._wait(poll)):
             states = [f"node {node.id} is {node.role}" for node in chain(*self._observer.shards())]
             states += (
-                f"{each} is still moving" for each in (self._flow.moving if self._flow else ())
+                f"{each} is still moving"
+                for each in (self._sharded_load.moving if self._sharded_load else ())
             )
             causes = "; ".join([*states, *self._target.explain_outage()]) or "no gateway answers"
             if not self._spans:
@@ -242,11 +257,11 @@ class Nemesis:
             span.recovered_s = self._clock()
         if self._spans:
             self._say("healed, and whole again")
-        self._spans, self._whole = [], shards
+        self._spans, self._healthy_shards = [], shards
 
-    def _wait(self, look: Callable[[], _T]) -> _T:
+    def _wait(self, poll: Callable[[], _T]) -> _T:
         deadline_s = self._clock() + self._script.recovery_seconds
-        while not (found := look()) and self._clock() < deadline_s:
+        while not (found := poll()) and self._clock() < deadline_s:
             self._sleep(_POLL_S)
         return found
 
@@ -260,7 +275,7 @@ class Nemesis:
 
 
 def _describe(step: Step, nodes: list[NodeStatus]) -> str:
-    if step.fault in AFTER_TRADE:
+    if step.fault in POSTTRADE_FAULTS:
         return step.fault
     details = [step.direction, step.file, step.ms and f"{step.ms} ms"]
     return " ".join([step.fault, *(f"({each})" for each in details if each), "on", _names(nodes)])

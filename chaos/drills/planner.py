@@ -8,12 +8,12 @@ from typing import Final
 from msgspec.structs import replace
 
 from quorumex.chaos.drills.script import (
-    AFTER_TRADE,
     DIRECTIONS,
     FAULTS,
     FILES,
     LOSES_DATA,
     NOT_RANDOM,
+    POSTTRADE_FAULTS,
     Script,
     Step,
 )
@@ -31,47 +31,49 @@ _RANDOM_MS: Final = {
 _MAX_RANDOM_LOSSES: Final = 2
 
 
-class UnfitError(Exception):
+class CannotRunError(Exception):
     """This drill cannot run on this cluster."""
 
 
 def plan(script: Script, seed: int, nodes: Nodes, refusal: Refusal, shard: int = 0) -> Script:
-    """The script with its random steps and its shards made definite. Raises `UnfitError`."""
+    """The script with its random steps and its shards made definite. Raises `CannotRunError`."""
     if script.shards > 1 and refusal("move_symbol"):
-        raise UnfitError("a drill that sets `shards` needs a throwaway cluster")
+        raise CannotRunError("a drill that sets `shards` needs a throwaway cluster")
     if script.posttrade != "none" and refusal("move_symbol"):
-        raise UnfitError("a drill that sets `posttrade` needs a throwaway cluster")
+        raise CannotRunError("a drill that sets `posttrade` needs a throwaway cluster")
     if script.posttrade == "servers" and (lacking := servers.missing()):
-        raise UnfitError(f"it needs {lacking}")
+        raise CannotRunError(f"it needs {lacking}")
     if cause := _why_no_shard(shard, nodes):
-        raise UnfitError(cause)
+        raise CannotRunError(cause)
     random, steps = Random(seed), list[Step]()
     for number, given in enumerate(script.steps, 1):
         is_placed = given.shard is not None or given.is_shardless
         step = given if is_placed else replace(given, shard=shard)
         if cause := _why_misplaced(step, nodes):
-            raise UnfitError(f"step {number}: {cause}")
+            raise CannotRunError(f"step {number}: {cause}")
         if isinstance(step.node, int) and (cause := _why_gone(step, steps)):
-            raise UnfitError(f"step {number}: node {step.node} {cause}")
+            raise CannotRunError(f"step {number}: node {step.node} {cause}")
         if step.fault != "random":
             if cause := refusal(primitive(step.fault)):
-                raise UnfitError(f"step {number}: {step.fault}: {cause}")
+                raise CannotRunError(f"step {number}: {step.fault}: {cause}")
             steps.append(step)
             continue
         for _ in range(step.repeat):
             losses = script.losses + sum(each.fault in LOSES_DATA for each in steps)
             is_alone = not step.overlap and not (steps and steps[-1].overlap)
-            usual = (fault for fault in FAULTS if fault not in (*NOT_RANDOM, *AFTER_TRADE))
+            usual = (fault for fault in FAULTS if fault not in (*NOT_RANDOM, *POSTTRADE_FAULTS))
             faults = [fault for fault in step.among or usual if not refusal(primitive(fault))]
             if losses >= _MAX_RANDOM_LOSSES or not is_alone:
                 faults = [fault for fault in faults if fault not in LOSES_DATA]
             if not faults:
-                raise UnfitError(f"step {number}: this cluster takes no fault without --commands")
+                raise CannotRunError(
+                    f"step {number}: this cluster takes no fault without --commands"
+                )
             steps.append(_random_step(random, random.choice(faults), step))
     try:
         return replace(script, steps=tuple(steps))
     except ValueError as error:
-        raise UnfitError(str(error)) from None
+        raise CannotRunError(str(error)) from None
 
 
 def primitive(fault: str) -> str:
@@ -116,7 +118,7 @@ def _random_step(random: Random, fault: str, like: Step) -> Step:
     return Step(
         fault,
         node=random.choice(nodes) if "node" in fields else None,
-        shard=None if fault in ("kill_gateway", *AFTER_TRADE) else like.shard,
+        shard=None if fault in ("kill_gateway", *POSTTRADE_FAULTS) else like.shard,
         direction=random.choice(DIRECTIONS) if "direction" in fields else None,
         ms=random.choice(_RANDOM_MS[fault]) if "ms" in fields else None,
         file=random.choice(FILES) if "file" in fields else None,

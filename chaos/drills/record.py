@@ -21,7 +21,7 @@ _MAX_BYTES: Final = 1 << 30
 class FaultSpan(msgspec.Struct):
     fault: str
     what: str
-    struck_s: float
+    injected_s: float = msgspec.field(name="struck_s")
     quorum_lost_s: float | None = None  # From then until it was healed, no failover was possible.
     healed_s: float | None = None
     recovered_s: float | None = None
@@ -60,7 +60,9 @@ class Record(msgspec.Struct, kw_only=True):
     limits: Limits
     history: History
     has_log: bool = False
-    spread: ShardedHistory | None = None  # In a drill that sets `shards`.
+    sharded: ShardedHistory | None = msgspec.field(
+        default=None, name="spread"
+    )  # In a drill that sets `shards`.
     has_ledger: bool = False
     failed_reads: int = 0
     findings: list[Finding] = []  # Those that no history can show.

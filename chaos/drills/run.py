@@ -13,7 +13,7 @@ import msgspec
 from quorumex import __version__
 from quorumex.chaos.check.checker import Finding
 from quorumex.chaos.check.history import Plain
-from quorumex.chaos.drills.nemesis import MISHAPS, Interrupted, Nemesis, NotRecoveredError
+from quorumex.chaos.drills.nemesis import DRILL_ERRORS, Interrupted, Nemesis, NotRecoveredError
 from quorumex.chaos.drills.observer import ClusterObserver
 from quorumex.chaos.drills.record import Facts, Record
 from quorumex.chaos.drills.script import Script
@@ -28,7 +28,7 @@ from quorumex.v1.admin_pb2 import GetLimitsRequest
 
 _CALL_TIMEOUT_S: Final = 15.0
 _COMPARE_S: Final = 3.0
-_FEWEST_IDS: Final = 10_000  # So that none is forgotten while the drill still names it.
+_MIN_REMEMBERED_IDS: Final = 10_000  # So that none is forgotten while the drill still names it.
 
 
 def run_drill(
@@ -59,19 +59,24 @@ def run_drill(
 
         observer = ClusterObserver(target.access, clock)
         traffic = Traffic(target.access, shard, workload, clock, script.clients, script.seconds)
-        flow = ShardedLoad(target.access, script, seed, clock) if script.shards > 1 else None
-        record.spread = flow.spread if flow else None
+        sharded_load = (
+            ShardedLoad(target.access, script, seed, clock) if script.shards > 1 else None
+        )
+        record.sharded = sharded_load.sharded if sharded_load else None
         try:
             workload.history.caps = _caps(gateways)
-            with flow or nullcontext(), observer, traffic:
-                eyes = observer, traffic, flow
-                _conduct(Nemesis(script, target, record, eyes, clock, is_stopped, tell), record)
+            with sharded_load or nullcontext(), observer, traffic:
+                observer_and_load = observer, traffic, sharded_load
+                _run_nemesis(
+                    Nemesis(script, target, record, observer_and_load, clock, is_stopped, tell),
+                    record,
+                )
                 traffic.finish()
-                if flow and not record.findings and "recovery" not in record.skipped:
-                    flow.finish()
+                if sharded_load and not record.findings and "recovery" not in record.skipped:
+                    sharded_load.finish()
                 _compare_replicas(observer, clock, record)
             first = traffic.first_event
-            workload.saw_log(gateways.events(first, gateways.next_event(shard) - first, shard))
+            workload.record_log(gateways.events(first, gateways.next_event(shard) - first, shard))
             if cause := workload.interference():
                 raise DrillError(f"the history cannot be judged: {cause}")
             record.has_log = True
@@ -79,7 +84,7 @@ def run_drill(
                 record.findings += (Finding("ledger", text) for text in target.verify_ledger())
                 del record.skipped["ledger"]
             _verify_files(target, record)
-        except MISHAPS as error:
+        except DRILL_ERRORS as error:
             record.errors.append(str(error))
     record.failed_reads, facts.leaders = traffic.failed_reads, observer.leaders
     facts.ended_utc = _now()
@@ -112,12 +117,14 @@ def _facts(
 def _caps(gateways: Gateways) -> Plain:
     request = GetLimitsRequest()
     limits = gateways.call(lambda to, left_s: to.admin.GetLimits(request, timeout=left_s)).limits
-    if limits.remembered_ids < _FEWEST_IDS:
-        raise DrillError(f"a drill needs a cluster whose remembered_ids is {_FEWEST_IDS} or more")
+    if limits.remembered_ids < _MIN_REMEMBERED_IDS:
+        raise DrillError(
+            f"a drill needs a cluster whose remembered_ids is {_MIN_REMEMBERED_IDS} or more"
+        )
     return {name: getattr(limits, name) for name in ("max_pegs", "max_slices", "max_text_length")}
 
 
-def _conduct(nemesis: Nemesis, record: Record) -> None:
+def _run_nemesis(nemesis: Nemesis, record: Record) -> None:
     try:
         nemesis.run()
         del record.skipped["recovery"]
@@ -126,7 +133,7 @@ def _conduct(nemesis: Nemesis, record: Record) -> None:
         del record.skipped["recovery"]
     except Interrupted:
         record.was_interrupted = True
-    except MISHAPS as error:
+    except DRILL_ERRORS as error:
         record.errors.append(str(error))
 
 

@@ -31,8 +31,8 @@ FAULTS: Final = {  # With the fields that each takes, besides those of any step.
     "move_symbol": "to",
     "random": "",
 }
-ON_SERVERS: Final = ("kill_publisher", "kill_database", "kill_redis")
-AFTER_TRADE: Final = ("kill_ledger", *ON_SERVERS)
+SERVER_FAULTS: Final = ("kill_publisher", "kill_database", "kill_redis")
+POSTTRADE_FAULTS: Final = ("kill_ledger", *SERVER_FAULTS)
 NOT_RANDOM: Final = ("move_symbol", "random")
 LOSES_DATA: Final = ("corrupt_file", "wipe_disk")
 DIRECTIONS: Final = ("both", "in", "out")
@@ -90,7 +90,7 @@ class Step(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_default
 
     @property
     def is_shardless(self) -> bool:
-        return self.fault in ("kill_gateway", *AFTER_TRADE)
+        return self.fault in ("kill_gateway", *POSTTRADE_FAULTS)
 
     @property
     def times(self) -> int:
@@ -129,9 +129,9 @@ class Script(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         if self.shards == 1 and any(step.fault == "move_symbol" for step in self.steps):
             raise ValueError("move_symbol needs `shards` to be 2 or more")
         for fault in (fault for step in self.steps for fault in (step.fault, *step.among)):
-            if fault in ON_SERVERS and self.posttrade != "servers":
+            if fault in SERVER_FAULTS and self.posttrade != "servers":
                 raise ValueError(f'{fault} needs posttrade = "servers"')
-            if fault in AFTER_TRADE and self.posttrade == "none":
+            if fault in POSTTRADE_FAULTS and self.posttrade == "none":
                 raise ValueError(f"{fault} needs `posttrade`")
         for step, following in zip(self.steps, (*self.steps[1:], None), strict=True):
             if step.overlap and (following is None or following.fault in LOSES_DATA):

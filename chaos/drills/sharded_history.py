@@ -11,7 +11,7 @@ from typing import Final
 
 import msgspec
 
-from quorumex.chaos.check.checker import MOST_PER_CHECK, Finding
+from quorumex.chaos.check.checker import MAX_FINDINGS_PER_CHECK, Finding
 from quorumex.chaos.check.history import History, Plain, Write, body_of
 from quorumex.chaos.check.replay import Renumbering, Replay
 from quorumex.venue.schema.symbol_map import SymbolMap
@@ -40,20 +40,22 @@ class ShardedHistory(msgspec.Struct):
         return dict(self.moves).get(symbol, SymbolMap(hashed_shards=shards).home_of(symbol))
 
 
-def check(spread: ShardedHistory) -> list[Finding]:
-    return [Finding("shards", text) for text in islice(_complaints(spread), MOST_PER_CHECK)]
+def check(sharded: ShardedHistory) -> list[Finding]:
+    return [Finding("shards", text) for text in islice(_problems(sharded), MAX_FINDINGS_PER_CHECK)]
 
 
-def _complaints(spread: ShardedHistory) -> Iterator[str]:
-    shards, expected = len(spread.logs), _trades_of_one_venue(spread.writes)
-    logs: defaultdict[str, list[deque[Plain]]] = defaultdict(lambda: [deque() for _ in spread.logs])
-    for shard, log in enumerate(spread.logs):
+def _problems(sharded: ShardedHistory) -> Iterator[str]:
+    shards, expected = len(sharded.logs), _trades_of_one_venue(sharded.writes)
+    logs: defaultdict[str, list[deque[Plain]]] = defaultdict(
+        lambda: [deque() for _ in sharded.logs]
+    )
+    for shard, log in enumerate(sharded.logs):
         for event in log:
             logs[body_of(event)[1]["symbol"]][shard].append(event)
 
-    for symbol in spread.symbols:
-        found = [shard for shard, listed in enumerate(spread.listed) if symbol in listed]
-        if found != [belongs := spread.shard_of(symbol, shards)]:
+    for symbol in sharded.symbols:
+        found = [shard for shard, listed in enumerate(sharded.listed) if symbol in listed]
+        if found != [belongs := sharded.shard_of(symbol, shards)]:
             yield f"{symbol} belongs on shard {belongs}, and the shards that list it are {found}"
         trades = _follow(logs[symbol], SymbolMap(hashed_shards=shards).home_of(symbol))
         yield from islice(_differences(symbol, trades, expected[symbol]), 1)

@@ -32,7 +32,7 @@ _CLIENT: Final = -1  # Those of `Traffic` count from 0.
 _BATCH_COMMANDS: Final = 50
 _WRITES_PER_S: Final = 20
 _MAX_WRITES: Final = 2000  # They are kept in memory, so a long drill sends more slowly.
-_LOOK_S: Final = 0.5
+_MAP_TIMEOUT_S: Final = 0.5
 
 
 class ShardedLoad:
@@ -41,9 +41,9 @@ class ShardedLoad:
     def __init__(
         self, access: Access, script: Script, seed: int, clock: Callable[[], float]
     ) -> None:
-        self.spread = ShardedHistory()
+        self.sharded = ShardedHistory()
         self._shards = script.shards
-        self._left_out = _left_out(script)
+        self._excluded = _excluded(script)
         self._clock = clock
         self._pause_s = max(1 / _WRITES_PER_S, script.seconds / _MAX_WRITES)
         self._gateways = Gateways(access, script.seconds + 2 * script.recovery_seconds)
@@ -73,17 +73,17 @@ class ShardedLoad:
         """The symbols that are being closed, moved or reopened."""
         return [symbol for symbol, mover in self._movers.items() if mover.is_alive()]
 
-    def flows_since(self, time_s: float) -> bool:
+    def has_progressed_since(self, time_s: float) -> bool:
         """Whether every move is over, and something sent after then has been answered."""
         self._raise_error()
         return self._confirmed_s > time_s and not self.moving
 
     def begin_move(self, source: int, target: int) -> str:
         """Returns the symbol, at once."""
-        there = (each for each in _SYMBOLS if self.spread.shard_of(each, self._shards) == source)
+        there = (each for each in _SYMBOLS if self.sharded.shard_of(each, self._shards) == source)
         if (symbol := next((each for each in there if each not in self.moving), None)) is None:
             raise DrillError(f"shard {source} has no symbol left to move")
-        self.spread.moves.append((symbol, target))
+        self.sharded.moves.append((symbol, target))
         mover = threading.Thread(target=self._move, args=(symbol, target), daemon=True)
         self._movers[symbol] = mover
         mover.start()
@@ -92,7 +92,7 @@ class ShardedLoad:
     def in_transit(self) -> str:
         """The symbol that the map shows as on its way, if any."""
         with suppress(QuorumexError):
-            return self._gateways.symbol_map(timeout_s=_LOOK_S).moving
+            return self._gateways.symbol_map(timeout_s=_MAP_TIMEOUT_S).moving
         return ""
 
     def finish(self) -> None:
@@ -102,12 +102,14 @@ class ShardedLoad:
         self._router.wait_until_idle()
         self._raise_error()
         found = [self._read(shard) for shard in range(self._shards)]
-        self.spread.listed = [listed for listed, _ in found]
-        self.spread.logs = [log for _, log in found]
+        self.sharded.listed = [listed for listed, _ in found]
+        self.sharded.logs = [log for _, log in found]
 
     def _keep_writing(self) -> None:
         mixed = MixedFlow(self._random, _SYMBOLS + _BUSY, _ACCOUNTS, "")
-        commands = (c for c in map(mixed.next, repeat(0)) if not _words_of(c) & self._left_out)
+        commands = (
+            c for c in map(mixed.next, repeat(0)) if not _kind_and_fields_of(c) & self._excluded
+        )
         while not self._stop.wait(self._pause_s):
             self._router.wait_for_room()
             self._submit(list(islice(commands, _BATCH_COMMANDS)))
@@ -132,8 +134,8 @@ class ShardedLoad:
                 write.outcome, self._confirmed_s = "acknowledged", write.sent_s
 
         with self._lock:
-            write = Write(f"flow-{len(self.spread.writes) + 1}", _CLIENT, self._clock(), commands)
-            self.spread.writes.append(write)
+            write = Write(f"flow-{len(self.sharded.writes) + 1}", _CLIENT, self._clock(), commands)
+            self.sharded.writes.append(write)
             answer = self._router.submit(api_commands(commands))
         answer.add_done_callback(ended)
         return answer
@@ -150,7 +152,7 @@ class ShardedLoad:
         return [each.symbol for each in listed.instruments], list(map(plain, ours))
 
 
-def _left_out(script: Script) -> set[str]:
+def _excluded(script: Script) -> set[str]:
     """The kinds of command, and the fields of an order, with which one venue would differ."""
     by_the_clock = {"expire_at", "duration_ms", "interval_ms"}
     # Legs need one shard, and a symbol that is about to move must not be reopened.
@@ -160,6 +162,6 @@ def _left_out(script: Script) -> set[str]:
     return by_the_clock | kinds
 
 
-def _words_of(command: Plain) -> set[str]:
+def _kind_and_fields_of(command: Plain) -> set[str]:
     order = command.get("submit_order", {})
     return {*command, *order, *order.get("instructions", ())}

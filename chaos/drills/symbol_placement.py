@@ -10,20 +10,20 @@ from quorumex.ops.admin.shards import move
 from quorumex.v1.commands_pb2 import AddInstrumentRequest, SetMarketStateRequest
 from quorumex.v1.types_pb2 import MARKET_STATE_CLOSED
 
-_MOST_NUMBERS: Final = 10_000
+_MAX_SUFFIX: Final = 10_000
 
 
 def symbols_on(gateways: Gateways, shard: int) -> list[str]:
     """Each usual name, with the first number after it that puts it there."""
     known, found = gateways.symbol_map(), []
     for stem in SYMBOLS:
-        names = chain([stem], (f"{stem}{number}" for number in range(1, _MOST_NUMBERS)))
+        names = chain([stem], (f"{stem}{number}" for number in range(1, _MAX_SUFFIX)))
         there = next((name for name in names if shard_of(known, name) == shard), None)
-        found.append(there or _bring(gateways, f"{stem}-{shard}", shard))
+        found.append(there or _list_and_move(gateways, f"{stem}-{shard}", shard))
     return found
 
 
-def _bring(gateways: Gateways, symbol: str, shard: int) -> str:
+def _list_and_move(gateways: Gateways, symbol: str, shard: int) -> str:
     """No name hashes to a shard that was added later."""
     listing = AddInstrumentRequest(symbol=symbol, tick="1")
     closing = SetMarketStateRequest(symbol=symbol, state=MARKET_STATE_CLOSED)

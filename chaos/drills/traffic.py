@@ -79,7 +79,7 @@ class Traffic:
         for thread in self._threads:
             thread.join()
 
-    def flows_since(self, time_s: float) -> bool:
+    def has_progressed_since(self, time_s: float) -> bool:
         """Whether every client has been answered for something that it sent after then."""
         return min(self._confirmed_s) > time_s
 
@@ -146,7 +146,7 @@ class Traffic:
                 self.failed_reads += 1
             else:
                 self._confirmed_s[client] = sent_s
-                self._workload.saw_book(client, sent_s, self._clock(), symbol, book)
+                self._workload.record_read(client, sent_s, self._clock(), symbol, book)
 
 
 def _read_book(gateways: Gateways, symbol: str) -> GetBookResponse:

@@ -22,10 +22,10 @@ def main() -> None:
         from quorumex.chaos.harness import syscall_faults
 
         syscall_faults.install(FaultFlags(root), int(arguments[arguments.index("--id") + 1]))
-    elif "--witness" in sys.argv:
+    elif "--record-calls" in sys.argv:
         from quorumex.chaos.harness import recording_proxy
 
-        sys.argv.remove("--witness")
+        sys.argv.remove("--record-calls")
         recording_proxy.install(root)
     runpy.run_module("quorumex", run_name="__main__")
 

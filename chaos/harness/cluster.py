@@ -31,7 +31,7 @@ from quorumex.ops.config.file import (
 from quorumex.ops.local.launcher import is_serving
 from quorumex.ops.local.layout import LaunchError, first_nodes, make_secrets
 
-PATIENCE_S = 60.0
+TIMEOUT_S = 60.0
 _POLL_S = 0.01
 
 _T = TypeVar("_T")
@@ -49,7 +49,7 @@ class HarnessCluster:
         shards: int = 1,
         gateways: int = 1,
         spare_nodes: int = 0,
-        witness: bool = False,
+        record_calls: bool = False,
     ) -> None:
         """`root` is an empty directory. Each replacement of a node uses up a spare."""
         self.root = root
@@ -57,7 +57,7 @@ class HarnessCluster:
         self.nodes: dict[int, Process] = {}
         self.gateways: list[Process] = []
         self._backend = backend
-        self._witness = ["--witness"] if witness else []
+        self._gateway_flags = ["--record-calls"] if record_calls else []
         self._frozen: set[Process] = set()
         self._cleanup = ExitStack()
         self._gateway_ports = [self._reserve_port() for _ in range(gateways)]
@@ -84,11 +84,17 @@ class HarnessCluster:
                 self._add_node(node, founding=True)
             for number, port in enumerate(self._gateway_ports, 1):
                 listen = "--listen", f"{self._backend.listen_host}:{port}"
-                arguments = ["gateway", "--config", str(self.file.path), *listen, *self._witness]
+                arguments = [
+                    "gateway",
+                    "--config",
+                    str(self.file.path),
+                    *listen,
+                    *self._gateway_flags,
+                ]
                 arguments.append("--allow-plaintext")  # In a container it listens on every address.
                 self.gateways.append(self._backend.process(f"gateway {number}", arguments, []))
                 self.gateways[-1].start()
-            self.wait_until_whole([proxy])
+            self.wait_until_healthy([proxy])
             self._cleanup = cleanup.pop_all()
         return self
 
@@ -152,12 +158,12 @@ class HarnessCluster:
         self._shard_of[new] = self._shard_of[old]
         self._write_nodes([*self.nodes, new])
         self._add_node(new, founding=False)
-        with closing(Gateways(self.access, PATIENCE_S)) as gateways:
-            members.replace(gateways, old, new, self._node_config(new).address, PATIENCE_S, say)
+        with closing(Gateways(self.access, TIMEOUT_S)) as gateways:
+            members.replace(gateways, old, new, self._node_config(new).address, TIMEOUT_S, say)
         self.kill(self.nodes.pop(old))
         self._write_nodes(self.nodes)
 
-    def wait_until_whole(self, others: Iterable[Process] = ()) -> None:
+    def wait_until_healthy(self, others: Iterable[Process] = ()) -> None:
         """Until every node answers, and every gateway takes orders for every shard."""
         needed = [*others, *self.nodes.values(), *self.gateways]
         self.wait(lambda: all(self.statuses().values()), "every node to answer", needed)
@@ -173,7 +179,7 @@ class HarnessCluster:
         condition: Callable[[], _T | None],
         what: str,
         needed: Iterable[Process] = (),
-        timeout_s: float = PATIENCE_S,
+        timeout_s: float = TIMEOUT_S,
     ) -> _T:
         """Return the condition's first true value. It is an error if a `needed` process ends."""
         deadline = time.monotonic() + timeout_s

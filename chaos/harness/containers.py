@@ -42,10 +42,10 @@ class Containers:
         options: dict[str, Any] = {"entrypoint": entry, "user": f"{os.getuid()}:{os.getgid()}"}
         if self._proxy is not None:
             options["network_mode"] = f"container:{self._proxy.id}"
-        recipe: Any = DockerContainer(self._image, **options)
-        recipe.with_volume_mapping(self._root, str(self._root), "rw")
-        recipe.ports = {str(port): (LOOPBACK, port) for port in ports}
-        container = _Container(name, recipe, log_path(self._root, name))
+        spec: Any = DockerContainer(self._image, **options)
+        spec.with_volume_mapping(self._root, str(self._root), "rw")
+        spec.ports = {str(port): (LOOPBACK, port) for port in ports}
+        container = _Container(name, spec, log_path(self._root, name))
         self._cleanup.callback(container.remove)
         self._proxy = self._proxy or container
         return container
@@ -55,15 +55,15 @@ class Containers:
 
 
 class _Container:
-    def __init__(self, name: str, recipe: DockerContainer, log: Path) -> None:
+    def __init__(self, name: str, spec: DockerContainer, log: Path) -> None:
         self._name = name
-        self._recipe = recipe
+        self._spec = spec
         self._log = log
         self._docker: Any = None  # Once it has been created.
 
     @property
     def id(self) -> str:
-        return self._recipe.get_container_id()
+        return self._spec.get_container_id()
 
     @property
     def is_running(self) -> bool:
@@ -76,7 +76,7 @@ class _Container:
 
     def start(self) -> None:
         if self._docker is None:
-            self._docker = self._recipe.start().get_wrapped_container()
+            self._docker = self._spec.start().get_wrapped_container()
         else:
             self._docker.start()
 
@@ -98,7 +98,7 @@ class _Container:
             if self._docker is not None:
                 self._log.write_bytes(self._docker.logs())
         finally:
-            self._recipe.stop()
+            self._spec.stop()
 
     def _state(self) -> dict[str, Any]:
         if self._docker is None:

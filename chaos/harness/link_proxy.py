@@ -25,7 +25,9 @@ async def run_proxy(
 ) -> None:
     """`routes` gives, for each address to listen on, that of the node behind it."""
     servers = [
-        await asyncio.start_server(partial(_carry, fault_flags, behind), front.host, front.port)
+        await asyncio.start_server(
+            partial(_serve_connection, fault_flags, behind), front.host, front.port
+        )
         for front, behind in routes.items()
     ]
     await stop.wait()
@@ -33,7 +35,7 @@ async def run_proxy(
         server.close()
 
 
-async def _carry(
+async def _serve_connection(
     fault_flags: FaultFlags,
     behind: Address,
     reader: asyncio.StreamReader,
@@ -48,17 +50,17 @@ async def _carry(
             hello = take_frame(bytearray(start), decode_hello, _READ_BYTES)
         node_reader, node_writer = await asyncio.open_connection(behind.host, behind.port)
         link = None if hello.sender == CLIENT else (hello.sender, hello.receiver)
-        flows = [
-            asyncio.create_task(_flow(fault_flags, link, start, reader, node_writer)),
-            asyncio.create_task(_flow(fault_flags, None, b"", node_reader, writer)),
+        directions = [
+            asyncio.create_task(_forward(fault_flags, link, start, reader, node_writer)),
+            asyncio.create_task(_forward(fault_flags, None, b"", node_reader, writer)),
         ]
         with closing(node_writer):
-            await asyncio.wait(flows, return_when=asyncio.FIRST_COMPLETED)
-            for flow in flows:
-                flow.cancel()
+            await asyncio.wait(directions, return_when=asyncio.FIRST_COMPLETED)
+            for direction in directions:
+                direction.cancel()
 
 
-async def _flow(
+async def _forward(
     fault_flags: FaultFlags,
     link: tuple[int, int] | None,
     start: bytes,

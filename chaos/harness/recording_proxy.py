@@ -27,17 +27,19 @@ class Answered(msgspec.Struct, tag=True):
     was_dropped: bool
 
 
-class Looked(msgspec.Struct, tag=True):
+class OrdersRead(msgspec.Struct, tag=True):
     orders: list[tuple[str, ...]]  # What a read has shown: each account, symbol and id.
 
 
-Testimony = Sent | Answered | Looked
+RecordedMessage = Sent | Answered | OrdersRead
 
 
-def testimony(root: Path) -> list[Testimony]:
+def read_recording(root: Path) -> list[RecordedMessage]:
     """In the order in which it happened. A gateway that is killed may leave half a line."""
     lines = _path(root).read_bytes().split(b"\n")
-    return [msgspec.json.decode(line, type=Testimony) for line in lines if line.endswith(b"}")]
+    return [
+        msgspec.json.decode(line, type=RecordedMessage) for line in lines if line.endswith(b"}")
+    ]
 
 
 def install(root: Path) -> None:
@@ -72,7 +74,7 @@ class _RecordingProxy(grpc.aio.ServerInterceptor):
                 [response.order] if hasattr(response, "order") else getattr(response, "orders", ())
             )
             if shown:
-                self._write(Looked([(o.account, o.symbol, o.client_order_id) for o in shown]))
+                self._write(OrdersRead([(o.account, o.symbol, o.client_order_id) for o in shown]))
             return response
         batch = TradeRequest(commands=[Command(**{_KINDS[request.DESCRIPTOR]: request})])
         call, code = f"unary at {self._file.tell()}", grpc.StatusCode.DEADLINE_EXCEEDED
@@ -115,7 +117,7 @@ class _RecordingProxy(grpc.aio.ServerInterceptor):
         if drops:
             raise CallError(code, "DROPPED", "the test dropped this reply", Outcome.UNKNOWN)
 
-    def _write(self, line: Testimony) -> None:
+    def _write(self, line: RecordedMessage) -> None:
         self._file.write(b"\n" + msgspec.json.encode(line))
 
 

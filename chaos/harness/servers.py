@@ -19,7 +19,7 @@ from quorumex.chaos.harness.backend import LOOPBACK, reserved_port
 from quorumex.ops.local.layout import LaunchError
 
 _PR_SET_PDEATHSIG: Final = 1
-_PATIENCE_S: Final = 60.0
+_TIMEOUT_S: Final = 60.0
 _EXTRAS: Final = {"psycopg": "postgres", "redis": "redis", "confluent_kafka": "kafka"}
 _libc = ctypes.CDLL(None)
 
@@ -58,7 +58,7 @@ class Server:
 
     def start(self) -> None:
         """Returns once it answers."""
-        deadline = time.monotonic() + _PATIENCE_S
+        deadline = time.monotonic() + _TIMEOUT_S
         with (log := self._root / "log").open("ab") as output:
             while self._process is None or not self._answers():
                 if time.monotonic() > deadline:
@@ -172,7 +172,7 @@ def mock_kafka() -> Iterator[str]:
     from confluent_kafka import Producer
 
     host = Producer({"test.mock.num.brokers": 3, "logger": logging.Logger("mock")})
-    brokers = host.list_topics(timeout=_PATIENCE_S).brokers.values()
+    brokers = host.list_topics(timeout=_TIMEOUT_S).brokers.values()
     yield ",".join(f"{broker.host}:{broker.port}" for broker in brokers)
     del host
 

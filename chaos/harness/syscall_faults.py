@@ -23,14 +23,14 @@ def install(fault_flags: FaultFlags, node: int) -> None:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     for name in ("fsync", "fdatasync"):
-        _precede(name, be_slow)
+        _run_before(name, be_slow)
     for name in ("pwrite", "posix_fallocate"):
-        _precede(name, be_full)
+        _run_before(name, be_full)
     true_time_ns = time.time_ns
     time.time_ns = lambda: true_time_ns() + fault_flags.get(CLOCK_JUMP, node) * 1_000_000
 
 
-def _precede(name: str, fault: Callable[[], None]) -> None:
+def _run_before(name: str, fault: Callable[[], None]) -> None:
     call: Any = getattr(os, name, None)
 
     def wrapped(*arguments: Any) -> Any:

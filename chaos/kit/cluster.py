@@ -9,7 +9,7 @@ from typing import Final, Self
 
 from quorumex.chaos.harness import recording_proxy
 from quorumex.chaos.harness.backend import Backend, LocalProcesses
-from quorumex.chaos.harness.cluster import PATIENCE_S, HarnessCluster
+from quorumex.chaos.harness.cluster import TIMEOUT_S, HarnessCluster
 from quorumex.chaos.harness.fault_flags import CUT, DROP_REPLY, DROP_REQUEST
 from quorumex.chaos.kit.consistency import problems
 from quorumex.client import AddInstrument, Client
@@ -51,8 +51,10 @@ class Cluster:
         root = Path(tempfile.mkdtemp(prefix="quorumex-test-")).resolve()
         self.logs = root / "logs"
         with self._cleanup as cleanup:
-            cleanup.push(lambda error, *_: self._tidy(root, keep=bool(error) or self.keep_logs))
-            self._harness = HarnessCluster(root, self._backend(root), _SETTINGS, witness=True)
+            cleanup.push(
+                lambda error, *_: self._remove_files(root, keep=bool(error) or self.keep_logs)
+            )
+            self._harness = HarnessCluster(root, self._backend(root), _SETTINGS, record_calls=True)
             cleanup.enter_context(self._harness)
             cleanup.callback(self._close_clients)
             self.address, self.access = self._harness.addresses[0], self._harness.access
@@ -150,15 +152,15 @@ class Cluster:
         """End every fault, start whatever is down, and wait until orders are taken."""
         self._harness.fault_flags.clear()
         self._harness.start(*self._harness.nodes.values(), *self._harness.gateways)
-        self._harness.wait_until_whole()
+        self._harness.wait_until_healthy()
 
     def assert_consistent(self) -> None:
         """Heal, and check the replicas, and all that any client has sent, against the log."""
         __tracebackhide__ = True
         self.heal()
-        calls = recording_proxy.testimony(self._harness.root)
-        with closing(Gateways(self.access, PATIENCE_S)) as gateways:
-            found = problems(calls, list(gateways.events(1, gateways.next_event() - 1)))
+        recording = recording_proxy.read_recording(self._harness.root)
+        with closing(Gateways(self.access, TIMEOUT_S)) as gateways:
+            found = problems(recording, list(gateways.events(1, gateways.next_event() - 1)))
         hashes = self._harness.wait(self._hashes_at_one_index, "the replicas to catch up")
         if len(hashes) > 1:
             found.append("the replicas have applied different events")
@@ -199,6 +201,6 @@ class Cluster:
         for client in self._clients:
             client.close()
 
-    def _tidy(self, root: Path, *, keep: bool) -> None:
+    def _remove_files(self, root: Path, *, keep: bool) -> None:
         if not (keep and self.logs.exists()):
             shutil.rmtree(root)

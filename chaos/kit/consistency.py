@@ -5,20 +5,20 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Final
 
-from quorumex.chaos.harness.recording_proxy import Testimony
-from quorumex.chaos.kit.recorded_commands import RecordedCommand, body, calls_in, names
-from quorumex.chaos.kit.unsafe_retries import resends
+from quorumex.chaos.harness.recording_proxy import RecordedMessage
+from quorumex.chaos.kit.recorded_commands import RecordedCommand, body, commands_in, order_key
+from quorumex.chaos.kit.unsafe_retries import unsafe_retries
 from quorumex.v1.events_pb2 import Event
 
 _ONE_PER_COMMAND: Final = ("accepted", "rejected", "amended", "paused", "resumed")
-_MOST_PER_CHECK: Final = 10
+_MAX_PROBLEMS_PER_CHECK: Final = 10
 
 
-def problems(testimony: Sequence[Testimony], log: Sequence[Event]) -> list[str]:
+def problems(recording: Sequence[RecordedMessage], log: Sequence[Event]) -> list[str]:
     """`log` starts at the first event."""
-    calls = calls_in(testimony)
-    checks = _lost(calls, log), _applied_twice(calls, log), resends(calls, testimony, log)
-    return [problem for check in checks for problem in islice(check, _MOST_PER_CHECK)]
+    calls = commands_in(recording)
+    checks = _lost(calls, log), _applied_twice(calls, log), unsafe_retries(calls, recording, log)
+    return [problem for check in checks for problem in islice(check, _MAX_PROBLEMS_PER_CHECK)]
 
 
 def _lost(calls: list[RecordedCommand], log: Sequence[Event]) -> Iterator[str]:
@@ -30,29 +30,29 @@ def _lost(calls: list[RecordedCommand], log: Sequence[Event]) -> Iterator[str]:
                 _is_view_of(event, by_number.get(event.sequence)) for event in result.events
             )
             if is_there and logged and call.command.HasField("submit_order"):
-                is_there = names(body(logged[0])) == names(call.command.submit_order)
+                is_there = order_key(body(logged[0])) == order_key(call.command.submit_order)
             if not is_there:
                 yield f"the exchange lost what it had acknowledged: {call}"
 
 
-def _is_view_of(told: Event, logged: Event | None) -> bool:
+def _is_view_of(replied: Event, logged: Event | None) -> bool:
     """A trader is not told the other side of a trade."""
-    if logged is None or not told.HasField("trade"):
-        return told == logged
+    if logged is None or not replied.HasField("trade"):
+        return replied == logged
     whole = Event()
-    whole.CopyFrom(told)
+    whole.CopyFrom(replied)
     for side in ("buy", "sell"):
-        if not told.trade.HasField(side):
+        if not replied.trade.HasField(side):
             getattr(whole.trade, side).CopyFrom(getattr(logged.trade, side))
     return whole == logged
 
 
 def _applied_twice(calls: list[RecordedCommand], log: Sequence[Event]) -> Iterator[str]:
-    times_sent = Counter(names(body(call.command)) for call in calls)
+    times_sent = Counter(order_key(body(call.command)) for call in calls)
     for multi in (call.command.submit_multi_leg for call in calls):
         times_sent.update((multi.account, leg.symbol, multi.client_order_id) for leg in multi.legs)
     times_applied = Counter(
-        names(body(event)) for event in log if event.WhichOneof("kind") in _ONE_PER_COMMAND
+        order_key(body(event)) for event in log if event.WhichOneof("kind") in _ONE_PER_COMMAND
     )
     for (account, symbol, order_id), times in times_applied.items():
         if 0 < times_sent[account, symbol, order_id] < times:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from quorumex.chaos.check.history import plain
-from quorumex.chaos.harness.recording_proxy import Answered, Sent, Testimony
+from quorumex.chaos.harness.recording_proxy import Answered, RecordedMessage, Sent
 from quorumex.v1.commands_pb2 import Command, Result
 from quorumex.v1.events_pb2 import Event
 from quorumex.v1.exchange_pb2 import TradeRequest, TradeResponse
 
-Names = tuple[str, ...]  # Account, symbol and client order id.
+OrderKey = tuple[str, ...]  # Account, symbol and client order id.
 
 
 @dataclass
@@ -21,7 +21,7 @@ class RecordedCommand:
     sent_at: int
     ended_at: int  # Where its sender last heard of it, or gave up on it.
     result: Result | None = None
-    was_told: bool = False
+    was_answered: bool = False
     was_given_up: bool = False
 
     def __str__(self) -> str:
@@ -29,13 +29,13 @@ class RecordedCommand:
         return f"{kind}({', '.join(f'{name}={value}' for name, value in body.items())})"
 
 
-def calls_in(testimony: Sequence[Testimony]) -> list[RecordedCommand]:
+def commands_in(recording: Sequence[RecordedMessage]) -> list[RecordedCommand]:
     batches: dict[str, list[RecordedCommand]] = {}
-    for place, line in enumerate(testimony):
+    for position, line in enumerate(recording):
         if isinstance(line, Sent):
             commands = TradeRequest.FromString(line.request).commands
             batch = batches.setdefault(
-                line.call, [RecordedCommand(each, place, place) for each in commands]
+                line.call, [RecordedCommand(each, position, position) for each in commands]
             )
             for call in () if commands else batch:  # The SDK empties a batch that has timed out.
                 call.was_given_up = True
@@ -44,7 +44,10 @@ def calls_in(testimony: Sequence[Testimony]) -> list[RecordedCommand]:
             for call, result in zip(batches[line.call], results, strict=False):
                 call.result = result
                 if not call.was_given_up:
-                    call.ended_at, call.was_told = place, call.was_told or not line.was_dropped
+                    call.ended_at, call.was_answered = (
+                        position,
+                        call.was_answered or not line.was_dropped,
+                    )
     return [call for batch in batches.values() for call in batch]
 
 
@@ -53,5 +56,5 @@ def body(message: Command | Event) -> Any:
     return kind and getattr(message, kind)
 
 
-def names(fields: Any) -> Names:
+def order_key(fields: Any) -> OrderKey:
     return tuple(getattr(fields, name, "") for name in ("account", "symbol", "client_order_id"))

@@ -30,7 +30,7 @@ _LEVELS: Final = 8
 _VOLATILITY: Final = 0.0004  # Of the value, in one turn.
 _SPACING: Final = 0.0003  # Between levels.
 _PULL: Final = 0.3
-_GONE_AFTER_MS: Final = 5000
+_CANCEL_ON_DISCONNECT_MS: Final = 5000
 
 
 class MarketMakerError(Exception):
@@ -43,50 +43,55 @@ class MarketMakers:
     ) -> None:
         self._client = client
         self._random = Random(seed)
-        self._trouble = ""
+        self._reported_error = ""
         listed = {each.symbol for each in client.instruments()}
-        openings: list[Command] = [
+        setup: list[Command] = [
             AddInstrument(symbol) for symbol in dict.fromkeys(symbols) if symbol not in listed
         ]
-        openings.append(CancelOnDisconnect(_MAKER, _GONE_AFTER_MS))
-        for command in openings:
+        setup.append(CancelOnDisconnect(_MAKER, _CANCEL_ON_DISCONNECT_MS))
+        for command in setup:
             if (result := client.execute(command)).rejected:
                 raise MarketMakerError(result.message)
-        self._terms = [each for each in client.instruments() if each.symbol in symbols]
+        self._instruments = [each for each in client.instruments() if each.symbol in symbols]
         self._values = {s: float(client.book(s, 1).last_price or price) for s in symbols}
         self._last_prices: dict[str, Decimal | None] = {}
 
     def take_turn(self) -> Iterator[str]:
         """Yields what has newly gone wrong. They carry on through an outage."""
-        trouble = ""
-        for terms in self._terms:
+        last_error = ""
+        for instrument in self._instruments:
             try:
-                trouble = self._trade(terms) or trouble
+                last_error = self._trade(instrument) or last_error
             except QuorumexError as error:
-                trouble = str(error)
-        if trouble and trouble != self._trouble:
-            yield trouble
-        self._trouble = trouble
+                last_error = str(error)
+        if last_error and last_error != self._reported_error:
+            yield last_error
+        self._reported_error = last_error
 
-    def leave(self) -> None:
+    def cancel_quotes(self) -> None:
         with suppress(QuorumexError):  # Their quotes then go by themselves.
             self._client.execute(MassCancel(_MAKER))
 
-    def _trade(self, terms: Instrument) -> str:
-        client, random, symbol = self._client, self._random, terms.symbol
+    def _trade(self, instrument: Instrument) -> str:
+        client, random, symbol = self._client, self._random, instrument.symbol
         if (book := client.book(symbol, 1)).state is not MarketState.OPEN:
             return ""
         value = self._values[symbol] * random.lognormvariate(0, _VOLATILITY)
         if book.last_price and book.last_price != self._last_prices.get(symbol):
             value += _PULL * (float(book.last_price) - value)
         self._values[symbol], self._last_prices[symbol] = value, book.last_price
-        middle = round(value / float(terms.tick))
+        middle = round(value / float(instrument.tick))
         step = max(1, round(middle * _SPACING))
 
         def order(account: str, side: Side, ticks: int, lots: int, tif: TimeInForce) -> NewOrder:
-            price = max(1, middle + (ticks if side is Side.SELL else -ticks)) * terms.tick
+            price = max(1, middle + (ticks if side is Side.SELL else -ticks)) * instrument.tick
             return NewOrder(
-                account, symbol, side, min(lots * terms.lot, terms.max_qty), price, tif=tif
+                account,
+                symbol,
+                side,
+                min(lots * instrument.lot, instrument.max_qty),
+                price,
+                tif=tif,
             )
 
         orders = [

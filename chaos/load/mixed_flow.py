@@ -45,7 +45,7 @@ class MixedFlow:
         self._count += 1
         choice = self._random.random()
         if choice < 0.02 or (self._not_open and choice < 0.1):
-            return self._session()
+            return self._market_state_change()
         if choice < 0.15:
             bid = self._price()
             quote = {"bid": bid, "ask": str(int(bid) + self._random.randint(0, 4))}
@@ -59,7 +59,7 @@ class MixedFlow:
             return self._change(self._random.choice(self._recent))
         return self._new_order(now_ns)
 
-    def _session(self) -> Plain:
+    def _market_state_change(self) -> Plain:
         symbol = self._not_open.pop() if self._not_open else self._symbol()
         state = self._pick(*_STATES)
         if state != "OPEN":
@@ -158,8 +158,8 @@ class MixedFlow:
     def _qty(self) -> int:
         return self._random.randint(1, 12)
 
-    def _price(self, lean: int = 0) -> str:
-        return str(MID_PRICE + lean + self._random.randint(-4, 4))
+    def _price(self, offset: int = 0) -> str:
+        return str(MID_PRICE + offset + self._random.randint(-4, 4))
 
     def _pick(self, *choices: str) -> str:
         return self._random.choice(choices)

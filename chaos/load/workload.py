@@ -39,12 +39,12 @@ class Workload:
     ) -> None:
         write.ended_s, write.outcome, write.results = now_s, outcome, list(map(plain, results))
 
-    def saw_book(
+    def record_read(
         self, client: int, sent_s: float, now_s: float, symbol: str, book: GetBookResponse
     ) -> None:
         self.history.reads.append(Read(client, sent_s, now_s, symbol, plain(book)))
 
-    def saw_log(self, events: Iterable[Event]) -> None:
+    def record_log(self, events: Iterable[Event]) -> None:
         """Other people's events are not kept."""
         for event in map(plain, events):
             _, body = body_of(event)
@@ -65,8 +65,8 @@ class Workload:
         # There is no such order, so this is rejected each time that it is applied. The venue
         # cannot hide a second application of it, as it would that of a new order.
         name = f"{self._run}write-{len(self.history.writes) + 1}"
-        mark = {"account": ACCOUNTS[0], "symbol": self.symbols[0], "client_order_id": name}
-        write = Write(name, client, now_s, [{"cancel_order": mark}, *commands])
+        marker = {"account": ACCOUNTS[0], "symbol": self.symbols[0], "client_order_id": name}
+        write = Write(name, client, now_s, [{"cancel_order": marker}, *commands])
         self.history.writes.append(write)
         return write
 

@@ -155,7 +155,7 @@ class SimClient:
         if not isinstance(answer, Applied):
             raise Violation(f"batch {number} was answered with {answer}")
         for chunk in answer.chunks:
-            self._invariants.saw(chunk)
+            self._invariants.check_chunk(chunk)
             self._log_time_ns = chunk.time_ns
         if write is not None:
             self._world.counts["acknowledged"] += 1
@@ -169,7 +169,7 @@ class SimClient:
         self._world.counts["reads"] += 1
         book = to_api.book(expect(decode_view(answer.reply), BookView))
         book.cursor.sequence = answer.next_event
-        self._workload.saw_book(self._number, sent_s, self._world.time, symbol, book)
+        self._workload.record_read(self._number, sent_s, self._world.time, symbol, book)
 
     def _follow_events(self) -> None:
         def arrived(answer: Answer) -> None:
@@ -178,7 +178,7 @@ class SimClient:
             for chunk in answer.chunks:
                 if chunk.first != self.next_event:
                     raise Violation(f"event {chunk.first} came in place of {self.next_event}")
-                self._invariants.saw(chunk)
+                self._invariants.check_chunk(chunk)
                 self.next_event = chunk.end
             self._world.after(self._world.rng.random() * 0.2, self._follow_events)
 

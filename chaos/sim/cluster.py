@@ -55,8 +55,8 @@ class SimCluster:
         self.workload = Workload(world.rng, "")
         self.disk_latency_s = 0.001
         self.request_interval_s: float | None = None  # While set, the clients keep busy.
-        self.on_milestone: Callable[[SimNode], None] = lambda _: None  # A vote, or a new role.
-        self.on_death: Callable[[SimNode], None] = lambda _: None
+        self.on_transition: Callable[[SimNode], None] = lambda _: None  # A vote, or a new role.
+        self.on_crash: Callable[[SimNode], None] = lambda _: None
 
         rng, ids = world.rng, range(1, size + 1)
         sessions = SessionLimits(idle_timeout_ms=rng.choice((3000, 3_600_000, 3_600_000)))
@@ -138,12 +138,15 @@ class SimCluster:
         world = self.world
         self.network.heal()
         self.network.latency_s = self.disk_latency_s = 0.001
-        self.on_milestone, self.on_death = lambda _: None, lambda node: world.after(0.1, node.start)
+        self.on_transition, self.on_crash = (
+            lambda _: None,
+            lambda node: world.after(0.1, node.start),
+        )
         latest_ns = max(node.clock.wall_ns() for node in self.nodes.values())
         for node in self.nodes.values():
             node.disk_hung_until, node.disk.operations_left = 0.0, None
             node.disk.fail_next_sync = node.loses_power_in_next_write = False
-            node.disk.is_full, node.death = False, None
+            node.disk.is_full, node.scheduled_crash = False, None
             # Log time never goes back, so timers wait until the leader's clock has caught up.
             node.clock.wall_offset_s += (latest_ns - node.clock.wall_ns()) / 1e9 + 3600
             node.start()
@@ -161,7 +164,7 @@ class SimCluster:
         states = [list(replica.machine.snapshot()) for replica in replicas]
         if logs.count(logs[0]) != len(logs) or states.count(states[0]) != len(states):
             raise Violation("the replicas hold different events or states")
-        self._judge(logs[0])
+        self._check_history(logs[0])
 
     def close(self) -> None:
         for node in self.nodes.values():
@@ -181,11 +184,11 @@ class SimCluster:
         node = self.nodes[target]
         self.network.send(source, target, lambda: node.feed(lambda r: r.receive(source, message)))
         if isinstance(message, VoteGrant | TakeOver):
-            self.on_milestone(self.nodes[source])
+            self.on_transition(self.nodes[source])
 
     def ask_for_files(self, asker: int, source: int, request: ListFiles | ReadFile) -> Answer:
         replica = self.nodes[source].replica
-        if replica is None or self.world.time < self.network.wires[source, asker].cut_until:
+        if replica is None or self.world.time < self.network.links[source, asker].cut_until:
             raise TransferError("the connection was closed")
         replica.request(0, Request(0, 0, request))
         return replica.responses.pop()[1].answer
@@ -205,15 +208,15 @@ class SimCluster:
             change = replica.raft.role_changes.popleft()
             self.world.note(f"node {node.id} is {change}")
             self.world.counts["elections"] += change.role == "leader"
-            self.on_milestone(node)
+            self.on_transition(node)
         while replica.store.warnings:
             self.world.note(f"node {node.id}: {replica.store.warnings.pop(0)}")
         self.invariants.after_step(node, replica, self.nodes.values())
 
-    def node_died(self, node: SimNode) -> None:
+    def node_crashed(self, node: SimNode) -> None:
         for connection in self.clients_of(node.id):
             self.hang_up(connection)
-        self.on_death(node)
+        self.on_crash(node)
 
     def node_is_damaged(self, node: SimNode, error: DamageError) -> None:
         """It will not start. Do what the manual tells an operator to do."""
@@ -224,15 +227,15 @@ class SimCluster:
         if node.damaged == EVENTS:
             node.damaged = None
             node.disk.wipe(EVENTS)
-            self.on_death(node)
+            self.on_crash(node)
         else:
             node.is_gone = True
             self.replace(node)
 
-    def _judge(self, log: list[EventChunk]) -> None:
+    def _check_history(self, log: list[EventChunk]) -> None:
         for chunk in log:
-            self.invariants.saw(chunk)
-            self.workload.saw_log(events_of(0, chunk, self._traded_from, chunk.end))
+            self.invariants.check_chunk(chunk)
+            self.workload.record_log(events_of(0, chunk, self._traded_from, chunk.end))
         for finding in check(self.workload.history):
             raise Violation(finding.message)
 

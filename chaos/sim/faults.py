@@ -47,27 +47,27 @@ class Faults:
         self._kinds += rng.choice(([], [self._transfer], [self._cut_power, self._cut_both_ways]))
         self._interval_s = rng.choice((0.1, 0.25, 0.5))
         self._longest_s = rng.choice((0.15, 0.5, 1.0, 2.5))
-        self._ambush_chance = rng.choice((0.0, 0.1, 0.3, 0.6))
+        self._transition_fault_chance = rng.choice((0.0, 0.1, 0.3, 0.6))
 
         cluster.network.latency_s = rng.choice((0.001, 0.005, 0.02))
         cluster.disk_latency_s = rng.choice((0.001, 0.001, 0.01, 0.01, 0.04, 0.04, 0.3))
         cluster.request_interval_s = rng.choice((0.02, 0.05, 0.3))
-        cluster.on_milestone, cluster.on_death = self._ambush, self._restart_later
-        world.after(0.1, self._strike_again_and_again)
+        cluster.on_transition, cluster.on_crash = self._inject_at_transition, self._restart_later
+        world.after(0.1, self._inject_periodically)
 
     def stop(self) -> None:
         self._is_active = False
 
-    def _strike_again_and_again(self) -> None:
+    def _inject_periodically(self) -> None:
         if self._is_active:
             next_s = self._rng.expovariate(1 / self._interval_s)
-            self._world.after(next_s, self._strike_again_and_again)
+            self._world.after(next_s, self._inject_periodically)
             leader = self._cluster.leader()
             anyone = self._rng.choice(self._cluster.living())
             self._inject(leader if leader and self._rng.random() < 0.5 else anyone)
 
-    def _ambush(self, node: SimNode) -> None:
-        if self._rng.random() < self._ambush_chance:
+    def _inject_at_transition(self, node: SimNode) -> None:
+        if self._rng.random() < self._transition_fault_chance:
             delay_s = (
                 self._rng.choice((0, 3)) * self._rng.random() * self._cluster.network.latency_s
             )
@@ -141,7 +141,7 @@ class Faults:
         self._world.after(duration_s / 2, lambda: self._cluster.network.reconnect(*ends))
 
     def _stall(self, source: object, target: object, duration_s: float) -> None:
-        self._cluster.network.wires[source, target].stalled_until = self._world.time + duration_s
+        self._cluster.network.links[source, target].stalled_until = self._world.time + duration_s
 
     def _hang_disk(self, node: SimNode, duration_s: float) -> None:
         node.disk_hung_until = self._world.time + duration_s
@@ -168,7 +168,7 @@ class Faults:
             leader.feed(lambda replica: replica.raft.transfer(leader.clock.now(), successor))
 
     def _crash_in_housekeeping(self, node: SimNode, _: float) -> None:
-        node.plan_death(self._rng.randrange(40), power_loss=self._rng.random() < 0.5)
+        node.schedule_crash(self._rng.randrange(40), power_loss=self._rng.random() < 0.5)
 
     def _fill_disk(self, node: SimNode, duration_s: float) -> None:
         node.disk.is_full = True

@@ -10,7 +10,7 @@ from quorumex.cluster.storage.event_log import EventChunk
 
 class InvariantChecker:
     def __init__(self) -> None:
-        self._told: dict[int, EventChunk] = {}  # To any client, by first event.
+        self._seen_chunks: dict[int, EventChunk] = {}  # To any client, by first event.
         self._leaders: dict[int, Replica] = {}  # By term.
         self._committed_terms: list[int] = [0]  # By index.
         self._hashes: dict[int, int] = {}  # By applied index.
@@ -35,7 +35,7 @@ class InvariantChecker:
         if self._hashes.setdefault(machine.applied, machine.applied_hash) != machine.applied_hash:
             raise Violation(f"node {node.id} has diverged by index {machine.applied}")
 
-    def saw(self, chunk: EventChunk) -> None:
+    def check_chunk(self, chunk: EventChunk) -> None:
         """It came in a reply, to a client that follows the events, or from the final log."""
-        if self._told.setdefault(chunk.first, chunk) != chunk:
+        if self._seen_chunks.setdefault(chunk.first, chunk) != chunk:
             raise Violation(f"clients were told two different things about event {chunk.first}")

@@ -8,7 +8,7 @@ from quorumex.chaos.sim.world import World
 
 
 @dataclass
-class Wire:
+class Link:
     """One direction of a connection. Like TCP, it keeps order until it is reset."""
 
     cut_until: float = 0.0
@@ -20,28 +20,28 @@ class Wire:
 class Network:
     def __init__(self, world: World) -> None:
         self.latency_s = 0.001
-        self.wires: defaultdict[tuple[object, object], Wire] = defaultdict(Wire)
+        self.links: defaultdict[tuple[object, object], Link] = defaultdict(Link)
         self._world = world
 
     def send(self, source: object, target: object, deliver: Callable[[], None]) -> None:
-        world, wire = self._world, self.wires[source, target]
-        if world.time < wire.cut_until:
+        world, link = self._world, self.links[source, target]
+        if world.time < link.cut_until:
             return
-        generation = wire.generation
-        arrival = max(world.time, wire.stalled_until) + world.rng.random() * self.latency_s
-        wire.busy_until = max(wire.busy_until, arrival)
-        world.at(wire.busy_until, lambda: deliver() if wire.generation == generation else None)
+        generation = link.generation
+        arrival = max(world.time, link.stalled_until) + world.rng.random() * self.latency_s
+        link.busy_until = max(link.busy_until, arrival)
+        world.at(link.busy_until, lambda: deliver() if link.generation == generation else None)
 
     def cut(self, source: object, target: object, duration_s: float) -> None:
-        wire = self.wires[source, target]
-        wire.cut_until = max(wire.cut_until, self._world.time + duration_s)
-        wire.generation += 1
+        link = self.links[source, target]
+        link.cut_until = max(link.cut_until, self._world.time + duration_s)
+        link.generation += 1
 
     def reconnect(self, source: object, target: object) -> None:
         """Start a new connection. What is on the old one arrives late, and so out of order."""
-        wire = self.wires[source, target]
-        wire.busy_until = wire.stalled_until = 0.0
+        link = self.links[source, target]
+        link.busy_until = link.stalled_until = 0.0
 
     def heal(self) -> None:
-        for wire in self.wires.values():
-            wire.cut_until = wire.stalled_until = 0.0
+        for link in self.links.values():
+            link.cut_until = link.stalled_until = 0.0

@@ -30,7 +30,7 @@ _SEGMENT_BYTES = 16 << 10
 _STEP_S = 0.0002  # What a slice of work takes.
 
 
-class Surroundings(Protocol):
+class Environment(Protocol):
     world: World
     settings: ShardSettings
     tuning: Tuning
@@ -47,7 +47,7 @@ class Surroundings(Protocol):
 
     def node_acted(self, node: "SimNode", replica: Replica) -> None: ...
 
-    def node_died(self, node: "SimNode") -> None: ...
+    def node_crashed(self, node: "SimNode") -> None: ...
 
     def node_is_damaged(self, node: "SimNode", error: DamageError) -> None: ...
 
@@ -60,20 +60,20 @@ class _Process:
     journals: dict[str, Journal]
     writing: dict[str, list[bytes]] = field(default_factory=dict)
     inbox: deque[Callable[[], object]] = field(default_factory=deque)  # Fills while it is frozen.
-    told: tuple[bool, int] = (False, 0)
-    work_is_planned: bool = False
+    announced: tuple[bool, int] = (False, 0)
+    work_is_scheduled: bool = False
     is_copying: bool = False
     has_copied: bool = False
 
 
 @dataclass
-class _Death:
+class _ScheduledCrash:
     operations: int
     power_loss: bool
 
 
 class SimNode:
-    def __init__(self, node_id: int, surroundings: Surroundings, members: Members) -> None:
+    def __init__(self, node_id: int, environment: Environment, members: Members) -> None:
         """With no `members`, it waits to be added."""
         self.id = node_id
         self.disk = SimDisk()
@@ -82,9 +82,9 @@ class SimNode:
         self.frozen_until = 0.0
         self.disk_hung_until = 0.0
         self.loses_power_in_next_write = False
-        self.death: _Death | None = None
-        self._around = surroundings
-        self._world = world = surroundings.world
+        self.scheduled_crash: _ScheduledCrash | None = None
+        self._environment = environment
+        self._world = world = environment.world
         self._process: _Process | None = None
         drift = world.rng.choice((-1.0, 1.0, world.rng.uniform(-1, 1))) * MAX_CLOCK_DRIFT
         self.clock = SimClock(world, 1 + drift)
@@ -110,34 +110,34 @@ class SimNode:
     def start(self) -> None:
         if self._process is not None or self.is_gone:
             return
-        around, rng, journals = self._around, self._world.rng, self.journals()
+        environment, rng, journals = self._environment, self._world.rng, self.journals()
         self.clock.offset_s, self.frozen_until = rng.uniform(0, 1000), 0.0
         try:
-            store = Store(journals[INPUTS], journals[EVENTS], self.packs(), around.cache_bytes)
+            store = Store(journals[INPUTS], journals[EVENTS], self.packs(), environment.cache_bytes)
             replica = Replica(
                 self.id,
-                around.settings,
+                environment.settings,
                 AlwaysYieldingVenue(),
                 store,
                 self.clock,
                 self,
                 rng,
-                around.tuning,
+                environment.tuning,
             )
         except (Killed, OSError):
-            around.node_died(self)
+            environment.node_crashed(self)
             return
         except DamageError as error:
-            around.node_is_damaged(self, error)
+            environment.node_is_damaged(self, error)
             return
         self.disk.operations_left = self.damaged = None
         self._world.counts["torn writes"] += any(j.torn_bytes for j in journals.values())
         self._process = _Process(replica, journals)
         self._tick(self._process)
 
-    def plan_death(self, operations: int, *, power_loss: bool) -> None:
+    def schedule_crash(self, operations: int, *, power_loss: bool) -> None:
         """Die after this many more disk operations of housekeeping or copying."""
-        self.death = _Death(operations, power_loss)
+        self.scheduled_crash = _ScheduledCrash(operations, power_loss)
 
     def in_background(self, job: Job, on_done: OnDone) -> None:
         self._later(lambda: self._finish_job(job, on_done))
@@ -163,7 +163,7 @@ class SimNode:
         if power_loss:
             self.disk.lose_power(self._world.rng)
         if process is not None:
-            self._around.node_died(self)
+            self._environment.node_crashed(self)
 
     def freeze(self, duration_s: float) -> None:
         if process := self._process:
@@ -182,7 +182,7 @@ class SimNode:
         self._world.after(delay_s, lambda: action() if process is self._process else None)
 
     def _finish_job(self, job: Job, on_done: OnDone) -> None:
-        power_loss = self.death is not None and self.death.power_loss
+        power_loss = self.scheduled_crash is not None and self.scheduled_crash.power_loss
         try:
             error = self._run_job(job)
         except Killed:
@@ -191,15 +191,19 @@ class SimNode:
             self.feed(lambda _: on_done(error))
 
     def _run_job(self, job: Job) -> Exception | None:
-        death = self.death
-        self.disk.operations_left = None if death is None else death.operations
+        scheduled_crash = self.scheduled_crash
+        self.disk.operations_left = None if scheduled_crash is None else scheduled_crash.operations
         try:
             job()
         except (OSError, TransferError) as error:
             return error
         finally:
             left, self.disk.operations_left = self.disk.operations_left, None
-            self.death = None if death is None or left is None else _Death(left, death.power_loss)
+            self.scheduled_crash = (
+                None
+                if scheduled_crash is None or left is None
+                else _ScheduledCrash(left, scheduled_crash.power_loss)
+            )
         return None
 
     def _copy_if_needed(self, process: _Process) -> None:
@@ -208,7 +212,9 @@ class SimNode:
         replica.compactor.is_paused = source is not None or process.is_copying
         if source is None or process.is_copying or not replica.compactor.is_idle:
             return
-        copy = SnapshotTransfer(partial(self._around.ask_for_files, self.id, source), self.packs())
+        copy = SnapshotTransfer(
+            partial(self._environment.ask_for_files, self.id, source), self.packs()
+        )
         steps = copy.steps(at_least=replica.oldest_useful_snapshot)
 
         def step() -> None:
@@ -250,27 +256,27 @@ class SimNode:
             self._feed(process, tick)
 
     def _round(self, process: _Process) -> None:
-        around, replica = self._around, process.replica
+        environment, replica = self._environment, process.replica
         replica.propose()
         for peer, message in replica.take_messages():
-            around.send_to_peer(self.id, peer, message)
+            environment.send_to_peer(self.id, peer, message)
         self._write(process, INPUTS, replica.log.take_writes(), replica.log_wrote)
         self._write(process, EVENTS, replica.events.take_writes(), replica.events.wrote)
 
         had_work = replica.has_work
         replica.work()
         for client, response in replica.responses:
-            around.send_to_client(self.id, client, response)
+            environment.send_to_client(self.id, client, response)
         replica.responses.clear()
-        if (standing := (replica.is_serving, replica.log.term)) != process.told:
-            process.told = standing
-            for client in around.clients_of(self.id):
-                around.send_to_client(self.id, client, replica.status())
-        if (had_work or replica.has_work) and not process.work_is_planned:
-            process.work_is_planned = True
+        if (status := (replica.is_serving, replica.log.term)) != process.announced:
+            process.announced = status
+            for client in environment.clients_of(self.id):
+                environment.send_to_client(self.id, client, replica.status())
+        if (had_work or replica.has_work) and not process.work_is_scheduled:
+            process.work_is_scheduled = True
             resume = partial(setattr, process, "work_is_planned", False)
             self._world.after(_STEP_S, partial(self._feed, process, resume))
-        around.node_acted(self, replica)
+        environment.node_acted(self, replica)
 
     def _write(
         self, process: _Process, name: str, records: list[bytes], done: Callable[[list[int]], None]
@@ -295,4 +301,4 @@ class SimNode:
 
         if records:
             process.writing[name] = records
-            self._world.after(self._world.rng.random() * self._around.disk_latency_s, finish)
+            self._world.after(self._world.rng.random() * self._environment.disk_latency_s, finish)

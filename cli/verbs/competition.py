@@ -13,7 +13,7 @@ from quorumex.cli.errors import FailedError, UsageError
 from quorumex.cli.terminal import cell, csv_output, note, stop_like_ctrl_c
 from quorumex.cli.verbs.security import check_terms
 
-HOUSE = "house"
+MARKET_MAKER_TENANT = "house"
 _TURN_S = 0.5
 
 
@@ -53,7 +53,7 @@ def traders(
     directory: connection.Dir = None,
     connect: connection.Connect = None,
 ) -> None:
-    """Keep books alive with simulated traders. They are of the tenant `house`, and so unranked."""
+    """Keep books alive with simulated traders. They are of the tenant `makers`, and so unranked."""
     from quorumex.chaos.load.market_makers import MarketMakerError, MarketMakers
     from quorumex.client import Client
 
@@ -68,16 +68,16 @@ def traders(
         connection.access(directory, connect),
         time.monotonic() + (float("inf") if seconds is None else seconds),
     )
-    with Client(to.addresses, token=to.token, tls=to.tls, tenant=HOUSE) as client:
+    with Client(to.addresses, token=to.token, tls=to.tls, tenant=MARKET_MAKER_TENANT) as client:
         try:
-            house = MarketMakers(client, symbols, start, seed)
+            makers = MarketMakers(client, symbols, start, seed)
         except MarketMakerError as error:
             raise FailedError(str(error)) from None
         note(f"trading {', '.join(symbols)}")
         try:
             while time.monotonic() < end:
-                for trouble in house.take_turn():
-                    note(trouble)
+                for error_text in makers.take_turn():
+                    note(error_text)
                 time.sleep(_TURN_S)
         finally:
-            house.leave()
+            makers.cancel_quotes()

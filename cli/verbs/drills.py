@@ -108,24 +108,24 @@ def run(
     limits = Limits(max_failover_ms, max_p99_ms, max_failed_calls)
     seed = secrets.randbelow(10**6) if seed is None else seed
     scripts = _load(drills)
-    named, nodes = _named_cluster(directory, connect, commands)
-    scripts = _plan(scripts, seed, named, nodes, shard, may_skip=run_all)
+    external, nodes = _external_cluster(directory, connect, commands)
+    scripts = _plan(scripts, seed, external, nodes, shard, may_skip=run_all)
 
     is_stopped, reports = _catch_stop_signals(), list["Report"]()
     for name, script in scripts:
         folder = _new_folder(out, name)
         note(f"{name} (seed {seed}) {script.description}".strip())
         cluster: AbstractContextManager[Target] = (
-            nullcontext(named) if named else throwaway(script, tunables, folder / "logs")
+            nullcontext(external) if external else throwaway(script, tunables, folder / "logs")
         )
-        with cluster as victim:
-            observed = run_drill(name, script, seed, victim, shard, is_stopped, note)
+        with cluster as target:
+            observed = run_drill(name, script, seed, target, shard, is_stopped, note)
         observed.limits = script.limits.overridden_by(limits)
         record.save(observed, folder)
         reports.append(judge(observed, observed.limits))
         formats.write_all(reports[-1], observed.history, folder)
         _show(reports[-1], as_json, f"  report    {folder / 'report.html'}")
-        if is_stopped() or (named and reports[-1].shows_harm):
+        if is_stopped() or (external and reports[-1].shows_harm):
             break
     if is_stopped():
         raise KeyboardInterrupt
@@ -173,7 +173,7 @@ def _load(drills: list[str] | None) -> "list[tuple[str, Script]]":
     return [(printable(path.stem), script.load(path)) for path in paths]
 
 
-def _named_cluster(
+def _external_cluster(
     directory: Path | None, connect: str | None, commands: Path | None
 ) -> "tuple[ExternalCluster | None, list[list[int]]]":
     """With the ids of its nodes, by shard."""
@@ -187,7 +187,7 @@ def _named_cluster(
             raise UsageError("--commands goes with --dir or --connect")
         return None, []
     local = connection.local_cluster(directory, connect)
-    named = ExternalCluster(connection.access(directory, connect), FaultHooks(commands), local)
+    external = ExternalCluster(connection.access(directory, connect), FaultHooks(commands), local)
     with connection.administering(directory, connect, 10) as gateways:
         status = get_status(gateways)
     if local is None and not status.drills_allowed:
@@ -195,32 +195,32 @@ def _named_cluster(
         raise UsageError(f"cluster {status.cluster} does not allow drills; {advice}")
     if local is not None and status.cluster != local.config.cluster:
         raise UsageError(
-            f"{named.access.addresses[0]} is cluster {status.cluster}, not {directory}"
+            f"{external.access.addresses[0]} is cluster {status.cluster}, not {directory}"
         )
     shards = members_of(status)
     for node in chain(*shards):
         if node.role == "down":
             raise FailedError(f"node {node.id} is down, and a drill needs a healthy cluster")
-    return named, [[node.id for node in nodes] for nodes in shards]
+    return external, [[node.id for node in nodes] for nodes in shards]
 
 
 def _plan(
     scripts: "list[tuple[str, Script]]",
     seed: int,
-    named: "ExternalCluster | None",
+    external: "ExternalCluster | None",
     nodes: list[list[int]],
     shard: int,
     *,
     may_skip: bool,
 ) -> "list[tuple[str, Script]]":
-    from quorumex.chaos.drills.planner import UnfitError, plan
+    from quorumex.chaos.drills.planner import CannotRunError, plan
     from quorumex.chaos.drills.targets.throwaway import nodes_for
 
-    planned, refusal = [], named.refusal if named else _never
+    planned, refusal = [], external.refusal if external else _refuse_nothing
     for name, script in scripts:
         try:
             planned.append((name, plan(script, seed, nodes or nodes_for(script), refusal, shard)))
-        except UnfitError as error:
+        except CannotRunError as error:
             if not may_skip:
                 raise UsageError(f"{name}: {error}") from None
             note(f"skipping {name}: {error}")
@@ -229,7 +229,7 @@ def _plan(
     return planned
 
 
-def _never(_fault: str) -> None:
+def _refuse_nothing(_fault: str) -> None:
     return None
 
 

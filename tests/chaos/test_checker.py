@@ -34,8 +34,8 @@ def lose_the_last_write(history):
 
 
 def apply_one_again(history):
-    last, mark = history.log[-1], events_of(history.writes[5])[0]
-    history.log.append(mark | {"sequence": last["sequence"] + 1, "time": last["time"]})
+    last, marker = history.log[-1], events_of(history.writes[5])[0]
+    history.log.append(marker | {"sequence": last["sequence"] + 1, "time": last["time"]})
 
 
 def apply_an_unknown_one_again(history):
@@ -61,8 +61,8 @@ def turn_the_clock_back(history):
 
 
 def alter_a_reply(history):
-    told = (event for write in history.writes for event in events_of(write))
-    next(event for event in told if "trade" in event)["trade"]["qty"] += 1
+    replied = (event for write in history.writes for event in events_of(write))
+    next(event for event in replied if "trade" in event)["trade"]["qty"] += 1
 
 
 def answer_a_read_from_the_past(history):
@@ -89,8 +89,8 @@ def alter_a_result(history):
 
 
 def a_timers_event(history):
-    told = {event["sequence"] for write in history.writes for event in events_of(write)}
-    return next(event for event in history.log if event["sequence"] not in told)
+    replied = {event["sequence"] for write in history.writes for event in events_of(write)}
+    return next(event for event in history.log if event["sequence"] not in replied)
 
 
 def lose_what_a_timer_did(history):
@@ -131,7 +131,7 @@ SPOILERS = {
 }
 
 
-@pytest.mark.parametrize("spoil", SPOILERS)
+@pytest.marker.parametrize("spoil", SPOILERS)
 def test_a_spoiled_history_fails(true_history, spoil):
     history = deepcopy(true_history)
     spoil(history)

@@ -25,14 +25,14 @@ from quorumex.cluster.storage.archive import SNAPSHOT
 from quorumex.cluster.storage.snapshot_transfer import SnapshotTransfer
 from quorumex.journal.pack_store import PackStore
 
-OFTEN = Snapshots(input_bytes=15_000)
-PATIENT = Archive()
+FREQUENT_SNAPSHOTS = Snapshots(input_bytes=15_000)
+DEFAULT_ARCHIVE = Archive()
 
 
 @contextmanager
-def story(archive=PATIENT, *, heals=True):
-    with closing(SimCluster(seed=3, snapshots=OFTEN, archive=archive)) as cluster:
-        cluster.on_death = lambda node: cluster.world.after(0.05, node.start)
+def scenario(archive=DEFAULT_ARCHIVE, *, heals=True):
+    with closing(SimCluster(seed=3, snapshots=FREQUENT_SNAPSHOTS, archive=archive)) as cluster:
+        cluster.on_crash = lambda node: cluster.world.after(0.05, node.start)
         cluster.set_up()
         cluster.request_interval_s = 0.04
         more_snapshots(cluster, 4)
@@ -43,13 +43,13 @@ def story(archive=PATIENT, *, heals=True):
 
 @pytest.fixture
 def cluster():
-    with story() as cluster:
+    with scenario() as cluster:
         yield cluster
 
 
 @pytest.fixture
-def impatient():
-    with story(Archive(wait_budget_bytes=0)) as cluster:
+def no_wait_budget():
+    with scenario(Archive(wait_budget_bytes=0)) as cluster:
         yield cluster
 
 
@@ -119,8 +119,8 @@ def test_a_crash_at_every_step_of_snapshot_archive_and_trim(cluster, power_loss)
     node = a_follower(cluster)
     for step in range(45):  # More than one round of them has.
         until(cluster, lambda: node.replica and not node.replica.compactor.is_busy)
-        node.plan_death(step, power_loss=power_loss)
-        until(cluster, lambda: node.death is None)
+        node.schedule_crash(step, power_loss=power_loss)
+        until(cluster, lambda: node.scheduled_crash is None)
 
 
 def test_a_pack_whose_name_was_never_synced_is_not_relied_on(cluster, monkeypatch):
@@ -133,7 +133,7 @@ def test_a_pack_whose_name_was_never_synced_is_not_relied_on(cluster, monkeypatc
 
     with monkeypatch.context() as patch:
         patch.setattr(PackStore, "publish", die_before_the_sync)
-        cluster.on_death = lambda _: patch.undo()
+        cluster.on_crash = lambda _: patch.undo()
         until(cluster, lambda: node.replica is None)
     node.start()
     archive = node.disk.folder("archive")
@@ -141,14 +141,14 @@ def test_a_pack_whose_name_was_never_synced_is_not_relied_on(cluster, monkeypatc
 
 
 @pytest.mark.parametrize("step", range(0, 60, 3))
-def test_a_crash_at_every_step_of_an_install(impatient, step):
-    cluster = impatient
+def test_a_crash_at_every_step_of_an_install(no_wait_budget, step):
+    cluster = no_wait_budget
     node = a_follower(cluster)
     stop(node)
     until(cluster, lambda: cluster.leader().replica.log.base > node.packs().snapshots.last + 100)
-    node.plan_death(step, power_loss=True)
+    node.schedule_crash(step, power_loss=True)
     restart(node)
-    until(cluster, lambda: node.death is None)
+    until(cluster, lambda: node.scheduled_crash is None)
 
 
 def test_a_damaged_snapshot_falls_back_to_the_one_before(cluster):
@@ -174,7 +174,7 @@ def test_with_every_snapshot_damaged_a_node_is_repaired_from_a_peer(cluster):
 
 
 @pytest.mark.slow
-def test_it_is_repaired_even_if_no_leader_can_be_elected_without_it(cluster):
+def test_a_node_is_repaired_even_if_no_leader_can_be_elected_without_it(cluster):
     node, behind = (each for each in cluster.living() if each is not cluster.leader())
     until(cluster, lambda: min(each.replica.log.base for each in cluster.living()) > 0)
     leader = cluster.leader()
@@ -213,7 +213,7 @@ def test_a_full_disk_fails_snapshots_and_archives_until_there_is_space(cluster, 
 
 
 def test_a_deposed_leaders_tail_gives_way_to_one_installed_snapshot():
-    with story(Archive(wait_budget_bytes=0)) as cluster:
+    with scenario(Archive(wait_budget_bytes=0)) as cluster:
         old = cluster.leader()
         for other in cluster.nodes:
             cluster.network.cut(old.id, other, 1000)
@@ -230,7 +230,7 @@ def test_a_deposed_leaders_tail_gives_way_to_one_installed_snapshot():
 
 @pytest.mark.parametrize(("budget_bytes", "waits"), [(1 << 30, True), (0, False)])
 def test_retention_waits_for_a_slow_copy_within_its_budget(budget_bytes, waits):
-    with story(Archive(wait_budget_bytes=budget_bytes)) as cluster:
+    with scenario(Archive(wait_budget_bytes=budget_bytes)) as cluster:
         leader = cluster.leader().replica
         wanted = leader.log.snapshot_index
         for _ in range(10):
@@ -242,7 +242,7 @@ def test_retention_waits_for_a_slow_copy_within_its_budget(budget_bytes, waits):
 @pytest.mark.parametrize("limit", [{"max_bytes": 0}, {"max_age_ms": 0}])
 @pytest.mark.parametrize(("budget_bytes", "waits"), [(1 << 30, True), (0, False)])
 def test_retention_waits_for_a_reader_within_its_budget(limit, budget_bytes, waits):
-    with story(Archive(**limit, wait_budget_bytes=budget_bytes), heals=False) as cluster:
+    with scenario(Archive(**limit, wait_budget_bytes=budget_bytes), heals=False) as cluster:
         for client in cluster.clients:
             client._follow_events = lambda: None
         more_snapshots(cluster, 8)
@@ -319,7 +319,7 @@ def test_an_unsafe_change_is_refused(cluster, change, message):
 
 @pytest.mark.parametrize("shows_in_events", [True, False])
 def test_a_replica_that_diverges_stops_within_seconds(shows_in_events):
-    with story(heals=False) as cluster:
+    with scenario(heals=False) as cluster:
         node = a_follower(cluster)
         cluster.invariants.after_step = lambda *_: None  # The replicas must notice by themselves.
         state = node.replica.machine._service._venue._state

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from quorumex.chaos.drills import script
-from quorumex.chaos.drills.planner import UnfitError, plan
+from quorumex.chaos.drills.planner import CannotRunError, plan
 from quorumex.chaos.drills.targets.base import DrillError, Injection
 from quorumex.chaos.drills.targets.hooks import FaultHooks
 from quorumex.ops.config.file import ConfigError
@@ -68,12 +68,12 @@ def test_a_seed_decides_the_mix_among_the_faults_that_a_cluster_can_take():
     mix = script.load(script.path_of("mix"))
     assert faults(1) == faults(1) != faults(2)
     assert {fault for seed in range(50) for fault in faults(seed)} == script.FAULTS.keys() - {
-        *script.AFTER_TRADE,
+        *script.POSTTRADE_FAULTS,
         "move_symbol",
         "random",
     }
     assert set(faults(1, lambda fault: fault != "freeze" and "no")) == {"freeze"}
-    with pytest.raises(UnfitError, match="takes no fault"):
+    with pytest.raises(CannotRunError, match="takes no fault"):
         faults(1, lambda _: "no")
 
 
@@ -113,7 +113,7 @@ def test_what_a_cluster_reports_stays_one_argument(file):
 )
 def test_a_node_that_will_not_be_there_is_refused(file, first, message):
     text = f'[[steps]]\nnode = 1\nfault = {first}\n[[steps]]\nnode = 1\nfault = "freeze"'
-    with pytest.raises(UnfitError, match=f"step 2: node 1 {message}"):
+    with pytest.raises(CannotRunError, match=f"step 2: node 1 {message}"):
         plan(script.load(file(text)), 1, [[1, 2, 3]], lambda _: None)
 
 
@@ -141,5 +141,5 @@ def test_a_step_hits_its_own_shard_or_else_the_drills(file):
     ],
 )
 def test_a_step_that_misses_its_shard_is_refused(file, step, message):
-    with pytest.raises(UnfitError, match=f"step 1: {message}"):
+    with pytest.raises(CannotRunError, match=f"step 1: {message}"):
         planned_on_two_shards(file(f"shards = 2\n[[steps]]\n{step}"))

@@ -28,15 +28,15 @@ GOLDEN = Path(__file__).parents[1] / "system" / "golden-drill"
 
 
 @pytest.fixture(scope="module")
-def true_spread():
+def true_history():
     """Of two shards. D stays on shard 0. A starts on shard 1, goes to shard 0, and comes back."""
     random, venue, shard_of = Random(1), Replay(History([])), {"A": 1, "D": 0}
-    spread = ShardedHistory(logs=[[], []], listed=[["D"], ["A"]])
+    sharded = ShardedHistory(logs=[[], []], listed=[["D"], ["A"]])
 
     def write(commands):
-        spread.writes.append(Write("", -1, 0, commands, outcome="acknowledged"))
+        sharded.writes.append(Write("", -1, 0, commands, outcome="acknowledged"))
         for event in (event for event in venue.apply(commands)[1] if "trade" in event):
-            spread.logs[shard_of[event["trade"]["symbol"]]].append(event)
+            sharded.logs[shard_of[event["trade"]["symbol"]]].append(event)
 
     def order(name):
         names = {"account": name, "client_order_id": name, "symbol": random.choice("AD")}
@@ -47,43 +47,43 @@ def true_spread():
     for turn, target in enumerate((0, 1, None)):
         write([order(f"{turn}-{number}") for number in range(40)])
         if target is not None:
-            spread.moves.append(("A", target))
+            sharded.moves.append(("A", target))
             shard_of["A"] = target
-            for log in spread.logs:
+            for log in sharded.logs:
                 log.append({"sequence": 1, "symbol_moved": {"symbol": "A", "to_shard": target}})
-    return spread
+    return sharded
 
 
-def lose_the_last_trade(spread):
-    spread.logs[1].pop()
+def lose_the_last_trade(sharded):
+    sharded.logs[1].pop()
 
 
-def repeat_the_last_trade(spread):
-    spread.logs[1].append(spread.logs[1][-1])
+def repeat_the_last_trade(sharded):
+    sharded.logs[1].append(sharded.logs[1][-1])
 
 
-def swap_two_trades(spread):
-    spread.logs[1][:2] = spread.logs[1][1::-1]
+def swap_two_trades(sharded):
+    sharded.logs[1][:2] = sharded.logs[1][1::-1]
 
 
-def fill_another_order(spread):
-    spread.logs[1][0]["trade"]["buy"]["client_order_id"] = "another"
+def fill_another_order(sharded):
+    sharded.logs[1][0]["trade"]["buy"]["client_order_id"] = "another"
 
 
-def trade_on_the_shard_that_it_has_left(spread):
-    spread.logs[0].append(spread.logs[1][-1])
+def trade_on_the_shard_that_it_has_left(sharded):
+    sharded.logs[0].append(sharded.logs[1][-1])
 
 
-def list_it_twice(spread):
-    spread.listed[0].append("A")
+def list_it_twice(sharded):
+    sharded.listed[0].append("A")
 
 
-def list_it_nowhere(spread):
-    spread.listed[1].clear()
+def list_it_nowhere(sharded):
+    sharded.listed[1].clear()
 
 
-def ignore_a_move(spread):
-    spread.moves.append(("D", 1))
+def ignore_a_move(sharded):
+    sharded.moves.append(("D", 1))
 
 
 SPOILERS = {
@@ -99,23 +99,23 @@ SPOILERS = {
 
 
 @pytest.mark.parametrize("spoil", SPOILERS)
-def test_a_spoiled_spread_fails(true_spread, spoil):
-    spread = deepcopy(true_spread)
-    spoil(spread)
-    [finding] = check(spread)
+def test_a_spoiled_sharded_history_fails(true_history, spoil):
+    sharded = deepcopy(true_history)
+    spoil(sharded)
+    [finding] = check(sharded)
     assert SPOILERS[spoil] in finding.message
 
 
-def test_the_check_is_in_every_form_of_the_report(true_spread):
-    def judged(spread):
-        observed.spread = spread
+def test_the_check_is_in_every_form_of_the_report(true_history):
+    def judged(sharded):
+        observed.sharded = sharded
         report = judge(observed, Limits())
         return report, {check.name: check.result for check in report.checks}.get("shards")
 
-    observed, spoiled = record.load(GOLDEN), deepcopy(true_spread)
+    observed, spoiled = record.load(GOLDEN), deepcopy(true_history)
     assert judged(None)[1] is None
     assert judged(ShardedHistory())[1] == "not_checked"
-    assert judged(true_spread)[1] == "passed"
+    assert judged(true_history)[1] == "passed"
     list_it_twice(spoiled)
     report, _ = judged(spoiled)
     assert (report.verdict, report.shows_harm) == ("failed", True)
@@ -130,14 +130,14 @@ def test_the_replicas_of_every_shard_are_compared(monkeypatch):
 
     status = GetStatusResponse(shards=[shard(1, "aaa"), shard(4, "bbc")])
     monkeypatch.setattr(observer, "get_status", lambda _: status)
-    with observer.ClusterObserver(Access(["127.0.0.1:1"]), time.monotonic) as eyes:
-        wait_for(eyes.shards)
-        assert eyes.disagreements == {1: "nodes 4 and 6 differ at index 7"}
-        assert eyes.has_compared_all(0)
+    with observer.ClusterObserver(Access(["127.0.0.1:1"]), time.monotonic) as cluster_observer:
+        wait_for(cluster_observer.shards)
+        assert cluster_observer.disagreements == {1: "nodes 4 and 6 differ at index 7"}
+        assert cluster_observer.has_compared_all(0)
         status.shards[1].nodes[0].applied_index = 6
         since_s = time.monotonic()
-        wait_for(lambda: eyes.shards(since_s))
-        assert not eyes.has_compared_all(since_s)
+        wait_for(lambda: cluster_observer.shards(since_s))
+        assert not cluster_observer.has_compared_all(since_s)
 
 
 @pytest.mark.slow

@@ -77,7 +77,7 @@ def test_a_drill_passes_and_its_reports_agree(tmp_path):
 
 
 @pytest.mark.slow
-def test_every_fault_bites():
+def test_every_fault_takes_effect():
     def step(fault, more=""):
         return f'[[steps]]\nfault = "{fault}"\nrest_seconds = 0\nseconds = 1.5\n{more}\n'
 

@@ -47,8 +47,8 @@ def processes_in(folder):
 def test_the_examples_in_the_manual(tmp_path, backend):
     good, naive, trader = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
     order = re.search(r"NewOrder\(.*\)(?=\))", naive)[0]
-    mended = naive.replace(order, "order").replace("    while", f"    order = {order}\n    while")
-    for name, text in {"good": good, "naive": naive, "mended": mended, "trader": trader}.items():
+    fixed = naive.replace(order, "order").replace("    while", f"    order = {order}\n    while")
+    for name, text in {"good": good, "naive": naive, "mended": fixed, "trader": trader}.items():
         (tmp_path / f"test_{name}.py").write_text(text)
     command = [sys.executable, "-m", "pytest", "-n", "2", "--quorumex-backend", backend]
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("PYTEST", "GRPC"))}
@@ -126,7 +126,7 @@ def test_what_the_consistency_check_catches_and_excuses():
 
         with closing(Gateways(cluster.access, 90)) as gateways:
             log = list(gateways.events(1, gateways.next_event() - 1))
-        calls = recording_proxy.testimony(cluster.logs.parent)
+        calls = recording_proxy.read_recording(cluster.logs.parent)
         assert "lost what it had acknowledged" in problems(calls, log[:-1])[0]
         again = [event for event in log if event.HasField("amended")]
         assert "applied a command twice" in problems(calls, log + again)[0]
@@ -152,10 +152,10 @@ def test_a_trader_has_its_own_account_and_sees_its_own_side():
 
     with Cluster() as cluster:
         ann = cluster.client(token=cluster.token("ann"))
-        desk = cluster.client(token=cluster.token("desk", accounts=["bob", "cat"]))
+        broker = cluster.client(token=cluster.token("desk", accounts=["bob", "cat"]))
         operator = cluster.client(token=cluster.operator_token)
-        desk.execute(NewOrder("bob", "ACME", Side.SELL, 15, TEN, id="ask"))
-        buyers = (ann, "ann", ""), (desk, "cat", "ask"), (operator, "dan", "ask")
+        broker.execute(NewOrder("bob", "ACME", Side.SELL, 15, TEN, id="ask"))
+        buyers = (ann, "ann", ""), (broker, "cat", "ask"), (operator, "dan", "ask")
         for client, account, sell_id in buyers:
             [trade] = client.execute(bid := order(account, Side.BUY)).trades
             assert (trade.buy_id, trade.sell_id) == (bid.id, sell_id)
@@ -176,7 +176,7 @@ def test_a_trader_has_its_own_account_and_sees_its_own_side():
         with closing(Gateways(cluster.access, 90)) as gateways:
             log = list(gateways.events(1, gateways.next_event() - 1))
         next(event for event in log if event.HasField("trade")).trade.buy.open_qty += 1
-        [problem] = problems(recording_proxy.testimony(cluster.logs.parent), log)
+        [problem] = problems(recording_proxy.read_recording(cluster.logs.parent), log)
         assert "lost what it had acknowledged: submit_order(account=ann" in problem
 
         cluster.drop_next_reply()

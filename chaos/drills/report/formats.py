@@ -30,8 +30,8 @@ def summary(report: Report) -> list[str]:
         f"  failover  {figures.failover_ms:g} ms at worst; {len(report.faults)} faults, "
         f"{figures.leader_changes} changes of leader",
     ]
-    if figures.spread:
-        lines.append(f"  flow      {figures.spread}")
+    if figures.sharded:
+        lines.append(f"  flow      {figures.sharded}")
     for label, result in (("passed  ", "passed"), ("skipped ", "not_checked")):
         if names := [check.name for check in report.checks if check.result == result]:
             lines.append(f"  {label}  {', '.join(names)}")

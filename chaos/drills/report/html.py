@@ -43,7 +43,7 @@ def page(report: Report, history: History) -> str:
     faults = [
         (
             number,
-            *map(_time, (span.struck_s, span.healed_s, span.recovered_s)),
+            *map(_time, (span.injected_s, span.healed_s, span.recovered_s)),
             f"{ms:g} ms",
             span.what,
         )
@@ -60,7 +60,7 @@ def page(report: Report, history: History) -> str:
     facts = {
         "Cluster": f"{report.cluster} ({report.cluster_kind}), version {report.cluster_version}",
         "Drill": f"version {report.version}, seed {report.seed}, clients on shard {report.shard}",
-        **({"Flow over all shards": figures.spread} if figures.spread else {}),
+        **({"Flow over all shards": figures.sharded} if figures.sharded else {}),
         "Started": report.started_utc,
         "Ended": report.ended_utc,
         "Limits": ", ".join(f"{k} {v:g}" for k, v in limits.items() if v is not None) or "none",

@@ -11,7 +11,7 @@ from quorumex.chaos.drills.report.verdict import Report
 
 _WIDTH, _HEIGHT = 960, 230
 _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 944, 34, 204
-_MOST_BUCKETS: Final = 400
+_MAX_BUCKETS: Final = 400
 _SHORTEST_BUCKET_S: Final = 0.2
 
 
@@ -19,7 +19,7 @@ class Plots:
     def __init__(self, report: Report, history: History) -> None:
         self._report = report
         self._end_s = max([1.0, *(write.ended_s for write in history.writes)])
-        self._bucket_s = max(_SHORTEST_BUCKET_S, self._end_s / _MOST_BUCKETS)
+        self._bucket_s = max(_SHORTEST_BUCKET_S, self._end_s / _MAX_BUCKETS)
         self._waits_ms: defaultdict[int, list[float]] = defaultdict(list)  # By bucket of sending.
         self._commands = [0] * int(self._end_s / self._bucket_s)  # By bucket of answering.
         for write in history.writes:
@@ -76,7 +76,7 @@ class Plots:
     def _faults(self) -> list[str]:
         parts = []
         for number, span in enumerate(self._report.faults, 1):
-            left, right = self._x(span.struck_s), self._x(span.healed_s or self._end_s)
+            left, right = self._x(span.injected_s), self._x(span.healed_s or self._end_s)
             width, height = max(2, right - left), _BOTTOM - _TOP
             box = f'x="{left}" y="{_TOP}" width="{width:.1f}" height="{height}"'
             parts.append(f'<rect class="fault" {box}><title>{escape(span.what)}</title></rect>')

@@ -31,7 +31,7 @@ class Check(msgspec.Struct):
     messages: list[str]
 
 
-class SpreadFigures(msgspec.Struct):
+class ShardedFigures(msgspec.Struct):
     """Of the flow over all shards."""
 
     shards: int
@@ -61,7 +61,7 @@ class Figures(msgspec.Struct):
     p99_ms: float
     failover_ms: float  # The longest of `failovers_ms`,
     failovers_ms: list[float]  # which has one for each fault.
-    spread: SpreadFigures | None
+    sharded: ShardedFigures | None = msgspec.field(name="spread")
 
 
 class Report(Facts, kw_only=True):
@@ -88,12 +88,12 @@ def judge(record: Record, limits: Limits) -> Report:
         skipped |= dict.fromkeys(checker.CHECKS, "the drill has no log to compare with")
     if not record.history.reads:
         skipped.setdefault("reads", "none was answered")
-    if record.spread and record.spread.logs:
-        findings += sharded_history.check(record.spread)
-    if record.spread and not record.spread.trades:
+    if record.sharded and record.sharded.logs:
+        findings += sharded_history.check(record.sharded)
+    if record.sharded and not record.sharded.trades:
         skipped["shards"] = "the drill has no trades to compare"
     checks = []
-    promises = _CHECKS | (sharded_history.CHECKS if record.spread else {})
+    promises = _CHECKS | (sharded_history.CHECKS if record.sharded else {})
     for name, promise in (promises | (_LEDGER if record.has_ledger else {})).items():
         if messages := [finding.message for finding in findings if finding.check == name]:
             checks.append(Check(name, promise, "failed", messages))
@@ -102,7 +102,7 @@ def judge(record: Record, limits: Limits) -> Report:
         else:
             checks.append(Check(name, promise, "passed", []))
     figures = _figures(record)
-    checks += _against(limits, figures)
+    checks += _check_limits(limits, figures)
 
     errors = list(record.errors)
     if not (errors or record.was_interrupted or (record.has_log and figures.acknowledged)):
@@ -135,7 +135,7 @@ def _figures(record: Record) -> Figures:
     history = record.history
     outcomes = Counter(write.outcome for write in history.writes)
     waits = sorted(w.ended_s - w.sent_s for w in history.writes if w.outcome == "acknowledged")
-    writes = history.writes + (record.spread.writes if record.spread else [])
+    writes = history.writes + (record.sharded.writes if record.sharded else [])
     leaders = record.facts.leaders
     failovers = [_failover_ms(span, writes) for span in record.facts.faults]
     return Figures(
@@ -152,21 +152,25 @@ def _figures(record: Record) -> Figures:
         p99_ms=_ms(waits[len(waits) * 99 // 100]) if waits else 0.0,
         failover_ms=max(failovers, default=0.0),
         failovers_ms=failovers,
-        spread=_spread_figures(record.spread) if record.spread and record.spread.logs else None,
+        sharded=_sharded_figures(record.sharded)
+        if record.sharded and record.sharded.logs
+        else None,
     )
 
 
-def _spread_figures(flow: sharded_history.ShardedHistory) -> SpreadFigures:
-    commands = sum(len(write.commands) for write in flow.writes)
-    return SpreadFigures(len(flow.logs), len(flow.symbols), commands, flow.trades, len(flow.moves))
+def _sharded_figures(history: sharded_history.ShardedHistory) -> ShardedFigures:
+    commands = sum(len(write.commands) for write in history.writes)
+    return ShardedFigures(
+        len(history.logs), len(history.symbols), commands, history.trades, len(history.moves)
+    )
 
 
 def _failover_ms(span: FaultSpan, writes: list[Write]) -> float:
     """From the fault to the recovery, except while no failover was possible."""
     end_s = span.recovered_s or math.inf
     if span.quorum_lost_s is None or span.healed_s is None:
-        return _ms(_longest_wait_s(writes, span.struck_s, end_s))
-    before_s = _longest_wait_s(writes, span.struck_s, span.quorum_lost_s)
+        return _ms(_longest_wait_s(writes, span.injected_s, end_s))
+    before_s = _longest_wait_s(writes, span.injected_s, span.quorum_lost_s)
     return _ms(max(before_s, _longest_wait_s(writes, span.healed_s, end_s)))
 
 
@@ -183,7 +187,7 @@ def _longest_wait_s(writes: list[Write], start_s: float, end_s: float) -> float:
     return longest_s
 
 
-def _against(limits: Limits, figures: Figures) -> list[Check]:
+def _check_limits(limits: Limits, figures: Figures) -> list[Check]:
     checks = []
     for name, limit in msgspec.structs.asdict(limits).items():
         if limit is not None:

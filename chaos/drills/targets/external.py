@@ -25,14 +25,14 @@ _EXIT_TIMEOUT_S: Final = 30.0
 
 
 class ExternalCluster:
-    def __init__(self, access: Access, commands: FaultHooks, local: ConfigFile | None) -> None:
+    def __init__(self, access: Access, hooks: FaultHooks, local: ConfigFile | None) -> None:
         self.kind = "deployed" if local is None else "local"
         self.access = access
-        self._commands = commands
+        self._hooks = hooks
         self._local = local
 
     def refusal(self, fault: str) -> str | None:
-        if fault in self._commands:
+        if fault in self._hooks:
             return None
         if fault == "move_symbol":
             return "it needs a throwaway cluster"
@@ -44,21 +44,21 @@ class ExternalCluster:
         return None
 
     def inject(self, injection: Injection, say: Say) -> None:
-        if injection.fault in self._commands:
-            self._commands.run("inject", injection, self.access.addresses[0])
+        if injection.fault in self._hooks:
+            self._hooks.run("inject", injection, self.access.addresses[0])
             return
         pids = self._pids(injection)
-        _send(pids, _SIGNALS[injection.fault])
+        _signal(pids, _SIGNALS[injection.fault])
         deadline = time.monotonic() + _EXIT_TIMEOUT_S
-        while injection.fault != "freeze" and _send(pids, 0) and time.monotonic() < deadline:
+        while injection.fault != "freeze" and _signal(pids, 0) and time.monotonic() < deadline:
             time.sleep(0.01)
 
     def heal(self, injection: Injection, say: Say) -> None:
         """`quorumex up` restarts what has ended."""
-        if injection.fault in self._commands:
-            self._commands.run("heal", injection, self.access.addresses[0])
+        if injection.fault in self._hooks:
+            self._hooks.run("heal", injection, self.access.addresses[0])
         elif injection.fault == "freeze":
-            _send(self._pids(injection), signal.SIGCONT)
+            _signal(self._pids(injection), signal.SIGCONT)
 
     def explain_outage(self) -> list[str]:
         return []
@@ -84,7 +84,7 @@ class ExternalCluster:
         return [node.pid for node in injection.nodes] or [launcher.gateway_pid]
 
 
-def _send(pids: list[int], number: int) -> bool:
+def _signal(pids: list[int], number: int) -> bool:
     """Returns whether any of them was there."""
     found = False
     for pid in filter(None, pids):

@@ -31,7 +31,7 @@ _OUTPUT_TAIL: Final = 300
 _Words = Annotated[list[str], msgspec.Meta(min_length=1)]
 
 
-class _Pair(msgspec.Struct, forbid_unknown_fields=True):
+class _Hook(msgspec.Struct, forbid_unknown_fields=True):
     inject: str | _Words
     heal: str | _Words
     timeout_seconds: Annotated[float, msgspec.Meta(gt=0, le=3600)] = 60.0
@@ -39,35 +39,35 @@ class _Pair(msgspec.Struct, forbid_unknown_fields=True):
 
 class FaultHooks:
     def __init__(self, path: Path | None) -> None:
-        self._pairs: dict[str, _Pair] = {}
+        self._hooks: dict[str, _Hook] = {}
         if path is not None:
             known = [fault for fault in FAULTS if fault not in ("flap", *NOT_RANDOM)]
             for name, table in read(path, dict[str, Any]).items():
                 try:
                     fault = choose("fault", name, known)
-                    self._pairs[fault] = _checked(fault, msgspec.convert(table, _Pair))
+                    self._hooks[fault] = _checked(fault, msgspec.convert(table, _Hook))
                 except ValueError as error:
                     raise ConfigError(f"{path}: [{name}]: {error}") from None
 
     def __contains__(self, fault: str) -> bool:
-        return fault in self._pairs
+        return fault in self._hooks
 
     def run(self, action: str, injection: Injection, gateway: str) -> None:
         """`action` is "inject" or "heal". Every node gets its turn, whatever fails."""
-        pair, failures = self._pairs[injection.fault], []
+        hook, failures = self._hooks[injection.fault], []
         for node in injection.nodes or (NodeStatus(address=gateway),):
-            words = _filled(getattr(pair, action), injection, node)
-            if cause := _run(words, pair.timeout_seconds):
+            words = _filled(getattr(hook, action), injection, node)
+            if cause := _run(words, hook.timeout_seconds):
                 failures.append(f"`{shlex.join(words)}` {cause}")
         if failures:
             raise DrillError("; ".join(failures))
 
 
-def _checked(fault: str, pair: _Pair) -> _Pair:
+def _checked(fault: str, hook: _Hook) -> _Hook:
     fields = FAULTS[fault].split()
     known = [*_OF_A_NODE, *fields[1:]] if fields else list(_OF_A_GATEWAY)
     for action in ("inject", "heal"):
-        given = getattr(pair, action)
+        given = getattr(hook, action)
         words = shlex.split(given) if isinstance(given, str) else given
         if not words or "\0" in "".join(words):
             raise ValueError(f"{action} is not a command")
@@ -78,8 +78,8 @@ def _checked(fault: str, pair: _Pair) -> _Pair:
         for name in _PLACEHOLDER.findall(" ".join(words)):
             if name not in known:
                 raise ValueError(f"{action}: {{{name}}} is not one of {', '.join(known)}")
-        setattr(pair, action, words)
-    return pair
+        setattr(hook, action, words)
+    return hook
 
 
 def _filled(words: list[str], injection: Injection, node: NodeStatus) -> list[str]:
@@ -112,5 +112,5 @@ def _run(words: list[str], timeout_s: float) -> str | None:
             process.wait()
             return f"did not end within {timeout_s:g} s"
         output.seek(max(0, output.tell() - _OUTPUT_TAIL))
-        said = output.read().decode(errors="replace").strip()
-    return f"exited with status {status}{said and ': '}{said}" if status else None
+        tail = output.read().decode(errors="replace").strip()
+    return f"exited with status {status}{tail and ': '}{tail}" if status else None

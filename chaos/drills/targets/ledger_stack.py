@@ -6,7 +6,7 @@ from http.client import HTTPConnection
 from typing import Final
 
 from quorumex.chaos.harness.backend import LOOPBACK, Process, reserved_port
-from quorumex.chaos.harness.cluster import PATIENCE_S, HarnessCluster
+from quorumex.chaos.harness.cluster import TIMEOUT_S, HarnessCluster
 from quorumex.chaos.harness.servers import PostgresServer, RedisServer, Server, mock_kafka
 from quorumex.client import Client, QuorumexError
 from quorumex.ops.consumers.reconcile import reconcile
@@ -63,7 +63,7 @@ class LedgerStack:
         ]:
             return ended
         try:
-            found = reconcile(self._harness.file, PATIENCE_S)
+            found = reconcile(self._harness.file, TIMEOUT_S)
             problems = found.differences[:20] + self._check_ranks()
         except (HaltError, QuorumexError) as error:
             return [str(error)]
@@ -73,7 +73,7 @@ class LedgerStack:
 
     def _check_ranks(self) -> list[str]:
         with Client(
-            self._harness.addresses, token=self._harness.access.token, timeout_s=PATIENCE_S
+            self._harness.addresses, token=self._harness.access.token, timeout_s=TIMEOUT_S
         ) as client:
             top = client.leaderboard()
             due = [sum(p.profit for p in client.positions(each.account)) for each in top]

@@ -8,11 +8,11 @@ from tempfile import TemporaryDirectory
 
 from msgspec.structs import replace
 
-from quorumex.chaos.drills.script import AFTER_TRADE, Script
+from quorumex.chaos.drills.script import POSTTRADE_FAULTS, Script
 from quorumex.chaos.drills.targets.base import DrillError, Injection, Say
 from quorumex.chaos.drills.targets.ledger_stack import LedgerStack
 from quorumex.chaos.harness.backend import LocalProcesses, Process
-from quorumex.chaos.harness.cluster import PATIENCE_S, HarnessCluster
+from quorumex.chaos.harness.cluster import TIMEOUT_S, HarnessCluster
 from quorumex.chaos.harness.fault_flags import CUT, DELAY
 from quorumex.client.gateways import Gateways
 from quorumex.cluster.offline.verify import verify
@@ -46,15 +46,15 @@ def throwaway(
         root = Path(directory)
         backend, settings = LocalProcesses(root), tunables or SETTINGS
         shards, spares = script.shards, script.losses
-        books = None if script.posttrade == "none" else LedgerStack(script.posttrade, servers)
-        settings = replace(settings, posttrade=books.settings if books else PostTrade())
+        ledger = None if script.posttrade == "none" else LedgerStack(script.posttrade, servers)
+        settings = replace(settings, posttrade=ledger.settings if ledger else PostTrade())
         try:
             with HarnessCluster(
                 root, backend, settings, shards=shards, gateways=2, spare_nodes=spares
             ) as harness:
-                if books:
-                    books.begin(harness)
-                yield ThrowawayCluster(harness, books)
+                if ledger:
+                    ledger.begin(harness)
+                yield ThrowawayCluster(harness, ledger)
         finally:
             if (root / "logs").exists():
                 shutil.copytree(root / "logs", logs, dirs_exist_ok=True)
@@ -63,8 +63,8 @@ def throwaway(
 class ThrowawayCluster:
     kind = "throwaway"
 
-    def __init__(self, harness: HarnessCluster, books: LedgerStack | None = None) -> None:
-        self._books = books
+    def __init__(self, harness: HarnessCluster, ledger: LedgerStack | None = None) -> None:
+        self._ledger = ledger
         self.access = harness.access
         self._harness = harness
 
@@ -73,12 +73,12 @@ class ThrowawayCluster:
 
     def inject(self, injection: Injection, say: Say) -> None:
         harness, processes = self._harness, self._processes(injection)
-        for fault, nodes in self._marks(injection):
+        for fault, nodes in self._flags_for(injection):
             harness.fault_flags.set(fault, *nodes, ms=injection.ms or 1)
-        if self._books and injection.fault in AFTER_TRADE:
-            self._books.inject(injection.fault)
+        if self._ledger and injection.fault in POSTTRADE_FAULTS:
+            self._ledger.inject(injection.fault)
         if injection.fault == "corrupt_file" and injection.file == "snapshot":
-            with closing(Gateways(self.access, PATIENCE_S)) as gateways:
+            with closing(Gateways(self.access, TIMEOUT_S)) as gateways:
                 take_snapshot(gateways, injection.shard)
         if injection.fault in ("kill", "kill_gateway", "corrupt_file", "wipe_disk"):
             harness.kill(*processes)
@@ -95,10 +95,10 @@ class ThrowawayCluster:
 
     def heal(self, injection: Injection, say: Say) -> None:
         harness, processes = self._harness, self._processes(injection)
-        for fault, nodes in self._marks(injection):
+        for fault, nodes in self._flags_for(injection):
             harness.fault_flags.take(fault, *nodes)
-        if self._books and injection.fault in AFTER_TRADE:
-            self._books.heal(injection.fault)
+        if self._ledger and injection.fault in POSTTRADE_FAULTS:
+            self._ledger.heal(injection.fault)
         elif injection.fault == "wipe_disk":
             harness.replace(injection.nodes[0].id, say)
         elif injection.fault == "corrupt_file":
@@ -114,7 +114,7 @@ class ThrowawayCluster:
         return [process.explain_exit() for process in processes if not process.is_running]
 
     def verify_ledger(self) -> list[str]:
-        return self._books.check() if self._books else []
+        return self._ledger.check() if self._ledger else []
 
     def verify_files(self) -> list[str]:
         harness = self._harness
@@ -145,7 +145,7 @@ class ThrowawayCluster:
             return self._harness.gateways[:1]
         return [self._harness.nodes[node.id] for node in injection.nodes]
 
-    def _marks(self, injection: Injection) -> list[tuple[str, tuple[int, ...]]]:
+    def _flags_for(self, injection: Injection) -> list[tuple[str, tuple[int, ...]]]:
         """What it puts on the stage's board."""
         ids = [node.id for node in injection.nodes]
         if injection.fault in _ON_LINKS:
