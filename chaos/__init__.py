@@ -1,1 +1,1 @@
-"""Internal. The simulator, and load for demos and benchmarks."""
+"""Internal. Fault injection and testing: drills, the simulator, the test kit, and load."""

@@ -1,4 +1,4 @@
-"""Compares what a client was told with what the log holds."""
+"""Compares the events that were acknowledged to a client with the event log."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -12,12 +12,17 @@ from quorumex.v1.events_pb2 import Event
 
 @dataclass(frozen=True)
 class Findings:
+    """How many events an audit found lost or doubled."""
+
     lost: int  # Acknowledged events that the log does not hold, in their place and unchanged.
     doubled: int  # Events that no acknowledgement accounts for, or that show a second application.
 
 
 class AckAudit:
-    """For a client that is alone on its cluster, and never repeats an order id."""
+    """Remembers each acknowledged event, to compare with the log afterwards.
+
+    The client must be alone on its cluster, and never repeat an order id.
+    """
 
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()  # By kind of event.
@@ -26,6 +31,7 @@ class AckAudit:
         self._acknowledged_hashes: dict[int, int] = {}  # A hash of each event, by sequence number.
 
     def observe(self, results: Sequence[Result]) -> None:
+        """Record the events of one acknowledged batch."""
         for result in results:
             for event in result.events:
                 self.counts[event.WhichOneof("kind") or ""] += 1
@@ -33,7 +39,10 @@ class AckAudit:
                 self.first, self.end = self.first or event.sequence, event.sequence + 1
 
     def compare(self, log: Iterable[Event]) -> Findings:
-        """`log` is the events from `first` up to `end`, as the cluster now has them."""
+        """Count the lost and doubled events.
+
+        `log` is the events from `first` up to `end`, as the cluster has them.
+        """
         found = doubled = 0
         for event in log:
             found += self._acknowledged_hashes.get(event.sequence) == _fingerprint(event)

@@ -1,7 +1,8 @@
-"""Judges a history. It trusts only what clients saw, and asks no node anything.
+"""Checks a history for linearizability and exactly-once application.
 
-Each write leaves a mark in the log, which gives its place. Given those places, no search is
-needed: the rest must follow from real time, and from a replay.
+It trusts only what clients saw, and asks no node anything. Each write leaves a marker in the log (a
+rejected cancel that carries its name), which gives its position. Given those positions, no search
+is needed: the rest must follow from real time, and from a replay.
 """
 
 from bisect import bisect_left
@@ -28,12 +29,17 @@ MAX_FINDINGS_PER_CHECK: Final = 10
 
 
 class Finding(msgspec.Struct, frozen=True):
+    """One violation, with the name of the check that found it."""
+
     check: str
     message: str
 
 
 def check(history: History) -> list[Finding]:
-    """At most ten findings for each check, and one for the replay, which stops at the first."""
+    """Run every check on a history, and return the violations.
+
+    There are at most ten for each check, and one for the replay, which stops at the first.
+    """
     checker = _Checker(history)
     problems = {
         "lost": checker.lost(),
@@ -52,6 +58,8 @@ def check(history: History) -> list[Finding]:
 
 
 class _Checker:
+    """Has one method for each of `CHECKS`, which yields a message for each violation."""
+
     def __init__(self, history: History) -> None:
         self._history = history
         self._acknowledged = [each for each in history.writes if each.outcome == "acknowledged"]
@@ -163,7 +171,8 @@ class _Checker:
             for replied, expected in pairs:
                 if renumber_observed(replied) != renumber_replayed(expected):
                     name = self._markers[sequence].name
-                    yield f"the reply to {name} had {renumber_observed(replied)}, not {renumber_replayed(expected)}"
+                    had, wanted = renumber_observed(replied), renumber_replayed(expected)
+                    yield f"the reply to {name} had {had}, not {wanted}"
 
 
 def _time_ns(event: Plain) -> int:
@@ -172,11 +181,12 @@ def _time_ns(event: Plain) -> int:
 
 
 def _cursor(read: Read) -> int:
-    """The first event that it does not reflect."""
+    """Return the sequence number of the first event that a read does not reflect."""
     return int(read.book["cursor"]["sequence"])
 
 
 def _end_of(write: Write) -> int:
+    """Return the sequence number that follows a write's last event."""
     last = write.results[-1] if write.results else {}
     return int(last.get("first_event", 0) + last.get("event_count", 0))
 

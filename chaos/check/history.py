@@ -1,4 +1,4 @@
-"""What clients sent and saw, and the log that they read afterwards. It is all the checker knows.
+"""A history: what clients sent and saw, and the log read afterwards. The checker's only input.
 
 Commands, results and events are the API's messages as plain dicts, so a history can be stored as
 JSON and read by a person. Times are seconds on one clock that all the clients share.
@@ -14,7 +14,10 @@ Outcome = Literal["acknowledged", "unknown", "not_applied"]
 
 
 class Write(msgspec.Struct):
-    """Commands that travelled in one batch. The first only leaves `name` in the log, as a mark."""
+    """One batch of commands, and its outcome.
+
+    The first command is a marker, which only leaves `name` in the log.
+    """
 
     name: str
     client: int
@@ -36,6 +39,8 @@ class Read(msgspec.Struct):
 
 
 class History(msgspec.Struct):
+    """All the writes and reads of one run, and the events that they caused."""
+
     setup: list[Plain]  # These commands put the symbols in a known state, before anything else.
     caps: Plain = {}  # Those of the shard's caps that nobody else's orders count against.
     writes: list[Write] = []  # In the order in which they were sent.
@@ -44,7 +49,10 @@ class History(msgspec.Struct):
 
 
 def plain(message: Message) -> Plain:
-    """`type(message)(**plain(message))` is the message again. json_format is five times slower."""
+    """Convert a protobuf message to a dict, five times faster than json_format does.
+
+    `type(message)(**plain(message))` is the message again.
+    """
     return {field.name: _value(field, value) for field, value in message.ListFields()}
 
 
@@ -57,6 +65,6 @@ def _value(field: Any, value: Any) -> Any:
 
 
 def body_of(event: Plain) -> tuple[str, Plain]:
-    """An event's kind, and its fields."""
+    """Return an event's kind and its fields."""
     [kind] = event.keys() - {"sequence", "time", "shard", "tenant"}
     return kind, event[kind]

@@ -23,7 +23,7 @@ _IGNORED_FIELDS: Final = ("cursor", "first_event", "events", "message", "tenant"
 
 
 class Replay:
-    """It is also the `Step` that its venue is given."""
+    """A new venue with the history's setup applied. It is also that venue's `Step`."""
 
     rules = 1
 
@@ -35,13 +35,13 @@ class Replay:
         self.apply([{"set_limits": history.caps}, *history.setup])
 
     def advance(self, time_ns: int) -> list[Plain]:
-        """Returns the events of the timers that are due by then."""
+        """Move the clock to `time_ns`, fire the timers that are due, and return their events."""
         self.time_ns = time_ns
         self._venue.fire_timers(self)
         return self._take_events()
 
     def apply(self, commands: list[Plain]) -> tuple[list[Plain], list[Plain]]:
-        """Returns the results, and the events."""
+        """Apply one batch of commands, and return its results and its events."""
         reply = self._venue.apply(self, encode_batch(0, api_commands(commands)))
         results = to_api.results_of(0, Applied(reply, 0, 0, 0))
         return list(map(plain, results)), self._take_events()
@@ -55,7 +55,7 @@ class Replay:
         self.next_event += count
 
     def breathe(self) -> None:
-        """There is nobody to make way for."""
+        """Do nothing at a yield point, since no other work is waiting."""
 
     def _take_events(self) -> list[Plain]:
         chunks, self._chunks = self._chunks, []
@@ -63,8 +63,10 @@ class Replay:
 
 
 class Renumbering:
-    """Other people's orders use up ids and sequence numbers, which a replay cannot know. So each
-    side of a comparison numbers its orders, events and trades as it first meets them.
+    """Replaces order ids, trade ids and sequence numbers by their order of first appearance.
+
+    Other people's orders use up numbers, which a replay cannot know. So each side of a comparison
+    is renumbered first.
     """
 
     def __init__(self) -> None:

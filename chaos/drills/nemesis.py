@@ -1,4 +1,4 @@
-"""Carries out a drill's steps. Whatever ends them, every fault that was begun is healed."""
+"""Injects and heals a drill's faults, step by step. However it ends, every fault is healed."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -32,10 +32,12 @@ class Interrupted(Exception):
 
 
 class NotRecoveredError(Exception):
-    """Every fault has been healed, and the cluster is not whole in the time allowed."""
+    """Every fault has been healed, and the cluster is not healthy in the time allowed."""
 
 
 class Nemesis:
+    """Runs a script's steps against a target, and records when each fault began and ended."""
+
     def __init__(
         self,
         script: Script,
@@ -55,7 +57,7 @@ class Nemesis:
         self._say = say
         self._random = Random(record.facts.seed)
         self._unhealed: list[Injection] = []
-        self._spans: list[FaultSpan] = []  # Since the cluster was last whole.
+        self._spans: list[FaultSpan] = []  # Since the cluster was last healthy.
         self._unconfirmed: list[tuple[FaultSpan, Step, list[NodeStatus]]] = []
         self._healthy_shards: Shards = []  # The nodes, as they were then.
         self._last_injected_s = 0.0  # What was seen of the nodes before then is out of date.
@@ -75,6 +77,7 @@ class Nemesis:
             self._heal_all()
 
     def _victims(self, step: Step) -> Iterator[list[NodeStatus]]:
+        """Yield the nodes to hit for each repetition of a step, choosing them as it comes up."""
         shard, takes_nodes = step.shard or 0, "node" in FAULTS[step.fault].split()
         for _ in range(step.repeat):
             if step.node == "each":
@@ -84,6 +87,7 @@ class Nemesis:
                 yield self._pick(shard, step.node or "leader") if takes_nodes else []
 
     def _pick(self, shard: int, which: str | int) -> list[NodeStatus]:
+        """Wait for running nodes that match `which`, a step's `node`, and return those to hit."""
         # A move can be over before the nodes have been seen again.
         asked_s = (
             self._last_injected_s
@@ -111,7 +115,10 @@ class Nemesis:
         raise DrillError(f"no running node is {which!r}")
 
     def _move(self, step: Step) -> None:
-        """It goes on by itself. The step's time counts from when the symbol is on its way."""
+        """Start moving a symbol, in the background.
+
+        The step's time counts from when the symbol is on its way.
+        """
         sharded_load, source, target = self._sharded_load, step.shard or 0, step.to or 0
         if sharded_load is None:
             raise AssertionError("a script that moves a symbol has several shards")
@@ -125,6 +132,7 @@ class Nemesis:
         self._sleep(step.seconds)
 
     def _run_fault(self, step: Step, nodes: list[NodeStatus]) -> None:
+        """Inject a step's fault, and hold it or flap it for the step's time."""
         ms = 0 if step.fault == "flap" else step.ms or 0
         shape = step.direction or "both", ms, step.file or "inputs", step.shard or 0
         injection = Injection(primitive(step.fault), tuple(nodes), *shape)
@@ -151,6 +159,7 @@ class Nemesis:
         self._sleep(end_s - self._clock())
 
     def _begin(self, step: Step, what: str) -> FaultSpan:
+        """Record and announce the start of a fault."""
         if self._target.kind != "throwaway":  # Somebody may be watching its dashboard.
             self._observer.mark(step.shard or 0, f"drill: {what}")
         span = FaultSpan(step.fault, what, self._clock())
@@ -160,6 +169,7 @@ class Nemesis:
         return span
 
     def _note_quorum(self, span: FaultSpan) -> None:
+        """If the faults in force take the quorum, record that in all of them."""
         for each in self._spans if self._takes_quorum() else ():
             each.quorum_lost_s = each.quorum_lost_s or span.injected_s
 
@@ -172,6 +182,7 @@ class Nemesis:
             self._sleep(step.rest_seconds)
 
     def _confirm_effects(self) -> None:
+        """On an external cluster, flag each fault that left no sign, and raise if it had to."""
         faults, self._unconfirmed = self._unconfirmed, []
         promise_ms = self._record.facts.config["timing"]["promise_ms"]
         for span, step, nodes in faults if self._target.kind != "throwaway" else ():
@@ -192,7 +203,10 @@ class Nemesis:
         self._unhealed.remove(injection)
 
     def _heal_all(self) -> bool:
-        """Newest first. One that fails is reported, and does not keep the others from healing."""
+        """Heal every fault, newest first, and return whether all were healed.
+
+        A failure is reported, and does not keep the others from healing.
+        """
         is_healed = True
         while self._unhealed:
             injection = self._unhealed.pop()
@@ -213,6 +227,7 @@ class Nemesis:
         return is_healed
 
     def _takes_quorum(self) -> bool:
+        """Whether the faults in force take a shard's majority, or the only gateway."""
         injections = [
             injection for injection in self._unhealed if injection.fault not in _LEAVE_NODE_WORKING
         ]
@@ -226,6 +241,7 @@ class Nemesis:
         )
 
     def _wait_for_recovery(self) -> None:
+        """Wait until each shard has a leader, nodes have caught up, and clients are answered."""
         healed_s, needed = self._clock(), dict[int, int]()  # A commit index for each shard.
 
         def is_healthy(shard: int, nodes: list[NodeStatus]) -> bool:
@@ -260,12 +276,14 @@ class Nemesis:
         self._spans, self._healthy_shards = [], shards
 
     def _wait(self, poll: Callable[[], _T]) -> _T:
+        """Return the first true value of `poll`, or its last one after `recovery_seconds`."""
         deadline_s = self._clock() + self._script.recovery_seconds
         while not (found := poll()) and self._clock() < deadline_s:
             self._sleep(_POLL_S)
         return found
 
     def _sleep(self, seconds: float) -> None:
+        """Sleep, and raise `Interrupted` as soon as the user stops the drill."""
         end_s = self._clock() + seconds
         while not self._is_stopped():
             if (left_s := end_s - self._clock()) <= 0:

@@ -1,4 +1,4 @@
-"""Keeps asking a cluster how it is: who leads, who is down, and whether the replicas agree."""
+"""Polls a cluster's status in a drill: who leads, who is down, and whether the replicas agree."""
 
 import threading
 from collections.abc import Callable
@@ -15,16 +15,18 @@ from quorumex.v1.admin_pb2 import GetStatusResponse, NodeStatus
 _INTERVAL_S: Final = 0.1
 _TIMEOUT_S: Final = 3.0
 
-Shards = list[list[NodeStatus]]  # The members of each.
+Shards = list[list[NodeStatus]]  # The members of each shard.
 
 
 class ClusterObserver:
+    """Polls from a thread of its own, for the length of a `with` block."""
+
     def __init__(self, access: Access, clock: Callable[[], float]) -> None:
         self.leaders: list[LeaderSeen] = []
         self.disagreements: dict[int, str] = {}  # The first of each shard.
         self._gateways = Gateways(access, _TIMEOUT_S)
         self._clock = clock
-        self._latest: tuple[float, Shards] = (-1.0, [])  # After when it was asked for.
+        self._latest: tuple[float, Shards] = (-1.0, [])  # When it was asked for, and the answer.
         self._down_s: dict[int, float] = {}  # When each node was last seen down.
         self._compared_s: dict[int, float] = {}  # When each shard was last seen all at one index.
         self._stop = threading.Event()
@@ -40,15 +42,16 @@ class ClusterObserver:
         self._thread.join()
 
     def shards(self, since_s: float = -1.0) -> Shards:
-        """As they were last seen, or none if that was before `since_s`."""
+        """Return the shards as last seen, or an empty list if that was before `since_s`."""
         asked_s, shards = self._latest
         return shards if asked_s >= since_s else []
 
     def mark(self, shard: int, text: str) -> None:
+        """Put a mark, a remark about a shard, on the dashboard."""
         mark(self._gateways, shard, text)
 
     def has_compared_all(self, since_s: float) -> bool:
-        """In every shard, every node's hash with every other's."""
+        """Whether every shard has had all its nodes' hashes compared since `since_s`."""
         shards = range(len(self.shards()))
         return bool(shards) and all(self._compared_s.get(n, -1.0) >= since_s for n in shards)
 
@@ -85,4 +88,5 @@ def members_of(status: GetStatusResponse) -> Shards:
 
 
 def leader_among(nodes: list[NodeStatus]) -> NodeStatus | None:
+    """Return the node that leads in the highest term, if any leads."""
     return max((n for n in nodes if n.role == "leader"), key=lambda n: n.term, default=None)

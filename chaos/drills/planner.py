@@ -36,7 +36,10 @@ class CannotRunError(Exception):
 
 
 def plan(script: Script, seed: int, nodes: Nodes, refusal: Refusal, shard: int = 0) -> Script:
-    """The script with its random steps and its shards made definite. Raises `CannotRunError`."""
+    """Return the script with its random steps drawn and each step's shard filled in.
+
+    Raises `CannotRunError`.
+    """
     if script.shards > 1 and refusal("move_symbol"):
         raise CannotRunError("a drill that sets `shards` needs a throwaway cluster")
     if script.posttrade != "none" and refusal("move_symbol"):
@@ -77,7 +80,7 @@ def plan(script: Script, seed: int, nodes: Nodes, refusal: Refusal, shard: int =
 
 
 def primitive(fault: str) -> str:
-    """What a cluster must be able to do for it."""
+    """Return the fault that a target injects for this one. A flap is a repeated partition."""
     return "partition" if fault == "flap" else fault
 
 
@@ -87,6 +90,7 @@ def _why_no_shard(shard: int, nodes: Nodes) -> str | None:
 
 
 def _why_misplaced(step: Step, nodes: Nodes) -> str | None:
+    """Say why a step's shard or node does not fit the cluster, or return None."""
     shard = step.shard or 0
     if cause := _why_no_shard(max(shard, step.to or 0), nodes):
         return cause
@@ -97,6 +101,8 @@ def _why_misplaced(step: Step, nodes: Nodes) -> str | None:
 
 
 def _why_gone(step: Step, before: list[Step]) -> str | None:
+    """Say why earlier steps make this step's node unavailable, or return None."""
+
     def replaces(each: Step) -> bool:
         return each.fault in LOSES_DATA and each.file in (None, "inputs")
 

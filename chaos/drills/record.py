@@ -1,4 +1,4 @@
-"""All that a drill observed, and no judgement of it. It is stored, to be judged again offline."""
+"""A drill's record, `history.json.gz`: all that it observed, stored to be judged again offline."""
 
 import gzip
 import zlib
@@ -19,6 +19,8 @@ _MAX_BYTES: Final = 1 << 30
 
 
 class FaultSpan(msgspec.Struct):
+    """When one fault was injected, healed and recovered from."""
+
     fault: str
     what: str
     injected_s: float = msgspec.field(name="struck_s")
@@ -29,6 +31,8 @@ class FaultSpan(msgspec.Struct):
 
 
 class LeaderSeen(msgspec.Struct):
+    """The first sighting of a shard's leader in a new term."""
+
     at_s: float
     node: int
     term: int
@@ -36,7 +40,7 @@ class LeaderSeen(msgspec.Struct):
 
 
 class Facts(msgspec.Struct, kw_only=True):
-    """Times are seconds since `started_utc`."""
+    """What was run, on which cluster, and its timeline. Times are seconds since `started_utc`."""
 
     drill: str
     description: str
@@ -55,6 +59,8 @@ class Facts(msgspec.Struct, kw_only=True):
 
 
 class Record(msgspec.Struct, kw_only=True):
+    """Everything from which a drill's report is computed."""
+
     format: int = FORMAT_VERSION
     facts: Facts
     limits: Limits
@@ -80,7 +86,10 @@ def save(record: Record, folder: Path) -> None:
 
 
 def load(path: Path) -> Record:
-    """`path` is a report's folder, its report.json, or the record itself, compressed or not."""
+    """Read a stored record.
+
+    `path` is a report's folder, its report.json, or the record itself, compressed or not.
+    """
     if path.is_dir():
         path /= FILE_NAME
     elif path.name == "report.json":

@@ -1,4 +1,4 @@
-"""One drill from start to end: traffic, faults, and then gathering the evidence."""
+"""Runs one drill from start to end: traffic, faults, and then reading the log and the files."""
 
 import secrets
 import time
@@ -40,7 +40,10 @@ def run_drill(
     is_stopped: Callable[[], bool],
     say: Say,
 ) -> Record:
-    """`script` has been through `plan`. The checked clients trade on `shard`."""
+    """Run a drill, and return its record.
+
+    `script` must have been through `plan`. The checked clients trade on `shard`.
+    """
     with closing(Gateways(target.access, _CALL_TIMEOUT_S)) as gateways:
         workload = Workload(Random(seed), f"{secrets.token_hex(4)}-", symbols_on(gateways, shard))
         facts = _facts(name, script, seed, target, shard, gateways)
@@ -115,6 +118,7 @@ def _facts(
 
 
 def _caps(gateways: Gateways) -> Plain:
+    """Return the cluster's caps that a replay needs. Raises if it remembers too few ids."""
     request = GetLimitsRequest()
     limits = gateways.call(lambda to, left_s: to.admin.GetLimits(request, timeout=left_s)).limits
     if limits.remembered_ids < _MIN_REMEMBERED_IDS:

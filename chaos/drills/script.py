@@ -1,4 +1,4 @@
-"""A drill as its TOML file gives it. All that can be wrong with one is found here, on reading."""
+"""The format of a drill's TOML file. Mistakes in the file itself are found here, on reading."""
 
 import difflib
 from collections.abc import Collection
@@ -49,6 +49,8 @@ _Shard = Annotated[int, Meta(ge=0)] | None
 
 
 class Step(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """One of a drill's `[[steps]]`: a fault, where it is injected, and for how long."""
+
     fault: str
     node: str | int | None = None
     shard: _Shard = None
@@ -94,15 +96,18 @@ class Step(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_default
 
     @property
     def times(self) -> int:
-        """On three nodes."""
+        """How often the fault is injected, on a shard of three nodes."""
         return self.repeat * (3 if self.node == "each" else 1)
 
     def _choose(self, field: str, choices: Collection[str]) -> None:
+        """Normalise a field's word, and raise unless it is one of `choices`."""
         if isinstance(given := getattr(self, field), str):
             force_setattr(self, field, choose(field, given, choices))
 
 
 class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The thresholds above which a drill fails. None is no limit."""
+
     max_failover_ms: _Limit = None
     max_p99_ms: _Limit = None
     max_failed_calls: _Limit = None
@@ -113,6 +118,8 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Script(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A whole drill file."""
+
     steps: Annotated[tuple[Step, ...], Meta(min_length=1, max_length=1000)]
     description: Annotated[str, Meta(max_length=1000)] = ""
     shards: Annotated[int, Meta(ge=1, le=_MAX_SHARDS)] = 1
@@ -143,6 +150,7 @@ class Script(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def losses(self) -> int:
+        """How many times the steps wipe or corrupt a disk."""
         return sum(step.times for step in self.steps if step.fault in LOSES_DATA)
 
 
@@ -151,7 +159,7 @@ def builtin_names() -> list[str]:
 
 
 def path_of(drill: str) -> Path:
-    """`drill` is the name of a built-in one, or a file."""
+    """Return a drill's file. `drill` is the name of a built-in one, or a path."""
     name = drill.strip().lower().replace("_", "-").replace(" ", "-")
     if name in builtin_names():
         return _BUILTIN / f"{name}.toml"
@@ -166,6 +174,7 @@ def load(path: Path) -> Script:
 
 
 def choose(what: str, given: str, choices: Collection[str]) -> str:
+    """Return the choice that `given` spells, however it is cased or hyphenated, or raise."""
     word = given.strip().lower().replace("-", "_").replace(" ", "_")
     if word not in choices:
         advice = _guess(word, choices) or f"; it is one of {', '.join(choices)}"

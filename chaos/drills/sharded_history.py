@@ -1,4 +1,4 @@
-"""Orders that were spread over several shards, and the check that one venue would have done alike.
+"""The history of orders sent to several shards, and the check that one venue would trade alike.
 
 No command's effect depends on the time, so the order in which they were handed over decides every
 trade. No I/O.
@@ -22,7 +22,9 @@ CHECKS: Final = {
 
 
 class ShardedHistory(msgspec.Struct):
-    writes: list[Write] = []  # In the order in which they were handed over. The first lists all.
+    """What `ShardedLoad` sent and moved, and what each shard held at the end."""
+
+    writes: list[Write] = []  # In the order of sending. The first lists the symbols.
     moves: list[tuple[str, int]] = []  # Each symbol that was asked to move, and where to.
     logs: list[list[Plain]] = []  # By shard: its trades, and its symbols' departures and arrivals.
     listed: list[list[str]] = []  # By shard, at the end.
@@ -36,11 +38,12 @@ class ShardedHistory(msgspec.Struct):
         return sum("trade" in event for log in self.logs for event in log)
 
     def shard_of(self, symbol: str, shards: int) -> int:
-        """Where it belongs once the moves are done."""
+        """Return the shard on which a symbol belongs once the moves are done."""
         return dict(self.moves).get(symbol, SymbolMap(hashed_shards=shards).home_of(symbol))
 
 
 def check(sharded: ShardedHistory) -> list[Finding]:
+    """Compare each symbol's trades with a replay on one venue, and check where it is listed."""
     return [Finding("shards", text) for text in islice(_problems(sharded), MAX_FINDINGS_PER_CHECK)]
 
 
@@ -74,7 +77,7 @@ def _trades_of_one_venue(writes: list[Write]) -> defaultdict[str, list[Plain]]:
 
 
 def _follow(logs: list[deque[Plain]], shard: int) -> list[Plain]:
-    """Takes one symbol's trades out of the logs, going with it from shard to shard."""
+    """Take one symbol's trades out of the logs, following it from shard to shard."""
     trades = []
     while logs[shard]:
         kind, body = body_of(logs[shard].popleft())

@@ -36,7 +36,10 @@ _MAP_TIMEOUT_S: Final = 0.5
 
 
 class ShardedLoad:
-    """It flows from entry to exit. No command is given up while the drill still waits for it."""
+    """Sends orders from a thread of its own, for the length of a `with` block.
+
+    No command is given up while the drill still waits for it.
+    """
 
     def __init__(
         self, access: Access, script: Script, seed: int, clock: Callable[[], float]
@@ -74,12 +77,12 @@ class ShardedLoad:
         return [symbol for symbol, mover in self._movers.items() if mover.is_alive()]
 
     def has_progressed_since(self, time_s: float) -> bool:
-        """Whether every move is over, and something sent after then has been answered."""
+        """Whether every move is over, and a write sent after `time_s` has been answered."""
         self._raise_error()
         return self._confirmed_s > time_s and not self.moving
 
     def begin_move(self, source: int, target: int) -> str:
-        """Returns the symbol, at once."""
+        """Start moving one of `source`'s symbols to `target`, and return the symbol at once."""
         there = (each for each in _SYMBOLS if self.sharded.shard_of(each, self._shards) == source)
         if (symbol := next((each for each in there if each not in self.moving), None)) is None:
             raise DrillError(f"shard {source} has no symbol left to move")
@@ -90,7 +93,7 @@ class ShardedLoad:
         return symbol
 
     def in_transit(self) -> str:
-        """The symbol that the map shows as on its way, if any."""
+        """Return the symbol that the map shows as moving, or ""."""
         with suppress(QuorumexError):
             return self._gateways.symbol_map(timeout_s=_MAP_TIMEOUT_S).moving
         return ""
@@ -145,6 +148,7 @@ class ShardedLoad:
             raise DrillError(f"the flow over all shards has stopped: {self._error}")
 
     def _read(self, shard: int) -> tuple[list[str], list[Plain]]:
+        """Return a shard's listed symbols, and its trades and moves of this load's symbols."""
         gateways, request = self._gateways, ListInstrumentsRequest(shard=shard)
         listed = gateways.call(lambda to, s: to.exchange.ListInstruments(request, timeout=s))
         events = gateways.events(1, listed.cursors[0].sequence - 1, shard)
@@ -153,7 +157,7 @@ class ShardedLoad:
 
 
 def _excluded(script: Script) -> set[str]:
-    """The kinds of command, and the fields of an order, with which one venue would differ."""
+    """Return the command kinds and order fields not to send, since one venue would differ."""
     by_the_clock = {"expire_at", "duration_ms", "interval_ms"}
     # Legs need one shard, and a symbol that is about to move must not be reopened.
     kinds = {"submit_multi_leg", "set_market_state"}

@@ -1,4 +1,4 @@
-"""Finds the drill's own symbols a place on the shard that it is aimed at."""
+"""Chooses symbols for a drill's clients that are on the shard under test."""
 
 from itertools import chain
 from typing import Final
@@ -14,7 +14,7 @@ _MAX_SUFFIX: Final = 10_000
 
 
 def symbols_on(gateways: Gateways, shard: int) -> list[str]:
-    """Each usual name, with the first number after it that puts it there."""
+    """Return the workload's symbols, each with the first suffix that puts it on `shard`."""
     known, found = gateways.symbol_map(), []
     for stem in SYMBOLS:
         names = chain([stem], (f"{stem}{number}" for number in range(1, _MAX_SUFFIX)))
@@ -24,7 +24,7 @@ def symbols_on(gateways: Gateways, shard: int) -> list[str]:
 
 
 def _list_and_move(gateways: Gateways, symbol: str, shard: int) -> str:
-    """No name hashes to a shard that was added later."""
+    """List a symbol and move it to `shard`. No name hashes to a shard that was added later."""
     listing = AddInstrumentRequest(symbol=symbol, tick="1")
     closing = SetMarketStateRequest(symbol=symbol, state=MARKET_STATE_CLOSED)
     gateways.call(lambda to, left_s: to.admin.AddInstrument(listing, timeout=left_s))

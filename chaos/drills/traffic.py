@@ -30,7 +30,10 @@ _ANY_MAP_VERSION: Final = 1 << 62
 
 
 class Traffic:
-    """It flows from entry to exit. Exit fails the calls that are still unanswered."""
+    """Writers and readers that run a workload for the length of a `with` block.
+
+    Leaving the block fails the calls that are still unanswered.
+    """
 
     def __init__(
         self,
@@ -80,7 +83,7 @@ class Traffic:
             thread.join()
 
     def has_progressed_since(self, time_s: float) -> bool:
-        """Whether every client has been answered for something that it sent after then."""
+        """Whether every client has been answered for a call that it sent after `time_s`."""
         return min(self._confirmed_s) > time_s
 
     def finish(self) -> None:
@@ -94,6 +97,7 @@ class Traffic:
         self._pipelines[0].wait_until_idle()
 
     def _connect(self, client: int) -> Gateways:
+        """Connect a client. Clients take turns in which gateway they prefer."""
         addresses = self._access.addresses
         start = client % len(addresses)
         access = replace(self._access, addresses=[*addresses[start:], *addresses[:start]])

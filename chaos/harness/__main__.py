@@ -1,4 +1,8 @@
-"""One process of a stage: ROOT, and then `proxy` with its routes, or a `quorumex` command."""
+"""The entry point of each harness process, which installs its fault injection and then runs it.
+
+The arguments are the harness's directory, and then `proxy` with its routes, or a `quorumex`
+command.
+"""
 
 import ctypes
 import runpy

@@ -1,4 +1,4 @@
-"""Where a stage's processes run: on this machine, or (in containers.py) each in a container."""
+"""Where the harness's processes run: on this machine, or (in containers.py) in containers."""
 
 import signal
 import socket
@@ -15,8 +15,10 @@ LOOPBACK: Final = "127.0.0.1"
 
 @contextmanager
 def reserved_port() -> Iterator[int]:
-    """While it is bound here, with no listening, the system hands it to nobody else. That holds
-    while the process that listens on it is down, too.
+    """Yield a free port, which the system hands to nobody else until the block ends.
+
+    It is bound here without listening, so it stays reserved while the process that listens on it is
+    down.
     """
     with socket.socket() as holder:
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -25,6 +27,8 @@ def reserved_port() -> Iterator[int]:
 
 
 class Process(Protocol):
+    """One process of the harness, which can be started again after it has ended."""
+
     @property
     def is_running(self) -> bool: ...
 
@@ -39,17 +43,22 @@ class Process(Protocol):
 
 
 class Backend(Protocol):
-    listen_host: str  # For a port that must be reached from outside the stage.
+    """Creates the harness's processes."""
+
+    listen_host: str  # For a port that must be reached from outside the harness.
 
     def process(self, name: str, arguments: list[str], ports: list[int]) -> Process:
-        """The first is the proxy. It comes with all the `ports` that must be reachable."""
+        """Create a process, without starting it.
+
+        The first must be the link proxy, and comes with all the `ports` that must be reachable.
+        """
 
     def close(self) -> None:
         """End every process. Their logs stay."""
 
 
 class LocalProcesses:
-    """They end with this process, however it ends."""
+    """The backend that runs child processes. They end with this process, however it ends."""
 
     listen_host = LOOPBACK
 

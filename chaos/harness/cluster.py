@@ -1,4 +1,4 @@
-"""Starts a stage's processes, and breaks and mends them. Nothing restarts unless it is told to."""
+"""Starts, stops, kills and replaces the harness's processes. Nothing restarts by itself."""
 
 import asyncio
 import secrets
@@ -38,7 +38,10 @@ _T = TypeVar("_T")
 
 
 class HarnessCluster:
-    """Entering it starts the processes, and waits until they take orders."""
+    """Nodes and gateways, with a link proxy in front of every node.
+
+    Entering it starts the processes, and waits until they take orders.
+    """
 
     def __init__(
         self,
@@ -102,24 +105,30 @@ class HarnessCluster:
         self._cleanup.close()
 
     def statuses(self) -> dict[int, Status | None]:
-        """Of every shard. A frozen node is not waited for. It works in an event loop, too."""
+        """Return the status of every shard's nodes, with None for one that does not answer.
+
+        A frozen node is not waited for. It can be called inside an event loop, too.
+        """
         frozen = {node for node, process in self.nodes.items() if process in self._frozen}
         probes = [probe(shard, frozen & shard.addresses.keys()) for shard in self.file.shards]
         with ThreadPoolExecutor(len(probes)) as threads:
             return dict(ChainMap(*threads.map(asyncio.run, probes)))
 
     def consumer(self, verb: str) -> Process:
-        """The ledger or the publisher, which has yet to be started."""
+        """Create the process of the ledger or the publisher, without starting it."""
         return self._backend.process(verb, [verb, "--config", str(self.file.path)], [])
 
     def links(self, node: int, direction: str) -> list[tuple[int, int]]:
-        """Each as its sender and receiver. `direction` is "in", "out" or "both"."""
+        """Return a node's links as (sender, receiver) pairs.
+
+        `direction` is "in", "out" or "both".
+        """
         others = [other for other in self._node_ports if other != node]
         inward = [(other, node) for other in others if direction != "out"]
         return inward + [(node, other) for other in others if direction != "in"]
 
     def peers_of(self, node: int) -> list[int]:
-        """Its shard's other nodes that are awake, and can talk with it both ways."""
+        """Return a node's peers that are running, not frozen, and linked to it both ways."""
         return [
             other
             for other, process in self.nodes.items()
@@ -136,15 +145,15 @@ class HarnessCluster:
             process.signal(signal.SIGSTOP)
 
     def kill(self, *processes: Process) -> None:
-        """SIGKILL, and return once they are gone."""
+        """Send SIGKILL, and return once the processes have ended."""
         self._end(processes, signal.SIGKILL)
 
     def stop(self, *processes: Process) -> None:
-        """SIGTERM, and return once they are gone."""
+        """Send SIGTERM, and return once the processes have ended."""
         self._end(processes, signal.SIGTERM)
 
     def start(self, *processes: Process) -> None:
-        """Those that are running are woken, in case they are frozen."""
+        """Start the processes that are down, and resume any that are frozen."""
         self._frozen.difference_update(processes)
         for process in processes:
             if process.is_running:
@@ -153,7 +162,7 @@ class HarnessCluster:
                 process.start()
 
     def replace(self, old: int, say: members.Say) -> None:
-        """What `quorumex replace` does."""
+        """Replace a node with a new one, as `quorumex replace` does."""
         new = max(self.nodes) + 1
         self._shard_of[new] = self._shard_of[old]
         self._write_nodes([*self.nodes, new])
@@ -164,7 +173,7 @@ class HarnessCluster:
         self._write_nodes(self.nodes)
 
     def wait_until_healthy(self, others: Iterable[Process] = ()) -> None:
-        """Until every node answers, and every gateway takes orders for every shard."""
+        """Wait until every node answers, and every gateway takes orders for every shard."""
         needed = [*others, *self.nodes.values(), *self.gateways]
         self.wait(lambda: all(self.statuses().values()), "every node to answer", needed)
         self.wait(
@@ -181,7 +190,10 @@ class HarnessCluster:
         needed: Iterable[Process] = (),
         timeout_s: float = TIMEOUT_S,
     ) -> _T:
-        """Return the condition's first true value. It is an error if a `needed` process ends."""
+        """Poll `condition`, and return its first true value.
+
+        Raises `LaunchError` if a `needed` process ends, and `TimeoutError` after `timeout_s`.
+        """
         deadline = time.monotonic() + timeout_s
         while not (value := condition()):
             for process in needed:

@@ -1,7 +1,7 @@
-"""A container for each of a stage's processes, through testcontainers.
+"""Runs each of the harness's processes in a container, through testcontainers.
 
-They share the proxy's network, as those of a pod do, and mount the stage's directory at its own
-path. So the config and the faults are the same as for local processes.
+They share the link proxy's network, as those of a pod do, and mount the harness's directory at its
+own path. So the config and the faults are the same as for local processes.
 """
 
 import os
@@ -20,6 +20,8 @@ from quorumex.ops.local.layout import LaunchError
 
 
 class Containers:
+    """The `Backend` that runs Docker containers from a local image."""
+
     listen_host = "0.0.0.0"
 
     def __init__(self, root: Path, image: str) -> None:
@@ -55,6 +57,8 @@ class Containers:
 
 
 class _Container:
+    """A container as a `Process`. SIGSTOP and SIGCONT pause and unpause it."""
+
     def __init__(self, name: str, spec: DockerContainer, log: Path) -> None:
         self._name = name
         self._spec = spec

@@ -1,4 +1,4 @@
-"""The faults that are in force, as small files that all of a stage's processes can see.
+"""The faults that are in force, as small files that all the harness's processes can see.
 
 Each process looks at the moment that it matters. So a fault holds from when `set` returns, with no
 message to wait for, and it outlasts a restart.
@@ -15,12 +15,14 @@ DELAY: Final = "delay"
 SLOW_DISK: Final = "slow_disk"
 FULL_DISK: Final = "full_disk"
 CLOCK_JUMP: Final = "clock_jump"
-# A gateway takes these, once.
+# A gateway clears each of these as it acts on it, so it applies once.
 DROP_REQUEST: Final = "drop_request"
 DROP_REPLY: Final = "drop_reply"
 
 
 class FaultFlags:
+    """Sets and reads the flags. Each is a file, named after its fault and its nodes."""
+
     def __init__(self, root: Path) -> None:
         self._folder = root / "faults"
         self._folder.mkdir(exist_ok=True)
@@ -31,14 +33,14 @@ class FaultFlags:
         draft.replace(self._path(fault, nodes))
 
     def get(self, fault: str, *nodes: int) -> int:
-        """Its milliseconds, or 0 if it is not in force."""
+        """Return a fault's milliseconds, or 0 if it is not in force."""
         try:
             return int(self._path(fault, nodes).read_bytes())
         except FileNotFoundError:
             return 0
 
     def take(self, fault: str, *nodes: int) -> bool:
-        """End it, and return whether it was in force."""
+        """Clear a fault, and return whether it was in force."""
         with suppress(FileNotFoundError):
             self._path(fault, nodes).unlink()
             return True

@@ -1,4 +1,4 @@
-"""Carries every connection to a node, and cuts or delays those between nodes.
+"""A TCP proxy in front of every node, which cuts or delays the links between nodes.
 
 A node sends to a peer only on a connection that it has dialled itself, and names itself in the
 first frame. So each direction can fail alone. A cut holds bytes back, as TCP would, and closes
@@ -23,7 +23,10 @@ _POLL_S = 0.005
 async def run_proxy(
     fault_flags: FaultFlags, routes: dict[Address, Address], stop: asyncio.Event
 ) -> None:
-    """`routes` gives, for each address to listen on, that of the node behind it."""
+    """Forward connections until `stop` is set.
+
+    `routes` maps each address to listen on to that of the node behind it.
+    """
     servers = [
         await asyncio.start_server(
             partial(_serve_connection, fault_flags, behind), front.host, front.port
@@ -41,6 +44,7 @@ async def _serve_connection(
     reader: asyncio.StreamReader,
     writer: asyncio.StreamWriter,
 ) -> None:
+    """Read who is calling from the first frame, and then forward both directions."""
     with closing(writer), suppress(OSError, PeerError, asyncio.CancelledError):
         start, hello = b"", None
         while not isinstance(hello, Hello):
@@ -67,7 +71,7 @@ async def _forward(
     reader: asyncio.StreamReader,
     writer: asyncio.StreamWriter,
 ) -> None:
-    """Until either end closes."""
+    """Copy bytes one way until either end closes, holding them while `link` is cut or delayed."""
     clock = asyncio.get_running_loop().time
     held: asyncio.Queue[tuple[float, bytes]] = asyncio.Queue(_HELD_READS)
 

@@ -1,4 +1,4 @@
-"""Stands between a gateway and its clients. It writes down what passes, and can drop some of it."""
+"""A gRPC interceptor in the gateway, which records clients' calls and can drop one on demand."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
@@ -17,17 +17,23 @@ _KINDS = {field.message_type: field.name for field in Command.DESCRIPTOR.fields}
 
 
 class Sent(msgspec.Struct, tag=True):
+    """A batch of commands that was passed to the gateway."""
+
     call: str  # A batch that is sent again has the same name.
     request: bytes  # A TradeRequest, also for a unary call.
 
 
 class Answered(msgspec.Struct, tag=True):
+    """The gateway's reply to a batch."""
+
     call: str
     response: bytes  # A TradeResponse.
     was_dropped: bool
 
 
-class OrdersRead(msgspec.Struct, tag=True):
+class OrdersRead(msgspec.Struct, tag="Looked"):
+    """A read that showed orders to a client."""
+
     orders: list[tuple[str, ...]]  # What a read has shown: each account, symbol and id.
 
 
@@ -35,7 +41,10 @@ RecordedMessage = Sent | Answered | OrdersRead
 
 
 def read_recording(root: Path) -> list[RecordedMessage]:
-    """In the order in which it happened. A gateway that is killed may leave half a line."""
+    """Return the recorded messages, oldest first.
+
+    Half a line, which a killed gateway may leave, is skipped.
+    """
     lines = _path(root).read_bytes().split(b"\n")
     return [
         msgspec.json.decode(line, type=RecordedMessage) for line in lines if line.endswith(b"}")
@@ -43,6 +52,7 @@ def read_recording(root: Path) -> list[RecordedMessage]:
 
 
 def install(root: Path) -> None:
+    """Put the recording proxy in front of every gRPC server that this process creates."""
     grpc.aio.server = partial(grpc.aio.server, interceptors=[_RecordingProxy(root)])
 
 
@@ -51,6 +61,8 @@ def _path(root: Path) -> Path:
 
 
 class _RecordingProxy(grpc.aio.ServerInterceptor):
+    """Wraps the unary calls and the Trade stream."""
+
     def __init__(self, root: Path) -> None:
         self._fault_flags = FaultFlags(root)
         self._file = _path(root).open("ab", buffering=0)
@@ -122,6 +134,8 @@ class _RecordingProxy(grpc.aio.ServerInterceptor):
 
 
 class _Context:
+    """A gRPC call's context, with its `write` replaced."""
+
     def __init__(self, context: Any, write: Callable[[bytes], Awaitable[None]]) -> None:
         self._context = context
         self.write = write
@@ -131,5 +145,8 @@ class _Context:
 
 
 def _is_droppable(request: TradeRequest) -> bool:
-    """The SDK's signs of life come at any moment, and must not use up the test's fault."""
+    """Whether a batch has more than cancel-on-disconnect heartbeats.
+
+    The SDK sends those at any moment, and they must not use up the test's fault.
+    """
     return not all(command.HasField("cancel_on_disconnect") for command in request.commands)

@@ -25,14 +25,17 @@ _libc = ctypes.CDLL(None)
 
 
 def missing() -> str:
-    """What this machine lacks for all three, if anything."""
+    """Name the extras and programs that the three servers need and this machine lacks, if any."""
     lacking = [f"the extra [{extra}]" for module, extra in _EXTRAS.items() if not find_spec(module)]
     lacking += (name for name in ("initdb", "redis-server") if not _program(name))
     return ", ".join(lacking)
 
 
 class Server:
-    """It runs from entry to exit, and keeps its port and its files through a kill."""
+    """A server process that runs for the length of a `with` block.
+
+    It keeps its port and its files through a kill.
+    """
 
     url: str
 
@@ -57,7 +60,7 @@ class Server:
         self._cleanup.close()
 
     def start(self) -> None:
-        """Returns once it answers."""
+        """Start the server, and wait until it answers."""
         deadline = time.monotonic() + _TIMEOUT_S
         with (log := self._root / "log").open("ab") as output:
             while self._process is None or not self._answers():
@@ -79,7 +82,7 @@ class Server:
                 time.sleep(0.05)
 
     def kill(self) -> None:
-        """SIGKILL, with its children."""
+        """Kill the server and its children with SIGKILL."""
         if (process := self._process) is not None:
             children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
             with suppress(OSError):
@@ -91,7 +94,7 @@ class Server:
             self._process = None
 
     def close(self) -> None:
-        """Postgres has shared memory to give back, so it is asked first."""
+        """Stop the server, with SIGQUIT first so that Postgres can free its shared memory."""
         if self._process is not None:
             self._process.send_signal(signal.SIGQUIT)
             with suppress(subprocess.TimeoutExpired):
@@ -109,8 +112,10 @@ class Server:
 
 
 class PostgresServer(Server):
+    """A Postgres server with a new data directory and no passwords."""
+
     def new_database(self, name: str) -> str:
-        """Returns its URL."""
+        """Create a database, and return its URL."""
         import psycopg
         from psycopg import sql
 
@@ -144,7 +149,7 @@ class PostgresServer(Server):
 
 
 class RedisServer(Server):
-    """It stores nothing, so a kill empties it."""
+    """A Redis server without persistence, so a kill empties it."""
 
     def _prepare(self) -> None:
         self.url = f"redis://{LOOPBACK}:{self._port}"
@@ -178,6 +183,6 @@ def mock_kafka() -> Iterator[str]:
 
 
 def _program(name: str) -> str:
-    """Debian keeps Postgres off the PATH."""
+    """Return a program's path, or "". Debian keeps Postgres off the PATH, so look there too."""
     folders = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True)
     return shutil.which(name) or shutil.which(name, path=os.pathsep.join(folders)) or ""

@@ -12,6 +12,8 @@ _POLL_S = 0.005
 
 
 def install(fault_flags: FaultFlags, node: int) -> None:
+    """Wrap this process's syncs, writes and wall clock, so that they obey the node's flags."""
+
     def be_slow() -> None:
         start = time.monotonic()
         while time.monotonic() < start + fault_flags.get(SLOW_DISK, node) / 1000:
@@ -31,6 +33,7 @@ def install(fault_flags: FaultFlags, node: int) -> None:
 
 
 def _run_before(name: str, fault: Callable[[], None]) -> None:
+    """Make `os.<name>` call `fault` first, if this platform has that function."""
     call: Any = getattr(os, name, None)
 
     def wrapped(*arguments: Any) -> Any:

@@ -1,1 +1,1 @@
-"""What `quorumex.testing` is made of."""
+"""The test kit: the implementation of `quorumex.testing`."""

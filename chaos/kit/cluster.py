@@ -1,4 +1,4 @@
-"""A real cluster for a user's tests, that fails when it is told to."""
+"""`quorumex.testing.Cluster`: a real cluster for a user's tests, which fails on demand."""
 
 import shutil
 import tempfile
@@ -24,7 +24,7 @@ _SETTINGS: Final = Tunables(storage=Storage(segment_bytes=1 << 20))
 
 
 class Cluster:
-    """Three nodes and a gateway. Enter it to start them, and leave it to end them.
+    """A cluster of three nodes and a gateway, which runs for the length of a `with` block.
 
     A `node` argument is an id, "leader" or "follower". The methods that take one return its id.
     """
@@ -80,7 +80,7 @@ class Cluster:
         tier: str = UNLIMITED_TIER,
         lifetime_s: float = 86_400,
     ) -> str:
-        """A token for the subject's own account, unless `accounts` names others or "*"."""
+        """Issue a token for the subject's own account, unless `accounts` names others or "*"."""
         for given in (roles, accounts):
             if isinstance(given, str):
                 raise TypeError(f"give a list, such as [{given!r}]")
@@ -95,7 +95,7 @@ class Cluster:
         )
 
     def client(self, *, token: str | None = None, timeout_s: float = 30.0) -> Client:
-        """A new client, which is closed with the cluster. By default it is an operator's."""
+        """Return a new client, which is closed with the cluster. By default it is an operator."""
         token = self.operator_token if token is None else token
         self._clients.append(
             Client(self.address, token=token, tls=False, tenant="", timeout_s=timeout_s)
@@ -103,17 +103,17 @@ class Cluster:
         return self._clients[-1]
 
     def wait_for_leader(self, timeout_s: float = 30.0) -> int:
-        """The id of the node that is serving. Raises `TimeoutError`."""
+        """Wait until a node is serving, and return its id. Raises `TimeoutError`."""
         return self._harness.wait(self._leader, "a leader", timeout_s=timeout_s)
 
     def kill(self, node: int | str = "leader") -> int:
-        """SIGKILL. It stays down until `restart` or `heal`."""
+        """Kill a node with SIGKILL. It stays down until `restart` or `heal`."""
         node = self._id_of(node)
         self._harness.kill(self._harness.nodes[node])
         return node
 
     def restart(self, node: int | str) -> int:
-        """Start it, after a clean stop if it is running, and wait until it answers."""
+        """Start a node, after a clean stop if it is running, and wait until it answers."""
         node = self._id_of(node)
         process = self._harness.nodes[node]
         self._harness.stop(process)
@@ -122,13 +122,13 @@ class Cluster:
         return node
 
     def freeze(self, node: int | str = "leader") -> int:
-        """It stands still, and closes no connection, until `heal`."""
+        """Suspend a node's process until `heal`. Its connections stay open."""
         node = self._id_of(node)
         self._harness.freeze(self._harness.nodes[node])
         return node
 
     def partition(self, node: int | str = "leader", *, direction: str = "both") -> int:
-        """Cut it off from the other nodes until `heal`. `direction` can also be "in" or "out"."""
+        """Cut a node off from the others until `heal`. `direction` can also be "in" or "out"."""
         if direction not in ("both", "in", "out"):
             raise ValueError(f"direction is both, in or out, not {direction!r}")
         node = self._id_of(node)
@@ -137,15 +137,18 @@ class Cluster:
         return node
 
     def drop_next_request(self) -> None:
-        """The next command is not applied, and its sender is told that the outcome is unknown."""
+        """Drop the next command unapplied. Its sender is told that the outcome is unknown."""
         self._harness.fault_flags.set(DROP_REQUEST)
 
     def drop_next_reply(self) -> None:
-        """The next command is applied, and its sender is told that the outcome is unknown."""
+        """Apply the next command, but drop its reply.
+
+        Its sender is told that the outcome is unknown.
+        """
         self._harness.fault_flags.set(DROP_REPLY)
 
     def kill_gateway(self) -> None:
-        """SIGKILL. Nothing answers at `address` until `heal`."""
+        """Kill the gateway with SIGKILL. Nothing answers at `address` until `heal`."""
         self._harness.kill(*self._harness.gateways)
 
     def heal(self) -> None:
@@ -177,7 +180,10 @@ class Cluster:
         return Containers(root, self._image)
 
     def _leader(self) -> int | None:
-        """One that has just been cut off still has its lease for a moment, and does not count."""
+        """Return the id of the serving node, if it can reach a peer.
+
+        One that has just been cut off still has its lease for a moment, and does not count.
+        """
         for node, status in self._harness.statuses().items():
             if status and status.serving and self._harness.peers_of(node):
                 return node
@@ -192,6 +198,7 @@ class Cluster:
         return leader if node == "leader" else self._harness.peers_of(leader)[0]
 
     def _hashes_at_one_index(self) -> set[int] | None:
+        """Return the replicas' state hashes, or None unless all answer at one applied index."""
         statuses = [status for status in self._harness.statuses().values() if status]
         if len(statuses) < len(self.nodes) or len({s.applied_index for s in statuses}) > 1:
             return None

@@ -15,7 +15,10 @@ _MAX_PROBLEMS_PER_CHECK: Final = 10
 
 
 def problems(recording: Sequence[RecordedMessage], log: Sequence[Event]) -> list[str]:
-    """`log` starts at the first event."""
+    """Describe each command that was lost, applied twice, or retried unsafely.
+
+    `log` must start at the first event.
+    """
     calls = commands_in(recording)
     checks = _lost(calls, log), _applied_twice(calls, log), unsafe_retries(calls, recording, log)
     return [problem for check in checks for problem in islice(check, _MAX_PROBLEMS_PER_CHECK)]
@@ -36,7 +39,10 @@ def _lost(calls: list[RecordedCommand], log: Sequence[Event]) -> Iterator[str]:
 
 
 def _is_view_of(replied: Event, logged: Event | None) -> bool:
-    """A trader is not told the other side of a trade."""
+    """Whether an event in a reply equals the logged one, as far as its receiver may see.
+
+    A trader is not told the other side of a trade.
+    """
     if logged is None or not replied.HasField("trade"):
         return replied == logged
     whole = Event()

@@ -1,4 +1,4 @@
-"""The gateway's testimony, gathered by command."""
+"""Turns the recording proxy's messages into one record for each command."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +15,10 @@ OrderKey = tuple[str, ...]  # Account, symbol and client order id.
 
 @dataclass
 class RecordedCommand:
-    """One command, however often its batch was sent. Places are those of the testimony."""
+    """One command and its result, however often its batch was sent.
+
+    `sent_at` and `ended_at` are positions in the recording.
+    """
 
     command: Command
     sent_at: int
@@ -30,6 +33,7 @@ class RecordedCommand:
 
 
 def commands_in(recording: Sequence[RecordedMessage]) -> list[RecordedCommand]:
+    """Return the commands of a recording, in the order in which they were first sent."""
     batches: dict[str, list[RecordedCommand]] = {}
     for position, line in enumerate(recording):
         if isinstance(line, Sent):
@@ -52,9 +56,11 @@ def commands_in(recording: Sequence[RecordedMessage]) -> list[RecordedCommand]:
 
 
 def body(message: Command | Event) -> Any:
+    """Return the message that a command or event holds in its `kind` field."""
     kind = message.WhichOneof("kind")
     return kind and getattr(message, kind)
 
 
 def order_key(fields: Any) -> OrderKey:
+    """Return a message's account, symbol and client order id, with "" for any that it lacks."""
     return tuple(getattr(fields, name, "") for name in ("account", "symbol", "client_order_id"))

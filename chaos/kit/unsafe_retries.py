@@ -1,5 +1,7 @@
-"""Finds a client's own doubles: it was never told that a command had applied, and sent the like
-again in a form that the exchange could not recognise.
+"""Finds the duplicates that a client caused by retrying unsafely.
+
+The client was never told that a command had applied, and sent an equivalent one in a form that the
+exchange could not recognise as a retry.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,12 +17,15 @@ from quorumex.v1.events_pb2 import Event
 
 @dataclass
 class _OrderOutcome:
+    """What the log shows of one order. Positions are event sequence numbers."""
+
     accepted_at: int
     has_traded: bool = False
     cancelled_at: int | None = None
     was_cancelled_by_id: bool = False
 
     def was_cancelled_unfilled(self, before: int) -> bool:
+        """Whether the order never traded, and was cancelled by id or before event `before`."""
         is_gone = self.was_cancelled_by_id or (self.cancelled_at or before) < before
         return is_gone and not self.has_traded
 
@@ -28,6 +33,11 @@ class _OrderOutcome:
 def unsafe_retries(
     calls: list[RecordedCommand], recording: Sequence[RecordedMessage], log: Sequence[Event]
 ) -> Iterator[str]:
+    """Yield a message for each command that applied unanswered, and then again as a repeat.
+
+    A client is excused if it read the order in between. For a new order, it is also excused if it
+    retried with the same id, or if the first order was cancelled unfilled.
+    """
     outcomes = _order_outcomes(log)
     for first in calls:
         effect = _effect(first.command)
@@ -63,7 +73,7 @@ def _has_applied(call: RecordedCommand, outcomes: dict[OrderKey, _OrderOutcome])
 
 
 def _effect(command: Command) -> object | None:
-    """What it does to a position, whatever it is called. None if a repeat does no harm."""
+    """Return what a command does to a position, ignoring its id. None if a repeat is harmless."""
     fields = body(command)
     if command.HasField("submit_order"):
         return fields.account, _terms(fields)
@@ -77,7 +87,10 @@ def _terms(order: Any) -> object:
 
 
 def _order_of(command: Command) -> OrderKey:
-    """For a multi-leg, its first leg."""
+    """Return the key of the order that a command is about.
+
+    For a multi-leg, that of its first leg.
+    """
     account, symbol, order_id = order_key(body(command))
     return account, next((leg.symbol for leg in command.submit_multi_leg.legs), symbol), order_id
 

@@ -1,4 +1,7 @@
-"""A listener for benchmarks of a bare book. Only a compiled class can listen to a compiled one."""
+"""A book listener that counts trades, for benchmarks of a bare book.
+
+It is here, and compiled, because only a compiled class can listen to a compiled book.
+"""
 
 from typing import final
 

@@ -34,10 +34,12 @@ _CANCEL_ON_DISCONNECT_MS: Final = 5000
 
 
 class MarketMakerError(Exception):
-    """The exchange does not let them trade."""
+    """The exchange refused to list the symbols or to set up the maker's account."""
 
 
 class MarketMakers:
+    """One maker and one taker on the given symbols, which it lists if need be."""
+
     def __init__(
         self, client: Client, symbols: list[str], price: Decimal, seed: int | None
     ) -> None:
@@ -57,7 +59,10 @@ class MarketMakers:
         self._last_prices: dict[str, Decimal | None] = {}
 
     def take_turn(self) -> Iterator[str]:
-        """Yields what has newly gone wrong. They carry on through an outage."""
+        """Trade every symbol once, and yield the error if there is a new one.
+
+        Errors are not raised, so trading carries on through an outage.
+        """
         last_error = ""
         for instrument in self._instruments:
             try:
@@ -69,10 +74,11 @@ class MarketMakers:
         self._reported_error = last_error
 
     def cancel_quotes(self) -> None:
-        with suppress(QuorumexError):  # Their quotes then go by themselves.
+        with suppress(QuorumexError):  # Cancel-on-disconnect then removes them.
             self._client.execute(MassCancel(_MAKER))
 
     def _trade(self, instrument: Instrument) -> str:
+        """Replace one symbol's quotes, and perhaps take. Return an error's text, or ""."""
         client, random, symbol = self._client, self._random, instrument.symbol
         if (book := client.book(symbol, 1)).state is not MarketState.OPEN:
             return ""

@@ -21,7 +21,10 @@ _STATES: Final = ("OPEN", "OPEN", "OPEN", "AUCTION", "AUCTION", "HALTED", "CLOSE
 
 @final
 class MixedFlow:
-    """It names nothing but its own symbols and accounts, and starts each id with `run`."""
+    """A generator of random commands.
+
+    It names only its own symbols and accounts, and starts each id with `run`.
+    """
 
     def __init__(self, random: Random, symbols: list[str], accounts: list[str], run: str) -> None:
         self._random = random
@@ -33,7 +36,10 @@ class MixedFlow:
         self._not_open: list[str] = []
 
     def listings(self) -> list[Plain]:
-        """Every second symbol has a band, and lets midpoints rest at half ticks."""
+        """Return the commands that list the symbols.
+
+        Every second symbol has a band, and lets midpoints rest at half ticks.
+        """
         band = {"band_percent": "8", "reference_price": str(MID_PRICE)}
         terms = [{}, band | {"midpoint_grid": "MIDPOINT_GRID_HALF_TICK"}]
         return [
@@ -42,6 +48,7 @@ class MixedFlow:
         ]
 
     def next(self, now_ns: int) -> Plain:
+        """Return the next command. `now_ns` is the log time from which an expiry counts."""
         self._count += 1
         choice = self._random.random()
         if choice < 0.02 or (self._not_open and choice < 0.1):

@@ -27,7 +27,10 @@ Observer = Callable[[Sequence[Result]], None]
 
 
 class Load:
-    """Runs on a thread of its own from entry to exit. Exit waits for what is in flight."""
+    """Sends the traders' commands from a thread of its own, for the length of a `with` block.
+
+    Leaving the block waits for what is in flight.
+    """
 
     def __init__(
         self,
@@ -39,7 +42,7 @@ class Load:
         rate: float = 0.0,
         observer: Observer | None = None,
     ) -> None:
-        """At a `rate`, a batch has all that is due, up to `batch` commands.
+        """Set the load's shape. At a `rate`, a batch has all that is due, up to `batch` commands.
 
         An observer sees each batch's results, with their events.
         """
@@ -87,7 +90,7 @@ class Load:
             raise self._error
 
     def time_to_next_ack_s(self, disturb: Callable[[], None]) -> float:
-        """Time from just before `disturb` until something sent after it is acknowledged."""
+        """Call `disturb`, and return the time from just before it to a later batch's answer."""
         start = time.perf_counter()
         disturb()
         self._router.submit([]).result()
@@ -133,7 +136,11 @@ def new_histogram() -> HdrHistogram:
 
 
 def record(histogram: HdrHistogram, first_s: float, count: int, rate: float) -> None:
-    """A batch's commands were due one after another. Each run counts as its earliest does."""
+    """Add a batch's latencies to a histogram. `first_s` is that of its first command.
+
+    At a `rate`, the commands were due one after another. The batch is then sampled as a few runs of
+    commands, each with the latency of its earliest.
+    """
     step = -(-count // _SAMPLES_PER_BATCH) if rate else count
     for place in range(0, count, step):
         latency_s = first_s - place / rate if rate else first_s

@@ -31,6 +31,8 @@ _TIF: Final = 8
 
 @final
 class Traders:
+    """A generator of encoded batches of new orders, cancels and amends."""
+
     def __init__(
         self,
         seed: int,
@@ -53,7 +55,7 @@ class Traders:
             f"{cents // 100}.{cents % 100:02}"
             for cents in range(_MID_CENTS - _DEPTH_TICKS, _MID_CENTS + _DEPTH_TICKS + 1)
         ]
-        self._orders: list[bytes] = []  # The fields that name each.
+        self._orders: list[bytes] = []  # Each open order's encoded account, symbol and id.
         self._last_id = 0
 
     def opening_commands(self) -> list[Command]:
@@ -63,7 +65,7 @@ class Traders:
         return [Command(mass_cancel=MassCancelRequest(account=name)) for name in self._accounts]
 
     def next_commands(self, count: int, *, only_adds: bool = False) -> bytes:
-        """A TradeRequest that has nothing else."""
+        """Return an encoded TradeRequest that holds `count` commands and no other field."""
         request, command, body, orders = Writer(), Writer(), Writer(), self._orders
         for _ in range(count):
             choice = 0.25 if only_adds else self._random()

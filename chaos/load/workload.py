@@ -18,8 +18,10 @@ _BATCH_SIZES: Final = (1, 1, 1, 2, 3, 12)
 
 
 class Workload:
+    """Generates writes, and keeps them in `history` with their outcomes, the reads and the log."""
+
     def __init__(self, random: Random, run: str, symbols: list[str] = SYMBOLS) -> None:
-        """No earlier workload on the same cluster may have had this `run`."""
+        """`run` starts every id, so no earlier workload on the same cluster may have used it."""
         self.symbols = symbols
         self._random = random
         self._run = run
@@ -27,16 +29,18 @@ class Workload:
         self.history = History(self._setup())
 
     def begin(self, client: int, now_s: float, log_time_ns: int) -> Write:
+        """Generate a random write, and record it as sent."""
         count = self._random.choice(_BATCH_SIZES)
         return self._write(client, now_s, [self._flow.next(log_time_ns) for _ in range(count)])
 
     def begin_last(self, client: int, now_s: float) -> Write:
-        """After this one no order is open, so nothing more can happen."""
+        """Record and return the final write, which cancels every order so that nothing follows."""
         return self._write(client, now_s, _cancel_everything())
 
     def end(
         self, write: Write, now_s: float, outcome: Outcome, results: Sequence[Result] = ()
     ) -> None:
+        """Record a write's outcome."""
         write.ended_s, write.outcome, write.results = now_s, outcome, list(map(plain, results))
 
     def record_read(
@@ -45,14 +49,17 @@ class Workload:
         self.history.reads.append(Read(client, sent_s, now_s, symbol, plain(book)))
 
     def record_log(self, events: Iterable[Event]) -> None:
-        """Other people's events are not kept."""
+        """Add to the history the events that are about this workload's symbols or accounts."""
         for event in map(plain, events):
             _, body = body_of(event)
             if body.get("symbol") in self.symbols or body.get("account") in ACCOUNTS:
                 self.history.log.append(event)
 
     def interference(self) -> str | None:
-        """What other people have done to the history, if anything. No replay can allow for it."""
+        """Describe how other clients disturbed the history, if they did.
+
+        No replay can allow for that.
+        """
         for event in self.history.log:
             order, rejected = event.get("accepted", {}), event.get("rejected", {})
             if not order.get("client_order_id", self._run).startswith(self._run):
@@ -62,7 +69,7 @@ class Workload:
         return None
 
     def _write(self, client: int, now_s: float, commands: list[Plain]) -> Write:
-        # There is no such order, so this is rejected each time that it is applied. The venue
+        # The marker cancels no order, so it is rejected each time that it is applied. The venue
         # cannot hide a second application of it, as it would that of a new order.
         name = f"{self._run}write-{len(self.history.writes) + 1}"
         marker = {"account": ACCOUNTS[0], "symbol": self.symbols[0], "client_order_id": name}
@@ -71,7 +78,10 @@ class Workload:
         return write
 
     def _setup(self) -> list[Plain]:
-        """Whatever an earlier run has left: no orders, a new day, a last price, and no quote."""
+        """Return the commands that reset whatever an earlier run has left.
+
+        After them there are no orders, a new day, a last price, and no quote.
+        """
         commands = _cancel_everything() + self._flow.listings()
         for symbol in self.symbols:
             for state in ("MARKET_STATE_CLOSED", "MARKET_STATE_OPEN"):

@@ -41,6 +41,8 @@ _MAX_UNANSWERED = 6
 
 
 class SimClient:
+    """One client. It raises `Violation` on any answer that the protocol does not allow."""
+
     def __init__(
         self,
         number: int,
@@ -73,19 +75,21 @@ class SimClient:
         self._send_batch(self._workload.history.setup, None)
 
     def submit(self) -> None:
+        """Send a new write, unless there is no session or too many are unanswered."""
         oldest = min(self._unanswered, default=self._last_batch + 1)
         if self._session is not None and self._last_batch + 1 - oldest < _MAX_UNANSWERED:
             write = self._workload.begin(self._number, self._world.time, self._log_time_ns)
             self._send_batch(write.commands, write)
 
     def read(self) -> None:
+        """Read a random book, unless a read is under way."""
         if not self._is_reading:
             self._is_reading, symbol = True, self._world.rng.choice(SYMBOLS)
             query = Query(encode(GetBook(symbol, BOOK_DEPTH)))
             self._call(query, partial(self._on_book, self._world.time, symbol))
 
     def request_until_done(self, body: Body, then: Callable[[], None]) -> None:
-        """Ask until it is done."""
+        """Send a request again until it is answered with `Done`, and call `then`."""
 
         def answered(answer: Answer) -> None:
             if isinstance(answer, Done):
@@ -106,6 +110,7 @@ class SimClient:
         self._flush()
 
     def lost(self, node: int) -> None:
+        """Handle the loss of the connection to a node."""
         self._route.lost(node)
         self._flush()
 
@@ -121,6 +126,8 @@ class SimClient:
             self._send(node, request)
 
     def _open_session(self) -> None:
+        """Open a new session, and record the old one's unanswered writes as unknown."""
+
         def opened(answer: Answer) -> None:
             if not isinstance(answer, Opened):
                 raise Violation(f"opening a session gave {answer}")

@@ -1,4 +1,4 @@
-"""A whole simulated shard: nodes, clients, the network between them, and their judges."""
+"""A whole simulated shard: nodes, clients, the network between them, and the final checks."""
 
 import itertools
 from collections.abc import Callable
@@ -40,7 +40,10 @@ _SETTLE_LIMIT_S = 20.0
 
 
 class SimCluster:
-    """It starts healthy and idle. Sizes and limits vary with the seed, to reach rare paths."""
+    """A shard that starts healthy and idle, and is its nodes' `Environment`.
+
+    Sizes and limits vary with the seed, to reach rare paths.
+    """
 
     def __init__(
         self,
@@ -96,7 +99,7 @@ class SimCluster:
         self._keep_clients_busy()
 
     def replace(self, old: SimNode) -> None:
-        """What an operator does: add a node, wait for it to vote, remove the old one for good."""
+        """Replace a node as an operator does: add one, wait until it votes, remove the old one."""
         new, operator = self._add_node(max(self.nodes) + 1, Members()), self.clients[0]
         self.is_replacing = True
 
@@ -116,10 +119,11 @@ class SimCluster:
         operator.request_until_done(AddMember(new.id, f"simulated:{new.id}"), once_it_votes)
 
     def living(self) -> list[SimNode]:
+        """Return the nodes that are not gone for good, whether or not they are running."""
         return [node for node in self.nodes.values() if not node.is_gone]
 
     def leader(self) -> SimNode | None:
-        """The node that leads in the highest term."""
+        """Return the node that leads in the highest term, if any leads."""
         terms = {
             node: replica.log.term
             for node in self.nodes.values()
@@ -128,6 +132,7 @@ class SimCluster:
         return max(terms, key=terms.__getitem__, default=None)
 
     def expect_progress(self, limit_s: float) -> None:
+        """Run until 20 more writes are acknowledged. It is a violation to take over `limit_s`."""
         target = self.world.counts["acknowledged"] + 20
         self.world.run_until(
             lambda: self.world.counts["acknowledged"] >= target, limit_s, "progress"
@@ -172,13 +177,13 @@ class SimCluster:
                 node.replica.close()
 
     def hang_up(self, connection: int) -> None:
-        """The client loses what was on its way to it, and dials again."""
+        """Close a connection. Its client loses what was on its way to it, and dials again."""
         if connection in self._connections:
             client, node = self._connections.pop(connection)
             self.clients[client].lost(node)
             self.world.after(_REDIAL_S, partial(self._dial, client, node))
 
-    # What a node needs of its surroundings
+    # The nodes' `Environment`
 
     def send_to_peer(self, source: int, target: int, message: Message | HashReport) -> None:
         node = self.nodes[target]
@@ -204,6 +209,7 @@ class SimCluster:
         return [key for key, (_, target) in self._connections.items() if target == node]
 
     def node_acted(self, node: SimNode, replica: Replica) -> None:
+        """Note a node's role changes and warnings, and check the invariants."""
         while replica.raft.role_changes:
             change = replica.raft.role_changes.popleft()
             self.world.note(f"node {node.id} is {change}")
@@ -219,7 +225,7 @@ class SimCluster:
         self.on_crash(node)
 
     def node_is_damaged(self, node: SimNode, error: DamageError) -> None:
-        """It will not start. Do what the manual tells an operator to do."""
+        """Repair a node that will not start, as the manual tells an operator to."""
         self.world.note(f"node {node.id} does not start: {error}")
         self.world.counts["damaged journals"] += 1
         if node.damaged is None:
@@ -274,6 +280,7 @@ class SimCluster:
             rng.choice(self.clients).read()
 
     def _has_settled(self) -> bool:
+        """Whether every node has applied and stored the same log, and every client has read it."""
         replicas = [node.replica for node in self.living()]
         ends = {
             (r.machine.applied, r.log.last, r.events.written_end) if r else None for r in replicas

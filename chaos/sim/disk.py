@@ -11,6 +11,8 @@ class Killed(BaseException):
 
 
 class SimDisk:
+    """One node's disk: its folders, and the faults that are set on it."""
+
     def __init__(self) -> None:
         self.operations_left: int | None = None  # Before the process is killed.
         self.fail_next_sync = False
@@ -28,6 +30,7 @@ class SimDisk:
             folder.lose_power(rng)
 
     def operate(self) -> None:
+        """Count one disk operation, and raise `Killed` if `operations_left` has run out."""
         if self.operations_left is not None:
             if self.operations_left == 0:
                 self.operations_left = None
@@ -36,6 +39,8 @@ class SimDisk:
 
 
 class SimFile:
+    """A file as two copies: what the page cache holds, and what the device does."""
+
     def __init__(self, disk: SimDisk) -> None:
         self._disk = disk
         self._cache = bytearray()
@@ -73,10 +78,10 @@ class SimFile:
             self._cache = self._device.copy()
 
     def close(self) -> None:
-        """The cache outlives it."""
+        """Do nothing: the page cache outlives an open file."""
 
     def lose_power(self, rng: Random) -> None:
-        """Each unsynced sector is kept or lost by itself."""
+        """Keep or lose each unsynced sector at random, and empty the cache."""
         kept = rng.choice((0.0, 0.5, 0.9, 1.0))
         for offset in sorted(self._dirty):
             if rng.random() < kept:
@@ -84,6 +89,7 @@ class SimFile:
         self._cache, self._dirty = self._device.copy(), set()
 
     def flip(self, offset: int) -> None:
+        """Flip one bit, on the device and in the cache."""
         self._device[offset] ^= 0x10
         self._cache[offset] ^= 0x10
 
@@ -99,6 +105,8 @@ class SimFile:
 
 
 class SimFolder:
+    """A directory. A power loss may undo the changes to its names since the last sync."""
+
     def __init__(self, disk: SimDisk, name: str) -> None:
         self._disk = disk
         self._name = name

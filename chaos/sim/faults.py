@@ -1,6 +1,6 @@
 """Breaks a simulated cluster at random.
 
-Each seed draws a few kinds of fault rather than all of them, and some seeds strike just as a node
+Each seed draws a few kinds of fault rather than all of them, and some seeds inject just as a node
 votes or changes its role. Both reach states that an even mixture seldom does.
 """
 
@@ -12,6 +12,8 @@ from quorumex.cluster.storage.archive import EVENTS, INPUTS
 
 
 class Faults:
+    """Injects faults until `stop`. The timeline names each fault after its method."""
+
     def __init__(self, cluster: SimCluster) -> None:
         self._cluster = cluster
         self._world = world = cluster.world
@@ -67,6 +69,7 @@ class Faults:
             self._inject(leader if leader and self._rng.random() < 0.5 else anyone)
 
     def _inject_at_transition(self, node: SimNode) -> None:
+        """Perhaps inject a fault into a node that has just voted or changed its role."""
         if self._rng.random() < self._transition_fault_chance:
             delay_s = (
                 self._rng.choice((0, 3)) * self._rng.random() * self._cluster.network.latency_s
@@ -116,6 +119,7 @@ class Faults:
             self._cluster.network.cut(node.id, other, duration_s)
 
     def _deafen(self, node: SimNode, duration_s: float) -> None:
+        """Cut every link to a node from its peers."""
         for other in self._others(node):
             self._cluster.network.cut(other, node.id, duration_s)
 
@@ -157,7 +161,7 @@ class Faults:
             self._cluster.hang_up(self._rng.choice(connections))
 
     def _hide_from_clients(self, node: SimNode, duration_s: float) -> None:
-        """One client hears nothing from the other nodes, so it stays with a deposed leader."""
+        """Stall the other nodes' replies to one client, so that it stays with a deposed leader."""
         for other in self._others(node):
             for connection in self._cluster.clients_of(other)[:1]:
                 self._stall(other, f"connection {connection}", 2 * duration_s)
@@ -175,7 +179,9 @@ class Faults:
         self._world.after(duration_s, lambda: setattr(node.disk, "is_full", False))
 
     def _damage_snapshot(self, _node: SimNode, _: float) -> None:
-        """Always on the same node: if every copy were damaged, nothing could help."""
+        """Flip a bit of a snapshot, always on node 1: if every copy were damaged, nothing could
+        help.
+        """
         node = self._cluster.nodes[1]
         folder = node.disk.folder("snapshots")
         if names := [name for name in sorted(folder.names()) if name.endswith(".lz4")]:
@@ -184,7 +190,7 @@ class Faults:
             node.kill()
 
     def _damage_journal(self, node: SimNode, _: float) -> None:
-        """One bit of what has been synced. There is one operator, so one loss at a time."""
+        """Flip one bit of a synced journal. There is one operator, so one loss at a time."""
         name = self._rng.choice((INPUTS, EVENTS))
         if not self._can_lose(node) or node.replica is None:
             return
@@ -198,6 +204,7 @@ class Faults:
                 node.start()
 
     def _can_lose(self, node: SimNode) -> bool:
+        """Whether this node's data can be destroyed while the shard can still repair it."""
         cluster = self._cluster
         is_calm = not cluster.is_replacing and not any(each.damaged for each in cluster.living())
         return is_calm and node.id != 1 and cluster.leader() is not None

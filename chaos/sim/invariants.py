@@ -1,4 +1,4 @@
-"""What only a simulator can check: the inside of every node, after every step."""
+"""Raft's safety invariants, checked inside every simulated node after every step."""
 
 from collections.abc import Iterable
 
@@ -9,8 +9,10 @@ from quorumex.cluster.storage.event_log import EventChunk
 
 
 class InvariantChecker:
+    """Checks for one leader a term, one lease at a time, and one entry and state at each index."""
+
     def __init__(self) -> None:
-        self._seen_chunks: dict[int, EventChunk] = {}  # To any client, by first event.
+        self._seen_chunks: dict[int, EventChunk] = {}  # By first event.
         self._leaders: dict[int, Replica] = {}  # By term.
         self._committed_terms: list[int] = [0]  # By index.
         self._hashes: dict[int, int] = {}  # By applied index.
@@ -36,6 +38,6 @@ class InvariantChecker:
             raise Violation(f"node {node.id} has diverged by index {machine.applied}")
 
     def check_chunk(self, chunk: EventChunk) -> None:
-        """It came in a reply, to a client that follows the events, or from the final log."""
+        """Check that a chunk equals every earlier copy: in a reply, a stream or the final log."""
         if self._seen_chunks.setdefault(chunk.first, chunk) != chunk:
             raise Violation(f"clients were told two different things about event {chunk.first}")

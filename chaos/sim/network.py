@@ -18,6 +18,8 @@ class Link:
 
 
 class Network:
+    """Delivers each message after a random latency, unless its link is cut."""
+
     def __init__(self, world: World) -> None:
         self.latency_s = 0.001
         self.links: defaultdict[tuple[object, object], Link] = defaultdict(Link)
@@ -33,6 +35,7 @@ class Network:
         world.at(link.busy_until, lambda: deliver() if link.generation == generation else None)
 
     def cut(self, source: object, target: object, duration_s: float) -> None:
+        """Cut one direction for a time, and lose what is on its way."""
         link = self.links[source, target]
         link.cut_until = max(link.cut_until, self._world.time + duration_s)
         link.generation += 1

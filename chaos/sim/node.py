@@ -31,6 +31,8 @@ _STEP_S = 0.0002  # What a slice of work takes.
 
 
 class Environment(Protocol):
+    """What a node needs of the simulated cluster around it."""
+
     world: World
     settings: ShardSettings
     tuning: Tuning
@@ -68,13 +70,17 @@ class _Process:
 
 @dataclass
 class _ScheduledCrash:
+    """A crash that is due after a number of background disk operations."""
+
     operations: int
     power_loss: bool
 
 
 class SimNode:
+    """A node's disk and clock, and its process while one is running."""
+
     def __init__(self, node_id: int, environment: Environment, members: Members) -> None:
-        """With no `members`, it waits to be added."""
+        """Create the node's journals. With no `members`, it waits to be added to the shard."""
         self.id = node_id
         self.disk = SimDisk()
         self.is_gone = False
@@ -136,7 +142,7 @@ class SimNode:
         self._tick(self._process)
 
     def schedule_crash(self, operations: int, *, power_loss: bool) -> None:
-        """Die after this many more disk operations of housekeeping or copying."""
+        """Crash after this many more disk operations of housekeeping or snapshot transfer."""
         self.scheduled_crash = _ScheduledCrash(operations, power_loss)
 
     def in_background(self, job: Job, on_done: OnDone) -> None:
@@ -151,7 +157,10 @@ class SimNode:
         self._later(lambda: self.feed(lambda _: on_done(error)))
 
     def kill(self, *, power_loss: bool = False) -> None:
-        """Writes that were under way get some of the way, or all, or none."""
+        """End the process.
+
+        Each write that was under way completes in part, in full or not at all.
+        """
         process, self._process = self._process, None
         if process is not None:
             process.replica.close()
@@ -176,7 +185,7 @@ class SimNode:
             self._feed(process, partial(action, process.replica))
 
     def _later(self, action: Callable[[], None]) -> None:
-        """Unless the process has died by then."""
+        """Run an action after a random delay, unless the process has died by then."""
         process = self._process
         delay_s = self._world.rng.random() * self._world.rng.choice((0.001, 0.02, 0.3))
         self._world.after(delay_s, lambda: action() if process is self._process else None)
@@ -191,6 +200,7 @@ class SimNode:
             self.feed(lambda _: on_done(error))
 
     def _run_job(self, job: Job) -> Exception | None:
+        """Run a background job, counting towards a scheduled crash, and return its error if any."""
         scheduled_crash = self.scheduled_crash
         self.disk.operations_left = None if scheduled_crash is None else scheduled_crash.operations
         try:
@@ -207,6 +217,7 @@ class SimNode:
         return None
 
     def _copy_if_needed(self, process: _Process) -> None:
+        """Start a snapshot transfer if the replica needs one. The node restarts once it is done."""
         replica = process.replica
         source = replica.snapshot_source
         replica.compactor.is_paused = source is not None or process.is_copying
@@ -256,6 +267,7 @@ class SimNode:
             self._feed(process, tick)
 
     def _round(self, process: _Process) -> None:
+        """Do what follows each input: propose, send, start writes, work a slice, and reply."""
         environment, replica = self._environment, process.replica
         replica.propose()
         for peer, message in replica.take_messages():
@@ -281,6 +293,8 @@ class SimNode:
     def _write(
         self, process: _Process, name: str, records: list[bytes], done: Callable[[list[int]], None]
     ) -> None:
+        """Append records to a journal after the disk's latency, and give `done` their positions."""
+
         def finish() -> None:
             if process is not self._process:
                 return

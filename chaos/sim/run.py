@@ -19,6 +19,8 @@ _SEEDS_PER_WORKER = 25
 
 @dataclass(frozen=True)
 class Outcome:
+    """The result of one seed. `violation` is None if every check passed."""
+
     seed: int
     violation: str | None
     counts: Counter[str]
@@ -26,6 +28,7 @@ class Outcome:
 
 
 def simulate(seed: int) -> Outcome:
+    """Run one seed."""
     violation = None
     with closing(SimCluster(seed, size=5 if seed % 8 == 7 else 3)) as cluster:
         try:
@@ -45,7 +48,7 @@ def simulate(seed: int) -> Outcome:
 
 
 def simulate_all(seeds: range, jobs: int) -> Iterator[Outcome]:
-    """In the order of the seeds, however many processes share them.
+    """Run the seeds on `jobs` processes, and yield their outcomes in the order of the seeds.
 
     A compiled venue's orders are hidden from the cycle collector, so each node that is killed
     leaves its own behind. The workers are therefore replaced as they go.

@@ -7,7 +7,8 @@ from quorumex.venue.service import RULES_VERSION, Venue
 
 
 class AlwaysYieldingVenue:
-    """It stops for breath around each piece of work, as the venue does only in a very long one.
+    """A venue with a yield point in every step and query, not only in very long ones.
+
     So messages, faults and snapshots keep arriving in the middle of a step.
     """
 

@@ -11,10 +11,12 @@ _WALL_START_NS = 1_800_000_000 * 10**9
 
 
 class Violation(Exception):
-    """The system broke one of its promises."""
+    """The system broke one of its guarantees."""
 
 
 class World:
+    """A discrete-event scheduler, with the run's random generator, counters and timeline."""
+
     def __init__(self, seed: int) -> None:
         self.rng = Random(seed)
         self.time = 0.0
@@ -27,7 +29,7 @@ class World:
         self.at(self.time + delay_s, action)
 
     def at(self, time: float, action: Callable[[], None]) -> None:
-        """Actions at one time run in the order in which they were planned."""
+        """Schedule an action. Those at one time run in the order in which they were scheduled."""
         heapq.heappush(self._queue, (time, next(self._order), action))
 
     def run(self, duration_s: float) -> None:
@@ -38,6 +40,7 @@ class World:
         self.time = end
 
     def run_until(self, condition: Callable[[], bool], limit_s: float, what: str) -> None:
+        """Run until `condition` holds, and raise `Violation` if that takes over `limit_s`."""
         end = self.time + limit_s
         while not condition():
             if self.time >= end:
@@ -50,6 +53,8 @@ class World:
 
 @dataclass
 class SimClock:
+    """A node's monotonic and wall clocks, which drift from simulated time by `rate`."""
+
     world: World
     rate: float
     offset_s: float = 0.0

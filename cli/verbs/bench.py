@@ -1,4 +1,4 @@
-"""The `bench` verb."""
+"""The `bench` verb: measures throughput, latency and failover through gRPC."""
 
 import json
 import os
@@ -95,7 +95,10 @@ def bench(
 
 
 def _time_failover(local: "ConfigFile", load: "Load") -> float:
-    """Wait until the shard is whole, so that each trial starts from health. Kill its leader."""
+    """Kill shard 0's leader, and return the seconds until the next acknowledgement.
+
+    It first waits until every node has caught up, so that each trial starts healthy.
+    """
     import asyncio
 
     from quorumex.cluster.net.probe import probe

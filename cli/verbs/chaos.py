@@ -1,4 +1,4 @@
-"""The `chaos` verbs."""
+"""The `chaos` group of verbs, and `chaos simulate`."""
 
 from collections import Counter
 from typing import Annotated

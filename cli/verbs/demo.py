@@ -1,4 +1,4 @@
-"""The `demo` verb."""
+"""The `demo` verb: a failover under load on a throwaway cluster."""
 
 import tempfile
 import time
@@ -81,6 +81,7 @@ def demo(
 def _trade_through_a_failover(
     cluster: "LocalCluster", gateways: "Gateways", load: "Load", audit: "AckAudit", seconds: float
 ) -> float:
+    """Kill and restart the leader while printing progress, and return the failover in seconds."""
     from quorumex.ops.admin.members import mark
 
     start = time.monotonic()

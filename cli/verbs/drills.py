@@ -176,7 +176,7 @@ def _load(drills: list[str] | None) -> "list[tuple[str, Script]]":
 def _external_cluster(
     directory: Path | None, connect: str | None, commands: Path | None
 ) -> "tuple[ExternalCluster | None, list[list[int]]]":
-    """With the ids of its nodes, by shard."""
+    """Return the cluster that --dir or --connect names, if any, and its node ids by shard."""
     from quorumex.chaos.drills.observer import members_of
     from quorumex.chaos.drills.targets.external import ExternalCluster
     from quorumex.chaos.drills.targets.hooks import FaultHooks
@@ -213,6 +213,7 @@ def _plan(
     *,
     may_skip: bool,
 ) -> "list[tuple[str, Script]]":
+    """Plan every drill before any runs. With `may_skip`, leave out those that cannot run."""
     from quorumex.chaos.drills.planner import CannotRunError, plan
     from quorumex.chaos.drills.targets.throwaway import nodes_for
 
@@ -234,7 +235,10 @@ def _refuse_nothing(_fault: str) -> None:
 
 
 def _catch_stop_signals() -> Callable[[], bool]:
-    """They raise nothing, so not even a second one can cut the healing short."""
+    """Catch the stop signals, and return a function that says whether one has come.
+
+    They raise nothing, so not even a second one can cut the healing short.
+    """
     caught: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:

@@ -1,6 +1,6 @@
-"""Snapshots, archives, bootstrap and membership, as short stories on the simulator.
+"""Snapshots, archives, bootstrap and membership, as short scenarios on the simulator.
 
-Each story ends with the cluster healing, and the checker finding nothing lost or doubled.
+Each scenario ends with the cluster healing, and the checker finding nothing lost or doubled.
 """
 
 from contextlib import closing, contextmanager
@@ -117,7 +117,7 @@ def test_the_journals_stay_bounded_and_old_events_stay_readable(cluster):
 @pytest.mark.slow
 def test_a_crash_at_every_step_of_snapshot_archive_and_trim(cluster, power_loss):
     node = a_follower(cluster)
-    for step in range(45):  # More than one round of them has.
+    for step in range(45):  # More disk operations than one round of housekeeping has.
         until(cluster, lambda: node.replica and not node.replica.compactor.is_busy)
         node.schedule_crash(step, power_loss=power_loss)
         until(cluster, lambda: node.scheduled_crash is None)

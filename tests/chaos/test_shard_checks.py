@@ -29,7 +29,10 @@ GOLDEN = Path(__file__).parents[1] / "system" / "golden-drill"
 
 @pytest.fixture(scope="module")
 def true_history():
-    """Of two shards. D stays on shard 0. A starts on shard 1, goes to shard 0, and comes back."""
+    """A valid history of two shards.
+
+    D stays on shard 0. A starts on shard 1, goes to shard 0, and comes back.
+    """
     random, venue, shard_of = Random(1), Replay(History([])), {"A": 1, "D": 0}
     sharded = ShardedHistory(logs=[[], []], listed=[["D"], ["A"]])
 

@@ -1,4 +1,4 @@
-"""The simulator passes a fixed set of seeds, and some short stories of faults."""
+"""The simulator passes a fixed set of seeds, and some short scenarios of faults."""
 
 from contextlib import closing
 

@@ -11,7 +11,10 @@ from support.clusters import run, start_all, stop_nodes, wait_for, wait_until_re
 
 @contextmanager
 def audited_load(cluster):
-    """Yields a function that waits for more acknowledgements. At the end, checks all of them."""
+    """Run load, and yield a function that waits for more acknowledgements.
+
+    At the end, check all of them against the log, stop the nodes and verify their files.
+    """
     audit, traders = AckAudit(), Traders(7, "t", symbols=3, accounts=20)
 
     def keep_trading():

@@ -15,12 +15,14 @@ _NOT_XML = re.compile("[^\t\n\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
 def write_all(report: Report, history: History, folder: Path) -> None:
+    """Write report.json, junit.xml and report.html into `folder`."""
     (folder / "report.json").write_bytes(msgspec.json.format(msgspec.json.encode(report)) + b"\n")
     (folder / "junit.xml").write_text(junit(report), encoding="utf-8")
     (folder / "report.html").write_text(page(report, history), encoding="utf-8")
 
 
 def summary(report: Report) -> list[str]:
+    """Return the lines that a terminal shows."""
     figures = report.figures
     lines = [
         f"{report.drill}: {report.verdict.upper()}",
@@ -42,6 +44,7 @@ def summary(report: Report) -> list[str]:
 
 
 def junit(report: Report) -> str:
+    """Return the report as JUnit XML, with a test case for each check."""
     start, end = map(datetime.fromisoformat, (report.started_utc, report.ended_utc))
     suite = Element("testsuite", name=f"quorumex.{report.drill}", timestamp=report.started_utc[:19])
     suite.set("time", f"{(end - start).total_seconds():.3f}")

@@ -16,6 +16,8 @@ _SHORTEST_BUCKET_S: Final = 0.2
 
 
 class Plots:
+    """Groups a history's acknowledged writes into time buckets, and draws them."""
+
     def __init__(self, report: Report, history: History) -> None:
         self._report = report
         self._end_s = max([1.0, *(write.ended_s for write in history.writes)])
@@ -92,5 +94,6 @@ def _text(x: float, y: float, text: str, anchor: str = "middle") -> str:
 
 
 def _round_step(at_least: float) -> float:
+    """Return the smallest 1, 2 or 5 times a power of ten that is `at_least` or more."""
     power = 10.0 ** math.floor(math.log10(at_least))
     return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= at_least)

@@ -1,4 +1,7 @@
-"""The verdict on a drill's record. The same record and limits always give the same report."""
+"""Computes a drill's verdict (passed, failed, error or interrupted) and figures from its record.
+
+The same record and limits always give the same report.
+"""
 
 import math
 from collections import Counter
@@ -25,6 +28,8 @@ _OTHERS: Final = "Orders of anyone but the drill's own clients."
 
 
 class Check(msgspec.Struct):
+    """The result of one check. `promise` is the guarantee that it tests."""
+
     name: str
     promise: str
     result: Literal["passed", "failed", "not_checked"]
@@ -32,7 +37,7 @@ class Check(msgspec.Struct):
 
 
 class ShardedFigures(msgspec.Struct):
-    """Of the flow over all shards."""
+    """The totals of the load over all shards."""
 
     shards: int
     symbols: int
@@ -46,7 +51,10 @@ class ShardedFigures(msgspec.Struct):
 
 
 class Figures(msgspec.Struct):
-    """A write is one batch of commands. Latencies are those of acknowledged writes."""
+    """A drill's measurements.
+
+    A write is one batch of commands. Latencies are those of acknowledged writes.
+    """
 
     writes: int
     commands: int
@@ -65,6 +73,8 @@ class Figures(msgspec.Struct):
 
 
 class Report(Facts, kw_only=True):
+    """A drill's facts, figures, checks and verdict, as report.json stores them."""
+
     verdict: Literal["passed", "failed", "error", "interrupted"]
     limits: Limits
     figures: Figures
@@ -74,13 +84,17 @@ class Report(Facts, kw_only=True):
 
     @property
     def shows_harm(self) -> bool:
-        """The cluster may be hurt, and should get no further fault. A missed limit is no harm."""
+        """Whether the cluster may be damaged, and should get no further fault.
+
+        A missed limit does not count.
+        """
         return bool(self.errors) or any(
             c.result == "failed" and c.name in _CHECKS | sharded_history.CHECKS for c in self.checks
         )
 
 
 def judge(record: Record, limits: Limits) -> Report:
+    """Run every check on a record, and return the report."""
     findings, skipped = list(record.findings), dict(record.skipped)
     if record.has_log:
         findings += checker.check(record.history)
@@ -166,7 +180,10 @@ def _sharded_figures(history: sharded_history.ShardedHistory) -> ShardedFigures:
 
 
 def _failover_ms(span: FaultSpan, writes: list[Write]) -> float:
-    """From the fault to the recovery, except while no failover was possible."""
+    """Return a client's longest wait from the fault to the recovery.
+
+    Time during which no failover was possible does not count.
+    """
     end_s = span.recovered_s or math.inf
     if span.quorum_lost_s is None or span.healed_s is None:
         return _ms(_longest_wait_s(writes, span.injected_s, end_s))
@@ -175,7 +192,10 @@ def _failover_ms(span: FaultSpan, writes: list[Write]) -> float:
 
 
 def _longest_wait_s(writes: list[Write], start_s: float, end_s: float) -> float:
-    """Of any client for an acknowledgement. A call that fails does not end the wait."""
+    """Return the longest that any client waited for an acknowledgement between two times.
+
+    A call that fails does not end the wait.
+    """
     waiting_since: dict[int, float] = {}  # By client.
     longest_s = 0.0
     for write in writes:

@@ -14,7 +14,7 @@ class DrillError(Exception):
 
 @dataclass(frozen=True)
 class Injection:
-    """One fault, on the nodes that it has fallen to."""
+    """One fault, with the nodes that were chosen for it."""
 
     fault: str
     nodes: tuple[NodeStatus, ...]
@@ -28,22 +28,24 @@ Say = Callable[[str], None]
 
 
 class Target(Protocol):
+    """A cluster into which faults can be injected."""
+
     kind: str  # "throwaway", "local" or "deployed".
     access: Access
 
     def refusal(self, fault: str) -> str | None:
-        """Why it cannot be given this fault, if it cannot."""
+        """Say why this cluster cannot take the fault, or return None if it can."""
 
     def inject(self, injection: Injection, say: Say) -> None: ...
 
     def heal(self, injection: Injection, say: Say) -> None:
-        """It is called even if `inject` has failed half way."""
+        """Undo an injection. It is called even if `inject` has failed half way."""
 
     def explain_outage(self) -> list[str]:
-        """What is known about processes that should be running, and are not."""
+        """Describe how each process ended that should be running and is not."""
 
     def verify_ledger(self) -> list[str]:
-        """Where the ledger and the leaderboard differ from a replay."""
+        """Return the differences of the ledger and the leaderboard from a replay."""
 
     def verify_files(self) -> list[str] | None:
-        """What is wrong with the stored data. It stops the cluster. None if it cannot look."""
+        """Stop the cluster, and return what is wrong with its files, or None if it cannot look."""

@@ -1,5 +1,7 @@
-"""A cluster that the user has named. A fault is the operator's command for it or, on a local
-cluster, a signal. Its files are never touched, except by those commands.
+"""A drill's target that the user has named with --dir or --connect.
+
+A fault is the operator's hook for it or, on a local cluster, a signal. The cluster's files are
+never touched, except by those hooks.
 """
 
 import os
@@ -25,6 +27,8 @@ _EXIT_TIMEOUT_S: Final = 30.0
 
 
 class ExternalCluster:
+    """The `Target` for a cluster that the drill did not start."""
+
     def __init__(self, access: Access, hooks: FaultHooks, local: ConfigFile | None) -> None:
         self.kind = "deployed" if local is None else "local"
         self.access = access
@@ -54,7 +58,7 @@ class ExternalCluster:
             time.sleep(0.01)
 
     def heal(self, injection: Injection, say: Say) -> None:
-        """`quorumex up` restarts what has ended."""
+        """Run the heal hook, or resume a frozen node. `quorumex up` restarts what has ended."""
         if injection.fault in self._hooks:
             self._hooks.run("heal", injection, self.access.addresses[0])
         elif injection.fault == "freeze":
@@ -73,7 +77,7 @@ class ExternalCluster:
         return None if self._local is None else Launcher.of(self._local.path.parent)
 
     def _pids(self, injection: Injection) -> list[int]:
-        """Only those of the processes that work on the named directory."""
+        """Return the pids to signal. Raises for a node that runs from another directory."""
         local, launcher = self._local, self._launcher()
         if local is None or launcher is None:
             raise DrillError("`quorumex up` is no longer running")
@@ -85,7 +89,7 @@ class ExternalCluster:
 
 
 def _signal(pids: list[int], number: int) -> bool:
-    """Returns whether any of them was there."""
+    """Send a signal to each process, and return whether any of them existed."""
     found = False
     for pid in filter(None, pids):
         with suppress(ProcessLookupError):

@@ -1,4 +1,4 @@
-"""An operator's own commands, that break and heal a cluster which the drill did not start.
+"""Fault hooks: an operator's own commands (`--commands`) that break and heal an external cluster.
 
 No shell is involved. A command is split into words first, and each placeholder is then filled in
 within its word. So nothing that a cluster reports can become a command or an argument of its own.
@@ -32,12 +32,16 @@ _Words = Annotated[list[str], msgspec.Meta(min_length=1)]
 
 
 class _Hook(msgspec.Struct, forbid_unknown_fields=True):
+    """One table of the file: the commands that inject and heal a fault."""
+
     inject: str | _Words
     heal: str | _Words
     timeout_seconds: Annotated[float, msgspec.Meta(gt=0, le=3600)] = 60.0
 
 
 class FaultHooks:
+    """The hooks of a `--commands` file, by fault, validated on reading."""
+
     def __init__(self, path: Path | None) -> None:
         self._hooks: dict[str, _Hook] = {}
         if path is not None:
@@ -53,7 +57,7 @@ class FaultHooks:
         return fault in self._hooks
 
     def run(self, action: str, injection: Injection, gateway: str) -> None:
-        """`action` is "inject" or "heal". Every node gets its turn, whatever fails."""
+        """Run a fault's "inject" or "heal" command for each node, even if it fails for some."""
         hook, failures = self._hooks[injection.fault], []
         for node in injection.nodes or (NodeStatus(address=gateway),):
             words = _filled(getattr(hook, action), injection, node)
@@ -64,6 +68,7 @@ class FaultHooks:
 
 
 def _checked(fault: str, hook: _Hook) -> _Hook:
+    """Validate a hook, and return it with both commands split into words."""
     fields = FAULTS[fault].split()
     known = [*_OF_A_NODE, *fields[1:]] if fields else list(_OF_A_GATEWAY)
     for action in ("inject", "heal"):
@@ -83,6 +88,7 @@ def _checked(fault: str, hook: _Hook) -> _Hook:
 
 
 def _filled(words: list[str], injection: Injection, node: NodeStatus) -> list[str]:
+    """Return a command's words with their placeholders filled in."""
     at = Address.parse(node.address)
     values = dict(
         zip(_OF_A_NODE, (node.id, at.host, at.port, node.pid, node.data_dir), strict=True)
@@ -92,7 +98,10 @@ def _filled(words: list[str], injection: Injection, node: NodeStatus) -> list[st
 
 
 def _run(words: list[str], timeout_s: float) -> str | None:
-    """Returns how it failed. In a session of its own, it is not cut short by Ctrl-C."""
+    """Run a command, and return how it failed, or None.
+
+    It gets a session of its own, so Ctrl-C does not cut it short.
+    """
     with tempfile.TemporaryFile() as output:  # A pipe would wait for a daemon that it starts.
         try:
             process = subprocess.Popen(

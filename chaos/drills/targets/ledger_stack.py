@@ -18,8 +18,10 @@ _CONSUMERS: Final = {"kill_ledger": "ledger", "kill_publisher": "publisher"}
 
 
 class LedgerStack:
+    """The ledger's process and, in "servers" mode, the publisher, Postgres, Redis and Kafka."""
+
     def __init__(self, mode: str, cleanup: ExitStack) -> None:
-        """`mode` is "embedded" or "servers". Call `begin` once the stage is up."""
+        """`mode` is "embedded" or "servers". Call `begin` once the harness is up."""
         self._ports = {verb: cleanup.enter_context(reserved_port()) for verb in _CONSUMERS.values()}
         self._servers: dict[str, Server] = {}
         self._consumers: dict[str, Process] = {}
@@ -37,6 +39,7 @@ class LedgerStack:
             )
 
     def begin(self, harness: HarnessCluster) -> None:
+        """Start the consumers of the log, and wait until they are ready."""
         self._harness = harness
         for verb in ("ledger", "publisher") if self._servers else ("ledger",):
             self._consumers[verb] = harness.consumer(verb)
@@ -57,7 +60,10 @@ class LedgerStack:
             self._wait_until_started(_CONSUMERS[fault])
 
     def check(self) -> list[str]:
-        """What is wrong. Nothing may be trading."""
+        """Reconcile the ledger and the leaderboard, and return the problems.
+
+        Trading must have stopped.
+        """
         if ended := [
             each.explain_exit() for each in self._consumers.values() if not each.is_running
         ]:
@@ -85,10 +91,14 @@ class LedgerStack:
             self._harness.wait(lambda: self._probe(verb) == 200, f"the {verb}", [process])  # noqa: B023
 
     def _wait_until_started(self, verb: str) -> None:
-        """It need not be working yet: another fault may still be on."""
+        """Wait until a consumer answers its probe.
+
+        It need not be ready: another fault may still be on.
+        """
         self._harness.wait(lambda: self._probe(verb), f"the {verb}", [self._consumers[verb]])
 
     def _probe(self, verb: str) -> int:
+        """Return the HTTP status of a consumer's /readyz, or 0 if it does not answer."""
         with (
             suppress(OSError),
             closing(HTTPConnection(LOOPBACK, self._ports[verb], timeout=1)) as link,

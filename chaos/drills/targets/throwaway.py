@@ -32,7 +32,7 @@ _FILES = {"inputs": "inputs/*.seg", "events": "events/*.seg", "snapshot": "snaps
 
 
 def nodes_for(script: Script) -> list[list[int]]:
-    """The ids that its cluster will start with, by shard."""
+    """Return the node ids that a script's throwaway cluster starts with, by shard."""
     nodes = first_nodes(script.shards)
     return [[node for node in nodes if nodes[node] == shard] for shard in range(script.shards)]
 
@@ -41,7 +41,7 @@ def nodes_for(script: Script) -> list[list[int]]:
 def throwaway(
     script: Script, tunables: Tunables | None, logs: Path
 ) -> Iterator["ThrowawayCluster"]:
-    """At the end, its processes' logs are copied to `logs`."""
+    """Run a cluster for one drill. At the end, its processes' logs are copied to `logs`."""
     with TemporaryDirectory(prefix="quorumex-drill-") as directory, ExitStack() as servers:
         root = Path(directory)
         backend, settings = LocalProcesses(root), tunables or SETTINGS
@@ -61,6 +61,8 @@ def throwaway(
 
 
 class ThrowawayCluster:
+    """The `Target` that injects faults through the harness."""
+
     kind = "throwaway"
 
     def __init__(self, harness: HarnessCluster, ledger: LedgerStack | None = None) -> None:
@@ -126,7 +128,7 @@ class ThrowawayCluster:
         return problems
 
     def _repair(self, injection: Injection, say: Say) -> None:
-        """As the manual tells an operator to."""
+        """Restart a node with a corrupt file and, if it refuses, repair it as the manual says."""
         harness, node = self._harness, injection.nodes[0].id
         process = harness.nodes[node]
         harness.start(process)
@@ -146,7 +148,7 @@ class ThrowawayCluster:
         return [self._harness.nodes[node.id] for node in injection.nodes]
 
     def _flags_for(self, injection: Injection) -> list[tuple[str, tuple[int, ...]]]:
-        """What it puts on the stage's board."""
+        """Return the fault flags that an injection sets, each with its node or link."""
         ids = [node.id for node in injection.nodes]
         if injection.fault in _ON_LINKS:
             links = [
@@ -160,7 +162,10 @@ class ThrowawayCluster:
 
 
 def _flip_a_bit(data_dir: Path, pattern: str) -> str:
-    """In the middle of what the newest file holds. Segments end in zeros, which are unused."""
+    """Flip a bit in the middle of the newest matching file's data, and say where.
+
+    Segments end in zeros, which are unused.
+    """
     for path in sorted(data_dir.glob(pattern), reverse=True):
         if data := path.read_bytes().rstrip(b"\0"):
             offset = next(at for at in range(len(data) // 2, len(data)) if data[at])
