@@ -286,7 +286,7 @@ class SimNode:
                 environment.send_to_client(self.id, client, replica.status())
         if (had_work or replica.has_work) and not process.work_is_scheduled:
             process.work_is_scheduled = True
-            resume = partial(setattr, process, "work_is_planned", False)
+            resume = partial(setattr, process, "work_is_scheduled", False)
             self._world.after(_STEP_S, partial(self._feed, process, resume))
         environment.node_acted(self, replica)
 

@@ -131,7 +131,7 @@ SPOILERS = {
 }
 
 
-@pytest.marker.parametrize("spoil", SPOILERS)
+@pytest.mark.parametrize("spoil", SPOILERS)
 def test_a_spoiled_history_fails(true_history, spoil):
     history = deepcopy(true_history)
     spoil(history)

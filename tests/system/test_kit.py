@@ -48,7 +48,7 @@ def test_the_examples_in_the_manual(tmp_path, backend):
     good, naive, trader = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
     order = re.search(r"NewOrder\(.*\)(?=\))", naive)[0]
     fixed = naive.replace(order, "order").replace("    while", f"    order = {order}\n    while")
-    for name, text in {"good": good, "naive": naive, "mended": fixed, "trader": trader}.items():
+    for name, text in {"good": good, "naive": naive, "fixed": fixed, "trader": trader}.items():
         (tmp_path / f"test_{name}.py").write_text(text)
     command = [sys.executable, "-m", "pytest", "-n", "2", "--quorumex-backend", backend]
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("PYTEST", "GRPC"))}
