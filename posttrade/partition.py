@@ -4,7 +4,6 @@ Each also has all the marks and rounds, so a question about one account needs on
 """
 
 from collections.abc import Iterator
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TypeVar
 from zlib import crc32
@@ -16,6 +15,7 @@ from quorumex.posttrade import schema
 from quorumex.posttrade.accounting import Fill, Holding, Mark, Position
 from quorumex.posttrade.batch import Checkpoint
 from quorumex.posttrade.errors import HaltError
+from quorumex.posttrade.extras import require
 from quorumex.posttrade.schema import DOCUMENTS, FILLS, MARKS, POSITIONS
 from quorumex.posttrade.settings import SQLITE_NAME, PostTrade
 from quorumex.posttrade.sql import Connection, Sqlite
@@ -37,11 +37,6 @@ def part_count(settings: PostTrade) -> int:
 
 def part_of(tenant: str, account: str, count: int) -> int:
     return crc32(f"{tenant}\0{account}".encode()) % count
-
-
-def require(module: str, extra: str) -> None:
-    if find_spec(module) is None:
-        raise HaltError(f"the config needs {module}; install Quorumex with the extra [{extra}]")
 
 
 class LedgerPartition:

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 from quorumex.posttrade.accounting import Fill, Mark, Position
 from quorumex.posttrade.errors import OutageError
-from quorumex.posttrade.leaderboard import Head, Leaderboard, SqlLeaderboard, Standing, redis_board
+from quorumex.posttrade.extras import redis_board
+from quorumex.posttrade.leaderboard import Head, Leaderboard, Standing
 from quorumex.posttrade.merge import Places
 from quorumex.posttrade.partition import LedgerPartition, part_count, part_of
 from quorumex.posttrade.settings import PostTrade
+from quorumex.posttrade.sql_leaderboard import SqlLeaderboard
 
 FillKey = tuple[int, int, int, int]  # Its time, shard, sequence and side.
 

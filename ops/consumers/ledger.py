@@ -9,9 +9,10 @@ from quorumex.ops.config.file import ConfigFile
 from quorumex.ops.consumers.runner import WAIT_S, Runner
 from quorumex.posttrade.batch import Batch, batch_of
 from quorumex.posttrade.errors import OutageError
-from quorumex.posttrade.leaderboard import Ranker, SqlLeaderboard, redis_board
+from quorumex.posttrade.extras import redis_board, require
 from quorumex.posttrade.ledger import Ledger
-from quorumex.posttrade.partition import require
+from quorumex.posttrade.ranker import Ranker
+from quorumex.posttrade.sql_leaderboard import SqlLeaderboard
 from quorumex.venue.schema.events import skim_events
 
 _RANKING_INTERVAL_S: Final = 0.25

@@ -15,8 +15,8 @@ from quorumex.journal.directory import DirectoryLock, make_directory, read_json,
 from quorumex.ops.config.file import ConfigFile
 from quorumex.ops.consumers.runner import Runner
 from quorumex.posttrade.errors import HaltError, OutageError
+from quorumex.posttrade.extras import require
 from quorumex.posttrade.merge import Cut, Run
-from quorumex.posttrade.partition import require
 from quorumex.v1.posttrade_pb2 import Record
 from quorumex.v1.types_pb2 import SIDE_BUY, SIDE_SELL
 from quorumex.venue.schema.events import AboutOrder, AccountChanged, InstrumentAdded, Trade

@@ -15,11 +15,13 @@ from quorumex.posttrade import schema
 from quorumex.posttrade.accounting import BUY, SELL, Fill, Mark
 from quorumex.posttrade.batch import Batch, Checkpoint
 from quorumex.posttrade.errors import HaltError, OutageError
-from quorumex.posttrade.leaderboard import Ranker, SqlLeaderboard, redis_board
+from quorumex.posttrade.extras import redis_board
 from quorumex.posttrade.ledger import Ledger
 from quorumex.posttrade.partition import LedgerPartition
+from quorumex.posttrade.ranker import Ranker
 from quorumex.posttrade.reader import Reader
 from quorumex.posttrade.settings import Fee, PostTrade
+from quorumex.posttrade.sql_leaderboard import SqlLeaderboard
 from support.clusters import wait_for
 from support.ledgers import BACK_ENDS, BackEnd
 

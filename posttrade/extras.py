@@ -1,0 +1,19 @@
+"""Optional dependencies: a back end's library is imported only if the config asks for it."""
+
+from importlib.util import find_spec
+
+from quorumex.posttrade.errors import HaltError
+from quorumex.posttrade.leaderboard import Leaderboard
+from quorumex.posttrade.settings import PostTrade
+
+
+def require(module: str, extra: str) -> None:
+    if find_spec(module) is None:
+        raise HaltError(f"the config needs {module}; install Quorumex with the extra [{extra}]")
+
+
+def redis_board(settings: PostTrade, cluster: str) -> Leaderboard:
+    require("redis", "redis")
+    from quorumex.posttrade.redis_leaderboard import RedisLeaderboard
+
+    return RedisLeaderboard(settings.redis, cluster)

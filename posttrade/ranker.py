@@ -1,0 +1,36 @@
+"""Keeps a leaderboard up to date with the ledger."""
+
+import secrets
+
+from quorumex.posttrade.accounting import Holder
+from quorumex.posttrade.leaderboard import Head, Leaderboard
+from quorumex.posttrade.ledger import Ledger
+
+
+class Ranker:
+    def __init__(self, ledger: Ledger, board: Leaderboard) -> None:
+        self._ledger = ledger
+        self._board = board
+        self._head: Head | None = None
+        self._scores: dict[Holder, int] = {}
+        self._version = -1
+
+    def update(self) -> None:
+        """It can be called again after an error."""
+        ledger, old, self._head = self._ledger, self._head, None
+        complete, stamp = ledger.checkpoint.complete, secrets.token_hex(8)
+        if old is not None and (self._board.head() != old or old.rounds != ledger.rounds):
+            old = None
+        changed: dict[Holder, int] = {}
+        if old is None or self._version != ledger.version:
+            scores, known = ledger.scores(), self._scores
+            changed = (
+                scores if old is None else {h: s for h, s in scores.items() if known.get(h) != s}
+            )
+            self._scores, self._version = scores, ledger.version
+        if old is not None and not changed and old.complete == complete:
+            self._head = old
+            return
+        head = Head(stamp, old.generation if old else stamp, dict(complete), dict(ledger.rounds))
+        self._board.write(head, changed, is_whole=old is None)
+        self._head = head
