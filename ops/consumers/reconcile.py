@@ -10,9 +10,9 @@ from quorumex.cluster.net.auth import LinkAuth
 from quorumex.gateway.errors import CallError
 from quorumex.gateway.services.ledger import has_reached
 from quorumex.gateway.shards.pool import ShardPool, from_all
-from quorumex.gateway.shards.reconciler import Reconciler
 from quorumex.ops.config.file import ConfigFile
 from quorumex.ops.consumers.tail import Tail
+from quorumex.ops.watch_only_pool import watch_only_pool
 from quorumex.posttrade.accounting import Fees
 from quorumex.posttrade.errors import OutageError
 from quorumex.posttrade.merge import Cut
@@ -40,8 +40,7 @@ def reconcile(file: ConfigFile, patience_s: float) -> Reconciliation:
 
 async def _with_shards(file: ConfigFile, patience_s: float) -> Reconciliation:
     async with asyncio.TaskGroup() as tasks:
-        shards = ShardPool(file.shards, tasks)
-        Reconciler(shards, only_watches=True)
+        shards = watch_only_pool(file, tasks)
         shards.start()
         # An error inside the group would come out wrapped in another.
         [outcome] = await asyncio.gather(_compare(file, shards, patience_s), return_exceptions=True)

@@ -15,9 +15,9 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 from quorumex.cluster.net.auth import LinkAuth
 from quorumex.cluster.telemetry.probes import Probes
 from quorumex.gateway.shards.pool import ShardPool
-from quorumex.gateway.shards.reconciler import Reconciler
 from quorumex.ops.config.file import ConfigFile
 from quorumex.ops.consumers.tail import Tail
+from quorumex.ops.watch_only_pool import watch_only_pool
 from quorumex.posttrade.errors import OutageError
 from quorumex.posttrade.merge import Cut, Decode, Places, Run, next_event
 from quorumex.venue.schema.events import decode_events
@@ -150,8 +150,7 @@ async def run_consumer(
     gc.set_threshold(100_000, 10, 100)
     ended: Future[None] = Future()
     async with asyncio.TaskGroup() as tasks:
-        shards = ShardPool(file.shards, tasks)
-        Reconciler(shards, only_watches=True)
+        shards = watch_only_pool(file, tasks)
         runner = Runner(shards, probes)
         shards.start()
         shards.spawn(runner.keep_sampling())

@@ -9,8 +9,6 @@ from quorumex.cluster.net.server import check_free
 from quorumex.cluster.settings import Address
 from quorumex.cluster.telemetry.probes import Probes
 from quorumex.gateway.auth.tokens import TokenVerifier
-from quorumex.gateway.shards.pool import ShardPool
-from quorumex.gateway.shards.reconciler import Reconciler
 from quorumex.gateway.transport.tls import Tls
 from quorumex.gateway.transport.web_listener import WebListener
 from quorumex.gateway.transport.websocket import runner_for
@@ -18,6 +16,7 @@ from quorumex.ops.config.file import ConfigFile, DashboardSettings
 from quorumex.ops.dashboard.history import ShardHistory
 from quorumex.ops.dashboard.relay import Relay
 from quorumex.ops.dashboard.routes import Routes
+from quorumex.ops.watch_only_pool import watch_only_pool
 
 _MAX_CONNECTIONS: Final = 500
 
@@ -35,8 +34,7 @@ async def run_dashboard(
     relay = Relay(file.operator(settings.gateways))
 
     async with asyncio.TaskGroup() as tasks:
-        shards = ShardPool(file.shards, tasks)
-        Reconciler(shards, only_watches=True)  # It finds shards that are added.
+        shards = watch_only_pool(file, tasks)
         history = ShardHistory(shards)
         routes = Routes(shards, history, relay, verifier, is_local=address.is_loopback)
         runner = runner_for(routes.app, handler_cancellation=True, keepalive_timeout=60)
