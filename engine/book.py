@@ -154,7 +154,7 @@ class Book:
         if level is not None:
             shown = order.open - order.reserve
             self.ladder_for(order.side, order.price, order.tif).remove(order, level)
-            self._show(order, level, shown)
+            self._report_displayed(order, level, shown)
 
     def shrink(self, order: Order, qty: int) -> None:
         """Take `qty` off an order, from its reserve first. It keeps its place."""
@@ -167,15 +167,15 @@ class Book:
             from_reserve = min(qty, order.reserve)
             level.shrink_reserve(order, from_reserve)
             level.shrink(order, qty - from_reserve)
-            self._show(order, level, qty - from_reserve)
+            self._report_displayed(order, level, qty - from_reserve)
 
     def unpeg(self, order: Order) -> None:
         """Make a pegged order a plain one, in its place."""
         order.pegged = False
         level = order.level
         if level is not None and not order.hidden:
-            level.quoting += 1
-            self.limits.of(order.side).notice(level)
+            level.quoting_count += 1
+            self.limits.of(order.side).update_quote(level)
 
     def cancel(self, order: Order, reason: str) -> None:
         self.withdraw(order)
@@ -189,15 +189,15 @@ class Book:
         self.last_turn += 1
         order.turn = self.last_turn
         level = self.ladder_for(order.side, order.price, order.tif).add(order)
-        self._show(order, level, order.open - order.reserve)
+        self._report_displayed(order, level, order.open - order.reserve)
 
-    def _show(self, order: Order, level: Level, changed_qty: int) -> None:
+    def _report_displayed(self, order: Order, level: Level, changed_qty: int) -> None:
         if changed_qty and not order.hidden and order.tif < AT_OPEN and level.price != NO_PRICE:
             self.listener.displayed(order, level)
 
     def _fill_resting(self, order: Order, level: Level, qty: int) -> None:
         level.shrink(order, qty)
-        self._show(order, level, qty)
+        self._report_displayed(order, level, qty)
         order.filled += qty
         if order.open == order.reserve:
             self.withdraw(order)

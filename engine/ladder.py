@@ -15,7 +15,7 @@ class Ladder:
         self.side = side
         self.levels: list[Level] = []  # Best last, because that is where the changes are.
         self._listener = listener
-        self._quoted: Level | None = None  # No better level has a part in the quote.
+        self._best_quoting: Level | None = None  # No better level has a part in the quote.
 
     def rank(self, price: int) -> int:
         if price == NO_PRICE:
@@ -27,13 +27,13 @@ class Ladder:
 
     def quote(self) -> int:
         """The best price among the orders that are displayed and not pegged."""
-        level = self._quoted
-        if level is not None and not level.quoting:
+        level = self._best_quoting
+        if level is not None and not level.quoting_count:
             slot = self._slot(level.rank) - 1
-            while slot >= 0 and not self.levels[slot].quoting:
+            while slot >= 0 and not self.levels[slot].quoting_count:
                 self._listener.count_work()
                 slot -= 1
-            level = self._quoted = self.levels[slot] if slot >= 0 else None
+            level = self._best_quoting = self.levels[slot] if slot >= 0 else None
         return NO_PRICE if level is None else level.price
 
     def qty_at(self, price: int) -> int:
@@ -62,14 +62,14 @@ class Ladder:
             self.levels.insert(slot, Level(order.price, rank))
         level = self.levels[slot]
         level.join(order)
-        self.notice(level)
+        self.update_quote(level)
         return level
 
-    def notice(self, level: Level) -> None:
+    def update_quote(self, level: Level) -> None:
         """The level may have gained a part in the quote."""
-        quoted = self._quoted
-        if level.quoting and (quoted is None or level.rank >= quoted.rank):
-            self._quoted = level
+        quoted = self._best_quoting
+        if level.quoting_count and (quoted is None or level.rank >= quoted.rank):
+            self._best_quoting = level
 
     def remove(self, order: Order, level: Level) -> None:
         level.leave(order)

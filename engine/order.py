@@ -67,7 +67,7 @@ class Level:
         self.rank = rank  # Higher is better, on either side.
         self.qty = 0
         self.displayed_qty = 0
-        self.quoting = 0  # How many of its orders are displayed and not pegged.
+        self.quoting_count = 0  # How many of its orders are displayed and not pegged.
         self.first: Order | None = None
         self.last: Order | None = None
         self.last_displayed: Order | None = None
@@ -89,7 +89,7 @@ class Level:
             self.last_displayed = order
             self.displayed_qty += order.open - order.reserve
             if not order.pegged:
-                self.quoting += 1
+                self.quoting_count += 1
 
     def leave(self, order: Order) -> None:
         ahead, behind = order.ahead, order.behind
@@ -107,7 +107,7 @@ class Level:
         if not order.hidden:
             self.displayed_qty -= order.open - order.reserve
             if not order.pegged:
-                self.quoting -= 1
+                self.quoting_count -= 1
         order.level, order.ahead, order.behind = None, None, None
         order.reserve = order.turn = 0
 

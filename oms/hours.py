@@ -33,7 +33,7 @@ class Hours:
 
     def state_at(self, time_ns: int) -> int:
         utc_s = time_ns // _NS
-        day, second = divmod(utc_s + self._offsets[self._era(utc_s)][1], DAY_S)
+        day, second = divmod(utc_s + self._offsets[self._offset_index(utc_s)][1], DAY_S)
         state = self._phases[-1][1]
         if (day + _EPOCH_WEEKDAY - 1) % 7 + 1 in self._weekdays and day not in self._holidays:
             for start_s, phase in self._phases:
@@ -44,12 +44,12 @@ class Hours:
     def next_ns(self, after_ns: int) -> int:
         """The next start of a phase, on any day, or the next change of the clocks."""
         utc_s = after_ns // _NS
-        era = self._era(utc_s)
-        second = (utc_s + self._offsets[era][1]) % DAY_S
+        index = self._offset_index(utc_s)
+        second = (utc_s + self._offsets[index][1]) % DAY_S
         next_s = utc_s + min([(start_s - second - 1) % DAY_S + 1 for start_s, _ in self._phases])
-        if era + 1 < len(self._offsets):
-            next_s = min(next_s, self._offsets[era + 1][0])
+        if index + 1 < len(self._offsets):
+            next_s = min(next_s, self._offsets[index + 1][0])
         return next_s * _NS
 
-    def _era(self, utc_s: int) -> int:
+    def _offset_index(self, utc_s: int) -> int:
         return max(0, bisect_right(self._offsets, (utc_s, DAY_S)) - 1)

@@ -1,4 +1,4 @@
-"""Pegs. `verdict` prices one from a quote, and `Peg.decide` turns that into an action.
+"""Pegs. `target_price` prices one from a quote, and `Peg.decide` turns that into an action.
 
 | State | On a price | On the same price | On a hold |
 |---|---|---|---|
@@ -77,7 +77,7 @@ class Peg:
         self.hold_reason = ""  # Of its last decision.
 
     def decide(self, quote: Quote, grid: Grid) -> int:
-        price, self.hold_reason, converts = verdict(self, quote, grid)
+        price, self.hold_reason, converts = target_price(self, quote, grid)
         was_working = self.state == EXECUTING
         if self.hold_reason:
             self.state = ON_HOLD
@@ -99,7 +99,7 @@ class Peg:
         self.state = ON_HOLD
 
 
-def verdict(peg: Peg, quote: Quote, grid: Grid) -> tuple[int, str, bool]:
+def target_price(peg: Peg, quote: Quote, grid: Grid) -> tuple[int, str, bool]:
     """The price, or else why to hold; and whether the peg becomes a plain limit order."""
     bid, ask, buys = quote.bid, quote.ask, peg.side == BUY
     if not quote.is_open:

@@ -116,7 +116,7 @@ class _Side:
             self._put_cohort(cohort)
         else:
             self._fixed.add((stop.level, stop.order_id, stop))
-        self._summarise()
+        self._update_bounds()
 
     def remove(self, stop: Stop) -> None:
         cohort = stop.cohort
@@ -126,7 +126,7 @@ class _Side:
             self._take_cohort(cohort.peak).members.remove((stop.trail, stop.order_id, stop))
             stop.cohort = None
             self._put_cohort(cohort)
-        self._summarise()
+        self._update_bounds()
 
     def tick(self, price: int) -> list[Stop]:
         fired: list[Stop] = []
@@ -145,7 +145,7 @@ class _Side:
                 fired.append(stop)
                 self._count_work()
             self._put_cohort(cohort)
-        self._summarise()
+        self._update_bounds()
         return fired
 
     def _raise_peaks(self, price: int) -> None:
@@ -175,7 +175,7 @@ class _Side:
             self._peaks.add(cohort.peak)
             self._levels.add((cohort.level(), cohort.peak))
 
-    def _summarise(self) -> None:
+    def _update_bounds(self) -> None:
         self._highest_level = max(
             self._fixed[-1][0] if self._fixed else _LOWEST,
             self._levels[-1][0] if self._levels else _LOWEST,

@@ -23,7 +23,7 @@ class Checkpoint(msgspec.Struct):
     cut: Cut = msgspec.field(default_factory=Cut)
     topic: str = ""
     offsets: dict[int, int] = {}  # These two are by partition.
-    told: dict[int, Places] = {}
+    progress: dict[int, Places] = msgspec.field(default={}, name="told")
 
 
 def earliest(first: Checkpoint, second: Checkpoint) -> Checkpoint:
@@ -38,7 +38,7 @@ def earliest(first: Checkpoint, second: Checkpoint) -> Checkpoint:
         both.topic, both.offsets = first.topic, least(first.offsets, second.offsets)
         for partition, offset in both.offsets.items():
             behind = first if first.offsets[partition] == offset else second
-            both.told[partition] = behind.told.get(partition, {})
+            both.progress[partition] = behind.progress.get(partition, {})
     return both
 
 

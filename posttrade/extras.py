@@ -12,7 +12,7 @@ def require(module: str, extra: str) -> None:
         raise HaltError(f"the config needs {module}; install Quorumex with the extra [{extra}]")
 
 
-def redis_board(settings: PostTrade, cluster: str) -> Leaderboard:
+def open_redis_leaderboard(settings: PostTrade, cluster: str) -> Leaderboard:
     require("redis", "redis")
     from quorumex.posttrade.redis_leaderboard import RedisLeaderboard
 

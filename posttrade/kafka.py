@@ -20,8 +20,8 @@ from quorumex.v1.posttrade_pb2 import Progress, Record
 _METADATA_TIMEOUT_S: Final = 3.0
 _METADATA_INTERVAL_S: Final = 5.0
 _MAX_RECORDS: Final = 50_000
-_PATIENCE_S: Final = 3.0
-_PRODUCING: Final = {
+_FLUSH_TIMEOUT_S: Final = 3.0
+_PRODUCER_CONFIG: Final = {
     # Together these keep each partition in order, through any retries.
     "enable.idempotence": True,
     "enable.gapless.guarantee": True,
@@ -29,7 +29,7 @@ _PRODUCING: Final = {
     "partitioner": "murmur2_random",  # As Java's clients have it.
     "delivery.report.only.error": True,
 }
-_CONSUMING: Final = {"enable.auto.commit": False, "auto.offset.reset": "error"}
+_CONSUMER_CONFIG: Final = {"enable.auto.commit": False, "auto.offset.reset": "error"}
 
 _quiet = logging.getLogger(f"{__name__}.library")  # It repeats each failure many times a second.
 _quiet.disabled = True
@@ -37,56 +37,62 @@ _quiet.disabled = True
 
 class _Client:
     def __init__(
-        self, make: Any, settings: Kafka, usual: dict[str, Any], fixed: dict[str, Any]
+        self, make: Any, settings: Kafka, defaults: dict[str, Any], fixed: dict[str, Any]
     ) -> None:
         self._topic = settings.topic
         self._name = f"Kafka at {settings.brokers}"
         self._last_error = ""
         self._partitions: list[int] = []
-        self._looked_at = 0.0
-        config = usual | {"reconnect.backoff.max.ms": 1000} | settings.options | fixed
-        config |= {"bootstrap.servers": settings.brokers, "error_cb": self._note, "logger": _quiet}
+        self._refreshed_at = 0.0
+        config = defaults | {"reconnect.backoff.max.ms": 1000} | settings.options | fixed
+        config |= {
+            "bootstrap.servers": settings.brokers,
+            "error_cb": self._record_error,
+            "logger": _quiet,
+        }
         try:
             self._client = make(config)
         except KafkaException as error:
             raise HaltError(f"posttrade.kafka.options: {error.args[0].str()}") from None
 
-    def _note(self, error: KafkaError) -> None:
+    def _record_error(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
             self._last_error = error.str()
 
-    def _look_at_topic(self) -> None:
+    def _refresh_metadata(self) -> None:
         """Now and then. An idle client notices an outage in no other way."""
-        if time.monotonic() < self._looked_at + _METADATA_INTERVAL_S and self._partitions:
+        if time.monotonic() < self._refreshed_at + _METADATA_INTERVAL_S and self._partitions:
             return
-        with self._failing():
+        with self._as_outage():
             topic = self._client.list_topics(self._topic, _METADATA_TIMEOUT_S).topics[self._topic]
         if topic.error is not None:
             raise OutageError("kafka", f"{self._name}: topic {self._topic}: {topic.error.str()}")
         if self._partitions not in ([], sorted(topic.partitions)):
             raise OutageError("kafka", f"{self._name}: topic {self._topic} has new partitions")
-        self._partitions, self._looked_at = sorted(topic.partitions), time.monotonic()
+        self._partitions, self._refreshed_at = sorted(topic.partitions), time.monotonic()
 
     @contextmanager
-    def _failing(self) -> Iterator[None]:
+    def _as_outage(self) -> Iterator[None]:
         try:
             yield
         except KafkaException as error:
             raise OutageError("kafka", f"{self._name}: {error.args[0].str()}") from None
 
 
-class Sink(_Client):
+class KafkaSink(_Client):
     def __init__(self, settings: Kafka, keep_waiting: Callable[[OutageError], None]) -> None:
         """`keep_waiting` is called while the brokers are silent. It may raise."""
         self._refusals: list[str] = []
         self._keep_waiting = keep_waiting
-        fixed = _PRODUCING | {"on_delivery": lambda error, _: self._refusals.append(error.str())}
+        fixed = _PRODUCER_CONFIG | {
+            "on_delivery": lambda error, _: self._refusals.append(error.str())
+        }
         super().__init__(Producer, settings, {"compression.type": "lz4"}, fixed)
 
     def send(self, records: Iterable[tuple[bytes, bytes]], progress: bytes) -> None:
         """It returns once the brokers have all of them. Every partition then gets `progress`."""
-        self._look_at_topic()
-        with self._failing():
+        self._refresh_metadata()
+        with self._as_outage():
             for key, value in records:
                 self._produce(value, key=key)
             for partition in self._partitions if progress else ():
@@ -104,27 +110,27 @@ class Sink(_Client):
             self._client.produce(self._topic, value, **where)
 
     def _flush(self) -> None:
-        while self._client.flush(_PATIENCE_S) and not self._refusals:
+        while self._client.flush(_FLUSH_TIMEOUT_S) and not self._refusals:
             cause = self._last_error or "no answer"
             self._keep_waiting(OutageError("kafka", f"{self._name} acknowledges nothing: {cause}"))
         if self._refusals:
             raise OutageError("kafka", f"{self._name} refused a record: {self._refusals[0]}")
 
 
-class Source(_Client):
+class KafkaSource(_Client):
     """The ledger keeps its offsets itself, so this joins no group."""
 
     def __init__(self, settings: Kafka, cluster: str, start: Checkpoint) -> None:
-        super().__init__(Consumer, settings, {"group.id": "quorumex-ledger"}, _CONSUMING)
+        super().__init__(Consumer, settings, {"group.id": "quorumex-ledger"}, _CONSUMER_CONFIG)
         self._cluster = cluster
         self._offsets = dict(start.offsets) if start.topic == settings.topic else {}
         self._complete = dict(start.complete)
-        self._told = dict(start.told) if start.topic == settings.topic else {}
+        self._progress = dict(start.progress) if start.topic == settings.topic else {}
 
     def read(self, wait_s: float) -> Batch | None:
         is_first = not self._partitions
-        self._look_at_topic()
-        with self._failing():
+        self._refresh_metadata()
+        with self._as_outage():
             if is_first:
                 starts = ((n, self._offsets.get(n, 0)) for n in self._partitions)
                 self._client.assign([TopicPartition(self._topic, *start) for start in starts])
@@ -144,7 +150,7 @@ class Source(_Client):
             dict(self._complete),
             topic=self._topic,
             offsets=dict(self._offsets),
-            told=dict(self._told),
+            progress=dict(self._progress),
         )
         return batch if messages else None
 
@@ -173,18 +179,20 @@ class Source(_Client):
             batch.add_reset(event.tenant, event.time.ToNanoseconds())
 
     def _take_progress(self, progress: Progress, partition: int) -> None:
-        known = self._told.get(partition, {}), self._complete
+        known = self._progress.get(partition, {}), self._complete
         for first in progress.first:
             check_epoch(self._complete, first.shard, first.epoch)
             if first.sequence > (due := max(next_event(each, first.shard) for each in known)):
                 missing = f"events {due} to {first.sequence - 1} of shard {first.shard}"
                 raise HaltError(f"there is a gap: {self._topic}[{partition}] lacks {missing}")
-        self._told[partition] = {each.shard: (each.epoch, each.sequence) for each in progress.next}
+        self._progress[partition] = {
+            each.shard: (each.epoch, each.sequence) for each in progress.next
+        }
 
     def _advance(self) -> None:
-        told = [self._told.get(partition, {}) for partition in self._partitions]
-        for shard in set(told[0]).intersection(*told):
-            least = min(each[shard] for each in told)
+        reported = [self._progress.get(partition, {}) for partition in self._partitions]
+        for shard in set(reported[0]).intersection(*reported):
+            least = min(each[shard] for each in reported)
             self._complete[shard] = max(least, self._complete.get(shard, least))
 
 

@@ -15,7 +15,7 @@ KEY_LENGTH: Final = 48
 _ZERO: Final = 1 << (4 * KEY_LENGTH - 1)
 
 
-class Head(msgspec.Struct):
+class LeaderboardHead(msgspec.Struct):
     stamp: str
     generation: str  # Changes when the whole board is written.
     complete: Places
@@ -29,14 +29,16 @@ class Standing(NamedTuple):
 
 
 class Leaderboard(Protocol):
-    def head(self) -> Head | None: ...
+    def head(self) -> LeaderboardHead | None: ...
 
-    def write(self, head: Head, scores: dict[Holder, int], *, is_whole: bool) -> None: ...
+    def write(
+        self, head: LeaderboardHead, scores: dict[Holder, int], *, is_rewrite: bool
+    ) -> None: ...
 
-    def top(self, head: Head, tenant: str, count: int) -> tuple[list[Standing], int]:
+    def top(self, head: LeaderboardHead, tenant: str, count: int) -> tuple[list[Standing], int]:
         """With the number of accounts that are ranked."""
 
-    def standing(self, head: Head, tenant: str, account: str) -> Standing | None: ...
+    def standing(self, head: LeaderboardHead, tenant: str, account: str) -> Standing | None: ...
 
     def close(self) -> None: ...
 

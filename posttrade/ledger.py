@@ -20,29 +20,29 @@ class Ledger:
         self.version = 0  # Goes up whenever a profit may have changed.
         self._fees = Fees(settings.fees)
         with ExitStack() as cleanup:
-            self.parts = [
+            self.partitions = [
                 cleanup.enter_context(
                     closing(LedgerPartition(settings, cluster, number, writes=True))
                 )
                 for number in range(part_count(settings))
             ]
-            self._states = [part.state() for part in self.parts]
-            for part in self.parts:
-                with part.db.transaction():
-                    self.positions.update(part.positions())
-            self._marks = [part.marks() for part in self.parts]
+            self._states = [partition.state() for partition in self.partitions]
+            for partition in self.partitions:
+                with partition.db.transaction():
+                    self.positions.update(partition.positions())
+            self._marks = [partition.marks() for partition in self.partitions]
             self.close = cleanup.pop_all().close
         self.checkpoint = reduce(earliest, (state.checkpoint for state in self._states))
         self.marks, self.rounds = self._marks[0], self._states[0].rounds
 
     def apply(self, batch: Batch) -> None:
-        count = len(self.parts)
-        shares: list[list[Fill]] = [[] for _ in self.parts]
+        count = len(self.partitions)
+        shares: list[list[Fill]] = [[] for _ in self.partitions]
         for fill in batch.fills:
             fill.fee = self._fees.of(fill)
             shares[part_of(fill.tenant, fill.account, count) if count > 1 else 0].append(fill)
-        for number, part in enumerate(self.parts):
-            with part.db.transaction():
+        for number, partition in enumerate(self.partitions):
+            with partition.db.transaction():
                 self._apply_share(number, shares[number], batch)
         self.checkpoint = batch.checkpoint
         self.version += bool(batch.fills or batch.rounds)
@@ -58,16 +58,16 @@ class Ledger:
         return scores
 
     def _apply_share(self, number: int, fills: list[Fill], batch: Batch) -> None:
-        part, state, marks = self.parts[number], self._states[number], self._marks[number]
+        partition, state, marks = self.partitions[number], self._states[number], self._marks[number]
         changed: dict[Holding, Position] = {}
         for tenant, round_ns in batch.rounds.items():
             if round_ns > state.rounds.get(tenant, 0):
                 state.rounds[tenant] = round_ns
                 # Another shard or partition may have been ahead of the one that told of it.
-                for fill in part.fills("WHERE tenant = ? AND time_ns >= ?", tenant, round_ns):
+                for fill in partition.fills("WHERE tenant = ? AND time_ns >= ?", tenant, round_ns):
                     key = tenant, fill.account, fill.symbol
                     changed.setdefault(key, self.positions[key]).add_to_round(fill, round_ns)
-        for fill in part.add_fills(fills):
+        for fill in partition.add_fills(fills):
             key = fill.tenant, fill.account, fill.symbol
             if (position := self.positions.get(key)) is None:
                 position = self.positions[key] = Position()
@@ -77,7 +77,7 @@ class Ledger:
             changed[key] = position
         newer = {s: mark for s, mark in batch.marks.items() if s not in marks or marks[s] < mark}
         marks |= newer
-        part.put_positions(changed)
-        part.put_marks(newer)
+        partition.put_positions(changed)
+        partition.put_marks(newer)
         state.checkpoint = batch.checkpoint
-        part.put_document("state", state)
+        partition.put_document("state", state)

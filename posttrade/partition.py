@@ -47,7 +47,7 @@ class LedgerPartition:
         number: int,
         *,
         writes: bool = False,
-        is_patient: bool = False,
+        allows_slow_queries: bool = False,
     ) -> None:
         self._blank = PartitionState(cluster, number, part_count(settings))
         self.db: Connection
@@ -56,7 +56,9 @@ class LedgerPartition:
             from quorumex.posttrade.postgres import Postgres
 
             url = settings.postgres[number]
-            self.db = Postgres(url, writes=writes, is_patient=is_patient or writes)
+            self.db = Postgres(
+                url, writes=writes, allows_slow_queries=allows_slow_queries or writes
+            )
         else:
             self.db = Sqlite(Path(settings.dir, SQLITE_NAME), writes=writes)
         try:

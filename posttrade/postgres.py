@@ -29,7 +29,7 @@ class Postgres(Connection):
         "often_updated": "WITH (fillfactor = 45)",
     }
 
-    def __init__(self, url: str, *, writes: bool, is_patient: bool) -> None:
+    def __init__(self, url: str, *, writes: bool, allows_slow_queries: bool) -> None:
         """There can be one writer."""
         try:
             given: dict[str, Any] = conninfo_to_dict(url)
@@ -38,29 +38,29 @@ class Postgres(Connection):
         self.name = "Postgres at {host}:{port}/{dbname}".format_map(
             {"host": "", "port": 5432, "dbname": ""} | given
         )
-        with self._failing():
+        with self._as_outage():
             self._db = psycopg.connect(**_DEFAULTS | given, autocommit=True, client_encoding="utf8")
         self.run("SET default_transaction_isolation = 'repeatable read'")
         self.run("SET tcp_keepalives_idle = 5")  # So that a writer that has vanished lets go.
-        self.run(f"SET statement_timeout = {0 if is_patient else _READ_TIMEOUT_MS}")
+        self.run(f"SET statement_timeout = {0 if allows_slow_queries else _READ_TIMEOUT_MS}")
         if writes and self.run("SELECT pg_try_advisory_lock(?)", _WRITER_LOCK) != [(True,)]:
             self.close()
             raise OutageError("database", f"{self.name}: another ledger process is writing to it")
 
     def run(self, statement: str, *values: object) -> list[Row]:
-        with self._failing():
-            cursor = self._db.execute(_marked(statement), values)
+        with self._as_outage():
+            cursor = self._db.execute(_with_placeholders(statement), values)
             return cursor.fetchall() if cursor.description else []
 
     def rows(self, statement: str, *values: object) -> Iterator[Row]:
         """Only in a transaction."""
-        with self._failing(), self._db.cursor("rows") as cursor:
+        with self._as_outage(), self._db.cursor("rows") as cursor:
             cursor.itersize = _ROWS_PER_FETCH
-            yield from cursor.execute(_marked(statement), values)
+            yield from cursor.execute(_with_placeholders(statement), values)
 
     def insert_new(self, table: Table, rows: Sequence[Row]) -> Sequence[bool]:
         """Redelivery is rare, and a plain copy is several times faster than one that checks."""
-        with self._failing():
+        with self._as_outage():
             with suppress(psycopg.errors.UniqueViolation), self._db.transaction():
                 self._copy(table.name, table, rows)
                 return [True] * len(rows)
@@ -73,11 +73,13 @@ class Postgres(Connection):
         return flags
 
     def upsert(self, table: Table, rows: Sequence[Row]) -> None:
-        with self._failing():
+        with self._as_outage():
             if len(rows) > 8:
                 self.run(f"{self._stage(table, rows)} {table.or_update}")
             elif rows:
-                self._db.cursor().executemany(_marked(f"{table.insert} {table.or_update}"), rows)
+                self._db.cursor().executemany(
+                    _with_placeholders(f"{table.insert} {table.or_update}"), rows
+                )
 
     def has_table(self, name: str) -> bool:
         return self.run("SELECT to_regclass(?)", name) != [(None,)]
@@ -106,12 +108,12 @@ class Postgres(Connection):
                 copy.write_row(row)
 
     @contextmanager
-    def _failing(self) -> Iterator[None]:
+    def _as_outage(self) -> Iterator[None]:
         try:
             yield
         except psycopg.Error as error:
             raise OutageError("database", f"{self.name}: {error}") from None
 
 
-def _marked(statement: str) -> str:
+def _with_placeholders(statement: str) -> str:
     return statement.replace("?", "%s")

@@ -3,7 +3,7 @@
 import secrets
 
 from quorumex.posttrade.accounting import Holder
-from quorumex.posttrade.leaderboard import Head, Leaderboard
+from quorumex.posttrade.leaderboard import Leaderboard, LeaderboardHead
 from quorumex.posttrade.ledger import Ledger
 
 
@@ -11,7 +11,7 @@ class Ranker:
     def __init__(self, ledger: Ledger, board: Leaderboard) -> None:
         self._ledger = ledger
         self._board = board
-        self._head: Head | None = None
+        self._head: LeaderboardHead | None = None
         self._scores: dict[Holder, int] = {}
         self._version = -1
 
@@ -31,6 +31,8 @@ class Ranker:
         if old is not None and not changed and old.complete == complete:
             self._head = old
             return
-        head = Head(stamp, old.generation if old else stamp, dict(complete), dict(ledger.rounds))
-        self._board.write(head, changed, is_whole=old is None)
+        head = LeaderboardHead(
+            stamp, old.generation if old else stamp, dict(complete), dict(ledger.rounds)
+        )
+        self._board.write(head, changed, is_rewrite=old is None)
         self._head = head

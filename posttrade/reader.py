@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from quorumex.posttrade.accounting import Fill, Mark, Position
 from quorumex.posttrade.errors import OutageError
-from quorumex.posttrade.extras import redis_board
-from quorumex.posttrade.leaderboard import Head, Leaderboard, Standing
+from quorumex.posttrade.extras import open_redis_leaderboard
+from quorumex.posttrade.leaderboard import Leaderboard, LeaderboardHead, Standing
 from quorumex.posttrade.merge import Places
 from quorumex.posttrade.partition import LedgerPartition, part_count, part_of
 from quorumex.posttrade.settings import PostTrade
@@ -37,24 +37,24 @@ class Reader:
     def __init__(self, settings: PostTrade, cluster: str) -> None:
         self._settings = settings
         self._cluster = cluster
-        self._parts: dict[int, LedgerPartition] = {}
+        self._partitions: dict[int, LedgerPartition] = {}
         self._redis: Leaderboard | None = None
 
     def holdings(self, tenant: str, account: str) -> Holdings:
-        with self._part(self._number(tenant, account)) as part:
+        with self._partition(self._number(tenant, account)) as partition:
             where = "WHERE tenant = ? AND account = ? ORDER BY symbol"
-            marks, found = part.marks(), part.positions(where, tenant, account)
+            marks, found = partition.marks(), partition.positions(where, tenant, account)
             positions = [(key[2], position, marks.get(key[2])) for key, position in found]
-            return Holdings(part.state().checkpoint.complete, positions)
+            return Holdings(partition.state().checkpoint.complete, positions)
 
     def page(self, tenant: str, account: str, before: FillKey | None, count: int) -> Page:
         """Newest first."""
         where = "WHERE tenant = ? AND account = ?"
         where += " AND (time_ns, shard, sequence, side) < (?, ?, ?, ?)" if before else ""
         where += " ORDER BY time_ns DESC, shard DESC, sequence DESC, side DESC LIMIT ?"
-        with self._part(self._number(tenant, account)) as part:
-            fills = list(part.fills(where, tenant, account, *before or (), count))
-            return Page(part.state().checkpoint.complete, fills)
+        with self._partition(self._number(tenant, account)) as partition:
+            fills = list(partition.fills(where, tenant, account, *before or (), count))
+            return Page(partition.state().checkpoint.complete, fills)
 
     def top(self, tenant: str, count: int) -> Ranking:
         with self._board() as (board, head):
@@ -68,8 +68,8 @@ class Reader:
             return Ranking(head.complete, head.rounds.get(tenant, 0), [found] if found else [])
 
     def close(self) -> None:
-        for part in self._parts.values():
-            part.close()
+        for partition in self._partitions.values():
+            partition.close()
         if self._redis is not None:
             self._redis.close()
 
@@ -77,31 +77,31 @@ class Reader:
         return part_of(tenant, account, part_count(self._settings))
 
     @contextmanager
-    def _part(self, number: int) -> Iterator[LedgerPartition]:
-        if number in self._parts and self._parts[number].db.is_stale:
-            self._parts.pop(number).close()
-        part = self._parts.pop(number, None) or LedgerPartition(
+    def _partition(self, number: int) -> Iterator[LedgerPartition]:
+        if number in self._partitions and self._partitions[number].db.is_stale:
+            self._partitions.pop(number).close()
+        partition = self._partitions.pop(number, None) or LedgerPartition(
             self._settings, self._cluster, number
         )
         try:
-            with part.db.transaction():
-                yield part
+            with partition.db.transaction():
+                yield partition
         except BaseException:
-            part.close()
+            partition.close()
             raise
-        self._parts[number] = part
+        self._partitions[number] = partition
 
     @contextmanager
-    def _board(self) -> Iterator[tuple[Leaderboard, Head]]:
+    def _board(self) -> Iterator[tuple[Leaderboard, LeaderboardHead]]:
         if self._settings.redis:
-            self._redis = self._redis or redis_board(self._settings, self._cluster)
+            self._redis = self._redis or open_redis_leaderboard(self._settings, self._cluster)
             yield _with_head(self._redis)
         else:
-            with self._part(0) as part:
-                yield _with_head(SqlLeaderboard(part))
+            with self._partition(0) as partition:
+                yield _with_head(SqlLeaderboard(partition))
 
 
-def _with_head(board: Leaderboard) -> tuple[Leaderboard, Head]:
+def _with_head(board: Leaderboard) -> tuple[Leaderboard, LeaderboardHead]:
     if (head := board.head()) is None:
         raise OutageError("redis", "the leaderboard is waiting for `quorumex ledger` to write it")
     return board, head

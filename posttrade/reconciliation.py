@@ -21,25 +21,25 @@ _encode: Final = msgspec.msgpack.Encoder().encode
 
 
 class PartitionReconciliation:
-    def __init__(self, part: LedgerPartition, fees: Fees) -> None:
-        self.name = part.db.name
+    def __init__(self, partition: LedgerPartition, fees: Fees) -> None:
+        self.name = partition.db.name
         self.fill_count = 0
         self._fees = fees
         self._ahead: set[tuple[int, int, int]] = set()
         self._sums: Counter[Holding] = Counter()  # The ledger's, less the replay's.
-        with part.db.transaction():
-            self.state, self.marks = part.state(), part.marks()
-            self.positions = dict(part.positions())
-            for fill in part.fills():
+        with partition.db.transaction():
+            self.state, self.marks = partition.state(), partition.marks()
+            self.positions = dict(partition.positions())
+            for fill in partition.fills():
                 self.fill_count += 1
                 self._sums[fill.tenant, fill.account, fill.symbol] += _hash(fill)
-                if not self._is_due(fill):
+                if not self._is_before_checkpoint(fill):
                     self._ahead.add((fill.shard, fill.sequence, fill.side))
         self._replayed: dict[Holding, Position] = {}
-        self._due_marks: dict[str, Mark] = {}
-        self._real_marks: set[str] = set()
-        self._due_rounds: dict[str, int] = {}
-        self._real_rounds: set[tuple[str, int]] = set()
+        self._expected_marks: dict[str, Mark] = {}
+        self._confirmed_marks: set[str] = set()
+        self._expected_rounds: dict[str, int] = {}
+        self._confirmed_rounds: set[tuple[str, int]] = set()
 
     @property
     def is_at_checkpoint(self) -> bool:
@@ -48,7 +48,10 @@ class PartitionReconciliation:
     def replay(self, run: Run) -> None:
         state, batch = self.state, batch_of([run], Cut())
         for fill in batch.fills:
-            is_taken = self._is_due(fill) or (fill.shard, fill.sequence, fill.side) in self._ahead
+            is_taken = (
+                self._is_before_checkpoint(fill)
+                or (fill.shard, fill.sequence, fill.side) in self._ahead
+            )
             if is_taken and part_of(fill.tenant, fill.account, state.count) == state.number:
                 key, fill.fee = (fill.tenant, fill.account, fill.symbol), self._fees.of(fill)
                 self._sums[key] -= _hash(fill)
@@ -59,20 +62,21 @@ class PartitionReconciliation:
         for buy, sell in zip(batch.fills[::2], batch.fills[1::2], strict=True):
             if (buy.tenant, buy.account) != (sell.tenant, sell.account):
                 mark = Mark(run.moves_of(buy.symbol), buy.sequence, buy.price)
-                if self._is_due(buy):
-                    self._due_marks[buy.symbol] = mark
+                if self._is_before_checkpoint(buy):
+                    self._expected_marks[buy.symbol] = mark
                 if self.marks.get(buy.symbol) == mark:
-                    self._real_marks.add(buy.symbol)
+                    self._confirmed_marks.add(buy.symbol)
         if run.first + len(run.events) <= next_event(state.checkpoint.complete, run.shard):
-            self._due_rounds |= batch.rounds
-        self._real_rounds |= batch.rounds.items()
+            self._expected_rounds |= batch.rounds
+        self._confirmed_rounds |= batch.rounds.items()
 
     def differences(self) -> Iterator[str]:
         for key in sorted(self.positions.keys() | self._replayed.keys() | self._sums.keys()):
             tenant, account, symbol = key
             who, round_ns = f"{account} of {tenant}, in {symbol}", self.state.rounds.get(tenant, 0)
             ours, due = (
-                _shown(each.get(key), round_ns) for each in (self.positions, self._replayed)
+                _comparable_fields(each.get(key), round_ns)
+                for each in (self.positions, self._replayed)
             )
             if wrong := [
                 f"{name} is {ours[name]}, not {due[name]}"
@@ -82,30 +86,32 @@ class PartitionReconciliation:
                 yield f"{who}: {'; '.join(wrong)}"
             elif self._sums[key]:
                 yield f"{who}: its trade history differs"
-        for symbol in sorted(self.marks.keys() | self._due_marks.keys()):
-            due_mark = self._due_marks.get(symbol)
-            if symbol not in self._real_marks or (due_mark and self.marks[symbol] < due_mark):
+        for symbol in sorted(self.marks.keys() | self._expected_marks.keys()):
+            expected_mark = self._expected_marks.get(symbol)
+            if symbol not in self._confirmed_marks or (
+                expected_mark and self.marks[symbol] < expected_mark
+            ):
                 yield f"the mark of {symbol} is not its last trade between two accounts"
-        for tenant, round_ns in self._due_rounds.items():
+        for tenant, round_ns in self._expected_rounds.items():
             if self.state.rounds.get(tenant, 0) < round_ns:
                 yield f"it has missed a reset of the leaderboard of {tenant}"
-        for tenant, _ in sorted(self.state.rounds.items() - self._real_rounds):
+        for tenant, _ in sorted(self.state.rounds.items() - self._confirmed_rounds):
             yield f"no reset began its round for {tenant}"
 
-    def _is_due(self, fill: Fill) -> bool:
+    def _is_before_checkpoint(self, fill: Fill) -> bool:
         return fill.sequence < next_event(self.state.checkpoint.complete, fill.shard)
 
 
-def imbalances(audits: list[PartitionReconciliation]) -> list[str] | None:
+def imbalances(checks: list[PartitionReconciliation]) -> list[str] | None:
     """What fails to sum to zero. None if the databases were not all at one place in the logs."""
-    first = audits[0]
+    first = checks[0]
     complete = first.state.checkpoint.complete
-    if not all(a.is_at_checkpoint and a.state.checkpoint.complete == complete for a in audits):
+    if not all(a.is_at_checkpoint and a.state.checkpoint.complete == complete for a in checks):
         return None
-    marks = {symbol: mark for audit in audits for symbol, mark in audit.marks.items()}
+    marks = {symbol: mark for check in checks for symbol, mark in check.marks.items()}
     qty, profit = Counter[str](), Counter[str]()
-    for audit in audits:
-        for (_, _, symbol), position in audit.positions.items():
+    for check in checks:
+        for (_, _, symbol), position in check.positions.items():
             qty[symbol] += position.qty
             profit[symbol] += position.realised + position.unrealised(marks.get(symbol))
     return [
@@ -119,7 +125,7 @@ def _hash(fill: Fill) -> int:
     return xxh3_64_intdigest(_encode((*msgspec.structs.astuple(fill)[:-1], str(fill.fee))))
 
 
-def _shown(position: Position | None, round_ns: int) -> dict[str, object]:
+def _comparable_fields(position: Position | None, round_ns: int) -> dict[str, object]:
     position = position or Position()
     in_round = position if position.round_ns == round_ns else Position()
     amounts = {"cost": position.cost, "realised": position.realised, "fees": position.fees}

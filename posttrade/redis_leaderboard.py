@@ -17,7 +17,13 @@ from redis.retry import Retry
 
 from quorumex.posttrade.accounting import Holder
 from quorumex.posttrade.errors import HaltError, OutageError
-from quorumex.posttrade.leaderboard import KEY_LENGTH, Head, Standing, profit_of, sort_key
+from quorumex.posttrade.leaderboard import (
+    KEY_LENGTH,
+    LeaderboardHead,
+    Standing,
+    profit_of,
+    sort_key,
+)
 
 _TIMEOUT_S: Final = 2.0
 _ACCOUNTS_PER_CALL: Final = 500
@@ -57,26 +63,26 @@ class RedisLeaderboard:
             raise HaltError("posttrade.redis has a bad port or option") from None
         self._prefix = f"quorumex:{cluster}"
 
-    def head(self) -> Head | None:
-        with _failing():
+    def head(self) -> LeaderboardHead | None:
+        with _as_outage():
             text = self._redis.get(f"{self._prefix}:head")
         try:
-            return msgspec.json.decode(text or "null", type=Head | None)
+            return msgspec.json.decode(text or "null", type=LeaderboardHead | None)
         except ValueError:
             return None
 
-    def write(self, head: Head, scores: dict[Holder, int], *, is_whole: bool) -> None:
+    def write(self, head: LeaderboardHead, scores: dict[Holder, int], *, is_rewrite: bool) -> None:
         by_tenant: defaultdict[str, list[str]] = defaultdict(list)
         # Neighbours in a sorted set are found several times faster one after another.
         for (tenant, account), score in sorted(scores.items(), key=itemgetter(1)):
             by_tenant[tenant] += account, sort_key(score)
         own, step = (f"{self._prefix}:head", f"{self._prefix}:writing"), 2 * _ACCOUNTS_PER_CALL
         old = self.head()
-        with _failing():
-            for key in self._keys_but(old) if is_whole else ():  # Writes that failed left these.
+        with _as_outage():
+            for key in self._keys_but(old) if is_rewrite else ():  # Writes that failed left these.
                 self._redis.unlink(key)
             self._redis.set(own[1], head.stamp)
-            if not is_whole and self.head() is None:
+            if not is_rewrite and self.head() is None:
                 raise OutageError("redis", "Redis has lost the leaderboard")
             for tenant, words in by_tenant.items():
                 for start in range(0, len(words), step):
@@ -84,37 +90,37 @@ class RedisLeaderboard:
                         _SET, 2, *self._keys(head, tenant), *words[start : start + step]
                     )
             self._redis.eval(_FINISH, 2, *own, msgspec.json.encode(head), head.stamp)
-            for key in self._keys_but(head) if is_whole else ():
+            for key in self._keys_but(head) if is_rewrite else ():
                 self._redis.expire(key, 10)  # Readers may be between the old head and its sets.
 
-    def top(self, head: Head, tenant: str, count: int) -> tuple[list[Standing], int]:
+    def top(self, head: LeaderboardHead, tenant: str, count: int) -> tuple[list[Standing], int]:
         order, _ = self._keys(head, tenant)
-        with _failing():
+        with _as_outage():
             members, total = (
                 self._redis.pipeline().zrange(order, 0, count - 1).zcard(order).execute()
             )
         ranked = enumerate(members, 1)
         return [Standing(n, m[KEY_LENGTH:], profit_of(m[:KEY_LENGTH])) for n, m in ranked], total
 
-    def standing(self, head: Head, tenant: str, account: str) -> Standing | None:
-        with _failing():
+    def standing(self, head: LeaderboardHead, tenant: str, account: str) -> Standing | None:
+        with _as_outage():
             found = self._redis.eval(_FIND, 2, *self._keys(head, tenant), account)
         return Standing(found[1] + 1, account, profit_of(found[0])) if found else None
 
     def close(self) -> None:
         self._redis.close()
 
-    def _keys_but(self, head: Head | None) -> list[str]:
+    def _keys_but(self, head: LeaderboardHead | None) -> list[str]:
         keys = self._redis.scan_iter(f"{self._prefix}:board:*", 1000)
         return [key for key in keys if head is None or key.split(":")[3] != head.generation]
 
-    def _keys(self, head: Head, tenant: str) -> tuple[str, str]:
+    def _keys(self, head: LeaderboardHead, tenant: str) -> tuple[str, str]:
         start = f"{self._prefix}:board:{head.generation}"
         return f"{start}:order:{tenant}", f"{start}:keys:{tenant}"
 
 
 @contextmanager
-def _failing() -> Iterator[None]:
+def _as_outage() -> Iterator[None]:
     try:
         yield
     except redis.RedisError as error:

@@ -25,8 +25,8 @@ class Table(NamedTuple):
 
     @property
     def insert(self) -> str:
-        holes = ", ".join("?" * (self.columns.count(",") + 1))
-        return f"INSERT INTO {self.name} ({self.columns}) VALUES ({holes})"
+        placeholders = ", ".join("?" * (self.columns.count(",") + 1))
+        return f"INSERT INTO {self.name} ({self.columns}) VALUES ({placeholders})"
 
     @property
     def or_update(self) -> str:
@@ -83,7 +83,7 @@ class Sqlite(Connection):
         self._lock = None
         if not writes and not path.exists():
             raise OutageError("database", f"there is no {path}; `quorumex ledger` makes it")
-        with self._failing():
+        with self._as_outage():
             if writes:
                 make_directory(folder := path.with_name("ledger.lock"))
                 self._lock = DirectoryLock(folder, "another ledger process is writing to it")
@@ -96,16 +96,16 @@ class Sqlite(Connection):
             self.run("PRAGMA cache_size = -65536")  # 64 MiB: a page for every busy account.
 
     def rows(self, statement: str, *values: object) -> Iterator[Row]:
-        with self._failing():
+        with self._as_outage():
             yield from self._db.execute(statement, values)
 
     def insert_new(self, table: Table, rows: Sequence[Row]) -> Sequence[bool]:
         statement, execute = f"{table.insert} ON CONFLICT DO NOTHING", self._db.cursor().execute
-        with self._failing():
+        with self._as_outage():
             return [execute(statement, row).rowcount == 1 for row in _storable(table, rows)]
 
     def upsert(self, table: Table, rows: Sequence[Row]) -> None:
-        with self._failing():
+        with self._as_outage():
             self._db.executemany(f"{table.insert} {table.or_update}", _storable(table, rows))
 
     def has_table(self, name: str) -> bool:
@@ -123,7 +123,7 @@ class Sqlite(Connection):
             self._lock.close()
 
     @contextmanager
-    def _failing(self) -> Iterator[None]:
+    def _as_outage(self) -> Iterator[None]:
         try:
             yield
         except (sqlite3.Error, StorageError, OSError) as error:

@@ -84,7 +84,7 @@ def back_up(
 def _copy(
     settings: ShardSettings, shard: ShardStatus, index: int, root: Path, progress: Progress
 ) -> ShardCopy:
-    settings, trouble = replace(settings, shard=shard.id), ""
+    settings, last_error = replace(settings, shard=shard.id), ""
     for folder in _FOLDERS:
         make_directory(root / f"shard-{shard.id}" / folder)
     # Followers first, to spare the leader. What one lacks, the next may have.
@@ -100,13 +100,13 @@ def _copy(
                 progress=progress,
             )
         except (TransferError, OSError) as error:
-            trouble = f"node {node.id}: {error}"
+            last_error = f"node {node.id}: {error}"
             continue
         if not copy.skipped:
             packs = _packs(root, shard.id)
             return ShardCopy(copy.index, {s.kind: [(*span,) for span in s.sizes] for s in packs})
-        trouble = f"node {node.id} has no intact copy of {copy.skipped[0]}"
-    raise StorageError(f"the backup is not complete: {trouble}")
+        last_error = f"node {node.id} has no intact copy of {copy.skipped[0]}"
+    raise StorageError(f"the backup is not complete: {last_error}")
 
 
 def open_backup(source: Path) -> tuple[Manifest, list[StoredHistory]]:

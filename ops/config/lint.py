@@ -29,7 +29,7 @@ def errors(file: ConfigFile) -> Iterator[str]:
         for name in ("listen", "metrics_listen"):
             if text := getattr(node, name) or (node.address if name == "listen" else ""):
                 uses[Address(at.host, Address.parse(text).port)].append(f"node {node.id}")
-    for name, text in _front_doors(file).items():
+    for name, text in _service_addresses(file).items():
         uses[Address.parse(text)].append(name)
     for address, users in uses.items():
         if len(users) > 1:
@@ -49,7 +49,7 @@ def warnings(file: ConfigFile) -> Iterator[str]:
         yield 'durability is "memory", so acknowledged orders can be lost'
     if config.gateway.allow_drills:
         yield "gateway.allow_drills lets any operator run drills against this cluster"
-    yield from _clashes(file, [node.id for node in file.config.nodes])
+    yield from _port_clashes(file, [node.id for node in file.config.nodes])
     for shard in file.shards:
         size = len(shard.addresses)
         [(host, most)] = Counter(at.host for at in shard.addresses.values()).most_common(1)
@@ -57,12 +57,12 @@ def warnings(file: ConfigFile) -> Iterator[str]:
             yield f"shard {shard.shard} loses its quorum if {host} fails"
         if size % 2 == 0:
             yield f"shard {shard.shard} is no safer with {size} nodes than with {size - 1}"
-    doors = [text for name, text in _front_doors(file).items() if "metrics" not in name]
-    exposed = [*doors, *(node.listen or node.address for node in config.nodes)]
+    listeners = [text for name, text in _service_addresses(file).items() if "metrics" not in name]
+    exposed = [*listeners, *(node.listen or node.address for node in config.nodes)]
     if not config.security.tls and not all(Address.parse(at).is_loopback for at in exposed):
         yield "security.tls is off, so what listens beyond loopback needs --allow-plaintext"
-    if blind := [str(node.id) for node in config.nodes if not node.metrics_listen]:
-        yield f"no metrics_listen, and so no metrics or probes: node {', '.join(blind)}"
+    if unmonitored := [str(node.id) for node in config.nodes if not node.metrics_listen]:
+        yield f"no metrics_listen, and so no metrics or probes: node {', '.join(unmonitored)}"
 
 
 def host_errors(file: ConfigFile, nodes: Sequence[int], *, gateway: bool) -> Iterator[str]:
@@ -79,7 +79,7 @@ def host_errors(file: ConfigFile, nodes: Sequence[int], *, gateway: bool) -> Ite
             yield str(error)
         except OSError as error:
             yield f"{error.filename}: {error.strerror}"
-    yield from _clashes(file, nodes if gateway else [])
+    yield from _port_clashes(file, nodes if gateway else [])
     for path, end in _expiries(file, gateway=gateway):
         if end <= datetime.now(UTC):
             yield f"{path} expired on {end:%Y-%m-%d}"
@@ -100,7 +100,7 @@ def host_warnings(file: ConfigFile, *, gateway: bool) -> Iterator[str]:
             yield f"{path} expires on {end:%Y-%m-%d}"
 
 
-def _front_doors(file: ConfigFile) -> dict[str, str]:
+def _service_addresses(file: ConfigFile) -> dict[str, str]:
     sections: dict[str, object] = {"gateway": file.gateway, "dashboard": file.config.dashboard}
     sections |= {"posttrade": file.posttrade, "posttrade.kafka": file.posttrade.kafka}
     return {
@@ -111,14 +111,14 @@ def _front_doors(file: ConfigFile) -> dict[str, str]:
     }
 
 
-def _clashes(file: ConfigFile, nodes: Sequence[int]) -> Iterator[str]:
-    doors = {name: Address.parse(text) for name, text in _front_doors(file).items()}
+def _port_clashes(file: ConfigFile, nodes: Sequence[int]) -> Iterator[str]:
+    listeners = {name: Address.parse(text) for name, text in _service_addresses(file).items()}
     for node in map(file.node, nodes):
         for at in map(
             Address.parse, filter(None, (node.listen or node.address, node.metrics_listen))
         ):
-            for name, door in doors.items():
-                if at.port == door.port and (at.is_everywhere or door.is_everywhere):
+            for name, listener in listeners.items():
+                if at.port == listener.port and (at.is_everywhere or listener.is_everywhere):
                     yield f"node {node.id} and {name} cannot share a host: both use port {at.port}"
 
 

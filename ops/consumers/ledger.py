@@ -9,7 +9,7 @@ from quorumex.ops.config.file import ConfigFile
 from quorumex.ops.consumers.runner import WAIT_S, Runner
 from quorumex.posttrade.batch import Batch, batch_of
 from quorumex.posttrade.errors import OutageError
-from quorumex.posttrade.extras import redis_board, require
+from quorumex.posttrade.extras import open_redis_leaderboard, require
 from quorumex.posttrade.ledger import Ledger
 from quorumex.posttrade.ranker import Ranker
 from quorumex.posttrade.sql_leaderboard import SqlLeaderboard
@@ -26,7 +26,9 @@ def run_ledger(file: ConfigFile, runner: Runner) -> None:
         ledger = cleanup.enter_context(closing(Ledger(settings, cluster)))
         runner.complete = ledger.checkpoint.complete
         board = (
-            redis_board(settings, cluster) if settings.redis else SqlLeaderboard(ledger.parts[0])
+            open_redis_leaderboard(settings, cluster)
+            if settings.redis
+            else SqlLeaderboard(ledger.partitions[0])
         )
         cleanup.callback(board.close)
         read = _source(file, ledger, runner, cleanup)
@@ -45,8 +47,8 @@ def run_ledger(file: ConfigFile, runner: Runner) -> None:
                 runner.complete = ledger.checkpoint.complete
             elif now >= check_at:  # So that a lost database is noticed before it is needed.
                 check_at = now + _IDLE_CHECK_S
-                for part in ledger.parts:
-                    part.state()
+                for partition in ledger.partitions:
+                    partition.state()
             runner.worked("database")
 
 
@@ -57,9 +59,9 @@ def _source(
         read_log = cleanup.enter_context(runner.log_from(ledger.checkpoint.cut, skim_events))
         return lambda: batch_of(*found) if (found := read_log())[0] else None
     require("confluent_kafka", "kafka")
-    from quorumex.posttrade.kafka import Source
+    from quorumex.posttrade.kafka import KafkaSource
 
-    source = Source(file.posttrade.kafka, file.config.cluster, ledger.checkpoint)
+    source = KafkaSource(file.posttrade.kafka, file.config.cluster, ledger.checkpoint)
     cleanup.callback(source.close)
 
     def read() -> Batch | None:

@@ -24,7 +24,7 @@ from quorumex.venue.schema.events import AboutOrder, AccountChanged, InstrumentA
 FORMAT_VERSION: Final = 1
 
 
-class Published(msgspec.Struct):
+class PublisherCheckpoint(msgspec.Struct):
     format: int
     cluster: str
     cut: Cut
@@ -32,7 +32,7 @@ class Published(msgspec.Struct):
 
 def publish(file: ConfigFile, runner: Runner) -> None:
     require("confluent_kafka", "kafka")
-    from quorumex.posttrade.kafka import Sink
+    from quorumex.posttrade.kafka import KafkaSink
 
     def keep_waiting(error: OutageError) -> None:
         runner.failed(error)
@@ -40,8 +40,8 @@ def publish(file: ConfigFile, runner: Runner) -> None:
     kafka, cluster = file.posttrade.kafka, file.config.cluster
     make_directory(folder := Path(file.posttrade.dir, "publisher"))
     path = folder / f"{kafka.topic}.json"
-    with DirectoryLock(folder), closing(Sink(kafka, keep_waiting)) as sink:
-        start = _checkpoint(path, cluster)
+    with DirectoryLock(folder), closing(KafkaSink(kafka, keep_waiting)) as sink:
+        start = _read_checkpoint(path, cluster)
         runner.complete = start.places
         with runner.log_from(start) as read:
             while True:
@@ -51,7 +51,7 @@ def publish(file: ConfigFile, runner: Runner) -> None:
                     records(cluster, runs, cut), _progress(cluster, start, cut) if runs else b""
                 )
                 if runs:
-                    published = Published(FORMAT_VERSION, cluster, cut)
+                    published = PublisherCheckpoint(FORMAT_VERSION, cluster, cut)
                     write_atomically(path, msgspec.json.encode(published))
                     start, runner.complete = cut, cut.places
                 runner.worked("kafka")
@@ -62,8 +62,8 @@ def records(cluster: str, runs: Iterable[Run], cut: Cut) -> Iterator[tuple[bytes
     for run in runs:
         epoch = cut.places[run.shard][0]
         for sequence, event in enumerate(run.events, run.first):
-            told = to_api.event(run.shard, run.chunk, sequence, event)
-            record = Record(cluster=cluster, epoch=epoch, event=told)
+            api_event = to_api.event(run.shard, run.chunk, sequence, event)
+            record = Record(cluster=cluster, epoch=epoch, event=api_event)
             if isinstance(event, Trade):
                 record.symbol_moves = run.moves_of(event.symbol)
                 for record.side, fill in ((SIDE_BUY, event.buy), (SIDE_SELL, event.sell)):
@@ -90,10 +90,10 @@ def _progress(cluster: str, start: Cut, cut: Cut) -> bytes:
     return record.SerializeToString()
 
 
-def _checkpoint(path: Path, cluster: str) -> Cut:
+def _read_checkpoint(path: Path, cluster: str) -> Cut:
     if not path.exists():
         return Cut()
-    published = read_json(path, Published, FORMAT_VERSION)
+    published = read_json(path, PublisherCheckpoint, FORMAT_VERSION)
     if published.cluster != cluster:
         raise HaltError(f"{path} is the checkpoint of cluster {published.cluster}, not {cluster}")
     return published.cut

@@ -11,7 +11,7 @@ from quorumex.gateway.errors import CallError
 from quorumex.gateway.services.ledger import has_reached
 from quorumex.gateway.shards.pool import ShardPool, from_all
 from quorumex.ops.config.file import ConfigFile
-from quorumex.ops.consumers.tail import Tail
+from quorumex.ops.consumers.tail import LogTail
 from quorumex.ops.watch_only_pool import watch_only_pool
 from quorumex.posttrade.accounting import Fees
 from quorumex.posttrade.errors import OutageError
@@ -32,70 +32,72 @@ class Reconciliation:
     sums_to_zero: bool | None  # None if the databases were caught at different places.
 
 
-def reconcile(file: ConfigFile, patience_s: float) -> Reconciliation:
+def reconcile(file: ConfigFile, timeout_s: float) -> Reconciliation:
     """It waits that long for the ledger to catch up, and for any shard that is down."""
     LinkAuth(file.shards[0].security)
-    return asyncio.run(_with_shards(file, patience_s))
+    return asyncio.run(_with_shards(file, timeout_s))
 
 
-async def _with_shards(file: ConfigFile, patience_s: float) -> Reconciliation:
+async def _with_shards(file: ConfigFile, timeout_s: float) -> Reconciliation:
     async with asyncio.TaskGroup() as tasks:
         shards = watch_only_pool(file, tasks)
         shards.start()
         # An error inside the group would come out wrapped in another.
-        [outcome] = await asyncio.gather(_compare(file, shards, patience_s), return_exceptions=True)
+        [outcome] = await asyncio.gather(_compare(file, shards, timeout_s), return_exceptions=True)
         await shards.close()
     if isinstance(outcome, BaseException):
         raise UnavailableError(str(outcome)) if isinstance(outcome, CallError) else outcome
     return outcome
 
 
-async def _compare(file: ConfigFile, shards: ShardPool, patience_s: float) -> Reconciliation:
+async def _compare(file: ConfigFile, shards: ShardPool, timeout_s: float) -> Reconciliation:
     loop = asyncio.get_running_loop()
 
     async def ends() -> list[Cursor]:
-        await shards.wait_for_map(deadline := loop.time() + patience_s)
+        await shards.wait_for_map(deadline := loop.time() + timeout_s)
         await shards.refresh()
         return await from_all(*(shard.end_of_events(deadline) for shard in shards))
 
-    due, deadline = await ends(), loop.time() + patience_s
+    due, deadline = await ends(), loop.time() + timeout_s
     numbers = range(part_count(file.posttrade))
     for number in numbers:
-        await _wait_for_part(file, number, due, deadline)
-    audits = [await asyncio.to_thread(_read_part, file, number) for number in numbers]
+        await _wait_for_partition(file, number, due, deadline)
+    checks = [await asyncio.to_thread(_read_partition, file, number) for number in numbers]
     differences = [
-        f"{audit.name} has not caught up with shard {end.shard}, or is of another epoch"
-        for audit in audits
+        f"{check.name} has not caught up with shard {end.shard}, or is of another epoch"
+        for check in checks
         for end in due
-        if not has_reached(audit.state.checkpoint.complete, end)
+        if not has_reached(check.state.checkpoint.complete, end)
     ]
 
-    tail, due = Tail(shards, Cut(), skim_events), await ends()
-    deadline = loop.time() + patience_s
+    tail, due = LogTail(shards, Cut(), skim_events), await ends()
+    deadline = loop.time() + timeout_s
     while not all(has_reached(tail.cut.places, end) for end in due):
         if runs := await tail.read(_POLL_S):
-            deadline = loop.time() + patience_s
+            deadline = loop.time() + timeout_s
         elif loop.time() > deadline:
             raise UnavailableError("a shard has stopped answering")
         for run in runs:
-            for audit in audits:
-                audit.replay(run)
+            for check in checks:
+                check.replay(run)
     await tail.close()
 
-    differences += sorted(text for audit in audits for text in audit.differences())
-    unbalanced = imbalances(audits)
+    differences += sorted(text for check in checks for text in check.differences())
+    unbalanced = imbalances(checks)
     return Reconciliation(
-        sum(audit.fill_count for audit in audits),
-        sum(len(audit.positions) for audit in audits),
+        sum(check.fill_count for check in checks),
+        sum(len(check.positions) for check in checks),
         list(dict.fromkeys(differences + (unbalanced or []))),
         None if unbalanced is None else not unbalanced,
     )
 
 
-async def _wait_for_part(file: ConfigFile, number: int, due: list[Cursor], deadline: float) -> None:
+async def _wait_for_partition(
+    file: ConfigFile, number: int, due: list[Cursor], deadline: float
+) -> None:
     def state() -> PartitionState:
-        with closing(LedgerPartition(file.posttrade, file.config.cluster, number)) as part:
-            return part.state()
+        with closing(LedgerPartition(file.posttrade, file.config.cluster, number)) as partition:
+            return partition.state()
 
     while asyncio.get_running_loop().time() < deadline:
         with suppress(OutageError):
@@ -105,8 +107,8 @@ async def _wait_for_part(file: ConfigFile, number: int, due: list[Cursor], deadl
         await asyncio.sleep(_POLL_S)
 
 
-def _read_part(file: ConfigFile, number: int) -> PartitionReconciliation:
+def _read_partition(file: ConfigFile, number: int) -> PartitionReconciliation:
     with closing(
-        LedgerPartition(file.posttrade, file.config.cluster, number, is_patient=True)
-    ) as part:
-        return PartitionReconciliation(part, Fees(file.posttrade.fees))
+        LedgerPartition(file.posttrade, file.config.cluster, number, allows_slow_queries=True)
+    ) as partition:
+        return PartitionReconciliation(partition, Fees(file.posttrade.fees))

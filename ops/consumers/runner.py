@@ -16,19 +16,19 @@ from quorumex.cluster.net.auth import LinkAuth
 from quorumex.cluster.telemetry.probes import Probes
 from quorumex.gateway.shards.pool import ShardPool
 from quorumex.ops.config.file import ConfigFile
-from quorumex.ops.consumers.tail import Tail
+from quorumex.ops.consumers.tail import LogTail
 from quorumex.ops.watch_only_pool import watch_only_pool
 from quorumex.posttrade.errors import OutageError
 from quorumex.posttrade.merge import Cut, Decode, Places, Run, next_event
 from quorumex.venue.schema.events import decode_events
 
 WAIT_S: Final = 0.1
-_FIRST_PAUSE_S: Final = 0.1
-_LONGEST_PAUSE_S: Final = 5.0
+_FIRST_BACKOFF_S: Final = 0.1
+_MAX_BACKOFF_S: Final = 5.0
 _SAMPLE_S: Final = 0.25
-_STOP_PATIENCE_S: Final = 5.0  # Being cut off at any point is harmless.
-_GATHERING_S: Final = 0.1  # Reading each entry as it commits would cost the leader too much.
-_BUSY_GATHERING_S: Final = 0.5
+_STOP_TIMEOUT_S: Final = 5.0  # Being cut off at any point is harmless.
+_LINGER_S: Final = 0.1  # Reading each entry as it commits would cost the leader too much.
+_BUSY_LINGER_S: Final = 0.5
 _FULL_BATCH_EVENTS: Final = 250_000
 _FULL_ANSWER_EVENTS: Final = 2000
 
@@ -47,18 +47,20 @@ class Runner:
         self.stopping = threading.Event()
         self._shards = shards
         self._loop = asyncio.get_running_loop()
-        self._troubles: dict[str, str] = {"": "it is starting"}  # By dependency.
-        self._pauses_s: dict[str, float] = {}
+        self._errors: dict[str, str] = {"": "it is starting"}  # By dependency.
+        self._backoffs_s: dict[str, float] = {}
         registry = CollectorRegistry()
-        made: dict[str, Any] = {"namespace": "quorumex_posttrade", "registry": registry}
-        self._lag = Gauge("lag_events", "Events that it has yet to store.", ["shard"], **made)
+        metric_options: dict[str, Any] = {"namespace": "quorumex_posttrade", "registry": registry}
+        self._lag = Gauge(
+            "lag_events", "Events that it has yet to store.", ["shard"], **metric_options
+        )
         self._failures = Counter(
-            "failures", "Failed attempts to use a server.", ["dependency"], **made
+            "failures", "Failed attempts to use a server.", ["dependency"], **metric_options
         )
         for dependency in ("database", "kafka", "redis"):
             self._failures.labels(dependency)
         probes.collectors.append(registry)
-        probes.check_ready = lambda: "; ".join(list(self._troubles.values()))
+        probes.check_ready = lambda: "; ".join(list(self._errors.values()))
 
     def check(self) -> None:
         if self.stopping.is_set():
@@ -68,23 +70,23 @@ class Runner:
         """Returns how long to wait before trying again."""
         self.check()
         name = error.dependency
-        pause_s = self._pauses_s.get(name, _FIRST_PAUSE_S)
-        self._pauses_s[name] = min(2 * pause_s, _LONGEST_PAUSE_S)
+        pause_s = self._backoffs_s.get(name, _FIRST_BACKOFF_S)
+        self._backoffs_s[name] = min(2 * pause_s, _MAX_BACKOFF_S)
         self._failures.labels(name).inc()
-        if self._troubles.get(name) != str(error):
+        if self._errors.get(name) != str(error):
             _log.warning("%s; trying again", error, extra={"event": "outage", "dependency": name})
-        self._troubles[name] = str(error)
+        self._errors[name] = str(error)
         return pause_s
 
     def worked(self, name: str) -> None:
-        self._troubles.pop("", None)
-        self._pauses_s.pop(name, None)
-        if self._troubles.pop(name, None):
+        self._errors.pop("", None)
+        self._backoffs_s.pop(name, None)
+        if self._errors.pop(name, None):
             _log.info("%s works again", name, extra={"event": "recovery", "dependency": name})
 
     @contextmanager
     def log_from(self, start: Cut, decode: Decode = decode_events) -> Iterator[ReadLog]:
-        tail = Tail(self._shards, start, decode)
+        tail = LogTail(self._shards, start, decode)
 
         count = 0
 
@@ -92,9 +94,7 @@ class Runner:
             """A transaction costs a page for each account, so a busy log is taken in long ones."""
             nonlocal count
             if count < _FULL_BATCH_EVENTS and not self._is_behind(tail.cut, _FULL_BATCH_EVENTS):
-                await asyncio.sleep(
-                    _BUSY_GATHERING_S if count > _FULL_ANSWER_EVENTS else _GATHERING_S
-                )
+                await asyncio.sleep(_BUSY_LINGER_S if count > _FULL_ANSWER_EVENTS else _LINGER_S)
             runs, count = [], 0
             while count < _FULL_BATCH_EVENTS:
                 runs += (more := await tail.read(WAIT_S))
@@ -106,19 +106,19 @@ class Runner:
                     break
             return runs, tail.cut.copy()
 
-        coming = asyncio.run_coroutine_threadsafe(gather(), self._loop)
+        prefetch = asyncio.run_coroutine_threadsafe(gather(), self._loop)
 
         def read() -> tuple[list[Run], Cut]:
             """The next is gathered while this one is being stored."""
-            nonlocal coming
-            found = coming.result()
-            coming = asyncio.run_coroutine_threadsafe(gather(), self._loop)
+            nonlocal prefetch
+            found = prefetch.result()
+            prefetch = asyncio.run_coroutine_threadsafe(gather(), self._loop)
             return found
 
         try:
             yield read
         finally:
-            coming.cancel()
+            prefetch.cancel()
             asyncio.run_coroutine_threadsafe(tail.close(), self._loop)
 
     def keep_running(self, session: Callable[["Runner"], None]) -> None:
@@ -167,7 +167,7 @@ async def run_consumer(
         while not ended.done() and time.monotonic() < deadline:
             if stop.is_set() and not runner.stopping.is_set():
                 runner.stopping.set()
-                deadline = time.monotonic() + _STOP_PATIENCE_S
+                deadline = time.monotonic() + _STOP_TIMEOUT_S
             await asyncio.sleep(0.05)
         await shards.close()
     if ended.done():

@@ -11,7 +11,7 @@ from quorumex.posttrade.errors import HaltError
 from quorumex.posttrade.merge import Cut, Decode, Run
 
 
-class Tail:
+class LogTail:
     def __init__(self, shards: ShardPool, start: Cut, decode: Decode) -> None:
         self.cut = start.copy()
         self._shards = shards

@@ -14,7 +14,7 @@ from quorumex.gateway.shards.client import Shard
 from quorumex.gateway.shards.pool import ShardPool
 from quorumex.v1.admin_pb2 import ShardStatus
 
-_LOOK_S: Final = 0.1
+_POLL_S: Final = 0.1
 _SILENCE_S: Final = 4 * STATUS_INTERVAL_S
 _SAMPLE_S: Final = 1.0
 _KEPT_SAMPLES: Final = 900
@@ -32,22 +32,22 @@ class Sample(NamedTuple):
 class ShardHistory:
     def __init__(self, shards: ShardPool) -> None:
         self._shards = shards
-        self._logs: dict[int, _ShardLog] = {}
+        self._timelines: dict[int, _ShardTimeline] = {}
 
     async def run(self) -> None:
         """Until cancelled."""
         loop = asyncio.get_running_loop()
         while True:
             for shard in self._shards:
-                self._logs.setdefault(shard.id, _ShardLog()).look(shard, loop.time())
-            await asyncio.sleep(_LOOK_S)
+                self._timelines.setdefault(shard.id, _ShardTimeline()).observe(shard, loop.time())
+            await asyncio.sleep(_POLL_S)
 
-    def shown(self, since_s: float) -> list[dict[str, Any]]:
+    def as_json(self, since_s: float) -> list[dict[str, Any]]:
         """With only the samples that are newer than that."""
-        return [log.shown(since_s) for log in self._logs.values()]
+        return [timeline.as_json(since_s) for timeline in self._timelines.values()]
 
 
-class _ShardLog:
+class _ShardTimeline:
     def __init__(self) -> None:
         self._status = ShardStatus()
         self._leader_terms: shard_health.LeaderTerms = {}
@@ -59,7 +59,7 @@ class _ShardLog:
         self._counted: tuple[int, float, int] | None = None  # The term, when, and the commands.
         self._has_heard = False
 
-    def look(self, shard: Shard, now: float) -> None:
+    def observe(self, shard: Shard, now: float) -> None:
         up = {n: s for n, s in shard.statuses.items() if now < shard.heard_at[n] + _SILENCE_S}
         was_down = self._has_heard and not self._status.leader
         status = shard_health.describe(
@@ -85,7 +85,7 @@ class _ShardLog:
             leader = up.get(status.leader)
             self._samples.append(self._sample(leader, shard.heard_at.get(status.leader, now)))
 
-    def shown(self, since_s: float) -> dict[str, Any]:
+    def as_json(self, since_s: float) -> dict[str, Any]:
         fields = as_dict(self._status)
         for node in fields["nodes"]:
             del node["pid"], node["data_dir"]
@@ -99,21 +99,19 @@ class _ShardLog:
     def _take_annotations(self, node: int, status: Status) -> None:
         known, annotations = self._heard_annotations.get(node, set()), status.vitals.annotations
         self._heard_annotations[node] = {annotation.time_ns for annotation in annotations}
-        for annotation in (
-            annotation for annotation in annotations if annotation.time_ns not in known
-        ):
+        for annotation in (each for each in annotations if each.time_ns not in known):
             at_s = annotation.time_ns / 1e9
-            twins = [
+            recorded = [
                 m
                 for m in self._marks
                 if m[1] == annotation.text and abs(m[0] - at_s) < _SAME_MARK_S
             ]
-            own = [
+            earlier = [
                 r
                 for r in annotations
                 if r.text == annotation.text and 0 < at_s - r.time_ns / 1e9 < _SAME_MARK_S
             ]
-            if len(twins) <= len(own):
+            if len(recorded) <= len(earlier):
                 self._marks.append((at_s, annotation.text))
 
     def _sample(self, leader: Status | None, heard_at: float) -> Sample:

@@ -48,7 +48,7 @@ _HEADERS: Final = {
 _Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
-class _VisitorCall(msgspec.Struct, forbid_unknown_fields=True):
+class _RelayedCall(msgspec.Struct, forbid_unknown_fields=True):
     request: dict[str, Any] = {}
     tenant: str = ""
 
@@ -89,7 +89,7 @@ class Routes:
         return web.Response(body=self._page[name], content_type=kind, charset="utf-8")
 
     async def _me(self, request: web.Request) -> web.Response:
-        who = await self._admit(request, *ROLES)
+        who = await self._authorize(request, *ROLES)
         return _json({"subject": who.subject, "tenant": who.tenant, "roles": sorted(who.roles)})
 
     async def _cluster(self, request: web.Request) -> web.Response:
@@ -98,7 +98,7 @@ class Routes:
         if self._is_local and is_loopback(host):
             self.on_admitted(request.protocol)
         else:
-            await self._admit(request, VIEWER, OPERATOR)
+            await self._authorize(request, VIEWER, OPERATOR)
         try:
             since_s = float(request.query.get("since", 0))
         except ValueError:
@@ -107,11 +107,11 @@ class Routes:
         about = {"name": settings.cluster, "version": __version__, "time_s": time.time()}
         about["lease_ms"] = round(settings.timing.lease_s * 1000)
         return _json(
-            about | {"gateways": self._relay.states, "shards": self._history.shown(since_s)}
+            about | {"gateways": self._relay.states, "shards": self._history.as_json(since_s)}
         )
 
     async def _managed(self, request: web.Request) -> web.Response:
-        await self._admit(request, OPERATOR)
+        await self._authorize(request, OPERATOR)
         symbol, account = (clip(request.query.get(name, "")) for name in ("symbol", "account"))
         question = reads.ListManaged(symbol, account, _MANAGED_PER_SHARD)
         deadline = asyncio.get_running_loop().time() + _READ_TIMEOUT_S
@@ -129,11 +129,11 @@ class Routes:
         return _json({"kinds": kinds, "problems": problems})
 
     async def _call(self, request: web.Request) -> web.Response:
-        await self._admit(request, *ROLES)
+        await self._authorize(request, *ROLES)
         if request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin":
             raise CallError.forbidden("only the dashboard's own page may make calls")
         try:
-            call = msgspec.json.decode(await request.read(), type=_VisitorCall)
+            call = msgspec.json.decode(await request.read(), type=_RelayedCall)
         except (ValueError, RecursionError) as error:
             raise CallError.invalid(str(error)[:200]) from None
         method, authorization = request.match_info["method"], request.headers["Authorization"]
@@ -143,7 +143,7 @@ class Routes:
 
     async def _feed(self, request: web.Request) -> web.StreamResponse:
         """A JSON object on each line. The last says why it has ended."""
-        await self._admit(request, *ROLES)
+        await self._authorize(request, *ROLES)
         symbol, authorization = (
             clip(request.query.get("symbol", "")),
             request.headers["Authorization"],
@@ -159,7 +159,7 @@ class Routes:
                 await stream.write(error.as_json() + b"\n")
         return stream
 
-    async def _admit(self, request: web.Request, *roles: str) -> Principal:
+    async def _authorize(self, request: web.Request, *roles: str) -> Principal:
         principal = await self._verifier.principal(request.headers.get("Authorization", ""))
         if principal.roles.isdisjoint(roles):
             raise CallError.forbidden(f"this needs the role {' or '.join(roles)}")

@@ -93,7 +93,7 @@ class LocalCluster:
         publishes = ledger and self.file.posttrade.kafka.brokers
         self.publisher = self._child("publisher", "publisher") if publishes else None
         self.nodes = {node: self._node(node) for node in self.file.data_dirs()}
-        self._config_stamp: int | None = self._stamp()
+        self._config_mtime: int | None = self._read_config_mtime()
         self._replacing: threading.Thread | None = None
 
     def __enter__(self) -> Self:
@@ -191,18 +191,18 @@ class LocalCluster:
                     write_atomically(self.root / _LAUNCHER_NAME, msgspec.json.encode(launcher))
                     published = launcher
             try:
-                if (stamp := self._stamp()) != self._config_stamp:
-                    self._config_stamp = stamp
+                if (mtime := self._read_config_mtime()) != self._config_mtime:
+                    self._config_mtime = mtime
                     self._follow_config()
             except (ConfigError, OSError) as error:
-                if self._config_stamp is not None:
+                if self._config_mtime is not None:
                     self._report(f"ignoring a change of the config: {error}")
-                self._config_stamp = None
+                self._config_mtime = None
             for child in self._children():
                 with self._children_lock:
-                    self._look_after(child, time.monotonic())
+                    self._restart_if_due(child, time.monotonic())
 
-    def _stamp(self) -> int:
+    def _read_config_mtime(self) -> int:
         return self.file.path.stat().st_mtime_ns
 
     def _follow_config(self) -> None:
@@ -234,7 +234,7 @@ class LocalCluster:
             self._replacing = threading.Thread(target=run, args=(node.id,), daemon=True)
             self._replacing.start()
 
-    def _look_after(self, child: Child, now: float) -> None:
+    def _restart_if_due(self, child: Child, now: float) -> None:
         if child.is_running:
             return
         if child not in self._dead:

@@ -110,15 +110,15 @@ def prepare(
         ports.append(base_port + offset)
         return f"{_HOST}:{ports[-1]}"
 
-    doors = {"listen": at(0), "web_listen": at(_WEB), "metrics_listen": at(_GATEWAY_METRICS)}
+    listeners = {"listen": at(0), "web_listen": at(_WEB), "metrics_listen": at(_GATEWAY_METRICS)}
     kafka = replace(tunables.posttrade.kafka, metrics_listen=at(_PUBLISHER_METRICS))
     tunables = replace(
         tunables,
-        gateway=replace(tunables.gateway, **doors),
+        gateway=replace(tunables.gateway, **listeners),
         dashboard=DashboardSettings(at(_DASHBOARD), at(_DASHBOARD_METRICS)),
         posttrade=replace(tunables.posttrade, kafka=kafka, metrics_listen=at(_LEDGER_METRICS)),
     )
-    nodes = tuple(_at(node, _port(node) + shift) for node in old.nodes)
+    nodes = tuple(_on_port(node, _port(node) + shift) for node in old.nodes)
     config = replace(old, **fields_of(tunables, Tunables), nodes=nodes)
     file = ConfigFile(path, config)
     ports += (_port(node) + more for more in (0, _METRICS_SHIFT) for node in config.nodes)
@@ -137,12 +137,12 @@ def prepare(
 
 def with_successor(file: ConfigFile, node: int, successor: int) -> ConfigFile:
     added = _node(successor, file.shard_of(node).shard, next(_free_ports(file)))
-    return _with(file, [replace(added, replaces=node)])
+    return _with_nodes(file, [replace(added, replaces=node)])
 
 
 def with_shard(file: ConfigFile, first_id: int) -> ConfigFile:
     ports, ids = _free_ports(file), range(first_id, first_id + _NODES_PER_SHARD)
-    return _with(file, [_node(node, len(file.shards), next(ports)) for node in ids])
+    return _with_nodes(file, [_node(node, len(file.shards), next(ports)) for node in ids])
 
 
 def without(file: ConfigFile, node: int) -> ConfigFile:
@@ -151,15 +151,15 @@ def without(file: ConfigFile, node: int) -> ConfigFile:
     return ConfigFile(file.path, replace(file.config, nodes=nodes))
 
 
-def _with(file: ConfigFile, nodes: list[NodeConfig]) -> ConfigFile:
+def _with_nodes(file: ConfigFile, nodes: list[NodeConfig]) -> ConfigFile:
     return ConfigFile(file.path, replace(file.config, nodes=(*file.config.nodes, *nodes)))
 
 
 def _node(node: int, shard: int, port: int) -> NodeConfig:
-    return _at(NodeConfig(node, f"{_HOST}:{port}", f"node-{node}", shard), port)
+    return _on_port(NodeConfig(node, f"{_HOST}:{port}", f"node-{node}", shard), port)
 
 
-def _at(node: NodeConfig, port: int) -> NodeConfig:
+def _on_port(node: NodeConfig, port: int) -> NodeConfig:
     metrics = f"{_HOST}:{port + _METRICS_SHIFT}"
     return replace(node, address=f"{_HOST}:{port}", metrics_listen=metrics)
 

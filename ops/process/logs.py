@@ -31,5 +31,7 @@ class _Formatter(logging.Formatter):
         line["message"] = record.getMessage()
         if record.exc_info:
             line["traceback"] = self.formatException(record.exc_info)
-        facts = {name: value for name, value in vars(record).items() if name not in _STANDARD}
-        return json.dumps(line | facts, default=str, ensure_ascii=False)
+        extra_fields = {
+            name: value for name, value in vars(record).items() if name not in _STANDARD
+        }
+        return json.dumps(line | extra_fields, default=str, ensure_ascii=False)

@@ -40,9 +40,9 @@ def serve(
     if not is_compiled():
         _log.warning("this build is not compiled, and is several times slower than one that is")
     probes = Probes(metrics_url)
-    monitor = ProbeServer(name.split()[0], probes)
+    probe_server = ProbeServer(name.split()[0], probes)
     if metrics_listen:
-        monitor.listen(Address.parse(metrics_listen))
+        probe_server.listen(Address.parse(metrics_listen))
 
     async def run() -> bool | None:
         loop, stop = asyncio.get_running_loop(), asyncio.Event()
@@ -50,11 +50,11 @@ def serve(
         loop.add_signal_handler(signal.SIGINT, stop.set)
         if supervised:
             loop.add_reader(sys.stdin.fileno(), _stop_at_end_of_input, stop)
-        beating = asyncio.create_task(monitor.keep_beating())
+        heartbeat = asyncio.create_task(probe_server.keep_beating())
         try:
             return await main(stop, probes)
         finally:
-            beating.cancel()
+            heartbeat.cancel()
 
     if uvloop.run(run()):
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])

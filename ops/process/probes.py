@@ -25,7 +25,7 @@ from quorumex.cluster.telemetry.probes import Probes
 
 UNREADY_STALL_S: Final = 2.0
 DEAD_STALL_S: Final = 30.0
-_BEAT_S: Final = 0.25
+_HEARTBEAT_S: Final = 0.25
 _MAX_CONNECTIONS: Final = 32
 _TIMEOUT_S: Final = 5.0
 
@@ -33,9 +33,9 @@ _TIMEOUT_S: Final = 5.0
 class ProbeServer(Collector):
     def __init__(self, role: str, probes: Probes) -> None:
         self._role = role
-        self._condition = probes
+        self._probes = probes
         self._process = ProcessCollector(registry=None)
-        self._beat_at: float | None = None  # Loading a large state holds the first beat up.
+        self._heartbeat_at: float | None = None  # Loading a large state holds the first beat up.
 
     def listen(self, address: Address) -> None:
         """For the rest of the process's life."""
@@ -46,8 +46,8 @@ class ProbeServer(Collector):
 
     async def keep_beating(self) -> None:
         while True:
-            self._beat_at = time.monotonic()
-            await asyncio.sleep(_BEAT_S)
+            self._heartbeat_at = time.monotonic()
+            await asyncio.sleep(_HEARTBEAT_S)
 
     def answer(self, path: str) -> tuple[int, str, bytes]:
         """The status, the content type and the body."""
@@ -68,11 +68,11 @@ class ProbeServer(Collector):
                 "quorumex_loop_stall_seconds", "How overdue its event loop is.", self._stall_s()
             ),
         ]
-        for collector in self._condition.collectors:
+        for collector in self._probes.collectors:
             families += collector.collect()
         for family in families:
             family.samples = [
-                sample._replace(labels=self._condition.labels | sample.labels)
+                sample._replace(labels=self._probes.labels | sample.labels)
                 for sample in family.samples
                 if not sample.name.endswith("_created")
             ]
@@ -80,28 +80,28 @@ class ProbeServer(Collector):
         yield from self._process.collect()
 
     def _stall_s(self) -> float:
-        at = self._beat_at
-        return 0.0 if at is None else max(0.0, time.monotonic() - at - _BEAT_S)
+        at = self._heartbeat_at
+        return 0.0 if at is None else max(0.0, time.monotonic() - at - _HEARTBEAT_S)
 
     def _check_loop(self, limit_s: float) -> str:
         stall_s = self._stall_s()
         return f"its event loop has stalled for {stall_s:.0f} s" if stall_s > limit_s else ""
 
     def _check_live(self) -> str:
-        return self._check_loop(DEAD_STALL_S) or self._condition.check_live()
+        return self._check_loop(DEAD_STALL_S) or self._probes.check_live()
 
     def _check_ready(self) -> str:
-        return self._check_loop(UNREADY_STALL_S) or self._condition.check_ready()
+        return self._check_loop(UNREADY_STALL_S) or self._probes.check_ready()
 
 
 class _Server(ThreadingTCPServer):
     daemon_threads = True
     block_on_close = False
 
-    def __init__(self, listener: socket.socket, monitor: ProbeServer) -> None:
+    def __init__(self, listener: socket.socket, probe_server: ProbeServer) -> None:
         super().__init__(listener.getsockname()[:2], _Handler, bind_and_activate=False)
         self.socket.close()
-        self.socket, self.monitor = listener, monitor
+        self.socket, self.probe_server = listener, probe_server
         self._open: dict[socket.socket, None] = {}
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
@@ -126,7 +126,7 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_GET(self) -> None:
-        status, kind, body = self.server.monitor.answer(self.path.partition("?")[0])
+        status, kind, body = self.server.probe_server.answer(self.path.partition("?")[0])
         self.send_response(status)
         self.send_header("Content-Type", f"{kind}; charset=utf-8")
         self.send_header("Content-Length", str(len(body)))

@@ -41,22 +41,22 @@ def issue(folder: Path, hosts: Iterable[str], days: int = DEFAULT_DAYS) -> None:
         signs_certificates = x509.KeyUsage(
             False, False, False, False, False, True, True, False, False
         )
-        draft = _draft("authority", key, key, _CA_DAYS)
-        draft = draft.add_extension(signs_certificates, critical=True)
-        draft = draft.add_extension(x509.BasicConstraints(True, 0), critical=True)
-        _write(folder / CA_CERT, folder / _CA_KEY, draft, key, key)
+        builder = _builder("authority", key, key, _CA_DAYS)
+        builder = builder.add_extension(signs_certificates, critical=True)
+        builder = builder.add_extension(x509.BasicConstraints(True, 0), critical=True)
+        _write(folder / CA_CERT, folder / _CA_KEY, builder, key, key)
     authority = keys.load_key(folder / _CA_KEY, "certs")
     for role, files, uses, known_as in (
         ("link", (LINK_CERT, LINK_CERT_KEY), [_SERVER, ExtendedKeyUsageOID.CLIENT_AUTH], []),
         ("gateway", (GATEWAY_CERT, GATEWAY_CERT_KEY), [_SERVER], names),
     ):
         key = keys.new_key()
-        draft = _draft(role, key, authority, days)
-        draft = draft.add_extension(x509.BasicConstraints(False, None), critical=True)
-        draft = draft.add_extension(x509.ExtendedKeyUsage(uses), critical=False)
+        builder = _builder(role, key, authority, days)
+        builder = builder.add_extension(x509.BasicConstraints(False, None), critical=True)
+        builder = builder.add_extension(x509.ExtendedKeyUsage(uses), critical=False)
         if known_as:
-            draft = draft.add_extension(x509.SubjectAlternativeName(known_as), critical=False)
-        _write(folder / files[0], folder / files[1], draft, key, authority)
+            builder = builder.add_extension(x509.SubjectAlternativeName(known_as), critical=False)
+        _write(folder / files[0], folder / files[1], builder, key, authority)
 
 
 def _name(host: str) -> x509.GeneralName:
@@ -68,7 +68,7 @@ def _name(host: str) -> x509.GeneralName:
         return x509.DNSName(host)
 
 
-def _draft(
+def _builder(
     role: str, key: EllipticCurvePrivateKey, signer: EllipticCurvePrivateKey, days: int
 ) -> x509.CertificateBuilder:
     def named(what: str) -> x509.Name:
@@ -76,21 +76,23 @@ def _draft(
 
     now, public = datetime.now(UTC), key.public_key()
     validity = now - timedelta(hours=1), now + timedelta(days)
-    draft = x509.CertificateBuilder(
+    builder = x509.CertificateBuilder(
         named("authority"), named(role), public, x509.random_serial_number(), *validity
     )
     signed_by = x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key())
-    draft = draft.add_extension(x509.SubjectKeyIdentifier.from_public_key(public), critical=False)
-    return draft.add_extension(signed_by, critical=False)
+    builder = builder.add_extension(
+        x509.SubjectKeyIdentifier.from_public_key(public), critical=False
+    )
+    return builder.add_extension(signed_by, critical=False)
 
 
 def _write(
     path: Path,
     key_path: Path,
-    draft: x509.CertificateBuilder,
+    builder: x509.CertificateBuilder,
     key: EllipticCurvePrivateKey,
     signer: EllipticCurvePrivateKey,
 ) -> None:
     keys.write_key(key_path, key)
-    certificate = draft.sign(signer, hashes.SHA256())
+    certificate = builder.sign(signer, hashes.SHA256())
     keys.write_secret(path, certificate.public_bytes(serialization.Encoding.PEM))

@@ -17,7 +17,7 @@ GRID = Grid(tick=2, lowest=90, highest=120, has_half_ticks=False)
 
 
 @pytest.mark.parametrize(
-    ("kind", "side", "offset", "limit", "bid", "ask", "verdict"),
+    ("kind", "side", "offset", "limit", "bid", "ask", "expected"),
     [
         (pegs.PRIMARY, BUY, 2, 0, 100, 108, (102, "", False)),
         (pegs.PRIMARY, SELL, 2, 0, 100, 108, (106, "", False)),
@@ -35,8 +35,10 @@ GRID = Grid(tick=2, lowest=90, highest=120, has_half_ticks=False)
         (pegs.PRIMARY, SELL, 0, 110, 100, 108, (110, "", True)),
     ],
 )
-def test_a_peg_is_priced(kind, side, offset, limit, bid, ask, verdict):
-    assert pegs.verdict(Peg(kind, side, offset, limit), Quote(bid, ask, True), GRID) == verdict
+def test_a_peg_is_priced(kind, side, offset, limit, bid, ask, expected):
+    assert (
+        pegs.target_price(Peg(kind, side, offset, limit), Quote(bid, ask, True), GRID) == expected
+    )
 
 
 def test_a_market_peg_from_quote_to_quote():

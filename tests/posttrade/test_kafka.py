@@ -18,11 +18,11 @@ pytestmark = NEEDS_SERVERS
 
 
 def consume(settings, *values):
-    from quorumex.posttrade.kafka import Sink, Source
+    from quorumex.posttrade.kafka import KafkaSink, KafkaSource
 
-    with closing(Sink(settings, lambda _: None)) as sink:
+    with closing(KafkaSink(settings, lambda _: None)) as sink:
         sink.send([(b"key", value) for value in values], b"")
-    with closing(Source(settings, "c", Checkpoint({0: (1, 1)}))) as source:
+    with closing(KafkaSource(settings, "c", Checkpoint({0: (1, 1)}))) as source:
         wait_for(lambda: source.read(0.1) and False, "it to stop")
 
 
@@ -33,7 +33,7 @@ def record(**fields):
 
 
 @pytest.mark.parametrize(
-    ("value", "complaint"),
+    ("value", "message"),
     [
         (b"\xff\xff", r"offset 1 of quorumex-events\[\d\] cannot be read"),
         (record(event=None), "neither an event nor progress"),
@@ -43,22 +43,22 @@ def record(**fields):
         (record(event=None, progress={"first": [{"epoch": 1, "sequence": 9}]}), "events 1 to 8"),
     ],
 )
-def test_a_record_that_cannot_be_used_stops_the_consumer(value, complaint):
-    with mock_kafka() as brokers, pytest.raises(HaltError, match=complaint):
+def test_a_record_that_cannot_be_used_stops_the_consumer(value, message):
+    with mock_kafka() as brokers, pytest.raises(HaltError, match=message):
         consume(Kafka(brokers), record(), value, record())
 
 
-def test_so_does_a_gap_left_by_retention():
+def test_a_gap_left_by_retention_stops_the_consumer():
     bulky = [record(event={"tenant": os.urandom(300_000).hex()}) for _ in range(20)]
     with mock_kafka() as brokers, pytest.raises(HaltError, match="no longer has offset 0"):
         consume(Kafka(brokers), *bulky)
 
 
 def test_brokers_that_are_down_are_an_outage_and_a_bad_option_is_not():
-    from quorumex.posttrade.kafka import Sink
+    from quorumex.posttrade.kafka import KafkaSink
 
     with reserved_port() as port:
         with pytest.raises(OutageError, match=f"Kafka at 127.0.0.1:{port}"):
             consume(Kafka(f"127.0.0.1:{port}"), record())
         with pytest.raises(HaltError, match="nonesuch"):
-            Sink(Kafka(f"127.0.0.1:{port}", options={"nonesuch": "1"}), print)
+            KafkaSink(Kafka(f"127.0.0.1:{port}", options={"nonesuch": "1"}), print)

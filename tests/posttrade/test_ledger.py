@@ -15,7 +15,7 @@ from quorumex.posttrade import schema
 from quorumex.posttrade.accounting import BUY, SELL, Fill, Mark
 from quorumex.posttrade.batch import Batch, Checkpoint
 from quorumex.posttrade.errors import HaltError, OutageError
-from quorumex.posttrade.extras import redis_board
+from quorumex.posttrade.extras import open_redis_leaderboard
 from quorumex.posttrade.ledger import Ledger
 from quorumex.posttrade.partition import LedgerPartition
 from quorumex.posttrade.ranker import Ranker
@@ -90,7 +90,11 @@ def writing(settings):
             return Ledger(settings, "c")
 
     with closing(wait_for(attempt)) as ledger:
-        board = redis_board(settings, "c") if settings.redis else SqlLeaderboard(ledger.parts[0])
+        board = (
+            open_redis_leaderboard(settings, "c")
+            if settings.redis
+            else SqlLeaderboard(ledger.partitions[0])
+        )
         with closing(board):
             yield ledger, Ranker(ledger, board)
 
@@ -120,11 +124,11 @@ def test_redelivery_and_restarts_change_nothing(settings, reader):
     assert not reader.holdings("other", "ann").positions
 
 
-def test_it_goes_on_from_the_database_that_missed_a_batch(settings, reader, monkeypatch):
+def test_the_ledger_resumes_from_the_database_that_missed_a_batch(settings, reader, monkeypatch):
     trades = random_trades(200)
     with writing(settings) as (ledger, _):
         ledger.apply(batch(trades, 1, 101))
-        monkeypatch.setattr(ledger.parts[-1], "put_document", None)
+        monkeypatch.setattr(ledger.partitions[-1], "put_document", None)
         with pytest.raises(TypeError):
             ledger.apply(batch(trades, 101))
     with writing(settings) as (ledger, ranker):
@@ -140,10 +144,10 @@ def test_an_emptied_database_that_overtakes_another_costs_it_nothing(settings, r
         for start in range(1, 101, 10):
             ledger.apply(batch(trades, start, start + 10))
         for table in ("fills", "positions", "marks", "documents"):
-            ledger.parts[0].db.run(f"DELETE FROM {table}")
+            ledger.partitions[0].db.run(f"DELETE FROM {table}")
     with writing(settings) as (ledger, _):
         assert ledger.checkpoint.complete == {}
-        monkeypatch.setattr(ledger.parts[-1], "put_document", None)
+        monkeypatch.setattr(ledger.partitions[-1], "put_document", None)
         with pytest.raises(TypeError):
             ledger.apply(batch(trades))
     with writing(settings) as (ledger, ranker):
@@ -206,8 +210,8 @@ def test_a_board_that_is_lost_is_written_again(back_end, settings, reader):
                 ranker.update()
             back_end.redis.start()
         else:
-            ledger.parts[0].db.run("DELETE FROM ranks")
-            ledger.parts[0].db.run("DELETE FROM documents WHERE name = 'board'")
+            ledger.partitions[0].db.run("DELETE FROM ranks")
+            ledger.partitions[0].db.run("DELETE FROM documents WHERE name = 'board'")
         with pytest.raises(OutageError, match="waiting for"):
             reader.top("t", 1)
         ranker.update()

@@ -31,7 +31,7 @@ def test_a_symbols_trades_stay_in_order_there_and_back(turns):
 
 
 @pytest.mark.parametrize(
-    ("epoch", "chunks", "complaint"),
+    ("epoch", "chunks", "message"),
     [
         (2, log(trade(1), first=5), "from epoch 1 to 2"),
         (1, log(trade(1), first=6), "gave event 6 where 5 was due"),
@@ -39,9 +39,9 @@ def test_a_symbols_trades_stay_in_order_there_and_back(turns):
         (1, deque([replace(log(trade(1), first=5)[0], count=3)]), "events 5 to 7 of shard 0"),
     ],
 )
-def test_it_stops_rather_than_skip(epoch, chunks, complaint):
+def test_the_merge_halts_rather_than_skip_events(epoch, chunks, message):
     cut = Cut({0: (1, 5)})
-    with pytest.raises(HaltError, match=complaint):
+    with pytest.raises(HaltError, match=message):
         take(cut, 0, epoch, chunks)
     assert cut.next_event(0) == 5
 

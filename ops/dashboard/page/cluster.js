@@ -35,12 +35,12 @@ export async function poll() {
 }
 
 export function summary() {
-  const [tone, text] = verdict();
+  const [tone, text] = overallHealth();
   document.title = text ? `${text} · Quorumex` : "Quorumex";
   return text && [h("span.muted", cluster?.name), pill(tone, text)];
 }
 
-function verdict() {
+function overallHealth() {
   if (failure instanceof Refusal || !(cluster || failure)) return [];
   if (failure) return ["bad", "Not connected"];
   const shards = (health) => cluster.shards.filter((shard) => shard.health === health).length;
@@ -210,10 +210,10 @@ function events(shard) {
 }
 
 function actions(shard) {
-  const heirs = shard.nodes.filter((node) => node.role === "follower" && node.member === "voter");
+  const successors = shard.nodes.filter((node) => node.role === "follower" && node.member === "voter");
   const options = [
     ["0", "The follower that is furthest ahead"],
-    ...heirs.map(({ id }) => [id, `Node ${id}`]),
+    ...successors.map(({ id }) => [id, `Node ${id}`]),
   ];
   const transfer = {
     title: `Transfer the leadership of shard ${shard.id}?`,

@@ -10,9 +10,9 @@ const TOAST_MS = 8000;
 let toastTimer;
 
 /** `act` gets the fields, and returns what to say. If it throws, the dialog stays and says why. */
-export function confirm({ title, body, verb, isGrave = false, act }) {
+export function confirm({ title, body, verb, isDangerous = false, act }) {
   const problem = h("p.problem", { role: "alert" });
-  const go = h(isGrave ? "button.grave" : "button.primary", verb);
+  const go = h(isDangerous ? "button.danger" : "button.primary", verb);
   const cancel = h("button", { type: "button", onclick: () => dialog.close() }, "Cancel");
   const onsubmit = submitting(async (fields) => {
     go.disabled = true;

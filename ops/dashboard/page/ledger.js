@@ -214,7 +214,7 @@ function newRound() {
       " then counts only later trades. This cannot be undone.",
     ),
     verb: "Start",
-    isGrave: true,
+    isDangerous: true,
     act: () => call("ResetLeaderboard").then(() => "A new round has begun"),
   });
 }

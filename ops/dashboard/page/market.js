@@ -218,7 +218,7 @@ function haltButton({ symbol, state }) {
         : "Trading starts at once.",
     ),
     verb,
-    isGrave: isHalting,
+    isDangerous: isHalting,
     act: async () => {
       await call("SetMarketState", {
         symbol,

@@ -41,7 +41,7 @@ export function draw() {
     h(
       "section.card.row",
       h("div.filters", input("symbol"), input("account")),
-      h("button.grave", { onclick: killSwitch }, "Kill switch…"),
+      h("button.danger", { onclick: killSwitch }, "Kill switch…"),
     ),
     list("algos", "Algos", ["Plan", ">Limit", "Filled", ">Slices", "State", ">"], algo),
     list("pegs", "Pegs", [">Open", "Follows", ">Offset", ">Limit", ">Working at", "State"], peg),
@@ -147,7 +147,7 @@ function killSwitch() {
       field("Action", choice({ name: "enabled" }, SWITCH)),
     ],
     verb: "Confirm",
-    isGrave: true,
+    isDangerous: true,
     act: async ({ account, tenant, enabled }) => {
       await call("SetAccount", { account, enabled: enabled === "true" }, tenant);
       dueAt = 0;
