@@ -1,7 +1,7 @@
-"""An auction: all that can trade does so at one price, with no self-trade prevention.
+"""A call auction: all that can trade does so at one price, with no self-trade prevention.
 
-The price is that of the most volume, then the least imbalance, then the nearest to the last price,
-then the lower. Trading the most volume is what leaves the book uncrossed.
+The price is the one that trades the most volume. Ties go to the least imbalance, then to the price
+nearest the last trade, then to the lower. Trading the most volume leaves the book uncrossed.
 """
 
 from heapq import merge
@@ -14,10 +14,16 @@ from quorumex.engine.order import BUY, NO_PRICE, SELL, Level, Order, drain
 
 @final
 class Auction:
-    """The price and volume, as the book stands. With no volume there is no price."""
+    """One auction's price and volume, computed from the book as it stands.
+
+    If nothing can trade, `volume` is 0 and `price` is NO_PRICE.
+    """
 
     def __init__(self, book: Book, joining: Sides, left_out: set[Order]) -> None:
-        """`joining` is the book's `at_open` or `at_close`. `left_out` is as if it were gone."""
+        """Find the price for the book's limit and market orders, together with `joining`.
+
+        `joining` is the book's `at_open` or `at_close`. Orders in `left_out` take no part.
+        """
         self.price = NO_PRICE
         self.volume = 0
         self._book = book
@@ -31,7 +37,7 @@ class Auction:
         self._find_price()
 
     def queue(self, side: int) -> list[Order]:
-        """The orders that accept the price, by priority: market orders first."""
+        """Return one side's orders that accept the price, by priority: market orders first."""
         if not self.volume:
             return []
         worst_rank = self._book.limits.of(side).rank(self.price)
@@ -44,7 +50,7 @@ class Auction:
         return merged
 
     def uncross(self) -> None:
-        """Trade the volume, if there is any. The auction is then spent, and holds no order."""
+        """Trade the volume, if there is any. Afterwards the auction must not be used again."""
         buys, sells = drain(self.queue(BUY)), drain(self.queue(SELL))
         self._left_out.clear()
         buy, sell = next(buys, None), next(sells, None)
@@ -88,7 +94,10 @@ class Auction:
         self._consider(candidate or self._book.last_price, demand, supply)
 
     def _consider(self, price: int, demand: int, supply: int) -> None:
-        """Candidates come lowest first, so a full tie goes to the lower."""
+        """Adopt a candidate price if it beats the best so far.
+
+        Candidates come lowest first, so a full tie goes to the lower.
+        """
         volume, imbalance, last = min(demand, supply), abs(demand - supply), self._book.last_price
         if price == NO_PRICE or volume == 0 or volume < self.volume:
             return
@@ -102,5 +111,6 @@ class Auction:
 
 
 def priority(order: Order) -> tuple[int, bool, int]:
+    """Return an order's sort key: best price first, then displayed before hidden, then time."""
     level = order.level
     return 0 if level is None else -level.rank, order.hidden, order.turn

@@ -27,6 +27,8 @@ from quorumex.engine.order import (
 
 @final
 class Book:
+    """The limit order book of one symbol, and the queues of orders that wait for an auction."""
+
     def __init__(self, listener: Listener) -> None:
         self.listener = listener
         self.limits = Sides(listener)
@@ -38,12 +40,13 @@ class Book:
         self.at_close = Sides(listener)
         self.is_trading = False
         self.last_price = NO_PRICE
-        self.last_turn = 0
+        self.last_turn = 0  # The last `Order.turn` that was given out.
 
     def all_sides(self) -> list[Sides]:
         return [self.limits, self.at_market, self.at_open, self.at_close]
 
     def ladder_for(self, side: int, price: int, tif: int) -> Ladder:
+        """Return the ladder in which an order with these terms rests."""
         if tif >= AT_OPEN:
             return (self.at_open if tif == AT_OPEN else self.at_close).of(side)
         if price == NO_PRICE:
@@ -54,6 +57,7 @@ class Book:
         return self.asks if side == BUY else self.bids
 
     def would_cross(self, side: int, price: int) -> bool:
+        """Whether an order at this price would reach the best price of the opposite side."""
         ladder = self.opposite(side)
         best = ladder.best()
         return best is not None and best.rank >= ladder.rank(price)
@@ -63,7 +67,7 @@ class Book:
         return best is not None and self.would_cross(BUY, best.price)
 
     def enter(self, order: Order, limit: int) -> None:
-        """Trade at `limit` or better; then rest what is left, or cancel it."""
+        """Match a new order at `limit` or better; then rest what is left, or cancel it."""
         tif = order.tif
         trades = self.is_trading and tif < AT_OPEN
         may_take = trades and (tif != FOK or self.can_fill(order, limit))
@@ -77,7 +81,10 @@ class Book:
             self._rest(order)
 
     def take(self, order: Order, limit: int, wanted: int) -> bool:
-        """Trade up to `wanted` of an order that is in no queue. False if a self-trade stops it."""
+        """Match up to `wanted` of an order that is in no queue, at `limit` or better.
+
+        Returns False if self-trade prevention stopped it, and the caller has yet to cancel it.
+        """
         ladder = self.opposite(order.side)
         worst_rank, kept = ladder.rank(limit), order.open - wanted
         while order.open > kept:
@@ -121,13 +128,16 @@ class Book:
         return qty
 
     def can_fill(self, order: Order, limit: int) -> bool:
-        """Walk the queues as `take` would, counting only what would really trade."""
+        """Whether the order would fill completely at `limit` or better, as fill-or-kill needs.
+
+        It walks the queues as `take` would, counting only what would really trade.
+        """
         ladder, preview = self.opposite(order.side), self.listener.preview(order)
         worst_rank, wanted = ladder.rank(limit), order.open
         for level in reversed(ladder.levels):
             if level.rank < worst_rank:
                 break
-            icebergs: list[Order] = []  # Their reserves come after the others that show, or hide.
+            icebergs: list[Order] = []  # Their reserves trade after all that are as visible.
             resting = level.first
             while resting is not None:
                 if preview.is_gone(resting):
@@ -170,7 +180,7 @@ class Book:
             self._report_displayed(order, level, qty - from_reserve)
 
     def unpeg(self, order: Order) -> None:
-        """Make a pegged order a plain one, in its place."""
+        """Turn a pegged order into a plain one. It keeps its place in the queue."""
         order.pegged = False
         level = order.level
         if level is not None and not order.hidden:
@@ -192,6 +202,7 @@ class Book:
         self._report_displayed(order, level, order.open - order.reserve)
 
     def _report_displayed(self, order: Order, level: Level, changed_qty: int) -> None:
+        """Tell the listener of a change to a level, if it affects the displayed book."""
         if changed_qty and not order.hidden and order.tif < AT_OPEN and level.price != NO_PRICE:
             self.listener.displayed(order, level)
 
@@ -205,6 +216,7 @@ class Book:
                 order.status = FILLED
 
     def _replenish(self, order: Order) -> None:
+        """Queue an iceberg's next slice at the back of its level, if the last has traded out."""
         if order.open and order.level is None:
             self._rest(order)
             self.listener.replenished(order)
@@ -213,7 +225,7 @@ class Book:
         return incoming.stp == ALLOW and not self.listener.are_rivals(resting, incoming)
 
     def _reserves(self, icebergs: list[Order], preview: MatchPreview) -> int:
-        """Empties the list."""
+        """Return the total reserve of the icebergs that would still be open, and clear the list."""
         total = 0
         while icebergs:
             iceberg = icebergs.pop()

@@ -11,13 +11,16 @@ _MARKET_RANK: Final = MAX_PRICE + 1
 
 @final
 class Ladder:
+    """The price levels of one side, sorted from worst to best."""
+
     def __init__(self, side: int, listener: Listener) -> None:
         self.side = side
         self.levels: list[Level] = []  # Best last, because that is where the changes are.
         self._listener = listener
-        self._best_quoting: Level | None = None  # No better level has a part in the quote.
+        self._best_quoting: Level | None = None  # No better level counts towards the quote.
 
     def rank(self, price: int) -> int:
+        """Return a sort key for a price: higher is better on either side, and market is best."""
         if price == NO_PRICE:
             return _MARKET_RANK
         return price if self.side == BUY else -price
@@ -26,7 +29,7 @@ class Ladder:
         return self.levels[-1] if self.levels else None
 
     def quote(self) -> int:
-        """The best price among the orders that are displayed and not pegged."""
+        """Return the best price among the orders that are displayed and not pegged, or NO_PRICE."""
         level = self._best_quoting
         if level is not None and not level.quoting_count:
             slot = self._slot(level.rank) - 1
@@ -43,7 +46,7 @@ class Ladder:
         return 0
 
     def orders(self, worst_rank: int = -MAX_PRICE) -> list[Order]:
-        """In the order in which they would trade."""
+        """Return the orders down to `worst_rank`, in the order in which they would trade."""
         orders: list[Order] = []
         for level in reversed(self.levels):
             if level.rank < worst_rank:
@@ -66,7 +69,7 @@ class Ladder:
         return level
 
     def update_quote(self, level: Level) -> None:
-        """The level may have gained a part in the quote."""
+        """Make this level the quote, if it has a displayed, unpegged order and is the best such."""
         quoted = self._best_quoting
         if level.quoting_count and (quoted is None or level.rank >= quoted.rank):
             self._best_quoting = level
@@ -77,7 +80,7 @@ class Ladder:
             self.levels.pop(self._slot(level.rank))
 
     def _slot(self, rank: int) -> int:
-        """Where the level of this rank is, or would go."""
+        """Return the index at which the level of this rank is, or would be inserted."""
         levels = self.levels
         low, high = 0, len(levels)
         while low < high:

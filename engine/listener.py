@@ -1,4 +1,4 @@
-"""What a book tells its owner, and what it asks."""
+"""The callbacks through which a book reports fills and cancellations, and asks its owner."""
 
 from typing import Final
 
@@ -10,10 +10,13 @@ SELF_TRADE: Final = "self_trade"
 
 
 class MatchPreview:
-    """Foresees which resting orders the listener would cancel in the course of one sweep."""
+    """Predicts which resting orders the listener would cancel while one incoming order matches.
+
+    `Book.can_fill` uses it, so as not to count orders that an earlier fill would remove.
+    """
 
     def would_trade(self, resting: Order) -> None:
-        """The sweep's next fill is against this order."""
+        """Note that the incoming order's next fill would be against this one."""
 
     def is_gone(self, resting: Order) -> bool:
         """Whether the fills so far would have got this order cancelled."""
@@ -21,21 +24,24 @@ class MatchPreview:
 
 
 class Listener:
-    """It may cancel orders from inside `traded`, `crossed` and `cancelled`, but not enter any."""
+    """What a book's owner implements, to hear of each change as it happens.
+
+    It may cancel orders from inside `traded`, `crossed` and `cancelled`, but not enter any.
+    """
 
     def traded(self, resting: Order, incoming: Order, qty: int) -> None:
-        """At the resting order's price. Either order may now be `FILLED`."""
+        """Two orders have traded, at the resting order's price. Either may be `FILLED`."""
         raise NotImplementedError
 
     def crossed(self, buy: Order, sell: Order, price: int, qty: int) -> None:
-        """A trade in an auction."""
+        """Two orders have traded in an auction."""
         raise NotImplementedError
 
     def cancelled(self, order: Order, qty: int, reason: str) -> None:
         raise NotImplementedError
 
     def replenished(self, iceberg: Order) -> None:
-        """Its slice has traded out, and the next one has joined the back of the level."""
+        """An iceberg's slice has traded out, and its next has joined the back of the level."""
         raise NotImplementedError
 
     def displayed(self, order: Order, level: Level) -> None:
@@ -47,8 +53,9 @@ class Listener:
         raise NotImplementedError
 
     def preview(self, incoming: Order) -> MatchPreview:
+        """Return a new `MatchPreview` for this incoming order."""
         raise NotImplementedError
 
     def count_work(self) -> None:
-        """One unit of work that has nothing else to report."""
+        """Count one unit of work that makes no other callback, so that a long loop can yield."""
         raise NotImplementedError

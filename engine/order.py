@@ -8,9 +8,11 @@ from typing import Final, TypeVar, final
 
 from mypy_extensions import mypyc_attr
 
+# Sides.
 BUY: Final = 1
 SELL: Final = 2
 
+# Times in force (`tif`).
 DAY: Final = 1
 GTC: Final = 2
 GTD: Final = 3
@@ -19,40 +21,42 @@ FOK: Final = 5
 AT_OPEN: Final = 6
 AT_CLOSE: Final = 7
 
+# Modes of self-trade prevention (`stp`).
 CANCEL_INCOMING: Final = 1
 CANCEL_RESTING: Final = 2
 CANCEL_BOTH: Final = 3
 ALLOW: Final = 4
 
+# Statuses.
 OPEN: Final = 1
 FILLED: Final = 2
 CANCELLED: Final = 3
 
-NO_PRICE: Final = 0  # Of a market order.
+NO_PRICE: Final = 0  # The price of a market order, or a price that is absent.
 
 MAX_QTY: Final = 1_000_000_000_000_000
-"""Of an order, fills included, and of a price level. A double holds it exactly."""
+"""The most in an order, fills included, or in a price level. A double holds it exactly."""
 
 
 @mypyc_attr(acyclic=True)  # It is unlinked when it finishes, so the collector need not track it.
 class Order:
-    """What a book needs to know. Its caller may subclass this, to know more."""
+    """The fields of an order that matching needs. The book's owner may subclass it to add more."""
 
     def __init__(self, owner: int, side: int) -> None:
         self.owner = owner  # Two orders of one owner would self-trade.
         self.side = side
         self.price = NO_PRICE
-        self.open = 0
+        self.open = 0  # The quantity that is left to trade.
         self.filled = 0
         self.status = OPEN
         self.tif = DAY
         self.stp = CANCEL_INCOMING
         self.hidden = False
         self.pegged = False  # Its price follows the quote, so it is no part of the quote.
-        self.display_qty = 0  # Of an iceberg.
+        self.display_qty = 0  # The size of an iceberg's slice, or 0.
         # Its place in a queue, while it rests.
         self.reserve = 0  # The part of `open` that is behind an iceberg's slice.
-        self.turn = 0  # When it joined. An auction merges queues by this.
+        self.turn = 0  # Its time priority: lower is earlier. An auction merges queues by this.
         self.level: Level | None = None
         self.ahead: Order | None = None
         self.behind: Order | None = None
@@ -73,6 +77,7 @@ class Level:
         self.last_displayed: Order | None = None
 
     def join(self, order: Order) -> None:
+        """Queue an order behind all others that are at least as visible."""
         ahead = self.last if order.hidden else self.last_displayed
         behind = self.first if ahead is None else ahead.behind
         order.level, order.ahead, order.behind = self, ahead, behind
@@ -128,7 +133,10 @@ _SomeOrder = TypeVar("_SomeOrder", bound=Order)
 
 
 def drain(orders: list[_SomeOrder]) -> Iterator[_SomeOrder]:
-    """Each in turn, emptying the list. Freeing a million finished ones at once takes too long."""
+    """Yield each order in turn, removing it from the list.
+
+    Finished orders are thus freed one by one. Freeing a million at once takes too long.
+    """
     orders.reverse()
     while orders:
         yield orders.pop()

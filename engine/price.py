@@ -1,4 +1,4 @@
-"""Prices are integers: billionths of the currency unit.
+"""Parses and formats prices, which are integers: billionths of the currency unit.
 
 A tick has at most eight decimals, so half a tick is always a whole number. The largest price is
 small enough for the sum of any two to fit in 64 bits.
@@ -23,6 +23,7 @@ _DECIMAL: Final = re.compile(r"([+-]?)(?=\.?[0-9])([0-9]*)(?:\.([0-9]*))?")
 
 
 def parse_price(text: str) -> int:
+    """Convert decimal text to billionths, or to MALFORMED, TOO_PRECISE or TOO_LARGE."""
     match = _match(text)
     if match is None:
         return MALFORMED
@@ -35,7 +36,10 @@ def parse_price(text: str) -> int:
 
 
 def parse_amount(text: str) -> int | None:
-    """A sum of money, which may be far larger than any price. None if the text is none."""
+    """Convert a sum of money, which may be far larger than any price, to billionths.
+
+    Returns None if the text is malformed, negative or too precise.
+    """
     match = _match(text)
     return None if match is None or match[1] == "-" else _billionths(match)
 
@@ -50,7 +54,7 @@ def _billionths(match: re.Match[str]) -> int | None:
 
 
 def format_price(price: int) -> str:
-    """The shortest exact form: no exponent, and no trailing zeros."""
+    """Return the shortest exact text for a price: no exponent, and no trailing zeros."""
     whole, fraction = divmod(abs(price), ONE)
     sign = "-" if price < 0 else ""
     digits = str(fraction).rjust(DECIMALS, "0").rstrip("0")

@@ -1,5 +1,5 @@
-"""Internal. The cores of the order types that are managed outside the book.
+"""Internal. Order management: the logic of pegs, stops, groups, algos and trading hours.
 
-Each takes quotes, fills or times, and returns what should be done. None touches a book or knows
-more of an order than its id: `quorumex.venue` does what they say. Compiled by mypyc.
+Each core takes quotes, fills or times, and returns what should be done. None touches a book or
+knows more of an order than its id: `quorumex.venue` does what they say. Compiled by mypyc.
 """

@@ -15,32 +15,40 @@ VOLUME_MASK: Final = (1 << 60) - 1  # An instrument's running volume wraps round
 
 @mypyc_attr(acyclic=True)
 class Algo:
+    """The schedule of a parent order that trades in slices. Subclasses time and size them."""
+
     def __init__(self, lot: int, start_ns: int) -> None:
         self.lot = lot
         self.start_ns = start_ns  # Moved later by the length of each pause.
-        self.paused_ns = 0  # When the current pause began.
+        self.paused_ns = 0  # When the current pause began, or 0.
         self.turns = 0  # How many slices have come due, empty ones included.
         self.carried = 0
         self.volume_mark = 0  # For POV: the instrument's volume when it last looked,
         self.volume_seen = 0  # and what others had traded by then, in the current interval.
 
     def due_ns(self, earliest_ns: int) -> int:
-        """When to call `next_slice`. Only POV skips the times before `earliest_ns`."""
+        """Return when `next_slice` is next due. Only POV skips the times before `earliest_ns`."""
         raise NotImplementedError
 
     def is_over(self) -> bool:
-        """It has had its last slice."""
+        """Whether the last slice has been taken."""
         return False
 
     def next_slice(self, open_qty: int, volume: int) -> int:
-        """Follow it with `sent`, even if it is 0."""
+        """Return the size of the slice that is due. Call `sent` afterwards, even if it is 0.
+
+        `volume` is the instrument's running volume.
+        """
         carried = min(self.carried, open_qty)
         qty = carried + self._share(open_qty - carried, volume)
         self.turns += 1
         return qty
 
     def sent(self, unfilled: int, volume: int) -> None:
-        """`volume` includes what the slice has just traded, which POV therefore does not count."""
+        """Record how much of the slice went unfilled, to be carried into the next.
+
+        `volume` includes what the slice has just traded, which POV therefore does not count.
+        """
         self.carried, self.volume_mark, self.volume_seen = unfilled, volume, 0
 
     def pause(self, now_ns: int, volume: int) -> None:
@@ -51,6 +59,7 @@ class Algo:
         self.paused_ns, self.volume_mark = 0, volume
 
     def _share(self, rest: int, volume: int) -> int:
+        """Return the next slice's own share of `rest`, the open size that is not carried."""
         raise NotImplementedError
 
     def _others_volume(self, volume: int) -> int:
@@ -59,6 +68,8 @@ class Algo:
 
 @mypyc_attr(acyclic=True)
 class Twap(Algo):
+    """Time-weighted average price: equal slices at equal intervals."""
+
     def __init__(self, lot: int, start_ns: int, duration_ns: int, slices: int) -> None:
         super().__init__(lot, start_ns)
         self.duration_ns = duration_ns
@@ -78,6 +89,8 @@ class Twap(Algo):
 @final
 @mypyc_attr(acyclic=True)
 class Vwap(Twap):
+    """Volume-weighted average price: slices at equal intervals, sized by the given weights."""
+
     def __init__(self, lot: int, start_ns: int, duration_ns: int, weights: list[int]) -> None:
         super().__init__(lot, start_ns, duration_ns, len(weights))
         self._weights = weights
@@ -91,8 +104,10 @@ class Vwap(Twap):
 @final
 @mypyc_attr(acyclic=True)
 class Pov(Algo):
+    """Percentage of volume: each slice is a share of what others traded in the last interval."""
+
     def __init__(self, lot: int, start_ns: int, interval_ns: int, percent: int) -> None:
-        """`percent` is in billionths, like a price."""
+        """Take `percent` in billionths, like a price."""
         super().__init__(lot, start_ns)
         self._interval_ns = interval_ns
         self._percent = percent

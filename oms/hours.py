@@ -14,6 +14,8 @@ _EPOCH_WEEKDAY: Final = 4  # 1970 began on a Thursday, and Monday is 1.
 
 @final
 class Hours:
+    """A daily timetable of market states, with its trading days and time zone offsets."""
+
     def __init__(
         self,
         phases: list[tuple[int, int]],
@@ -21,10 +23,11 @@ class Hours:
         holidays: list[int],
         offsets: list[tuple[int, int]],
     ) -> None:
-        """`phases` gives each state after its starting second of the day; the last is "closed".
+        """Take the timetable as plain numbers.
 
-        `holidays` counts days since 1970. `offsets` has each offset, in seconds, after the UTC
-        second from which it holds. Both lists of pairs ascend.
+        `phases` holds (starting second of the day, state) pairs, and the last state is "closed".
+        `offsets` holds (UTC second from which it applies, offset in seconds) pairs. Both lists
+        ascend. `holidays` counts days since 1970.
         """
         self._phases = phases
         self._weekdays = weekdays
@@ -42,7 +45,7 @@ class Hours:
         return state
 
     def next_ns(self, after_ns: int) -> int:
-        """The next start of a phase, on any day, or the next change of the clocks."""
+        """Return when a phase next starts, on any day, or the clocks next change, if sooner."""
         utc_s = after_ns // _NS
         index = self._offset_index(utc_s)
         second = (utc_s + self._offsets[index][1]) % DAY_S
@@ -52,4 +55,5 @@ class Hours:
         return next_s * _NS
 
     def _offset_index(self, utc_s: int) -> int:
+        """Return the index of the offset from UTC that is in force at this time."""
         return max(0, bisect_right(self._offsets, (utc_s, DAY_S)) - 1)

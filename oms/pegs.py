@@ -1,4 +1,6 @@
-"""Pegs. `target_price` prices one from a quote, and `Peg.decide` turns that into an action.
+"""Pegged orders. `target_price` prices one from a quote, and `Peg.decide` picks the action.
+
+A peg that cannot be priced is *on hold*: it is open, but out of the book.
 
 | State | On a price | On the same price | On a hold |
 |---|---|---|---|
@@ -34,7 +36,7 @@ EXECUTING: Final = 3
 MODIFYING: Final = 4
 CANCELLED: Final = 5
 
-# Why a peg holds.
+# Why a peg is on hold.
 NOT_OPEN: Final = "not_open"
 ONE_SIDED: Final = "one_sided"
 LOCKED_OR_CROSSED: Final = "locked_or_crossed"
@@ -44,6 +46,8 @@ OUTSIDE_BAND: Final = "outside_band"
 
 @final
 class Quote:
+    """The best bid and ask that pegs follow, and whether the market is open."""
+
     def __init__(self, bid: int, ask: int, is_open: bool) -> None:
         self.bid = bid
         self.ask = ask
@@ -67,16 +71,19 @@ class Grid:
 @final
 @mypyc_attr(acyclic=True)
 class Peg:
+    """The state machine of one pegged order."""
+
     def __init__(self, kind: int, side: int, offset: int, limit: int) -> None:
         self.kind = kind
         self.side = side
         self.offset = offset
         self.limit = limit  # Or NO_PRICE.
         self.state = ON_HOLD
-        self.price = NO_PRICE  # The last that it was given. It outlasts a hold, as the ratchet.
-        self.hold_reason = ""  # Of its last decision.
+        self.price = NO_PRICE  # Its latest. A market peg never retreats from it, even after a hold.
+        self.hold_reason = ""  # Why its last decision was to hold, or "".
 
     def decide(self, quote: Quote, grid: Grid) -> int:
+        """Reprice the peg from a quote, and return the action to take on its order."""
         price, self.hold_reason, converts = target_price(self, quote, grid)
         was_working = self.state == EXECUTING
         if self.hold_reason:
@@ -91,16 +98,20 @@ class Peg:
         return REPLACE if was_working else SUBMIT
 
     def placed(self) -> None:
+        """Record that the order has been put in the book at the price that was decided."""
         if self.state in (PENDING, MODIFYING):
             self.state = EXECUTING
 
     def pulled(self) -> None:
-        """Its owner has taken it out of the book, to pause or change it."""
+        """Record that its owner has taken the order out of the book, to pause or change it."""
         self.state = ON_HOLD
 
 
 def target_price(peg: Peg, quote: Quote, grid: Grid) -> tuple[int, str, bool]:
-    """The price, or else why to hold; and whether the peg becomes a plain limit order."""
+    """Return (price, reason to hold, whether the peg becomes a plain limit order).
+
+    If there is a reason to hold, the price is NO_PRICE. Otherwise the reason is empty.
+    """
     bid, ask, buys = quote.bid, quote.ask, peg.side == BUY
     if not quote.is_open:
         return NO_PRICE, NOT_OPEN, False

@@ -1,4 +1,4 @@
-"""Held stops: prices go in, and the stops that they fire come out.
+"""Stop and trailing stop orders: prices go in, and the stops that they fire come out.
 
 Both sides share one rule by counting a buy's prices as negative. In those terms a stop fires when
 the price is at or below its *level*, and a trailing stop's level is its *peak*, the highest price
@@ -19,14 +19,16 @@ from quorumex.engine.price import MAX_PRICE
 
 _LOWEST: Final = -3 * MAX_PRICE  # Below every level.
 _HIGHEST: Final = MAX_PRICE + 1
-_NO_PEAK: Final = -_HIGHEST  # Of a trailing stop that has seen no price yet.
+_NO_PEAK: Final = -_HIGHEST  # The peak of a trailing stop that has seen no price yet.
 
 
 @final
 @mypyc_attr(acyclic=True)  # It leaves its cohort when it finishes.
 class Stop:
+    """The trigger of one stop order: a fixed price, or a trail behind the best price seen."""
+
     def __init__(self, order_id: int, side: int, stop_price: int, trail: int) -> None:
-        """With a `trail`, `stop_price` is NO_PRICE."""
+        """Take either a `stop_price`, or a `trail` with NO_PRICE as the stop price."""
         self.order_id = order_id
         self.sign = -1 if side == BUY else 1
         self.trail = trail
@@ -34,19 +36,19 @@ class Stop:
         self.cohort: Cohort | None = None  # While it is trailing.
 
     def stop_price(self) -> int:
-        """NO_PRICE if it is trailing, and no price could fire it yet."""
+        """Return the price at which it fires, or NO_PRICE if it trails and none could yet."""
         cohort = self.cohort
         level = self.level if cohort is None else cohort.peak - self.trail
         price = self.sign * level
         return price if 0 < price <= MAX_PRICE else NO_PRICE
 
     def extreme(self) -> int:
-        """The best price that it has seen while trailing, or NO_PRICE."""
+        """Return the best price that it has seen while trailing, or NO_PRICE."""
         cohort = self.cohort
         return NO_PRICE if cohort is None or cohort.peak == _NO_PEAK else self.sign * cohort.peak
 
     def would_fire(self, first: int, last: int) -> bool:
-        """On a run of prices that goes one way only, from `first` to `last`."""
+        """Whether it would fire on prices that move one way only, from `first` to `last`."""
         first, last, cohort = self.sign * first, self.sign * last, self.cohort
         if cohort is None:
             return min(first, last) <= self.level
@@ -55,11 +57,14 @@ class Stop:
 
 @final
 class Cohort:
+    """The trailing stops of one side that share a peak."""
+
     def __init__(self, peak: int) -> None:
         self.peak = peak
         self.members: SortedList[tuple[int, int, Stop]] = SortedList()  # By trail and order id.
 
     def level(self) -> int:
+        """Return the level of the member that would fire first."""
         return self.peak - self.members[0][0]
 
     def join(self, stop: Stop) -> None:
@@ -76,13 +81,17 @@ class Stops:
         self._sells = _Side(count_work)
 
     def add(self, stop: Stop, extreme: int = NO_PRICE) -> None:
-        """It looks at no price until the next `tick`."""
+        """Add a stop, which cannot fire until the next `tick`.
+
+        `extreme` is the best price that a trailing stop has already seen, if any.
+        """
         self._side_of(stop).add(stop, _NO_PEAK if extreme == NO_PRICE else stop.sign * extreme)
 
     def remove(self, stop: Stop) -> None:
         self._side_of(stop).remove(stop)
 
     def is_moved_by(self, price: int) -> bool:
+        """Whether `tick` at this price would fire a stop or set a new peak."""
         return price != NO_PRICE and (
             self._sells.is_moved_by(price) or self._buys.is_moved_by(-price)
         )
@@ -97,6 +106,8 @@ class Stops:
 
 @final
 class _Side:
+    """The stops of one side. Its prices are signed: negative for buys."""
+
     def __init__(self, count_work: Callable[[], None]) -> None:
         self._count_work = count_work
         self._fixed: SortedList[tuple[int, int, Stop]] = SortedList()  # By level and order id.
@@ -149,6 +160,7 @@ class _Side:
         return fired
 
     def _raise_peaks(self, price: int) -> None:
+        """Merge every cohort whose peak is below this price into one, with it as the peak."""
         merged = self._take_cohort(price)
         while self._peaks and self._peaks[0] < price:
             other = self._take_cohort(self._peaks[0])
@@ -161,7 +173,7 @@ class _Side:
         self._put_cohort(merged)
 
     def _take_cohort(self, peak: int) -> Cohort:
-        """Take it out of the indexes, to change it."""
+        """Unindex the cohort with this peak, or make one, to change. `_put_cohort` puts it back."""
         cohort = self._cohorts.pop(peak, None)
         if cohort is None:
             return Cohort(peak)

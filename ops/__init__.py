@@ -1,1 +1,1 @@
-"""Internal. Reads the config file, wires processes together, and runs a local cluster."""
+"""Internal. Operating a cluster: its config, processes, keys, admin tasks and dashboard."""

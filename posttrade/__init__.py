@@ -1,1 +1,1 @@
-"""What follows a trade: Kafka, the ledger and the leaderboard. It is internal."""
+"""Internal. Post-trade processing: the ledger, the leaderboard, and both ends of Kafka."""

@@ -1,4 +1,4 @@
-"""What the ledger is given at one time, from the event log or from Kafka. No I/O."""
+"""The ledger's unit of work: a batch of fills, and the checkpoint that follows it. No I/O."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -17,17 +17,24 @@ _Value = TypeVar("_Value", int, tuple[int, int])
 
 
 class Checkpoint(msgspec.Struct):
-    """Where to go on from. It is stored. Only one of `cut` and `offsets` is in use."""
+    """The position from which the ledger resumes. It is stored as JSON, by field name.
+
+    A ledger that reads the event logs uses `cut`. One that reads Kafka uses the fields after it.
+    """
 
     complete: Places = {}  # Every event before these has been applied.
     cut: Cut = msgspec.field(default_factory=Cut)
     topic: str = ""
-    offsets: dict[int, int] = {}  # These two are by partition.
+    offsets: dict[int, int] = {}  # The next offset to read, by Kafka partition.
+    # By Kafka partition: how far the publisher's last progress record there says it had got.
     progress: dict[int, Places] = msgspec.field(default={}, name="told")
 
 
 def earliest(first: Checkpoint, second: Checkpoint) -> Checkpoint:
-    """The latest place that is past neither. A replay can take the shards in another order."""
+    """Return the latest checkpoint that is past neither of two.
+
+    It may equal neither, because a replay can read the shards in another order.
+    """
 
     def least(ours: dict[_Key, _Value], theirs: dict[_Key, _Value]) -> dict[_Key, _Value]:
         return {key: min(ours[key], theirs[key]) for key in ours.keys() & theirs.keys()}
@@ -44,10 +51,12 @@ def earliest(first: Checkpoint, second: Checkpoint) -> Checkpoint:
 
 @dataclass
 class Batch:
+    """The fills, mark prices and leaderboard resets that the ledger applies in one transaction."""
+
     checkpoint: Checkpoint
     fills: list[Fill] = field(default_factory=list)
     marks: dict[str, Mark] = field(default_factory=dict)
-    rounds: dict[str, int] = field(default_factory=dict)  # By tenant: when one began.
+    rounds: dict[str, int] = field(default_factory=dict)  # By tenant: when a new round began.
 
     def add_mark(self, symbol: str, mark: Mark) -> None:
         if symbol not in self.marks or self.marks[symbol] < mark:
@@ -58,7 +67,7 @@ class Batch:
 
 
 def batch_of(runs: Iterable[Run], cut: Cut) -> Batch:
-    """The runs end at `cut`."""
+    """Build a batch from runs of events that end at `cut`. A self-trade sets no mark."""
     batch = Batch(Checkpoint(dict(cut.places), cut.copy()))
     for run in runs:
         shard, time_ns, epoch = run.shard, run.chunk.time_ns, run.chunk.epoch

@@ -7,10 +7,10 @@ class OutageError(StorageError):
     """A server is down or refuses us. Trying again may work."""
 
     def __init__(self, dependency: str, message: str) -> None:
-        """`dependency` is "database", "kafka" or "redis"."""
+        """Name the server that failed in `dependency`: "database", "kafka" or "redis"."""
         super().__init__(" ".join(message.split()))
         self.dependency = dependency
 
 
 class HaltError(StorageError):
-    """Going on would give wrong results, so it takes an operator."""
+    """The consumer must stop until an operator acts, since going on would give wrong results."""

@@ -8,6 +8,7 @@ from quorumex.posttrade.settings import PostTrade
 
 
 def require(module: str, extra: str) -> None:
+    """Raise `HaltError`, naming the extra to install, if a module is missing."""
     if find_spec(module) is None:
         raise HaltError(f"the config needs {module}; install Quorumex with the extra [{extra}]")
 

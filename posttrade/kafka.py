@@ -1,4 +1,4 @@
-"""Both ends of the Kafka topic. It needs the `kafka` extra, and posttrade.proto has the format."""
+"""The Kafka producer and consumer. They need the `kafka` extra; posttrade.proto has the format."""
 
 import logging
 import time
@@ -36,6 +36,8 @@ _quiet.disabled = True
 
 
 class _Client:
+    """What the producer and the consumer share: configuration, topic metadata and errors."""
+
     def __init__(
         self, make: Any, settings: Kafka, defaults: dict[str, Any], fixed: dict[str, Any]
     ) -> None:
@@ -60,7 +62,10 @@ class _Client:
             self._last_error = error.str()
 
     def _refresh_metadata(self) -> None:
-        """Now and then. An idle client notices an outage in no other way."""
+        """Fetch the topic's partitions, unless that was done in the last few seconds.
+
+        An idle client notices an outage in no other way.
+        """
         if time.monotonic() < self._refreshed_at + _METADATA_INTERVAL_S and self._partitions:
             return
         with self._as_outage():
@@ -80,8 +85,10 @@ class _Client:
 
 
 class KafkaSink(_Client):
+    """The producer, through which the publisher writes events to the topic."""
+
     def __init__(self, settings: Kafka, keep_waiting: Callable[[OutageError], None]) -> None:
-        """`keep_waiting` is called while the brokers are silent. It may raise."""
+        """Connect. `keep_waiting` is called while the brokers are silent, and may raise."""
         self._refusals: list[str] = []
         self._keep_waiting = keep_waiting
         fixed = _PRODUCER_CONFIG | {
@@ -90,7 +97,10 @@ class KafkaSink(_Client):
         super().__init__(Producer, settings, {"compression.type": "lz4"}, fixed)
 
     def send(self, records: Iterable[tuple[bytes, bytes]], progress: bytes) -> None:
-        """It returns once the brokers have all of them. Every partition then gets `progress`."""
+        """Send (key, value) records, and then `progress`, if any, to every partition.
+
+        It returns once the brokers have acknowledged all of them.
+        """
         self._refresh_metadata()
         with self._as_outage():
             for key, value in records:
@@ -118,7 +128,10 @@ class KafkaSink(_Client):
 
 
 class KafkaSource(_Client):
-    """The ledger keeps its offsets itself, so this joins no group."""
+    """The consumer, which turns the topic's records into batches for the ledger.
+
+    The ledger stores the offsets itself, so this joins no consumer group.
+    """
 
     def __init__(self, settings: Kafka, cluster: str, start: Checkpoint) -> None:
         super().__init__(Consumer, settings, {"group.id": "quorumex-ledger"}, _CONSUMER_CONFIG)
@@ -128,6 +141,7 @@ class KafkaSource(_Client):
         self._progress = dict(start.progress) if start.topic == settings.topic else {}
 
     def read(self, wait_s: float) -> Batch | None:
+        """Return the records that arrive within `wait_s` as a batch, or None if none does."""
         is_first = not self._partitions
         self._refresh_metadata()
         with self._as_outage():
@@ -179,6 +193,7 @@ class KafkaSource(_Client):
             batch.add_reset(event.tenant, event.time.ToNanoseconds())
 
     def _take_progress(self, progress: Progress, partition: int) -> None:
+        """Note how far the publisher has got in this partition. Halt if it has skipped events."""
         known = self._progress.get(partition, {}), self._complete
         for first in progress.first:
             check_epoch(self._complete, first.shard, first.epoch)
@@ -190,6 +205,7 @@ class KafkaSource(_Client):
         }
 
     def _advance(self) -> None:
+        """Move each shard's complete position up to the least that any partition has reported."""
         reported = [self._progress.get(partition, {}) for partition in self._partitions]
         for shard in set(reported[0]).intersection(*reported):
             least = min(each[shard] for each in reported)
@@ -197,6 +213,7 @@ class KafkaSource(_Client):
 
 
 def _take_trade(record: Record, batch: Batch) -> None:
+    """Validate one side of a trade, and add its fill and mark to the batch."""
     event, trade, side = record.event, record.event.trade, record.side
     price, buy, sell = parse_price(trade.price), trade.buy, trade.sell
     own = buy if side == BUY else sell

@@ -1,7 +1,7 @@
-"""The leaderboard: each tenant's accounts in order of profit, and then of name.
+"""The leaderboard's interface: each tenant's accounts in order of profit, and then of name.
 
-It is only a view of the ledger. Its head has a stamp that changes with every write, so a ranker
-that finds another stamp than its own knows that the board was lost or is old, and writes it anew.
+A leaderboard is only a view of the ledger. ranker.py writes it, and the back ends are
+sql_leaderboard.py and redis_leaderboard.py.
 """
 
 from typing import Final, NamedTuple, Protocol
@@ -16,10 +16,12 @@ _ZERO: Final = 1 << (4 * KEY_LENGTH - 1)
 
 
 class LeaderboardHead(msgspec.Struct):
-    stamp: str
+    """The record that says which version of the board is stored. It is JSON, by field name."""
+
+    stamp: str  # Random, and different after every write.
     generation: str  # Changes when the whole board is written.
-    complete: Places
-    rounds: dict[str, int]
+    complete: Places  # The board reflects every event before these.
+    rounds: dict[str, int]  # By tenant: when its current round began.
 
 
 class Standing(NamedTuple):
@@ -29,14 +31,16 @@ class Standing(NamedTuple):
 
 
 class Leaderboard(Protocol):
-    def head(self) -> LeaderboardHead | None: ...
+    """A store of ranked accounts."""
 
-    def write(
-        self, head: LeaderboardHead, scores: dict[Holder, int], *, is_rewrite: bool
-    ) -> None: ...
+    def head(self) -> LeaderboardHead | None:
+        """Return the stored head, or None if there is no board."""
+
+    def write(self, head: LeaderboardHead, scores: dict[Holder, int], *, is_rewrite: bool) -> None:
+        """Store these scores and the new head. A rewrite also drops all other scores."""
 
     def top(self, head: LeaderboardHead, tenant: str, count: int) -> tuple[list[Standing], int]:
-        """With the number of accounts that are ranked."""
+        """Return a tenant's best `count` standings, and how many of its accounts are ranked."""
 
     def standing(self, head: LeaderboardHead, tenant: str, account: str) -> Standing | None: ...
 
@@ -44,9 +48,10 @@ class Leaderboard(Protocol):
 
 
 def sort_key(profit: int) -> str:
-    """Text that sorts the greatest first, and exactly. A Redis score would round it."""
+    """Encode a profit as text that sorts the greatest first. A Redis score would round it."""
     return f"{_ZERO - profit:0{KEY_LENGTH}x}"
 
 
 def profit_of(key: str) -> int:
+    """Decode a `sort_key`."""
     return _ZERO - int(key, 16)

@@ -15,6 +15,8 @@ from quorumex.posttrade.settings import PostTrade
 
 
 class Ledger:
+    """Applies batches to all the ledger's databases, and computes the leaderboard's scores."""
+
     def __init__(self, settings: PostTrade, cluster: str) -> None:
         self.positions: dict[Holding, Position] = {}
         self.version = 0  # Goes up whenever a profit may have changed.
@@ -36,6 +38,7 @@ class Ledger:
         self.marks, self.rounds = self._marks[0], self._states[0].rounds
 
     def apply(self, batch: Batch) -> None:
+        """Charge the batch's fees, and store each fill in the database of its account."""
         count = len(self.partitions)
         shares: list[list[Fill]] = [[] for _ in self.partitions]
         for fill in batch.fills:
@@ -48,7 +51,7 @@ class Ledger:
         self.version += bool(batch.fills or batch.rounds)
 
     def scores(self) -> dict[Holder, int]:
-        """The profit in this round of each account that has traded in it."""
+        """Return the profit in the current round of each account that has traded in it."""
         scores: dict[Holder, int] = {}
         prices, rounds = {symbol: mark.price for symbol, mark in self.marks.items()}, self.rounds
         for (tenant, account, symbol), position in self.positions.items():
@@ -58,12 +61,13 @@ class Ledger:
         return scores
 
     def _apply_share(self, number: int, fills: list[Fill], batch: Batch) -> None:
+        """Apply one database's fills, and all the batch's marks and rounds, to that database."""
         partition, state, marks = self.partitions[number], self._states[number], self._marks[number]
         changed: dict[Holding, Position] = {}
         for tenant, round_ns in batch.rounds.items():
             if round_ns > state.rounds.get(tenant, 0):
                 state.rounds[tenant] = round_ns
-                # Another shard or partition may have been ahead of the one that told of it.
+                # Fills of the new round may have come first, by another shard or Kafka partition.
                 for fill in partition.fills("WHERE tenant = ? AND time_ns >= ?", tenant, round_ns):
                     key = tenant, fill.account, fill.symbol
                     changed.setdefault(key, self.positions[key]).add_to_round(fill, round_ns)

@@ -1,4 +1,4 @@
-"""Makes one stream of all the shards' event logs. No I/O.
+"""Merges all the shards' event logs into one stream. No I/O.
 
 Each shard's events stay in order, and so do each symbol's: a shard's log is not read past a
 symbol's arrival until its departure has been read from the other's.
@@ -15,18 +15,20 @@ from quorumex.posttrade.errors import HaltError
 from quorumex.venue.schema.events import Event, SymbolMoved, decode_events
 
 Decode = Callable[[bytes], list[Event]]
-Places = dict[int, tuple[int, int]]  # By shard: an epoch, and the next event.
+Places = dict[int, tuple[int, int]]  # By shard: its epoch, and the next event's sequence number.
 
 
 def next_event(places: Places, shard: int) -> int:
+    """Return the sequence number of a shard's next event: 1 if none has been read."""
     return places[shard][1] if shard in places else 1
 
 
 class Cut(msgspec.Struct):
-    """A place in the stream. It is stored."""
+    """A position in the merged stream: how far each shard has been read. It is stored as JSON."""
 
     places: Places = {}
-    moves: dict[str, tuple[int, int]] = {}  # Departures plus arrivals, and the last target.
+    # By symbol: how many departures and arrivals have been read, and the shard it last moved to.
+    moves: dict[str, tuple[int, int]] = {}
 
     def next_event(self, shard: int) -> int:
         return next_event(self.places, shard)
@@ -42,16 +44,21 @@ class Run(NamedTuple):
     chunk: EventChunk
     first: int
     events: list[Event]
-    moves: dict[str, tuple[int, int]]  # As of the first of them.
+    moves: dict[str, tuple[int, int]]  # `Cut.moves`, as of the first event.
 
     def moves_of(self, symbol: str) -> int:
+        """Return how many moves between shards a symbol had completed by this run."""
         return self.moves[symbol][0] // 2 if symbol in self.moves else 0
 
 
 def take(
     cut: Cut, shard: int, epoch: int, chunks: deque[EventChunk], decode: Decode = decode_events
 ) -> list[Run]:
-    """Advance the cut through as many of the chunks as it may, and remove those."""
+    """Advance the cut through a shard's chunks, and return the runs of events that it passes.
+
+    It stops at a symbol's arrival whose departure has not been read. Chunks that have been read to
+    their end are removed from `chunks`.
+    """
     check_epoch(cut.places, shard, epoch)
     runs = []
     while chunks:
@@ -73,6 +80,7 @@ def take(
 
 
 def check_epoch(places: Places, shard: int, epoch: int) -> None:
+    """Raise `HaltError` if a shard's epoch is not the one in which it was last read."""
     if shard in places and places[shard][0] != epoch:
         raise HaltError(
             f"shard {shard} has gone from epoch {places[shard][0]} to {epoch}: it has been "
@@ -81,6 +89,7 @@ def check_epoch(places: Places, shard: int, epoch: int) -> None:
 
 
 def _decoded(shard: int, chunk: EventChunk, first: int, decode: Decode) -> list[Event]:
+    """Return a chunk's events from `first` on. Raise `HaltError` for a gap or a bad chunk."""
     if not chunk.first <= first < chunk.end:
         raise HaltError(f"shard {shard} gave event {chunk.first} where {first} was due")
     try:

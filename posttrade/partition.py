@@ -24,22 +24,28 @@ _Document = TypeVar("_Document")
 
 
 class PartitionState(msgspec.Struct):
+    """A database's identity and progress. It is stored there as JSON, by field name."""
+
     cluster: str
-    number: int  # Among the ledger's databases,
-    count: int  # of which there are this many.
+    number: int  # Its index among the ledger's databases.
+    count: int  # How many databases the ledger has.
     checkpoint: Checkpoint = msgspec.field(default_factory=Checkpoint)
-    rounds: dict[str, int] = {}
+    rounds: dict[str, int] = {}  # By tenant: when its current round began.
 
 
 def part_count(settings: PostTrade) -> int:
+    """Return how many databases the ledger is partitioned over."""
     return len(settings.postgres) or 1
 
 
 def part_of(tenant: str, account: str, count: int) -> int:
+    """Return the number of the database that holds an account."""
     return crc32(f"{tenant}\0{account}".encode()) % count
 
 
 class LedgerPartition:
+    """A connection to one of the ledger's databases, with typed access to its tables."""
+
     def __init__(
         self,
         settings: PostTrade,
@@ -72,6 +78,7 @@ class LedgerPartition:
         self.db.close()
 
     def state(self) -> PartitionState:
+        """Read the stored state. Raise `HaltError` if it is another cluster's or partition's."""
         blank = self._blank
         state = self.document("state", PartitionState) or msgspec.structs.replace(blank)
         if state.cluster != blank.cluster:
@@ -83,6 +90,7 @@ class LedgerPartition:
         return state
 
     def document(self, name: str, shape: type[_Document]) -> _Document | None:
+        """Read a named JSON document, or return None if there is none."""
         rows = self.db.run("SELECT json FROM documents WHERE name = ?", name)
         try:
             return msgspec.json.decode(rows[0][0], type=shape) if rows else None
@@ -113,6 +121,6 @@ class LedgerPartition:
             yield fill
 
     def add_fills(self, fills: list[Fill]) -> list[Fill]:
-        """Returns those that are new."""
+        """Insert the fills that are not stored yet, and return those."""
         flags = self.db.insert_new(FILLS, list(map(astuple, fills))) if fills else ()
         return [fill for fill, is_new in zip(fills, flags, strict=True) if is_new]

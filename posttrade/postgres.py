@@ -23,6 +23,8 @@ _DEFAULTS: Final[dict[str, Any]] = {
 
 
 class Postgres(Connection):
+    """A `Connection` through psycopg, which writes in bulk with COPY."""
+
     TYPES: ClassVar = {
         "text": 'TEXT COLLATE "C"',
         "money": "NUMERIC",
@@ -30,7 +32,7 @@ class Postgres(Connection):
     }
 
     def __init__(self, url: str, *, writes: bool, allows_slow_queries: bool) -> None:
-        """There can be one writer."""
+        """Connect. A writer takes an advisory lock, so there can be only one."""
         try:
             given: dict[str, Any] = conninfo_to_dict(url)
         except psycopg.Error:  # Its message could quote the password.
@@ -53,13 +55,16 @@ class Postgres(Connection):
             return cursor.fetchall() if cursor.description else []
 
     def rows(self, statement: str, *values: object) -> Iterator[Row]:
-        """Only in a transaction."""
+        """Stream a query's rows through a server-side cursor. It must be in a transaction."""
         with self._as_outage(), self._db.cursor("rows") as cursor:
             cursor.itersize = _ROWS_PER_FETCH
             yield from cursor.execute(_with_placeholders(statement), values)
 
     def insert_new(self, table: Table, rows: Sequence[Row]) -> Sequence[bool]:
-        """Redelivery is rare, and a plain copy is several times faster than one that checks."""
+        """Insert with a plain COPY, and go through a staging table only if a key exists already.
+
+        Redelivery is rare, and a plain copy is several times faster than one that checks.
+        """
         with self._as_outage():
             with suppress(psycopg.errors.UniqueViolation), self._db.transaction():
                 self._copy(table.name, table, rows)
@@ -88,7 +93,7 @@ class Postgres(Connection):
         self._db.close()
 
     def _stage(self, table: Table, rows: Sequence[Row]) -> str:
-        """Returns the start of a statement that inserts them."""
+        """Copy rows to a temporary table, and return an INSERT from it, to add ON CONFLICT to."""
         staging = f"staged_{table.name}"
         self.run(f"CREATE TEMP TABLE IF NOT EXISTS {staging} (LIKE {table.name})")
         self.run(f"TRUNCATE {staging}")
@@ -96,7 +101,11 @@ class Postgres(Connection):
         return f"INSERT INTO {table.name} ({table.columns}) SELECT {table.columns} FROM {staging}"
 
     def _copy(self, name: str, table: Table, rows: Sequence[Row]) -> None:
-        """A row as a JSON array, less its brackets, is a line of CSV, unless it has an escape."""
+        """COPY rows into the table called `name`.
+
+        For speed they are encoded as JSON: an array, less its brackets, is a line of CSV unless it
+        has an escape.
+        """
         cursor, statement = self._db.cursor(), f"COPY {name} ({table.columns}) FROM STDIN"
         text = _encode_lines(rows)
         if b"\\" not in text:

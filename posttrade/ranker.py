@@ -1,4 +1,8 @@
-"""Keeps a leaderboard up to date with the ledger."""
+"""Keeps a leaderboard up to date with the ledger.
+
+The board's head has a stamp that changes with every write. So a ranker that finds another stamp
+than its own knows that the board was lost or is old, and rewrites all of it.
+"""
 
 import secrets
 
@@ -8,6 +12,8 @@ from quorumex.posttrade.ledger import Ledger
 
 
 class Ranker:
+    """Writes the ledger's scores to a leaderboard, and remembers what it last wrote."""
+
     def __init__(self, ledger: Ledger, board: Leaderboard) -> None:
         self._ledger = ledger
         self._board = board
@@ -16,7 +22,7 @@ class Ranker:
         self._version = -1
 
     def update(self) -> None:
-        """It can be called again after an error."""
+        """Write the changed scores, or all if need be. It can be retried after an error."""
         ledger, old, self._head = self._ledger, self._head, None
         complete, stamp = ledger.checkpoint.complete, secrets.token_hex(8)
         if old is not None and (self._board.head() != old or old.rounds != ledger.rounds):

@@ -1,4 +1,4 @@
-"""Questions to the ledger and the leaderboard. They block, and a `Reader` is for one thread."""
+"""Read-only queries of the ledger and the leaderboard, as a gateway makes them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,16 +17,22 @@ FillKey = tuple[int, int, int, int]  # Its time, shard, sequence and side.
 
 
 class Holdings(NamedTuple):
+    """An account's positions, each with its symbol and mark, and how far the ledger had got."""
+
     complete: Places
     positions: list[tuple[str, Position, Mark | None]]
 
 
 class Page(NamedTuple):
+    """A page of an account's fills, and how far the ledger had got."""
+
     complete: Places
     fills: list[Fill]
 
 
 class Ranking(NamedTuple):
+    """Standings in the round that began at `round_ns`, and how far the leaderboard had got."""
+
     complete: Places
     round_ns: int
     standings: list[Standing]
@@ -34,6 +40,8 @@ class Ranking(NamedTuple):
 
 
 class Reader:
+    """Runs queries, connecting on demand. Its calls block, and it is for one thread."""
+
     def __init__(self, settings: PostTrade, cluster: str) -> None:
         self._settings = settings
         self._cluster = cluster
@@ -48,7 +56,7 @@ class Reader:
             return Holdings(partition.state().checkpoint.complete, positions)
 
     def page(self, tenant: str, account: str, before: FillKey | None, count: int) -> Page:
-        """Newest first."""
+        """Return up to `count` of an account's fills from before `before`, newest first."""
         where = "WHERE tenant = ? AND account = ?"
         where += " AND (time_ns, shard, sequence, side) < (?, ?, ?, ?)" if before else ""
         where += " ORDER BY time_ns DESC, shard DESC, sequence DESC, side DESC LIMIT ?"
@@ -78,6 +86,7 @@ class Reader:
 
     @contextmanager
     def _partition(self, number: int) -> Iterator[LedgerPartition]:
+        """Yield a database inside a transaction. After an error, its next use reconnects."""
         if number in self._partitions and self._partitions[number].db.is_stale:
             self._partitions.pop(number).close()
         partition = self._partitions.pop(number, None) or LedgerPartition(

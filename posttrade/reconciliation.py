@@ -21,11 +21,13 @@ _encode: Final = msgspec.msgpack.Encoder().encode
 
 
 class PartitionReconciliation:
+    """The check of one database: construct it, `replay` every run, then read `differences`."""
+
     def __init__(self, partition: LedgerPartition, fees: Fees) -> None:
         self.name = partition.db.name
         self.fill_count = 0
         self._fees = fees
-        self._ahead: set[tuple[int, int, int]] = set()
+        self._ahead: set[tuple[int, int, int]] = set()  # Stored fills past the checkpoint.
         self._sums: Counter[Holding] = Counter()  # The ledger's, less the replay's.
         with partition.db.transaction():
             self.state, self.marks = partition.state(), partition.marks()
@@ -43,9 +45,11 @@ class PartitionReconciliation:
 
     @property
     def is_at_checkpoint(self) -> bool:
+        """Whether the database holds no fill from after its checkpoint."""
         return not self._ahead
 
     def replay(self, run: Run) -> None:
+        """Add a run of events to what the database is expected to hold."""
         state, batch = self.state, batch_of([run], Cut())
         for fill in batch.fills:
             is_taken = (
@@ -71,6 +75,7 @@ class PartitionReconciliation:
         self._confirmed_rounds |= batch.rounds.items()
 
     def differences(self) -> Iterator[str]:
+        """Yield a sentence for each way in which the database differs from the replay."""
         for key in sorted(self.positions.keys() | self._replayed.keys() | self._sums.keys()):
             tenant, account, symbol = key
             who, round_ns = f"{account} of {tenant}, in {symbol}", self.state.rounds.get(tenant, 0)
@@ -103,7 +108,10 @@ class PartitionReconciliation:
 
 
 def imbalances(checks: list[PartitionReconciliation]) -> list[str] | None:
-    """What fails to sum to zero. None if the databases were not all at one place in the logs."""
+    """Describe each symbol whose positions or profits do not sum to zero over all accounts.
+
+    Returns None if the databases were not all at one place in the logs.
+    """
     first = checks[0]
     complete = first.state.checkpoint.complete
     if not all(a.is_at_checkpoint and a.state.checkpoint.complete == complete for a in checks):

@@ -51,6 +51,8 @@ return redis.error_reply('it lost its data during a write')
 
 
 class RedisLeaderboard:
+    """A `Leaderboard` in Redis, under keys that start with the cluster's name."""
+
     def __init__(self, url: str, cluster: str) -> None:
         timeouts = {"socket_timeout": _TIMEOUT_S, "socket_connect_timeout": _TIMEOUT_S}
         try:
@@ -111,10 +113,12 @@ class RedisLeaderboard:
         self._redis.close()
 
     def _keys_but(self, head: LeaderboardHead | None) -> list[str]:
+        """Return the keys of every generation of the board except this head's."""
         keys = self._redis.scan_iter(f"{self._prefix}:board:*", 1000)
         return [key for key in keys if head is None or key.split(":")[3] != head.generation]
 
     def _keys(self, head: LeaderboardHead, tenant: str) -> tuple[str, str]:
+        """Return the keys of a tenant's sorted set and of its hash."""
         start = f"{self._prefix}:board:{head.generation}"
         return f"{start}:order:{tenant}", f"{start}:keys:{tenant}"
 

@@ -46,6 +46,7 @@ MIGRATIONS: Final = (
 
 
 def migrate(db: Connection) -> None:
+    """Apply the migrations that the database lacks, in one transaction."""
     with db.transaction():
         db.run("CREATE TABLE IF NOT EXISTS migrations (version INT PRIMARY KEY)")
         done = _version(db)
@@ -56,7 +57,7 @@ def migrate(db: Connection) -> None:
 
 
 def check(db: Connection) -> None:
-    """For a reader."""
+    """Raise unless the schema is this release's. Readers call this, since they cannot migrate."""
     if not db.has_table("migrations") or _version(db) < len(MIGRATIONS):
         raise OutageError("database", f"{db.name} is waiting for `quorumex ledger` to set it up")
 

@@ -1,4 +1,4 @@
-"""What an operator can set for all that follows a trade."""
+"""The `[posttrade]` section of the config: the ledger's databases, Kafka, Redis and fees."""
 
 import re
 from datetime import datetime
@@ -17,7 +17,7 @@ _Path = Annotated[str, Meta(min_length=1, pattern=r"^[^\x00]*$")]
 
 
 class Fee(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """For each side of a trade, from a time on."""
+    """A fee on each side of a trade, in basis points of its value, in force from `since` on."""
 
     bps: Decimal
     cap: Decimal | None = None
@@ -33,6 +33,8 @@ class Fee(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
 
 
 class Kafka(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The `[posttrade.kafka]` section."""
+
     brokers: str = ""  # With none, the ledger reads the event log itself.
     topic: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_.-]{1,249}$")] = "quorumex-events"
     options: dict[str, str] = {}  # For librdkafka, such as those for TLS.
@@ -40,6 +42,8 @@ class Kafka(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class PostTrade(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The `[posttrade]` section. With no `postgres` or `redis`, everything is kept in SQLite."""
+
     dir: _Path = "posttrade"  # For the SQLite file, and the publisher's checkpoint.
     postgres: Annotated[tuple[str, ...], Meta(max_length=64)] = ()
     redis: str = ""

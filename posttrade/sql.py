@@ -1,4 +1,4 @@
-"""One connection to a ledger's database. SQLite and Postgres differ only here."""
+"""The interface to a ledger's database, which hides the SQL dialect, and its SQLite back end."""
 
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -14,9 +14,11 @@ Row = tuple[Any, ...]
 
 
 class Table(NamedTuple):
+    """A table's name and columns, from which its statements are built."""
+
     name: str
-    key: str  # Its columns, with commas between.
-    rest: str
+    key: str  # The primary key's columns, with commas between.
+    rest: str  # The other columns, likewise.
     money: int = 0  # How many of the last columns may pass 64 bits.
 
     @property
@@ -30,12 +32,13 @@ class Table(NamedTuple):
 
     @property
     def or_update(self) -> str:
+        """The clause that turns `insert` into an upsert."""
         changes = ", ".join(f"{name} = excluded.{name}" for name in self.rest.split(", "))
         return f"ON CONFLICT ({self.key}) DO UPDATE SET {changes}"
 
 
 class Connection:
-    """Statements mark their parameters with `?`. Any failure is an `OutageError`."""
+    """A connection to one database. Parameters are marked `?`; any failure is an `OutageError`."""
 
     TYPES: ClassVar[dict[str, str]]  # For the braces in a migration. Money can pass 64 bits.
     name: str
@@ -44,15 +47,15 @@ class Connection:
         return list(self.rows(statement, *values))
 
     def rows(self, statement: str, *values: object) -> Iterator[Row]:
-        """Read them all before the next statement."""
+        """Yield a query's rows. Read them all before the next statement."""
         raise NotImplementedError
 
     def insert_new(self, table: Table, rows: Sequence[Row]) -> Sequence[bool]:
-        """For each, whether its key was new."""
+        """Insert the rows whose keys are new, and return for each row whether it was inserted."""
         raise NotImplementedError
 
     def upsert(self, table: Table, rows: Sequence[Row]) -> None:
-        """No two may have one key."""
+        """Insert the rows, or update those that exist. No two may have the same key."""
         raise NotImplementedError
 
     def has_table(self, name: str) -> bool:
@@ -60,7 +63,7 @@ class Connection:
 
     @property
     def is_stale(self) -> bool:
-        """It still works, on a database that has been deleted."""
+        """Whether the database has been deleted or replaced, though this connection still works."""
         return False
 
     def close(self) -> None:
@@ -68,17 +71,19 @@ class Connection:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """It sees one state of the database. After an error, close the connection."""
+        """Run a block on one consistent state of the database. After an error, call `close`."""
         self.run("BEGIN")
         yield
         self.run("COMMIT")
 
 
 class Sqlite(Connection):
+    """A `Connection` to a SQLite file. Money is stored as text, since it can pass 64 bits."""
+
     TYPES: ClassVar = {"text": "TEXT", "money": "TEXT", "often_updated": ""}
 
     def __init__(self, path: Path, *, writes: bool) -> None:
-        """There can be one writer."""
+        """Open the file. A writer takes a lock, so there can be only one."""
         self.name = str(path)
         self._lock = None
         if not writes and not path.exists():
@@ -131,5 +136,6 @@ class Sqlite(Connection):
 
 
 def _storable(table: Table, rows: Sequence[Row]) -> Sequence[Row]:
+    """Return the rows with their money columns as text."""
     first = -table.money
     return [(*row[:first], *map(str, row[first:])) for row in rows] if first else rows

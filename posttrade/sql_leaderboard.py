@@ -7,7 +7,7 @@ from quorumex.posttrade.schema import RANKS
 
 
 class SqlLeaderboard:
-    """In the ledger's first database. Finding a rank counts the accounts above it."""
+    """A `Leaderboard` in the ledger's first database. Finding a rank counts the accounts above."""
 
     def __init__(self, partition: LedgerPartition) -> None:
         self._partition = partition
@@ -39,4 +39,4 @@ class SqlLeaderboard:
         return Standing(rows[0][1], account, profit_of(rows[0][0])) if rows else None
 
     def close(self) -> None:
-        """The connection is the part's."""
+        """Do nothing: the connection belongs to the ledger partition."""

@@ -1,6 +1,7 @@
-"""Backups: each shard's snapshots and archives in a folder, and a manifest that is written last.
+"""Backup and restore. A backup is each shard's snapshots and archives, then a manifest.
 
-The shards are copied one after another, so no symbol may move meanwhile.
+The manifest is written last. The shards are copied one after another, so no symbol may move
+meanwhile.
 """
 
 import sys
@@ -35,17 +36,22 @@ Progress = Callable[[int, int], None]
 
 
 class ShardCopy(msgspec.Struct):
+    """One shard in a backup: its snapshot's log index, and each pack's range, by kind of pack."""
+
     index: int
     packs: dict[str, list[tuple[int, int]]]
 
 
 class Manifest(msgspec.Struct):
+    """The contents of backup.json, whose presence marks a backup as finished."""
+
     format: int
     cluster: str
     shards: list[ShardCopy]
 
 
 def take_snapshot(gateways: Gateways, shard: int = 0, *, any_node: bool = False) -> int:
+    """Have a shard take a snapshot, and return its log index."""
     request = TakeSnapshotRequest(shard=shard, any_node=any_node)
     return gateways.call(
         lambda gateway, left_s: gateway.admin.TakeSnapshot(request, timeout=left_s)
@@ -55,7 +61,7 @@ def take_snapshot(gateways: Gateways, shard: int = 0, *, any_node: bool = False)
 def back_up(
     gateways: Gateways, security: Security, destination: Path, progress: Progress
 ) -> Manifest:
-    """It holds every command that was acknowledged before the call."""
+    """Write a backup that holds every command that was acknowledged before the call."""
     LinkAuth(security)  # Say what is missing before anything is written.
     if destination.is_dir() and any(not p.name.startswith("shard-") for p in destination.iterdir()):
         raise StorageError(f"{destination} is not empty")
@@ -84,6 +90,7 @@ def back_up(
 def _copy(
     settings: ShardSettings, shard: ShardStatus, index: int, root: Path, progress: Progress
 ) -> ShardCopy:
+    """Copy one shard's packs, up to at least `index`, from whichever nodes have them intact."""
     settings, last_error = replace(settings, shard=shard.id), ""
     for folder in _FOLDERS:
         make_directory(root / f"shard-{shard.id}" / folder)
@@ -110,6 +117,7 @@ def _copy(
 
 
 def open_backup(source: Path) -> tuple[Manifest, list[StoredHistory]]:
+    """Return a backup's manifest and each shard's history. Raise if any pack is missing."""
     if not (source / _MANIFEST_NAME).is_file():
         raise StorageError(f"{source} is not a finished backup: it has no {_MANIFEST_NAME}")
     manifest, histories = read_json(source / _MANIFEST_NAME, Manifest, FORMAT_VERSION), []
@@ -131,7 +139,7 @@ def found_from(
     nodes: list[int],
     progress: Progress,
 ) -> Restore:
-    """Prepare nodes of one shard of a new cluster, to go on from this history in a new epoch."""
+    """Prepare nodes of one shard of a new cluster, to resume this history in a new epoch."""
     cluster = file.config.cluster
     if cluster == old_cluster:
         raise StorageError(

@@ -1,4 +1,4 @@
-"""Changing a running shard's members. Every step is harmless to repeat."""
+"""Adds, removes and replaces the nodes of a running shard. Every step is idempotent."""
 
 import time
 from collections.abc import Callable
@@ -27,20 +27,24 @@ def get_status(gateways: Gateways) -> api.GetStatusResponse:
 
 
 def shard_of(status: api.GetStatusResponse, node: int) -> int:
-    """For a node that has been removed already, any shard that has had a higher id will do."""
+    """Return the id of a node's shard.
+
+    For a node that has been removed already, any shard that has had an id as high will do.
+    """
     listing = [shard for shard in status.shards if any(each.id == node for each in shard.nodes)]
     past_it = [shard for shard in status.shards if shard.highest_node_id >= node]
     return (listing or past_it or status.shards)[0].id
 
 
 def mark(gateways: Gateways, shard: int, text: str) -> None:
-    """Put a remark on the dashboard, if that can be done at once."""
+    """Put a mark (an annotation) on the dashboard's timeline. Give up silently if that is slow."""
     request = AddMarkRequest(shard=shard, text=text[:MAX_MARK_LENGTH])
     with suppress(QuorumexError):
         gateways.call(lambda to, left_s: to.admin.AddMark(request, timeout=left_s), _MARK_TIMEOUT_S)
 
 
 def next_node_id(status: api.GetStatusResponse, file: ConfigFile) -> int:
+    """Return an id above any that the cluster has used, or that the config names."""
     return max(*(shard.highest_node_id for shard in status.shards), *file.data_dirs()) + 1
 
 
@@ -63,9 +67,10 @@ def replace(
     say: Say,
     is_lost: Callable[[int], bool] = lambda _: False,
 ) -> bool:
-    """The new node votes before the old one goes, so the shard is never short of a voter.
+    """Add node `new`, wait until it votes, and then remove node `old`.
 
-    Returns False if the new one `is_lost` before that, and has been removed again.
+    In that order, the shard is never short of a voter. Returns False if the new node `is_lost`
+    before it votes, in which case it has been removed again.
     """
     status = get_status(gateways)
     is_listed = any(node.id == old for each in status.shards for node in each.nodes)
@@ -105,7 +110,10 @@ def replace_local(
     say: Say,
     is_lost: Callable[[int], bool] = lambda _: False,
 ) -> int:
-    """Also has the cluster's `up` start the new node and stop the old one. Returns the new id."""
+    """Replace a node of a local cluster, and return the new node's id.
+
+    It edits the config, which has `quorumex up` start the new node and stop the old one.
+    """
     with DirectoryLock(config_path.parent / "logs", "another change of nodes is under way"):
         file = ConfigFile(config_path)
         old_dir = file.node_files(old).root

@@ -1,4 +1,4 @@
-"""Adding a shard to a running cluster, and moving a symbol. Both are harmless to repeat."""
+"""Adds a shard to a running cluster, and moves a symbol between shards. Both are idempotent."""
 
 from contextlib import closing
 from pathlib import Path
@@ -14,7 +14,7 @@ from quorumex.venue.schema.symbol_map import MAX_SHARDS
 
 
 def add(gateways: Gateways, file: ConfigFile) -> int | None:
-    """Add the first shard of the config that the cluster lacks, if there is one."""
+    """Add the first shard of the config that the cluster lacks. Return its number, or None."""
     number = gateways.symbol_map().shard_count
     if number >= len(file.shards):
         return None
@@ -25,7 +25,10 @@ def add(gateways: Gateways, file: ConfigFile) -> int | None:
 
 
 def add_local(config_path: Path, timeout_s: float) -> int | None:
-    """Also has the cluster's `up` start the nodes."""
+    """Add a shard to a local cluster, and return its number.
+
+    It edits the config, which has `quorumex up` start the new nodes.
+    """
     with DirectoryLock(config_path.parent / "logs", "another change of nodes is under way"):
         file = ConfigFile(config_path)
         with closing(Gateways(file.operator(), timeout_s)) as gateways:

@@ -36,17 +36,19 @@ _Shape = TypeVar("_Shape")
 
 
 class ConfigError(Exception):
-    """The message names the file, the place in it, and the cause."""
+    """A config file is wrong. The message names the file, the place in it, and the cause."""
 
 
 class NodeConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """One `[[nodes]]` entry."""
+
     id: Annotated[int, Meta(ge=1, le=MAX_NODE_ID)]
     address: str
     data_dir: Annotated[str, Meta(min_length=1, pattern=r"^[^\x00]*$")]
     shard: Annotated[int, Meta(ge=0, lt=MAX_SHARDS)] = 0
-    listen: str = ""  # If it is not `address`.
+    listen: str = ""  # Where it binds, if that is not `address`.
     metrics_listen: str = ""
-    replaces: int = 0  # In a local cluster, while `quorumex replace` is at work.
+    replaces: int = 0  # The node that it succeeds, while `quorumex replace` runs locally.
 
     def __post_init__(self) -> None:
         Address.parse(self.address)
@@ -55,7 +57,7 @@ class NodeConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_d
 
     @property
     def metrics_url(self) -> str:
-        """As others would reach it."""
+        """The URL at which other hosts reach the node's metrics, or "" if it serves none."""
         if not self.metrics_listen:
             return ""
         at = Address.parse(self.metrics_listen)
@@ -64,6 +66,8 @@ class NodeConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_d
 
 
 class DashboardSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The `[dashboard]` section."""
+
     listen: str = "127.0.0.1:7499"
     metrics_listen: str = ""
     gateways: tuple[str, ...] = ()  # By default, the one that `gateway.listen` names.
@@ -74,7 +78,7 @@ class DashboardSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True)
 
 
 class Tunables(NodeSettings, frozen=True, kw_only=True):
-    """The part that does not say where anything is. `quorumex up --config` takes only this."""
+    """The config less the cluster's name and nodes. `quorumex up --config` takes only this."""
 
     gateway: GatewaySettings = GatewaySettings()
     dashboard: DashboardSettings = DashboardSettings()
@@ -82,6 +86,8 @@ class Tunables(NodeSettings, frozen=True, kw_only=True):
 
 
 class Config(Tunables, frozen=True, kw_only=True):
+    """A whole config file."""
+
     cluster: Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
     nodes: tuple[NodeConfig, ...]
 
@@ -98,13 +104,17 @@ class Config(Tunables, frozen=True, kw_only=True):
 
 
 def fields_of(settings: NodeSettings, shape: type[NodeSettings]) -> dict[str, Any]:
+    """Return the values of those fields of `settings` that `shape` declares, by name."""
     return {name: getattr(settings, name) for name in shape.__struct_fields__}
 
 
 def with_absolute_paths(
     settings: _Settings, config_path: Path, *, defaults: bool = True
 ) -> _Settings:
-    """Without `defaults`, the folders that the settings leave as they are stay relative."""
+    """Return the settings with their relative paths resolved from the config file's folder.
+
+    Without `defaults`, folders that are at their default values stay relative.
+    """
 
     def folder(path: str, default: str) -> str:
         return absolute(path) if defaults or path != default else path
@@ -125,10 +135,13 @@ def with_absolute_paths(
 
 
 class ConfigFile:
-    """A relative path in it starts at the file."""
+    """A config and its path, with the settings of each process derived from them.
+
+    A relative path in the config starts at the file's folder.
+    """
 
     def __init__(self, path: Path, config: Config | None = None) -> None:
-        """With `config`, it is a file that is yet to be written."""
+        """Read the file or, given `config`, stand for one that is yet to be written."""
         self.path = path.absolute()
         self.config = config or read(path, Config)
         absolute = with_absolute_paths(self.config, path)
@@ -141,7 +154,7 @@ class ConfigFile:
         ]
 
     def operator(self, addresses: Sequence[str] = ()) -> "Access":
-        """An operator's access, for whoever can read the cluster's keys."""
+        """Return an operator's access to the gateways. It needs the cluster's signing key."""
         from quorumex.client.access import Access
         from quorumex.ops.security.keys import OperatorToken
 
@@ -189,7 +202,7 @@ def _shard_settings(config: Config, shard: int) -> ShardSettings:
 
 
 def _user() -> str:
-    """For the audit trail."""
+    """Return the name of the operating system's user, for the audit trail."""
     try:
         return pwd.getpwuid(os.getuid()).pw_name
     except KeyError:
@@ -197,7 +210,7 @@ def _user() -> str:
 
 
 def read(path: Path, shape: type[_Shape]) -> _Shape:
-    """Any TOML file that a person has written."""
+    """Parse a hand-written TOML file as `shape`. Raise a `ConfigError` that explains any fault."""
     try:
         with path.open("rb") as file:
             data = file.read(_MAX_FILE_BYTES + 1)
@@ -233,7 +246,7 @@ def _explain(message: str, shape: type) -> str:
 
 
 def _setting_names(info: Any, prefix: str = "") -> dict[str, str]:
-    """Each setting's full name, by its last part."""
+    """Map the last part of each setting's name to its name with the section."""
     names = {}
     for field in getattr(getattr(info, "item_type", info), "fields", ()):
         names[field.name] = prefix + field.name

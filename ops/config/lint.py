@@ -20,7 +20,7 @@ _RENEWAL: Final = timedelta(days=30)
 
 
 def errors(file: ConfigFile) -> Iterator[str]:
-    """In the file itself."""
+    """Yield the mistakes that show in the file itself, whatever the host."""
     uses: defaultdict[Address, list[str]] = defaultdict(list)
     for node in file.config.nodes:
         at = Address.parse(node.address)
@@ -44,6 +44,7 @@ def errors(file: ConfigFile) -> Iterator[str]:
 
 
 def warnings(file: ConfigFile) -> Iterator[str]:
+    """Yield the choices in the file that work, but are risky."""
     config = file.config
     if config.durability == "memory":
         yield 'durability is "memory", so acknowledged orders can be lost'
@@ -66,7 +67,7 @@ def warnings(file: ConfigFile) -> Iterator[str]:
 
 
 def host_errors(file: ConfigFile, nodes: Sequence[int], *, gateway: bool) -> Iterator[str]:
-    """In the files that these processes need on this host."""
+    """Yield the faults in the keys, ports and data that these processes need on this host."""
     security = file.shards[0].security
     checks: list[Callable[[], object]] = [lambda: LinkAuth(security)]
     if gateway:
@@ -95,12 +96,14 @@ def host_errors(file: ConfigFile, nodes: Sequence[int], *, gateway: bool) -> Ite
 
 
 def host_warnings(file: ConfigFile, *, gateway: bool) -> Iterator[str]:
+    """Yield a warning for each certificate on this host that expires soon."""
     for path, end in _expiries(file, gateway=gateway):
         if timedelta(0) < end - datetime.now(UTC) < _RENEWAL:
             yield f"{path} expires on {end:%Y-%m-%d}"
 
 
 def _service_addresses(file: ConfigFile) -> dict[str, str]:
+    """Return the listening addresses of every process but the nodes, by the setting's name."""
     sections: dict[str, object] = {"gateway": file.gateway, "dashboard": file.config.dashboard}
     sections |= {"posttrade": file.posttrade, "posttrade.kafka": file.posttrade.kafka}
     return {
@@ -112,6 +115,7 @@ def _service_addresses(file: ConfigFile) -> dict[str, str]:
 
 
 def _port_clashes(file: ConfigFile, nodes: Sequence[int]) -> Iterator[str]:
+    """Yield each port that one of these nodes and another process could not share on one host."""
     listeners = {name: Address.parse(text) for name, text in _service_addresses(file).items()}
     for node in map(file.node, nodes):
         for at in map(
@@ -123,7 +127,7 @@ def _port_clashes(file: ConfigFile, nodes: Sequence[int]) -> Iterator[str]:
 
 
 def _expiries(file: ConfigFile, *, gateway: bool) -> Iterator[tuple[Path, datetime]]:
-    """Of those that can be read. The others have been reported."""
+    """Yield each certificate's path and expiry. `host_errors` reports any that cannot be read."""
     paths = [file.keys_dir / CA_CERT, file.keys_dir / LINK_CERT]
     paths += [cert_path(file.gateway, file.keys_dir)] * gateway
     for path in paths if file.config.security.tls else ():

@@ -1,1 +1,1 @@
-"""The processes that follow the event log: they join posttrade/ to the shards."""
+"""The processes that consume the shards' event logs: the ledger, the publisher and reconcile."""

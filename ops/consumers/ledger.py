@@ -1,4 +1,4 @@
-"""The `ledger` process: it feeds the ledger, from the event log or Kafka, and ranks from that."""
+"""The `ledger` process: it feeds the ledger from the logs or Kafka, and updates the leaderboard."""
 
 import time
 from collections.abc import Callable
@@ -16,11 +16,14 @@ from quorumex.posttrade.sql_leaderboard import SqlLeaderboard
 from quorumex.venue.schema.events import skim_events
 
 _RANKING_INTERVAL_S: Final = 0.25
-_REST_PER_RANKING: Final = 4  # While events are coming, so that a large board cannot starve them.
+# While events are coming, each ranking is followed by a rest this many times as long, so that a
+# large board cannot starve them.
+_REST_PER_RANKING: Final = 4
 _IDLE_CHECK_S: Final = 1.0
 
 
 def run_ledger(file: ConfigFile, runner: Runner) -> None:
+    """Apply batches and update the leaderboard, until it fails or is asked to stop."""
     settings, cluster = file.posttrade, file.config.cluster
     with ExitStack() as cleanup:
         ledger = cleanup.enter_context(closing(Ledger(settings, cluster)))
@@ -55,6 +58,7 @@ def run_ledger(file: ConfigFile, runner: Runner) -> None:
 def _source(
     file: ConfigFile, ledger: Ledger, runner: Runner, cleanup: ExitStack
 ) -> Callable[[], Batch | None]:
+    """Return a function that reads the next batch: from Kafka if it is set, or else the logs."""
     if not file.posttrade.kafka.brokers:
         read_log = cleanup.enter_context(runner.log_from(ledger.checkpoint.cut, skim_events))
         return lambda: batch_of(*found) if (found := read_log())[0] else None
@@ -73,7 +77,10 @@ def _source(
 
 
 def _rank(ranker: Ranker, runner: Runner) -> float:
-    """Returns how long to wait before doing it again. The ledger goes on without Redis."""
+    """Update the leaderboard, and return how long to wait before the next update.
+
+    An outage of Redis is only recorded, so the ledger goes on without it.
+    """
     try:
         ranker.update()
     except OutageError as error:

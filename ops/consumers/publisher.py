@@ -25,12 +25,15 @@ FORMAT_VERSION: Final = 1
 
 
 class PublisherCheckpoint(msgspec.Struct):
+    """How far the publisher has got. It is stored as JSON, by field name."""
+
     format: int
     cluster: str
     cut: Cut
 
 
 def publish(file: ConfigFile, runner: Runner) -> None:
+    """Send events to Kafka from the checkpoint on, until it fails or is asked to stop."""
     require("confluent_kafka", "kafka")
     from quorumex.posttrade.kafka import KafkaSink
 
@@ -58,7 +61,7 @@ def publish(file: ConfigFile, runner: Runner) -> None:
 
 
 def records(cluster: str, runs: Iterable[Run], cut: Cut) -> Iterator[tuple[bytes, bytes]]:
-    """Each one's key and value."""
+    """Yield the Kafka (key, value) pairs for these events. A trade gives one for each side."""
     for run in runs:
         epoch = cut.places[run.shard][0]
         for sequence, event in enumerate(run.events, run.first):
@@ -82,6 +85,7 @@ def _account_key(party: Any) -> bytes:
 
 
 def _progress(cluster: str, start: Cut, cut: Cut) -> bytes:
+    """Encode the progress record, which says that events from `start` to `cut` have been sent."""
     record = Record(cluster=cluster)
     record.progress.SetInParent()
     for shard, (epoch, sequence) in sorted(cut.places.items()):

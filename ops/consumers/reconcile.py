@@ -1,4 +1,7 @@
-"""Replays the event logs, and finds where the ledger differs. Both may be running meanwhile."""
+"""`quorumex reconcile`: replays the event logs, and finds where the ledger differs from them.
+
+The cluster and the ledger may both be running meanwhile.
+"""
 
 import asyncio
 from contextlib import closing, suppress
@@ -26,6 +29,8 @@ _POLL_S: Final = 0.1
 
 @dataclass
 class Reconciliation:
+    """The result: how many fills and positions were checked, and what was wrong."""
+
     fills: int
     positions: int
     differences: list[str]
@@ -33,7 +38,10 @@ class Reconciliation:
 
 
 def reconcile(file: ConfigFile, timeout_s: float) -> Reconciliation:
-    """It waits that long for the ledger to catch up, and for any shard that is down."""
+    """Compare the ledger with the event logs.
+
+    It waits up to `timeout_s` for the ledger to catch up, and for any shard that is down.
+    """
     LinkAuth(file.shards[0].security)
     return asyncio.run(_with_shards(file, timeout_s))
 
@@ -95,6 +103,8 @@ async def _compare(file: ConfigFile, shards: ShardPool, timeout_s: float) -> Rec
 async def _wait_for_partition(
     file: ConfigFile, number: int, due: list[Cursor], deadline: float
 ) -> None:
+    """Wait until one of the ledger's databases has reached `due`, or until the deadline."""
+
     def state() -> PartitionState:
         with closing(LedgerPartition(file.posttrade, file.config.cluster, number)) as partition:
             return partition.state()

@@ -26,7 +26,7 @@ WAIT_S: Final = 0.1
 _FIRST_BACKOFF_S: Final = 0.1
 _MAX_BACKOFF_S: Final = 5.0
 _SAMPLE_S: Final = 0.25
-_STOP_TIMEOUT_S: Final = 5.0  # Being cut off at any point is harmless.
+_STOP_TIMEOUT_S: Final = 5.0  # Then the thread is abandoned, which is harmless at any point.
 _LINGER_S: Final = 0.1  # Reading each entry as it commits would cost the leader too much.
 _BUSY_LINGER_S: Final = 0.5
 _FULL_BATCH_EVENTS: Final = 250_000
@@ -42,8 +42,13 @@ class Stopped(Exception):
 
 
 class Runner:
+    """A consumer's link to its process: the event logs, retries, readiness, metrics and stopping.
+
+    It is made on the event loop. All but `keep_sampling` is called on the consumer's thread.
+    """
+
     def __init__(self, shards: ShardPool, probes: Probes) -> None:
-        self.complete: Places = {}  # The consumer keeps this up to date.
+        self.complete: Places = {}  # How far the consumer has got. It updates this itself.
         self.stopping = threading.Event()
         self._shards = shards
         self._loop = asyncio.get_running_loop()
@@ -63,11 +68,12 @@ class Runner:
         probes.check_ready = lambda: "; ".join(list(self._errors.values()))
 
     def check(self) -> None:
+        """Raise `Stopped` if the process has been asked to stop."""
         if self.stopping.is_set():
             raise Stopped
 
     def failed(self, error: OutageError) -> float:
-        """Returns how long to wait before trying again."""
+        """Record an outage, which makes the process unready. Return how long to back off."""
         self.check()
         name = error.dependency
         pause_s = self._backoffs_s.get(name, _FIRST_BACKOFF_S)
@@ -79,6 +85,7 @@ class Runner:
         return pause_s
 
     def worked(self, name: str) -> None:
+        """Record that a dependency has answered, which ends any outage of it."""
         self._errors.pop("", None)
         self._backoffs_s.pop(name, None)
         if self._errors.pop(name, None):
@@ -86,12 +93,16 @@ class Runner:
 
     @contextmanager
     def log_from(self, start: Cut, decode: Decode = decode_events) -> Iterator[ReadLog]:
+        """Yield a function that blocks for the next runs of events, and the cut at their end."""
         tail = LogTail(self._shards, start, decode)
 
         count = 0
 
         async def gather() -> tuple[list[Run], Cut]:
-            """A transaction costs a page for each account, so a busy log is taken in long ones."""
+            """Collect the next batch of runs.
+
+            A transaction writes a page for each account, so a busy log is read in large batches.
+            """
             nonlocal count
             if count < _FULL_BATCH_EVENTS and not self._is_behind(tail.cut, _FULL_BATCH_EVENTS):
                 await asyncio.sleep(_BUSY_LINGER_S if count > _FULL_ANSWER_EVENTS else _LINGER_S)
@@ -109,7 +120,7 @@ class Runner:
         prefetch = asyncio.run_coroutine_threadsafe(gather(), self._loop)
 
         def read() -> tuple[list[Run], Cut]:
-            """The next is gathered while this one is being stored."""
+            """Return the batch that was being collected, and start on the next meanwhile."""
             nonlocal prefetch
             found = prefetch.result()
             prefetch = asyncio.run_coroutine_threadsafe(gather(), self._loop)
@@ -122,6 +133,7 @@ class Runner:
             asyncio.run_coroutine_threadsafe(tail.close(), self._loop)
 
     def keep_running(self, session: Callable[["Runner"], None]) -> None:
+        """Run `session`, and again after each outage, until the process is asked to stop."""
         while not self.stopping.is_set():
             try:
                 try:
@@ -132,6 +144,7 @@ class Runner:
                 return
 
     async def keep_sampling(self) -> None:
+        """Update the gauges of lag, until cancelled."""
         while True:
             for shard in self._shards:
                 lag = shard.next_event - next_event(self.complete, shard.id)
@@ -145,7 +158,10 @@ class Runner:
 async def run_consumer(
     file: ConfigFile, session: Callable[[Runner], None], stop: asyncio.Event, probes: Probes
 ) -> None:
-    """`session` runs until it raises."""
+    """Connect to the shards, and run `session` on a thread until `stop` is set or it fails.
+
+    `session` is expected to loop until it raises. It is started again after an `OutageError`.
+    """
     LinkAuth(file.shards[0].security)  # Say what is missing before anything starts.
     gc.set_threshold(100_000, 10, 100)
     ended: Future[None] = Future()

@@ -12,15 +12,21 @@ from quorumex.posttrade.merge import Cut, Decode, Run
 
 
 class LogTail:
+    """Follows all the shards' event logs as one stream. `cut` is how far it has read."""
+
     def __init__(self, shards: ShardPool, start: Cut, decode: Decode) -> None:
         self.cut = start.copy()
         self._shards = shards
         self._decode = decode
         self._reads: dict[int, asyncio.Task[Events | Refused]] = {}
-        self._held: dict[int, tuple[int, deque[EventChunk]]] = {}  # By shard, after its epoch.
+        # By shard: its epoch, and the chunks that have been fetched but not yet merged.
+        self._held: dict[int, tuple[int, deque[EventChunk]]] = {}
 
     async def read(self, wait_s: float) -> list[Run]:
-        """What comes within that time. A shard that is down holds up only symbols that left it."""
+        """Return the next runs of events, waiting up to `wait_s` for some.
+
+        A shard that is down holds up another only where a symbol has moved from it to that one.
+        """
         if not self._shards.map.version:  # It says which shards there are.
             await asyncio.sleep(min(wait_s, 0.05))
             return []

@@ -1,4 +1,7 @@
-"""What the dashboard has seen of each shard. It hears from the nodes, and needs no quorum."""
+"""Each shard's recent health, elections, outages and throughput, as the dashboard has seen them.
+
+It hears from the nodes directly, and needs no quorum.
+"""
 
 import asyncio
 import time
@@ -19,10 +22,12 @@ _SILENCE_S: Final = 4 * STATUS_INTERVAL_S
 _SAMPLE_S: Final = 1.0
 _KEPT_SAMPLES: Final = 900
 _KEPT_EVENTS: Final = 100
-_SAME_MARK_S: Final = 5.0  # Each node stamps a remark by its own clock.
+_SAME_MARK_S: Final = 5.0  # Each node stamps an annotation by its own clock.
 
 
 class Sample(NamedTuple):
+    """One point of the charts. The page reads it as an array, so the order of fields matters."""
+
     time_s: float
     commands_per_s: float | None
     median_ms: float | None
@@ -30,12 +35,14 @@ class Sample(NamedTuple):
 
 
 class ShardHistory:
+    """Records a timeline for every shard."""
+
     def __init__(self, shards: ShardPool) -> None:
         self._shards = shards
         self._timelines: dict[int, _ShardTimeline] = {}
 
     async def run(self) -> None:
-        """Until cancelled."""
+        """Poll the nodes' latest statuses, until cancelled."""
         loop = asyncio.get_running_loop()
         while True:
             for shard in self._shards:
@@ -43,23 +50,26 @@ class ShardHistory:
             await asyncio.sleep(_POLL_S)
 
     def as_json(self, since_s: float) -> list[dict[str, Any]]:
-        """With only the samples that are newer than that."""
+        """Return each shard as page/cluster.js reads it, with only the samples after `since_s`."""
         return [timeline.as_json(since_s) for timeline in self._timelines.values()]
 
 
 class _ShardTimeline:
+    """One shard's latest status, and its recent terms, marks, outages and samples."""
+
     def __init__(self) -> None:
         self._status = ShardStatus()
         self._leader_terms: shard_health.LeaderTerms = {}
         self._marks: deque[tuple[float, str]] = deque(maxlen=_KEPT_EVENTS)
         self._heard_annotations: dict[int, set[int]] = {}  # By node: their times.
-        self._outages: deque[list[float]] = deque(maxlen=_KEPT_EVENTS)  # Each from, and until.
+        self._outages: deque[list[float]] = deque(maxlen=_KEPT_EVENTS)  # Each is [start, end].
         self._samples: deque[Sample] = deque(maxlen=_KEPT_SAMPLES)
         self._sample_at = 0.0
         self._counted: tuple[int, float, int] | None = None  # The term, when, and the commands.
         self._has_heard = False
 
     def observe(self, shard: Shard, now: float) -> None:
+        """Update the timeline from the nodes' latest statuses. A silent node counts as down."""
         up = {n: s for n, s in shard.statuses.items() if now < shard.heard_at[n] + _SILENCE_S}
         was_down = self._has_heard and not self._status.leader
         status = shard_health.describe(
@@ -97,6 +107,7 @@ class _ShardTimeline:
         }
 
     def _take_annotations(self, node: int, status: Status) -> None:
+        """Add a node's new annotations to the marks, unless another node has reported them."""
         known, annotations = self._heard_annotations.get(node, set()), status.vitals.annotations
         self._heard_annotations[node] = {annotation.time_ns for annotation in annotations}
         for annotation in (each for each in annotations if each.time_ns not in known):
@@ -115,6 +126,7 @@ class _ShardTimeline:
                 self._marks.append((at_s, annotation.text))
 
     def _sample(self, leader: Status | None, heard_at: float) -> Sample:
+        """Measure the leader's commit times, and its throughput since the last sample."""
         before, self._counted = self._counted, None
         if leader is None:
             return Sample(time.time(), 0 if self._has_heard else None, None, None)

@@ -45,17 +45,20 @@ _OPTIONS: Final = (
 
 
 class Relay:
+    """A gRPC client of the gateways, which also tracks the health of each."""
+
     def __init__(self, access: Access) -> None:
-        """Its token is not used."""
+        """Open a channel to each address of `access`. Its token is not used."""
         self.states = dict.fromkeys(access.addresses, "unknown")  # Or "up", "unready" or "down".
         self._channels = {address: _connect(address, access) for address in access.addresses}
 
     async def watch(self) -> None:
-        """Until cancelled."""
+        """Check every gateway's health once a second, until cancelled."""
         while True:
             await asyncio.gather(*map(self._check, self._channels), asyncio.sleep(_CHECK_TIMEOUT_S))
 
     async def call(self, name: str, fields: Any, authorization: str, tenant: str) -> Message:
+        """Make one unary call, whose request is given as JSON fields. It is never retried."""
         method = METHODS[name]
         try:
             request = ParseDict(fields, GetMessageClass(method.input_type)())
@@ -74,6 +77,7 @@ class Relay:
             )
 
     async def feed(self, symbol: str, authorization: str) -> AsyncGenerator[SubscribeResponse]:
+        """Yield the responses of a symbol's conflated market data feed."""
         stub: Any = MarketDataServiceStub(await self._channel())
         request = SubscribeRequest(symbols=[symbol], conflated=True)
         call = stub.Subscribe(request, metadata=_headers(authorization, ""))
@@ -88,6 +92,7 @@ class Relay:
         await asyncio.gather(*(channel.close(None) for channel in self._channels.values()))
 
     async def _check(self, address: str) -> bool:
+        """Update a gateway's state, and return whether it answered."""
         stub: Any = HealthStub(self._channels[address])
         try:
             # Without the wait, one that has just started would fail until the next redial.
@@ -101,7 +106,10 @@ class Relay:
         return True
 
     async def _channel(self) -> grpc.aio.Channel:
-        """One that answers now. A command is sent once, so that its outcome is plain."""
+        """Return a channel to a gateway that has just answered a health check.
+
+        The check comes first because a command is sent only once, to keep its outcome plain.
+        """
         for address in sorted(self.states, key=lambda address: self.states[address] != "up"):
             if await self._check(address):
                 return self._channels[address]
@@ -124,6 +132,7 @@ def _headers(authorization: str, tenant: str) -> Any:
 
 @contextmanager
 def _translating() -> Iterator[None]:
+    """Turn a gRPC error into a `CallError` with the gateway's reason."""
     try:
         yield
     except grpc.aio.AioRpcError as error:

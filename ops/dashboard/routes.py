@@ -49,11 +49,15 @@ _Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
 class _RelayedCall(msgspec.Struct, forbid_unknown_fields=True):
+    """The body of a POST to /api/call: the request's fields, and the tenant to act for."""
+
     request: dict[str, Any] = {}
     tenant: str = ""
 
 
 class Routes:
+    """The web application: the page's files, and the JSON API that the page calls."""
+
     def __init__(
         self,
         shards: ShardPool,
@@ -63,7 +67,10 @@ class Routes:
         *,
         is_local: bool,
     ) -> None:
-        """If it `is_local`, the cluster view needs no token: the metrics show as much."""
+        """Set up the routes.
+
+        If `is_local`, the cluster view needs no token, since the metrics show as much.
+        """
         self.on_admitted: Callable[[web.RequestHandler], None] = lambda _: None
         self._shards = shards
         self._history = history
@@ -142,7 +149,7 @@ class Routes:
         )
 
     async def _feed(self, request: web.Request) -> web.StreamResponse:
-        """A JSON object on each line. The last says why it has ended."""
+        """Stream market data, a JSON object on each line. The last says why it has ended."""
         await self._authorize(request, *ROLES)
         symbol, authorization = (
             clip(request.query.get("symbol", "")),
@@ -160,6 +167,7 @@ class Routes:
         return stream
 
     async def _authorize(self, request: web.Request, *roles: str) -> Principal:
+        """Return the request's principal. Raise unless its token has one of these roles."""
         principal = await self._verifier.principal(request.headers.get("Authorization", ""))
         if principal.roles.isdisjoint(roles):
             raise CallError.forbidden(f"this needs the role {' or '.join(roles)}")

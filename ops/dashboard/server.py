@@ -1,4 +1,4 @@
-"""The dashboard's process, from start to end. It keeps nothing that matters."""
+"""The `dashboard` process, from start to shutdown. It stores nothing."""
 
 import asyncio
 import logging

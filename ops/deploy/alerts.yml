@@ -61,7 +61,7 @@ groups:
           runbook_url: docs/runbook.md#lag
 
       - alert: QuorumexDivergence
-        # The nodes that saw it may stop too, so it is remembered for an hour.
+        # The nodes that saw the divergence may stop too, so it is remembered for an hour.
         expr: max by (job, shard) (max_over_time(quorumex_node_hash_mismatches[1h])) > 0
         labels: { severity: page }
         annotations:

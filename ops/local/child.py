@@ -19,6 +19,8 @@ def log_path(root: Path, name: str) -> Path:
 
 
 class Child:
+    """A subprocess that can be started again and again, with its output appended to a log."""
+
     def __init__(
         self,
         name: str,
@@ -45,7 +47,7 @@ class Child:
 
     @property
     def has_failed(self) -> bool:
-        """It ended by itself with an error, rather than by a signal."""
+        """Whether it has exited by itself with an error, rather than by a signal."""
         return self._process is not None and (self._process.poll() or 0) > 0
 
     @property
@@ -87,6 +89,7 @@ class Child:
             self._process = None
 
     def explain_exit(self) -> str:
+        """Describe how it ended: the signal, or its exit status and the last line of its log."""
         status = None if self._process is None else self._process.returncode
         if status is not None and status < 0:
             return f"{self.name} was killed by {signal.Signals(-status).name}"

@@ -44,7 +44,7 @@ class Launcher(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, root: Path) -> "Launcher | None":
-        """None if none is running."""
+        """Return the record of the launcher that is running in `root`, or None if none is."""
         try:
             with DirectoryLock(root):
                 return None
@@ -53,7 +53,7 @@ class Launcher(msgspec.Struct, frozen=True):
 
 
 class LocalCluster:
-    """Entering it starts the processes, and leaving it stops them."""
+    """A supervised cluster on this machine. As a context manager, it starts and stops it."""
 
     def __init__(
         self,
@@ -67,7 +67,10 @@ class LocalCluster:
         ledger: bool = False,
         report: Callable[[str], None] = lambda _: None,
     ) -> None:
-        """A cluster that is being resumed keeps its ports and settings, unless they are given."""
+        """Lock and prepare the directory.
+
+        A cluster that is being resumed keeps its ports and settings, unless they are given.
+        """
         self.root = root.absolute()
         self._restart = restart
         self._report = report
@@ -112,7 +115,8 @@ class LocalCluster:
         self._cleanup.close()
 
     def statuses(self, shard: int = 0) -> dict[int, Status | None]:
-        with ThreadPoolExecutor(1) as thread:  # The caller's may have an event loop.
+        """Ask each node of a shard for its status, which is None if it does not answer."""
+        with ThreadPoolExecutor(1) as thread:  # The caller's thread may have an event loop.
             return thread.submit(asyncio.run, probe(self.file.shards[shard])).result()
 
     def leader(self, shard: int = 0) -> int | None:
@@ -166,7 +170,7 @@ class LocalCluster:
         return [*self.nodes.values(), self.gateway, *extras]
 
     def _dashboard_has_started(self, exits: dict[Child, str]) -> bool:
-        """Or has failed to, which is no reason not to trade."""
+        """Whether the dashboard is up, absent or has failed, which is no reason not to trade."""
         if self.dashboard is None or self.dashboard in exits:
             return True
         at = Address.parse(self.file.config.dashboard.listen)
@@ -206,7 +210,7 @@ class LocalCluster:
         return self.file.path.stat().st_mtime_ns
 
     def _follow_config(self) -> None:
-        """`replace` and `shard add` have us start and stop nodes by changing the config."""
+        """Start and stop nodes to match the config, which `replace` and `shard add` edit."""
         file, old = ConfigFile(self.file.path), self.nodes
         nodes = {node: old.get(node) or self._node(node) for node in file.data_dirs()}
         for node in nodes.keys() - old:
@@ -220,6 +224,8 @@ class LocalCluster:
             old[node].wait()
 
     def _replace_in_background(self, child: Child) -> None:
+        """Start replacing a node on a thread, unless a replacement is under way."""
+
         def is_lost(node: int) -> bool:
             return node in self.nodes and self.nodes[node].must_be_replaced
 
@@ -235,6 +241,7 @@ class LocalCluster:
             self._replacing.start()
 
     def _restart_if_due(self, child: Child, now: float) -> None:
+        """Report a child that has died and, once its back-off has passed, restart or replace it."""
         if child.is_running:
             return
         if child not in self._dead:
@@ -248,7 +255,7 @@ class LocalCluster:
         elif not self._restart or now < self._dead[child]:
             return
         elif child in self.nodes.values() and child.must_be_replaced and self._is_in_memory:
-            # With this setting any crash costs a node its vote, so restarting it means this.
+            # With durability "memory", any crash costs a node its vote, so it must be replaced.
             self._dead[child] = now + _SLOWEST_RESTART_S
             self._replace_in_background(child)
         else:
@@ -270,7 +277,7 @@ class LocalCluster:
 
 
 def is_serving(gateway: Gateway) -> bool:
-    """Whether it takes orders for every shard."""
+    """Whether a gateway takes orders for every shard."""
     try:
         stub: Any = health_pb2_grpc.HealthStub(gateway.channel)
         answer = stub.Check(health_pb2.HealthCheckRequest(service=ALL_SHARDS), timeout=1)

@@ -4,7 +4,6 @@ cluster.toml    its config, the same as a real deployment's
 keys/           its secrets
 node-1/ ...     each node's data
 logs/           each process's log
-
 posttrade/      the ledger, unless it is in Postgres
 
 docs/operations.md lists the ports, which count from a base.
@@ -35,6 +34,7 @@ from quorumex.ops.security import certs, keys
 
 _NODES_PER_SHARD = 3
 _HOST = "127.0.0.1"
+# Offsets from the base port, which is the gateway's.
 _NODES_END, _GATEWAY_METRICS, _DASHBOARD, _WEB = 97, 98, 99, 100
 _PUBLISHER_METRICS, _LEDGER_METRICS, _DASHBOARD_METRICS = 197, 198, 199
 _METRICS_SHIFT = 100  # From a node's port to that of its metrics.
@@ -46,7 +46,10 @@ class LaunchError(Exception):
 
 
 def free_base_port(shards: int = 1) -> int:
-    """Ports below those that the system hands out, so that no outgoing connection takes one."""
+    """Return a base port from which all of a local cluster's ports are free.
+
+    They are below the ephemeral range, so that no outgoing connection takes one.
+    """
     own = *range(1 + _NODES_PER_SHARD * shards + _SPARE_PORTS), _DASHBOARD
     offsets = (
         *own,
@@ -63,19 +66,19 @@ def free_base_port(shards: int = 1) -> int:
 
 
 def first_nodes(shards: int) -> dict[int, int]:
-    """The shard of each, by id."""
+    """Map the id of each node of a new cluster to its shard."""
     return {n + 1: n // _NODES_PER_SHARD for n in range(_NODES_PER_SHARD * shards)}
 
 
 def make_secrets(file: ConfigFile) -> None:
-    """Those that are missing."""
+    """Create the keys, and with TLS the certificates, that are missing."""
     keys.make_missing(file.keys_dir)
     if file.config.security.tls and not (file.keys_dir / CA_CERT).exists():
         certs.issue(file.keys_dir, ["localhost", _HOST])
 
 
 def new_cluster(root: Path, tunables: Tunables, shards: int = 1) -> ConfigFile:
-    """The config of a cluster with a name of its own. Nothing is written yet."""
+    """Return the config of a new cluster, with a random name. Nothing is written yet."""
     base = Address.parse(tunables.gateway.listen).port
     nodes = tuple(_node(n, shard, base + n) for n, shard in first_nodes(shards).items())
     if (root / LOCAL_CONFIG_NAME).exists():
@@ -92,7 +95,7 @@ def new_cluster(root: Path, tunables: Tunables, shards: int = 1) -> ConfigFile:
 def prepare(
     root: Path, base_port: int | None, tunables: Tunables | None, shards: int | None = None
 ) -> ConfigFile:
-    """Bring the config up to date and, for a new cluster only, found the nodes."""
+    """Write the config with these ports and settings. For a new cluster, also create the nodes."""
     path = root / LOCAL_CONFIG_NAME
     is_new = not path.exists()
     known = new_cluster(root, tunables or Tunables(), shards or 1) if is_new else ConfigFile(path)
@@ -136,16 +139,19 @@ def prepare(
 
 
 def with_successor(file: ConfigFile, node: int, successor: int) -> ConfigFile:
+    """Return the config with a new node, `successor`, that is to replace `node`."""
     added = _node(successor, file.shard_of(node).shard, next(_free_ports(file)))
     return _with_nodes(file, [replace(added, replaces=node)])
 
 
 def with_shard(file: ConfigFile, first_id: int) -> ConfigFile:
+    """Return the config with one more shard, whose nodes' ids count from `first_id`."""
     ports, ids = _free_ports(file), range(first_id, first_id + _NODES_PER_SHARD)
     return _with_nodes(file, [_node(node, len(file.shards), next(ports)) for node in ids])
 
 
 def without(file: ConfigFile, node: int) -> ConfigFile:
+    """Return the config with a node removed, and with no node marked as replacing it."""
     kept = (each for each in file.config.nodes if each.id != node)
     nodes = tuple(replace(each, replaces=0) if each.replaces == node else each for each in kept)
     return ConfigFile(file.path, replace(file.config, nodes=nodes))
@@ -165,6 +171,7 @@ def _on_port(node: NodeConfig, port: int) -> NodeConfig:
 
 
 def _free_ports(file: ConfigFile) -> Iterator[int]:
+    """Yield the free ports for new nodes. Raise `LaunchError` when they run out."""
     base = _base_port(file.config)
     used, ports = set(map(_port, file.config.nodes)), range(base + 1, base + _NODES_END)
     yield from (p for p in ports if p not in used and _is_free(p) and _is_free(p + _METRICS_SHIFT))

@@ -10,6 +10,7 @@ _STANDARD: Final = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
 
 def start_logging(process: str) -> None:
+    """Send this process's log to standard error, with its name on each line."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(process, as_json=not sys.stderr.isatty()))
     logging.basicConfig(level=logging.INFO, handlers=[handler])

@@ -1,4 +1,4 @@
-"""What all the processes share: logging, probes, signals and the event loop."""
+"""Runs a process's main coroutine, with logging, probes, signals and the event loop set up."""
 
 import asyncio
 import logging
@@ -19,6 +19,7 @@ _log = logging.getLogger(__name__)
 
 
 def is_compiled() -> bool:
+    """Whether this build's hot path has been compiled by mypyc."""
     return not book.__file__.endswith(".py")
 
 
@@ -30,8 +31,9 @@ def serve(
     metrics_listen: str = "",
     metrics_url: str = "",
 ) -> None:
-    """Run `main` until it returns. Its event is set when the process is asked to stop. If it
-    returns True, the program starts again in the same process, which frees all that it held.
+    """Run `main` until it returns. Its event is set when the process is asked to stop.
+
+    If it returns True, the program starts again in the same process, which frees all that it held.
 
     A supervised process also stops when its parent's end of standard input closes. So it cannot
     outlive that parent, however the parent dies.

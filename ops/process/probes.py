@@ -31,26 +31,29 @@ _TIMEOUT_S: Final = 5.0
 
 
 class ProbeServer(Collector):
+    """Answers probes and scrapes from a process's `Probes`, and detects a stalled event loop."""
+
     def __init__(self, role: str, probes: Probes) -> None:
         self._role = role
         self._probes = probes
         self._process = ProcessCollector(registry=None)
-        self._heartbeat_at: float | None = None  # Loading a large state holds the first beat up.
+        self._heartbeat_at: float | None = None  # None until the loop runs: loading is no stall.
 
     def listen(self, address: Address) -> None:
-        """For the rest of the process's life."""
+        """Serve HTTP on this address, on a thread, for the rest of the process's life."""
         server = _Server(bind(address), self)
         threading.Thread(
             target=server.serve_forever, args=(60,), name="monitor", daemon=True
         ).start()
 
     async def keep_beating(self) -> None:
+        """Record a heartbeat from the event loop, until cancelled. A late one shows a stall."""
         while True:
             self._heartbeat_at = time.monotonic()
             await asyncio.sleep(_HEARTBEAT_S)
 
     def answer(self, path: str) -> tuple[int, str, bytes]:
-        """The status, the content type and the body."""
+        """Return the HTTP status, content type and body for a path."""
         if path == "/metrics":
             return 200, "text/plain; version=0.0.4", prometheus_client.generate_latest(self)
         if path not in ("/livez", "/readyz"):
@@ -105,7 +108,7 @@ class _Server(ThreadingTCPServer):
         self._open: dict[socket.socket, None] = {}
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
-        """The oldest connection makes room, so that idle ones cannot keep a probe out."""
+        """Accept a connection. The oldest makes room, so idle ones cannot keep a probe out."""
         self._open[request] = None
         for old in list(self._open)[:-_MAX_CONNECTIONS]:
             with suppress(OSError):

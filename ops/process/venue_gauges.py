@@ -1,4 +1,4 @@
-"""The venue's own gauges. The node takes the readings, and a scraper's thread sees the latest."""
+"""Prometheus gauges of the venue's size: symbols, accounts, and open orders by kind."""
 
 from collections.abc import Iterator
 from typing import Final
@@ -21,6 +21,11 @@ _GAUGES: Final = {
 
 
 class VenueGauges(Collector):
+    """Exports the venue's latest readings.
+
+    The node calls it to take them, so a scraper's thread never touches the venue.
+    """
+
     def __init__(self, venue: Venue, probes: Probes) -> None:
         self._venue = venue
         self._latest: dict[str, int] = {}

@@ -30,8 +30,9 @@ _SERVER: Final = ExtendedKeyUsageOID.SERVER_AUTH
 
 
 def issue(folder: Path, hosts: Iterable[str], days: int = DEFAULT_DAYS) -> None:
-    """The authority is kept if there is one, so that certificates can be renewed one by one.
+    """Write new link and gateway certificates, and create the authority if there is none.
 
+    An existing authority is kept, so that certificates can be renewed one by one.
     Raises `ValueError` for a host that is neither a name nor an address.
     """
     names = [_name(host) for host in dict.fromkeys(hosts)]
@@ -71,6 +72,8 @@ def _name(host: str) -> x509.GeneralName:
 def _builder(
     role: str, key: EllipticCurvePrivateKey, signer: EllipticCurvePrivateKey, days: int
 ) -> x509.CertificateBuilder:
+    """Start a certificate for `key`, with the fields that all of them have."""
+
     def named(what: str) -> x509.Name:
         return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, f"Quorumex {what}")])
 

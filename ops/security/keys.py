@@ -34,7 +34,7 @@ _OPERATOR_TOKEN_S: Final = 3600
 
 
 def make_missing(folder: Path) -> list[str]:
-    """Returns the names of the files that it has made."""
+    """Create the key files that the folder lacks, and return their names."""
     make_directory(folder)
     made = []
     if not (folder / LINK_KEY).exists():
@@ -70,6 +70,7 @@ def issue(
     accounts: Sequence[str] = (),
     tier: str = "",
 ) -> str:
+    """Return a JWT with these claims, signed with the folder's token key."""
     key, now_s = load_key(folder / TOKEN_KEY), time.time()
     claims: dict[str, Any] = {"iss": OWN_ISSUER, "aud": OWN_ISSUER, "sub": subject}
     claims |= {"iat": int(now_s), "exp": round(now_s + lifetime_s)}
@@ -79,7 +80,10 @@ def issue(
 
 
 class OperatorToken:
-    """For whoever can read the signing key. It renews itself, and follows a rotation."""
+    """A callable that returns an operator's token, for whoever can read the signing key.
+
+    It renews the token every ten minutes, and when the key is rotated.
+    """
 
     def __init__(self, folder: Path, subject: str) -> None:
         self._folder = folder
@@ -102,6 +106,7 @@ def new_key() -> ec.EllipticCurvePrivateKey:
 
 
 def load_key(path: Path, maker: str = "keys") -> ec.EllipticCurvePrivateKey:
+    """Read a private key. `maker` is the command that creates it, which an error names."""
     try:
         key = serialization.load_pem_private_key(read_secret(path, maker), None)
     except (ValueError, TypeError):
@@ -117,7 +122,7 @@ def write_key(path: Path, key: ec.EllipticCurvePrivateKey) -> None:
 
 
 def write_secret(path: Path, data: bytes) -> None:
-    """Atomically, and never for a moment readable by anybody else."""
+    """Write a file atomically, so that it is never for a moment readable by anybody else."""
     unfinished = path.with_name(f"{path.name}.tmp")
     unfinished.unlink(missing_ok=True)
     with open(os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:

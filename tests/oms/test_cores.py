@@ -48,9 +48,9 @@ def test_a_market_peg_from_quote_to_quote():
         (104, True, SUBMIT, 102),
         (104, True, NOTHING, 102),
         (108, True, REPLACE, 106),
-        (104, True, NOTHING, 106),  # The ratchet,
+        (104, True, NOTHING, 106),  # It does not retreat,
         (0, True, WITHDRAW, 106),
-        (102, True, SUBMIT, 106),  # which outlasts a hold.
+        (102, True, SUBMIT, 106),  # even after a hold.
         (114, True, CONVERT, 110),
     ]:
         assert (peg.decide(Quote(100, ask, is_open), GRID), peg.price) == (action, price)

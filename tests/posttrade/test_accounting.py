@@ -1,3 +1,5 @@
+"""The ledger's arithmetic: average cost, profit and fees."""
+
 from datetime import UTC, datetime
 from decimal import Decimal
 from fractions import Fraction

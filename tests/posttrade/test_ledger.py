@@ -59,7 +59,7 @@ def random_trades(count):
 
 
 def batch(trades, start=1, end=None, **rounds):
-    """A trade's sequence number, and its time, are its place in the list, from 1."""
+    """Build a batch of trades. Each one's sequence number and time is its place, from 1."""
     end = end or len(trades) + 1
     made = Batch(Checkpoint({0: (1, end)}), rounds=rounds)
     for n, (buyer, seller, symbol, price, qty) in enumerate(trades[start - 1 : end - 1], start):
@@ -71,6 +71,7 @@ def batch(trades, start=1, end=None, **rounds):
 
 
 def naive_board(trades, start=1):
+    """Compute the expected leaderboard directly from the trades."""
     marks = {symbol: price for buyer, seller, symbol, price, _ in trades if buyer != seller}
     profits = Counter()
     for buyer, seller, symbol, price, qty in trades[start - 1 :]:
@@ -83,7 +84,7 @@ def naive_board(trades, start=1):
 
 @contextmanager
 def writing(settings):
-    """Yields the ledger, and its ranker. A server takes a moment to see that the last has gone."""
+    """Yield the ledger and its ranker. It retries until the last writer's lock has been freed."""
 
     def attempt():
         with suppress(OutageError):

@@ -1,3 +1,5 @@
+"""Merging the shards' event logs into one stream, and comparing checkpoints."""
+
 from collections import deque
 
 import pytest

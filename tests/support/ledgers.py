@@ -17,6 +17,8 @@ BACK_ENDS = ["embedded", pytest.param("servers", marks=NEEDS_SERVERS)]
 
 
 class BackEnd(ExitStack):
+    """Where a test's ledger is kept: in SQLite, or in Postgres and Redis servers that it starts."""
+
     def __init__(self, kind):
         super().__init__()
         self._numbers = count()
@@ -26,7 +28,7 @@ class BackEnd(ExitStack):
             self.redis = self.enter_context(servers.RedisServer())
 
     def new_settings(self, folder, *, kafka=False, **fields):
-        """For an empty ledger. On servers it has two databases."""
+        """Return the settings of a new, empty ledger. On servers it has two databases."""
         settings = PostTrade(dir=str(folder), **fields)
         if self.postgres is None:
             return settings

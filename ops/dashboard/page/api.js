@@ -4,6 +4,7 @@ export const visitor = { token: sessionStorage.getItem("token") ?? "", me: null 
 export const hasRole = (...roles) => roles.some((role) => visitor.me?.roles.includes(role));
 export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
+/** An error that the server or the exchange answered with, as opposed to getting no answer. */
 export class Refusal extends Error {
   constructor({ reason, message }, status) {
     super(message);
@@ -25,7 +26,7 @@ export async function get(path, query = {}) {
   return (await send(`api/${path}?${new URLSearchParams(query)}`, options)).json();
 }
 
-/** A call to a gateway. It also throws if the exchange rejects the command. */
+/** Calls a gateway's method. It also throws if the exchange rejects the command. */
 export async function call(method, request = {}, tenant = "") {
   const options = { method: "POST", body: JSON.stringify({ request, tenant }) };
   const answer = await send(`api/call/${method}`, options).then(

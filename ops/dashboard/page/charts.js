@@ -1,4 +1,4 @@
-// A shard's terms, throughput and latency, on one axis of time.
+// The timeline chart: a shard's leader terms, throughput and latency, on one axis of time.
 
 import { svg } from "./dom.js";
 import { clock, duration, seconds, short } from "./format.js";
@@ -82,7 +82,7 @@ function terms(elections, x, now) {
   });
 }
 
-/** As each winner measured it. Where none could, as the dashboard saw it. */
+/** Returns each leaderless [start, end]: as the next leader measured it, or else as seen here. */
 function stalls({ elections, outages, leader }, now) {
   const measured = elections
     .filter((each) => each.stall_ms > 0)

@@ -210,7 +210,9 @@ function events(shard) {
 }
 
 function actions(shard) {
-  const successors = shard.nodes.filter((node) => node.role === "follower" && node.member === "voter");
+  const successors = shard.nodes.filter(
+    (node) => node.role === "follower" && node.member === "voter",
+  );
   const options = [
     ["0", "The follower that is furthest ahead"],
     ...successors.map(({ id }) => [id, `Node ${id}`]),

@@ -1,4 +1,4 @@
-// Confirmations, signing in, and word of how an action went.
+// Confirmations, signing in, and the toast that says how an action went.
 
 import { signIn } from "./api.js";
 import { field, h, show, submitting } from "./dom.js";
@@ -9,7 +9,10 @@ const toast = document.querySelector("output");
 const TOAST_MS = 8000;
 let toastTimer;
 
-/** `act` gets the fields, and returns what to say. If it throws, the dialog stays and says why. */
+/**
+ * Opens a dialog that asks before acting. `act` gets the form's fields, and returns the toast's
+ * text. If it throws, the dialog stays and says why.
+ */
 export function confirm({ title, body, verb, isDangerous = false, act }) {
   const problem = h("p.problem", { role: "alert" });
   const go = h(isDangerous ? "button.danger" : "button.primary", verb);

@@ -21,7 +21,7 @@ function setAll(element, attributes) {
   }
 }
 
-/** h("p.note", {title: "a hint"}, "text", [children]) */
+/** Builds an element: h("p.note", {title: "a hint"}, "text", [children]) */
 export function h(selector, ...parts) {
   const [tag, ...classes] = selector.split(".");
   return fill(document.createElement(tag), classes, parts);
@@ -32,7 +32,7 @@ export function svg(selector, ...parts) {
   return fill(document.createElementNS(SVG, tag), classes, parts);
 }
 
-/** Changes only what differs, so that focus, typing and a click that has begun all survive. */
+/** Sets an element's children, changing only what differs, so focus, typing and clicks survive. */
 export function show(parent, ...parts) {
   patchChildren(parent, h("div", parts));
 }
@@ -60,7 +60,7 @@ function patchElement(old, fresh) {
   patchChildren(old, fresh);
 }
 
-/** A heading that starts with ">" is that of a column of numbers. */
+/** Builds a table. A heading that starts with ">" marks a column of numbers. */
 export function table(headings, rows) {
   const kinds = headings.map((heading) => (heading.startsWith(">") ? ".number" : ""));
   const head = headings.map((heading, n) => h(`th${kinds[n]}`, heading.replace(">", "")));
@@ -82,7 +82,7 @@ export function choice(attributes, options, chosen) {
   return h("select", attributes, options.map(option));
 }
 
-/** A submit handler, which is given the form's fields and the button that was pressed. */
+/** Returns a submit handler that gives `handle` the form's fields, with the pressed button's. */
 export function submitting(handle) {
   return (event) => {
     event.preventDefault();

@@ -1,11 +1,11 @@
-// Numbers and times, for people. The API gives 64-bit integers as strings.
+// Formats numbers and times for display. The API gives 64-bit integers as strings.
 
 export const count = (value) => BigInt(value).toLocaleString("en");
 export const clock = (seconds) => new Date(seconds * 1000).toLocaleTimeString("en-GB");
 export const seconds = (timestamp) => Date.parse(timestamp) / 1000;
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
-/** "ORDER_TYPE_STOP_LIMIT" after "ORDER_TYPE_" is "stop limit". */
+/** Turns an enum value into words: ("ORDER_TYPE_STOP_LIMIT", "ORDER_TYPE_") gives "stop limit". */
 export const word = (value, prefix) =>
   value.slice(prefix.length).toLowerCase().replaceAll("_", " ");
 
@@ -18,7 +18,7 @@ export function aligner(prices) {
   };
 }
 
-/** Intl rounds decimal text exactly. */
+/** Formats an amount that is given as decimal text, which Intl rounds exactly. */
 export function money(amount, decimals = 2) {
   const digits = { minimumFractionDigits: 2, maximumFractionDigits: decimals };
   return new Intl.NumberFormat("en", digits).format(amount);

@@ -11,7 +11,7 @@ const NOTABLE_LAG = 20_000;
 const EXPORTED = ["trade_id", "time", "symbol", "side", "qty", "price", "fee", "id", "order_id"];
 
 let account = null; // By default, the visitor's own.
-let pages = [""]; // The token of each, down to the one that is shown.
+let pages = [""]; // The page tokens, from the newest page to the one that is shown.
 let found = {};
 let problem = "";
 let dueAt = 0;

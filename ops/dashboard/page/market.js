@@ -15,7 +15,7 @@ let symbols = null;
 let listedAt = 0;
 let listingProblem = "";
 let symbol = "";
-let book = null; // With the `stop` of its feed.
+let book = null; // The shown symbol's book. Its `stop` aborts its feed.
 let ticket = { tone: "muted", text: "" };
 
 export async function poll(isShown) {
