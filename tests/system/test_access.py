@@ -122,9 +122,7 @@ def test_a_bad_token_is_refused_everywhere(shared_cluster, flaw):
 
 
 def test_another_tenants_account_of_the_same_name_is_another_account(shared_cluster, symbol):
-    ours, theirs = (
-        token_for(shared_cluster, "sam", tenant=name) for name in ("quorumex_trials", "theirs")
-    )
+    ours, theirs = (token_for(shared_cluster, "sam", tenant=name) for name in ("ours", "theirs"))
     names = {"account": "sam", "symbol": symbol, "client_order_id": "secret"}
     with (
         connect(shared_cluster) as operator,
@@ -152,13 +150,13 @@ def test_another_tenants_account_of_the_same_name_is_another_account(shared_clus
         everything = admin_pb2.FollowEventsRequest(limit=sale.result.first_event + 3)
         seen += [sale, next(stream), *other.admin.FollowEvents(everything)]
         assert "secret" not in str(seen)
-        assert "quorumex_trials" not in str(seen)
+        assert "ours" not in str(seen)
         assert exchange.CancelOrder(c.CancelOrderRequest(**names)).result.reason == "unknown_order"
         assert owner.exchange.GetOrder(lookup).order.open_qty == 9
 
-    with connect(shared_cluster, theirs, tenant="quorumex_trials") as other:
+    with connect(shared_cluster, theirs, tenant="ours") as other:
         assert failure(other.exchange.GetOrder, lookup)[0] == "PERMISSION_DENIED"
-    with connect(shared_cluster, tenant="quorumex_trials") as operator:
+    with connect(shared_cluster, tenant="ours") as operator:
         assert operator.exchange.GetOrder(lookup).order.open_qty == 9
 
 
