@@ -43,8 +43,8 @@ def read(folder: Path) -> list[Row]:
     return rows
 
 
-def our_book(rows: list[Row]) -> CountTrades:
-    book, orders = Book(tally := CountingListener()), {}
+def run_book(rows: list[Row]) -> CountTrades:
+    book, orders = Book(listener := CountingListener()), {}
     book.is_trading = True
     for kind, buys, name, price, qty in rows:
         if kind == "c":
@@ -64,10 +64,10 @@ def our_book(rows: list[Row]) -> CountTrades:
             continue
         order.price, order.open = price, qty
         book.enter(order, price)
-    return lambda: tally.trades
+    return lambda: listener.trades
 
 
-def nanobooks(rows: list[Row]) -> CountTrades:
+def run_nanobook(rows: list[Row]) -> CountTrades:
     exchange, ids = nanobook.Exchange(), {}
     for kind, buys, name, price, qty in rows:
         if kind == "n":
@@ -99,7 +99,7 @@ class _Fills(liquibook.OrderListener):
     on_accept = on_cancel = on_cancel_reject = on_reject = ignore
 
 
-def liquibooks(rows: list[Row]) -> CountTrades:
+def run_liquibook(rows: list[Row]) -> CountTrades:
     book, fills, orders = liquibook.liquibook_book_OrderBook(), _Fills(), {}
     book.set_order_listener(fills)
     new, ioc = liquibook.SimpleOrder, liquibook.oc_immediate_or_cancel
@@ -133,7 +133,7 @@ def batches_of(rows: list[Row]) -> list[bytes]:
     return [c.encode(c.CommandBatch(0, 1, "", part)) for part in parts]
 
 
-def our_venue(batches: list[bytes]) -> CountTrades:
+def run_venue(batches: list[bytes]) -> CountTrades:
     venue, step = Venue(), Step(keeps=True)
     for batch in batches:
         venue.apply(step, batch)
@@ -144,10 +144,10 @@ def rates(folder: Path, rounds: int) -> dict[str, list[float]]:
     """Commands a second, for each engine in each round."""
     rows = read(folder)
     engines = {
-        "our book": partial(our_book, rows),
-        "our venue": partial(our_venue, batches_of(rows)),
-        "nanobook": partial(nanobooks, rows),
-        "liquibook": partial(liquibooks, rows),
+        "our book": partial(run_book, rows),
+        "our venue": partial(run_venue, batches_of(rows)),
+        "nanobook": partial(run_nanobook, rows),
+        "liquibook": partial(run_liquibook, rows),
     }
     found: dict[str, list[float]] = {name: [] for name in engines}
     gc.freeze()  # The collector would walk the rows again and again.

@@ -63,9 +63,9 @@ class Etcd:
 
     def leader(self) -> int:
         """Its port, once every node has caught up."""
-        return wait_for(self._leader_if_whole)
+        return wait_for(self._leader_if_caught_up)
 
-    def _leader_if_whole(self) -> int | None:
+    def _leader_if_caught_up(self) -> int | None:
         with suppress(OSError):
             statuses = {port: _status(port) for port in self.ports}
             applied = [int(status.get("raftAppliedIndex", 0)) for status in statuses.values()]

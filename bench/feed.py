@@ -43,14 +43,14 @@ def subscribe(kind, port, tokens, pipe):
 
     async def run():
         group = []
-        while order := await asyncio.to_thread(pipe.recv):
-            if order[0] == "ages":
+        while request := await asyncio.to_thread(pipe.recv):
+            if request[0] == "ages":
                 pipe.send((dict(ages_ms), sum(each.is_lost for each in group)))
                 ages_ms.clear()
                 continue
             for each in group:
                 each.close()
-            group = await connect(order[1], reads=order[0] == "read")
+            group = await connect(request[1], reads=request[0] == "read")
             pipe.send(None)
 
     random, tokens = Random(1), itertools.cycle(tokens)
@@ -70,14 +70,16 @@ def main(count=2000, transport="websocket", rate=5000):
         ]
         context, (ours, theirs) = multiprocessing.get_context("spawn"), multiprocessing.Pipe()
         where = (Grpc, port) if transport == "grpc" else (WebSocket, port + 1)
-        crowd = context.Process(target=subscribe, args=(*where, tokens, theirs), daemon=True)
-        crowd.start()
+        subscriber_process = context.Process(
+            target=subscribe, args=(*where, tokens, theirs), daemon=True
+        )
+        subscriber_process.start()
         with closing((probe := Gateway(listen[1], cluster.access)).channel):
             while not is_serving(probe):
                 time.sleep(0.1)
 
-        def ask(*order):
-            ours.send(order)
+        def ask(*request):
+            ours.send(request)
             return ours.recv()
 
         def measure(name):
@@ -112,7 +114,7 @@ def main(count=2000, transport="websocket", rate=5000):
                     measure(f"{count} subscribers")
                 print("elections:", max(s.term for s in cluster.statuses().values()) - term)
         finally:
-            crowd.kill()
+            subscriber_process.kill()
             feed.ask_to_stop()
             feed.wait()
 

@@ -34,7 +34,7 @@ class Overload(NamedTuple):
     elections: int
 
 
-shipped = partial(throwaway_cluster, dashboard=True, ledger=True)
+default_cluster = partial(throwaway_cluster, dashboard=True, ledger=True)
 
 
 def traders(number: int = 0, of: int = 1) -> Traders:
@@ -43,7 +43,7 @@ def traders(number: int = 0, of: int = 1) -> Traders:
 
 def trial(seconds: float, *, batch: int, in_flight: int, rate: float = 0.0) -> Trial:
     with (
-        shipped() as (cluster, gateways),
+        default_cluster() as (cluster, gateways),
         Load(gateways, traders(), batch=batch, in_flight=in_flight, rate=rate) as load,
     ):
         leader = cluster.nodes[cluster.leader()]
@@ -62,7 +62,7 @@ def trial(seconds: float, *, batch: int, in_flight: int, rate: float = 0.0) -> T
 @contextmanager
 def under_load(rate: float) -> Iterator[tuple[LocalCluster, Gateways, Load]]:
     with (
-        shipped() as (cluster, gateways),
+        default_cluster() as (cluster, gateways),
         Load(gateways, traders(), batch=1000, in_flight=IN_FLIGHT, rate=rate) as load,
     ):
         yield cluster, gateways, load
@@ -72,7 +72,7 @@ def failovers_s(count: int, rate: float) -> list[float]:
     times = []
     with under_load(rate) as (cluster, _, load):
         for _ in range(count):
-            leader = cluster.nodes[wait_for(partial(_leader_if_whole, cluster))]
+            leader = cluster.nodes[wait_for(partial(_leader_if_caught_up, cluster))]
             time.sleep(0.5)
             times.append(load.time_to_next_ack_s(partial(cluster.kill, leader)))
             cluster.start(leader)
@@ -84,7 +84,7 @@ def transfer_stalls_s(count: int, rate: float) -> list[float]:
     stalls = []
     with under_load(rate) as (cluster, gateways, load):
         for _ in range(count):
-            wait_for(partial(_leader_if_whole, cluster))
+            wait_for(partial(_leader_if_caught_up, cluster))
             time.sleep(0.5)
             load.longest_gap_s = 0.0
             gateways.current.admin.TransferLeadership(TransferLeadershipRequest(), timeout=10)
@@ -95,7 +95,7 @@ def transfer_stalls_s(count: int, rate: float) -> list[float]:
 
 def overload(seconds: float, rate: float) -> Overload:
     """Several streams each send as far ahead as a gateway lets them."""
-    with shipped() as (cluster, gateways), ExitStack() as cleanup:
+    with default_cluster() as (cluster, gateways), ExitStack() as cleanup:
         term = _term(cluster)
         each = {"batch": 1000, "in_flight": 16, "rate": rate / OVERLOAD_STREAMS}
         loads = [
@@ -103,15 +103,15 @@ def overload(seconds: float, rate: float) -> Overload:
             for number in range(OVERLOAD_STREAMS)
         ]
         pids = [cluster.gateway.pid, *(node.pid for node in cluster.nodes.values())]
-        marks, peaks = [(time.monotonic(), sum(load.acknowledged for load in loads))], []
+        samples, peaks = [(time.monotonic(), sum(load.acknowledged for load in loads))], []
         for _ in range(10):
             peak_mib = 0
-            while time.monotonic() < marks[-1][0] + seconds / 10:
+            while time.monotonic() < samples[-1][0] + seconds / 10:
                 time.sleep(0.5)
                 peak_mib = max(peak_mib, *(resident_mib(pid, with_child=False) for pid in pids))
-            marks.append((time.monotonic(), sum(load.acknowledged for load in loads)))
+            samples.append((time.monotonic(), sum(load.acknowledged for load in loads)))
             peaks.append(peak_mib)
-        rates = [(b[1] - a[1]) / (b[0] - a[0]) for a, b in pairwise(marks)]
+        rates = [(b[1] - a[1]) / (b[0] - a[0]) for a, b in pairwise(samples)]
         return Overload(rates, peaks, _term(cluster) - term)
 
 
@@ -119,7 +119,7 @@ def _term(cluster: LocalCluster) -> int:
     return max(status.term for status in cluster.statuses().values() if status)
 
 
-def _leader_if_whole(cluster: LocalCluster) -> int | None:
+def _leader_if_caught_up(cluster: LocalCluster) -> int | None:
     statuses = cluster.statuses()
     if not all(status and not status.vitals.unready for status in statuses.values()):
         return None

@@ -41,7 +41,7 @@ def audit(
         raise UsageError("the account, symbol and id must be UTF-8 text") from None
     is_found = False
     with connection.administering(directory, connect, timeout) as gateways:
-        for event, cause in _story(gateways, request):
+        for event, cause in _order_history(gateways, request):
             is_found, time = True, event.time.ToJsonString()
             if as_json:
                 row = add_event({"event": "", "sequence": event.sequence, "time": time}, event)
@@ -49,8 +49,8 @@ def audit(
                     row["print"] = add_event({"event": "", "sequence": cause.sequence}, cause)
                 print(msgspec.json.encode(row).decode())
             else:
-                told = sentence(event, cause, account, order_id)
-                print(printable(f"{event.sequence:>8}  {_clock(event)}  {told}"))
+                text = sentence(event, cause, account, order_id)
+                print(printable(f"{event.sequence:>8}  {_timestamp(event)}  {text}"))
     if not is_found:
         raise FailedError(f"the event log has nothing about id {order_id} of {account} in {symbol}")
 
@@ -81,10 +81,10 @@ def actions(
             print(msgspec.json.encode(row).decode())
         else:
             who = f"{act.operator} ({event.tenant})"
-            print(printable(f"{_clock(event)}  {who}  {act.action} {act.detail}".rstrip()))
+            print(printable(f"{_timestamp(event)}  {who}  {act.action} {act.detail}".rstrip()))
 
 
-def _story(
+def _order_history(
     gateways: "Gateways", request: "AuditOrderRequest"
 ) -> "Iterator[tuple[Event, Event | None]]":
     """Each event, and with a trigger the trade that caused it."""
@@ -96,16 +96,16 @@ def _story(
             for part in gateway.admin.AuditOrder(request):
                 first, latest_first = part.first_sequence, max(latest_first, part.first_sequence)
                 advance(part.next_sequence - first, part.end_sequence - first)
-                story: list[tuple[Event, Event | None]] = []
+                history: list[tuple[Event, Event | None]] = []
                 for event in part.events:
                     is_caused = event.triggered.trade_sequence >= first
-                    story.append((event, story.pop()[0] if is_caused else None))
-                yield from story
+                    history.append((event, history.pop()[0] if is_caused else None))
+                yield from history
         except grpc.RpcError as error:
             raise FailedError(gateways.failed(gateway, error).message) from None
     if latest_first > 1:
         note(f"events before number {latest_first} are no longer kept")
 
 
-def _clock(event: "Event") -> str:
+def _timestamp(event: "Event") -> str:
     return event.time.ToDatetime().isoformat(" ", "milliseconds") + "Z"

@@ -84,7 +84,9 @@ def restore(
         raise UsageError("--index is for a backup of one shard: several have no common index")
     if index is not None and index > manifest.shards[0].index:
         raise UsageError(f"--index {index}: the backup ends at {manifest.shards[0].index}")
-    _found_from(dict(enumerate(histories)), manifest.cluster, index, directory, config, node_ids)
+    _create_cluster_from(
+        dict(enumerate(histories)), manifest.cluster, index, directory, config, node_ids
+    )
 
 
 def recover(
@@ -121,10 +123,10 @@ def recover(
         for files in found:
             locks.enter_context(files.lock())
         histories = {files.settings.shard: files.history(with_events=False) for files in found}
-        _found_from(histories, clusters.pop(), None, directory, config, node_ids)
+        _create_cluster_from(histories, clusters.pop(), None, directory, config, node_ids)
 
 
-def _found_from(
+def _create_cluster_from(
     histories: "dict[int, StoredHistory]",
     old_cluster: str,
     index: int | None,

@@ -12,7 +12,7 @@ const protos = loadSync("quorumex/v1/exchange.proto", {
 });
 const { ExchangeService } = grpc.loadPackageDefinition(protos).quorumex.v1;
 
-const PATIENCE_MS = 30_000;
+const TIMEOUT_MS = 30_000;
 const RESEND_PAUSE_MS = 100;
 // Sending the same batches again cannot cure these.
 const { INVALID_ARGUMENT, FAILED_PRECONDITION, UNAUTHENTICATED, PERMISSION_DENIED } = grpc.status;
@@ -44,7 +44,7 @@ export class Session {
   /** Makes a unary call. If the gateway is down, the call waits for it. */
   call(method, request) {
     const metadata = signed({ waitForReady: true });
-    const options = { deadline: Date.now() + PATIENCE_MS };
+    const options = { deadline: Date.now() + TIMEOUT_MS };
     return promisify(this.#client[method]).call(this.#client, request, metadata, options);
   }
 
@@ -53,7 +53,7 @@ export class Session {
     if (this.#failure) return Promise.reject(this.#failure);
     return new Promise((resolve, reject) => {
       const request = { session: this.#id, batch: ++this.#lastBatch, commands };
-      const timer = setTimeout(() => this.#giveUp(`no answer in ${PATIENCE_MS} ms`), PATIENCE_MS);
+      const timer = setTimeout(() => this.#giveUp(`no answer in ${TIMEOUT_MS} ms`), TIMEOUT_MS);
       this.#unanswered.push({ request, resolve, reject, timer });
       if (this.#stream) this.#stream.write(request);
       else this.#connect();

@@ -49,18 +49,25 @@ def workstation(tmp_path):
     with ExitStack() as cleanup:
         shell("docker", "network", "create", "site")
         cleanup.callback(shell, "docker", "network", "rm", "site")
-        for name in (*HOSTS, "desk"):
+        for name in (*HOSTS, "workstation"):
             where = f"--name={name}", f"--hostname={name}", "--network=site", "--tmpfs=/run"
             shell("docker", "run", "--detach", *where, *RIGHTS, "quorumex-base", "sh", "-c", BOOT)
             cleanup.callback(shell, "docker", "rm", "--force", name)
             shell("docker", "cp", f"{tmp_path}/.", f"{name}:/root/.ssh")
         for folder in (ROOT / "examples", ROOT / "ops", ROOT / "build/docker/context/wheels"):
-            shell("docker", "cp", folder, "desk:/srv")
+            shell("docker", "cp", folder, "workstation:/srv")
 
         def run_script(script):
-            shell("docker", "exec", "--interactive", "desk", "tee", "/script", script=script)
+            shell("docker", "exec", "--interactive", "workstation", "tee", "/script", script=script)
             return shell(
-                "docker", "exec", "--workdir=/srv", "desk", "bash", "-eo", "pipefail", "/script"
+                "docker",
+                "exec",
+                "--workdir=/srv",
+                "workstation",
+                "bash",
+                "-eo",
+                "pipefail",
+                "/script",
             )
 
         run_script("\n".join(f"until ssh {host} true; do sleep 0.2; done" for host in HOSTS))

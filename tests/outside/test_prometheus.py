@@ -65,14 +65,14 @@ def test_every_query_has_data_after_a_drill_and_an_outage_fires_its_alert(tmp_pa
             run("snapshot", "--dir", cluster.root)
             run("book", "nonesuch", "--dir", cluster.root, status=1)
 
-            board = json.loads((DEPLOY / "grafana-dashboard.json").read_text())
+            dashboard = json.loads((DEPLOY / "grafana-dashboard.json").read_text())
             queries = [
-                each["expr"] for panel in board["panels"] for each in panel.get("targets", ())
+                each["expr"] for panel in dashboard["panels"] for each in panel.get("targets", ())
             ]
-            queries += (each["expr"] for each in board["annotations"]["list"])
+            queries += (each["expr"] for each in dashboard["annotations"]["list"])
             queries += re.findall(
                 r"label_values\((.*), \w+\)",
-                "\n".join(each["query"] for each in board["templating"]["list"]),
+                "\n".join(each["query"] for each in dashboard["templating"]["list"]),
             )
             assert len(queries) > 30
             for expression in sorted(queries, key=lambda text: "marks" not in text):

@@ -102,26 +102,26 @@ def decisions(events):
 def test_pegs_and_trailing_stops_follow_the_tape_as_the_model_does(market_data, side):
     with lzma.open(market_data / TAPE, "rt") as tape:
         rows = list(csv.reader(tape))[1:]
-    desk, random, live, seen = LocalVenue(), Random(side), {}, Counter()
-    desk.apply(c.AddInstrument("AMZN"))
+    venue, random, live, seen = LocalVenue(), Random(side), {}, Counter()
+    venue.apply(c.AddInstrument("AMZN"))
     for number, row in enumerate(rows):
         bid, ask = (int(row[column]) * ONE // 10_000 for column in (2, 0))
         expected = [(name, order.see(bid, ask)) for name, order in live.items()]
         expected = [pair for pair in expected if pair[1]]
         expected.sort(key=lambda pair: pair[1][0] == "triggered")  # Pegs reprice first.
-        assert list(decisions(desk.apply(c.SetQuote("AMZN", bid, ask))[1])) == expected
+        assert list(decisions(venue.apply(c.SetQuote("AMZN", bid, ask))[1])) == expected
         seen.update(decision[0] for _, decision in expected)
 
         if number % 100 == 0:
             order, naive = new_order(random, str(number), side, bid)
             live[order.client_id] = naive
             first = naive.see(bid, ask) or (isinstance(naive, NaivePeg) and ("withdraw",))
-            assert [each for _, each in decisions(desk.apply(order)[1])] == (
+            assert [each for _, each in decisions(venue.apply(order)[1])] == (
                 [first] if first else []
             )
         live = {name: order for name, order in live.items() if not order.is_done}
         if number % 5000 == 0:
-            desk.restore()
+            venue.restore()
     assert len(rows) == 57_515
     assert (
         min(seen[name] for name in ("submit", "replace", "withdraw", "convert", "triggered")) > 50

@@ -78,7 +78,7 @@ def status_of(raw, method):
     return "OK"
 
 
-def walk(cluster, token):
+def call_everything(cluster, token):
     with connect(cluster, token) as raw:
         statuses = {name: status_of(raw, method) for name, method in METHODS.items()}
     words = {101: "OK", 401: "UNAUTHENTICATED", 403: "PERMISSION_DENIED"}
@@ -101,7 +101,9 @@ def walk(cluster, token):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_role_passes_only_where_it_should(shared_cluster, subject, role, tenant, allowed):
-    statuses = walk(shared_cluster, token_for(shared_cluster, subject, role, tenant=tenant))
+    statuses = call_everything(
+        shared_cluster, token_for(shared_cluster, subject, role, tenant=tenant)
+    )
     passed = {name for name, status in statuses.items() if status != "PERMISSION_DENIED"}
     assert passed == allowed
     assert {statuses[name] for name in passed} <= {"OK", "INVALID_ARGUMENT", "NOT_FOUND"}
@@ -117,7 +119,7 @@ def test_a_bad_token_is_refused_everywhere(shared_cluster, flaw):
         "wrong audience": (key, claims | {"aud": "another"}),
     }.get(flaw, (keys.new_key(), claims))
     token = jwt.encode(claims, key, "ES256", headers=jwt.get_unverified_header(good))
-    statuses = walk(shared_cluster, "" if flaw == "missing" else token)
+    statuses = call_everything(shared_cluster, "" if flaw == "missing" else token)
     assert statuses == dict.fromkeys(EVERYTHING, "UNAUTHENTICATED")
 
 
@@ -202,7 +204,7 @@ def test_the_sdk_renews_a_token_that_it_can_and_says_so_if_it_cannot(shared_clus
         assert client.execute(Cancel("ann", "WALK", "?")).reason == "unknown_order"
 
 
-def test_a_unary_call_past_its_allowance_is_told_when_to_retry_and_a_stream_waits(shared_cluster):
+def test_a_unary_call_past_its_rate_limit_is_told_when_to_retry_and_a_stream_waits(shared_cluster):
     with connect(shared_cluster, token_for(shared_cluster, "eve", tier="trader")) as raw:
         orders = (buy("WALK", f"e{number}", account="eve") for number in range(100_000))
         with pytest.raises(grpc.RpcError) as caught:

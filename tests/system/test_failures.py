@@ -60,7 +60,7 @@ def test_the_leader_is_frozen_and_wakes_up(cluster):
 
 
 @pytest.mark.slow
-def test_leadership_is_handed_round(cluster):
+def test_leadership_is_transferred_to_each_node(cluster):
     with audited_load(cluster) as keep_trading:
         for node in (1, 2, 3):
             assert (

@@ -85,9 +85,9 @@ def test_positions_and_ranks_are_current_and_kept_to_their_tenant(cluster, clien
         {"rank": 1, "account": "ann", "profit": "198.52"},
         {"rank": 2, "account": "bob", "profit": "-201.48"},
     ]
-    with client_of(cluster, token_for(cluster, "ann", tenant="other")) as stranger:
-        assert stranger.positions("ann") == stranger.leaderboard() == []
-        assert (stranger.rank("ann"), list(stranger.executions("ann"))) == (None, [])
+    with client_of(cluster, token_for(cluster, "ann", tenant="other")) as other_tenant:
+        assert other_tenant.positions("ann") == other_tenant.leaderboard() == []
+        assert (other_tenant.rank("ann"), list(other_tenant.executions("ann"))) == (None, [])
 
     command(cluster, tenant, "leaderboard", "--reset")
     assert client.leaderboard() == []
@@ -137,10 +137,10 @@ def test_trading_goes_on_without_it_and_it_catches_up(cluster, client, tenant):
     cluster.kill(*(down := [cluster.ledger, *filter(None, [cluster.publisher])]))
     assert trade(client, tenant, "ann", "bob", 5, 10).result().trades
     with (
-        client_of(cluster, tenant=tenant, timeout_s=1) as hasty,
+        client_of(cluster, tenant=tenant, timeout_s=1) as impatient,
         pytest.raises(UnavailableError, match="behind"),
     ):
-        hasty.positions("ann")
+        impatient.positions("ann")
     assert client.positions("ann", current=False) == []
     for process in down:
         cluster.start(process)
@@ -243,7 +243,7 @@ def test_the_competition_recipe(tmp_path):
     def asks(env):
         return json.loads(run("book", "ACME", "--json", env=env).stdout)["asks"]
 
-    env, boards = dict(os.environ), []
+    env, leaderboards = dict(os.environ), []
     with ExitStack() as running:
         for line in script.replace("\\\n", "").splitlines():
             words = shlex.split(line, comments=True)
@@ -271,6 +271,6 @@ def test_the_competition_recipe(tmp_path):
                 if ">" in words:
                     (tmp_path / words[-1]).write_text(printed)
                 if words[1] == "leaderboard" and "--reset" not in words:
-                    boards.append(re.findall(r"ada|maker|taker", printed))
+                    leaderboards.append(re.findall(r"ada|maker|taker", printed))
         assert json.loads(run("positions", "ada", "--json", env=env).stdout)[0]["qty"] == 10
-    assert boards == [["ada"], ["ada"], []]
+    assert leaderboards == [["ada"], ["ada"], []]

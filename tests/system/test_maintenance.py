@@ -80,7 +80,7 @@ def test_a_follower_with_a_lost_disk_is_replaced_and_then_the_leader_dies(cluste
 
 
 @pytest.mark.slow
-def test_every_founder_is_replaced_the_leader_too(cluster):
+def test_every_original_node_is_replaced_the_leader_too(cluster):
     place(cluster, "1")
     for node in (1, 2, 3):
         run("transfer", "--dir", cluster.root, "--to", node)
@@ -123,18 +123,18 @@ def test_a_machine_with_a_new_disk_returns_at_its_own_address(cluster, tmp_path)
 
 @pytest.mark.slow
 def test_a_rolling_restart_fails_no_call(cluster):
-    farewells = []
+    shutdown_logs = []
     with audited_load(cluster) as keep_trading:
         for node, child in cluster.nodes.items():
             run("transfer", "--dir", cluster.root, "--to", node)
             before = child.log.read_text()
             child.ask_to_stop()
             wait_for(lambda: not child.is_running)  # noqa: B023
-            farewells.append(child.log.read_text().removeprefix(before))
+            shutdown_logs.append(child.log.read_text().removeprefix(before))
             cluster.start(child)
             keep_trading()
-    assert all("stopped at index" in farewell for farewell in farewells)
-    assert any("it handed over" in farewell for farewell in farewells)
+    assert all("stopped at index" in log for log in shutdown_logs)
+    assert any("it handed over" in log for log in shutdown_logs)
 
 
 @pytest.mark.slow

@@ -101,7 +101,7 @@ def test_a_failover_and_a_lost_quorum_show_everywhere(cluster):
     assert shard_status(cluster)["health"] == "down"
 
 
-def test_those_who_outvote_a_replica_raise_the_alarm(cluster, tmp_path, monkeypatch):
+def test_the_nodes_that_outvote_a_replica_report_it(cluster, tmp_path, monkeypatch):
     cluster.kill(cluster.nodes[3])
     monkeypatch.setenv("PYTHONPATH", environment_with("OTHER_HASHES", tmp_path)["PYTHONPATH"])
     cluster.start(cluster.nodes[3])
@@ -128,13 +128,13 @@ def test_a_node_whose_disk_stalls_is_not_ready(tmp_path):
 
 
 def test_a_stalled_loop_fails_readiness_and_then_liveness(monkeypatch):
-    watcher = probes.ProbeServer("node", Probes(check_ready=lambda: ""))
+    server = probes.ProbeServer("node", Probes(check_ready=lambda: ""))
 
     def statuses_of_probes():
-        return [watcher.answer(path)[0] for path in ("/readyz", "/livez")]
+        return [server.answer(path)[0] for path in ("/readyz", "/livez")]
 
     async def stall():
-        beating = asyncio.create_task(watcher.keep_beating())
+        beating = asyncio.create_task(server.keep_beating())
         await asyncio.sleep(0)
         assert statuses_of_probes() == [200, 200]
         monkeypatch.setattr(probes, "UNREADY_STALL_S", 0.01)

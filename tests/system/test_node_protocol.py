@@ -88,6 +88,6 @@ def test_a_bad_frame_closes_that_connection_only(shared_cluster):
         ({"sender": 1}, "another node has the id 1"),
     ],
 )
-def test_a_stranger_is_told_why_it_is_refused(shared_cluster, changes, reason):
+def test_a_mismatched_peer_is_told_why_it_is_refused(shared_cluster, changes, reason):
     received = exchange_until_closed(shared_cluster, 1, frame(hello(shared_cluster, 1, **changes)))
     assert reason in decode_from_node(received[12:]).reason

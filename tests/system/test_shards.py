@@ -184,9 +184,11 @@ def test_a_symbol_moves_with_its_state_and_clients_follow_it_in_order(sharded, c
     assert client.execute(reduce).reason == "duplicate"
     assert client.execute(bid(symbol, name, id="kept")).order_id == first.order_id
     assert client.account(symbol).exposures == (0, 990)
-    story = run("audit", name, "kept", "--account", symbol, "--dir", sharded.root, "--json").stdout
-    assert [event["event"] for event in json_lines(story)][:3] == ["accepted", "trade", "amended"]
-    assert story.count('"amended"') == 401
+    history = run(
+        "audit", name, "kept", "--account", symbol, "--dir", sharded.root, "--json"
+    ).stdout
+    assert [event["event"] for event in json_lines(history)][:3] == ["accepted", "trade", "amended"]
+    assert history.count('"amended"') == 401
 
 
 def test_a_mass_cancel_under_an_old_map_spares_later_orders(sharded, client, symbol, monkeypatch):

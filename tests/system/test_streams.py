@@ -47,7 +47,7 @@ TEN = Decimal(10)
 
 
 @contextmanager
-def gathering(stream):
+def collecting(stream):
     """Reads it on a thread, into the list that is yielded."""
     updates = []
     reader = threading.Thread(target=lambda: [updates.append(each) for each in stream])
@@ -93,8 +93,8 @@ def test_both_feeds_and_a_private_stream_are_right_after_every_kind_of_break(tmp
         viewer = enter(Client(feed_address, token=token_for(cluster, "v", "viewer"), timeout_s=90))
         ann = enter(client_of(cluster, token_for(cluster, "ann"), timeout_s=90))
         streams = [viewer.watch(*symbols, conflated=choice) for choice in (False, True)]
-        full, conflated = (enter(gathering(stream)) for stream in streams)
-        private = enter(gathering(ann.follow("ann")))
+        full, conflated = (enter(collecting(stream)) for stream in streams)
+        private = enter(collecting(ann.follow("ann")))
 
         def trade():
             commands = [flow.next(2 * 10**18) for _ in range(400)]
@@ -159,8 +159,8 @@ def test_the_full_feed_has_every_delta_and_nothing_private(sharded, symbol):
             updates += receive()["updates"]
     deltas = [delta for update in updates for delta in update["deltas"]]
     assert [delta["sequence"] - snapshot["sequence"] for delta in deltas] == list(range(1, 8))
-    told = [(delta["kind"].removeprefix("DELTA_KIND_"), delta.get("qty")) for delta in deltas]
-    assert told == [
+    reported = [(delta["kind"].removeprefix("DELTA_KIND_"), delta.get("qty")) for delta in deltas]
+    assert reported == [
         *[("LEVEL", 5), ("LEVEL", 0), ("TRADE", 5), ("LEVEL", 5), ("LEVEL", 3), ("TRADE", 2)],
         ("STATE", None),
     ]
@@ -179,14 +179,14 @@ def test_a_reader_who_stalls_is_dropped_by_the_full_feed_only(sharded, symbol):
         private = raw.exchange.FollowOrders(FollowOrdersRequest(account=symbol))
         first = next(full).updates[0].sequence
         next(conflated), next(private)
-        with client.watch(symbol) as keen, gathering(keen) as seen:
+        with client.watch(symbol) as fast_reader, collecting(fast_reader) as seen:
             wait_for(lambda: seen, "a snapshot")
             for number in range(30_000):
                 answer = client.send(
                     NewOrder(symbol, symbol, Side.BUY, 1, Decimal(1 + number % 5000))
                 )
             answer.result()
-            wait_for(lambda: sequence_of(seen, symbol) == first + 30_000, "the keen reader")
+            wait_for(lambda: sequence_of(seen, symbol) == first + 30_000, "the fast reader")
 
         assert failure(list, full)[:2] == ("RESOURCE_EXHAUSTED", "TOO_SLOW")
         bids = {}
