@@ -276,7 +276,7 @@ class ShardStatus(_message.Message):
 
     @_builtins.property
     def elections(self) -> _containers.RepeatedCompositeFieldContainer[Global___Election]:
-        """The latest that the nodes that are up have won since they started, oldest first."""
+        """The latest elections that the running nodes have won since they started, oldest first."""
 
     def __init__(
         self,
@@ -299,7 +299,7 @@ Global___ShardStatus: _TypeAlias = ShardStatus  # noqa: Y015
 
 @_typing.final
 class Election(_message.Message):
-    """A node began to take orders."""
+    """An election, after which its winner began to take orders."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -314,12 +314,12 @@ class Election(_message.Message):
     cause: _builtins.str
     """"startup", "transfer", "leader_lost", "leader_silent" or "reelected"."""
     explanation: _builtins.str
-    """For people to read. It adds the last leader's own account, if that is up."""
+    """For people to read. It includes the old leader's reason for stepping down, if that is up."""
     stall_ms: _builtins.int
-    """Since the last sign of the leader before. 0 after "startup"."""
+    """The time since the winner last heard from the old leader. 0 after "startup"."""
     @_builtins.property
     def time(self) -> _timestamp_pb2.Timestamp:
-        """By that node's clock."""
+        """When the winner began to take orders, by its own clock."""
 
     def __init__(
         self,
@@ -380,7 +380,7 @@ class NodeStatus(_message.Message):
     """What the shard counts it as: "voter", "learner", or "" if it has not been added."""
     epoch: _builtins.int
     snapshot_index: _builtins.int
-    """Of its newest snapshot whose history has been archived."""
+    """The log index of its newest snapshot whose history has been archived."""
     metrics_url: _builtins.str
     """Empty if it serves no metrics."""
     lease_ms: _builtins.int
@@ -429,7 +429,7 @@ Global___NodeStatus: _TypeAlias = NodeStatus  # noqa: Y015
 
 @_typing.final
 class AddMarkRequest(_message.Message):
-    """A remark."""
+    """An annotation for the logs and the dashboard."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -454,7 +454,7 @@ Global___AddMarkRequest: _TypeAlias = AddMarkRequest  # noqa: Y015
 
 @_typing.final
 class AddMarkResponse(_message.Message):
-    """It has been sent to the nodes that are in touch."""
+    """The mark has been sent to the nodes that the gateway can reach."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -840,7 +840,7 @@ Global___AuditOrderRequest: _TypeAlias = AuditOrderRequest  # noqa: Y015
 
 @_typing.final
 class AuditOrderResponse(_message.Message):
-    """The next part of an order's story. Some have no events, and only show progress."""
+    """The next part of an order's history. Some parts have no events, and only show progress."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -183,14 +183,14 @@ class AdminServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def GetStatus(self, request, context):
-        """Asks every node how it is. Works without a quorum.
+        """Returns the status of every node. Works without a quorum.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def AddMark(self, request, context):
-        """Puts a remark, such as a drill's fault, in the logs of a shard's nodes and on the dashboard.
+        """Puts a mark (an annotation, such as a drill's fault) in a shard's logs and on the dashboard.
         It needs no quorum, and is neither stored nor audited.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -198,7 +198,7 @@ class AdminServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def TransferLeadership(self, request, context):
-        """Hands a shard to another node, and waits until that one is serving.
+        """Transfers a shard's leadership to another node, and waits until that one is serving.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -51,13 +51,13 @@ class AdminServiceStub:
     GetLimits: _grpc.UnaryUnaryMultiCallable[_admin_pb2.GetLimitsRequest, _admin_pb2.GetLimitsResponse]
     """Shows the caps."""
     GetStatus: _grpc.UnaryUnaryMultiCallable[_admin_pb2.GetStatusRequest, _admin_pb2.GetStatusResponse]
-    """Asks every node how it is. Works without a quorum."""
+    """Returns the status of every node. Works without a quorum."""
     AddMark: _grpc.UnaryUnaryMultiCallable[_admin_pb2.AddMarkRequest, _admin_pb2.AddMarkResponse]
-    """Puts a remark, such as a drill's fault, in the logs of a shard's nodes and on the dashboard.
+    """Puts a mark (an annotation, such as a drill's fault) in a shard's logs and on the dashboard.
     It needs no quorum, and is neither stored nor audited.
     """
     TransferLeadership: _grpc.UnaryUnaryMultiCallable[_admin_pb2.TransferLeadershipRequest, _admin_pb2.TransferLeadershipResponse]
-    """Hands a shard to another node, and waits until that one is serving."""
+    """Transfers a shard's leadership to another node, and waits until that one is serving."""
     TakeSnapshot: _grpc.UnaryUnaryMultiCallable[_admin_pb2.TakeSnapshotRequest, _admin_pb2.TakeSnapshotResponse]
     """Has every node that is up snapshot its state and archive its history, and waits for that."""
     AddMember: _grpc.UnaryUnaryMultiCallable[_admin_pb2.AddMemberRequest, _admin_pb2.AddMemberResponse]
@@ -104,13 +104,13 @@ class AdminServiceAsyncStub(AdminServiceStub):
     GetLimits: _aio.UnaryUnaryMultiCallable[_admin_pb2.GetLimitsRequest, _admin_pb2.GetLimitsResponse]  # type: ignore[assignment]
     """Shows the caps."""
     GetStatus: _aio.UnaryUnaryMultiCallable[_admin_pb2.GetStatusRequest, _admin_pb2.GetStatusResponse]  # type: ignore[assignment]
-    """Asks every node how it is. Works without a quorum."""
+    """Returns the status of every node. Works without a quorum."""
     AddMark: _aio.UnaryUnaryMultiCallable[_admin_pb2.AddMarkRequest, _admin_pb2.AddMarkResponse]  # type: ignore[assignment]
-    """Puts a remark, such as a drill's fault, in the logs of a shard's nodes and on the dashboard.
+    """Puts a mark (an annotation, such as a drill's fault) in a shard's logs and on the dashboard.
     It needs no quorum, and is neither stored nor audited.
     """
     TransferLeadership: _aio.UnaryUnaryMultiCallable[_admin_pb2.TransferLeadershipRequest, _admin_pb2.TransferLeadershipResponse]  # type: ignore[assignment]
-    """Hands a shard to another node, and waits until that one is serving."""
+    """Transfers a shard's leadership to another node, and waits until that one is serving."""
     TakeSnapshot: _aio.UnaryUnaryMultiCallable[_admin_pb2.TakeSnapshotRequest, _admin_pb2.TakeSnapshotResponse]  # type: ignore[assignment]
     """Has every node that is up snapshot its state and archive its history, and waits for that."""
     AddMember: _aio.UnaryUnaryMultiCallable[_admin_pb2.AddMemberRequest, _admin_pb2.AddMemberResponse]  # type: ignore[assignment]
@@ -202,7 +202,7 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _admin_pb2.GetStatusRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.GetStatusResponse, _abc.Awaitable[_admin_pb2.GetStatusResponse]]:
-        """Asks every node how it is. Works without a quorum."""
+        """Returns the status of every node. Works without a quorum."""
 
     @_abc_1.abstractmethod
     def AddMark(
@@ -210,7 +210,7 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _admin_pb2.AddMarkRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.AddMarkResponse, _abc.Awaitable[_admin_pb2.AddMarkResponse]]:
-        """Puts a remark, such as a drill's fault, in the logs of a shard's nodes and on the dashboard.
+        """Puts a mark (an annotation, such as a drill's fault) in a shard's logs and on the dashboard.
         It needs no quorum, and is neither stored nor audited.
         """
 
@@ -220,7 +220,7 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _admin_pb2.TransferLeadershipRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.TransferLeadershipResponse, _abc.Awaitable[_admin_pb2.TransferLeadershipResponse]]:
-        """Hands a shard to another node, and waits until that one is serving."""
+        """Transfers a shard's leadership to another node, and waits until that one is serving."""
 
     @_abc_1.abstractmethod
     def TakeSnapshot(

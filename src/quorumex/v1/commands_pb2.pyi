@@ -217,7 +217,9 @@ class AmendOrderRequest(_message.Message):
     """The new total, fills included. At or below the filled size, the order is cancelled."""
     price: _builtins.str
     stop_price: _builtins.str
-    """Of a held stop. Otherwise of a bracket's stop-loss, even if its entry has filled."""
+    """The new stop price of a held stop. For a bracket, that of its stop-loss, even if its entry has
+    filled.
+    """
     def __init__(
         self,
         *,
@@ -384,7 +386,7 @@ Global___ResumeOrderRequest: _TypeAlias = ResumeOrderRequest  # noqa: Y015
 @_typing.final
 class CancelOnDisconnectRequest(_message.Message):
     """Cancels all of an account's orders unless this is sent again within the timeout. Repeat it about
-    four times per timeout, and a failover will not set it off. Once it has gone off, it is off.
+    four times per timeout, and a failover will not trigger it. After it fires, it is switched off.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -789,7 +791,7 @@ class Result(_message.Message):
     event_count: _builtins.int
     @_builtins.property
     def events(self) -> _containers.RepeatedCompositeFieldContainer[_events_pb2.Event]:
-        """Those of them that the caller may see. Unary calls always ask for them, and a batch does with
+        """The events that the caller may see. Unary calls always ask for them, and a batch does with
         `with_events`. They are left out if the batch caused more than about 1 MB of them; read them
         with FollowEvents then.
         """

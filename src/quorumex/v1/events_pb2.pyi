@@ -112,9 +112,9 @@ class Event(_message.Message):
     TENANT_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     shard: _builtins.int
-    """Whose log it is in."""
+    """The shard whose log it is in."""
     tenant: _builtins.str
-    """Of the account or operator that it names. A trade has one for each side instead."""
+    """The tenant of the account or operator that it names. A trade has one for each side instead."""
     @_builtins.property
     def time(self) -> _timestamp_pb2.Timestamp:
         """The time of the log entry that caused it. It never goes back."""
@@ -432,7 +432,7 @@ class Amended(_message.Message):
     kept_place: _builtins.bool
     """False if the order went to the back of its price level."""
     stop_price: _builtins.str
-    """Of a held stop; or of a bracket's stop-loss, if that has been moved."""
+    """The stop price of a held stop; or of a bracket's stop-loss, if that has been moved."""
     def __init__(
         self,
         *,
@@ -805,7 +805,7 @@ Global___MarketStateChanged: _TypeAlias = MarketStateChanged  # noqa: Y015
 @_typing.final
 class AccountChanged(_message.Message):
     """On one shard, an account was enabled or disabled, its credit changed, or its
-    cancel-on-disconnect was changed or went off.
+    cancel-on-disconnect was changed or fired.
     """
 
     DESCRIPTOR: _descriptor.Descriptor

@@ -605,8 +605,8 @@ class ListOpenOrdersResponse(_message.Message):
     next_page_token: _builtins.str
     """Empty on the last page."""
     cursor: _builtins.str
-    """On the last page. FollowOrders from here gives all that the pages do not reflect. If there were
-    several, it may start with events that a later one does.
+    """Set on the last page. FollowOrders from this cursor gives every event that the pages do not
+    reflect. If there were several pages, it may also start with events that a later page reflects.
     """
     @_builtins.property
     def orders(self) -> _containers.RepeatedCompositeFieldContainer[_types_pb2.Order]: ...
@@ -856,7 +856,7 @@ Global___ListInstrumentsRequest: _TypeAlias = ListInstrumentsRequest  # noqa: Y0
 
 @_typing.final
 class ListInstrumentsResponse(_message.Message):
-    """The instruments, but for one that is between two shards."""
+    """The instruments, except one that is between two shards."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -192,7 +192,7 @@ class ExchangeServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ResumeOrder(self, request, context):
-        """Resumes one.
+        """Resumes a paused iceberg or algo.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -57,7 +57,7 @@ class ExchangeServiceStub:
     PauseOrder: _grpc.UnaryUnaryMultiCallable[_commands_pb2.PauseOrderRequest, _exchange_pb2.PauseOrderResponse]
     """Pauses an iceberg or an algo."""
     ResumeOrder: _grpc.UnaryUnaryMultiCallable[_commands_pb2.ResumeOrderRequest, _exchange_pb2.ResumeOrderResponse]
-    """Resumes one."""
+    """Resumes a paused iceberg or algo."""
     MassCancel: _grpc.UnaryUnaryMultiCallable[_commands_pb2.MassCancelRequest, _exchange_pb2.MassCancelResponse]
     """Cancels many orders of one account."""
     CancelOnDisconnect: _grpc.UnaryUnaryMultiCallable[_commands_pb2.CancelOnDisconnectRequest, _exchange_pb2.CancelOnDisconnectResponse]
@@ -110,7 +110,7 @@ class ExchangeServiceAsyncStub(ExchangeServiceStub):
     PauseOrder: _aio.UnaryUnaryMultiCallable[_commands_pb2.PauseOrderRequest, _exchange_pb2.PauseOrderResponse]  # type: ignore[assignment]
     """Pauses an iceberg or an algo."""
     ResumeOrder: _aio.UnaryUnaryMultiCallable[_commands_pb2.ResumeOrderRequest, _exchange_pb2.ResumeOrderResponse]  # type: ignore[assignment]
-    """Resumes one."""
+    """Resumes a paused iceberg or algo."""
     MassCancel: _aio.UnaryUnaryMultiCallable[_commands_pb2.MassCancelRequest, _exchange_pb2.MassCancelResponse]  # type: ignore[assignment]
     """Cancels many orders of one account."""
     CancelOnDisconnect: _aio.UnaryUnaryMultiCallable[_commands_pb2.CancelOnDisconnectRequest, _exchange_pb2.CancelOnDisconnectResponse]  # type: ignore[assignment]
@@ -208,7 +208,7 @@ class ExchangeServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _commands_pb2.ResumeOrderRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_exchange_pb2.ResumeOrderResponse, _abc.Awaitable[_exchange_pb2.ResumeOrderResponse]]:
-        """Resumes one."""
+        """Resumes a paused iceberg or algo."""
 
     @_abc_1.abstractmethod
     def MassCancel(

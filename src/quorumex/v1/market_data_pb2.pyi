@@ -123,14 +123,16 @@ class BookUpdate(_message.Message):
     is_snapshot: _builtins.bool
     """`bids` and `asks` are the whole book, best first. Forget what you had."""
     state: _types_pb2.MarketState.ValueType
-    """These two are always set. The price is empty before the first trade."""
+    """The state and the last price are always set. The price is empty before the first trade."""
     last_price: _builtins.str
     volume: _builtins.int
     """On the conflated feed: the trades since your last update, summed."""
     trade_count: _builtins.int
     @_builtins.property
     def bids(self) -> _containers.RepeatedCompositeFieldContainer[_types_pb2.PriceLevel]:
-        """Otherwise, on the conflated feed: the levels that have changed. A quantity of 0 removes one."""
+        """In a snapshot, every level. Otherwise, on the conflated feed, the levels that have changed:
+        a quantity of 0 removes one.
+        """
 
     @_builtins.property
     def asks(self) -> _containers.RepeatedCompositeFieldContainer[_types_pb2.PriceLevel]: ...

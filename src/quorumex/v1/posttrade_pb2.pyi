@@ -47,7 +47,7 @@ Global___ListPositionsRequest: _TypeAlias = ListPositionsRequest  # noqa: Y015
 
 @_typing.final
 class ListPositionsResponse(_message.Message):
-    """In the order of their symbols."""
+    """The account's positions, in the order of their symbols."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -91,7 +91,9 @@ class Position(_message.Message):
     average_cost: _builtins.str
     """Rounded down to nine decimals. Empty if `qty` is 0."""
     mark: _builtins.str
-    """The last trade between two different accounts. Empty if there has been none."""
+    """The price at which the position is valued: that of the last trade between two different
+    accounts. Empty if there has been none.
+    """
     realised: _builtins.str
     unrealised: _builtins.str
     fees: _builtins.str
@@ -246,7 +248,7 @@ Global___GetLeaderboardRequest: _TypeAlias = GetLeaderboardRequest  # noqa: Y015
 
 @_typing.final
 class GetLeaderboardResponse(_message.Message):
-    """The best first."""
+    """The top of the leaderboard, best first."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -292,7 +294,7 @@ class Standing(_message.Message):
     """From 1."""
     account: _builtins.str
     profit: _builtins.str
-    """Of its trades in this round, at the marks, less their fees."""
+    """The profit of its trades in this round, at the marks, less their fees."""
     def __init__(
         self,
         *,
@@ -334,7 +336,7 @@ Global___GetRankRequest: _TypeAlias = GetRankRequest  # noqa: Y015
 
 @_typing.final
 class GetRankResponse(_message.Message):
-    """Its place."""
+    """The account's place on the leaderboard."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -395,7 +397,7 @@ Global___ResetLeaderboardResponse: _TypeAlias = ResetLeaderboardResponse  # noqa
 
 @_typing.final
 class Record(_message.Message):
-    """The value of each Kafka message. docs/ledger.md gives the keys, and what is promised of the order."""
+    """The value of each Kafka message. docs/ledger.md gives the keys and the ordering guarantees."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -407,7 +409,7 @@ class Record(_message.Message):
     SYMBOL_MOVES_FIELD_NUMBER: _builtins.int
     cluster: _builtins.str
     epoch: _builtins.int
-    """That of the event's shard when it was published."""
+    """The epoch of the event's shard when it was published."""
     side: _types_pb2.Side.ValueType
     """A trade is sent twice, whole. This says for which of its accounts."""
     symbol_moves: _builtins.int
@@ -442,7 +444,7 @@ Global___Record: _TypeAlias = Record  # noqa: Y015
 
 @_typing.final
 class Progress(_message.Message):
-    """Goes to every partition: that partition has had all its events from before these places."""
+    """A watermark, sent to every partition: it has had all its events from before the `next` cursors."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -310,9 +310,9 @@ class _MidpointGridEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Midpoint
     MIDPOINT_GRID_UNSPECIFIED: _MidpointGrid.ValueType  # 0
     """The same as TICK."""
     MIDPOINT_GRID_TICK: _MidpointGrid.ValueType  # 1
-    """It holds."""
+    """It is put on hold, outside the book."""
     MIDPOINT_GRID_HALF_TICK: _MidpointGrid.ValueType  # 2
-    """It rests there, hidden."""
+    """It rests at the half tick, hidden."""
 
 class MidpointGrid(_MidpointGrid, metaclass=_MidpointGridEnumTypeWrapper):
     """What a midpoint peg does when the midpoint falls between two ticks."""
@@ -320,9 +320,9 @@ class MidpointGrid(_MidpointGrid, metaclass=_MidpointGridEnumTypeWrapper):
 MIDPOINT_GRID_UNSPECIFIED: MidpointGrid.ValueType  # 0
 """The same as TICK."""
 MIDPOINT_GRID_TICK: MidpointGrid.ValueType  # 1
-"""It holds."""
+"""It is put on hold, outside the book."""
 MIDPOINT_GRID_HALF_TICK: MidpointGrid.ValueType  # 2
-"""It rests there, hidden."""
+"""It rests at the half tick, hidden."""
 Global___MidpointGrid: _TypeAlias = MidpointGrid  # noqa: Y015
 
 class _Exit:
@@ -715,11 +715,11 @@ class Limits(_message.Message):
     remembered_ids: _builtins.int
     """How many finished orders, and how many request ids, are remembered."""
     max_text_length: _builtins.int
-    """Of an account, symbol, client order id or request id, in characters."""
+    """The longest account, symbol, client order id or request id, in characters."""
     max_pegs: _builtins.int
-    """Per instrument."""
+    """The most pegs in one instrument."""
     max_slices: _builtins.int
-    """Per iceberg, TWAP or VWAP."""
+    """The most slices of one iceberg, TWAP or VWAP."""
     def __init__(
         self,
         *,
