@@ -41,14 +41,17 @@ def show(name: str, text: str) -> None:
 
 
 def spread(values: Sequence[float], form: str = ",.0f") -> str:
+    """Format values as "median (least to greatest)"."""
     return f"{median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
 def ratio(name: str, over: Sequence[float], under: Sequence[float]) -> None:
+    """Print the spread of the ratios of two series, taken round by round."""
     show(name, spread([a / b for a, b in zip(over, under, strict=True)], ".2f"))
 
 
 def ms(trial: Trial, percentile: float) -> float:
+    """Return a percentile of the trial's latency, in milliseconds."""
     return trial.latency_us.get_value_at_percentile(percentile) / 1000
 
 
@@ -58,6 +61,7 @@ def show_cpu(trials: Sequence[Trial]) -> None:
 
 
 def etcd_trial(seconds: float, **shape: float) -> Trial:
+    """Measure puts on a new etcd cluster. `shape` holds the options of `Puts`."""
     with throwaway_etcd() as etcd, closing(Puts(etcd.leader(), **shape)) as puts:
         pids = [process.pid for process in etcd.processes.values()]
         client_s, nodes_s = time.process_time(), sum(map(cpu_s, pids))
@@ -145,7 +149,10 @@ def engine() -> None:
 
 
 def etcd_failovers_s(count: int) -> list[float]:
-    """The client is at a follower, and never waits for a put that has been lost."""
+    """Kill etcd's leader `count` times, and return each time to the next acknowledgement.
+
+    The client is connected to a follower, and never waits for a put that has been lost.
+    """
     times = []
     with throwaway_etcd() as etcd:
         for _ in range(count):
@@ -195,6 +202,7 @@ def overload() -> None:
     show("Elections", str(found.elections))
 
 
+# Each part's docstring is printed as the heading of its figures.
 PARTS = (peak, single, held, curve, engine, failover, transfer, growth, overload)
 
 

@@ -24,6 +24,7 @@ CONNECTIONS = 2000
 
 
 def commands(cluster, access, traders, batch, clients):
+    """Print the CPU time of a command in the gateway, the leader and a follower."""
     pids = [cluster.gateway.pid, cluster.nodes[cluster.leader()].pid]
     pids += {node.pid for node in cluster.nodes.values()} - set(pids)
     with closing(Gateways(access, 60)) as gateways:
@@ -43,6 +44,8 @@ def commands(cluster, access, traders, batch, clients):
 
 
 async def connections(cluster):
+    """Print the gateway's memory and CPU time for each connection with a private stream."""
+
     async def follow(account):
         token = keys.issue(cluster.file.keys_dir, account, ["trader"], lifetime_s=600)
         channel = grpc.aio.insecure_channel(

@@ -33,7 +33,7 @@ CountTrades = Callable[[], int]
 
 
 def read(folder: Path) -> list[Row]:
-    """A replace is given the side of its order."""
+    """Read the workload's rows. A replace has no side in the file, and gets that of its order."""
     rows, buys = [], {}
     with lzma.open(folder / FILE, "rt") as file:
         for kind, side, name, price, qty in list(csv.reader(file))[1:]:
@@ -83,6 +83,8 @@ def run_nanobook(rows: list[Row]) -> CountTrades:
 
 
 class _Fills(liquibook.OrderListener):
+    """A liquibook listener that counts trades, and applies each fill to its two orders."""
+
     trades = 0
 
     def on_fill(self, incoming: object, resting: object, qty: int, price: int) -> None:
@@ -118,6 +120,7 @@ def run_liquibook(rows: list[Row]) -> CountTrades:
 
 
 def batches_of(rows: list[Row]) -> list[bytes]:
+    """Encode the rows as the command batches that the log would give the venue."""
     commands: list[c.Command] = [c.AddInstrument("X", ONE)]
     for kind, buys, name, price, qty in rows:
         names = "a", "X", str(name)
@@ -141,7 +144,7 @@ def run_venue(batches: list[bytes]) -> CountTrades:
 
 
 def rates(folder: Path, rounds: int) -> dict[str, list[float]]:
-    """Commands a second, for each engine in each round."""
+    """Return each engine's commands a second, in each round."""
     rows = read(folder)
     engines = {
         "our book": partial(run_book, rows),

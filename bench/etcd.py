@@ -1,7 +1,7 @@
-"""Three etcd nodes with their default settings, and a client that is cheap enough to fill them.
+"""The etcd baseline: three nodes with default settings, and a client fast enough to load them.
 
 grpcio takes about 300 us for a call, and would be the limit. So `Puts` speaks just enough HTTP/2 to
-send requests that are bytes already.
+send requests that are already encoded.
 """
 
 import json
@@ -34,6 +34,8 @@ END_HEADERS = 4
 
 
 class Etcd:
+    """Three local etcd processes, each identified by its client port."""
+
     def __init__(self, root: str) -> None:
         base = free_base_port()
         self.ports = [base, base + 1, base + 2]
@@ -62,7 +64,7 @@ class Etcd:
         process.wait()
 
     def leader(self) -> int:
-        """Its port, once every node has caught up."""
+        """Wait until every node has caught up, and return the leader's port."""
         return wait_for(self._leader_if_caught_up)
 
     def _leader_if_caught_up(self) -> int | None:
@@ -92,6 +94,7 @@ def throwaway_etcd() -> Iterator[Etcd]:
 
 
 def _message(*fields: tuple[int, bytes]) -> bytes:
+    """Encode (field number, bytes) pairs as a protobuf message."""
     out = Writer()
     for number, data in fields:
         out.message(number, data)
@@ -116,7 +119,7 @@ def _headers(method: str) -> bytes:
 
 
 class Puts:
-    """The counterpart of `Load`. It runs on the caller's thread."""
+    """A load generator for etcd, the counterpart of `Load`. It runs on the caller's thread."""
 
     def __init__(self, port: int, *, batch: int, in_flight: int, rate: float = 0.0) -> None:
         self.acknowledged = 0
@@ -154,7 +157,10 @@ class Puts:
                 self._receive()
 
     def time_to_next_ack_s(self, disturb: Callable[[], None]) -> float:
-        """etcd drops a put that it has passed to a dead leader, so a new one goes every 10 ms."""
+        """Call `disturb`, and return the time until a put that was sent after it is acknowledged.
+
+        etcd drops a put that it has passed to a dead leader, so a new one is sent every 10 ms.
+        """
         start = time.perf_counter()
         disturb()
         disturbed_at = time.perf_counter()
@@ -210,7 +216,7 @@ class Puts:
 
 
 def put_through_grpcio_us(port: int, seconds: float) -> int:
-    """The median, one at a time, with the library that our own client uses."""
+    """Return the median latency of puts sent one at a time through grpcio, as the SDK uses it."""
     latency_us, end = new_histogram(), time.perf_counter() + seconds
     with grpc.insecure_channel(f"127.0.0.1:{port}") as channel:
         put, puts = channel.unary_unary("/etcdserverpb.KV/Put"), cycle(PUTS)

@@ -32,7 +32,12 @@ TRADERS = Traders(1, "feed", symbols=200, accounts=1000)
 
 
 def subscribe(kind, port, tokens, pipe):
-    """In a process of its own. It carries out each order that comes down the pipe."""
+    """Run the subscribers, in a process of their own, as the requests on the pipe direct.
+
+    ("read", n) and ("stall", n) replace them with n that read, or that never do. ("ages",) returns
+    the ages of the updates since it was last asked, and the number of subscribers that were
+    dropped.
+    """
 
     async def connect(count, *, reads=True):
         group = [

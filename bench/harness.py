@@ -34,6 +34,7 @@ def throwaway_cluster(**options) -> Iterator[tuple[LocalCluster, Gateways]]:
 
 
 def wait_for(find: Callable[[], Any], timeout_s: float = 120.0) -> Any:
+    """Poll `find`, and return its first true value."""
     deadline = time.monotonic() + timeout_s
     while not (found := find()):
         if time.monotonic() > deadline:
@@ -43,13 +44,13 @@ def wait_for(find: Callable[[], Any], timeout_s: float = 120.0) -> Any:
 
 
 def cpu_s(pid: int) -> float:
-    """With that of its children that have ended."""
+    """Return the CPU time of a process, including that of its children that have ended."""
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
 
 
 def resident_mib(pid: int, *, with_child: bool = True) -> int:
-    """Of a node and its snapshot child. The pages that they share count twice."""
+    """Return the resident memory of a node and its snapshot child. Shared pages count twice."""
     pages = 0
     with suppress(OSError):
         children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
@@ -68,7 +69,7 @@ def folder_mib(*folders: Path) -> int:
 
 
 class Step:
-    """Stands in for the cluster, for a venue in this process."""
+    """A stub of the cluster's `Step`, for running a venue in this process."""
 
     time_ns = rules = next_event = 1
 
@@ -84,5 +85,5 @@ class Step:
 
 
 def logged(request: bytes) -> bytes:
-    """A TradeRequest as a venue is given it."""
+    """Convert an encoded TradeRequest to the command batch that the log gives a venue."""
     return encode(CommandBatch(0, 1, "", fast_decode.read(request)[1]))

@@ -25,6 +25,7 @@ SYMBOLS = [f"S{number}" for number in range(50)]
 
 
 def make_trades(gateways, pick_accounts):
+    """Make `TRADES` trades, between the pairs of accounts that `pick_accounts` chooses."""
     random = Random(1)
     with closing(Router(gateways, with_events=False)) as router:
         router.submit([Command(add_instrument={"symbol": name}) for name in SYMBOLS])
@@ -49,7 +50,10 @@ def wait_for_port(address):
 
 
 def measure(name, settings, pick_accounts, accounts):
-    """The ledger starts once the trades are in the log, and is timed until it has them all."""
+    """Print how fast the ledger catches up, its memory, and the latency of reading a rank.
+
+    The ledger starts once the trades are in the log, and is timed until it has them all.
+    """
     with (
         throwaway_cluster(tunables=Tunables(posttrade=settings)) as (cluster, gateways),
         Client(cluster.address, token=cluster.access.token, timeout_s=600) as client,

@@ -28,7 +28,7 @@ def session(state: str) -> Command:
 
 
 def send(pipeline: Pipeline, commands: Iterable[Command]) -> int:
-    """Returns how many events the last command caused."""
+    """Send the commands in batches, and return how many events the last one caused."""
     commands = iter(commands)
     while batch := list(islice(commands, 1000)):
         pipeline.wait_for_room()

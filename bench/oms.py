@@ -30,14 +30,18 @@ CASES = ("flow", "stops", "pegs")
 
 
 def apply(venue: Venue, commands: list) -> int:
-    """Returns the number of events."""
+    """Apply commands that must all be accepted, and return the number of events."""
     results = c.decode_results(venue.apply(Step(), c.encode(c.CommandBatch(0, 1, "", commands))))
     assert not any(result.reason for result in results), results
     return sum(result.event_count for result in results)
 
 
 def stop(number: int) -> "c.NewOrder":
-    """A third each on the last price, the bid and the ask. Half are fixed, and half trail."""
+    """Return a stop that is too far from the market to fire.
+
+    By `number`, a third each watch the last price, the bid and the ask. Half are fixed, and half
+    trail.
+    """
     side, away, trigger = 1 + number % 2, (50 + number % 40) * ONE, 1 + number % 3
     if number % 4 < 2:
         kind, given = c.STOP, {"stop_price": 100 * ONE + (away if side == 1 else -away)}
@@ -48,7 +52,7 @@ def stop(number: int) -> "c.NewOrder":
 
 
 def flow(stops: int) -> Iterator[float]:
-    """The load of `quorumex bench` on one symbol, in seconds per command."""
+    """Yield each run's CPU seconds per command, for `quorumex bench`'s load on one symbol."""
     traders, venue, step = Traders(1, "b", symbols=1, accounts=1000), Venue(), Step()
     venue.apply(step, encode_batch(0, traders.opening_commands()))
     if stops:
@@ -64,7 +68,7 @@ def flow(stops: int) -> Iterator[float]:
 
 
 def reprice() -> Iterator[float]:
-    """One quote that moves every peg, in seconds."""
+    """Yield each run's CPU seconds for one quote that moves every peg."""
     venue = Venue()
     apply(venue, [c.AddInstrument("X", ONE), c.SetQuote("X", 1000 * ONE, 1010 * ONE)])
     for number in range(PEGS):
@@ -79,6 +83,7 @@ def reprice() -> Iterator[float]:
 
 
 def one_round(times: list[list[float]]) -> None:
+    """Start a process for each case, run them in turn, and append their figures to `times`."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     workers = [subprocess.Popen([sys.executable, __file__, case], **pipes) for case in CASES]
     for _ in range(RUNS):
@@ -101,7 +106,7 @@ def main() -> None:
 
 
 def work(case: str) -> None:
-    """One run for each line of input."""
+    """Be one case's worker process: do a run for each line of input, and print its figure."""
     gc.set_threshold(20_000, 5, 2**31 - 1)  # As in a node.
     runs = reprice() if case == "pegs" else flow(STOPS if case == "stops" else 0)
     for _ in sys.stdin:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 
 def draw(points: dict[str, list[tuple[int, float, float]]], path: Path) -> None:
-    """For each system: rates, with their p50 and p99 in milliseconds."""
+    """Save the plot to `path`. `points` has each system's (rate, p50 ms, p99 ms) rows."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 

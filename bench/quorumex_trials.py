@@ -1,4 +1,4 @@
-"""Trials, each on a new shard as `quorumex up` runs it, with its dashboard and ledger."""
+"""Quorumex's side of the comparison. Each trial has a new cluster, as `quorumex up` runs it."""
 
 import os
 import time
@@ -17,19 +17,23 @@ from quorumex.client.gateways import Gateways
 from quorumex.ops.local.launcher import LocalCluster
 from quorumex.v1.admin_pb2 import TransferLeadershipRequest
 
-IN_FLIGHT = 2  # At a set rate. The SDK itself has no more small batches unanswered.
+IN_FLIGHT = 2  # Unanswered batches in a fixed-rate trial: the SDK's own limit for small ones.
 OVERLOAD_STREAMS = 4
 
 
 class Trial(NamedTuple):
+    """The throughput, latency and CPU cost that one run measured."""
+
     rate: float
     latency_us: HdrHistogram
-    cpu_us: dict[str, float]  # For a command, by process.
+    cpu_us: dict[str, float]  # CPU time per command, by process.
     snapshots: int = 0
 
 
 class Overload(NamedTuple):
-    rates: list[float]  # These two are for each tenth of the time.
+    """What a run at more than the peak rate measured."""
+
+    rates: list[float]  # This and `peak_mib` have a value for each tenth of the run.
     peak_mib: list[int]
     elections: int
 
@@ -38,6 +42,7 @@ default_cluster = partial(throwaway_cluster, dashboard=True, ledger=True)
 
 
 def traders(number: int = 0, of: int = 1) -> Traders:
+    """Return the order generator for stream `number`, of `of` streams that share the market."""
     return Traders(1 + number, "bench", SYMBOLS, ACCOUNTS, f"abcde{number}-", RESTING // of)
 
 
@@ -69,6 +74,7 @@ def under_load(rate: float) -> Iterator[tuple[LocalCluster, Gateways, Load]]:
 
 
 def failovers_s(count: int, rate: float) -> list[float]:
+    """Kill the leader `count` times, and return each time to the next acknowledgement."""
     times = []
     with under_load(rate) as (cluster, _, load):
         for _ in range(count):
@@ -80,7 +86,7 @@ def failovers_s(count: int, rate: float) -> list[float]:
 
 
 def transfer_stalls_s(count: int, rate: float) -> list[float]:
-    """For each transfer, the longest time without an acknowledgement."""
+    """Transfer leadership `count` times, and return each one's longest gap in acknowledgements."""
     stalls = []
     with under_load(rate) as (cluster, gateways, load):
         for _ in range(count):
@@ -94,7 +100,7 @@ def transfer_stalls_s(count: int, rate: float) -> list[float]:
 
 
 def overload(seconds: float, rate: float) -> Overload:
-    """Several streams each send as far ahead as a gateway lets them."""
+    """Offer `rate` commands a second, on streams that send as far ahead as the gateway allows."""
     with default_cluster() as (cluster, gateways), ExitStack() as cleanup:
         term = _term(cluster)
         each = {"batch": 1000, "in_flight": 16, "rate": rate / OVERLOAD_STREAMS}

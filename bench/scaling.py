@@ -26,13 +26,14 @@ BATCHES = 50  # In each run.
 
 
 def costs_s() -> dict[str, float]:
+    """Return the median CPU time of a command in each case."""
     flows = {name: _flow(*sizes) for name, sizes in CASES.items()}
     runs = [{name: next(flow) for name, flow in flows.items()} for _ in range(RUNS)]
     return {name: statistics.median(run[name] for run in runs) for name in CASES}
 
 
 def mix() -> tuple[float, float]:
-    """In the usual market, the shares of commands that trade and that are rejected."""
+    """Return the shares of commands that trade and that are rejected, in the usual market."""
     traders, venue, step = _market(RESTING, SYMBOLS, ACCOUNTS)
     replies = (venue.apply(step, logged(traders.next_commands(1000))) for _ in range(500))
     results = [result for reply in replies for result in decode_results(reply)]

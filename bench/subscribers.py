@@ -1,4 +1,4 @@
-"""Many conflated subscribers, as cheap as they can be made, since they share the cores."""
+"""Minimal conflated-feed subscribers for feed.py. They share its cores, so they must be cheap."""
 
 import asyncio
 import re
@@ -29,6 +29,8 @@ def _seconds(stamp: bytes) -> float:
 
 
 class WebSocket(asyncio.Protocol):
+    """A WebSocket subscriber that scans the raw bytes for timestamps, and parses no frames."""
+
     def __init__(self, token: str, symbols: list[str], *, reads: bool = True) -> None:
         self.started = asyncio.Event()
         self.is_lost = False
@@ -61,6 +63,8 @@ class WebSocket(asyncio.Protocol):
 
 
 class Grpc:
+    """A gRPC subscriber with a connection of its own."""
+
     def __init__(self, token: str, symbols: list[str], *, reads: bool = True) -> None:
         self.is_lost = False
         self._headers = [("authorization", f"Bearer {token}")]

@@ -1,4 +1,4 @@
-"""Which cluster a command talks to, and the flags that say so."""
+"""Finds the cluster that a command talks to, and its credentials, from flags and environment."""
 
 import math
 import os
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def seconds(value: float) -> float:
-    """Checks a flag that gives a length of time."""
+    """Validate a flag that gives a duration in seconds, and return its value."""
     if not (math.isfinite(value) and 0 < value <= 86_400):
         raise typer.BadParameter("must be more than 0 and at most 86400")
     return value
@@ -40,7 +40,10 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def local_cluster(directory: Path | None, connect: str | None) -> "ConfigFile | None":
-    """The local cluster that the flags name or, without flags, the environment."""
+    """Return the config of the local cluster that --dir or QUORUMEX_DIR names, or None.
+
+    QUORUMEX_DIR counts only if neither --dir nor --connect is given.
+    """
     from quorumex.ops.config.file import LOCAL_CONFIG_NAME, ConfigFile
 
     if directory and connect:
@@ -58,7 +61,10 @@ def local_cluster(directory: Path | None, connect: str | None) -> "ConfigFile | 
 def administering(
     directory: Path | None, connect: str | None, timeout_s: float
 ) -> Iterator["Gateways"]:
-    """For admin calls. One that the cluster calls malformed is bad usage."""
+    """Yield connections to the gateways, for admin calls.
+
+    A call that the cluster refuses as malformed raises `UsageError`.
+    """
     from quorumex.client.errors import RefusedError
     from quorumex.client.gateways import Gateways
 
@@ -71,7 +77,7 @@ def administering(
 
 
 def stored_cluster(directory: Path | None, config: Path | None) -> "ConfigFile":
-    """For commands that read data directories or keys."""
+    """Return the config that --dir or --config names, for commands that read data files or keys."""
     from quorumex.ops.config.file import ConfigFile
 
     file = ConfigFile(config) if config else local_cluster(directory, None)
@@ -81,7 +87,11 @@ def stored_cluster(directory: Path | None, config: Path | None) -> "ConfigFile":
 
 
 def access(directory: Path | None, connect: str | None) -> "Access":
-    """A local cluster's keys make us its operator. QUORUMEX_TOKEN overrides all but --dir."""
+    """Return the gateway addresses, token and TLS settings that the flags and environment give.
+
+    With --dir, the token is an operator's, signed with that cluster's keys. Otherwise it is
+    QUORUMEX_TOKEN or, if that is not set, an operator's for the cluster in QUORUMEX_DIR.
+    """
     from dataclasses import replace
 
     from quorumex.client.access import Access
@@ -104,6 +114,7 @@ def access(directory: Path | None, connect: str | None) -> "Access":
 
 
 def client(directory: Path | None, connect: str | None, timeout_s: float) -> "Client":
+    """Return an SDK client for the cluster that the flags and environment name."""
     from quorumex.client import Client
 
     to = access(directory, connect)

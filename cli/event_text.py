@@ -1,4 +1,4 @@
-"""An event about an order, as a sentence for a person."""
+"""Describes an order's events in plain sentences, for `quorumex audit`."""
 
 from quorumex.cli.orderfile.event_rows import EventRow, add_event
 from quorumex.client.encoding import INSTRUCTIONS
@@ -14,7 +14,7 @@ _REPRICINGS = {
 
 
 def sentence(event: Event, cause: Event | None, account: str, client_id: str) -> str:
-    """`cause` is the trade that fired a stop."""
+    """Describe an event of this account's order. `cause` is the trade that fired a stop, if any."""
     row = add_event({}, event)
     part = f"{row['exit'].replace('_', '-')} " if row.get("exit") else ""
     match row["event"]:
@@ -62,6 +62,7 @@ def _trade(event: Event, account: str, client_id: str) -> str:
 
 
 def _seen(row: EventRow, cause: Event | None) -> str:
+    """Describe the trade or quote that triggered a stop."""
     if row["trigger"] != "last":
         return f"the {row['trigger']} of {row['seen_price']}"
     if cause is None:

@@ -1,4 +1,4 @@
-"""The `quorumex` command: its verbs, and how errors become exit statuses."""
+"""The entry point of `quorumex`: registers the verbs, and turns errors into exit statuses."""
 
 import errno
 import io
@@ -109,11 +109,12 @@ def _options(
 
 
 def run() -> None:
+    """Run the command line. An expected error prints one line, and sets the exit status."""
     # gRPC would otherwise write its own diagnostics among ours, and stall around each new process.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # The locale may lack a user's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")  # The locale may not encode users' text.
     try:
         app(prog_name="quorumex")
     except Exception as error:
@@ -130,7 +131,7 @@ def run() -> None:
 
 
 def _exit_status(error: Exception) -> int | None:
-    """None for a bug of ours, which should show its traceback."""
+    """Return the exit status for an error, or None for a bug, which should show its traceback."""
     from quorumex.client.errors import QuorumexError
     from quorumex.cluster.storage.data_dir import MustBeReplacedError
     from quorumex.journal.errors import StorageError

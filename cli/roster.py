@@ -14,7 +14,7 @@ _MAX_ROWS = 1_000_000
 
 
 def read_roster(path: Path) -> tuple[list[str], list[tuple[str, list[str]]]]:
-    """Its header, and each row after its account."""
+    """Return the roster's header, and an (account, cells) pair for each participant."""
     source = Source(path)
     lines = source.lines()
     header, delimiter = _header(source, lines)
@@ -48,6 +48,7 @@ def read_roster(path: Path) -> tuple[list[str], list[tuple[str, list[str]]]]:
 
 
 def _header(source: Source, lines: Iterator[str]) -> tuple[list[str], str]:
+    """Skip any title lines, and return the header's cells and the delimiter that it uses."""
     for line in lines:
         choices = [
             (

@@ -1,4 +1,4 @@
-"""Output. Data goes to standard output; progress and summaries go to standard error."""
+"""Terminal output. Data goes to standard output; progress and summaries go to standard error."""
 
 import io
 import signal
@@ -11,7 +11,8 @@ Advance = Callable[[float, float | None], None]  # Done, and the total if it is 
 
 
 def note(message: str) -> None:
-    with suppress(OSError):  # Nobody is listening, which is no reason to stop.
+    """Print a message for the user on standard error."""
+    with suppress(OSError):  # A closed standard error must not stop the command.
         print(printable(message), file=sys.stderr, flush=True)
 
 
@@ -23,19 +24,19 @@ def stop_like_ctrl_c() -> None:
 
 
 def printable(text: str) -> str:
-    """Users' text stays text: it cannot carry a terminal's escape sequences."""
+    """Escape unprintable characters, so that users' text cannot carry terminal escape sequences."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def csv_output() -> TextIO:
-    """Standard output, as UTF-8 whatever the locale."""
+    """Return standard output, set to UTF-8 whatever the locale."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     return sys.stdout
 
 
 def cell(text: str) -> str:
-    """Users' text for a CSV file. A spreadsheet would take some of it for a formula."""
+    """Escape users' text for a CSV cell, so that a spreadsheet does not take it for a formula."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
@@ -44,6 +45,7 @@ def print_table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> None
 
 
 def table_lines(header: Iterable[str], rows: Iterable[Iterable[object]]) -> list[str]:
+    """Return the header and rows as lines of aligned columns. None is shown as a dash."""
     cells = [list(header)] + [
         ["-" if value is None else printable(str(value)) for value in row] for row in rows
     ]
@@ -53,7 +55,7 @@ def table_lines(header: Iterable[str], rows: Iterable[Iterable[object]]) -> list
 
 @contextmanager
 def progress(label: str, *, show: bool = True) -> Iterator[Advance]:
-    """A progress bar, if a person is watching. It leaves nothing behind."""
+    """Show a transient progress bar if standard error is a terminal. Yields its update function."""
     if not (show and sys.stderr.isatty()):
         yield lambda _done, _total: None
         return

@@ -1,3 +1,5 @@
+"""Fixtures for all tests: real clusters, a symbol for each test, and recorded market data."""
+
 import os
 from pathlib import Path
 
@@ -23,20 +25,21 @@ def cluster(tmp_path):
 
 @pytest.fixture(scope="module")
 def shared_cluster(tmp_path_factory):
-    """For tests that break nothing, and keep to symbols of their own."""
+    """A cluster shared by a module's tests, which inject no faults and use their own symbols."""
     with running_cluster(tmp_path_factory.mktemp("shared")) as cluster:
         yield cluster
 
 
 @pytest.fixture(scope="module")
 def sharded(tmp_path_factory):
-    """Two shards, for tests that leave them whole."""
+    """A two-shard cluster shared by a module's tests, which must leave it healthy."""
     with running_cluster(tmp_path_factory.mktemp("sharded"), shards=2) as cluster:
         yield cluster
 
 
 @pytest.fixture
 def symbol(request):
+    """A symbol of this test's own, made from its name."""
     return request.node.name[-40:]
 
 

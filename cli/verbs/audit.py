@@ -87,7 +87,10 @@ def actions(
 def _order_history(
     gateways: "Gateways", request: "AuditOrderRequest"
 ) -> "Iterator[tuple[Event, Event | None]]":
-    """Each event, and with a trigger the trade that caused it."""
+    """Yield an (event, cause) pair for each event about the order.
+
+    The cause is the trade that fired a stop, and None for any other event.
+    """
     import grpc
 
     gateway, first, latest_first = gateways.current, 1, 1

@@ -1,4 +1,4 @@
-"""The `config` verbs."""
+"""The `config check` verb, which validates a config file."""
 
 from pathlib import Path
 from typing import Annotated

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from quorumex.ops.config.file import ConfigFile
     from quorumex.ops.consumers.runner import Runner
 
-_NICENESS = 10  # Where they share cores with nodes, orders come first.
+_NICENESS = 10  # A low priority, so that a consumer that shares cores does not slow the nodes.
 _SHOWN_DIFFERENCES = 50
 
 
@@ -75,6 +75,7 @@ def _serve(
     metrics_listen: str,
     supervised: bool,
 ) -> None:
+    """Run a consumer of the event log as this process, at a lowered priority, until stopped."""
     from quorumex.ops.consumers.runner import run_consumer
     from quorumex.ops.process.main import serve
 

@@ -1,4 +1,4 @@
-"""The `journal` verbs."""
+"""The `journal dump` verb, which prints a node's stored inputs or events."""
 
 import enum
 import sys
@@ -14,6 +14,8 @@ app = typer.Typer(help="Read a node's history.", no_args_is_help=True, rich_mark
 
 
 class Log(enum.StrEnum):
+    """Which of a node's two journals to print."""
+
     INPUTS = "inputs"
     EVENTS = "events"
 

@@ -90,6 +90,7 @@ def leaderboard(
 
 
 def _show(shape: type[msgspec.Struct], records: Iterable[msgspec.Struct], as_json: bool) -> None:
+    """Print records of the type `shape` as a table, or as one JSON list."""
     rows = list(map(_plain, records))
     if as_json:
         print(json.dumps(rows))
@@ -99,6 +100,8 @@ def _show(shape: type[msgspec.Struct], records: Iterable[msgspec.Struct], as_jso
 
 
 def _plain(record: msgspec.Struct) -> dict[str, Any]:
+    """Return a record's fields as a dict, with times and decimals as text."""
+
     def plain(value: object) -> object:
         if isinstance(value, datetime):
             return f"{value:%Y-%m-%dT%H:%M:%S.%fZ}"

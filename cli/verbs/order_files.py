@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 
 class Format(enum.StrEnum):
+    """The format of an order file: the native one, or LOBSTER's Nasdaq messages."""
+
     ORDERS = "orders"
     LOBSTER = "lobster"
 
@@ -51,7 +53,7 @@ def match(
         start_ns = time_ns(start)
     except ValueError as error:
         raise UsageError(f"--start {start!r} {error}") from None
-    gc.set_threshold(100_000, 10, 1000)  # Else it walks the whole book again and again.
+    gc.set_threshold(100_000, 10, 1000)  # Or the collector keeps scanning the whole book.
     _run(file, file_format, symbol, lambda steps, out: LoneVenue(out, start_ns).run(steps))
 
 
@@ -81,6 +83,10 @@ def _run(
     symbol: str | None,
     runner: "Callable[[Iterable[Step], Printer], None]",
 ) -> None:
+    """Parse an order file, pass its steps to `runner`, and print a summary.
+
+    A regular file is checked to its end before any step runs.
+    """
     from quorumex.cli.orderfile.lobster import LobsterReader, symbol_in
     from quorumex.cli.orderfile.native import NativeReader
     from quorumex.cli.orderfile.printer import Printer

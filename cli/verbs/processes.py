@@ -55,7 +55,7 @@ def up(
     from quorumex.ops.local.launcher import LocalCluster
 
     tunables = read(config, Tunables) if config else None
-    if config and tunables:  # The keys and the ledger stay with the cluster, unless it says so.
+    if config and tunables:  # The default paths of keys and ledger stay in the cluster's folder.
         tunables = with_absolute_paths(tunables, config, defaults=False)
     stop_signals: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -200,6 +200,7 @@ def dashboard(
 
 
 def _check_loopback(*addresses: str) -> None:
+    """Raise `UsageError` if any of these plaintext listening addresses is not on loopback."""
     from quorumex.cluster.settings import Address
 
     for address in addresses:

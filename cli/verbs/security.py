@@ -104,7 +104,7 @@ def token(
 def check_terms(
     file: "ConfigFile", roles: list[str], tier: str, names: list[str], expires: str
 ) -> int:
-    """Of a token. Returns its lifetime in seconds."""
+    """Validate a token's roles, tier, names and expiry, and return its lifetime in seconds."""
     from quorumex.gateway.auth.principal import ROLES
     from quorumex.venue.schema.commands import MAX_TEXT_LENGTH
 

@@ -1,4 +1,4 @@
-"""The `status` verb."""
+"""The `status` verb, which shows each shard's leader, health and nodes."""
 
 import json
 import sys
@@ -38,7 +38,7 @@ _COLUMNS = {
 }
 _COLOURS = {"healthy": "green", "degraded": "yellow", "down": "bold red"}
 
-_Line = tuple[str, str]  # With its style.
+_Line = tuple[str, str]  # A line's text, and its style.
 
 
 def status(
@@ -77,6 +77,7 @@ def status(
 
 
 def read_status(file: "ConfigFile | None", connect: str | None) -> "list[ShardStatus]":
+    """Return each shard's status: from the nodes if there is a config file, else from a gateway."""
     if file is not None:
         import asyncio
 
@@ -93,6 +94,7 @@ def read_status(file: "ConfigFile | None", connect: str | None) -> "list[ShardSt
 
 @contextmanager
 def _screen(*, is_live: bool) -> Iterator[Callable[[list[_Line]], None]]:
+    """Yield a function that shows lines: redrawn in place if `is_live`, else simply printed."""
     if not is_live:
         yield lambda lines: print(*(printable(text) for text, _ in lines), sep="\n", flush=True)
         return
@@ -108,6 +110,7 @@ def _screen(*, is_live: bool) -> Iterator[Callable[[list[_Line]], None]]:
 
 
 def _lines(shards: list[dict[str, Any]]) -> Iterator[_Line]:
+    """Yield the table of nodes, and then a summary of each shard."""
     rows = ([s["id"], *map(n.get, _COLUMNS.values())] for s in shards for n in s["nodes"])
     header, *body = table_lines(("SHARD", *_COLUMNS), rows)
     yield header, "bold"
@@ -123,6 +126,7 @@ def _lines(shards: list[dict[str, Any]]) -> Iterator[_Line]:
 
 
 def _shard(shard: "ShardStatus", file: "ConfigFile | None") -> dict[str, Any]:
+    """Return a shard's status in the form that `--json` prints."""
     return {
         "id": shard.id,
         "health": shard.health,

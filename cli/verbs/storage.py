@@ -1,4 +1,4 @@
-"""Verbs that look after stored data: `snapshot`, `backup`, `restore`, `recover` and `verify`."""
+"""Verbs for stored data: `snapshot`, `backup`, `restore`, `recover` and `verify`."""
 
 import shutil
 from contextlib import ExitStack
@@ -134,6 +134,10 @@ def _create_cluster_from(
     config: Path | None,
     node_ids: list[int] | None,
 ) -> None:
+    """Write a new cluster's data directories from each shard's history, up to `index` if given.
+
+    If that fails, the directories that it has created are removed.
+    """
     from quorumex.ops.admin.backup import found_from
     from quorumex.ops.config.file import ConfigFile, Tunables
     from quorumex.ops.local.layout import make_secrets, new_cluster
@@ -167,6 +171,7 @@ def _create_cluster_from(
 
 
 def _by_shard(file: "ConfigFile", node_ids: list[int] | None) -> dict[int, list[int]]:
+    """Group the given node ids, or by default all of the config's, by shard."""
     shards: dict[int, list[int]] = {}
     for node in node_ids or file.data_dirs():
         shards.setdefault(file.shard_of(node).shard, []).append(node)
@@ -197,6 +202,7 @@ def verify(
 
 
 def _show(report: "ShardReport", heading: str) -> None:
+    """Print what `verify` found in one shard."""
     if report.replicas:
         print_table(
             ("NODE", "ENTRIES", "EVENTS", "SNAPSHOTS", "ARCHIVE", "UNPACKED", "TORN"),
@@ -225,6 +231,7 @@ def _show(report: "ShardReport", heading: str) -> None:
 
 
 def verify_nodes(file: "ConfigFile", nodes: list[int]) -> "ShardReport":
+    """Verify the stored data of these nodes, which must be stopped and of one shard."""
     from quorumex.cluster.offline import verify
     from quorumex.venue.service import Venue
 

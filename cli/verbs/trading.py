@@ -1,4 +1,4 @@
-"""One-line verbs for a person at a terminal, each a single command or read."""
+"""Verbs for trading by hand: `instrument`, `session`, `account`, `order`, `cancel` and `book`."""
 
 import secrets
 from collections.abc import Callable
@@ -201,6 +201,7 @@ def _execute(
 
 
 def _show(result: "Result", summary: str, *, as_json: bool, **extra: str) -> None:
+    """Print a command's result: as JSON, as its rejection, or as its effects and then `summary`."""
     if as_json:
         print(msgspec.json.encode(extra | msgspec.to_builtins(result)).decode())
     elif result.rejected:
@@ -220,6 +221,7 @@ def _price(name: str, text: str) -> Decimal:
 
 
 def _parsed(name: str, text: str, parse: Callable[[str], _T], complaint: str = "") -> _T:
+    """Return `parse(text)`, or raise a `UsageError` that names the argument."""
     try:
         return parse(text)
     except ValueError as error:

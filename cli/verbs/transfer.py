@@ -1,4 +1,4 @@
-"""The `transfer` verb."""
+"""The `transfer` verb, which moves a shard's leadership to another node."""
 
 from typing import Annotated
 

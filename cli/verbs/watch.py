@@ -1,4 +1,4 @@
-"""The `watch` verb."""
+"""The `watch` verb, which prints a market data feed."""
 
 from typing import Annotated
 

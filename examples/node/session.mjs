@@ -48,7 +48,7 @@ export class Session {
     return promisify(this.#client[method]).call(this.#client, request, metadata, options);
   }
 
-  /** Resolves to the batch's response. Keep at most 64 batches unanswered. */
+  /** Sends a batch, and resolves to its response. Keep at most 64 batches unanswered. */
   send(commands) {
     if (this.#failure) return Promise.reject(this.#failure);
     return new Promise((resolve, reject) => {
@@ -60,7 +60,7 @@ export class Session {
     });
   }
 
-  /** Call it once every batch is answered. Orders stay open. */
+  /** Ends the session. Call it once every batch is answered. Orders stay open. */
   async close() {
     this.#stream?.end();
     await this.call("CloseSession", { session: this.#id }).finally(() => this.#client.close());
@@ -86,7 +86,7 @@ export class Session {
     for (const { request } of this.#unanswered) stream.write(request);
   }
 
-  // The session is over: no later batch could apply while an earlier one is missing.
+  // Fails the whole session, since no later batch could apply while an earlier one is missing.
   #giveUp(cause) {
     this.#failure = new Error(`${cause}; unanswered batches may have been applied`);
     this.#stream?.cancel();

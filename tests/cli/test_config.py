@@ -1,3 +1,5 @@
+"""Reading config files, `quorumex config check` and `quorumex init`."""
+
 from pathlib import Path
 
 import pytest

@@ -1,3 +1,5 @@
+"""Reading a competition's roster."""
+
 import pytest
 
 from quorumex.cli.errors import UsageError

@@ -27,6 +27,7 @@ RIGHTS = (
 
 
 def blocks(heading):
+    """Return the `sh` code blocks of the guide's section with this heading."""
     sections = (ROOT / "docs" / "deployment.md").read_text().split("\n## ")
     [section] = (each for each in sections if each.startswith(heading))
     return re.findall(r"```sh\n(.*?)```", section, re.DOTALL)

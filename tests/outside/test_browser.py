@@ -31,10 +31,12 @@ MARKUP = "<img/src=x/onerror=alert(1)>&amp;"
 
 
 def see(page, where, text):
+    """Wait until an element that matches the selector `where` has the text."""
     page.locator(where).filter(has_text=text).first.wait_for()
 
 
 def confirm(page, button, verb, outcome, **fields):
+    """Press a button, fill in its dialog, press `verb` there, and wait for the outcome's text."""
     page.get_by_role("button", name=button).click()
     for name, value in fields.items():
         page.locator(f"dialog [name={name}]").fill(value)

@@ -23,6 +23,8 @@ CENT = ONE // 100
 
 @dataclass
 class NaivePeg:
+    """A reference model of one peg. `see` returns what a quote makes it do, if anything."""
+
     sign: int  # 1 to buy.
     kind: int
     offset: int
@@ -56,6 +58,8 @@ class NaivePeg:
 
 @dataclass
 class NaiveTrail:
+    """A reference model of one trailing stop."""
+
     sign: int
     trigger: int
     trail: int
@@ -71,6 +75,7 @@ class NaiveTrail:
 
 
 def new_order(random, name, side, bid):
+    """Return a random peg or trailing stop, and its reference model."""
     sign, given = 1 if side == BUY else -1, c.Instructions(reference=c.EXTERNAL)
     order = c.NewOrder("a", "AMZN", name, side, 1, instructions=given)
     if random.random() < 0.5:
@@ -86,6 +91,7 @@ def new_order(random, name, side, bid):
 
 
 def decisions(events):
+    """Yield a (client id, decision) pair for each trigger and reprice, in the models' form."""
     actions = {pegs.SUBMIT: "submit", pegs.REPLACE: "replace", pegs.CONVERT: "convert"}
     for event in events:
         if isinstance(event, e.Triggered):

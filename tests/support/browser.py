@@ -8,7 +8,7 @@ CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 
 @contextmanager
 def browser_page(url):
-    """No script of the page may throw."""
+    """Yield a page that is open at `url`. Fail afterwards if any of its scripts threw an error."""
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:

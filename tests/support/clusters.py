@@ -21,7 +21,7 @@ PATIENCE_S = 90
 
 
 def wait_for(condition, what="the condition"):
-    """Return the condition's first true value."""
+    """Poll the condition, and return its first true value."""
     deadline = time.monotonic() + PATIENCE_S
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
@@ -31,6 +31,7 @@ def wait_for(condition, what="the condition"):
 
 @contextmanager
 def running_cluster(root, tunables=None, *, shards=None, restart=False, **extras):
+    """Yield a local cluster on free ports, once it takes orders."""
     port = free_base_port(shards or 1)
     with LocalCluster(root, port, tunables, shards=shards, restart=restart, **extras) as cluster:
         cluster.wait_until_ready()
@@ -38,12 +39,13 @@ def running_cluster(root, tunables=None, *, shards=None, restart=False, **extras
 
 
 def token_for(cluster, subject, *roles, lifetime_s=3600, tier="unlimited", **claims):
+    """Return a token signed with the cluster's key: by default a trader's, with no rate limit."""
     folder, roles = cluster.file.keys_dir, roles or ["trader"]
     return keys.issue(folder, subject, roles, lifetime_s=lifetime_s, tier=tier, **claims)
 
 
 def client_of(cluster, token=None, **options):
-    """By default an operator's."""
+    """Return an SDK client of the cluster, by default with an operator's token."""
     access = cluster.access
     return Client(cluster.address, token=token or access.token, tls=access.tls, **options)
 
@@ -75,7 +77,7 @@ def stop_nodes(cluster):
 
 
 def run(*arguments, status=0, stdin="", **options):
-    """Run the command, and check its exit status. No failure may show a traceback."""
+    """Run `quorumex`, and check its exit status. No failure may show a traceback."""
     done = subprocess.run(
         [*QUORUMEX, *map(str, arguments)],
         input=stdin,
@@ -91,6 +93,7 @@ def run(*arguments, status=0, stdin="", **options):
 
 @contextmanager
 def background(*arguments, command=QUORUMEX):
+    """Yield a running process, by default `quorumex`, with pipes. Kill it afterwards."""
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen([*command, *map(str, arguments)], text=True, **pipes) as process:
         try:
@@ -104,14 +107,14 @@ def json_lines(text):
 
 
 def symbols_on(shard, shards, prefix):
-    """Names whose home is this shard."""
+    """Yield symbol names that hash to `shard`, in a cluster of `shards` shards."""
     names = (f"{prefix[-40:]}-{number}" for number in count())
     return (name for name in names if crc32(name.encode()) % shards == shard)
 
 
 @contextmanager
 def another_gateway(cluster, *flags):
-    """Yields its process, and its gRPC and WebSocket addresses."""
+    """Run a second gateway, and yield its process and its gRPC and WebSocket addresses."""
     port = free_base_port()
     address, web = f"127.0.0.1:{port}", f"127.0.0.1:{port + 1}"
     arguments = ["gateway", "--config", str(cluster.file.path), *flags]

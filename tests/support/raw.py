@@ -17,6 +17,8 @@ from quorumex.v1.market_data_pb2_grpc import MarketDataServiceStub
 
 
 class Raw:
+    """The generated stubs of three services, on a channel that adds a token to each call."""
+
     def __init__(self, channel, access):
         self.channel = channel
         channel = self.signing = Signing(channel, access)
@@ -32,7 +34,7 @@ class Raw:
 
     @contextmanager
     def idle_requests(self):
-        """For a stream that stays open. It sends what is put on `self.requests`."""
+        """Yield a request iterator that stays open, and gives what is put on `self.requests`."""
         self.requests = Queue()
         try:
             yield iter(self.requests.get, None)
@@ -40,12 +42,13 @@ class Raw:
             self.requests.put(None)
 
     def trade(self, *requests, **options):
+        """Send the requests on a new Trade stream, and return all its responses."""
         return list(self.exchange.Trade(iter(requests), **options))
 
 
 @contextmanager
 def connect(cluster, token=None, *, address=None, tenant="", options=()):
-    """By default as an operator."""
+    """Yield stubs that are connected to the cluster, by default with an operator's token."""
     access = replace(cluster.access, tenant=tenant)
     access = access if token is None else replace(access, token=token)
     with access.connect(address or cluster.address, options) as channel:
@@ -60,6 +63,7 @@ def buy(symbol, order_id, **fields):
 
 
 def batch(session, number, *commands, **fields):
+    """Return the TradeRequest for a session's batch, wrapping each request in a `Command`."""
     kinds = {
         field.message_type.name: field.name for field in commands_pb2.Command.DESCRIPTOR.fields
     }
@@ -69,7 +73,7 @@ def batch(session, number, *commands, **fields):
 
 
 def failure(call, *arguments, **options):
-    """The code, reason and outcome with which the call fails, read from the standard details."""
+    """Make a call that must fail, and return its status code, reason and outcome."""
     with pytest.raises(grpc.RpcError) as caught:
         call(*arguments, **options)
     info = ErrorInfo()

@@ -9,7 +9,7 @@ import aiohttp
 
 @contextmanager
 def websocket(address, path, token, *, as_browser=False, tls=None):
-    """Yields a function that returns the next message, or None at the end."""
+    """Connect, and yield a function that returns the next message, or None at the end."""
     with asyncio.Runner() as runner:
 
         async def start():
@@ -35,6 +35,7 @@ def websocket(address, path, token, *, as_browser=False, tls=None):
 
 
 def http_status(address, path, token, **options):
+    """Return the HTTP status of a WebSocket handshake: 101 if it succeeds."""
     try:
         with websocket(address, path, token, **options):
             return 101

@@ -57,7 +57,10 @@ def listed(shared_cluster):
 
 
 def status_of(raw, method):
-    """Requests name the account ann, and a shard that does not exist, so they do no harm."""
+    """Call a method, and return the name of its status code.
+
+    The request names the account ann, and a shard that does not exist, so it changes nothing.
+    """
     request = GetMessageClass(method.input_type)()
     for name, value in {"account": "ann", "shard": 9, "to_shard": 9, "list_services": ""}.items():
         if hasattr(request, name):
@@ -79,6 +82,7 @@ def status_of(raw, method):
 
 
 def call_everything(cluster, token):
+    """Call every RPC and WebSocket route with the token, and return their statuses by name."""
     with connect(cluster, token) as raw:
         statuses = {name: status_of(raw, method) for name, method in METHODS.items()}
     words = {101: "OK", 401: "UNAUTHENTICATED", 403: "PERMISSION_DENIED"}
@@ -148,7 +152,7 @@ def test_another_tenants_account_of_the_same_name_is_another_account(shared_clus
 
         sale = exchange.SubmitOrder(buy(symbol, "mine", account="sam", side="SIDE_SELL", qty=1))
         assert [event.WhichOneof("kind") for event in sale.result.events] == ["accepted", "trade"]
-        assert sale.result.event_count > 2  # It has set the other's stop off.
+        assert sale.result.event_count > 2  # It has fired the other tenant's stop.
         everything = admin_pb2.FollowEventsRequest(limit=sale.result.first_event + 3)
         seen += [sale, next(stream), *other.admin.FollowEvents(everything)]
         assert "secret" not in str(seen)
@@ -221,7 +225,7 @@ def test_a_unary_call_past_its_rate_limit_is_told_when_to_retry_and_a_stream_wai
             client.send(NewOrder("zed", "WALK", Side.BUY, 1, Decimal(1))) for _ in range(150)
         ]
         assert not any(answer.result().rejected for answer in answers)
-        assert time.monotonic() - start >= (150 - 100) / 50  # A floor, which no machine can miss.
+        assert time.monotonic() - start >= (150 - 100) / 50  # A lower bound: safe on any machine.
 
 
 def test_what_operators_do_is_audited(shared_cluster, symbol):

@@ -148,6 +148,7 @@ def test_trading_goes_on_without_it_and_it_catches_up(cluster, client, tenant):
 
 
 def on_servers(test):
+    """Mark a test as needing the Postgres and Redis servers and Kafka's client."""
     for mark in NEEDS_SERVERS:
         test = mark(test)
     return test
@@ -227,7 +228,7 @@ def test_it_reads_the_archive_and_stops_at_a_gap_or_a_new_history(tmp_path):
 
 @pytest.mark.slow
 def test_the_competition_recipe(tmp_path):
-    """Each command of the page, in turn. Those that run until they are stopped go on beside it."""
+    """Run each command of docs/competition.md in turn, the long-running ones in the background."""
     script = "".join(
         re.findall(r"```sh\n(.*?)```", (ROOT / "docs/competition.md").read_text(), re.DOTALL)
     )

@@ -226,18 +226,18 @@ def test_with_memory_durability_a_crashed_node_returns_under_a_new_id(tmp_path):
         assert "acknowledged orders can be lost" in cluster.nodes[1].log.read_text()
         cluster.kill(cluster.nodes[2])
         wait_for(lambda: cluster.statuses().get(4), "a successor")
-        cluster.kill(cluster.nodes[4])  # In the midst of its copy, and that is made good too.
+        cluster.kill(cluster.nodes[4])  # Killed while it copies, it is replaced too.
         wait_for(lambda: set(cluster.nodes) == {1, 3, 5}, "the replacement")
         assert "did not stop cleanly" in (tmp_path / "logs" / "node-2.log").read_text()
         place(cluster, "2")
         run("snapshot", "--dir", tmp_path)
-    with running_cluster(tmp_path) as cluster:  # A clean stop costs nobody a vote.
+    with running_cluster(tmp_path) as cluster:  # After a clean stop, no node needs replacing.
         wait_until_replicas_agree(cluster)
         assert open_ids(cluster) == ["1", "2"]
 
 
 def test_the_golden_data_directory_still_opens(tmp_path):
-    """It was made by examples/orders.csv, four snapshots, a replacement, and one more order."""
+    """The data comes from examples/orders.csv, four snapshots, a replacement and one more order."""
     root = shutil.copytree(GOLDEN, tmp_path / "golden")
     assert "f6b880f9ffb30a0c2677c88564589be7" in run("verify", "--dir", root).stdout
     with running_cluster(root) as cluster, client_of(cluster) as client:

@@ -32,6 +32,7 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 
 def at(cluster, node):
+    """Return the address of a node's metrics and probes."""
     return cluster.file.node(node).metrics_listen
 
 

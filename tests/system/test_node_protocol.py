@@ -1,4 +1,4 @@
-"""A bad frame or a stranger costs one connection, and nothing else."""
+"""The nodes' wire protocol: a bad frame or handshake closes that connection, and nothing else."""
 
 import socket
 import struct
@@ -23,7 +23,10 @@ from support.raw import buy, connect
 
 
 def exchange_until_closed(cluster, node, data, greeting=None):
-    """With a `greeting`, the data is sent once we have been let in."""
+    """Send bytes to a node, and return what it sends until it closes the connection.
+
+    With a `greeting`, the handshake is completed first.
+    """
     settings, received = cluster.file.shards[0], b""
     address = settings.addresses[node]
     with socket.create_connection((address.host, address.port), timeout=60) as link:

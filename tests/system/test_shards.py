@@ -55,7 +55,7 @@ def bid(account, symbol, qty=10, **fields):
 
 
 def list_pair(client, prefix):
-    """A symbol on shard 0, and one on shard 1."""
+    """List a symbol on shard 0 and one on shard 1, and return their names."""
     pair = [next(symbols_on(shard, 2, prefix)) for shard in (0, 1)]
     assert not any(client.execute(AddInstrument(symbol)).rejected for symbol in pair)
     return pair
@@ -71,6 +71,7 @@ def nodes_of(cluster, shard):
 
 
 def order_file(path, symbols, lines):
+    """Write an order file of seeded random commands, and return its path."""
     random, names = Random(5), [f"S{number}" for number in range(symbols)]
     rows, ids = [{"op": "instrument", "symbol": name} for name in names], []
     for number in range(lines):
@@ -90,6 +91,7 @@ def order_file(path, symbols, lines):
 
 
 def by_symbol(text):
+    """Group printed events by symbol, without their order ids, which depend on the shard."""
     found = defaultdict(list)
     for event in json_lines(text):
         event.pop("order_id", None)
@@ -259,7 +261,7 @@ def test_a_shard_that_is_down_holds_up_nothing_else_and_catches_up(tmp_path):
             disable = c.SetAccountRequest(account="ann", enabled=False, credit_limit="1000")
             assert failure(raw.admin.SetAccount, disable, timeout=2)[1:] == ("NOT_DONE", "unknown")
         assert not client.open_orders("ann", up)
-        cluster.kill(cluster.gateway)  # The one that began it.
+        cluster.kill(cluster.gateway)  # The gateway that took the SetAccount.
         start_all(cluster)
         assert stuck.result().reason == "unknown_order"
         wait_for(lambda: client.account("ann").shares == (500, 500), "the credit to be split")

@@ -44,7 +44,7 @@ def damage(root, node, journal):
 
 
 def rewrite(root, node, name, change):
-    """Store other records, with checksums that are right."""
+    """Pass each record of a node's journal through `change`, and store it with a valid checksum."""
     files = ConfigFile(root / "cluster.toml").node_files(node)
     records = [change(record) for _, record in files.journal(name).scan()]
     for segment in (files.root / name).iterdir():

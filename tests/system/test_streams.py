@@ -48,7 +48,7 @@ TEN = Decimal(10)
 
 @contextmanager
 def collecting(stream):
-    """Reads it on a thread, into the list that is yielded."""
+    """Read a stream on a thread, and yield the list to which its updates are appended."""
     updates = []
     reader = threading.Thread(target=lambda: [updates.append(each) for each in stream])
     reader.start()
@@ -64,7 +64,7 @@ def sequence_of(updates, symbol):
 
 
 def logged_about(gateways, account, shard_count):
-    """Each event's place, once for each side of it that is the account's."""
+    """Return the (shard, sequence) of each event about the account, twice for a self-trade."""
     places = []
     for shard in range(shard_count):
         for event in gateways.events(1, gateways.next_event(shard) - 1, shard):
