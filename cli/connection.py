@@ -58,7 +58,7 @@ def local_cluster(directory: Path | None, connect: str | None) -> "ConfigFile | 
 
 
 @contextmanager
-def administering(
+def admin_gateways(
     directory: Path | None, connect: str | None, timeout_s: float
 ) -> Iterator["Gateways"]:
     """Yield connections to the gateways, for admin calls.

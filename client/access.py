@@ -68,7 +68,7 @@ class Access:
         return grpc.secure_channel(address, grpc.ssl_channel_credentials(roots), options)
 
 
-class Signing:
+class AuthenticatedChannel:
     """Wraps a channel for a stub, and adds the token and tenant headers to each of its calls."""
 
     def __init__(self, channel: grpc.Channel, access: Access) -> None:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 
 import grpc
 
-from quorumex.client.access import Access, Signing
+from quorumex.client.access import Access, AuthenticatedChannel
 from quorumex.client.errors import RefusedError, UnavailableError
 from quorumex.v1.admin_pb2 import FollowEventsRequest
 from quorumex.v1.admin_pb2_grpc import AdminServiceStub
@@ -72,7 +72,7 @@ class Gateway:
     def __init__(self, address: str, access: Access) -> None:
         self.address = address
         self.channel = access.connect(address, _OPTIONS)
-        signing = cast(grpc.Channel, Signing(self.channel, access))
+        signing = cast(grpc.Channel, AuthenticatedChannel(self.channel, access))
         self.exchange = ExchangeServiceStub(signing)
         self.admin = AdminServiceStub(signing)
         self.market_data = MarketDataServiceStub(signing)

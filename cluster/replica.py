@@ -101,7 +101,7 @@ class Replica:
             self.machine.epoch,
             self.log.snapshot_index,
             self.compactor.is_busy or self._snapshot_at is not None,
-            self.compactor.trouble,
+            self.compactor.housekeeping_error,
         )
 
     @property

@@ -134,7 +134,7 @@ class Address:
         return is_loopback(self.host)
 
     @property
-    def is_everywhere(self) -> bool:
+    def is_wildcard(self) -> bool:
         """Whether it is a wildcard address, which stands for all of a host's addresses."""
         return self.host in ("0.0.0.0", "::")
 

@@ -40,7 +40,7 @@ class OsWorkers:
         # A daemon: every job is safe to abandon at any point.
         threading.Thread(target=run, name="housekeeping", daemon=True).start()
 
-    def on_frozen_copy(self, job: Job, on_done: OnDone) -> None:
+    def in_forked_child(self, job: Job, on_done: OnDone) -> None:
         """Run a job in a forked child.
 
         A fork copies only page tables, so the node stops for milliseconds, whatever it holds.

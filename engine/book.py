@@ -222,7 +222,7 @@ class Book:
             self.listener.replenished(order)
 
     def _may_self_trade(self, resting: Order, incoming: Order) -> bool:
-        return incoming.stp == ALLOW and not self.listener.are_rivals(resting, incoming)
+        return incoming.stp == ALLOW and not self.listener.are_in_one_group(resting, incoming)
 
     def _reserves(self, icebergs: list[Order], preview: MatchPreview) -> int:
         """Return the total reserve of the icebergs that would still be open, and clear the list."""

@@ -48,7 +48,7 @@ class Listener:
         """This order has changed the quantity that a level of the book shows."""
         raise NotImplementedError
 
-    def are_rivals(self, one: Order, other: Order) -> bool:
+    def are_in_one_group(self, one: Order, other: Order) -> bool:
         """Whether two orders of one owner may not trade with each other, whatever their `stp`."""
         raise NotImplementedError
 

@@ -87,7 +87,7 @@ async def run_gateway(
 
     async with asyncio.TaskGroup() as tasks:  # If one of these fails, so does the process.
         shards = ShardPool(configured, tasks)
-        reconciler = Reconciler(shards, only_watches=feed_only)
+        reconciler = Reconciler(shards, read_only=feed_only)
         outages = OutageWatch(shards)
         market, orders = MarketDataService(shards, outages), None
         methods = grpc_handlers.methods_of(market, PublicReads(shards), _Reflection())

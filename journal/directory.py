@@ -28,7 +28,7 @@ class Identity(msgspec.Struct, frozen=True):
         return f"node {self.node} of shard {self.shard} in cluster {self.cluster!r}"
 
 
-class _Versioned(msgspec.Struct):
+class Versioned(msgspec.Struct):
     format: int
 
 
@@ -77,7 +77,7 @@ def read_json(path: Path, shape: type[_Shape], known_format: int) -> _Shape:
     """Read a small file that has a `format` number."""
     data = path.read_bytes()
     try:
-        version = msgspec.json.decode(data, type=_Versioned).format
+        version = msgspec.json.decode(data, type=Versioned).format
         if version > known_format:
             raise NewerFormatError(str(path), version, known_format)
         return msgspec.json.decode(data, type=shape)

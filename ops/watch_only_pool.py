@@ -13,5 +13,5 @@ def watch_only_pool(file: ConfigFile, tasks: asyncio.TaskGroup) -> ShardPool:
     The caller starts it and closes it.
     """
     shards = ShardPool(file.shards, tasks)
-    Reconciler(shards, only_watches=True)  # It attaches itself to the pool.
+    Reconciler(shards, read_only=True)  # It attaches itself to the pool.
     return shards

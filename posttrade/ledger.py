@@ -10,7 +10,7 @@ from functools import reduce
 
 from quorumex.posttrade.accounting import Fees, Fill, Holder, Holding, Position
 from quorumex.posttrade.batch import Batch, earliest
-from quorumex.posttrade.partition import LedgerPartition, part_count, part_of
+from quorumex.posttrade.partition import LedgerPartition, partition_count, partition_of
 from quorumex.posttrade.settings import PostTrade
 
 
@@ -26,7 +26,7 @@ class Ledger:
                 cleanup.enter_context(
                     closing(LedgerPartition(settings, cluster, number, writes=True))
                 )
-                for number in range(part_count(settings))
+                for number in range(partition_count(settings))
             ]
             self._states = [partition.state() for partition in self.partitions]
             for partition in self.partitions:
@@ -43,7 +43,7 @@ class Ledger:
         shares: list[list[Fill]] = [[] for _ in self.partitions]
         for fill in batch.fills:
             fill.fee = self._fees.of(fill)
-            shares[part_of(fill.tenant, fill.account, count) if count > 1 else 0].append(fill)
+            shares[partition_of(fill.tenant, fill.account, count) if count > 1 else 0].append(fill)
         for number, partition in enumerate(self.partitions):
             with partition.db.transaction():
                 self._apply_share(number, shares[number], batch)

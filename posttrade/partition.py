@@ -33,12 +33,12 @@ class PartitionState(msgspec.Struct):
     rounds: dict[str, int] = {}  # By tenant: when its current round began.
 
 
-def part_count(settings: PostTrade) -> int:
+def partition_count(settings: PostTrade) -> int:
     """Return how many databases the ledger is partitioned over."""
     return len(settings.postgres) or 1
 
 
-def part_of(tenant: str, account: str, count: int) -> int:
+def partition_of(tenant: str, account: str, count: int) -> int:
     """Return the number of the database that holds an account."""
     return crc32(f"{tenant}\0{account}".encode()) % count
 
@@ -55,7 +55,7 @@ class LedgerPartition:
         writes: bool = False,
         allows_slow_queries: bool = False,
     ) -> None:
-        self._blank = PartitionState(cluster, number, part_count(settings))
+        self._blank = PartitionState(cluster, number, partition_count(settings))
         self.db: Connection
         if settings.postgres:
             require("psycopg", "postgres")

@@ -9,7 +9,7 @@ from quorumex.posttrade.errors import OutageError
 from quorumex.posttrade.extras import open_redis_leaderboard
 from quorumex.posttrade.leaderboard import Leaderboard, LeaderboardHead, Standing
 from quorumex.posttrade.merge import Places
-from quorumex.posttrade.partition import LedgerPartition, part_count, part_of
+from quorumex.posttrade.partition import LedgerPartition, partition_count, partition_of
 from quorumex.posttrade.settings import PostTrade
 from quorumex.posttrade.sql_leaderboard import SqlLeaderboard
 
@@ -82,7 +82,7 @@ class Reader:
             self._redis.close()
 
     def _number(self, tenant: str, account: str) -> int:
-        return part_of(tenant, account, part_count(self._settings))
+        return partition_of(tenant, account, partition_count(self._settings))
 
     @contextmanager
     def _partition(self, number: int) -> Iterator[LedgerPartition]:

@@ -15,7 +15,7 @@ from quorumex.engine.price import format_price
 from quorumex.posttrade.accounting import Fees, Fill, Holding, Mark, Position
 from quorumex.posttrade.batch import batch_of
 from quorumex.posttrade.merge import Cut, Run, next_event
-from quorumex.posttrade.partition import LedgerPartition, part_of
+from quorumex.posttrade.partition import LedgerPartition, partition_of
 
 _encode: Final = msgspec.msgpack.Encoder().encode
 
@@ -56,7 +56,7 @@ class PartitionReconciliation:
                 self._is_before_checkpoint(fill)
                 or (fill.shard, fill.sequence, fill.side) in self._ahead
             )
-            if is_taken and part_of(fill.tenant, fill.account, state.count) == state.number:
+            if is_taken and partition_of(fill.tenant, fill.account, state.count) == state.number:
                 key, fill.fee = (fill.tenant, fill.account, fill.symbol), self._fees.of(fill)
                 self._sums[key] -= _hash(fill)
                 position = self._replayed.setdefault(key, Position())

@@ -23,5 +23,5 @@ class CountingListener(Listener):
     def displayed(self, order: Order, level: Level) -> None:
         """Only trades count."""
 
-    def are_rivals(self, one: Order, other: Order) -> bool:
+    def are_in_one_group(self, one: Order, other: Order) -> bool:
         return False

@@ -148,7 +148,7 @@ class SimNode:
     def in_background(self, job: Job, on_done: OnDone) -> None:
         self._later(lambda: self._finish_job(job, on_done))
 
-    def on_frozen_copy(self, job: Job, on_done: OnDone) -> None:
+    def in_forked_child(self, job: Job, on_done: OnDone) -> None:
         self._world.counts["snapshots"] += 1
         try:
             error = self._run_job(job)

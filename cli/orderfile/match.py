@@ -18,7 +18,7 @@ from quorumex.venue.service import Venue
 _SHARD = 0
 
 
-class LoneVenue:
+class StandaloneVenue:
     """Hosts a venue with no cluster, and acts as the `Step` that a cluster would pass to it."""
 
     def __init__(self, printer: Printer, time_ns: int) -> None:

@@ -40,7 +40,7 @@ def audit(
     except UnicodeError:
         raise UsageError("the account, symbol and id must be UTF-8 text") from None
     is_found = False
-    with connection.administering(directory, connect, timeout) as gateways:
+    with connection.admin_gateways(directory, connect, timeout) as gateways:
         for event, cause in _order_history(gateways, request):
             is_found, time = True, event.time.ToJsonString()
             if as_json:
@@ -66,7 +66,7 @@ def actions(
 
     from quorumex.v1.admin_pb2 import AuditOperatorsRequest
 
-    with connection.administering(directory, connect, timeout) as gateways, progress("Searching"):
+    with connection.admin_gateways(directory, connect, timeout) as gateways, progress("Searching"):
         gateway = gateways.current
         try:
             parts = gateway.admin.AuditOperators(AuditOperatorsRequest())

@@ -11,7 +11,7 @@ import typer
 from quorumex.cli import connection
 from quorumex.cli.errors import FailedError, UsageError
 from quorumex.cli.terminal import cell, csv_output, note, stop_like_ctrl_c
-from quorumex.cli.verbs.security import check_terms
+from quorumex.cli.verbs.security import check_token_options
 
 MARKET_MAKER_TENANT = "house"
 _TURN_S = 0.5
@@ -31,7 +31,7 @@ def roster(
     from quorumex.ops.security import keys
 
     file = connection.stored_cluster(directory, config)
-    lifetime_s = check_terms(file, [TRADER], tier, [tenant], expires)
+    lifetime_s = check_token_options(file, [TRADER], tier, [tenant], expires)
     header, rows = read_roster(path)
     writer = csv.writer(csv_output(), lineterminator="\n")
     writer.writerow([*map(cell, header), "token"])

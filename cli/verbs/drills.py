@@ -188,7 +188,7 @@ def _external_cluster(
         return None, []
     local = connection.local_cluster(directory, connect)
     external = ExternalCluster(connection.access(directory, connect), FaultHooks(commands), local)
-    with connection.administering(directory, connect, 10) as gateways:
+    with connection.admin_gateways(directory, connect, 10) as gateways:
         status = get_status(gateways)
     if local is None and not status.drills_allowed:
         advice = "set allow_drills = true under [gateway] in its config"

@@ -37,7 +37,7 @@ def replace(
     from quorumex.ops.admin import members
 
     if new_id and address:
-        with connection.administering(directory, connect, _CALL_TIMEOUT_S) as gateways:
+        with connection.admin_gateways(directory, connect, _CALL_TIMEOUT_S) as gateways:
             members.replace(gateways, node, new_id, address, timeout, note)
     elif not (new_id or address) and (local := connection.local_cluster(directory, connect)):
         new_id = members.replace_local(local.path, node, timeout, note)
@@ -79,7 +79,7 @@ def add(
     """Add a node as a learner. It becomes a voter once it has caught up."""
     from quorumex.ops.admin import members
 
-    with connection.administering(directory, connect, _CALL_TIMEOUT_S) as gateways:
+    with connection.admin_gateways(directory, connect, _CALL_TIMEOUT_S) as gateways:
         members.add(gateways, shard, node, address)
     print(f"node {node} has been added")
 
@@ -92,7 +92,7 @@ def remove(
     from quorumex.ops.admin import members
     from quorumex.ops.local import layout
 
-    with connection.administering(directory, connect, _CALL_TIMEOUT_S) as gateways:
+    with connection.admin_gateways(directory, connect, _CALL_TIMEOUT_S) as gateways:
         members.remove(gateways, members.shard_of(members.get_status(gateways), node), node)
     local = connection.local_cluster(directory, connect)
     if local and node in local.data_dirs() and len(local.shard_of(node).addresses) > 3:

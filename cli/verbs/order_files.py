@@ -46,7 +46,7 @@ def match(
     """Run an order file in this process, with no cluster, and print its events."""
     import gc
 
-    from quorumex.cli.orderfile.match import LoneVenue
+    from quorumex.cli.orderfile.match import StandaloneVenue
     from quorumex.cli.orderfile.values import time_ns
 
     try:
@@ -54,7 +54,7 @@ def match(
     except ValueError as error:
         raise UsageError(f"--start {start!r} {error}") from None
     gc.set_threshold(100_000, 10, 1000)  # Or the collector keeps scanning the whole book.
-    _run(file, file_format, symbol, lambda steps, out: LoneVenue(out, start_ns).run(steps))
+    _run(file, file_format, symbol, lambda steps, out: StandaloneVenue(out, start_ns).run(steps))
 
 
 def send(

@@ -52,7 +52,7 @@ def certs(
 
     file = connection.stored_cluster(directory, config)
     listed = [file.gateway.listen, *(node.address for node in file.config.nodes)]
-    known = [at.host for at in map(Address.parse, listed) if not at.is_everywhere]
+    known = [at.host for at in map(Address.parse, listed) if not at.is_wildcard]
     names = list(dict.fromkeys([*(hosts or ()), *known, "localhost", "127.0.0.1"]))
     try:
         certs.issue(file.keys_dir, names, days)
@@ -86,7 +86,9 @@ def token(
 
     file = connection.stored_cluster(directory, config)
     roles = [role.strip().lower() for given in roles or [TRADER] for role in given.split(",")]
-    lifetime_s = check_terms(file, roles, tier, [subject, tenant, *(accounts or ())], expires)
+    lifetime_s = check_token_options(
+        file, roles, tier, [subject, tenant, *(accounts or ())], expires
+    )
     signed = keys.issue(
         file.keys_dir,
         subject,
@@ -101,7 +103,7 @@ def token(
     print(signed)
 
 
-def check_terms(
+def check_token_options(
     file: "ConfigFile", roles: list[str], tier: str, names: list[str], expires: str
 ) -> int:
     """Validate a token's roles, tier, names and expiry, and return its lifetime in seconds."""

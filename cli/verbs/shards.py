@@ -24,7 +24,7 @@ def list_shards(
     from quorumex.v1.exchange_pb2 import ListInstrumentsRequest
 
     request = ListInstrumentsRequest()
-    with connection.administering(directory, connect, timeout) as gateways:
+    with connection.admin_gateways(directory, connect, timeout) as gateways:
         known = gateways.symbol_map()
         listed = gateways.call(lambda to, s: to.exchange.ListInstruments(request, timeout=s))
     symbols = {each.symbol: each.shard for each in listed.instruments}
@@ -60,7 +60,7 @@ def add(
     from quorumex.ops.config.file import ConfigFile
 
     if config:
-        with connection.administering(directory, connect, timeout) as gateways:
+        with connection.admin_gateways(directory, connect, timeout) as gateways:
             number = shards.add(gateways, ConfigFile(config))
     elif local := connection.local_cluster(directory, connect):
         number = shards.add_local(local.path, timeout)
@@ -84,7 +84,7 @@ def move(
     """
     from quorumex.ops.admin import shards
 
-    with connection.administering(directory, connect, timeout) as gateways, progress("Moving"):
+    with connection.admin_gateways(directory, connect, timeout) as gateways, progress("Moving"):
         try:
             shards.move(gateways, symbol, to)
         except UnicodeError:

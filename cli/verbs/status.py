@@ -88,7 +88,7 @@ def read_status(file: "ConfigFile | None", connect: str | None) -> "list[ShardSt
 
     from quorumex.ops.admin.members import get_status
 
-    with connection.administering(None, connect, _TIMEOUT_S) as gateways:
+    with connection.admin_gateways(None, connect, _TIMEOUT_S) as gateways:
         return list(get_status(gateways).shards)
 
 

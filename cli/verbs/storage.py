@@ -32,7 +32,7 @@ def snapshot(
     from quorumex.ops.admin import backup
 
     with (
-        connection.administering(directory, connect, timeout) as gateways,
+        connection.admin_gateways(directory, connect, timeout) as gateways,
         progress("Snapshotting"),
     ):
         for shard in range(gateways.symbol_map().shard_count):
@@ -57,7 +57,7 @@ def backup(
     if file is None:
         raise UsageError("nodes answer only to the cluster's keys: give --dir, or add --config")
     with (
-        connection.administering(directory, connect, timeout) as gateways,
+        connection.admin_gateways(directory, connect, timeout) as gateways,
         progress("Copying") as advance,
     ):
         manifest = backup.back_up(gateways, file.shards[0].security, destination, advance)
@@ -138,7 +138,7 @@ def _create_cluster_from(
 
     If that fails, the directories that it has created are removed.
     """
-    from quorumex.ops.admin.backup import found_from
+    from quorumex.ops.admin.backup import restore_shard
     from quorumex.ops.config.file import ConfigFile, Tunables
     from quorumex.ops.local.layout import make_secrets, new_cluster
 
@@ -156,7 +156,7 @@ def _create_cluster_from(
     try:
         for shard, nodes in shards.items():
             with progress("Replaying") as advance:
-                done = found_from(histories[shard], old_cluster, index, file, nodes, advance)
+                done = restore_shard(histories[shard], old_cluster, index, file, nodes, advance)
             events, epoch = done.machine.next_event - 1, done.machine.epoch
             extent = f"{events} events, up to index {done.index}, as epoch {epoch}"
             lines.append(f"{_heading(file, shard)}restored {extent}")

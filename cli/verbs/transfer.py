@@ -21,7 +21,7 @@ def transfer(
     from quorumex.v1.admin_pb2 import TransferLeadershipRequest
 
     request = TransferLeadershipRequest(shard=shard, to_node=to or 0)
-    with connection.administering(directory, connect, timeout) as gateways:
+    with connection.admin_gateways(directory, connect, timeout) as gateways:
         response = gateways.call(
             lambda gateway, left_s: gateway.admin.TransferLeadership(request, timeout=left_s)
         )

@@ -49,7 +49,7 @@ class ShardClient:
         self.settings = settings
         self.statuses: dict[int, Status] = {}  # The latest of each node that is connected.
         self.heard_at: dict[int, float] = {}
-        self.last_words: dict[int, Status] = {}  # The last status of each node that was lost.
+        self.last_statuses: dict[int, Status] = {}  # The last status of each node that was lost.
         self._loop = asyncio.get_running_loop()
         self._route = LeaderRoute()
         self._pending: dict[int, Pending] = {}
@@ -161,7 +161,7 @@ class ShardClient:
 
     def _lost(self, node: int) -> None:
         if node in self.statuses:
-            self.last_words[node] = self.statuses.pop(node)
+            self.last_statuses[node] = self.statuses.pop(node)
         self._route.lost(node)
         self._flush()
 

@@ -173,7 +173,7 @@ class Status(_Message, tag=104):
     epoch: int
     snapshot_index: int
     is_housekeeping: bool  # It is taking a snapshot, archiving or applying retention.
-    trouble: str  # Why the last snapshot or archive failed, if it did.
+    housekeeping_error: str  # Why the last snapshot or archive failed, if it did.
     pid: int = 0
     data_dir: str = ""
     vitals: Vitals = msgspec.field(default_factory=Vitals)

@@ -47,7 +47,7 @@ class Workers(Protocol):
     def in_background(self, job: Job, on_done: OnDone) -> None:
         """Run a job on another thread."""
 
-    def on_frozen_copy(self, job: Job, on_done: OnDone) -> None:
+    def in_forked_child(self, job: Job, on_done: OnDone) -> None:
         """Run a job that sees memory as it is now, however long it takes."""
 
 
@@ -67,7 +67,7 @@ class Compactor:
         self, store: Store, raft: Raft, limits: Archive, clock: Clock, workers: Workers
     ) -> None:
         self.holds = Holds()
-        self.trouble = ""  # Why the last step failed, if it did.
+        self.housekeeping_error = ""  # Why the last step failed, if it did.
         self.digests: dict[int, str] = {}  # Of the snapshots that this process has made, by index.
         self.is_paused = False  # A snapshot transfer is writing to the pack stores.
         self._store = store
@@ -105,7 +105,7 @@ class Compactor:
         if self._draft or self.is_paused or machine.applied <= self._packs.snapshots.last:
             return
         draft = self._draft = _Draft(machine.applied, machine.next_event)
-        self.trouble = ""
+        self.housekeeping_error = ""
 
         def on_done(error: Exception | None) -> None:
             draft.is_written = True
@@ -113,7 +113,7 @@ class Compactor:
                 self._draft = None
                 self._note_failure(f"snapshot {draft.index}", error)
 
-        self._workers.on_frozen_copy(partial(self._packs.write_snapshot_draft, machine), on_done)
+        self._workers.in_forked_child(partial(self._packs.write_snapshot_draft, machine), on_done)
 
     def tick(self, applied: int) -> None:
         """Start the next step that is due, unless one is running."""
@@ -264,8 +264,8 @@ class Compactor:
             then()
             if error is not None:
                 self._note_failure(what, error)
-            elif self.trouble.startswith(what):
-                self.trouble = ""
+            elif self.housekeeping_error.startswith(what):
+                self.housekeeping_error = ""
 
         self._is_working = True
         self._workers.in_background(run, on_done)
@@ -280,6 +280,6 @@ class Compactor:
         if not isinstance(error, OSError):
             raise error  # A damaged journal, or a bug.
         self._retry_at = self._clock.now() + _RETRY_S
-        if (message := f"{what} failed: {error}") != self.trouble:
-            self.trouble = message
+        if (message := f"{what} failed: {error}") != self.housekeeping_error:
+            self.housekeeping_error = message
             self._store.warnings.append(message)

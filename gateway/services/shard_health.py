@@ -108,5 +108,5 @@ def _problems(shard: ShardStatus, up: Mapping[int, Status]) -> Iterator[str]:
             yield f"node {node.id} is not ready: {node.unready}"
         elif node.member != "voter":
             yield f"node {node.id} does not vote yet"
-        if node.id in up and up[node.id].trouble:
-            yield f"node {node.id}: {up[node.id].trouble}"
+        if node.id in up and up[node.id].housekeeping_error:
+            yield f"node {node.id}: {up[node.id].housekeeping_error}"

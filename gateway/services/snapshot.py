@@ -45,7 +45,7 @@ async def _nodes_to_wait_for(shard: Shard, index: int, *, any_node: bool) -> dic
     }
     if any_node and len(late) < len(voters):
         return {}
-    failed = [node for node, s in late.items() if s.trouble and s.applied_index >= index]
+    failed = [node for node, s in late.items() if s.housekeeping_error and s.applied_index >= index]
     if failed and (len(failed) == len(late) or not any_node):
-        raise CallError.gave_up(f"node {failed[0]}: {late[failed[0]].trouble}")
+        raise CallError.gave_up(f"node {failed[0]}: {late[failed[0]].housekeeping_error}")
     return {node: status for node, status in late.items() if node not in failed}

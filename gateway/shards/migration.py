@@ -58,7 +58,7 @@ async def _deliver(shards: ShardPool, move: Move) -> None:
         migration = await _read_chunks(
             shards, move, move.source, arrived.count, _CHUNK_BYTES_PER_READ
         )
-        numbered = enumerate(migration.pieces, arrived.count)
+        numbered = enumerate(migration.chunks, arrived.count)
         deliveries = [
             internal_commands.Deliver(move.number, n, migration.count, chunk)
             for n, chunk in numbered

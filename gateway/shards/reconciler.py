@@ -33,16 +33,16 @@ _Confirmed = set[tuple[object, ...]]  # Each is a shard and an update that it ha
 class Reconciler:
     """Polls each shard for unfinished cross-shard work, and carries it out.
 
-    With `only_watches`, it keeps the pool's map up to date and changes nothing.
+    With `read_only`, it keeps the pool's map up to date and changes nothing.
     """
 
-    def __init__(self, shards: ShardPool, *, only_watches: bool = False) -> None:
+    def __init__(self, shards: ShardPool, *, read_only: bool = False) -> None:
         self._shards = shards
-        self._only_watches = only_watches
+        self._read_only = read_only
         self._wake_ups: dict[int, asyncio.Event] = {}
         self._move_wake_up = asyncio.Event()
         shards.on_shard = lambda shard: shards.spawn(self._reconcile_shard(shard))
-        if not only_watches:
+        if not read_only:
             shards.spawn(self._reconcile_moves())
 
     def wake(self) -> None:
@@ -58,7 +58,7 @@ class Reconciler:
             version = self._shards.map.version
             with suppress(CallError):  # A shard is down. The next round starts again.
                 pending = await self._shards.pending_sync(shard, None)
-                if not self._only_watches and shard.id < len(self._shards):
+                if not self._read_only and shard.id < len(self._shards):
                     await self._share_map(shard, pending.map_version)
                     confirmed = await self._sync_pending(shard, pending, confirmed)
             if self._shards.map.version != version:

@@ -40,7 +40,7 @@ class WebListener:
         self._socket.listen(_BACKLOG)
         self._loop.add_reader(self._socket, self._accept)
 
-    def keep(self, connection: web.RequestHandler) -> None:
+    def mark_authenticated(self, connection: web.RequestHandler) -> None:
         """Cancel a connection's authentication timeout, once it has shown a valid token."""
         if timer := self._unauthenticated.pop(connection, None):
             timer.cancel()

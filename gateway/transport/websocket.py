@@ -91,7 +91,7 @@ class WebSocketServer:
             tenant = request.headers.get(TENANT_HEADER, "")
             call = await self._authorizer.admit(method, _authorization(request), tenant)
             if self._listener is not None:
-                self._listener.keep(request.protocol)
+                self._listener.mark_authenticated(request.protocol)
             async with self._authorizer.streaming(call):
                 feed = await route(request, call)
                 if not _is_handshake(request, link):

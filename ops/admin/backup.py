@@ -131,7 +131,7 @@ def open_backup(source: Path) -> tuple[Manifest, list[StoredHistory]]:
     return manifest, histories
 
 
-def found_from(
+def restore_shard(
     history: StoredHistory,
     old_cluster: str,
     index: int | None,

@@ -61,7 +61,7 @@ class NodeConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_d
         if not self.metrics_listen:
             return ""
         at = Address.parse(self.metrics_listen)
-        host = Address.parse(self.address).host if at.is_everywhere else at.host
+        host = Address.parse(self.address).host if at.is_wildcard else at.host
         return f"http://{Address(host, at.port)}/metrics"
 
 
@@ -161,7 +161,7 @@ class ConfigFile:
         token, authority = OperatorToken(self.keys_dir, _user()), self.keys_dir / CA_CERT
         tls = self.config.security.tls and (bool(self.gateway.tls_cert) or authority)
         own = Address.parse(self.gateway.listen)
-        own = Address("127.0.0.1", own.port) if own.is_everywhere else own
+        own = Address("127.0.0.1", own.port) if own.is_wildcard else own
         return Access(addresses or [str(own)], token, tls)
 
     def dashboard_url(self, settings: DashboardSettings | None = None) -> str:

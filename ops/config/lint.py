@@ -24,7 +24,7 @@ def errors(file: ConfigFile) -> Iterator[str]:
     uses: defaultdict[Address, list[str]] = defaultdict(list)
     for node in file.config.nodes:
         at = Address.parse(node.address)
-        if at.is_everywhere:
+        if at.is_wildcard:
             yield f"node {node.id}: nobody can dial {at}; that belongs in `listen`"
         for name in ("listen", "metrics_listen"):
             if text := getattr(node, name) or (node.address if name == "listen" else ""):
@@ -122,7 +122,7 @@ def _port_clashes(file: ConfigFile, nodes: Sequence[int]) -> Iterator[str]:
             Address.parse, filter(None, (node.listen or node.address, node.metrics_listen))
         ):
             for name, listener in listeners.items():
-                if at.port == listener.port and (at.is_everywhere or listener.is_everywhere):
+                if at.port == listener.port and (at.is_wildcard or listener.is_wildcard):
                     yield f"node {node.id} and {name} cannot share a host: both use port {at.port}"
 
 

@@ -19,7 +19,7 @@ from quorumex.ops.watch_only_pool import watch_only_pool
 from quorumex.posttrade.accounting import Fees
 from quorumex.posttrade.errors import OutageError
 from quorumex.posttrade.merge import Cut
-from quorumex.posttrade.partition import LedgerPartition, PartitionState, part_count
+from quorumex.posttrade.partition import LedgerPartition, PartitionState, partition_count
 from quorumex.posttrade.reconciliation import PartitionReconciliation, imbalances
 from quorumex.v1.events_pb2 import Cursor
 from quorumex.venue.schema.events import skim_events
@@ -67,7 +67,7 @@ async def _compare(file: ConfigFile, shards: ShardPool, timeout_s: float) -> Rec
         return await from_all(*(shard.end_of_events(deadline) for shard in shards))
 
     due, deadline = await ends(), loop.time() + timeout_s
-    numbers = range(part_count(file.posttrade))
+    numbers = range(partition_count(file.posttrade))
     for number in numbers:
         await _wait_for_partition(file, number, due, deadline)
     checks = [await asyncio.to_thread(_read_partition, file, number) for number in numbers]

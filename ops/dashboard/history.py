@@ -83,11 +83,11 @@ class _ShardTimeline:
             self._outages[-1][1] = time.time()
         leader_terms = (
             self._leader_terms
-            | shard_health.leader_terms_of(shard.last_words)
+            | shard_health.leader_terms_of(shard.last_statuses)
             | shard_health.leader_terms_of(up)
         )
         self._leader_terms = dict(sorted(leader_terms.items())[-_KEPT_EVENTS:])
-        shard.last_words.clear()
+        shard.last_statuses.clear()
         for node, heard in up.items():
             self._take_annotations(node, heard)
         if now >= self._sample_at:

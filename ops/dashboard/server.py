@@ -45,7 +45,7 @@ async def run_dashboard(
         shards.spawn(relay.watch())
         if runner.server is not None:
             listener = WebListener(runner.server, address, tls, _MAX_CONNECTIONS)
-            routes.on_admitted = listener.keep
+            routes.on_admitted = listener.mark_authenticated
             probes.check_ready = lambda: ""
             _log.info("listening on %s", file.dashboard_url(settings))
             await stop.wait()

@@ -36,14 +36,14 @@ _CONSUMER_NICENESS = 8  # When the cores are full, orders go first and these cat
 _LAUNCHER_NAME = "logs/launcher.json"
 
 
-class Launcher(msgspec.Struct, frozen=True):
+class LauncherInfo(msgspec.Struct, frozen=True):
     """What a drill needs to know of the process that runs a local cluster."""
 
     restarts: bool
     gateway_pid: int
 
     @classmethod
-    def of(cls, root: Path) -> "Launcher | None":
+    def of(cls, root: Path) -> "LauncherInfo | None":
         """Return the record of the launcher that is running in `root`, or None if none is."""
         try:
             with DirectoryLock(root):
@@ -190,7 +190,7 @@ class LocalCluster:
     def _supervise(self) -> None:
         published = None
         while not self._stopping.wait(_POLL_S):
-            if (launcher := Launcher(self._restart, self.gateway.pid)) != published:
+            if (launcher := LauncherInfo(self._restart, self.gateway.pid)) != published:
                 with suppress(OSError):
                     write_atomically(self.root / _LAUNCHER_NAME, msgspec.json.encode(launcher))
                     published = launcher

@@ -204,12 +204,12 @@ def test_a_full_disk_fails_snapshots_and_archives_until_there_is_space(cluster, 
                     no_space if pack_store.kind == kind else write_draft
                 )(pack_store, *rest),
             )
-            until(cluster, lambda: "No space left" in leader.replica.status().trouble)
+            until(cluster, lambda: "No space left" in leader.replica.status().housekeeping_error)
             cluster.expect_progress(limit_s=3)
             cluster.world.run(15)
             assert leader.packs().complete_snapshots()  # A peer can still be brought up.
         more_snapshots(cluster, 2)
-        until(cluster, lambda: not leader.replica.status().trouble)
+        until(cluster, lambda: not leader.replica.status().housekeeping_error)
 
 
 def test_a_deposed_leaders_tail_gives_way_to_one_installed_snapshot():

@@ -22,7 +22,7 @@ from quorumex.client.access import Access
 from quorumex.client.gateways import Gateways
 from quorumex.ops.admin.members import get_status
 from quorumex.v1.admin_pb2 import GetStatusResponse
-from support.clusters import PATIENCE_S, wait_for
+from support.clusters import TIMEOUT_S, wait_for
 
 GOLDEN = Path(__file__).parents[1] / "system" / "golden-drill"
 
@@ -146,7 +146,7 @@ def test_the_replicas_of_every_shard_are_compared(monkeypatch):
 @pytest.mark.slow
 def test_the_files_of_every_shard_are_verified(tmp_path):
     with throwaway(Script((Step("kill"),), shards=2), None, tmp_path) as cluster:
-        with closing(Gateways(cluster.access, PATIENCE_S)) as gateways:
+        with closing(Gateways(cluster.access, TIMEOUT_S)) as gateways:
             node = get_status(gateways).shards[1].nodes[0]
         assert cluster.verify_files() == []
         cluster.inject(Injection("corrupt_file", (node,), shard=1), print)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from support.clusters import PATIENCE_S, json_lines, leader_of, wait_for
+from support.clusters import TIMEOUT_S, json_lines, leader_of, wait_for
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "node"
 MAX_UNANSWERED_BATCHES = 64
@@ -49,7 +49,7 @@ def test_the_node_client_outlasts_the_leader_and_the_gateway(cluster, tmp_path, 
             cluster.start(cluster.gateway)
             wait_for_new_progress(client, output)
             client.stdin.close()
-            status = client.wait(PATIENCE_S)
+            status = client.wait(TIMEOUT_S)
         finally:
             client.kill()
 

@@ -17,12 +17,12 @@ from quorumex.ops.local.layout import free_base_port
 from quorumex.ops.security import keys
 
 QUORUMEX = [sys.executable, "-P", "-m", "quorumex"]
-PATIENCE_S = 90
+TIMEOUT_S = 90
 
 
 def wait_for(condition, what="the condition"):
     """Poll the condition, and return its first true value."""
-    deadline = time.monotonic() + PATIENCE_S
+    deadline = time.monotonic() + TIMEOUT_S
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.02)

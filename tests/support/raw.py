@@ -9,7 +9,7 @@ import pytest
 from google.rpc.error_details_pb2 import ErrorInfo
 from grpc_status import rpc_status
 
-from quorumex.client.access import Signing
+from quorumex.client.access import AuthenticatedChannel
 from quorumex.v1 import commands_pb2, exchange_pb2, types_pb2
 from quorumex.v1.admin_pb2_grpc import AdminServiceStub
 from quorumex.v1.exchange_pb2_grpc import ExchangeServiceStub
@@ -21,7 +21,7 @@ class Raw:
 
     def __init__(self, channel, access):
         self.channel = channel
-        channel = self.signing = Signing(channel, access)
+        channel = self.signing = AuthenticatedChannel(channel, access)
         self.market_data = MarketDataServiceStub(channel)
         self.exchange = ExchangeServiceStub(channel)
         self.admin = AdminServiceStub(channel)

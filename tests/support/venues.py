@@ -3,7 +3,7 @@
 import io
 import json
 
-from quorumex.cli.orderfile.match import LoneVenue
+from quorumex.cli.orderfile.match import StandaloneVenue
 from quorumex.cli.orderfile.native import NativeReader
 from quorumex.cli.orderfile.printer import Printer
 from quorumex.cli.orderfile.source import Source
@@ -86,6 +86,6 @@ def restored(venue, shard=0):
 def match_file(path, warn=None):
     """Return the events that `quorumex match` prints for an order file."""
     out = io.BytesIO()
-    lone = LoneVenue(Printer(out, lambda *_: None, lambda _: None), time_ns=0)
+    lone = StandaloneVenue(Printer(out, lambda *_: None, lambda _: None), time_ns=0)
     lone.run(NativeReader(Source(path), warn or (lambda _: None)).steps())
     return [json.loads(line) for line in out.getvalue().splitlines()]

@@ -17,7 +17,7 @@ from quorumex.gateway.settings import GatewaySettings
 from quorumex.ops.admin.shards import add_local
 from quorumex.ops.config.file import Tunables
 from support.clusters import (
-    PATIENCE_S,
+    TIMEOUT_S,
     background,
     client_of,
     run,
@@ -204,7 +204,7 @@ def test_drills_on_a_named_cluster_leave_other_orders_alone(own_cluster):
 def test_a_drill_keeps_to_one_shard_of_a_named_cluster(tmp_path, monkeypatch):
     Path("ours.toml").write_text('[kill]\ninject = "sh -c \'kill -KILL {pid}\'"\nheal = "true"')
     with running_cluster(tmp_path / "own", ALLOWS_DRILLS, shards=2, restart=True) as cluster:
-        added = add_local(cluster.file.path, PATIENCE_S)  # No symbol's name leads to this one.
+        added = add_local(cluster.file.path, TIMEOUT_S)  # No symbol's name leads to this one.
         wait_for(lambda: all(cluster.statuses(added).values()), "the new shard's nodes")
         remote = *connect_to(cluster, monkeypatch), "--commands", "ours.toml"
         for shard, flags in {1: ("--dir", cluster.root), added: remote}.items():

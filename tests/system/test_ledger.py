@@ -18,7 +18,7 @@ from quorumex.client import AddInstrument, AsyncClient, NewOrder, Side, Standing
 from quorumex.cluster.settings import Archive, Storage
 from quorumex.ops.config.file import Tunables
 from quorumex.ops.local.layout import free_base_port
-from quorumex.posttrade.partition import LedgerPartition, part_count, part_of
+from quorumex.posttrade.partition import LedgerPartition, partition_count, partition_of
 from quorumex.posttrade.settings import Fee
 from quorumex.v1.posttrade_pb2 import Record
 from support.clusters import (
@@ -122,7 +122,7 @@ def test_reconcile_finds_a_difference(cluster, client, tenant):
     assert "sum to zero" in command(cluster, tenant, "reconcile")
     settings = cluster.file.posttrade
     for account, change in (("ann", "positions SET realised = '5'"), ("bob", "fills SET qty = 6")):
-        number = part_of(tenant, account, part_count(settings))
+        number = partition_of(tenant, account, partition_count(settings))
         with closing(LedgerPartition(settings, cluster.file.config.cluster, number)) as part:
             part.db.run(f"UPDATE {change} WHERE tenant = ? AND account = ?", tenant, account)
     assert command(cluster, tenant, "reconcile", status=1).splitlines() == [

@@ -22,8 +22,8 @@ class Fleet:
     """The shards and three gateways. Each shard has a twin, which must give the same bytes."""
 
     def __init__(self, random, initial_shards, *, spares=0, on_step=lambda venue: None):
-        self.desks = [LocalVenue(shard) for shard in range(initial_shards + spares)]
-        self.twins = [LocalVenue(venue.shard) for venue in self.desks]  # These are never restored.
+        self.hosts = [LocalVenue(shard) for shard in range(initial_shards + spares)]
+        self.twins = [LocalVenue(venue.shard) for venue in self.hosts]  # These are never restored.
         self.down = set()
         self.seen = Counter()
         self.random = random
@@ -35,7 +35,7 @@ class Fleet:
 
     @property
     def map(self):
-        return self.desks[OWNER].ask(reads.GetPendingSync(0)).map
+        return self.hosts[OWNER].ask(reads.GetPendingSync(0)).map
 
     def run(self, scenario):
         """Run a coroutine that drives the fleet, and then stop the gateways."""
@@ -43,7 +43,7 @@ class Fleet:
 
     def apply(self, shard, *commands):
         """Apply commands to a shard and its twin, sometimes restoring the shard first."""
-        venue, twin = self.desks[shard], self.twins[shard]
+        venue, twin = self.hosts[shard], self.twins[shard]
         if self.random.random() < 0.02:
             venue.restore()
             assert venue.snapshot() == twin.snapshot()
@@ -56,7 +56,7 @@ class Fleet:
         return results
 
     def advance(self, ns):
-        for venue, twin in zip(self.desks, self.twins, strict=True):
+        for venue, twin in zip(self.hosts, self.twins, strict=True):
             assert venue.advance(ns) == twin.advance(ns)
             self._on_step(venue)
 
@@ -81,7 +81,7 @@ class Fleet:
         for _ in range(_MAX_TURNS):
             known = self.map
             pending = [
-                venue.ask(reads.GetPendingSync(0)) for venue in self.desks[: len(known.shards)]
+                venue.ask(reads.GetPendingSync(0)) for venue in self.hosts[: len(known.shards)]
             ]
             if not known.move and all(
                 each.map == known and not each.switches and not each.credits for each in pending
@@ -168,7 +168,7 @@ class _Shard:
 
     async def read(self, question, expected, deadline):
         await self.network_delay()
-        view = self._fleet.desks[self.id].ask(question)
+        view = self._fleet.hosts[self.id].ask(question)
         await self.network_delay()
         return view, None
 

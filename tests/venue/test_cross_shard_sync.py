@@ -47,7 +47,7 @@ class Scenario:
         """Perhaps add a shard, move a symbol, cause a fault or trade; then let the gateways run."""
         random, fleet = self.random, self.fleet
         choice, symbol, shards = random.random(), random.choice(SYMBOLS), len(fleet.map.shards)
-        if choice < 0.01 and shards < len(fleet.desks):
+        if choice < 0.01 and shards < len(fleet.hosts):
             fleet.apply(OWNER, internal_commands.AddShard(shards, []))
         elif choice < 0.04:
             self.on_symbol(c.SetMarketState(symbol, c.MARKET_CLOSED))
@@ -58,21 +58,21 @@ class Scenario:
             fleet.down = set() if fleet.down or choice < 0.1 else {self.any_shard()}
         elif choice < 0.2:  # The shards' clocks differ.
             shard, ns = self.any_shard(), random.randrange(1000)
-            fleet.desks[shard].advance(ns)
+            fleet.hosts[shard].advance(ns)
             fleet.twins[shard].advance(ns)
         elif choice < 0.3:
             self.buy()
         await fleet.turn()
 
     def views(self):
-        return [host.account("a") for host in self.fleet.desks[: len(self.fleet.map.shards)]]
+        return [host.account("a") for host in self.fleet.hosts[: len(self.fleet.map.shards)]]
 
     def switch_stamps(self):
-        accounts = [host.venue._state.find_account("", "a") for host in self.fleet.desks]
+        accounts = [host.venue._state.find_account("", "a") for host in self.fleet.hosts]
         return [account.switch_stamp if account else 0 for account in accounts]
 
     def open_ids(self):
-        pages = [host.ask(reads.ListOpenOrders("", "a", "", 0, 1000)) for host in self.fleet.desks]
+        pages = [host.ask(reads.ListOpenOrders("", "a", "", 0, 1000)) for host in self.fleet.hosts]
         return {order.order_id for page in pages for order in page.orders}
 
 

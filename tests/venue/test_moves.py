@@ -74,7 +74,7 @@ class Comparison:
             self.send(c.SetMarketState(symbol, random.choice([c.MARKET_OPEN, c.MARKET_AUCTION])))
             assert self.found.records == self.expected.records
             for name in ACCOUNTS:
-                parts = [parse_amount(host.account(name).exposure) for host in fleet.desks]
+                parts = [parse_amount(host.account(name).exposure) for host in fleet.hosts]
                 assert sum(parts) == parse_amount(self.lone.account(name).exposure)
 
     async def move(self, symbol, target):
@@ -116,7 +116,7 @@ class Comparison:
                 assert len(self._holders(event.symbol)) == (host.shard == event.to_shard)
 
     def _holders(self, symbol):
-        books = [host.ask(reads.GetBook(symbol, 0)) for host in self.fleet.desks]
+        books = [host.ask(reads.GetBook(symbol, 0)) for host in self.fleet.hosts]
         return [shard for shard, book in enumerate(books) if isinstance(book, reads.BookView)]
 
 
@@ -146,7 +146,7 @@ def test_moves_change_nothing_that_a_symbol_does(seed):
     fleet = comparison.fleet
     fleet.run(play())
     for shard in (0, 2):
-        assert_has_only_accounts(fleet.desks[shard])
+        assert_has_only_accounts(fleet.hosts[shard])
         assert_has_only_accounts(fleet.twins[shard])
     assert min(fleet.seen[reason] for reason in ("superseded", "duplicate")) > 0
 
@@ -182,7 +182,7 @@ def depart(source):
     migration = source.ask(reads.GetMigrationChunks(0, 1 << 40))
     return [
         internal_commands.Deliver(MOVE.number, n, migration.count, p)
-        for n, p in enumerate(migration.pieces)
+        for n, p in enumerate(migration.chunks)
     ]
 
 

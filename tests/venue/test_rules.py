@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from quorumex.cli.orderfile import steps
-from quorumex.cli.orderfile.match import LoneVenue
+from quorumex.cli.orderfile.match import StandaloneVenue
 from quorumex.venue.schema import cancel_reasons, reject_reasons
 from support.venues import match_file, restored
 
@@ -88,7 +88,7 @@ def test_the_rulebook_has_examples_and_every_code():
 
 
 def test_rules_hold_when_every_command_follows_a_restore(path, monkeypatch):
-    run = LoneVenue.run
+    run = StandaloneVenue.run
 
     def run_with_restores(lone, all_steps):
         for step in all_steps:
@@ -96,5 +96,5 @@ def test_rules_hold_when_every_command_follows_a_restore(path, monkeypatch):
             run(lone, [step])
 
     monkeypatch.setattr(steps, "MAX_BATCH_COMMANDS", 1)
-    monkeypatch.setattr(LoneVenue, "run", run_with_restores)
+    monkeypatch.setattr(StandaloneVenue, "run", run_with_restores)
     assert list(transcript(path)) == list(expected(path))

@@ -76,7 +76,7 @@ class BookListener(Listener):
             venue_order.instrument, venue_order.side, level.price, level.displayed_qty
         )
 
-    def are_rivals(self, one: Order, other: Order) -> bool:
+    def are_in_one_group(self, one: Order, other: Order) -> bool:
         ours, theirs = cast(VenueOrder, one).managed, cast(VenueOrder, other).managed
         return ours is not None and theirs is not None and ours.shares_group_with(theirs)
 

@@ -176,7 +176,7 @@ class MigrationChunks(_Record, tag=7):
     move: int
     is_listed: bool
     count: int
-    pieces: list[bytes]
+    chunks: list[bytes]
 
 
 class AccountView(_Record):

@@ -15,7 +15,7 @@ from quorumex.chaos.drills.targets.base import DrillError, Injection, Say
 from quorumex.chaos.drills.targets.hooks import FaultHooks
 from quorumex.client.access import Access
 from quorumex.ops.config.file import ConfigFile
-from quorumex.ops.local.launcher import Launcher
+from quorumex.ops.local.launcher import LauncherInfo
 
 _SIGNALS: Final = {
     "kill": signal.SIGKILL,
@@ -73,8 +73,8 @@ class ExternalCluster:
     def verify_files(self) -> None:
         return None
 
-    def _launcher(self) -> Launcher | None:
-        return None if self._local is None else Launcher.of(self._local.path.parent)
+    def _launcher(self) -> LauncherInfo | None:
+        return None if self._local is None else LauncherInfo.of(self._local.path.parent)
 
     def _pids(self, injection: Injection) -> list[int]:
         """Return the pids to signal. Raises for a node that runs from another directory."""
