@@ -3,7 +3,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
-FOLDERS := journal cluster engine oms venue marketdata posttrade gateway client ops chaos cli
+FOLDERS := api journal cluster engine oms venue marketdata posttrade gateway client ops chaos cli
 SOURCES := $(shell find $(FOLDERS) src/quorumex -name '*.py' -o -name '*.toml' -o -path '*/page/*') setup.py pyproject.toml
 PROTOS := $(wildcard proto/quorumex/v1/*.proto)
 GENERATED ?= src

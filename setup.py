@@ -7,18 +7,19 @@ from pathlib import Path
 from setuptools import setup
 
 COMPILED = {
-    "engine": "auction book ladder listener order price",
+    "engine": "auction average_cost book ladder listener order price",
     "oms": "algos groups hours pegs stops",
     "venue": "queries service",
     "venue/managed": "algos contingency managed_order pegs release trigger_index "
     "trigger_loop validation",
     "venue/market": "admin phases schedules",
     "venue/orders": "amend_cancel book_listener entry mass_cancel validation",
-    "venue/risk": "credit credit_shares",
+    "venue/risk": "cancel_on_disconnect credit credit_shares kill_switch",
     "venue/schema": "msgpack_writer reject_reasons",
     "venue/sharding": "coordination migration",
     "venue/snapshot": "codec order_codec restore_managed",
-    "venue/state": "event_writer finished_orders instrument order order_index shard_state timers",
+    "venue/state": "account event_writer finished_orders instrument order order_index "
+    "shard_state timers",
     "gateway/auth": "command_access",
     "gateway/codec": "fast_decode protobuf_wire to_api to_venue",
     "chaos/load": "counting_listener traders",
