@@ -29,6 +29,8 @@ class Identity(msgspec.Struct, frozen=True):
 
 
 class Versioned(msgspec.Struct):
+    """Any JSON file that has a format number, read only as far as that."""
+
     format: int
 
 

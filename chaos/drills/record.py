@@ -11,6 +11,7 @@ from quorumex.chaos.check.checker import Finding
 from quorumex.chaos.check.history import History
 from quorumex.chaos.drills.script import Limits
 from quorumex.chaos.drills.sharded_history import ShardedHistory
+from quorumex.journal.directory import Versioned
 from quorumex.journal.errors import NewerFormatError, StorageError
 
 FORMAT_VERSION: Final = 1
@@ -77,10 +78,6 @@ class Record(msgspec.Struct, kw_only=True):
     was_interrupted: bool = False
 
 
-class _Versioned(msgspec.Struct):
-    format: int
-
-
 def save(record: Record, folder: Path) -> None:
     (folder / FILE_NAME).write_bytes(gzip.compress(msgspec.json.encode(record), compresslevel=1))
 
@@ -99,7 +96,7 @@ def load(path: Path) -> Record:
             data = file.read(_MAX_BYTES + 1)
         if len(data) > _MAX_BYTES:
             raise StorageError(f"{path}: a history has at most {_MAX_BYTES} bytes")
-        if (version := msgspec.json.decode(data, type=_Versioned).format) > FORMAT_VERSION:
+        if (version := msgspec.json.decode(data, type=Versioned).format) > FORMAT_VERSION:
             raise NewerFormatError(str(path), version, FORMAT_VERSION)
         return msgspec.json.decode(data, type=Record)
     except (OSError, EOFError, zlib.error, ValueError, RecursionError) as error:
