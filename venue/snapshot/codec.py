@@ -5,7 +5,7 @@ A snapshot is a series of rows, a thousand or so to a piece, each of which needs
 
 from collections.abc import Iterable, Iterator
 from heapq import merge
-from itertools import islice
+from itertools import chain, islice
 from operator import attrgetter
 from typing import Final, cast
 
@@ -53,7 +53,7 @@ def write(state: ShardState) -> Iterator[bytes]:
 
 def read(state: ShardState, pieces: Iterable[bytes]) -> None:
     """Restore an empty state from the pieces of a snapshot."""
-    load(state, (row for piece in pieces for row in decode_rows(piece)))
+    load(state, chain.from_iterable(map(decode_rows, pieces)))
     for instrument in state.instruments.values():
         pegs.sample(instrument)
 
