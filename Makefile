@@ -7,8 +7,10 @@ FOLDERS := api journal cluster engine oms venue marketdata posttrade gateway cli
 SOURCES := $(shell find $(FOLDERS) src/quorumex -name '*.py' -o -name '*.toml' -o -path '*/page/*') setup.py pyproject.toml
 PROTOS := $(wildcard proto/quorumex/v1/*.proto)
 GENERATED ?= src
+# The commit of each release. The gRPC API must stay compatible with all of them.
+RELEASES := 47c2f2bb800b1e59ddaeaf4a1b504b8eff3ec229
 
-.PHONY: demo install test bench lint generate check-generated clean
+.PHONY: demo install test bench lint generate check-generated check-breaking clean
 
 demo: install
 	$(BIN)/quorumex demo
@@ -23,7 +25,7 @@ bench: install
 	$(PIP) "$$(echo build/wheel/*.whl)[bench]"
 	$(BIN)/python bench/compare.py $(PARTS)
 
-lint: .venv/lint-tools check-generated
+lint: .venv/lint-tools check-generated check-breaking
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -42,6 +44,14 @@ check-generated: .venv/lint-tools
 	rm -rf build/generated && mkdir -p build/generated
 	$(MAKE) --no-print-directory generate GENERATED=build/generated
 	diff -r -x __init__.py -x __pycache__ build/generated/quorumex/v1 src/quorumex/v1
+
+# FILE, in proto/buf.yaml, is buf's strictest category: it covers the wire, JSON and generated code.
+check-breaking: .venv/lint-tools
+	mkdir -p build
+	for release in $(RELEASES); do \
+		git archive --output build/released-proto.tar $$release proto && \
+		$(BIN)/buf breaking proto --against 'build/released-proto.tar#subdir=proto' || exit 1; \
+	done
 
 clean:
 	rm -rf .venv build dist src/*.egg-info
