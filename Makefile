@@ -60,7 +60,7 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Quorumex needs Python 3.11 or later")'
 	$(PYTHON) -m venv .venv
 
-.venv/installed: $(SOURCES) | $(BIN)/python
+.venv/installed: $(SOURCES) $(PROTOS) | $(BIN)/python
 	@echo "Installing and compiling; this takes a minute or two"
 	rm -rf build/lib* build/wheel
 	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir build/wheel .

@@ -1,10 +1,15 @@
-"""Compiles the hot path with mypyc. An editable install, or one with no C compiler, is not."""
+"""The build steps that pyproject.toml cannot express.
+
+It refuses a checkout without symlinks, adds the .proto files to the package, and compiles the hot
+path with mypyc. An editable install, or one with no C compiler, is not compiled.
+"""
 
 import sys
 import tempfile
 from pathlib import Path
 
 from setuptools import setup
+from setuptools.command.build_py import build_py
 
 COMPILED = {
     "engine": "auction average_cost book ladder listener order price",
@@ -26,6 +31,37 @@ COMPILED = {
     "cli/orderfile": "event_rows native printer rows",
 }
 DIRECT_CALLS = ["-fvisibility=hidden", "-fno-plt"]
+
+
+def check_symlinks() -> None:
+    """Stop the build unless each top-level package is a folder under src/quorumex/ too.
+
+    Otherwise setuptools would leave those packages out of the wheel, and report success. A source
+    archive passes: it has real folders under src/quorumex/, and no top-level packages.
+    """
+    links = [Path("src/quorumex", path.parent.name) for path in Path().glob("*/__init__.py")]
+    if broken := sorted(link.name for link in links if not (link / "__init__.py").is_file()):
+        sys.exit(
+            f"error: these must be symlinks in src/quorumex/, and are not: {', '.join(broken)}.\n"
+            "The wheel would have none of their code. A zip download loses symlinks, and so does "
+            "git with core.symlinks=false.\n"
+            "Clone again with `git clone -c core.symlinks=true URL`, or install from a source "
+            "archive (.tar.gz) made by `python -m build`, which needs no symlinks."
+        )
+
+
+class BuildWithProtos(build_py):
+    """Copies the .proto files beside their generated code, where their imports resolve."""
+
+    def run(self) -> None:
+        super().run()
+        protos = sorted(Path("proto").rglob("*.proto"))
+        if not protos:
+            sys.exit("error: proto/ has no .proto files; build from a whole checkout")
+        for source in protos:
+            target = Path(self.build_lib, source.relative_to("proto"))
+            self.mkpath(str(target.parent))
+            self.copy_file(str(source), str(target))
 
 
 def can_compile() -> bool:
@@ -71,4 +107,5 @@ def extensions() -> list:
     return modules
 
 
-setup(ext_modules=extensions())
+check_symlinks()
+setup(ext_modules=extensions(), cmdclass={"build_py": BuildWithProtos})

@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+import tarfile
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -18,7 +20,7 @@ def sh(tmp_path):
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 
-    def sh(program, *arguments, **variables):
+    def sh(program, *arguments, status=0, **variables):
         done = subprocess.run(
             [tmp_path / "venv" / "bin" / program, *arguments],
             cwd=tmp_path,
@@ -28,7 +30,7 @@ def sh(tmp_path):
             text=True,
             check=False,
         )
-        assert done.returncode == 0, done.stdout
+        assert done.returncode == status, done.stdout
         return done.stdout
 
     return sh
@@ -45,11 +47,45 @@ def assert_demo_runs(sh, build):
     assert "replicas agree  yes" in sh("quorumex", "demo", "--seconds", "2")
 
 
+def package_files(clone):
+    """Return the files that a wheel must have: all of src/ through its symlinks, and the protos."""
+    walk = os.walk(clone / "src" / "quorumex", followlinks=True)
+    paths = (Path(folder, name) for folder, _, names in walk for name in names)
+    files = {path.relative_to(clone / "src").as_posix() for path in paths}
+    # The files for deployment are used from a checkout.
+    return {name for name in files if "/deploy/" not in name} | proto_files(clone)
+
+
+def proto_files(clone):
+    root = clone / "proto"
+    return {path.relative_to(root).as_posix() for path in root.rglob("*.proto")}
+
+
 def test_from_a_wheel_built_from_the_source_archive(sh, clone):
     sh("pip", "install", "build")
+    expected, protos = package_files(clone), proto_files(clone)
+    assert "quorumex/v1/exchange.proto" in protos
     sh("python", "-m", "build", clone)
-    sh("pip", "install", *clone.glob("dist/*.whl"))
+    [archive], [wheel] = clone.glob("dist/*.tar.gz"), clone.glob("dist/*.whl")
+    with tarfile.open(archive) as packed:
+        archived = {member.name.partition("/")[2] for member in packed if member.isfile()}
+    assert {f"proto/{name}" for name in protos} - archived == set()
+    with zipfile.ZipFile(wheel) as packed:
+        assert expected - set(packed.namelist()) == set()
+
+    sh("pip", "install", wheel, "grpcio-tools")
     assert_demo_runs(sh, "compiled")
+    site_packages = sh("python", "-c", "import site; print(site.getsitepackages()[0])").strip()
+    sh("python", "-m", "grpc_tools.protoc", f"-I{site_packages}", "-oapi.binpb", *protos)
+
+
+def test_a_checkout_without_symlinks_fails_with_the_cause_and_the_cure(sh, tmp_path):
+    clone = tmp_path / "clone"
+    subprocess.run(["git", "clone", "-q", "-c", "core.symlinks=false", ROOT, clone], check=True)
+    said = sh("pip", "wheel", "--no-deps", clone, status=1, CC="no-such-compiler")
+    assert "must be symlinks in src/quorumex/, and are not: chaos, cli, client," in said
+    assert "git clone -c core.symlinks=true" in said
+    assert not list(tmp_path.glob("*.whl"))
 
 
 def test_from_a_git_url_without_a_compiler(sh):
