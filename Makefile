@@ -10,7 +10,7 @@ GENERATED ?= src
 # The commit of each release. The gRPC API must stay compatible with all of them.
 RELEASES := 47c2f2bb800b1e59ddaeaf4a1b504b8eff3ec229
 
-.PHONY: demo install test bench lint generate check-generated check-breaking clean
+.PHONY: demo install test bench lint generate check-generated check-breaking record-released clean
 
 demo: install
 	$(BIN)/quorumex demo
@@ -52,6 +52,10 @@ check-breaking: .venv/lint-tools
 		git archive --output build/released-proto.tar $$release proto && \
 		$(BIN)/buf breaking proto --against 'build/released-proto.tar#subdir=proto' || exit 1; \
 	done
+
+# Adds what is new to the lists in tests/released/, which may only grow.
+record-released: install
+	PYTHONPATH=tests $(BIN)/python -m released.record
 
 clean:
 	rm -rf .venv build dist src/*.egg-info
