@@ -239,6 +239,8 @@ def test_with_memory_durability_a_crashed_node_returns_under_a_new_id(tmp_path):
 def test_the_golden_data_directory_still_opens(tmp_path):
     """The data comes from examples/orders.csv, four snapshots, a replacement and one more order."""
     root = shutil.copytree(GOLDEN, tmp_path / "golden")
+    config = root / "cluster.toml"  # However old the data grows, retention must not delete it.
+    config.write_text(config.read_text().replace("= 2592000000", f"= {1 << 50}"))
     assert "f6b880f9ffb30a0c2677c88564589be7" in run("verify", "--dir", root).stdout
     with running_cluster(root) as cluster, client_of(cluster) as client:
         with background("ledger", "--config", cluster.file.path):
