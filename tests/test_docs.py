@@ -9,8 +9,19 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("README.md"), *ROOT.glob("CONTRIBUTING.md"), *ROOT.glob("docs/*.md")])
 FOLDERS = (
-    *(".ci", "bench", "chaos", "cli", "client", "cluster", "docs", "engine", "examples", "gateway"),
-    *("journal", "marketdata", "oms", "ops", "posttrade", "proto", "src", "tests", "venue"),
+    *(".ci", "api", "bench", "chaos", "cli", "client", "cluster", "docs", "engine", "examples"),
+    *(
+        "gateway",
+        "journal",
+        "marketdata",
+        "oms",
+        "ops",
+        "posttrade",
+        "proto",
+        "src",
+        "tests",
+        "venue",
+    ),
 )
 SOURCE_SUFFIXES = (".py", ".proto", ".md", ".mjs", ".yml", ".yaml")
 READERS_OWN_FILES = {"test_bot.py"}  # A page tells its reader to create these.

@@ -165,7 +165,7 @@ def test_the_stored_rows_open_whole():
     source, target = LocalVenue(0), LocalVenue(1)
     source.venue = venue
     pieces, known = (
-        source.ask(reads.GetMigrationChunks(0, 1 << 20)).pieces,
+        source.ask(reads.GetMigrationChunks(0, 1 << 20)).chunks,
         source.ask(reads.GetPendingSync(0)).map,
     )
     deliveries = (
