@@ -27,7 +27,7 @@ class _Answer(msgspec.Struct, array_like=True):
 
 
 class Refused(_Answer, tag=1):
-    """A refusal. This attempt changed nothing, but an earlier attempt may have."""
+    """Says why this attempt at a request changed nothing. An earlier attempt may have applied."""
 
     cause: RefusalCause
     message: str
