@@ -1,1 +1,1 @@
-"""Internal. Fault injection and testing: drills, the simulator, the test kit, and load."""
+"""Fault injection and testing: drills, the simulator, the test kit, and load."""

@@ -1,1 +1,1 @@
-"""Internal. Order books and matching. No I/O, no clock, no floats; compiled by mypyc."""
+"""Order books and matching. No I/O, no clock, no floats; compiled by mypyc."""

@@ -1,1 +1,1 @@
-"""Internal. Durable storage that knows only bytes: checksummed segments in a locked directory."""
+"""Durable storage that knows only bytes: checksummed segments in a locked directory."""

@@ -1,1 +1,1 @@
-"""Internal. Operating a cluster: its config, processes, keys, admin tasks and dashboard."""
+"""Operating a cluster: its config, processes, keys, admin tasks and dashboard."""

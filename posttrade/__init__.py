@@ -1,1 +1,1 @@
-"""Internal. Post-trade processing: the ledger, the leaderboard, and both ends of Kafka."""
+"""Post-trade processing: the ledger, the leaderboard, and both ends of Kafka."""

@@ -1,1 +1,1 @@
-"""Internal. The exchange as a replicated service. No I/O; the hot path is compiled by mypyc."""
+"""The exchange as a replicated service. No I/O; the hot path is compiled by mypyc."""

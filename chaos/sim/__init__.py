@@ -1,4 +1,4 @@
-"""Internal. A deterministic simulator: the production code on a fake clock, disk and network.
+"""A deterministic simulator: the production code on a fake clock, disk and network.
 
 Everything follows from one seed, so a failure replays exactly.
 """

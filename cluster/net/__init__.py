@@ -1,1 +1,1 @@
-"""Internal. The node protocol on real sockets."""
+"""The node protocol on real sockets."""

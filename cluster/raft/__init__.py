@@ -1,1 +1,1 @@
-"""Internal. Consensus with no I/O: time and messages go in, messages and log writes come out."""
+"""Consensus with no I/O: time and messages go in, messages and log writes come out."""

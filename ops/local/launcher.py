@@ -170,7 +170,7 @@ class LocalCluster:
         return [*self.nodes.values(), self.gateway, *extras]
 
     def _dashboard_has_started(self, exits: dict[Child, str]) -> bool:
-        """Whether the dashboard is up, absent or has failed, which is no reason not to trade."""
+        """Whether there is no need to wait for the dashboard: it is up, absent, or has failed."""
         if self.dashboard is None or self.dashboard in exits:
             return True
         at = Address.parse(self.file.config.dashboard.listen)

@@ -115,7 +115,7 @@ def before_book_entry(order: VenueOrder) -> None:
 
 
 def _past_limit(credit_line: CreditLine, used: int) -> Rejection:
-    """Return the rejection. It omits the order's value, which would reveal hidden orders."""
+    """Build the rejection for lack of credit. The order's value would reveal hidden orders."""
     amounts = f"{format_price(credit_line.share)}, of which {format_price(used)} is in use"
     return Rejection(CREDIT_LIMIT, f"the order does not fit the account's credit here: {amounts}")
 
