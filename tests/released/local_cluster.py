@@ -4,7 +4,7 @@ import subprocess
 from contextlib import contextmanager
 
 from quorumex.client import Client
-from support.clusters import PATIENCE_S, QUORUMEX, free_base_port, run
+from support.clusters import QUORUMEX, TIMEOUT_S, free_base_port, run
 
 
 @contextmanager
@@ -19,7 +19,7 @@ def up(root, *flags):
         finally:
             launcher.terminate()
             try:
-                launcher.wait(PATIENCE_S)
+                launcher.wait(TIMEOUT_S)
             finally:
                 launcher.kill()
 
