@@ -102,6 +102,7 @@ class Replica:
             self.log.snapshot_index,
             self.compactor.is_busy or self._snapshot_at is not None,
             self.compactor.housekeeping_error,
+            rules=self.machine.rules,
         )
 
     @property

@@ -50,6 +50,7 @@ from quorumex.venue.schema.internal_commands import InternalCommand
 from quorumex.venue.schema.msgpack_writer import MsgpackWriter, field_count
 from quorumex.venue.schema.reads import NotFound, decode_question
 from quorumex.venue.schema.reject_reasons import BAD_COMMAND, WRONG_SHARD, Rejection
+from quorumex.venue.schema.rules import RULES_VERSION
 from quorumex.venue.sharding import coordination
 from quorumex.venue.snapshot import codec
 from quorumex.venue.state.account import Account
@@ -57,8 +58,6 @@ from quorumex.venue.state.instrument import Instrument
 from quorumex.venue.state.order import VenueOrder
 from quorumex.venue.state.shard_state import ShardState
 from quorumex.venue.state.timers import EXPIRY
-
-RULES_VERSION: Final = 1
 
 # Compiled code looks a plain global up in a dict at each use, but not a `Final` one.
 _NEW_ORDER: Final = NewOrder

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from quorumex.cluster.service import Step
-from quorumex.venue.service import RULES_VERSION, Venue
+from quorumex.venue.schema.rules import RULES_VERSION
+from quorumex.venue.service import Venue
 
 
 class AlwaysYieldingVenue:

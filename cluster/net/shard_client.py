@@ -65,6 +65,12 @@ class ShardClient:
         return self._route.leader
 
     @property
+    def rules(self) -> int:
+        """The newest version of the service's rules that a node has applied. It never goes back."""
+        statuses = (*self.statuses.values(), *self.last_statuses.values())
+        return max((status.rules for status in statuses), default=1)
+
+    @property
     def has_room(self) -> bool:
         """Whether the unanswered calls are within their limit, so that another may start."""
         return self._pending_bytes < _MAX_PENDING_BYTES

@@ -177,6 +177,7 @@ class Status(_Message, tag=104):
     pid: int = 0
     data_dir: str = ""
     vitals: Vitals = msgspec.field(default_factory=Vitals)
+    rules: int = 1  # The version of the service's rules that its log has switched to.
 
 
 decode_hello = msgspec.msgpack.Decoder(Hello).decode

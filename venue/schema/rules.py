@@ -1,0 +1,11 @@
+"""The versions of the venue's rules.
+
+A shard applies each entry under the version that its log had switched to by then, so an old
+journal replays to the same events. A released version never changes: new behaviour, and any new
+record, goes behind the next one.
+"""
+
+from typing import Final
+
+RULES_VERSION: Final = 2
+"""The newest version that this release implements."""
