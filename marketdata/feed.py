@@ -9,7 +9,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Final, Protocol
+from typing import Any, Final, Protocol
 
 from quorumex.cluster.storage.event_log import EventChunk
 from quorumex.marketdata.book import PublicBook
@@ -51,8 +51,8 @@ class _Topic:
         self.book = PublicBook(symbol)
         self.shard: int | None = None  # Whose reader has it.
         self.is_loaded = False
-        self.full: set[FullSubscriber] = set()
-        self.conflated: set[ConflatedSubscriber] = set()
+        self.full: dict[FullSubscriber, None] = {}
+        self.conflated: dict[ConflatedSubscriber, None] = {}
         self.wanted_at = 0.0
 
 
@@ -63,7 +63,7 @@ class Feed:
         self.subscriber_counts = {"full": 0, "conflated": 0}
         self._source = source
         self._topics: dict[str, _Topic] = {}
-        self._unframed: set[_Topic] = set()
+        self._unframed: dict[_Topic, None] = {}
         self._readers: dict[int, _Reader] = {}
 
     def has(self, symbol: str) -> bool:
@@ -79,13 +79,13 @@ class Feed:
         self, subscriber: FullSubscriber | ConflatedSubscriber, symbols: Iterable[str]
     ) -> Iterator[None]:
         """Subscribe to these symbols, which must be listed, for the duration of the block."""
-        groups: list[set[FullSubscriber] | set[ConflatedSubscriber]] = []
+        groups: list[dict[Any, None]] = []
         for symbol in dict.fromkeys(symbols):
             topic = self._topics.get(symbol) or self._topics.setdefault(symbol, _Topic(symbol))
             if isinstance(subscriber, FullSubscriber):
-                topic.full.add(subscriber)
+                topic.full[subscriber] = None
             else:
-                topic.conflated.add(subscriber)
+                topic.conflated[subscriber] = None
             groups += topic.full, topic.conflated
             if topic.is_loaded:
                 subscriber.start(topic.book)
@@ -96,7 +96,7 @@ class Feed:
         finally:
             self.subscriber_counts[kind] -= 1
             for group in groups:
-                group.discard(subscriber)
+                group.pop(subscriber, None)
 
     async def run(self) -> None:
         """Send frames and assign symbols to readers every `FRAME_S`, until cancelled."""
@@ -109,7 +109,7 @@ class Feed:
                 await asyncio.sleep(max(due - loop.time(), _MIN_READING_S))
 
     async def _send_frames(self) -> None:
-        touched: set[ConflatedSubscriber] = set()
+        touched: dict[ConflatedSubscriber, None] = {}
         for topic in self._unframed:
             topic.book.end_frame()
             touched |= topic.conflated
@@ -143,7 +143,7 @@ class Feed:
 class _Reader:
     """Follows one shard's event log, and applies its ticks to that shard's topics."""
 
-    def __init__(self, shard: int, source: Source, unframed: set[_Topic]) -> None:
+    def __init__(self, shard: int, source: Source, unframed: dict[_Topic, None]) -> None:
         self._shard = shard
         self._source = source
         self._unframed = unframed
@@ -185,7 +185,7 @@ class _Reader:
         if not topic.is_loaded or view.feed_sequence != topic.book.sequence:
             topic.book.reset(view)
             topic.is_loaded = True
-            self._unframed.discard(topic)
+            self._unframed.pop(topic, None)
             subscribers: list[Subscriber] = [*topic.full, *topic.conflated]
             for subscriber in subscribers:
                 subscriber.start(topic.book)
@@ -209,7 +209,7 @@ class _Reader:
             by_symbol: defaultdict[str, list[Tick]] = defaultdict(list)
             for tick in (ticks := decode_ticks(chunk.payload)):
                 by_symbol[tick.symbol].append(tick)
-            for symbol in by_symbol.keys() & self._topics.keys():
+            for symbol in filter(self._topics.__contains__, by_symbol):
                 self._publish(self._topics[symbol], by_symbol[symbol], chunk.time_ns)
             if (published := published + len(ticks)) >= _TICKS_PER_TURN:
                 published = 0
@@ -223,7 +223,7 @@ class _Reader:
             self._unloaded[book.symbol] = self._topics.pop(book.symbol)
         elif ticks := ticks[known:]:
             book.apply(ticks, time_ns)
-            self._unframed.add(topic)
+            self._unframed[topic] = None
             if topic.full:
                 update = book.deltas(ticks, time_ns)
                 for subscriber in topic.full:

@@ -56,7 +56,8 @@ class MarketDataService:
         if not 0 < len(symbols) <= MAX_SYMBOLS:
             raise CallError.invalid(f"give from 1 to {MAX_SYMBOLS} symbols")
         await self._shards.wait_for_map(call.deadline())
-        await from_all(*(self._check(s) for s in set(map(clip, symbols)) if not self.feed.has(s)))
+        distinct = dict.fromkeys(map(clip, symbols))
+        await from_all(*(self._check(symbol) for symbol in distinct if not self.feed.has(symbol)))
 
     async def stream(
         self,

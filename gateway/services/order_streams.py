@@ -43,7 +43,7 @@ class OrderStreams:
     def __init__(self, shards: ShardPool, outages: OutageWatch) -> None:
         self.shards = shards
         self._outages = outages
-        self.streams: set[_Stream] = set()
+        self.streams: dict[_Stream, None] = {}
         self._tails: dict[int, _Tail] = {}
         shards.spawn(self._watch_for_shards())
 
@@ -58,12 +58,12 @@ class OrderStreams:
             deadline = call.deadline(_START_TIMEOUT_S)
             start = await from_all(*(_current_end(shard, deadline) for shard in self.shards))
         stream = _Stream(self, (call.principal.tenant, clip(request.account)), start)
-        self.streams.add(stream)
+        self.streams[stream] = None
         try:
             with self._outages.watching(call, lambda: range(len(self.shards))):
                 await stream.run(write)
         finally:
-            self.streams.remove(stream)
+            del self.streams[stream]
 
     def next_event(self, shard: int) -> int:
         """Return the next event that the shard's tail will read, or 0 if it has no streams."""
@@ -93,7 +93,7 @@ class _Tail:
     def __init__(self, shard: Shard) -> None:
         self.shard = shard
         self.next = 0  # Its streams have been offered every event before this one.
-        self.streams: dict[_Owner, set[_Stream]] = {}
+        self.streams: dict[_Owner, dict[_Stream, None]] = {}
         self._is_wanted = asyncio.Event()
         self._is_reading = False
 
@@ -103,11 +103,11 @@ class _Tail:
             self.next, self._is_reading = sequence, True
             self._is_wanted.set()
         if sequence >= self.next:
-            self.streams.setdefault(stream.owner, set()).add(stream)
+            self.streams.setdefault(stream.owner, {})[stream] = None
         return sequence >= self.next
 
     def leave(self, stream: "_Stream") -> None:
-        self.streams[stream.owner].remove(stream)
+        del self.streams[stream.owner][stream]
         if not self.streams[stream.owner]:
             del self.streams[stream.owner]
 
