@@ -17,7 +17,7 @@ COMPILED = {
     "venue": "queries service",
     "venue/managed": "algos contingency managed_order pegs release trigger_index "
     "trigger_loop validation",
-    "venue/market": "admin phases schedules",
+    "venue/market": "admin phases schedules time_reset",
     "venue/orders": "amend_cancel book_listener entry mass_cancel validation",
     "venue/risk": "cancel_on_disconnect credit credit_shares kill_switch",
     "venue/schema": "msgpack_writer reject_reasons",

@@ -24,6 +24,7 @@ from quorumex.cluster.raft.leadership import FlowLimits
 from quorumex.cluster.raft.messages import Message
 from quorumex.cluster.service import Service
 from quorumex.cluster.settings import ShardSettings
+from quorumex.cluster.shard_clock import ShardClock
 from quorumex.cluster.state_machine.divergence import DivergenceDetector, HashReport
 from quorumex.cluster.state_machine.machine import StateMachine
 from quorumex.cluster.state_machine.time_slicer import TimeSlicer
@@ -78,7 +79,8 @@ class Replica:
         if snapshot is not None:  # If it is ahead of the log, it was copied from a peer.
             members = snapshot.members if snapshot.members.voters else log.members_at(log.base)
             self.raft.install(now, snapshot.index, snapshot.term, members)
-        self.compactor = Compactor(store, self.raft, settings.archive, clock, workers)
+        self.shard_clock = ShardClock(me, clock)
+        self.compactor = Compactor(store, self.raft, settings.archive, self.shard_clock, workers)
 
         self.divergence = DivergenceDetector(self.machine.applied, self.machine.applied_hash)
         self._reports: list[tuple[int, HashReport]] = []
@@ -141,6 +143,7 @@ class Replica:
         """Handle a message from a peer."""
         if isinstance(message, HashReport):
             self.divergence.heard(peer, message)
+            self.shard_clock.heard(peer, message.wall_ns)
             if message.wanted_event is not None:  # Its readers come to us if we take over.
                 self.compactor.holds.on_events(message.wanted_event, self._clock.now())
             return
@@ -169,6 +172,7 @@ class Replica:
     def tick(self) -> None:
         """Run the timers of Raft, the compactor and the periodic tasks."""
         now, raft = self._clock.now(), self.raft
+        self.shard_clock.update(self.log.members, self.machine.time_ns)
         if self.machine.applied >= self._catch_up_index:
             self._catch_up_index, self._caught_up_at = raft.commit, now
         if not self.events.is_full:
@@ -198,9 +202,11 @@ class Replica:
     # Progress
 
     def propose(self) -> None:
-        """Turn queued requests into log entries, if this node is serving."""
-        if sequencer := self._current_sequencer():
-            wall_ns = self._clock.wall_ns()
+        """Turn queued requests into log entries, if this node is serving and knows the time."""
+        if (sequencer := self._current_sequencer()) and self.shard_clock.is_known:
+            wall_ns = self.shard_clock.wall_ns()
+            if self.shard_clock.is_shared_by_all:  # Release 0.1.0 cannot read that input.
+                sequencer.reset_time_if_due(wall_ns)
             if not self.compactor.is_snapshotting:
                 sequencer.snapshot_if_due(wall_ns)
             sequencer.propose(self._clock.now(), wall_ns)
@@ -279,6 +285,7 @@ class Replica:
         machine, members, me = self.machine, self.log.members, self.raft.me
         digests = self.compactor.digests
         report = HashReport(machine.applied, machine.applied_hash, digests, machine.newest_rules)
+        report.wall_ns = self._clock.wall_ns()
         if self.is_serving and (wanted := self.compactor.holds.oldest(now)[1]) < math.inf:
             report.wanted_event = int(wanted)
         self._reports += ((node, report) for node in members.everyone if node != me)

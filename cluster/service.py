@@ -14,7 +14,7 @@ class Step(Protocol):
 
     @property
     def time_ns(self) -> int:
-        """Log time, in nanoseconds since the Unix epoch. It never goes back."""
+        """Log time, in nanoseconds since the Unix epoch. It never goes back in an epoch."""
 
     @property
     def rules(self) -> int:

@@ -13,7 +13,7 @@ from quorumex.cluster.service import Step
 from quorumex.venue import queries
 from quorumex.venue.managed import algos
 from quorumex.venue.managed.trigger_loop import run_triggers
-from quorumex.venue.market import admin, schedules
+from quorumex.venue.market import admin, schedules, time_reset
 from quorumex.venue.orders import amend_cancel, entry, mass_cancel
 from quorumex.venue.orders.book_listener import BookListener
 from quorumex.venue.risk import cancel_on_disconnect
@@ -136,6 +136,12 @@ class Venue:
         while (timer := self._state.timers.take_due(step.time_ns)) is not None:
             self._fire(timer[2], timer[3])
             self._state.events.count_work()
+        self._state.events.end()
+
+    def rewind_time(self, step: Step, back_ns: int) -> None:
+        """Move the timers, now that a new epoch has set log time back by `back_ns`."""
+        self._state.events.begin(step)
+        time_reset.rewind(self._state, back_ns)
         self._state.events.end()
 
     def query(self, request: bytes, breathe: Callable[[], None]) -> bytes:

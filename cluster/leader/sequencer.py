@@ -25,12 +25,14 @@ from quorumex.cluster.protocol.replies import Answer, Applied
 from quorumex.cluster.raft.core import Raft
 from quorumex.cluster.raft.leadership import Leadership
 from quorumex.cluster.settings import NodeSettings
+from quorumex.cluster.shard_clock import MAX_SKEW_S
 from quorumex.cluster.state_machine.inputs import (
     Batch,
     CloseSession,
     Input,
     OpenSession,
     Proposal,
+    ResetTime,
     TakeSnapshot,
     UseRules,
     encode,
@@ -78,6 +80,7 @@ class Sequencer:
         self._queued_bytes = 0
         self._proposed: dict[int, list[_PendingRequest]] = {}  # By the index of their entry.
         self._proposed_bytes = 0
+        self._has_reset_time = False
         self._has_own_input = False  # One that the sequencer made has yet to be applied.
 
     @property
@@ -125,6 +128,13 @@ class Sequencer:
         """
         if version > self._machine.rules:
             self._queue_own(UseRules(version))
+
+    def reset_time_if_due(self, wall_ns: int) -> None:
+        """Begin a new epoch by setting log time right, if the old one left it in the future."""
+        is_ahead = self._machine.time_ns > wall_ns + MAX_SKEW_S * 1e9
+        if is_ahead and self._machine.may_reset_time and not self._has_reset_time:
+            self._has_reset_time = True
+            self._queued.appendleft((_PendingRequest(), ResetTime()))
 
     def propose(self, now: float, wall_ns: int) -> None:
         """Turn the queue into entries. Inputs gather during a write, so batches need no timer."""

@@ -25,6 +25,7 @@ class HashReport(msgspec.Struct, array_like=True, tag=20):
     digests: dict[int, str]  # Of snapshots, by index.
     newest_rules: int
     wanted_event: int | None = None  # From a leader: the oldest that any of its readers needs.
+    wall_ns: int = 0  # Its own wall clock, for the shard's clock.
 
 
 class DivergedError(Exception):

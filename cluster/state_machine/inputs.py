@@ -58,7 +58,14 @@ class BeginEpoch(_Record, tag=6):
     epoch: int
 
 
-Input = OpenSession | CloseSession | Batch | TakeSnapshot | UseRules | BeginEpoch
+class ResetTime(_Record, tag=7):
+    """Sets log time back to this entry's stamp, if no client has used the epoch yet.
+
+    It counts only as an entry's first input.
+    """
+
+
+Input = OpenSession | CloseSession | Batch | TakeSnapshot | UseRules | BeginEpoch | ResetTime
 
 
 class Proposal(_Record):

@@ -5,6 +5,7 @@ All of it follows from the entries alone, so every replica holds the same.
 """
 
 from collections.abc import Callable, Iterator
+from typing import Protocol, runtime_checkable
 
 import msgspec
 from xxhash import xxh3_64_intdigest
@@ -12,13 +13,14 @@ from xxhash import xxh3_64_intdigest
 from quorumex.cluster.errors import ensure
 from quorumex.cluster.protocol.replies import Answer, Applied, Done, QueryReply
 from quorumex.cluster.raft.records import DATA, MEMBERS, Entry, Members, decode_members
-from quorumex.cluster.service import Service
+from quorumex.cluster.service import Service, Step
 from quorumex.cluster.state_machine.inputs import (
     Batch,
     BeginEpoch,
     CloseSession,
     Input,
     OpenSession,
+    ResetTime,
     TakeSnapshot,
     UseRules,
     decode_proposal,
@@ -55,6 +57,13 @@ def read_header(piece: bytes, name: str) -> SnapshotHeader:
     return msgspec.msgpack.decode(piece, type=SnapshotHeader)
 
 
+@runtime_checkable
+class _HasRelativeTimers(Protocol):
+    """A service whose timers must move when log time is set back."""
+
+    def rewind_time(self, step: Step, back_ns: int) -> None: ...
+
+
 class StateMachine:
     """Applies entries to a service. It is also the `Step` that the service is given."""
 
@@ -81,6 +90,11 @@ class StateMachine:
         self._members = Members()
         self._sessions = Sessions(self.epoch)
         self._event_hash = 0
+
+    @property
+    def may_reset_time(self) -> bool:
+        """Whether log time may still go back: no client has seen it in this epoch."""
+        return self.epoch != FIRST_EPOCH and self._sessions.is_unused
 
     def apply(self, entry: Entry) -> list[Answer]:
         """Apply the next entry, and return one answer for each of its inputs."""
@@ -130,6 +144,8 @@ class StateMachine:
 
     def _apply_proposal(self, entry: Entry) -> list[Answer]:
         proposal = decode_proposal(entry.data)
+        if proposal.inputs and type(proposal.inputs[0]) is ResetTime and self.may_reset_time:
+            self._reset_time(proposal.time_ns)
         self.time_ns = max(self.time_ns, proposal.time_ns)  # Leaders' wall clocks differ, and jump.
         self.snapshot_time_ns = self.snapshot_time_ns or self.time_ns
         self.bytes_since_snapshot += len(entry.data) + _ENTRY_OVERHEAD_BYTES
@@ -137,6 +153,12 @@ class StateMachine:
         if self.timer_ns is not None and self.timer_ns <= self.time_ns:
             self._service.fire_timers(self)
         return [self._apply_input(item) for item in proposal.inputs]
+
+    def _reset_time(self, time_ns: int) -> None:
+        back_ns, self.time_ns, self.snapshot_time_ns = self.time_ns - time_ns, time_ns, time_ns
+        if isinstance(self._service, _HasRelativeTimers):
+            self._service.rewind_time(self, back_ns)
+            self.timer_ns = self._service.next_timer_ns()
 
     def _apply_input(self, item: Input) -> Answer:
         self.breathe()

@@ -46,6 +46,11 @@ class Sessions:
         self._replies: OrderedDict[tuple[int, int], Applied] = OrderedDict()  # Oldest first.
         self._reply_bytes = 0
 
+    @property
+    def is_unused(self) -> bool:
+        """Whether no session has ever been opened in this epoch."""
+        return not self._last_number
+
     def open(self, request: OpenSession, time_ns: int) -> Opened | Refused:
         if len(self._open) >= request.max_open:
             message = f"the shard has {len(self._open)} sessions open, which is its limit"

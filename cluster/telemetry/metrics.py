@@ -59,6 +59,8 @@ class NodeMetrics:
         self.mismatches = gauge("hash_mismatches", "The peers whose hashes differ from its own.")
         self.failing = gauge("housekeeping_failing", "1 if its last snapshot or archive failed.")
         self.copied = gauge("bootstrap_ratio", "How much it has of a snapshot that it is copying.")
+        self.skew = gauge("clock_skew_seconds", "How far its clock is ahead of the shard's time.")
+        self.log_time_ahead = gauge("log_time_ahead_seconds", "How far log time is in the future.")
         self.marks = counter("marks", "Remarks that it was sent, such as a drill's faults.")
         self.fsync = histogram(
             "fsync_duration_seconds",

@@ -40,6 +40,7 @@ class Observer:
         self.elections = ElectionHistory(replica.raft.me, timing.promise_s)
         self.copied_bytes: tuple[int, int] | None = None
         self._replica = replica
+        self._now = replica.shard_clock.now  # The clock of leases.
         self._timing = timing
         self._metrics = metrics
         self._writers = writers
@@ -51,7 +52,7 @@ class Observer:
         self._answering = 0
         self._leaders_commit = 0
         self._goal = 0  # An index that was committed at `_goal_at`.
-        self._goal_at = time.monotonic()
+        self._goal_at = self._now()
         self._behind_s = 0.0
         self._has_caught_up = False
         self._lease_end = -math.inf
@@ -65,10 +66,10 @@ class Observer:
         """Note a peer's message: a sign of the leader, or a follower's round trip."""
         if type(message) is Append:
             if message.term >= self._replica.log.term:
-                self.elections.saw_leader(time.monotonic(), peer)
+                self.elections.saw_leader(self._now(), peer)
                 self._leaders_commit = message.commit
         elif type(message) is Ack and message.term == self._replica.log.term:
-            now = self._acked_at[peer] = time.monotonic()
+            now = self._acked_at[peer] = self._now()
             self._metrics.round_trip.labels(peer).observe(now - message.sent_at)
 
     def annotate(self, text: str) -> None:
@@ -88,7 +89,7 @@ class Observer:
             if ending := self.elections.changed(change, is_stopping=replica.is_stopping):
                 metrics.stepped_down.labels(ending).inc()
 
-        now, lead, log = time.monotonic(), raft.leadership, replica.log
+        now, lead, log = self._now(), raft.leadership, replica.log
         first, self._last_index = self._last_index + 1, log.last
         if lead is None or not replica.is_serving:
             self._lease_end = -math.inf
@@ -111,7 +112,7 @@ class Observer:
 
     def sample(self, readings: dict[str, int]) -> Vitals:
         """Update the gauges, and return the node's vitals. Call it a few times a second."""
-        replica, metrics, now = self._replica, self._metrics, time.monotonic()
+        replica, metrics, now = self._replica, self._metrics, self._now()
         raft, members, applied = replica.raft, replica.log.members, replica.machine.applied
         newest = max(raft.commit, self._leaders_commit)
         if applied >= self._goal and self._has_leader():
@@ -126,6 +127,10 @@ class Observer:
         self._answering = 1 + len(storing.intersection(members.voters).difference(silent))
         agreeing, differing = replica.divergence.peers_by_agreement(replica.compactor.digests)
         copied, total = self.copied_bytes or (0, 0)
+        clock = replica.shard_clock
+        ahead_s = max(0, replica.machine.time_ns - clock.wall_ns()) / 1e9 if clock.is_known else 0.0
+        metrics.skew.set(clock.skew_s)
+        metrics.log_time_ahead.set(ahead_s)
         metrics.term.set(replica.log.term)
         metrics.voters.set(len(members.voters))
         metrics.commit_index.set(raft.commit)
@@ -155,6 +160,8 @@ class Observer:
             readings=readings,
             leader_terms=list(self.elections.recent),
             annotations=list(self._annotations),
+            clock_skew_s=clock.skew_s,
+            log_time_ahead_s=ahead_s,
         )
 
     # Any thread may call these.
@@ -181,9 +188,9 @@ class Observer:
         return f"its disk has stalled for {busy_s:.0f} s" if busy_s > limit_s else ""
 
     def _lease_s(self) -> float:
-        return max(0.0, self._lease_end - time.monotonic())
+        return max(0.0, self._lease_end - self._now())
 
     def _has_leader(self) -> bool:
         if self.elections.leader == self._replica.raft.me:
             return self._lease_s() > 0
-        return time.monotonic() < self.elections.seen_at + self._timing.promise_s
+        return self._now() < self.elections.seen_at + self._timing.promise_s

@@ -7,6 +7,7 @@ from quorumex.cluster.net.peers import addresses_of
 from quorumex.cluster.net.probe import newest_members
 from quorumex.cluster.protocol.messages import Status
 from quorumex.cluster.settings import ShardSettings
+from quorumex.cluster.shard_clock import MAX_SKEW_S
 from quorumex.cluster.telemetry.vitals import ElectionCause, LeaderTerm, StepDownCause
 from quorumex.v1.admin_pb2 import Election, NodeStatus, ShardStatus
 
@@ -110,3 +111,13 @@ def _problems(shard: ShardStatus, up: Mapping[int, Status]) -> Iterator[str]:
             yield f"node {node.id} does not vote yet"
         if node.id in up and up[node.id].housekeeping_error:
             yield f"node {node.id}: {up[node.id].housekeeping_error}"
+    yield from _clock_problems(shard, up)
+
+
+def _clock_problems(shard: ShardStatus, up: Mapping[int, Status]) -> Iterator[str]:
+    for node, status in up.items():
+        if abs(skew_s := status.vitals.clock_skew_s) > MAX_SKEW_S:
+            direction = "fast" if skew_s > 0 else "slow"
+            yield f"the clock of node {node} is {abs(skew_s):.0f} s {direction}"
+    if shard.leader and (ahead_s := up[shard.leader].vitals.log_time_ahead_s) > MAX_SKEW_S:
+        yield f"log time is {ahead_s:.0f} s in the future, so timers are waiting"

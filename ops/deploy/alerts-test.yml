@@ -152,6 +152,23 @@ tests:
 
   - interval: 30s
     input_series:
+      - series: 'quorumex_node_clock_skew_seconds{shard="0",node="1"}'
+        values: -3600x20
+      - series: 'quorumex_node_clock_skew_seconds{shard="0",node="2"}'
+        values: 3 0.2x19
+      - series: 'quorumex_node_log_time_ahead_seconds{shard="0",node="1"}'
+        values: 0.3x20
+      - series: 'quorumex_node_log_time_ahead_seconds{shard="1",node="4"}'
+        values: 3600-30x20
+    promql_expr_test:
+      - expr: sum without (alertstate, severity) (ALERTS{alertstate="firing"})
+        eval_time: 4m
+        exp_samples:
+          - { labels: '{alertname="QuorumexClockSkew",shard="0",node="1"}', value: 1 }
+          - { labels: '{alertname="QuorumexLogTimeAhead",shard="1"}', value: 1 }
+
+  - interval: 30s
+    input_series:
       - series: 'up{job="quorumex",instance="a"}'
         values: 0x20
       - series: 'up{job="quorumex",instance="b"}'

@@ -86,6 +86,22 @@ groups:
           summary: "Node {{ $labels.node }} cannot write its snapshots or its archive"
           runbook_url: docs/runbook.md#disk
 
+      - alert: QuorumexClockSkew
+        expr: max by (job, shard, node) (abs(quorumex_node_clock_skew_seconds)) > 1
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "The clock of node {{ $labels.node }} is {{ $value | humanizeDuration }} off its peers'"
+          runbook_url: docs/runbook.md#clocks
+
+      - alert: QuorumexLogTimeAhead
+        expr: max by (job, shard) (quorumex_node_log_time_ahead_seconds) > 2
+        for: 1m
+        labels: { severity: page }
+        annotations:
+          summary: "Log time on shard {{ $labels.shard }} is in the future, so its timers are waiting"
+          runbook_url: docs/runbook.md#clocks
+
       - alert: QuorumexLedgerBehind
         expr: |
           max by (job, instance) (quorumex_posttrade_lag_events) > 1000000

@@ -84,7 +84,8 @@ def test_every_fault_takes_effect():
     faults = step("freeze") + step("partition", 'direction = "in"') + step("full_disk")
     faults += step("delay", "ms = 1000") + step("slow_disk", "ms = 9000") + step("wipe_disk")
     faults += step("corrupt_file") + step("flap", "ms = 1000")
-    report = json.loads(drill(faults + step("clock_jump", "ms = 80_000_000")).stdout)
+    every_clock = 'node = "all"\nms = 80_000_000'  # One alone would not move log time.
+    report = json.loads(drill(faults + step("clock_jump", every_clock)).stdout)
     assert min(report["figures"]["failovers_ms"][:8]) > 200  # Each took the leader away.
     assert report["leaders"][-1]["term"] > 8
     assert any("fails its checksum" in note for _, note in report["notes"])

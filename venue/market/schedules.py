@@ -30,15 +30,21 @@ _LAST_SECOND: Final = 9_000_000_000  # In the year 2255.
 
 def set_schedule(state: ShardState, command: SetSchedule) -> None:
     """Set or clear a symbol's schedule. A new one takes effect at once."""
-    instrument, now_ns = state.instrument(command.symbol), state.events.time_ns
+    instrument = state.instrument(command.symbol)
     hours = hours_of(command)
     instrument.schedule, instrument.hours = None if hours is None else command, hours
     state.events.report(ScheduleChanged(instrument.symbol, command.schedule))
     if hours is None:
         set_timer(state, instrument, None)
     else:
-        set_timer(state, instrument, TimerKey(hours.next_ns(now_ns), state.next_order_id()))
-        _follow(state, instrument, hours.state_at(now_ns))
+        follow_from_now(state, instrument, hours)
+
+
+def follow_from_now(state: ShardState, instrument: Instrument, hours: Hours) -> None:
+    """Put a symbol in the state that its hours call for now, and set the timer for the next."""
+    now_ns = state.events.time_ns
+    set_timer(state, instrument, TimerKey(hours.next_ns(now_ns), state.next_order_id()))
+    _follow(state, instrument, hours.state_at(now_ns))
 
 
 def fire_timer(state: ShardState, instrument: Instrument) -> None:
