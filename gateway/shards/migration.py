@@ -40,16 +40,29 @@ async def advance_move(shards: ShardPool, moving: SymbolMap) -> None:
     _log.info("%a is on shard %d", move.symbol, move.source if reason else move.target)
 
 
+async def waits_for_syncs(shards: ShardPool, move: Move, deadline: float) -> bool:
+    """Whether the move is yet to leave for a new shard, as it will only once no sync is pending."""
+    if not await _is_target_new(shards, move, deadline):
+        return False
+    packed, _ = await shards[move.source].read(
+        reads.GetMigrationChunks(0, 0), reads.MigrationChunks, deadline
+    )
+    return packed.move < move.number or (packed.move == move.number and not packed.count)
+
+
+async def _is_target_new(shards: ShardPool, move: Move, deadline: float) -> bool:
+    if move.target < shards.map.hashed_shards:
+        return False
+    listed, _ = await shards[move.target].read(reads.ListInstruments(), reads.Instruments, deadline)
+    return not listed.instruments
+
+
 async def _check_target_is_synced(shards: ShardPool, move: Move) -> None:
     """Raise if the target is a new shard that may lack some kill switch or credit limit."""
-    if move.target >= shards.map.hashed_shards:
-        listed, _ = await shards[move.target].read(
-            reads.ListInstruments(), reads.Instruments, _deadline()
-        )
-        if not listed.instruments:
-            for pending in await from_all(*(shards.pending_sync(s, _deadline()) for s in shards)):
-                if pending.switches or pending.credits or pending.map_version < shards.map.grown_in:
-                    raise CallError.gave_up("the new shard has yet to hear of some accounts")
+    if await waits_for_syncs(shards, move, _deadline()):
+        for pending in await from_all(*(shards.pending_sync(s, _deadline()) for s in shards)):
+            if pending.switches or pending.credits or pending.map_version < shards.map.grown_in:
+                raise CallError.gave_up("the new shard has yet to hear of some accounts")
 
 
 async def _deliver(shards: ShardPool, move: Move) -> None:

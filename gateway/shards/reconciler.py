@@ -8,20 +8,20 @@ that other shards have yet to get. Each step is safe to repeat, or to run on two
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import compress
+from itertools import compress, repeat
 from typing import Final
 
 from msgspec.structs import replace
 
-from quorumex.engine.price import format_price, parse_amount
 from quorumex.gateway.errors import CallError
+from quorumex.gateway.shards import credit_splits
 from quorumex.gateway.shards.client import Shard
 from quorumex.gateway.shards.migration import advance_move
 from quorumex.gateway.shards.pool import ShardPool, from_all, from_each
 from quorumex.venue.schema import internal_commands, reads
 from quorumex.venue.schema.commands import Command
 from quorumex.venue.schema.internal_commands import Credit, Switch
-from quorumex.venue.schema.symbol_map import OWNER
+from quorumex.venue.schema.symbol_map import OWNER, unique_after
 
 _POLL_S: Final = 0.25
 _STEP_TIMEOUT_S: Final = 2.0
@@ -128,17 +128,36 @@ class Reconciler:
     ) -> int:
         """Give every shard its share of these limits, and return how many are still pending.
 
-        No share grows until every shard has shrunk to its new one.
+        No share grows until every shard has shrunk to its new one, and the exposures still fit.
         """
         shards, splits = list(self._shards), await self._split(origin, limits)
         shrunk = list(
             compress(splits, await self._broadcast(shards, splits, confirmed, still_needed))
         )
-        if shrunk:
-            growth = [internal_commands.TakeShare(credit, may_grow=True) for credit in shrunk]
+        safe = await self._check_splits(origin, shrunk)
+        if safe:
+            growth = [internal_commands.TakeShare(credit, may_grow=True) for credit in safe]
             await from_all(*(self._shards.execute(s.id, growth, _deadline()) for s in shards))
-        done = [internal_commands.Settle(None, credit, len(shards)) for credit in shrunk]
+        done = [internal_commands.Settle(None, credit, len(shards)) for credit in safe]
         return len(limits) - await self._settle(origin, done)
+
+    async def _check_splits(self, origin: Shard, shrunk: list[Credit]) -> list[Credit]:
+        """Return the splits that are safe to grow to, and log a new round of any that is not."""
+        limited = [credit for credit in shrunk if credit.limit]
+        safe = [credit for credit in shrunk if not credit.limit]
+        usages = await credit_splits.read_usage(self._shards, limited, _deadline())
+        corrections = []
+        for credit, usage in zip(limited, usages, strict=True):
+            if not usage.is_complete:
+                continue
+            if credit_splits.fits(credit, usage.exposures):
+                safe.append(credit)
+            else:
+                next_round = replace(credit, round=unique_after(credit.round, origin.id))
+                corrections.append(_sync_command(credit_splits.split(next_round, usage.exposures)))
+        if corrections:
+            await self._shards.execute(origin.id, corrections, _deadline())
+        return safe
 
     async def _settle(self, origin: Shard, done: list[internal_commands.Settle]) -> int:
         """Tell `origin` that these syncs are complete, and return how many it accepted."""
@@ -180,37 +199,13 @@ class Reconciler:
         """Log a split at `origin` for each limit that needs one, and return those now decided."""
         undecided = [credit for credit in limits if credit.limit and not credit.shares]
         decided = [credit for credit in limits if not credit.limit or credit.shares]
-        if not undecided:
+        usages = await credit_splits.read_usage(self._shards, undecided, _deadline())
+        plans = map(credit_splits.plan, undecided, usages, repeat(origin.id))
+        if not (splits := [each for each in plans if each is not None]):
             return decided
-        question = reads.GetAccounts([(credit.tenant, credit.account) for credit in undecided])
-
-        async def exposures(shard: Shard) -> list[int]:
-            with suppress(CallError):
-                if shard.leader is not None:
-                    view, _ = await shard.read(question, reads.Accounts, _deadline())
-                    return [parse_amount(each.exposure) or 0 for each in view.accounts]
-            return [0] * len(undecided)
-
-        by_shard = await asyncio.gather(*map(exposures, self._shards))
-        splits = [
-            replace(credit, shares=list(map(format_price, split(credit, used))))
-            for credit, *used in zip(undecided, *by_shard, strict=True)
-        ]
         commands = list(map(internal_commands.SplitCredit, splits))
         results = await self._shards.execute(origin.id, commands, _deadline())
         return decided + [s for s, result in zip(splits, results, strict=True) if not result.reason]
-
-
-def split(credit: Credit, exposures: list[int]) -> list[int]:
-    """Divide a credit limit among the shards, given the account's exposure on each.
-
-    Each gets its exposure and an equal part of the rest. A limit below the total exposure is
-    divided pro rata.
-    """
-    limit, used = parse_amount(credit.limit) or 0, sum(exposures)
-    if used > limit:
-        return [limit * exposure // used for exposure in exposures]
-    return [exposure + (limit - used) // len(exposures) for exposure in exposures]
 
 
 def _sync_command(item: Switch | Credit) -> Command:

@@ -21,9 +21,11 @@ _MAX_DELAY_TURNS = 30
 class Fleet:
     """The shards and three gateways. Each shard has a twin, which must give the same bytes."""
 
-    def __init__(self, random, initial_shards, *, spares=0, on_step=lambda venue: None):
+    def __init__(self, random, initial_shards, *, spares=0, rules=1, on_step=lambda venue: None):
         self.hosts = [LocalVenue(shard) for shard in range(initial_shards + spares)]
         self.twins = [LocalVenue(venue.shard) for venue in self.hosts]  # These are never restored.
+        for venue in (*self.hosts, *self.twins):
+            venue.rules = rules
         self.down = set()
         self.seen = Counter()
         self.random = random

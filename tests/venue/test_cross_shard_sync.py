@@ -7,6 +7,8 @@ import pytest
 
 from quorumex.engine.order import BUY, GTC
 from quorumex.engine.price import ONE, parse_amount
+from quorumex.gateway.errors import CallError
+from quorumex.gateway.shards import migration
 from quorumex.venue.schema import commands as c
 from quorumex.venue.schema import internal_commands, reads
 from quorumex.venue.schema.internal_commands import Credit, Switch
@@ -22,9 +24,9 @@ SYMBOLS = ["A", "B", "D", "E"]
 class Scenario:
     """Two shards that trade, and two that are added in the course of the test."""
 
-    def __init__(self, seed, on_step=lambda host: None):
+    def __init__(self, seed, on_step=lambda host: None, rules=1):
         self.random = Random(seed)
-        self.fleet = Fleet(self.random, 2, spares=2, on_step=on_step)
+        self.fleet = Fleet(self.random, 2, spares=2, rules=rules, on_step=on_step)
         self._ids = map(str, count())
 
     async def open(self):
@@ -38,10 +40,27 @@ class Scenario:
     def any_shard(self):
         return self.random.randrange(len(self.fleet.map.shards))
 
-    def buy(self):
-        symbol, client_id = self.random.choice(SYMBOLS), next(self._ids)
-        order = c.NewOrder("a", symbol, client_id, BUY, self.random.randint(1, 40), ONE, tif=GTC)
-        return self.on_symbol(order)
+    def buy(self, symbol=None, qty=None):
+        symbol, qty = symbol or self.random.choice(SYMBOLS), qty or self.random.randint(1, 40)
+        return self.on_symbol(c.NewOrder("a", symbol, next(self._ids), BUY, qty, ONE, tif=GTC))
+
+    def fill(self, symbol):
+        """Buy until the symbol's shard refuses any more."""
+        for qty in (1000, 100, 10, 1):
+            while not self.buy(symbol, qty).reason:
+                pass
+
+    def symbol_on(self, shard):
+        return next(symbol for symbol in SYMBOLS if self.fleet.map.shard_of(symbol) == shard)
+
+    async def set_limit(self, limit, shard=OWNER):
+        """Set the limit, and give the gateways time to do all that they can."""
+        self.fleet.apply(shard, c.SetAccount("a", credit_limit=str(limit)))
+        for _ in range(300):
+            await self.fleet.turn()
+
+    def exposure(self):
+        return sum(parse_amount(view.exposure) for view in self.views()) // ONE
 
     async def random_step(self):
         """Perhaps add a shard, move a symbol, cause a fault or trade; then let the gateways run."""
@@ -106,6 +125,140 @@ def test_shares_never_add_up_to_more_than_the_limit(seed):
 
     scenario = Scenario(seed, check)
     scenario.fleet.run(play())
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_exposure_never_passes_the_limit(seed):
+    allowed = []  # What was allowed when a limit was last in force everywhere, and limits since.
+
+    def check(_):
+        assert not allowed or scenario.exposure() <= max(allowed)
+
+    async def settle():
+        await fleet.settle()
+        views = scenario.views()
+        [limit] = {int(view.credit_limit) for view in views}
+        allowed[:] = [max(limit, scenario.exposure())]
+        shares = sum(parse_amount(view.credit_share) for view in views)
+        assert shares > limit * ONE - len(views), "some has been lost"
+
+    async def play():
+        await scenario.open()
+        fleet.apply(OWNER, c.SetAccount("a", credit_limit="1000"))
+        await settle()
+        for _ in range(6):
+            for _ in range(100):
+                choice, symbol = random.random(), random.choice(SYMBOLS)
+                if choice < 0.04:
+                    allowed.append(random.choice([300, 1000, 1000, 1000]))
+                    command = c.SetAccount("a", credit_limit=str(allowed[-1]))
+                    fleet.apply(scenario.any_shard(), command)
+                elif choice < 0.1:
+                    scenario.on_symbol(c.MassCancel("a", symbol))
+                else:
+                    scenario.buy(symbol, random.choice([5, 30, 100, 250]))
+                await scenario.random_step()
+            await settle()
+
+    scenario = Scenario(seed, check, rules=2)
+    fleet, random = scenario.fleet, scenario.random
+    fleet.run(play())
+
+
+@pytest.mark.parametrize("rules", [1, 2])
+@pytest.mark.parametrize("limit", [1000, 800, 300])
+def test_a_shard_that_is_down_keeps_its_exposure(rules, limit):
+    async def play():
+        await scenario.open()
+        for qty in (500, 200):
+            await scenario.set_limit(1000)
+            assert not scenario.buy(scenario.symbol_on(1), qty).reason
+        scenario.fleet.down, allowed = {1}, max(limit, 700)
+        await scenario.set_limit(limit)
+        scenario.fill(scenario.symbol_on(0))
+        assert scenario.exposure() <= allowed
+        await scenario.fleet.settle()
+        for symbol in SYMBOLS:
+            scenario.fill(symbol)
+        assert scenario.exposure() == allowed
+
+    scenario = Scenario(0, rules=rules)
+    scenario.fleet.run(play())
+
+
+@pytest.mark.parametrize("rules", [1, 2])
+@pytest.mark.parametrize("seed", range(3))
+def test_orders_placed_after_the_exposures_were_read_count(rules, seed):
+    def fill_once_split(host):
+        if waiting and any(each.shares for each in host.ask(reads.GetPendingSync(0)).credits):
+            scenario.fill(waiting.pop())
+
+    async def play():
+        await scenario.open()
+        await scenario.set_limit(1000)
+        scenario.buy(scenario.symbol_on(0), 400)
+        waiting.append(scenario.symbol_on(1))
+        await scenario.set_limit(1000)
+        for symbol in SYMBOLS:
+            scenario.fill(symbol)
+        assert 900 <= scenario.exposure() <= 1000
+
+    waiting = []
+    scenario = Scenario(seed, fill_once_split, rules)
+    scenario.fleet.run(play())
+
+
+@pytest.mark.parametrize("rules", [1, 2])
+def test_a_symbol_between_two_shards_keeps_its_exposure(rules, monkeypatch):
+    async def fail(*_):
+        raise CallError.gave_up("it is lost")
+
+    async def play():
+        await scenario.open()
+        await scenario.set_limit(1000)
+        scenario.buy(moving := scenario.symbol_on(0), 400)
+        monkeypatch.setattr(migration, "_deliver", fail)
+        scenario.on_symbol(c.SetMarketState(moving, c.MARKET_CLOSED))
+        scenario.fleet.apply(OWNER, internal_commands.BeginMove(moving, 1))
+        while scenario.exposure():
+            await scenario.fleet.turn()
+        await scenario.set_limit(1000)
+        for symbol in SYMBOLS:
+            scenario.fill(symbol)
+        monkeypatch.undo()
+        await scenario.fleet.settle()
+        for symbol in SYMBOLS:
+            scenario.fill(symbol)
+        assert scenario.exposure() == 1000
+
+    scenario = Scenario(0, rules=rules)
+    scenario.fleet.run(play())
+
+
+def test_raising_a_limit_while_a_shard_is_down_leaves_the_others_their_shares():
+    async def play():
+        await scenario.open()
+        await scenario.set_limit(1000)
+        scenario.fleet.down = {1}
+        for limit in (1000, 2000):
+            await scenario.set_limit(limit)
+            assert scenario.views()[0].credit_share == "500"
+
+    scenario = Scenario(0, rules=2)
+    scenario.fleet.run(play())
+
+
+def test_a_late_growth_does_not_restore_the_share_that_a_symbol_took_away():
+    host, growth = (
+        shard(0),
+        internal_commands.TakeShare(Credit("", "a", 1, 0, "6", ["2"] * 3), True),
+    )
+    host.rules = 2
+    host.apply(c.AddInstrument("X"), c.AddInstrument("Y"), growth)
+    host.apply(c.NewOrder("a", "X", "1", BUY, 2, ONE, tif=GTC))
+    host.apply(c.SetMarketState("X", c.MARKET_CLOSED), internal_commands.BeginMove("X", 1))
+    host.apply(internal_commands.Depart(2), growth)
+    assert host.account("a").credit_share == "0"
 
 
 @pytest.mark.parametrize("seed", SEEDS)

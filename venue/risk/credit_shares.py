@@ -3,7 +3,7 @@
 The shard at which a limit is set has a *pending sync* until every shard holds its share. Gateways
 carry it out: they log a split here, have every shard shrink to it, and only then let any grow. A
 shard refuses a split that is older than its own, so a gateway whose split has been superseded never
-gets as far as growing a share.
+gets as far as growing a share. gateway/shards/credit_splits.py says when growing is safe.
 """
 
 from typing import Final
@@ -15,7 +15,7 @@ from quorumex.venue.risk import credit
 from quorumex.venue.schema.commands import MARKET_CLOSED, UNLIMITED
 from quorumex.venue.schema.internal_commands import Credit
 from quorumex.venue.schema.reject_reasons import BAD_FIELD, SUPERSEDED, Rejection
-from quorumex.venue.schema.symbol_map import unique_after
+from quorumex.venue.schema.symbol_map import MAX_SHARDS, unique_after
 from quorumex.venue.state.account import Account
 from quorumex.venue.state.shard_state import ShardState
 
@@ -36,8 +36,10 @@ def checked_limit(text: str) -> str:
 def set_limit(state: ShardState, account: Account, limit: str) -> None:
     """Set an account's limit. With several shards, this one's share cannot grow until the split."""
     stamp = next_stamp(state, 0 if account.credit is None else account.credit.stamp)
-    account.credit = Credit(account.tenant, account.name, stamp, 0, limit)
     is_alone = state.is_only_shard()
+    # Round 0 tells the gateways that other shards may be trading under a higher limit.
+    is_no_lower = state.events.rules >= 2 and not is_alone and _is_no_lower(state, account, limit)
+    account.credit = Credit(account.tenant, account.name, stamp, stamp if is_no_lower else 0, limit)
     _resize(state, account, parse_amount(limit), may_grow=is_alone)
     if not is_alone:
         state.pending_credits[account] = None
@@ -71,8 +73,9 @@ def split(state: ShardState, planned: Credit) -> None:
         raise Rejection(SUPERSEDED, "the limit has changed, or has been split already")
     if len(planned.shares) != len(state.map.shards):
         raise Rejection(SUPERSEDED, "a shard has been added")
-    take_share(state, planned, may_grow=False)
+    _checked_shares(planned)
     account.credit = planned
+    take_share(state, planned, may_grow=False)
 
 
 def take_share(state: ShardState, planned: Credit, *, may_grow: bool) -> None:
@@ -87,6 +90,12 @@ def take_share(state: ShardState, planned: Credit, *, may_grow: bool) -> None:
     account = state.ensure_account(planned.tenant, planned.account)
     if account.credit is not None and account.credit.version > planned.version:
         raise Rejection(SUPERSEDED, "this shard has a newer split")
+    if state.events.rules >= 2 and account.credit is not None and account.credit != planned:
+        if account.credit.version == planned.version:
+            raise Rejection(SUPERSEDED, "this shard has another split of that round")
+        if planned.round and planned.round % MAX_SHARDS == state.shard:
+            # A gateway's correction to a split, which may come after that has been settled.
+            state.pending_credits[account] = None
     before = account.as_event()
     if account.credit is None or account.credit.version < planned.version:
         account.credit = planned
@@ -104,11 +113,21 @@ def give_up(state: ShardState, account: Account, amount: int) -> None:
     if credit_line is not None and credit_line.share and amount:
         credit_line.share = max(0, credit_line.share - amount)
         state.events.report(account.as_event())
+    if amount and state.events.rules >= 2:
+        rebalance(state, account)  # Else a growth that is on its way would undo the shrinking.
 
 
 def next_stamp(state: ShardState, last: int) -> int:
     """Return a stamp that is unique to this shard, and after `last` whatever the clock says."""
     return unique_after(max(last, state.events.time_ns), state.shard)
+
+
+def _is_no_lower(state: ShardState, account: Account, limit: str) -> bool:
+    """Whether `limit` is at least the account's limit, and that is not itself being lowered."""
+    old = account.credit
+    if old is None or not old.limit or (not old.round and account in state.pending_credits):
+        return False
+    return (parse_amount(limit) or 0) >= (parse_amount(old.limit) or 0)
 
 
 def _checked_shares(planned: Credit) -> list[int]:

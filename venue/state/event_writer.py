@@ -55,6 +55,7 @@ class EventWriter:
     def __init__(self) -> None:
         self.time_ns = 0
         self.next_event = 0
+        self.rules = 1
         self.yield_point: Callable[[], None] = _no_yield
         self._step: Step | None = None
         self._out = MsgpackWriter()
@@ -64,6 +65,7 @@ class EventWriter:
     def begin(self, step: Step) -> None:
         self._step, self.yield_point = step, step.breathe
         self.time_ns, self.next_event = step.time_ns, step.next_event
+        self.rules = step.rules
 
     def end(self) -> None:
         self._flush()
