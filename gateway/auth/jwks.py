@@ -1,7 +1,7 @@
 """Fetches and caches a token issuer's public keys (JWKS), so that no call waits for the issuer.
 
-The keys are fetched again periodically, and when a token names a key that is not among them. If
-that fails, the last good set stays in use.
+The keys are fetched again periodically, when a token names a key that is not among them, and every
+few seconds while a stream depends on one. If that fails, the last good set stays in use.
 """
 
 import asyncio
@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import dataclass
 from http.client import HTTPException
 from typing import Any, Final
 from urllib import request
@@ -28,6 +29,7 @@ ALGORITHMS: Final = frozenset(
 _MAX_BYTES: Final = 1 << 20
 _FETCH_TIMEOUT_S: Final = 5.0
 _WAIT_S: Final = 2.0
+_WATCH_S: Final = 2.0
 _SHORTEST_PAUSE_S: Final = 1.0  # So that made-up key ids cannot flood the issuer.
 
 _log = logging.getLogger(__name__)
@@ -61,9 +63,17 @@ class KeySet:
 
     async def refresh(self) -> None:
         """Fetch the keys again. Calls that overlap share one fetch."""
+        await asyncio.shield(self._start_reading())
+
+    def watch(self) -> None:
+        """Start a fetch if the last is a few seconds old, so that a withdrawal is noticed soon."""
+        if time.monotonic() >= self._read_at + _WATCH_S:
+            self._start_reading()
+
+    def _start_reading(self) -> asyncio.Task[None]:
         if self._reading is None or self._reading.done():
             self._reading = asyncio.create_task(self._read())
-        await asyncio.shield(self._reading)
+        return self._reading
 
     async def _read(self) -> None:
         pause_s = min(_SHORTEST_PAUSE_S, self._refresh_s)
@@ -72,13 +82,26 @@ class KeySet:
         try:
             data = await asyncio.wait_for(_in_background(self._fetch), 2 * _FETCH_TIMEOUT_S)
             if data != self._data:
-                self._data, self.keys = data, _parse(data)
+                self._data, self.keys = data, _parse(data, self.keys)
                 _log.info("%s has the keys %s", self._name, list(self.keys))
             self.last_error = ""
         except (OSError, HTTPException, ValueError, RecursionError) as error:
             previous, self.last_error = self.last_error, str(error) or type(error).__name__
             if previous != self.last_error:
                 _log.warning("cannot read the keys of %s: %s", self._name, self.last_error)
+
+
+@dataclass(frozen=True, slots=True)
+class SigningKey:
+    """The key that signed a token, and the set in which it was found."""
+
+    key_set: KeySet
+    id: str
+    key: jwt.PyJWK
+
+    @property
+    def is_withdrawn(self) -> bool:
+        return self.key_set.keys.get(self.id) is not self.key
 
 
 class _NoRedirects(request.HTTPRedirectHandler):
@@ -110,8 +133,11 @@ def _in_background(fetch: Callable[[], bytes]) -> "asyncio.Future[bytes]":
     return asyncio.wrap_future(result)
 
 
-def _parse(data: bytes) -> dict[str, jwt.PyJWK]:
-    """Return a JWKS document's signing keys by id, skipping any that are not understood."""
+def _parse(data: bytes, known: dict[str, jwt.PyJWK]) -> dict[str, jwt.PyJWK]:
+    """Return a JWKS document's signing keys by id, skipping any that are not understood.
+
+    A key that is unchanged stays the same object as in `known`.
+    """
     document, keys = json.loads(data), {}
     if not isinstance(document, dict) or not isinstance(document.get("keys"), list):
         raise ValueError("it is not a JWKS document")
@@ -119,5 +145,7 @@ def _parse(data: bytes) -> dict[str, jwt.PyJWK]:
         with suppress(Exception):  # What the library raises depends on the fields.
             key = jwt.PyJWK(fields)
             if key.algorithm_name in ALGORITHMS and fields.get("use", "sig") == "sig":
-                keys[str(key.key_id or "")] = key
+                old = known.get(key_id := str(key.key_id or ""), key)
+                is_same = (old.algorithm_name, old.key) == (key.algorithm_name, key.key)
+                keys[key_id] = old if is_same else key
     return keys

@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Final
 
+from quorumex.gateway.auth.jwks import SigningKey
 from quorumex.gateway.errors import CallError
 from quorumex.gateway.settings import Tier
 
@@ -26,6 +27,12 @@ class Principal:
     tier: Tier | None  # Its rate limit. None if it has none.
     expires_s: float  # Since the Unix epoch.
     issuer: str = ""
+    signing_key: SigningKey | None = None
+
+    @property
+    def is_revoked(self) -> bool:
+        """Whether the issuer has withdrawn the key that signed its token."""
+        return self.signing_key is not None and self.signing_key.is_withdrawn
 
     @property
     def is_operator(self) -> bool:

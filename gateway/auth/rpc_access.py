@@ -14,6 +14,7 @@ from typing import Final
 
 from quorumex.api import commands
 from quorumex.gateway.auth import tokens
+from quorumex.gateway.auth.jwks import KeySet
 from quorumex.gateway.auth.principal import FEED, OPERATOR, ROLES, TRADER, VIEWER
 from quorumex.gateway.auth.rate_limits import RateLimiter
 from quorumex.gateway.call import Call
@@ -51,13 +52,13 @@ _EXPIRY_CHECK_S: Final = 0.25
 
 
 class Authorizer:
-    """Admits calls, and ends streams when their tokens expire or the gateway drains."""
+    """Admits calls, and ends streams when their tokens stop being valid or the gateway drains."""
 
     def __init__(self, settings: GatewaySettings, verifier: tokens.TokenVerifier) -> None:
         self.rate_limiter = RateLimiter()
         self._settings = settings
         self._verifier = verifier
-        self._streams: set[Call] = set()
+        self._streams: dict[Call, None] = {}  # An ordered set.
         self._stream_counts: Counter[str] = Counter()
         self._is_draining = False
 
@@ -92,7 +93,7 @@ class Authorizer:
     async def streaming(self, call: Call) -> AsyncIterator[None]:
         """Count a stream against its subject's limit for as long as the block runs.
 
-        The block is interrupted with a `CallError` when the token expires or the gateway drains.
+        A `CallError` interrupts the block when the token expires or is revoked, or at a drain.
         """
         identity, limit = call.principal.identity, self._settings.max_streams_per_subject
         if self._is_draining:
@@ -100,7 +101,7 @@ class Authorizer:
         if self._stream_counts[identity] >= limit and not call.principal.is_operator:
             message = f"the token's subject already has {limit} streams at this gateway"
             raise CallError.exhausted("TOO_MANY_STREAMS", message)
-        self._streams.add(call)
+        self._streams[call] = None
         self._stream_counts[identity] += 1
         try:
             async with asyncio.timeout(None) as call.cutoff:
@@ -110,7 +111,7 @@ class Authorizer:
                 raise
         finally:
             call.cutoff = None
-            self._streams.remove(call)
+            del self._streams[call]
             self._stream_counts[identity] -= 1
             if not self._stream_counts[identity]:
                 del self._stream_counts[identity]
@@ -118,15 +119,24 @@ class Authorizer:
             raise call.end_reason
 
     async def run(self) -> None:
-        """End the streams whose tokens have expired, until cancelled.
+        """End the streams whose tokens have expired or been revoked, until cancelled.
 
         It polls, because tokens expire by the wall clock, which a timer does not follow.
         """
         while True:
             await asyncio.sleep(_EXPIRY_CHECK_S)
             now_s = time.time()
-            for call in [call for call in self._streams if call.principal.expires_s <= now_s]:
-                call.end(tokens.expired())
+            key_sets: dict[KeySet, None] = {}
+            for call in list(self._streams):
+                principal = call.principal
+                if principal.expires_s <= now_s:
+                    call.end(tokens.expired())
+                elif principal.is_revoked:
+                    call.end(tokens.revoked())
+                elif principal.signing_key is not None:
+                    key_sets[principal.signing_key.key_set] = None
+            for key_set in key_sets:
+                key_set.watch()
 
     def drain(self) -> None:
         """End every stream, and refuse new ones."""

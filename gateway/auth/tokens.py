@@ -11,7 +11,7 @@ from typing import Any, Final
 
 import jwt
 
-from quorumex.gateway.auth.jwks import JWKS_FILE, KeySet, download
+from quorumex.gateway.auth.jwks import JWKS_FILE, KeySet, SigningKey, download
 from quorumex.gateway.auth.principal import ANY_ACCOUNT, OPERATOR, ROLES, Principal
 from quorumex.gateway.errors import CallError
 from quorumex.gateway.settings import OWN_ISSUER, GatewaySettings, Issuer
@@ -38,7 +38,7 @@ class TokenVerifier:
         for each in settings.issuers:
             keys = KeySet(each.issuer, partial(download, each.jwks_url), each.refresh_ms / 1000)
             self._issuers[each.issuer] = each, keys
-        self._cache: dict[str, tuple[Principal, KeySet, str, jwt.PyJWK]] = {}
+        self._cache: dict[str, Principal] = {}
 
     async def run(self) -> None:
         """Keep the keys fresh, until cancelled."""
@@ -50,17 +50,16 @@ class TokenVerifier:
         A verified token is cached for as long as the key that signed it is current.
         """
         cached = self._cache.get(authorization)
-        if cached is None or cached[1].keys.get(cached[2]) is not cached[3]:
+        if cached is None or cached.is_revoked:
             cached = await self._verify(authorization)
             if len(self._cache) >= _MAX_CACHED:
                 self._cache.clear()
             self._cache[authorization] = cached
-        if cached[0].expires_s <= time.time():
+        if cached.expires_s <= time.time():
             raise expired()
-        return cached[0]
+        return cached
 
-    async def _verify(self, authorization: str) -> tuple[Principal, KeySet, str, jwt.PyJWK]:
-        """Check a token, and return its principal with the key set, key id and key used."""
+    async def _verify(self, authorization: str) -> Principal:
         scheme, _, token = authorization.partition(" ")
         if scheme.lower() != "bearer" or not (token := token.strip()):
             message = "there is no token; send `authorization: Bearer TOKEN`"
@@ -82,13 +81,13 @@ class TokenVerifier:
                 leeway=_CLOCK_SKEW_S,
                 options={"require": ["exp", "sub"]},
             )
-            return self._principal(issuer, claims), keys, key_id, key
+            return self._principal(issuer, claims, SigningKey(keys, key_id, key))
         except jwt.ExpiredSignatureError:
             raise expired() from None
         except (jwt.PyJWTError, ValueError, TypeError, OverflowError, RecursionError) as error:
             raise _bad(ascii(str(error)[:100]).strip("'").lower()) from None
 
-    def _principal(self, issuer: Issuer, claims: dict[str, Any]) -> Principal:
+    def _principal(self, issuer: Issuer, claims: dict[str, Any], key: SigningKey) -> Principal:
         subject, tenant = claims["sub"], _claim(claims, issuer.tenant_claim)
         if not isinstance(tenant, str) or not tenant:
             raise CallError.forbidden("the token names no tenant, so it has access to nothing")
@@ -106,11 +105,22 @@ class TokenVerifier:
             raise _bad(f"its tier is not one of {', '.join(self._tiers)}")
         limits = None if OPERATOR in roles else self._tiers[tier]
         owned = None if has_all else accounts
-        return Principal(subject, tenant, roles, owned, limits, float(claims["exp"]), claims["iss"])
+        expires_s = float(claims["exp"])
+        return Principal(subject, tenant, roles, owned, limits, expires_s, claims["iss"], key)
 
 
 def expired() -> CallError:
     return CallError.unauthenticated("TOKEN_EXPIRED", "the token has expired")
+
+
+def revoked() -> CallError:
+    """Return the error that ends a stream whose token's key has been withdrawn.
+
+    Its retry delay tells a client to reconnect at once, with whatever token it has by then.
+    """
+    error = _bad("the key that signed it has been withdrawn")
+    error.retry_ms = 0
+    return error
 
 
 async def _key(keys: KeySet, key_id: str) -> jwt.PyJWK:

@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from jwt.algorithms import RSAAlgorithm
 
 from quorumex.gateway.auth import jwks
+from quorumex.gateway.auth.rpc_access import Authorizer
 from quorumex.gateway.auth.tokens import TokenVerifier
 from quorumex.gateway.errors import CallError
 from quorumex.gateway.settings import GatewaySettings, Issuer, Tier
@@ -155,6 +156,34 @@ def test_the_clusters_own_key_rotates_or_is_revoked(check, tmp_path):
     keys.rotate(tmp_path, keep_old=False)
     assert check(issue()).is_operator
     assert check(first) == "BAD_TOKEN"
+
+
+def test_a_stream_ends_when_its_issuer_withdraws_its_key_and_no_sooner(
+    realm, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(jwks, "_SHORTEST_PAUSE_S", 0)
+    keys.make_missing(tmp_path)
+    issuer = Issuer(ISSUER, realm.url, "market", roles_claim="realm_access.roles")
+    settings = GatewaySettings(issuers=(issuer,))
+    authorizer = Authorizer(settings, TokenVerifier(settings, tmp_path))
+
+    async def stream(call):
+        async with authorizer.streaming(call):
+            await asyncio.Future()
+
+    async def play():
+        old = await authorizer.admit("Trade", f"Bearer {signed('old')}")
+        realm.published = ["old", "new"]
+        new = await authorizer.admit("Trade", f"Bearer {signed('new')}")
+        assert await authorizer.admit("Trade", f"Bearer {signed('old')}")
+        tasks = [asyncio.create_task(work) for work in (stream(old), stream(new), authorizer.run())]
+        realm.published = ["old"]
+        await asyncio.wait(tasks, timeout=20, return_when=asyncio.FIRST_COMPLETED)
+        assert old.end_reason is None
+        assert "withdrawn" in str(new.end_reason)
+        assert tasks[1].exception() is new.end_reason
+
+    asyncio.run(play())
 
 
 @pytest.mark.parametrize("url", ["http://login.example/certs", "file:///keys.json", "certs"])

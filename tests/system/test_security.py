@@ -16,10 +16,11 @@ from msgspec.structs import replace
 from quorumex.client import AddInstrument, Client, NewOrder, Side, UnavailableError
 from quorumex.cluster.net.probe import probe
 from quorumex.cluster.settings import Address, Security
-from quorumex.gateway.settings import GatewaySettings
+from quorumex.gateway.settings import GatewaySettings, Tier
 from quorumex.ops.config.file import Tunables
-from quorumex.ops.security import certs
-from quorumex.v1.exchange_pb2 import ListInstrumentsRequest
+from quorumex.ops.security import certs, keys
+from quorumex.v1.admin_pb2 import FollowEventsRequest
+from quorumex.v1.exchange_pb2 import FollowOrdersRequest, ListInstrumentsRequest
 from quorumex.v1.market_data_pb2 import SubscribeRequest
 from support.clusters import another_gateway, client_of, run, running_cluster, token_for, wait_for
 from support.raw import batch, buy, connect, failure
@@ -150,6 +151,46 @@ def test_a_draining_gateway_answers_what_it_has_taken_and_sends_the_rest_elsewhe
         assert not process.has_failed
     with client_of(secure) as client:
         assert len(client.open_orders("dan")) == 100 * len(answered)
+
+
+def test_revoking_a_key_ends_its_streams_and_the_sdk_changes_to_the_new_one(tmp_path):
+    gateway = GatewaySettings(tiers={"slow": Tier(0.1, 3)})
+    with running_cluster(tmp_path, Tunables(gateway=gateway)) as cluster, ExitStack() as held:
+        tokens, web = [token_for(cluster, "ann", "operator")], cluster.file.gateway.web_listen
+        client = held.enter_context(client_of(cluster, lambda: tokens[-1]))
+        client.execute(AddInstrument("X"))
+        updates = held.enter_context(client.follow("bob"))
+        next(updates)
+
+        raw = held.enter_context(connect(cluster, tokens[0]))
+        streams = [
+            raw.market_data.Subscribe(SubscribeRequest(symbols=["X"]), timeout=20),
+            raw.exchange.FollowOrders(FollowOrdersRequest(account="ann"), timeout=20),
+            raw.admin.FollowEvents(FollowEventsRequest(), timeout=20),
+        ]
+        paths = "/v1/market?symbol=X", "/v1/orders?account=ann"
+        sockets = [held.enter_context(websocket(web, path, tokens[0])) for path in paths]
+        slow = held.enter_context(connect(cluster, token_for(cluster, "dan", tier="slow")))
+        streams.append(slow.exchange.Trade(held.enter_context(slow.idle_requests()), timeout=20))
+        session = slow.open_session()
+        for number, count in ((1, 1), (2, 10)):  # The second has to wait for its rate limit.
+            orders = [buy("X", f"{number}-{n}", account="dan") for n in range(count)]
+            slow.requests.put(batch(session, number, *orders))
+        for stream in streams:
+            next(stream)
+
+        keys.rotate(cluster.file.keys_dir, keep_old=False)
+        for stream in streams:
+            assert failure(list, stream)[:2] == ("UNAUTHENTICATED", "BAD_TOKEN")
+            assert "withdrawn" in stream.details()
+        for receive in sockets:
+            assert [*iter(receive, None)][-1]["error"]["reason"] == "BAD_TOKEN"
+
+        placed = client.send(NewOrder("bob", "X", Side.BUY, 1, Decimal(1)))
+        tokens.append(token_for(cluster, "ann", "operator"))
+        assert not placed.result().rejected
+        assert next(update for update in updates if update.events)
+        assert len(client.open_orders("dan")) == 1
 
 
 def test_stray_bytes_and_tokens_stay_out_of_the_log(shared_cluster):
