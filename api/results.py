@@ -19,6 +19,7 @@ def merge_results(results: Sequence[Result]) -> Result:
         return results[0]
     first, *others = [result for result in results if not result.reason] or results[:1]
     for result in others:
+        first.events_omitted |= result.events_omitted
         first.events.extend(
             event
             for event in result.events

@@ -47,6 +47,7 @@ from quorumex.client.enums import (
     Weekday,
 )
 from quorumex.client.errors import (
+    EventsOmittedError,
     NotAppliedError,
     OutcomeUnknownError,
     QuorumexError,
@@ -81,6 +82,7 @@ __all__ = [
     "Cancellation",
     "Client",
     "Command",
+    "EventsOmittedError",
     "Execution",
     "Exit",
     "Instrument",

@@ -14,7 +14,7 @@ import grpc
 
 Token = str | Callable[[], str]
 Tls = bool | str | os.PathLike[str]
-Headers = Sequence[tuple[str, str]]
+Headers = tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Access:
         if not (text := token + self.tenant).isascii() or not text.isprintable():
             raise ValueError("the token or the tenant has characters that cannot be sent")
         tenant = [("quorumex-tenant", self.tenant)] if self.tenant else []
-        return [("authorization", f"Bearer {token}"), *tenant]
+        return ("authorization", f"Bearer {token}"), *tenant
 
     def connect(self, address: str, options: Sequence[tuple[str, int]]) -> grpc.Channel:
         if not self.tls:
@@ -69,7 +69,10 @@ class Access:
 
 
 class AuthenticatedChannel:
-    """Wraps a channel for a stub, and adds the token and tenant headers to each of its calls."""
+    """Wraps a channel for a stub, and adds the token and tenant headers to each of its calls.
+
+    A call that brings its own token gets neither.
+    """
 
     def __init__(self, channel: grpc.Channel, access: Access) -> None:
         self._access = access
@@ -81,7 +84,8 @@ class AuthenticatedChannel:
         method = make(*arguments, **options)
 
         def call(request: Any, timeout: float | None = None, metadata: Headers = ()) -> Any:
-            return method(request, timeout=timeout, metadata=(*self._access.headers(), *metadata))
+            headers = () if "authorization" in dict(metadata) else self._access.headers()
+            return method(request, timeout=timeout, metadata=(*headers, *metadata))
 
         return call
 
@@ -98,10 +102,23 @@ def by_preference(addresses: Sequence[str], account: str) -> list[str]:
     return sorted(addresses, key=weight)
 
 
+def is_same_caller(first: Headers, second: Headers) -> bool:
+    """Whether the tokens in two calls' headers name the same issuer, tenant and subject."""
+    claims = _claims(dict(first)["authorization"]), _claims(dict(second)["authorization"])
+    return all(claims[0].get(name) == claims[1].get(name) for name in ("iss", "tenant", "sub"))
+
+
 def _subject(token: Token) -> str:
-    """Return the token's `sub` claim without verifying it, or "" if it cannot be read."""
+    """Return the token's `sub` claim, or "" if it cannot be read."""
     try:
-        payload = (token() if callable(token) else token).split(".")[1]
-        return str(json.loads(base64.urlsafe_b64decode(payload + "=="))["sub"])
+        return str(_claims(token() if callable(token) else token)["sub"])
     except (LookupError, TypeError, ValueError):
         return ""
+
+
+def _claims(token: str) -> dict[str, Any]:
+    """Return a token's claims without verifying it, or none if it cannot be read."""
+    try:
+        return dict(json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "==")))
+    except (LookupError, TypeError, ValueError):
+        return {}

@@ -61,6 +61,11 @@ class Batches:
         return self.next_deadline() is None
 
     @property
+    def has_unanswered(self) -> bool:
+        """Whether any batch may still apply, even one whose commands have been given up."""
+        return bool(self._unanswered)
+
+    @property
     def confirmed(self) -> int:
         """The number of the last batch whose answer the shard need no longer keep."""
         return self._last_number - len(self._unanswered)

@@ -16,6 +16,13 @@ class OutcomeUnknownError(QuorumexError):
     """
 
 
+class EventsOmittedError(QuorumexError):
+    """A result's `trades` or `cancelled` was read, but its events could not be fetched.
+
+    The command was applied, so do not send it again. The result's other fields are right.
+    """
+
+
 class UnavailableError(QuorumexError):
     """A read or a stream got no answer within the client's timeout. It is safe to try again."""
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 
 import grpc
 
-from quorumex.client.access import Access, AuthenticatedChannel
+from quorumex.client.access import Access, AuthenticatedChannel, Headers
 from quorumex.client.errors import RefusedError, UnavailableError
 from quorumex.v1.admin_pb2 import FollowEventsRequest
 from quorumex.v1.admin_pb2_grpc import AdminServiceStub
@@ -27,6 +27,7 @@ RETRY_PAUSE_S = 0.05
 _ONE_OF_MANY_ATTEMPT_S = 3.0
 _ONLY_ATTEMPT_S = 3600.0
 _REACH_TIMEOUT_S = 5.0
+_RENEWAL_S = 5.0  # How long a token function has to replace a token whose key has been withdrawn.
 _NO_TOKEN = "there is no token: set QUORUMEX_TOKEN, or give a command --dir or the SDK a token"
 _OUTCOME_SENTENCE = "; the (command was not applied|outcome is unknown: .*)$"
 
@@ -95,6 +96,11 @@ class Gateways:
         self._all = [Gateway(address, access) for address in access.addresses]
         self.current = self._all[0]
         self.is_closed = False
+        self._renew_until = 0.0
+
+    def headers(self) -> Headers:
+        """Return the current token and tenant, for calls that must all use the same ones."""
+        return self._access.headers()
 
     def failed(self, gateway: Gateway, error: grpc.RpcError) -> Failure:
         """Interpret an error, and move on to the next gateway if that could help."""
@@ -106,7 +112,10 @@ class Gateways:
             if error.code() is grpc.StatusCode.UNAVAILABLE:
                 return Failure(self._explain_unreachable(gateway, details), is_retryable)
             return Failure(f"{gateway.address}: {details}", is_retryable)
-        can_renew = reason == "TOKEN_EXPIRED" and callable(self._access.token)
+        if reason == "BAD_TOKEN" and "quorumex-retry-ms" in trailers:  # Its key was withdrawn.
+            self._renew_until = time.monotonic() + _RENEWAL_S
+        is_withdrawn = reason == "BAD_TOKEN" and time.monotonic() < self._renew_until
+        can_renew = (is_withdrawn or reason == "TOKEN_EXPIRED") and callable(self._access.token)
         return Failure(
             _NO_TOKEN if reason == "NO_TOKEN" else re.sub(_OUTCOME_SENTENCE, "", details),
             is_retryable or can_renew or "quorumex-retry-ms" in trailers,
@@ -170,13 +179,19 @@ class Gateways:
         listed = self.call(lambda to, left_s: to.exchange.ListInstruments(request, timeout=left_s))
         return listed.cursors[0].sequence
 
-    def events(self, first: int, count: int, shard: int = 0) -> Iterator[Event]:
-        """Yield those of `count` past events, from `first` on, that the token may see."""
+    def events(
+        self, first: int, count: int, shard: int = 0, timeout_s: float | None = None
+    ) -> Iterator[Event]:
+        """Yield those of `count` past events, from `first` on, that the token may see.
+
+        `timeout_s` applies to each page of them.
+        """
         end, cursor = first + count, Cursor(shard=shard, sequence=first)
         while cursor.sequence < end:
             request = FollowEventsRequest(start=cursor, limit=min(end - cursor.sequence, 20_000))
             for response in self.call(
-                lambda gateway, left_s: list(gateway.admin.FollowEvents(request, timeout=left_s))  # noqa: B023
+                lambda to, left_s: list(to.admin.FollowEvents(request, timeout=left_s)),  # noqa: B023
+                timeout_s,
             ):
                 yield from response.events
                 cursor = response.next

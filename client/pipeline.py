@@ -2,6 +2,10 @@
 
 One thread opens streams and reads their answers, gRPC's own thread pulls the requests, and a third
 fails commands whose time is up. They share one lock. Futures are resolved outside it.
+
+A batch that may have reached a gateway can apply long after its commands have been given up. So the
+session outlasts every failure, and its numbering keeps later commands behind that batch. If the
+shard refuses the session itself, no other is opened until the shard has confirmed its closing.
 """
 
 import math
@@ -16,6 +20,7 @@ from itertools import accumulate
 
 import grpc
 
+from quorumex.client.access import Headers, is_same_caller
 from quorumex.client.batches import (
     MAX_BATCH_COMMANDS,
     MAX_GROUP_BYTES,
@@ -24,11 +29,10 @@ from quorumex.client.batches import (
     Failed,
     Group,
 )
-from quorumex.client.errors import NotAppliedError
-from quorumex.client.gateways import Failure, Gateway, Gateways
+from quorumex.client.errors import NotAppliedError, RefusedError
+from quorumex.client.gateways import RETRY_PAUSE_S, Failure, Gateway, Gateways
 from quorumex.client.jobs import WRONG_SHARD
 from quorumex.v1.commands_pb2 import Command, Result
-from quorumex.v1.events_pb2 import Event
 from quorumex.v1.exchange_pb2 import (
     CloseSessionRequest,
     OpenSessionRequest,
@@ -42,6 +46,10 @@ _MAX_QUEUED_COMMANDS = 20_000
 _CLOSE_TIMEOUT_S = 1.0
 _NO_ANSWER = "no answer came in time"
 _CLOSED = "the client has been closed"
+_OTHER_SUBJECT = (
+    "the token is for another subject, and the last one's session, whose commands may still apply, "
+    "cannot be closed; go back to that subject, or use a new client"
+)
 
 
 @dataclass
@@ -49,6 +57,7 @@ class _Stream:
     """The state of one Trade call, shared with the thread that feeds it requests."""
 
     session: str
+    headers: Headers
     ready: bool = False
     over: bool = False
 
@@ -81,6 +90,8 @@ class Pipeline:
         self._batches = Batches(min(pace or MAX_BATCH_COMMANDS, MAX_BATCH_COMMANDS))
         self._is_delivering = False
         self._session: str | None = None
+        self._owner: Headers = ()  # The newest token that is known to own the session.
+        self._must_close = False  # The session cannot go on, and its batches may still apply.
         self._last_error = _NO_ANSWER  # The latest explanation for why commands are not done.
         self._closed = threading.Event()
         self._call: grpc.Future[object] | None = None
@@ -131,14 +142,34 @@ class Pipeline:
         with self._lock:
             failed = self._shut_down(_CLOSED)
             session, self._session, call = self._session, None, self._call
+            is_in_doubt = self._must_close or self._batches.has_unanswered
         _fail_futures(failed)
         if call is not None:
             call.cancel()
         if session is not None:
             with suppress(Exception):  # It will expire by itself.
-                self._gateways.current.exchange.CloseSession(
-                    CloseSessionRequest(session=session), timeout=_CLOSE_TIMEOUT_S
-                )
+                if is_in_doubt:  # Worth trying every gateway.
+                    self._gateways.call(
+                        lambda to, left_s: self._close_session(to, session, left_s),
+                        _CLOSE_TIMEOUT_S,
+                    )
+                else:
+                    self._close_session(self._gateways.current, session, _CLOSE_TIMEOUT_S)
+
+    def _close_session(self, gateway: Gateway, session: str, timeout_s: float) -> None:
+        """Close the session, so that none of its batches can apply any more, or raise.
+
+        A shard confirms anybody's request but heeds only the owner's, so the owner's token is used.
+        """
+        request = CloseSessionRequest(session=session)
+        try:
+            gateway.exchange.CloseSession(request, timeout=timeout_s, metadata=self._owner)
+        except grpc.RpcError as error:
+            if error.code() is not grpc.StatusCode.UNAUTHENTICATED:
+                raise
+            if not is_same_caller(self._owner, headers := self._gateways.headers()):
+                raise RefusedError("bad_token", _OTHER_SUBJECT) from None
+            gateway.exchange.CloseSession(request, timeout=timeout_s, metadata=headers)
 
     # The stream thread
 
@@ -151,7 +182,8 @@ class Pipeline:
                 return
             gateway, stream = self._gateways.current, None
             try:
-                stream = _Stream(self._session or self._open_session(gateway))
+                headers = self._gateways.headers()
+                stream = _Stream(self._usable_session(gateway, headers), headers)
                 self._run_stream(gateway, stream)
                 failure = Failure("the gateway ended the stream", is_retryable=True)
             except grpc.RpcError as error:
@@ -163,15 +195,22 @@ class Pipeline:
             _fail_futures(failed)
             self._closed.wait(failure.pause_s)
 
-    def _open_session(self, gateway: Gateway) -> str:
+    def _usable_session(self, gateway: Gateway, headers: Headers) -> str:
+        """Return the session, first replacing it if it cannot go on."""
         timeout_s = min(self._gateways.attempt_s, self._gateways.timeout_s)
-        self._session = gateway.exchange.OpenSession(
-            OpenSessionRequest(shard=self._shard), timeout=timeout_s
-        ).session
-        return self._session
+        session = self._session
+        if session is not None and self._must_close:
+            self._close_session(gateway, session, timeout_s)
+            session = None
+        if session is None:
+            request = OpenSessionRequest(shard=self._shard)
+            opened = gateway.exchange.OpenSession(request, timeout=timeout_s, metadata=headers)
+            session = opened.session
+            self._session, self._owner, self._must_close = session, headers, False
+        return session
 
     def _run_stream(self, gateway: Gateway, stream: _Stream) -> None:
-        wanted = [("quorumex-shard", str(self._shard))]
+        wanted = (*stream.headers, ("quorumex-shard", str(self._shard)))
         call = self._call = gateway.trade(self._requests(stream), metadata=wanted)
         try:
             # Until the gateway has a leader, commands are safer here: they can still be withdrawn.
@@ -180,6 +219,7 @@ class Pipeline:
                     stream.ready = True
                     self._work.notify_all()
             for response in call:
+                self._owner = stream.headers
                 self._on_response(response)
         finally:
             call.cancel()
@@ -206,16 +246,31 @@ class Pipeline:
             self._room.notify_all()
 
     def _fetch_omitted_events(self, results: Sequence[Result]) -> None:
-        """Fill in the results' events from the log, if there were too many for the response."""
-        caused = next((result for result in results if result.event_count), None)
-        if caused is None or caused.events:
+        """Fill in the results' events from the log, if there were too many for the response.
+
+        If that fails, the results are marked `events_omitted`, since their commands are done.
+        """
+        if any(result.events for result in results):  # A response has all that it may show or none.
             return
-        ends = list(accumulate((r.event_count for r in results), initial=caused.first_event))
-        found: list[Event] = []
-        with suppress(Exception):  # The commands are done, which matters more.
-            found = list(self._gateways.events(ends[0], ends[-1] - ends[0], self._shard))
+        caused = [result for result in results if result.event_count]
+        if not caused:
+            return
+        ends = list(accumulate((r.event_count for r in caused), initial=caused[0].first_event))
+        with self._lock:
+            deadline = self._batches.next_deadline()
+        # The answers to later commands wait behind this, and must not be made late.
+        left_s = self._gateways.timeout_s if deadline is None else deadline - time.monotonic()
+        timeout_s = max(left_s / 2, RETRY_PAUSE_S)
+        try:
+            found = list(self._gateways.events(ends[0], ends[-1] - ends[0], self._shard, timeout_s))
+        except Exception as error:
+            # A token that may not read the log may see no trade or cancel either.
+            is_forbidden = isinstance(error, RefusedError) and error.reason == "forbidden"
+            for result in caused:
+                result.events_omitted = not is_forbidden
+            return
         for event in found:
-            results[bisect_right(ends, event.sequence) - 1].events.append(event)
+            caused[bisect_right(ends, event.sequence) - 1].events.append(event)
 
     def _recover(self, stream: _Stream | None, failure: Failure) -> Failed:
         """Prepare for the next stream after one has failed, and return the groups to fail."""
@@ -231,11 +286,16 @@ class Pipeline:
             return []
         if failure.reason == "REPLY_FORGOTTEN":
             failed = batches.drop_oldest(failure.message)
-        else:
-            self._session = None
+        elif failure.reason in ("UNKNOWN_SESSION", "OUT_OF_ORDER"):
+            # A session is also unknown to a token of another subject, and is then still open.
+            self._must_close = batches.has_unanswered
+            if not self._must_close:
+                self._session = None
             failed = batches.session_ended(failure.message)
-            if failure.reason != "UNKNOWN_SESSION":
+            if failure.reason == "OUT_OF_ORDER":
                 failed += batches.expire(math.inf, failure.message)
+        else:
+            failed = batches.expire(math.inf, failure.message)
         return self._after_failures(failed)
 
     # gRPC's thread

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import msgspec
 
@@ -18,6 +18,7 @@ from quorumex.client.enums import (
     Side,
     TimeInForce,
 )
+from quorumex.client.errors import EventsOmittedError
 from quorumex.v1 import commands_pb2, events_pb2, exchange_pb2, types_pb2
 
 
@@ -52,6 +53,25 @@ class Cancellation(msgspec.Struct, frozen=True):
     exit: Exit | None
 
 
+class _Omitted:
+    """Stands for trades or cancellations that are not known, and raises if it is read."""
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise EventsOmittedError(
+            "the command was applied, but the events that it caused could not be fetched"
+        )
+
+    __len__ = __iter__ = __getitem__ = __add__ = __radd__ = __eq__ = _refuse
+    __hash__ = object.__hash__
+    count = index = _refuse
+
+    def __repr__(self) -> str:
+        return "<omitted>"
+
+
+_OMITTED: Any = _Omitted()
+
+
 class Result(msgspec.Struct, frozen=True):
     """How a command ended. Getting one means that the command is on the disks of a quorum.
 
@@ -61,7 +81,8 @@ class Result(msgspec.Struct, frozen=True):
       order that first had the client order id.
     - `status`, `filled_qty`, `open_qty`: that order just afterwards. They are not set on a
       rejection.
-    - `trades`, `cancelled`: what the command caused, as far as the token may see it.
+    - `trades`, `cancelled`: what the command caused, as far as the token may see it. With
+      `events_omitted`, reading either raises `EventsOmittedError`.
     """
 
     reason: str | None
@@ -77,6 +98,11 @@ class Result(msgspec.Struct, frozen=True):
     def rejected(self) -> bool:
         """Whether the command was rejected, and so changed nothing."""
         return self.reason is not None
+
+    @property
+    def events_omitted(self) -> bool:
+        """Whether its events were too many for the reply, and could not be fetched either."""
+        return isinstance(self.trades, _Omitted)
 
 
 class Order(msgspec.Struct, frozen=True):
@@ -191,8 +217,8 @@ def result_from(result: commands_pb2.Result) -> Result:
         OrderStatus(WORDS["OrderStatus"][result.status]) if result.status else None,
         result.filled_qty,
         result.open_qty,
-        tuple(trades),
-        tuple(cancelled),
+        _OMITTED if result.events_omitted else tuple(trades),
+        _OMITTED if result.events_omitted else tuple(cancelled),
     )
 
 

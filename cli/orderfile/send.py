@@ -139,10 +139,11 @@ class Sender:
 
     def _print_results(self, lines: Sequence[int], future: _FutureResults) -> None:
         results = future.result()
-        if any(result.event_count and not result.events for result in results):
-            raise FailedError(f"the events of lines {lines[0]} on could not be fetched")
         self._done_through = lines[-1]
         del self._unprinted[lines[0]]
+        if any(result.events_omitted for result in results):
+            which = f"lines {lines[0]} to {lines[-1]}"
+            raise FailedError(f"{which} were applied, but their events could not be fetched")
         self._printer.results(lines, results)
 
     def _new_ranges(self, starts: dict[int, int]) -> dict[int, range]:

@@ -159,6 +159,9 @@ class Batcher:
         applied, first = expect(answer, Applied), 0
         response = shard.respond(batch.number, pending, applied, visibilities)
         results = TradeResponse.FromString(response).results
+        if not applied.chunks:
+            for result in results:
+                result.events_omitted = result.event_count > 0
         for call in calls:
             if not call.result.done():
                 call.result.set_result(results[first : first + len(call.commands)])

@@ -772,6 +772,7 @@ class Result(_message.Message):
     FIRST_EVENT_FIELD_NUMBER: _builtins.int
     EVENT_COUNT_FIELD_NUMBER: _builtins.int
     EVENTS_FIELD_NUMBER: _builtins.int
+    EVENTS_OMITTED_FIELD_NUMBER: _builtins.int
     reason: _builtins.str
     """Empty if the command was carried out. Otherwise it changed nothing, and this is a stable code
     such as "off_tick"; docs/rules.md lists them.
@@ -789,6 +790,10 @@ class Result(_message.Message):
     command that went to every shard, these two describe only one of them.
     """
     event_count: _builtins.int
+    events_omitted: _builtins.bool
+    """Set by a unary call whose events were left out: all of them or, for a command that went to
+    every shard, those of some shards. The command itself is done.
+    """
     @_builtins.property
     def events(self) -> _containers.RepeatedCompositeFieldContainer[_events_pb2.Event]:
         """The events that the caller may see. Unary calls always ask for them, and a batch does with
@@ -808,10 +813,11 @@ class Result(_message.Message):
         first_event: _builtins.int = ...,
         event_count: _builtins.int = ...,
         events: _abc.Iterable[_events_pb2.Event] | None = ...,
+        events_omitted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["event_count", b"event_count", "events", b"events", "filled_qty", b"filled_qty", "first_event", b"first_event", "message", b"message", "open_qty", b"open_qty", "order_id", b"order_id", "reason", b"reason", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["event_count", b"event_count", "events", b"events", "events_omitted", b"events_omitted", "filled_qty", b"filled_qty", "first_event", b"first_event", "message", b"message", "open_qty", b"open_qty", "order_id", b"order_id", "reason", b"reason", "status", b"status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
