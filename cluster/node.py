@@ -10,6 +10,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from random import Random
 from typing import ParamSpec
 
@@ -20,14 +21,24 @@ from quorumex.cluster.errors import PeerError
 from quorumex.cluster.net.auth import LinkAuth
 from quorumex.cluster.net.fetch import fetch
 from quorumex.cluster.net.peers import Peers
+from quorumex.cluster.net.probe import probe_node
 from quorumex.cluster.net.server import Server, check_free
-from quorumex.cluster.protocol.messages import STATUS_INTERVAL_S, Mark, Request, Status
-from quorumex.cluster.raft.messages import Message
+from quorumex.cluster.protocol.admission import Admission, DisownedError
+from quorumex.cluster.protocol.lineage import Lineage
+from quorumex.cluster.protocol.messages import (
+    FEATURES,
+    STATUS_INTERVAL_S,
+    Introduction,
+    Mark,
+    Request,
+    Status,
+)
+from quorumex.cluster.raft.messages import Append, Message
 from quorumex.cluster.replica import Replica, Tuning
 from quorumex.cluster.service import Service
 from quorumex.cluster.state_machine.divergence import DivergedError, HashReport
 from quorumex.cluster.storage.archive import EVENTS, INPUTS
-from quorumex.cluster.storage.data_dir import NodeFiles
+from quorumex.cluster.storage.data_dir import MustBeReplacedError, NodeFiles
 from quorumex.cluster.storage.journal_writer import JournalWriter
 from quorumex.cluster.storage.snapshot_transfer import TransferError
 from quorumex.cluster.telemetry.metrics import DiskMetrics, NodeMetrics
@@ -40,6 +51,7 @@ _TICKS_PER_HEARTBEAT = 5
 _HANDOVER_PROMISES = 2
 _DRAIN_TIMEOUT_S = 5.0
 _COPY_RETRY_S = 1.0
+_STOPPING = "it is stopping"
 _MEMORY_WARNING = (
     'durability is "memory": orders are acknowledged before they are on disk. If a majority of '
     "the nodes stops uncleanly, acknowledged orders can be lost, and the shard must be recovered"
@@ -87,6 +99,11 @@ async def run_node(
             if error.is_outvoted:
                 files.bar_from_starting(str(error).partition(";")[0])
             raise StorageError(str(error)) from None
+        except DisownedError as error:
+            if not node.is_member:  # It was given `--join`, and so cannot vote.
+                raise StorageError(str(error)) from None
+            files.bar_from_starting(str(error).partition(". ")[0])
+            raise MustBeReplacedError(str(error)) from None
         if in_memory and has_drained:
             files.allow_starting()
         return node.has_copied and not stop.is_set()
@@ -106,17 +123,24 @@ class _Node:
         self._is_halted = False
         self._round_is_due = False
         self._copy_at = 0.0
-        self._announced = (False, 0)  # The last status sent to clients: serving, and term.
+        self._announced = (False, 0, 0)  # The last status sent to clients: serving, term, rules.
         self._announce_at = 0.0
+        self._gossip_at = 0.0
         self._metrics_url = probes.url
         self._readings = readings
 
         store = files.open_store()
         self._workers = OsWorkers(self._input(lambda on_done, error: on_done(error)))
+        self._clock = clock = SystemClock()
         self._replica = replica = Replica(
-            files.node, settings, service, store, SystemClock(), self._workers, Random(), Tuning()
+            files.node, settings, service, store, clock, self._workers, Random(), Tuning()
         )
-        self._server = Server(settings, files.node, self, replica.congested)
+        lineage = files.lineage.open(store.packs, store.log)
+        self._admission = Admission(lineage, store.log, self._save_lineage)
+        gate = replica.rules_gate
+        gate.is_founder, gate.is_held = lineage.is_founder, files.are_rules_held()
+        self._server = Server(settings, files.node, self, replica.congested, gate, clock)
+        self._server.require_rules(replica.machine.rules)
         metrics = NodeMetrics()
         self._writers = tuple(
             JournalWriter(
@@ -128,12 +152,16 @@ class _Node:
             )
         )
         self._observer = observer = Observer(replica, settings.timing, metrics, self._writers)
-        self._peers = Peers(settings, files.node, observer.elections.lost_link)
+        self._peers = Peers(settings, files.node, self)
         probes.labels = {"shard": str(settings.shard), "node": str(files.node)}
         probes.collectors += metrics.registry, DiskMetrics(files.folders())
         probes.check_live, probes.check_ready = observer.check_live, observer.check_ready
         self._on_message = self._input(replica.receive)
         self._on_request = self._input(replica.request)
+
+    @property
+    def is_member(self) -> bool:
+        return self._files.node in self._replica.log.members.everyone
 
     async def run(self, stop: asyncio.Event) -> bool:
         """Serve until asked to stop, or until a snapshot has been copied.
@@ -165,10 +193,33 @@ class _Node:
         _log.info("stopped at index %d", replica.machine.applied)
         return has_drained
 
-    def on_peer(self, peer: int, address: str) -> None:
+    def introduction(self) -> Introduction:
+        offer = self._replica.rules_gate.offer(self._clock.now())
+        return Introduction(FEATURES, offer, self._admission.lineage)
+
+    def check_lineage(self, lineage: Lineage) -> str:
+        """Return why a peer is refused, or "" if it is admitted."""
+        return self._check_peer(partial(self._admission.check, lineage))
+
+    async def check_status(self, peer: int) -> str:
+        """Like `check_lineage`, for a peer that sends none. Raises `OSError` if it is silent."""
+        address = self._peers.address(peer)
+        status = None if address is None else await probe_node(self._settings, peer, address)
+        if status is None:
+            raise OSError(f"node {peer} does not answer")
+        return self._check_peer(partial(self._admission.check_status, peer, status))
+
+    def on_peer(self, peer: int, address: str, introduction: Introduction) -> None:
         self._peers.learn_address(peer, address)
+        self._replica.rules_gate.heard(self._clock.now(), peer, introduction.rules or 0)
+
+    def on_lost_link(self, peer: int) -> None:
+        self._observer.elections.lost_link(peer)
+        self._replica.rules_gate.lost(peer)
 
     def on_message(self, peer: int, message: Message | HashReport) -> None:
+        if not self._admission.has_origin and isinstance(message, Append) and message.to_learner:
+            self._input(self._admission.join)(peer)
         self._observer.heard(peer, message)
         self._on_message(peer, message)
 
@@ -181,7 +232,22 @@ class _Node:
     def status(self) -> Status:
         vitals = replace(self._observer.sample(self._readings()), metrics_url=self._metrics_url)
         root = str(self._files.root)
-        return replace(self._replica.status(), pid=os.getpid(), data_dir=root, vitals=vitals)
+        status = replace(self._replica.status(), pid=os.getpid(), data_dir=root, vitals=vitals)
+        admission = self._admission
+        return replace(status, lineage=admission.lineage, refused_peers=admission.refusals)
+
+    def _check_peer(self, check: Callable[[], str]) -> str:
+        """Return the refusal that `check` gives. If it raises, stop the node."""
+        try:
+            return _STOPPING if self._is_halted else check()
+        except Exception as error:
+            self._fail(error)
+            return _STOPPING
+
+    def _save_lineage(self, lineage: Lineage) -> None:
+        """Store a new origin or pin. It blocks, but only once for each voter."""
+        self._files.lineage.write(lineage)
+        self._loop.call_soon(self._server.check_peers)
 
     async def _tick_until(self, condition: Callable[[], bool]) -> None:
         tick = self._input(self._tick)
@@ -191,6 +257,10 @@ class _Node:
 
     def _tick(self) -> None:
         replica = self._replica
+        if self._loop.time() >= self._gossip_at:
+            self._gossip_at = self._loop.time() + STATUS_INTERVAL_S
+            self._peers.send_lineage(self._admission.lineage)
+            replica.rules_gate.is_held = self._files.are_rules_held()
         replica.tick()
         source = replica.snapshot_source
         replica.compactor.is_paused = source is not None or self._copy_at == float("inf")
@@ -200,7 +270,7 @@ class _Node:
     def _copy_from(self, source: int) -> None:
         """Start copying a snapshot and the archive from node `source`, on a thread."""
         address, at_least = self._peers.address(source), self._replica.oldest_useful_snapshot
-        if address is None:
+        if address is None or not self._admission.has_admitted(source):
             return
 
         def progress(done: int, total: int) -> None:
@@ -284,12 +354,14 @@ class _Node:
         replica = self._replica
         had_work = replica.has_work
         replica.work()
+        self._server.require_rules(replica.machine.rules)  # Before any answer under new ones.
         for client, response in replica.responses:
             self._server.send(client, response)
         replica.responses.clear()
         self._server.read_clients(not replica.is_full)
 
-        state, now = (replica.is_serving, replica.log.term), self._loop.time()
+        state = replica.is_serving, replica.log.term, replica.machine.rules
+        now = self._loop.time()
         if state != self._announced or now >= self._announce_at:
             self._observer.after_round()  # It may have just begun to serve.
             self._announced, self._announce_at = state, now + STATUS_INTERVAL_S

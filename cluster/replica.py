@@ -19,6 +19,7 @@ from quorumex.cluster.leader import membership
 from quorumex.cluster.leader.reads import Reads
 from quorumex.cluster.leader.sequencer import Responses, Sequencer
 from quorumex.cluster.protocol.messages import ListFiles, ReadFile, Request, Response, Status
+from quorumex.cluster.protocol.rules_gate import RulesGate
 from quorumex.cluster.raft.core import Raft
 from quorumex.cluster.raft.leadership import FlowLimits
 from quorumex.cluster.raft.messages import Message
@@ -83,6 +84,8 @@ class Replica:
         self.compactor = Compactor(store, self.raft, settings.archive, self.shard_clock, workers)
 
         self.divergence = DivergenceDetector(self.machine.applied, self.machine.applied_hash)
+        self.rules_gate = RulesGate(me, self.machine, now)
+        self._serving_rules = 0  # A new shard's leader serves only once these are in force.
         self._reports: list[tuple[int, HashReport]] = []
         self._sequencer: Sequencer | None = None
         self._periodic_tasks_at = -math.inf
@@ -105,12 +108,14 @@ class Replica:
             self.compactor.is_busy or self._snapshot_at is not None,
             self.compactor.housekeeping_error,
             rules=self.machine.rules,
+            newest_rules=self.machine.newest_rules,
+            rules_held_by=self.rules_gate.holds(self._clock.now()),
         )
 
     @property
     def is_serving(self) -> bool:
         """Whether this node leads, and has applied enough to take requests."""
-        return self._current_sequencer() is not None
+        return self._current_sequencer() is not None and self.machine.rules >= self._serving_rules
 
     @property
     def is_full(self) -> bool:
@@ -144,6 +149,7 @@ class Replica:
         if isinstance(message, HashReport):
             self.divergence.heard(peer, message)
             self.shard_clock.heard(peer, message.wall_ns)
+            self.rules_gate.heard(self._clock.now(), peer, message.newest_rules)
             if message.wanted_event is not None:  # Its readers come to us if we take over.
                 self.compactor.holds.on_events(message.wanted_event, self._clock.now())
             return
@@ -284,14 +290,15 @@ class Replica:
         """Send peers our hashes, check theirs, and upgrade the rules if all members can."""
         machine, members, me = self.machine, self.log.members, self.raft.me
         digests = self.compactor.digests
-        report = HashReport(machine.applied, machine.applied_hash, digests, machine.newest_rules)
+        offer = machine.rules if self.is_stopping else self.rules_gate.offer(now)
+        report = HashReport(machine.applied, machine.applied_hash, digests, offer)
         report.wall_ns = self._clock.wall_ns()
         if self.is_serving and (wanted := self.compactor.holds.oldest(now)[1]) < math.inf:
             report.wanted_event = int(wanted)
         self._reports += ((node, report) for node in members.everyone if node != me)
         self.divergence.check(now, members, digests)
         if sequencer := self._current_sequencer():
-            sequencer.use_rules(self.divergence.rules_of_all(members, me, machine.newest_rules))
+            sequencer.use_rules(min(offer, self.rules_gate.agreed(now, members)))
 
     def _current_sequencer(self) -> Sequencer | None:
         """Return this leader term's sequencer, or None if we are not serving.
@@ -304,4 +311,8 @@ class Replica:
         if self._sequencer is None and lead is not None and machine.applied >= lead.first_index:
             reads = Reads(machine, self.store, raft, self.compactor.holds, self.congested)
             self._sequencer = Sequencer(raft, lead, machine, reads, self._settings, self.responses)
+            self._serving_rules = 0
+            if self.rules_gate.is_new_shard:
+                self._serving_rules = self.rules_gate.agreed(self._clock.now(), self.log.members)
+                self._sequencer.use_rules(self._serving_rules)
         return self._sequencer

@@ -93,8 +93,8 @@ def init(
 ) -> None:
     """Prepare one node's data directory, once.
 
-    Never give --new-cluster for a node that has lost its disk: it would vote without what it has
-    acknowledged, and orders could be lost.
+    Never give --new-cluster for a node that has lost its disk: its peers refuse it, since it has
+    forgotten what it acknowledged. Use `quorumex replace`.
     """
     from quorumex.ops.config.file import ConfigFile
 

@@ -123,6 +123,11 @@ def _lines(shards: list[dict[str, Any]]) -> Iterator[_Line]:
         if last := shard["last_election"]:
             stall = f"; orders stalled for {last['stall_ms']} ms" if last["stall_ms"] else ""
             yield f"  term {last['term']} began at {last['time']}: {last['explanation']}{stall}", ""
+        if rules := shard["rules"]:
+            newest = shard["newest_rules"]
+            waiting = f"; version {newest} is waiting" if newest > rules else ""
+            yield f"  rules version {rules} is in force{waiting}", ""
+            yield from ((f"    {hold}", "") for hold in shard["rules_held_by"])
 
 
 def _shard(shard: "ShardStatus", file: "ConfigFile | None") -> dict[str, Any]:
@@ -133,6 +138,9 @@ def _shard(shard: "ShardStatus", file: "ConfigFile | None") -> dict[str, Any]:
         "leader": shard.leader or None,
         "problems": list(shard.problems),
         "last_election": _election(shard.elections[-1]) if shard.elections else None,
+        "rules": shard.rules or None,
+        "newest_rules": shard.newest_rules or None,
+        "rules_held_by": list(shard.rules_held_by),
         "nodes": [_node(node, file) for node in shard.nodes],
     }
 

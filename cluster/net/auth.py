@@ -14,7 +14,7 @@ from typing import Final
 import msgspec
 
 from quorumex.cluster.errors import PeerError
-from quorumex.cluster.protocol.messages import Challenge, Hello, Proof
+from quorumex.cluster.protocol.messages import FEATURES, Challenge, Hello, Introduction, Proof
 from quorumex.cluster.settings import Security
 from quorumex.journal.errors import StorageError
 
@@ -24,6 +24,7 @@ LINK_CERT: Final = "link-tls.pem"
 LINK_CERT_KEY: Final = "link-tls.key"
 
 _MIN_KEY_BYTES: Final = 32
+_RANDOM_BYTES: Final = 16
 _WRONG_KEY: Final = f"it does not have the same {LINK_KEY}"
 
 
@@ -40,8 +41,19 @@ def read_secret(path: Path, maker: str = "keys") -> bytes:
         raise StorageError(f"{path} is missing; `quorumex {maker}` makes it") from None
 
 
-def new_nonce() -> bytes:
-    return secrets.token_bytes(16)
+def new_nonce(introduction: Introduction) -> bytes:
+    """Return random bytes followed by an introduction, which the proofs then cover too."""
+    return secrets.token_bytes(_RANDOM_BYTES) + msgspec.msgpack.encode(introduction)
+
+
+def introduction_in(nonce: bytes) -> Introduction:
+    """Return the introduction that a nonce carries. Raises `PeerError` if it is garbled."""
+    if len(nonce) <= _RANDOM_BYTES:
+        return Introduction()
+    try:
+        return msgspec.msgpack.decode(nonce[_RANDOM_BYTES:], type=Introduction)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise PeerError(f"its introduction cannot be decoded: {error}") from None
 
 
 class LinkAuth:
@@ -61,7 +73,7 @@ class LinkAuth:
 
     def challenge(self, hello: Hello) -> Challenge:
         """As the listener, return our own proof and a fresh nonce for the dialler to sign."""
-        nonce = new_nonce()
+        nonce = new_nonce(Introduction(FEATURES, rules=None))
         return Challenge(nonce, self._sign("listener", hello, nonce))
 
     def answer(self, hello: Hello, challenge: Challenge) -> Proof:

@@ -3,26 +3,33 @@
 import asyncio
 import logging
 import ssl
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import Final
 
 from quorumex.cluster.errors import PeerError
-from quorumex.cluster.net.auth import LinkAuth, new_nonce
+from quorumex.cluster.net.auth import LinkAuth, introduction_in, new_nonce
 from quorumex.cluster.net.connection import Connection
 from quorumex.cluster.protocol.messages import (
     CLIENT,
+    FEATURES,
+    LINEAGE,
     MAX_HANDSHAKE_BYTES,
     STATUS_INTERVAL_S,
     VERSION,
     Challenge,
     Goodbye,
     Hello,
+    Introduction,
     Response,
     Status,
     decode_challenge,
     decode_from_node,
 )
 from quorumex.cluster.settings import Address, ShardSettings
+
+NO_RULES: Final = Introduction(FEATURES, rules=None)
+"""The introduction of a client that uses only statuses and files."""
 
 _REDIAL_S = 0.05
 _REDIAL_AFTER_REFUSAL_S = 1.0
@@ -44,6 +51,7 @@ class Outgoing(Connection):
         self.ended = asyncio.Event()
         self.refusal = ""
         self.has_received = False
+        self.features: tuple[str, ...] = ()  # The listener's.
         self._auth = auth
         self._hello = hello
         self._deliver = handle
@@ -64,6 +72,7 @@ class Outgoing(Connection):
             return
         try:
             self.send(self._auth.answer(self._hello, message))
+            self.features = introduction_in(message.nonce).features
         except PeerError as error:
             self._on_message(Goodbye(str(error)))
         else:
@@ -79,12 +88,14 @@ class Outgoing(Connection):
             self._deliver(message)
 
 
-def hello(settings: ShardSettings, sender: int, node: int) -> Hello:
+def hello(
+    settings: ShardSettings, sender: int, node: int, introduction: Introduction = NO_RULES
+) -> Hello:
     """Build the handshake's first message, from `sender` (a node id, or `CLIENT`) to `node`."""
     address = str(settings.addresses.get(sender, ""))
     shared = settings.timing.promise_ms, settings.durability
     names = settings.cluster, settings.shard, sender, node
-    return Hello(VERSION, *names, address, *shared, new_nonce())
+    return Hello(VERSION, *names, address, *shared, new_nonce(introduction))
 
 
 async def dial(auth: LinkAuth, greeting: Hello, address: Address, handle: Handler) -> Outgoing:
@@ -117,7 +128,17 @@ class Link:
         address: Address,
         handle: Handler = lambda _: None,
         on_loss: Callable[[], None] = lambda: None,
+        *,
+        introduce: Callable[[], Introduction],
+        check_status: Callable[[], Awaitable[str]] | None = None,
     ) -> None:
+        """Start dialling.
+
+        A node whose release keeps no lineage cannot refuse a peer of another history. So nothing is
+        sent to it until `check_status` has returned no refusal.
+        """
+        self._introduce = introduce
+        self._check_status = check_status
         self.refusal = ""  # Why the node last turned us away, if it did.
         self._auth = LinkAuth(settings.security)
         self._connection: Outgoing | None = None
@@ -129,6 +150,10 @@ class Link:
         """Send a message. While there is no connection, it is dropped."""
         if self._connection is not None:
             self._connection.send(message)
+
+    def has_feature(self, feature: str) -> bool:
+        """Whether the node is connected, and has named this feature."""
+        return self._connection is not None and feature in self._connection.features
 
     def close(self) -> None:
         self._task.cancel()
@@ -153,14 +178,16 @@ class Link:
         while True:
             early.clear()
             try:
-                greeting = hello(settings, sender, node)
-                connection = self._connection = await dial(self._auth, greeting, address, deliver)
+                greeting = hello(settings, sender, node, self._introduce())
+                connection = await dial(self._auth, greeting, address, deliver)
+                await self._check_listener(connection)
             except ssl.SSLError as error:
                 await self._wait_to_redial(address, f"TLS failed: {error.reason or error}")
                 continue
             except OSError:
                 await asyncio.sleep(_REDIAL_S)
                 continue
+            self._connection = connection
             for message in early:
                 handle(message)
             if sender == CLIENT:
@@ -169,6 +196,18 @@ class Link:
             self._connection = None
             on_loss()
             await self._wait_to_redial(address, connection.refusal)
+
+    async def _check_listener(self, connection: Outgoing) -> None:
+        """Close a new connection if `check_status` applies to it and refuses the node."""
+        if self._check_status is None or LINEAGE in connection.features:
+            return
+        try:
+            if not connection.ended.is_set() and (refusal := await self._check_status()):
+                connection.refusal = refusal
+                connection.close()
+        except BaseException:
+            connection.close()
+            raise
 
     async def _wait_to_redial(self, address: Address, refusal: str) -> None:
         if refusal and refusal != self.refusal:

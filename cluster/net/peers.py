@@ -1,10 +1,13 @@
 """A node's links to the other members, which come and go with the membership."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
+from typing import Protocol
 
 from quorumex.cluster.net.link import Link
+from quorumex.cluster.protocol.lineage import Lineage
+from quorumex.cluster.protocol.messages import LINEAGE, Introduction
 from quorumex.cluster.raft.records import Members
 from quorumex.cluster.settings import Address, ShardSettings
 
@@ -15,11 +18,21 @@ def addresses_of(members: Members, settings: ShardSettings) -> dict[int, Address
     return logged | settings.addresses
 
 
+class Dialler(Protocol):
+    """The node, as its links see it."""
+
+    def introduction(self) -> Introduction: ...
+
+    def check_status(self, peer: int) -> Awaitable[str]: ...
+
+    def on_lost_link(self, peer: int) -> None: ...
+
+
 class Peers:
     """One outgoing `Link` to each other member, and the members' addresses."""
 
-    def __init__(self, settings: ShardSettings, me: int, on_loss: Callable[[int], None]) -> None:
-        self._on_loss = on_loss
+    def __init__(self, settings: ShardSettings, me: int, dialler: Dialler) -> None:
+        self._dialler = dialler
         self._settings = settings
         self._me = me
         self._members = Members()
@@ -52,6 +65,12 @@ class Peers:
         if link := self._link(node):
             link.send(message)
 
+    def send_lineage(self, lineage: Lineage) -> None:
+        """Send our lineage to every peer that can take it."""
+        for link in self._links.values():
+            if link.has_feature(LINEAGE):
+                link.send(lineage)
+
     def close(self) -> None:
         for link in self._links.values():
             link.close()
@@ -59,6 +78,13 @@ class Peers:
 
     def _link(self, node: int) -> Link | None:
         if node not in self._links and node != self._me and node in self._addresses:
-            address, on_loss = self._addresses[node], partial(self._on_loss, node)
-            self._links[node] = Link(self._settings, self._me, node, address, on_loss=on_loss)
+            self._links[node] = Link(
+                self._settings,
+                self._me,
+                node,
+                self._addresses[node],
+                on_loss=partial(self._dialler.on_lost_link, node),
+                introduce=self._dialler.introduction,
+                check_status=partial(self._dialler.check_status, node),
+            )
         return self._links.get(node)

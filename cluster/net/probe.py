@@ -1,12 +1,13 @@
 """Asks each node of a shard for its status. It needs neither a leader nor a gateway."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import closing, suppress
 
 from quorumex.cluster.net.auth import LinkAuth
 from quorumex.cluster.net.link import dial, hello
 from quorumex.cluster.net.peers import addresses_of
+from quorumex.cluster.protocol.lineage import conflict
 from quorumex.cluster.protocol.messages import CLIENT, Response, Status
 from quorumex.cluster.raft.records import Members
 from quorumex.cluster.settings import Address, ShardSettings
@@ -38,16 +39,35 @@ def newest_members(statuses: Iterable[Status | None]) -> Members:
     return Members() if newest is None else newest.members
 
 
+def foreign_nodes(statuses: Mapping[int, Status | None]) -> dict[int, str]:
+    """Return the nodes that do not hold the shard's history, each with the cause and the cure.
+
+    The shard's history is the leader's or, with no leader, the one that most nodes share. A node
+    that does not answer is included if its peers refused it when it last did.
+    """
+    up = {node: status for node, status in statuses.items() if status is not None}
+
+    def foreign_to(node: int) -> dict[int, str]:
+        ours = up[node].lineage_as(node)
+        seen = {n: why for n, s in up.items() if (why := conflict(ours, s.lineage_as(n)))}
+        refused = {n: why for n, why in up[node].refused_peers.items() if n in statuses}
+        return refused | seen
+
+    judge = max(up, key=lambda node: (up[node].serving, -len(foreign_to(node))), default=None)
+    return {} if judge is None else foreign_to(judge)
+
+
 async def _ask_the_rest(
     settings: ShardSettings, addresses: dict[int, Address], statuses: dict[int, Status | None]
 ) -> None:
     """Add to `statuses` the nodes that it does not have."""
     nodes = [node for node in addresses if node not in statuses]
-    answers = await asyncio.gather(*(_ask(settings, node, addresses[node]) for node in nodes))
+    answers = await asyncio.gather(*(probe_node(settings, node, addresses[node]) for node in nodes))
     statuses.update(zip(nodes, answers, strict=True))
 
 
-async def _ask(settings: ShardSettings, node: int, address: Address) -> Status | None:
+async def probe_node(settings: ShardSettings, node: int, address: Address) -> Status | None:
+    """Return one node's status, or None if it does not answer."""
     heard: list[Response | Status] = []
 
     def hear(message: Response | Status) -> None:

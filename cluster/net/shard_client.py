@@ -1,6 +1,7 @@
 """The client of a shard's nodes: a `LeaderRoute` on real sockets, whose calls survive failover.
 
-It stays connected to every node, so it hears of a new leader the moment there is one.
+It stays connected to every node, so it hears of a new leader the moment there is one. It keeps to
+the history of the first leader that it follows, and ignores any node that holds another.
 """
 
 import asyncio
@@ -14,10 +15,13 @@ from msgspec.structs import replace
 from quorumex.cluster.net.link import Link
 from quorumex.cluster.net.peers import addresses_of
 from quorumex.cluster.protocol.leader_route import LeaderRoute, RoutedRequest
+from quorumex.cluster.protocol.lineage import Lineage, conflict
 from quorumex.cluster.protocol.messages import (
     CLIENT,
+    FEATURES,
     MAX_READS_PER_CLIENT,
     Body,
+    Introduction,
     Mark,
     Request,
     Response,
@@ -45,11 +49,15 @@ class Pending:
 class ShardClient:
     """Sends calls to a shard's leader, and tracks its nodes' statuses and membership."""
 
-    def __init__(self, settings: ShardSettings) -> None:
+    def __init__(self, settings: ShardSettings, rules: int) -> None:
+        """`rules` is the newest version of the service's rules that the caller implements."""
         self.settings = settings
         self.statuses: dict[int, Status] = {}  # The latest of each node that is connected.
         self.heard_at: dict[int, float] = {}
         self.last_statuses: dict[int, Status] = {}  # The last status of each node that was lost.
+        self._introduction = Introduction(FEATURES, rules)
+        self._lineage: Lineage | None = None  # The latest leader's.
+        self._foreign: dict[int, str] = {}  # Why each node of another history is ignored.
         self._loop = asyncio.get_running_loop()
         self._route = LeaderRoute()
         self._pending: dict[int, Pending] = {}
@@ -87,6 +95,9 @@ class ShardClient:
     def explain_no_leader(self) -> str:
         for node, refusal in self.refusals.items():
             return f"node {node} refuses this gateway: {refusal}"
+        for node, cause in self._foreign.items():
+            advice = "If the whole shard has been made anew, restart this gateway"
+            return f"this gateway does not follow node {node}: {cause}. {advice}"
         up, size = len(self.statuses), len(self._links)
         return f"shard {self.settings.shard} has no leader ({up} of {size} nodes answer)"
 
@@ -134,14 +145,38 @@ class ShardClient:
 
     def _on_message(self, node: int, message: Response | Status) -> None:
         if isinstance(message, Status):
+            if self._ignores(node, message):
+                return
             self.statuses[node], self.heard_at[node] = message, self._loop.time()
             self._route.heard(node, message)
+            if node == self.leader:
+                self._keep_to(message.lineage_as(node))
             self._follow(message.members, is_leaders=node == self.leader)
             self._flush()
         elif pending := self._pending.get(message.id):
             self.finish(pending)
             if not pending.answer.done():
                 pending.answer.set_result(message.answer)
+
+    def _ignores(self, node: int, status: Status) -> bool:
+        """Whether a node holds another history than our leaders have. If so, forget its status."""
+        cause = "" if self._lineage is None else conflict(self._lineage, status.lineage_as(node))
+        self._foreign.pop(node, None)
+        if cause:
+            self._foreign[node] = cause
+            self._lost(node)
+            self.last_statuses.pop(node, None)
+        return bool(cause)
+
+    def _keep_to(self, leaders: Lineage) -> None:
+        """Take the leader's lineage as the shard's, unless it tells less than the last did."""
+        if not leaders.incarnation and self._lineage is not None:
+            return
+        leaders = replace(leaders, pins=leaders.pins | {leaders.node: leaders.incarnation})
+        if leaders != self._lineage:
+            self._lineage = leaders
+            for node, status in (self.last_statuses | self.statuses).items():
+                self._ignores(node, status)
 
     def _follow(self, members: Members, *, is_leaders: bool) -> None:
         """Update the links to match a reported membership.
@@ -160,10 +195,18 @@ class ShardClient:
         self.settings = replace(self.settings, addresses=addresses)
         for node in self._links.keys() - addresses:
             self._links.pop(node).close()
+            self._foreign.pop(node, None)
             self._lost(node)
         for node in addresses.keys() - self._links:
             handlers = partial(self._on_message, node), partial(self._lost, node)
-            self._links[node] = Link(self.settings, CLIENT, node, addresses[node], *handlers)
+            self._links[node] = Link(
+                self.settings,
+                CLIENT,
+                node,
+                addresses[node],
+                *handlers,
+                introduce=lambda: self._introduction,
+            )
 
     def _lost(self, node: int) -> None:
         if node in self.statuses:

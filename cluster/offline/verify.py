@@ -8,8 +8,12 @@ early as the data allows, and every snapshot and event that it passes must be th
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import combinations
+
+from msgspec.structs import replace
 
 from quorumex.cluster.offline.history import StoredHistory
+from quorumex.cluster.protocol.lineage import conflict
 from quorumex.cluster.raft.records import Entry
 from quorumex.cluster.service import Service
 from quorumex.cluster.state_machine.machine import StateMachine
@@ -52,6 +56,8 @@ class _StoredReplica:
     def __init__(self, files: NodeFiles) -> None:
         inputs, events, packs = files.journal(INPUTS), files.journal(EVENTS), files.packs()
         self.history = StoredHistory(packs, inputs, events)
+        lineage = files.lineage.read(packs, self.history.log)
+        self.lineage = replace(lineage, is_empty=self.history.log.last <= lineage.origin.index)
         self.report = report = ReplicaReport(files.node, snapshots=len(packs.snapshots.sizes))
         # Only a committed entry has events, even if the commit index was not stored in time.
         stored = events.scan() if events.exists() else ()
@@ -114,7 +120,10 @@ def verify(
             except StorageError as error:
                 report.problems.append(f"node {files.node}: {error}")
         report.replicas = [replica.report for replica in replicas]
-        if replicas:
+        pairs = combinations((replica.lineage for replica in replicas), 2)
+        conflicts = [cause for pair in pairs if (cause := conflict(*pair))]
+        report.problems += conflicts
+        if replicas and not conflicts:
             try:
                 _replay(replicas, service, report, progress)
             except StorageError as error:

@@ -3,14 +3,25 @@
 The side that dials starts with `Hello`. The node refuses with `Goodbye`, or answers with a
 `Challenge`, which gets a `Proof`. Each side has then shown that it has the key.
 
-Then a peer sends Raft messages and hash reports, one way. A client sends `Request`s and gets
-`Response`s, and a `Status` whenever the node's role changes and at least every `STATUS_INTERVAL_S`.
+Then a peer sends Raft messages, hash reports and its lineage, one way. A client sends `Request`s
+and gets `Response`s, and a `Status` whenever the node's role changes and at least every
+`STATUS_INTERVAL_S`.
+
+Releases negotiate through the `Introduction` at the end of each side's nonce, which is signed as
+it was sent. So that the releases before and after this one can talk to it:
+
+- `Hello` never gains a field, because each side signs it as it re-encodes it.
+- `Introduction` and the messages after the handshake may gain fields. Unknown ones are ignored.
+- A new message, or a field that must not be ignored, is a *feature*. It goes only to a side whose
+  introduction names the feature.
+- `VERSION` is the oldest protocol that the dialler speaks. It rises only to drop old releases.
 """
 
 from typing import Annotated, Final
 
 import msgspec
 
+from quorumex.cluster.protocol.lineage import Lineage, Origin
 from quorumex.cluster.protocol.replies import Answer
 from quorumex.cluster.raft.messages import Message
 from quorumex.cluster.raft.records import Members
@@ -19,6 +30,8 @@ from quorumex.cluster.state_machine.inputs import Batch, CloseSession, TakeSnaps
 from quorumex.cluster.telemetry.vitals import Vitals
 
 VERSION: Final = 1
+LINEAGE: Final = "lineage"  # The feature of taking a `Lineage` from a peer at any time.
+FEATURES: Final = (LINEAGE,)
 CLIENT: Final = 0  # The sender's id in a `Hello` that does not come from a node.
 STATUS_INTERVAL_S: Final = 0.25
 MAX_HANDSHAKE_BYTES: Final = 4096
@@ -44,6 +57,16 @@ class Hello(_Message, tag=100):
     promise_ms: int = 0
     durability: str = ""
     nonce: bytes = b""
+
+
+class Introduction(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What one side of a handshake can do. The defaults describe a release that sends none."""
+
+    features: tuple[str, ...] = ()
+    # The newest rules that a client implements, or that a peer offers. A client that uses only
+    # statuses and files gives None.
+    rules: int | None = 1
+    lineage: Lineage | None = None  # From a peer that dials.
 
 
 class Challenge(_Message, tag=105):
@@ -178,11 +201,23 @@ class Status(_Message, tag=104):
     data_dir: str = ""
     vitals: Vitals = msgspec.field(default_factory=Vitals)
     rules: int = 1  # The version of the service's rules that its log has switched to.
+    newest_rules: int = 1  # The newest that its release implements.
+    rules_held_by: list[str] = []  # What on this node holds back the switch to those.
+    lineage: Lineage | None = None
+    refused_peers: dict[int, str] = {}  # Why it refuses each member that it does.
+
+    def lineage_as(self, node: int) -> Lineage:
+        """Return the lineage of `node`, which sent this status, or as much as the rest shows."""
+        if self.lineage is not None:
+            return self.lineage
+        is_new_founder = bool(self.members.voters) and not self.commit_index
+        origin = Origin(self.epoch if self.applied_index or is_new_founder else 0)
+        return Lineage(node, origin, is_empty=not self.term)
 
 
 decode_hello = msgspec.msgpack.Decoder(Hello).decode
 decode_challenge = msgspec.msgpack.Decoder(Goodbye | Challenge).decode
 decode_proof = msgspec.msgpack.Decoder(Proof).decode
 decode_request = msgspec.msgpack.Decoder(Request).decode
-decode_from_peer = msgspec.msgpack.Decoder(Message | HashReport).decode
+decode_from_peer = msgspec.msgpack.Decoder(Message | HashReport | Lineage).decode
 decode_from_node = msgspec.msgpack.Decoder(Goodbye | Response | Status).decode

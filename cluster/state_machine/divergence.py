@@ -23,7 +23,7 @@ class HashReport(msgspec.Struct, array_like=True, tag=20):
     applied: int
     hash: int
     digests: dict[int, str]  # Of snapshots, by index.
-    newest_rules: int
+    newest_rules: int  # The newest version of the rules that it would switch to now.
     wanted_event: int | None = None  # From a leader: the oldest that any of its readers needs.
     wall_ns: int = 0  # Its own wall clock, for the shard's clock.
 
@@ -63,11 +63,6 @@ class DivergenceDetector:
     def heard(self, node: int, report: HashReport) -> None:
         peer = self._peers.setdefault(node, _Peer(report))
         peer.latest, peer.unchecked = report, peer.unchecked or report
-
-    def rules_of_all(self, members: Members, me: int, mine: int) -> int:
-        """Return the newest version of the rules that every member is known to have."""
-        others = (self._peers.get(node) for node in members.everyone if node != me)
-        return min([mine, *(peer.latest.newest_rules if peer else 0 for peer in others)])
 
     def peers_by_agreement(self, digests: dict[int, str]) -> tuple[list[int], list[int]]:
         """Return the peers known to agree with this replica, and those known to differ."""

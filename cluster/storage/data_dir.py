@@ -1,6 +1,7 @@
 """A node's directories on a real disk, and the rules for when it may start on them.
 
 identity.json       whose data this is
+lineage.json        which history it holds
 inputs/, events/    the two journals
 snapshots/
 archive/            unless the config puts it elsewhere
@@ -10,11 +11,15 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from quorumex.cluster.offline.history import StoredHistory
 from quorumex.cluster.raft.log import first_records
 from quorumex.cluster.raft.records import Members
 from quorumex.cluster.settings import Archive, ShardSettings
 from quorumex.cluster.storage.archive import EVENTS, INPUTS, NodePacks
+from quorumex.cluster.storage.lineage_file import LineageFile
+from quorumex.cluster.storage.origin import origin_of
 from quorumex.cluster.storage.store import Store
 from quorumex.journal.directory import (
     DataDirectory,
@@ -39,10 +44,15 @@ class MustBeReplacedError(StorageError):
 class NodeFiles:
     """Locates, creates, locks and opens one node's data."""
 
-    def __init__(self, settings: ShardSettings, node: int, root: Path) -> None:
+    def __init__(
+        self, settings: ShardSettings, node: int, root: Path, hold: Path | None = None
+    ) -> None:
+        """While a file exists at `hold`, the node holds back any switch to newer rules."""
         self.settings = settings
         self.node = node
         self.root = root
+        self.lineage = LineageFile(root, node)
+        self._hold = hold
         self._archive = root / "archive"
         if settings.archive.dir:
             self._archive = Path(settings.archive.dir, settings.cluster, f"node-{node}")
@@ -73,6 +83,9 @@ class NodeFiles:
 
     def packs(self) -> NodePacks:
         return NodePacks(OsFolder(self.root / "snapshots"), OsFolder(self._archive))
+
+    def are_rules_held(self) -> bool:
+        return self._hold is not None and self._hold.exists()
 
     def lock(self) -> DataDirectory:
         """Lock the data directory. Raises `MustBeReplacedError` if it holds no node's data."""
@@ -108,14 +121,17 @@ class NodeFiles:
                 with closing(self.journal(name)) as journal:
                     journal.create()
                     journal.append(records if name == INPUTS else [])
+            history = self.history(with_events=False)
+            origin = origin_of(history.packs, history.log)
+            self.lineage.create(replace(origin, founders=members.voters))
             directory.claim()
 
     def open_store(self) -> Store:
         """Open the data for running, or say how to repair it. Call this while holding the lock."""
-        replace = _REPLACE.format(node=self.node)
+        cure = _REPLACE.format(node=self.node)
         if (self.root / _DO_NOT_START_NAME).exists():
             raise MustBeReplacedError(
-                f"{(self.root / _DO_NOT_START_NAME).read_text().strip()}. {replace}"
+                f"{(self.root / _DO_NOT_START_NAME).read_text().strip()}. {cure}"
             )
         self._make_folders()
         try:
@@ -124,7 +140,7 @@ class NodeFiles:
             if Path(error.path).parent.name == EVENTS:
                 advice = f"Delete {self.root / EVENTS}, and it will be rebuilt"
                 raise StorageError(f"{error}. {advice}") from None
-            raise MustBeReplacedError(f"{error}. {replace}") from None
+            raise MustBeReplacedError(f"{error}. {cure}") from None
 
     def bar_from_starting(self, reason: str) -> None:
         """Write a marker file that makes every later start fail with this reason."""

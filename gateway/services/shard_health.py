@@ -1,10 +1,10 @@
-"""Works out a shard's leader, health and election history from its nodes' statuses."""
+"""Works out a shard's leader, health, rules and election history from its nodes' statuses."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Final
 
 from quorumex.cluster.net.peers import addresses_of
-from quorumex.cluster.net.probe import newest_members
+from quorumex.cluster.net.probe import foreign_nodes, newest_members
 from quorumex.cluster.protocol.messages import Status
 from quorumex.cluster.settings import ShardSettings
 from quorumex.cluster.shard_clock import MAX_SKEW_S
@@ -31,23 +31,30 @@ _STEP_DOWN_EXPLANATIONS: Final[dict[str, str]] = {
 
 def describe(settings: ShardSettings, statuses: Mapping[int, Status | None]) -> ShardStatus:
     """Return a shard's status in the API's terms. A node that did not answer maps to None."""
-    members = newest_members(statuses.values())
+    foreign = foreign_nodes(statuses)
+    own = {node: status for node, status in statuses.items() if status and node not in foreign}
+    members = newest_members(own.values())
     addresses = addresses_of(members, settings)
     kinds = dict.fromkeys(members.voters, "voter") | dict.fromkeys(members.learners, "learner")
     up = {node: status for node, status in statuses.items() if status is not None}
-    serving = (node for node, status in up.items() if status.serving)
+    serving = (node for node, status in own.items() if status.serving)
     leader = max(serving, key=lambda node: up[node].term, default=0)
     shard = ShardStatus(id=settings.shard, highest_node_id=members.highest_id, leader=leader)
     for node in statuses:
         out = shard.nodes.add(id=node, role="down", member=kinds.get(node, ""))
-        out.address, out.agreement = str(addresses.get(node, "")), _agreement(node, up)
+        out.address = str(addresses.get(node, ""))
+        out.agreement = "differs" if node in foreign else _agreement(node, own)
         if node in up:
-            _fill(out, up[node], max(status.commit_index for status in up.values()))
+            _fill(out, up[node], max(s.commit_index for s in (up[node], *own.values())))
     if not leader:
         shard.problems.append(f"no leader: {len(up)} of {len(statuses)} nodes answer")
-    shard.problems.extend(_problems(shard, up))
+    shard.problems.extend(_problems(shard, up, foreign))
     shard.health = "down" if not leader else "degraded" if shard.problems else "healthy"
-    shard.elections.extend(elections(leader_terms_of(up)))
+    shard.elections.extend(elections(leader_terms_of(own)))
+    shard.rules = max((status.rules for status in own.values()), default=0)
+    shard.newest_rules = max((status.newest_rules for status in own.values()), default=0)
+    if shard.rules < shard.newest_rules:
+        shard.rules_held_by.extend(dict.fromkeys(_rules_holds(shard, own)))
     return shard
 
 
@@ -95,11 +102,27 @@ def _agreement(node: int, up: Mapping[int, Status]) -> str:
     return "differs" if any(node in s.vitals.differs_from for s in up.values()) else ""
 
 
-def _problems(shard: ShardStatus, up: Mapping[int, Status]) -> Iterator[str]:
+def _rules_holds(shard: ShardStatus, up: Mapping[int, Status]) -> Iterator[str]:
+    """Yield a sentence for each thing that holds back the switch to the newest rules."""
+    out_of_touch = up[shard.leader].vitals.out_of_touch if shard.leader else []
+    for node in shard.nodes:
+        if node.id not in up or node.id in out_of_touch:
+            yield f"node {node.id} is not in touch"
+        elif up[node.id].newest_rules < shard.newest_rules:
+            yield f"node {node.id} has only version {up[node.id].newest_rules}"
+        else:
+            yield from up[node.id].rules_held_by
+
+
+def _problems(
+    shard: ShardStatus, up: Mapping[int, Status], foreign: Mapping[int, str]
+) -> Iterator[str]:
     """Yield a sentence for each thing that is wrong with a node."""
     out_of_touch = up[shard.leader].vitals.out_of_touch if shard.leader else []
     for node in shard.nodes:
-        if node.agreement == "differs":
+        if node.id in foreign:
+            yield foreign[node.id]
+        elif node.agreement == "differs":
             yield f"node {node.id} has diverged"
         elif node.id not in up:
             yield f"node {node.id} is down"

@@ -23,6 +23,7 @@ from quorumex.gateway.metrics import ShardMetrics
 from quorumex.v1.events_pb2 import Cursor
 from quorumex.venue.schema.commands import encode
 from quorumex.venue.schema.reads import GetLimits, LimitsView, NotFound, Question, View, decode_view
+from quorumex.venue.schema.rules import RULES_VERSION
 
 _Answer = TypeVar("_Answer", bound=Answer)
 _View = TypeVar("_View", bound=View)
@@ -32,13 +33,13 @@ class Shard(ShardClient):
     """A `ShardClient` that adds deadlines, typed reads and the API's errors."""
 
     def __init__(self, settings: ShardSettings) -> None:
-        super().__init__(settings)
+        super().__init__(settings, RULES_VERSION)
         self.id = settings.shard
         self.last_seen = Cursor(shard=self.id, sequence=1)  # Its event log's end, when last read.
         self._has_map = False
         self._metrics = ShardMetrics(self.id)
         # Event readers get connections of their own, so that orders never queue behind them.
-        self._bulk = ShardClient(settings)
+        self._bulk = ShardClient(settings, RULES_VERSION)
 
     @property
     def is_ready(self) -> bool:

@@ -184,7 +184,8 @@ class ConfigFile:
         return {node.id: self.path.parent / Path(node.data_dir).expanduser() for node in nodes}
 
     def node_files(self, node: int) -> NodeFiles:
-        return NodeFiles(self.shard_of(node), node, self.data_dirs()[node])
+        hold = self.path.with_suffix(".hold")
+        return NodeFiles(self.shard_of(node), node, self.data_dirs()[node], hold)
 
     def write(self) -> None:
         write_atomically(self.path, msgspec.toml.encode(self.config))

@@ -1,6 +1,7 @@
 """The directory of a local cluster, and its ports.
 
 cluster.toml    its config, the same as a real deployment's
+cluster.hold    only while the operator holds back a switch of rules
 keys/           its secrets
 node-1/ ...     each node's data
 logs/           each process's log

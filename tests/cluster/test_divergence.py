@@ -22,7 +22,7 @@ def test_a_replica_that_a_quorum_agrees_with_goes_on(divergence):
     divergence.heard(3, HashReport(4, 40, {7: "same"}, 1))
     for now in (0, 100):
         divergence.check(now, MEMBERS, {7: "same"})
-    assert divergence.rules_of_all(MEMBERS, me=1, mine=2) == 1
+    assert divergence.peers_by_agreement({7: "same"}) == ([3], [2])
 
 
 def test_a_report_from_ahead_is_checked_on_getting_there(divergence):

@@ -3,22 +3,27 @@
 import socket
 import struct
 
+import msgspec
 import pytest
 
 from quorumex.cluster.net.auth import LinkAuth
-from quorumex.cluster.net.connection import frame
+from quorumex.cluster.net.connection import frame, take_frame
 from quorumex.cluster.protocol.messages import (
     CLIENT,
     VERSION,
     Hello,
+    Open,
     Proof,
     Request,
+    Status,
     decode_challenge,
     decode_from_node,
 )
 from quorumex.cluster.raft.messages import Append
 from quorumex.cluster.raft.records import Entry
 from quorumex.cluster.state_machine.inputs import Batch, SessionId
+from quorumex.venue.schema.rules import RULES_VERSION
+from support.clusters import run
 from support.raw import buy, connect
 
 
@@ -53,7 +58,8 @@ def hello(cluster, node, /, **changes):
 def test_a_bad_frame_closes_that_connection_only(shared_cluster):
     cluster, leader = shared_cluster, shared_cluster.leader()
     follower, before = leader % 3 + 1, cluster.statuses()
-    greeting, term = hello(cluster, leader), before[leader].term
+    greeting = with_introduction(cluster, leader, {"rules": RULES_VERSION})
+    term = before[leader].term
     too_big = Batch(SessionId(1, 1), "me", 1, 0, bytes(5 << 20))
     for data in [
         b"GET / HTTP/1.1\r\nHost: example\r\n\r\n",
@@ -71,7 +77,10 @@ def test_a_bad_frame_closes_that_connection_only(shared_cluster):
     ]:
         exchange_until_closed(cluster, leader, data, greeting)
     gappy = Append(term, 0, 0, [Entry(5, term, 0)], 0, 0.0, 0)
-    exchange_until_closed(cluster, follower, frame(gappy), hello(cluster, follower, sender=leader))
+    as_leader = with_introduction(
+        cluster, follower, {"lineage": before[leader].lineage}, sender=leader
+    )
+    exchange_until_closed(cluster, follower, frame(gappy), as_leader)
 
     assert [s.pid for s in cluster.statuses().values()] == [s.pid for s in before.values()]
     with connect(cluster) as raw:
@@ -94,3 +103,39 @@ def test_a_bad_frame_closes_that_connection_only(shared_cluster):
 def test_a_mismatched_peer_is_told_why_it_is_refused(shared_cluster, changes, reason):
     received = exchange_until_closed(shared_cluster, 1, frame(hello(shared_cluster, 1, **changes)))
     assert reason in decode_from_node(received[12:]).reason
+
+
+def with_introduction(cluster, node, introduction, **changes):
+    return hello(cluster, node, nonce=bytes(16) + msgspec.msgpack.encode(introduction), **changes)
+
+
+def messages_in(data):
+    buffer = bytearray(data)
+    return list(iter(lambda: take_frame(buffer, decode_from_node, len(data)), None))
+
+
+def test_a_new_cluster_serves_only_under_the_newest_rules(shared_cluster):
+    [leader] = (status for status in shared_cluster.statuses().values() if status.serving)
+    assert leader.rules == RULES_VERSION
+    shown = run("status", "--dir", shared_cluster.root).stdout
+    assert f"rules version {RULES_VERSION} is in force\n" in shown
+
+
+def test_a_client_that_lacks_the_rules_gets_a_status_but_not_the_service(shared_cluster):
+    leader = shared_cluster.leader()
+    term = shared_cluster.statuses()[leader].term
+    requests = frame(Request(1, term, Open("me")))
+    received = exchange_until_closed(
+        shared_cluster, leader, requests, hello(shared_cluster, leader)
+    )
+    assert {type(message) for message in messages_in(received)[:-1]} == {Status}
+    assert "has only version 1; upgrade it" in messages_in(received)[-1].reason
+
+
+def test_an_introduction_from_a_later_release_is_understood(shared_cluster):
+    later = {"features": ["lineage", "later"], "rules": RULES_VERSION + 1, "later": [1, 2]}
+    greeting = with_introduction(shared_cluster, 1, later)
+    received = exchange_until_closed(shared_cluster, 1, frame("end"), greeting)
+    assert isinstance(messages_in(received)[0], Status)
+    garbled = with_introduction(shared_cluster, 1, {"rules": "many"})
+    assert not exchange_until_closed(shared_cluster, 1, frame("end"), garbled)

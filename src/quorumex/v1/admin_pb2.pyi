@@ -261,6 +261,9 @@ class ShardStatus(_message.Message):
     PROBLEMS_FIELD_NUMBER: _builtins.int
     LEADER_FIELD_NUMBER: _builtins.int
     ELECTIONS_FIELD_NUMBER: _builtins.int
+    RULES_FIELD_NUMBER: _builtins.int
+    NEWEST_RULES_FIELD_NUMBER: _builtins.int
+    RULES_HELD_BY_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     highest_node_id: _builtins.int
     """A new member needs an id above this."""
@@ -268,6 +271,10 @@ class ShardStatus(_message.Message):
     """"healthy"; "degraded" if it takes orders but has `problems`; or "down"."""
     leader: _builtins.int
     """The node that takes orders. 0 if there is none."""
+    rules: _builtins.int
+    """The version of the venue's rules that is in force. 0 if no node answers."""
+    newest_rules: _builtins.int
+    """The newest version that any of its nodes implements."""
     @_builtins.property
     def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___NodeStatus]: ...
     @_builtins.property
@@ -277,6 +284,10 @@ class ShardStatus(_message.Message):
     @_builtins.property
     def elections(self) -> _containers.RepeatedCompositeFieldContainer[Global___Election]:
         """The latest elections that the running nodes have won since they started, oldest first."""
+
+    @_builtins.property
+    def rules_held_by(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What holds back the switch to `newest_rules`, for people to read."""
 
     def __init__(
         self,
@@ -288,10 +299,13 @@ class ShardStatus(_message.Message):
         problems: _abc.Iterable[_builtins.str] | None = ...,
         leader: _builtins.int = ...,
         elections: _abc.Iterable[Global___Election] | None = ...,
+        rules: _builtins.int = ...,
+        newest_rules: _builtins.int = ...,
+        rules_held_by: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["elections", b"elections", "health", b"health", "highest_node_id", b"highest_node_id", "id", b"id", "leader", b"leader", "nodes", b"nodes", "problems", b"problems"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["elections", b"elections", "health", b"health", "highest_node_id", b"highest_node_id", "id", b"id", "leader", b"leader", "newest_rules", b"newest_rules", "nodes", b"nodes", "problems", b"problems", "rules", b"rules", "rules_held_by", b"rules_held_by"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
