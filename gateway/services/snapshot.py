@@ -2,7 +2,7 @@
 
 import asyncio
 
-from quorumex.cluster.net.probe import probe
+from quorumex.cluster.net.probe import foreign_nodes, probe
 from quorumex.cluster.protocol.messages import Status
 from quorumex.cluster.protocol.replies import Done
 from quorumex.cluster.state_machine.inputs import TakeSnapshot
@@ -35,7 +35,8 @@ async def take_snapshot(shard: Shard, timeout_s: float, *, any_node: bool) -> in
 async def _nodes_to_wait_for(shard: Shard, index: int, *, any_node: bool) -> dict[int, Status]:
     """Return the live voters that have yet to store the snapshot. Raise if it has failed."""
     statuses = await probe(shard.settings)
-    voters = {node: s for node, s in statuses.items() if s and s.role != "learner"}
+    foreign = foreign_nodes(statuses)
+    voters = {n: s for n, s in statuses.items() if s and s.role != "learner" and n not in foreign}
     if not voters:
         raise shard.timed_out(None)
     late = {

@@ -95,7 +95,8 @@ def _copy(
     for folder in _FOLDERS:
         make_directory(root / f"shard-{shard.id}" / folder)
     # Followers first, to spare the leader. What one lacks, the next may have.
-    for node in sorted(shard.nodes, key=lambda node: node.role != "follower"):
+    sources = (node for node in shard.nodes if node.agreement != "differs")
+    for node in sorted(sources, key=lambda node: node.role != "follower"):
         try:
             copy = fetch(
                 settings,
