@@ -129,7 +129,7 @@ def _account(state: ShardState, tenant: str, name: str) -> reads.AccountView:
     is_sync_pending = account in state.pending_switches or account in state.pending_credits
     now = account.as_event()
     amounts = now.credit_limit, now.credit_share, format_price(exposure)
-    return reads.AccountView(now.enabled, *amounts, is_sync_pending)
+    return reads.AccountView(now.enabled, *amounts, is_sync_pending, account.last_stamp())
 
 
 def _view_of(order: VenueOrder) -> OrderView:

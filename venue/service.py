@@ -14,9 +14,9 @@ from quorumex.venue import queries
 from quorumex.venue.managed import algos
 from quorumex.venue.managed.trigger_loop import run_triggers
 from quorumex.venue.market import admin, schedules, time_reset
-from quorumex.venue.orders import amend_cancel, entry, mass_cancel
+from quorumex.venue.orders import amend_cancel, entry, mass_cancel, resends
 from quorumex.venue.orders.book_listener import BookListener
-from quorumex.venue.risk import cancel_on_disconnect
+from quorumex.venue.risk import account_changes, cancel_on_disconnect
 from quorumex.venue.schema.cancel_reasons import EXPIRED
 from quorumex.venue.schema.commands import (
     ActAs,
@@ -25,10 +25,12 @@ from quorumex.venue.schema.commands import (
     Cancel,
     CancelOnDisconnect,
     Command,
+    Conditional,
     MassCancel,
     MultiLeg,
     NewOrder,
     Note,
+    OnceOnly,
     PackedBatch,
     Pause,
     Reduce,
@@ -41,16 +43,22 @@ from quorumex.venue.schema.commands import (
     SetQuote,
     SetSchedule,
     Unknown,
-    decode_command,
     encode,
     split_batch,
 )
+from quorumex.venue.schema.decoding import decode_command, decode_command_v1, without_unknown_fields
 from quorumex.venue.schema.events import OperatorActed, Rejected
 from quorumex.venue.schema.internal_commands import InternalCommand
 from quorumex.venue.schema.msgpack_writer import MsgpackWriter, field_count
 from quorumex.venue.schema.reads import NotFound, decode_question
-from quorumex.venue.schema.reject_reasons import BAD_COMMAND, WRONG_SHARD, Rejection
-from quorumex.venue.schema.rules import RULES_VERSION
+from quorumex.venue.schema.reject_reasons import (
+    BAD_COMMAND,
+    MISSING_FIELD,
+    UNSUPPORTED,
+    WRONG_SHARD,
+    Rejection,
+)
+from quorumex.venue.schema.rules import CONDITIONS_VERSION, RULES_VERSION
 from quorumex.venue.sharding import coordination
 from quorumex.venue.snapshot import codec
 from quorumex.venue.state.account import Account
@@ -64,7 +72,8 @@ _NEW_ORDER: Final = NewOrder
 _CANCEL: Final = Cancel
 _ACT_AS: Final = ActAs
 _NOTE: Final = Note
-_DECODE: Final = decode_command
+_CONDITIONAL: Final = Conditional
+_MASS_CANCEL: Final = MassCancel
 
 _RESULT_FIELDS: Final = field_count(Result)
 _NO_REASON_OR_MESSAGE: Final = encode("") * 2
@@ -98,10 +107,17 @@ class Venue:
         events = self._state.events
         events.begin(step)
         results = self._results
+        is_strict = events.rules >= CONDITIONS_VERSION
+        decode = decode_command if is_strict else decode_command_v1
+        knows_header = not is_strict or len(batch.unknown_field) == 0
         for packed in batch.commands:
+            is_understood: bool = knows_header
             try:
-                command = _DECODE(packed)
-            except _UNDECODABLE:  # It might have said whose the later commands are.
+                command: Command | None = decode(packed)
+            except _UNDECODABLE:
+                command = _known_part(packed, is_strict=is_strict)
+                is_understood = not is_strict
+            if command is None:  # It might have said whose the later commands are.
                 unreadable = Rejection(BAD_COMMAND, "the rest of the batch cannot be read")
                 results.encoded(encode(self._reject(tenant, Unknown(), unreadable)))
                 break
@@ -112,15 +128,24 @@ class Venue:
                 said = command.operator, command.action, command.detail
                 events.report(OperatorActed(command.tenant, *said))
                 continue
-            before = events.next_event
+            before, conditions = events.next_event, None
+            if type(command) is _CONDITIONAL:
+                conditions, command = command, command.command
             try:
                 if not is_ours:
                     raise Rejection(WRONG_SHARD, f"the batch is for shard {batch.shard}")
-                order = self._execute(tenant, command)
+                if not is_understood:
+                    raise Rejection(UNSUPPORTED, "the command has a field that is unknown here")
+                order = self._execute(tenant, command, conditions)
             except Rejection as rejection:
                 results.encoded(encode(self._reject(tenant, command, rejection)))
             else:
-                if order is not None and order.instrument.triggers.orders:
+                if order is None:
+                    results.encoded(
+                        encode(Result(events.next_event - before, self._cutoff(command)))
+                    )
+                    continue
+                if order.instrument.triggers.orders:
                     run_triggers(self._state, order.instrument)
                 _write_result(results, events.next_event - before, order)
         events.end()
@@ -177,20 +202,26 @@ class Venue:
             has_changed = algos.send_slice(state, subject)
             run_triggers(state, subject.instrument, wakes_idle_algos=has_changed)
 
-    def _execute(self, tenant: str, command: Command) -> VenueOrder | None:
+    def _execute(
+        self, tenant: str, command: Command, conditions: Conditional | None
+    ) -> VenueOrder | None:
         """Carry out one command, and return the order that it was about, if any.
 
         The caller must then run the trigger loop of that order's symbol.
         """
         state = self._state
+        sent_ns: int | None = None
+        deadline_ns: int | None = None
+        if conditions is not None:
+            sent_ns, deadline_ns = conditions.first_sent_ns, conditions.deadline_ns
         if type(command) is _NEW_ORDER:
-            return entry.submit(state, tenant, command)
+            return entry.submit(state, tenant, command, sent_ns, deadline_ns)
         if type(command) is _CANCEL or isinstance(
             command, (Amend, Replace, Reduce, MassCancel, Pause, Resume)
         ):
-            return self._execute_once(tenant, command)
+            return self._execute_once(tenant, command, sent_ns, conditions)
         if isinstance(command, MultiLeg):
-            return entry.submit_multi_leg(state, tenant, command)
+            return entry.submit_multi_leg(state, tenant, command, sent_ns, deadline_ns)
         if isinstance(command, SetQuote):
             admin.set_quote(state, command)
         elif isinstance(command, CancelOnDisconnect):
@@ -203,7 +234,11 @@ class Venue:
         elif isinstance(command, SetSchedule):
             schedules.set_schedule(state, command)
         elif isinstance(command, SetAccount):
-            admin.set_account(state, tenant, command)
+            if conditions is None:
+                account_changes.set_account(state, tenant, command)
+            else:
+                seen = conditions.seen_stamp or 0
+                account_changes.set_account_if_current(state, tenant, command, seen, sent_ns or 0)
         elif isinstance(command, SetLimits):
             coordination.check_reaches_all(state, self._map_version)
             admin.set_limits(state, command)
@@ -214,12 +249,15 @@ class Venue:
         return None
 
     def _execute_once(
-        self, tenant: str, command: Cancel | Amend | Reduce | Replace | MassCancel | Pause | Resume
+        self, tenant: str, command: OnceOnly, sent_ns: int | None, conditions: Conditional | None
     ) -> VenueOrder | None:
         """Carry out a command that may have a request id, at most once for each id."""
         state, request_id = self._state, command.request_id
         if request_id:
-            state.check_request((tenant, command.account, command.symbol, request_id))
+            key = tenant, command.account, command.symbol, request_id
+            resends.check_request(state, key, sent_ns)
+        elif sent_ns is not None:
+            raise Rejection(MISSING_FIELD, "request_id is missing: first_sent_at needs it")
         order: VenueOrder | None = None
         if type(command) is _CANCEL:
             order = amend_cancel.cancel(state, tenant, command)
@@ -230,15 +268,21 @@ class Venue:
         elif type(command) is MassCancel:
             if not command.symbol:
                 coordination.check_reaches_all(state, self._map_version)
-            mass_cancel.mass_cancel(state, tenant, command, self._map_version)
+            cutoffs = None if conditions is None else conditions.before_order_ids
+            mass_cancel.mass_cancel(state, tenant, command, self._map_version, cutoffs)
+            if sent_ns is not None and state.account_count < state.limits.max_accounts:
+                state.ensure_account(tenant, command.account)  # It will need a high-water mark.
         elif type(command) is Pause:
             order = amend_cancel.pause(state, tenant, command)
         elif type(command) is Resume:
             order = amend_cancel.resume(state, tenant, command)
         if request_id:
             order_id = 0 if order is None else order.order_id
-            state.remember_request((tenant, command.account, command.symbol, request_id), order_id)
+            state.remember_request(key, order_id, sent_ns or 0)
         return order
+
+    def _cutoff(self, command: Command) -> int:
+        return mass_cancel.cutoff(self._state, command) if type(command) is _MASS_CANCEL else 0
 
     def _reject(self, tenant: str, command: Command, rejection: Rejection) -> Result:
         """Return a rejected command's result, and report it unless it is misrouted or internal."""
@@ -246,7 +290,7 @@ class Venue:
         client_id = getattr(command, "client_id", "")
         order_id, reason, message = rejection.order_id, rejection.reason, rejection.message
         if reason == WRONG_SHARD or isinstance(command, InternalCommand):
-            return Result(0, reason=reason, message=message)
+            return Result(0, self._cutoff(command), reason=reason, message=message)
         if not self._state.is_routed_here(symbol):  # Its own shard may have no such objection.
             return Result(0, reason=WRONG_SHARD, message=f"{symbol} is not on shard {self._shard}")
         self._state.events.report(
@@ -255,11 +299,21 @@ class Venue:
         return Result(1, order_id, reason=reason, message=message)
 
 
-def _write_result(out: MsgpackWriter, event_count: int, order: VenueOrder | None) -> None:
-    """Write the `Result` of a command that was carried out."""
-    if order is None:
-        out.encoded(encode(Result(event_count)))
-        return
+def _known_part(packed: msgspec.Raw, *, is_strict: bool) -> Command | None:
+    """Return a command less its unknown fields, or None if it cannot be read.
+
+    A record that has no result cannot be refused by itself, so strict rules cannot read it.
+    """
+    try:
+        known = without_unknown_fields(packed)
+        command: Command = decode_command(known) if is_strict else decode_command_v1(known)
+    except _UNDECODABLE:
+        return None
+    return None if is_strict and isinstance(command, (ActAs, Note)) else command
+
+
+def _write_result(out: MsgpackWriter, event_count: int, order: VenueOrder) -> None:
+    """Write the `Result` of a command that was carried out on an order."""
     out.begin(_RESULT_FIELDS)
     out.number(event_count)
     out.number(order.order_id)

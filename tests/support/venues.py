@@ -9,7 +9,7 @@ from quorumex.cli.orderfile.printer import Printer
 from quorumex.cli.orderfile.source import Source
 from quorumex.gateway.codec.to_venue import translate
 from quorumex.v1.commands_pb2 import Command
-from quorumex.venue.schema import commands, reads
+from quorumex.venue.schema import commands, internal_commands, reads
 from quorumex.venue.schema.events import decode_events, decode_ticks
 from quorumex.venue.service import Venue
 
@@ -17,10 +17,9 @@ from quorumex.venue.service import Venue
 class LocalVenue:
     """Hosts a venue as a cluster would, and serves as the `Step` of each call."""
 
-    rules = 1
-
-    def __init__(self, shard=0):
+    def __init__(self, shard=0, rules=1):
         self.shard = shard
+        self.rules = rules
         self.venue = Venue(shard)
         self.time_ns = 0
         self.next_event = 1
@@ -69,6 +68,31 @@ class LocalVenue:
     def restore(self):
         """Replace the venue with one restored from its snapshot."""
         self.venue = restored(self.venue, self.shard)
+
+
+def two_shards(rules):
+    """Return the venues of a cluster whose second shard was added, and so has no symbols."""
+    first, second = LocalVenue(0, rules), LocalVenue(1, rules)
+    first.apply(internal_commands.FoundMap([[]]))
+    first.apply(internal_commands.AddShard(1, []))
+    second.apply(internal_commands.AdoptMap(first.ask(reads.GetPendingSync(0)).map))
+    return first, second
+
+
+def move_symbol(source, target, symbol):
+    """Close a symbol and move it from shard 0. Return the reject reason of each delivery."""
+    source.apply(commands.SetMarketState(symbol, commands.MARKET_CLOSED))
+    source.apply(internal_commands.BeginMove(symbol, target.shard))
+    known = source.ask(reads.GetPendingSync(0)).map
+    source.apply(internal_commands.Depart(number := known.move.number))
+    chunks = source.ask(reads.GetMigrationChunks(0, 1 << 30)).chunks
+    deliveries = [
+        internal_commands.Deliver(number, n, len(chunks), each) for n, each in enumerate(chunks)
+    ]
+    results, _ = target.apply(internal_commands.AdoptMap(known), *deliveries)
+    source.apply(internal_commands.EndMove(number, has_arrived=True))
+    target.apply(internal_commands.AdoptMap(source.ask(reads.GetPendingSync(0)).map))
+    return [result.reason for result in results[1:]]
 
 
 def command_of(plain):

@@ -154,7 +154,7 @@ def test_the_stored_inputs_replay_to_the_stored_events():
     assert replay(GOLDEN) == stored
     kinds = {type(event) for chunk in stored for event in events.decode_events(chunk.payload)}
     assert kinds == set(events.Event.__args__)
-    assert {type(command) for command in COMMANDS + INTERNAL_COMMANDS} == set(c.Command.__args__)
+    assert {type(command) for command in COMMANDS + INTERNAL_COMMANDS} == set(c.CommandV1.__args__)
 
 
 def test_the_stored_rows_open_whole():
@@ -178,9 +178,34 @@ def test_the_stored_rows_open_whole():
         for block in (*stored, *migration_chunks.join(pieces))
         for row in snapshot_rows.decode_rows(block)
     }
-    assert kinds == set(snapshot_rows.Row.__args__)
+    assert kinds == set(snapshot_rows.RowV1.__args__)
+
+
+@pytest.mark.parametrize(
+    ("record", "stored"),
+    [
+        (
+            c.Conditional(c.Cancel("a", "X", "1", "r"), 5),
+            [20, [2, "a", "X", "1", "r"], 5, *[None] * 3],
+        ),
+        (c.Conditional(c.MassCancel("a"), 1, 2, 3, [4]), [20, [6, "a", "", 0, ""], 1, 2, 3, [4]]),
+        (
+            snapshot_rows.TimedRequestRow(("t", "a", "X", "r"), 7, 5),
+            [12, ["t", "a", "X", "r"], 7, 5],
+        ),
+        (snapshot_rows.HighWaterRow("t", "a", 5), [13, "t", "a", 5]),
+        (
+            snapshot_rows.ForgottenRow("t", "a", "X", "r", True, 5),
+            [14, "t", "a", "X", "r", True, 5],
+        ),
+        (snapshot_rows.TimedOrderRow(*range(21)), [11, *range(21)]),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_the_records_of_version_2_keep_their_layout(record, stored):
+    assert c.encode(record) == c.encode(stored)
 
 
 def test_a_switch_to_newer_rules_is_refused():
-    with pytest.raises(NewerFormatError, match="rules has format version 2"):
-        StateMachine(Venue(), None, lambda: None).apply(data_entry(1, TIME_NS, inputs.UseRules(2)))
+    with pytest.raises(NewerFormatError, match="rules has format version 3"):
+        StateMachine(Venue(), None, lambda: None).apply(data_entry(1, TIME_NS, inputs.UseRules(3)))

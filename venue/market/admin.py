@@ -1,4 +1,4 @@
-"""Operators' commands: list a symbol, and set its state, its quote, an account or the limits.
+"""Operators' commands: list a symbol, and set its state, its quote or the limits.
 
 Each validates everything first, and only then changes anything.
 """
@@ -9,14 +9,12 @@ from quorumex.engine.order import NO_PRICE
 from quorumex.venue.managed.trigger_loop import run_triggers
 from quorumex.venue.market.phases import move_to
 from quorumex.venue.orders.validation import check_choice, check_name, check_range
-from quorumex.venue.risk import credit_shares, kill_switch
 from quorumex.venue.schema import reject_reasons
 from quorumex.venue.schema.commands import (
     MARKET_AUCTION,
     MARKET_OPEN,
     MAX_TEXT_LENGTH,
     AddInstrument,
-    SetAccount,
     SetLimits,
     SetMarketState,
     SetQuote,
@@ -74,19 +72,6 @@ def set_quote(state: ShardState, command: SetQuote) -> None:
     instrument.outside_bid, instrument.outside_ask = bid, ask
     state.events.report(QuoteChanged(instrument.symbol, bid, ask))
     run_triggers(state, instrument)
-
-
-def set_account(state: ShardState, tenant: str, command: SetAccount) -> None:
-    """Set an account's credit limit, its kill switch, or both."""
-    account = state.account(tenant, command.account)
-    limit = credit_shares.checked_limit(command.credit_limit) if command.credit_limit else None
-    state.register_account(account)
-    if limit is not None:
-        credit_shares.set_limit(state, account, limit)
-    if command.enabled is not None:
-        kill_switch.set_enabled(state, account, enabled=command.enabled)
-    state.events.report(account.as_event())
-    kill_switch.enforce(state, account)
 
 
 def set_limits(state: ShardState, command: SetLimits) -> None:

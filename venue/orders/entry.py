@@ -24,6 +24,7 @@ from quorumex.venue.managed import algos, pegs, validation
 from quorumex.venue.managed.managed_order import ManagedOrder
 from quorumex.venue.managed.release import hold, place
 from quorumex.venue.managed.trigger_loop import run_triggers
+from quorumex.venue.orders import resends
 from quorumex.venue.orders.validation import check_choice, check_name
 from quorumex.venue.risk import credit
 from quorumex.venue.schema import reject_reasons
@@ -41,7 +42,6 @@ from quorumex.venue.schema.commands import (
 )
 from quorumex.venue.schema.reject_reasons import Rejection
 from quorumex.venue.state.account import Account
-from quorumex.venue.state.instrument import Instrument
 from quorumex.venue.state.order import VenueOrder
 from quorumex.venue.state.shard_state import ShardState
 
@@ -49,9 +49,11 @@ _LATEST_NS: Final = 9_000_000_000_000_000_000  # In the year 2255; it fits in 64
 _NO_INSTRUCTIONS: Final = Instructions()
 
 
-def submit(state: ShardState, tenant: str, command: NewOrder) -> VenueOrder:
+def submit(
+    state: ShardState, tenant: str, command: NewOrder, sent_ns: int | None, deadline_ns: int | None
+) -> VenueOrder:
     """Validate and enter a new order, and return it."""
-    order = _checked(state, state.account(tenant, command.account), command)
+    order = _checked(state, state.account(tenant, command.account), command, sent_ns, deadline_ns)
     _check_capacity(state, 1)
     if order.account.credit_line is not None:
         credit.check_new(order.account.credit_line, [order])
@@ -66,7 +68,9 @@ def submit(state: ShardState, tenant: str, command: NewOrder) -> VenueOrder:
     return order
 
 
-def submit_multi_leg(state: ShardState, tenant: str, command: MultiLeg) -> VenueOrder:
+def submit_multi_leg(
+    state: ShardState, tenant: str, command: MultiLeg, sent_ns: int | None, deadline_ns: int | None
+) -> VenueOrder:
     """Fill every leg in full, or none, and return the first leg.
 
     No trigger loop runs until every leg has traded.
@@ -74,7 +78,7 @@ def submit_multi_leg(state: ShardState, tenant: str, command: MultiLeg) -> Venue
     if command.legs:
         state.check_routed_here(command.legs[0].symbol)
     account = state.account(tenant, command.account)
-    legs = _checked_legs(state, account, command)
+    legs = _checked_legs(state, account, command, sent_ns, deadline_ns)
     _check_capacity(state, len(legs))
     if account.credit_line is not None:
         credit.check_new(account.credit_line, legs)
@@ -94,10 +98,18 @@ def submit_multi_leg(state: ShardState, tenant: str, command: MultiLeg) -> Venue
     return legs[0]
 
 
-def _checked(state: ShardState, account: Account, command: NewOrder) -> VenueOrder:
+def _checked(
+    state: ShardState,
+    account: Account,
+    command: NewOrder,
+    sent_ns: int | None,
+    deadline_ns: int | None,
+) -> VenueOrder:
     """Validate a new order and build it, without changing the state."""
     instrument, client_id = state.instrument(command.symbol), command.client_id
-    _check_not_repeated(state, account, instrument, client_id)
+    resends.check_order(state, account, instrument, client_id, sent_ns)
+    if deadline_ns is not None and state.events.time_ns > deadline_ns:
+        raise Rejection(reject_reasons.DEADLINE_PASSED, "the order arrived after its deadline")
     if not account.enabled:
         raise Rejection(reject_reasons.ACCOUNT_DISABLED, f"account {account.name} is disabled")
     check_name("id", client_id, state.max_text_length)
@@ -111,6 +123,8 @@ def _checked(state: ShardState, account: Account, command: NewOrder) -> VenueOrd
     order = VenueOrder(account, instrument, client_id, side)
     order.open, order.tif, order.stp = qty, tif, stp or CANCEL_INCOMING
     order.hidden, order.post_only = command.hidden, command.post_only
+    if sent_ns is not None:
+        order.first_sent_ns = sent_ns
     if order_type != LIMIT or price is None or given is not None:
         has_price = price is not None
         validation.check_fields(order, order_type, given or _NO_INSTRUCTIONS, has_price=has_price)
@@ -126,20 +140,13 @@ def _checked(state: ShardState, account: Account, command: NewOrder) -> VenueOrd
     return order
 
 
-def _check_not_repeated(
-    state: ShardState, account: Account, instrument: Instrument, client_id: str
-) -> None:
-    """Reject a client id that is live or was used today.
-
-    This check comes first, so that a retry is told that it is one whatever else has changed.
-    """
-    earlier = state.find_order(account, instrument, client_id)
-    if earlier is not None and earlier.last_day in (0, instrument.day):
-        message = f"id {client_id} has already been used, for order {earlier.order_id}"
-        raise Rejection(reject_reasons.DUPLICATE, message, earlier.order_id)
-
-
-def _checked_legs(state: ShardState, account: Account, command: MultiLeg) -> list[VenueOrder]:
+def _checked_legs(
+    state: ShardState,
+    account: Account,
+    command: MultiLeg,
+    sent_ns: int | None,
+    deadline_ns: int | None,
+) -> list[VenueOrder]:
     if not command.legs:
         raise Rejection(reject_reasons.MISSING_FIELD, "legs is missing")
     if not 2 <= len(command.legs) <= MAX_LEGS:
@@ -148,7 +155,7 @@ def _checked_legs(state: ShardState, account: Account, command: MultiLeg) -> lis
         if not state.is_routed_here(leg.symbol):
             first = state.instruments.get(command.legs[0].symbol)
             if first is not None:
-                _check_not_repeated(state, account, first, command.client_id)
+                resends.check_order(state, account, first, command.client_id, sent_ns)
             symbols = f"{command.legs[0].symbol} and {leg.symbol}"
             message = f"{symbols} are on different shards; a multi-leg order needs one"
             raise Rejection(reject_reasons.LEGS_ON_SEVERAL_SHARDS, message)
@@ -159,7 +166,7 @@ def _checked_legs(state: ShardState, account: Account, command: MultiLeg) -> lis
         try:
             if any(earlier.instrument.symbol == leg.symbol for earlier in legs):
                 raise Rejection(reject_reasons.BAD_FIELD, f"symbol {leg.symbol} is in two legs")
-            legs.append(_checked(state, account, order))
+            legs.append(_checked(state, account, order, sent_ns, deadline_ns))
         except Rejection as cause:
             message = f"leg {number}: {cause.message}"
             raise Rejection(cause.reason, message, cause.order_id) from None

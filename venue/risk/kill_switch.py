@@ -5,17 +5,15 @@ others. Each change has a stamp, and the highest wins.
 """
 
 from quorumex.venue.orders.mass_cancel import cancel_all
-from quorumex.venue.risk import credit_shares
 from quorumex.venue.schema import cancel_reasons
 from quorumex.venue.schema.internal_commands import Switch
 from quorumex.venue.state.account import Account
 from quorumex.venue.state.shard_state import ShardState
 
 
-def set_enabled(state: ShardState, account: Account, *, enabled: bool) -> None:
+def set_enabled(state: ShardState, account: Account, stamp: int, *, enabled: bool) -> None:
     """Set the switch, and start a pending sync. The caller must then call `enforce`."""
-    account.enabled = enabled
-    account.switch_stamp = credit_shares.next_stamp(state, account.switch_stamp)
+    account.enabled, account.switch_stamp = enabled, stamp
     if not enabled:
         account.kill_stamp = account.switch_stamp
     if not state.is_only_shard():

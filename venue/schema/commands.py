@@ -4,7 +4,8 @@ Commands arrive unchecked: the venue validates them, so a bad one is rejected in
 in an enumerated field means "not given". Prices are in billionths; see `quorumex.engine.price`.
 
 Once released, a tag keeps its meaning and its fields keep their positions. Each command that a
-client can give also needs a row in api/commands.py.
+client can give also needs a row in api/commands.py. decoding.py says which version of the rules
+reads which records.
 """
 
 from typing import Final
@@ -53,7 +54,7 @@ UNLIMITED: Final = "unlimited"  # The credit limit that means no limit.
 UNREADABLE: Final = -1  # In a schedule: the gateway could not read this time or date.
 
 
-class _Record(msgspec.Struct, array_like=True, gc=False):
+class _Record(msgspec.Struct, array_like=True, gc=False, forbid_unknown_fields=True):
     pass
 
 
@@ -291,7 +292,27 @@ class Note(_Record, tag=19):
     detail: str
 
 
-Command = (
+OnceOnly = Cancel | Amend | Reduce | Replace | MassCancel | Pause | Resume
+"""The commands that may have a request id."""
+
+
+class Conditional(_Record, tag=20):
+    """A command with the conditions under which it may be carried out. It needs rules version 2.
+
+    - `first_sent_ns`: when its sender first sent it, by which a resend is recognised.
+    - `deadline_ns`: for an order, the last log time at which it may be entered.
+    - `seen_stamp`: for `SetAccount`, the stamp of the newest change that its sender knew of.
+    - `before_order_ids`: for `MassCancel`, by shard, the first order id to spare, or 0 for none.
+    """
+
+    command: NewOrder | MultiLeg | OnceOnly | SetAccount
+    first_sent_ns: int | None = None
+    deadline_ns: int | None = None
+    seen_stamp: int | None = None
+    before_order_ids: list[int] | None = None
+
+
+CommandV1 = (
     NewOrder
     | Cancel
     | Amend
@@ -313,6 +334,7 @@ Command = (
     | Note
     | AnyInternalCommand
 )
+Command = CommandV1 | Conditional
 
 
 class CommandBatch(_Record):
@@ -328,16 +350,18 @@ class CommandBatch(_Record):
     operator: str = ""  # The sender's subject, if the sender is an operator.
 
 
-class PackedBatch(_Record):
+class PackedBatch(_Record, forbid_unknown_fields=False):
     """A `CommandBatch` whose commands have not been decoded yet."""
 
     shard: int
     map_version: int
     tenant: str
     commands: list[msgspec.Raw]
+    operator: msgspec.Raw = msgspec.field(default_factory=msgspec.Raw)
+    unknown_field: msgspec.Raw = msgspec.field(default_factory=msgspec.Raw)  # Empty if it has none.
 
 
-class Result(_Record):
+class Result(_Record, forbid_unknown_fields=False):
     """How one command ended. The reply to a batch is a list of these."""
 
     event_count: int
@@ -353,5 +377,4 @@ encode = msgspec.msgpack.Encoder().encode
 decode_batch = msgspec.msgpack.Decoder(CommandBatch).decode
 # A whole batch as objects does not fit a core's cache, so the venue decodes one command at a time.
 split_batch = msgspec.msgpack.Decoder(PackedBatch).decode
-decode_command = msgspec.msgpack.Decoder(Command).decode
 decode_results = msgspec.msgpack.Decoder(list[Result]).decode

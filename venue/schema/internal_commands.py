@@ -9,7 +9,7 @@ import msgspec
 from quorumex.venue.schema.symbol_map import Nodes, SymbolMap
 
 
-class Switch(msgspec.Struct, array_like=True, frozen=True):
+class Switch(msgspec.Struct, array_like=True, frozen=True, forbid_unknown_fields=True):
     """An account's kill switch. The highest stamp wins."""
 
     tenant: str
@@ -19,7 +19,7 @@ class Switch(msgspec.Struct, array_like=True, frozen=True):
     kill_stamp: int = 0  # The stamp of the last disabling, which cancels even if since undone.
 
 
-class Credit(msgspec.Struct, array_like=True, frozen=True):
+class Credit(msgspec.Struct, array_like=True, frozen=True, forbid_unknown_fields=True):
     """An account's credit limit, and one way to split it. The highest `version` wins."""
 
     tenant: str
@@ -34,7 +34,7 @@ class Credit(msgspec.Struct, array_like=True, frozen=True):
         return self.stamp, self.round
 
 
-class InternalCommand(msgspec.Struct, array_like=True, gc=False):
+class InternalCommand(msgspec.Struct, array_like=True, gc=False, forbid_unknown_fields=True):
     """The base of the commands that clients cannot send."""
 
 

@@ -187,6 +187,7 @@ class AccountView(_Record):
     credit_share: str
     exposure: str
     is_sync_pending: bool
+    stamp: int = 0  # That of the last change to its kill switch or its credit limit.
 
 
 class Accounts(_Record, tag=8):

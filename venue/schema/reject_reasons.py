@@ -31,11 +31,15 @@ CANNOT_PAUSE: Final = "cannot_pause"
 NOT_PAUSED: Final = "not_paused"
 CREDIT_LIMIT: Final = "credit_limit"
 LEGS_ON_SEVERAL_SHARDS: Final = "legs_on_several_shards"
+TOO_OLD: Final = "too_old"
+CLOCK_AHEAD: Final = "clock_ahead"
+DEADLINE_PASSED: Final = "deadline_passed"
+SUPERSEDED: Final = "superseded"
+UNSUPPORTED: Final = "unsupported"
 # These leave no event: the command was misrouted, or its sender may not give it.
 WRONG_SHARD: Final = "wrong_shard"
 FORBIDDEN: Final = "forbidden"
 # Only gateways see these.
-SUPERSEDED: Final = "superseded"
 BAD_MOVE: Final = "bad_move"
 BAD_SHARD: Final = "bad_shard"
 

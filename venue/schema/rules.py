@@ -7,5 +7,8 @@ record, goes behind the next one.
 
 from typing import Final
 
+CONDITIONS_VERSION: Final = 2
+"""The version that has `Conditional` commands, and refuses a field that it does not know."""
+
 RULES_VERSION: Final = 2
 """The newest version that this release implements."""

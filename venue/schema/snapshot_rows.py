@@ -202,7 +202,38 @@ class OwnerRow(_Record, tag=10):
     disconnect_ns: int  # When its disconnect timer was due.
 
 
-Row = (
+class TimedOrderRow(OrderRow, tag=11):
+    """An order that came with its first-send time. This and later rows need rules version 2."""
+
+    first_sent_ns: int
+
+
+class TimedRequestRow(RequestRow, tag=12):
+    """A request id that came with its first-send time."""
+
+    first_sent_ns: int
+
+
+class HighWaterRow(_Record, tag=13):
+    """An account's high-water mark: the latest first-send time among its forgotten ids."""
+
+    tenant: str
+    account: str
+    first_sent_ns: int
+
+
+class ForgottenRow(msgspec.Struct, array_like=True, gc=False, tag=14, frozen=True):
+    """A client order id or request id that was forgotten too soon to raise the high-water mark."""
+
+    tenant: str
+    account: str
+    symbol: str
+    id: str
+    is_request: bool
+    first_sent_ns: int
+
+
+RowV1 = (
     Counters
     | InstrumentRow
     | AccountRow
@@ -214,6 +245,7 @@ Row = (
     | MigrationHeader
     | OwnerRow
 )
+Row = RowV1 | TimedOrderRow | TimedRequestRow | HighWaterRow | ForgottenRow
 
 decode_rows = msgspec.msgpack.Decoder(list[Row]).decode
-decode_order = msgspec.msgpack.Decoder(OrderRow).decode
+decode_order = msgspec.msgpack.Decoder(OrderRow | TimedOrderRow).decode

@@ -15,7 +15,7 @@ MAX_SHARDS: Final = 32
 Nodes = list[tuple[int, str]]  # Ids and addresses, from which a gateway finds the other members.
 
 
-class Move(msgspec.Struct, array_like=True, frozen=True):
+class Move(msgspec.Struct, array_like=True, frozen=True, forbid_unknown_fields=True):
     """A symbol's migration from one shard to another, while it is under way."""
 
     number: int  # The version of the map in which it began.
@@ -24,7 +24,7 @@ class Move(msgspec.Struct, array_like=True, frozen=True):
     target: int
 
 
-class SymbolMap(msgspec.Struct, array_like=True, frozen=True):
+class SymbolMap(msgspec.Struct, array_like=True, frozen=True, forbid_unknown_fields=True):
     """The cluster's shards, and where each symbol is.
 
     Version 0 is that of a shard which has not been given the map, or of a venue with no cluster.

@@ -148,7 +148,7 @@ def _depart(state: ShardState, move: Move) -> None:
 def _deliver(state: ShardState, move: Move, delivery: internal_commands.Deliver) -> None:
     """Keep a chunk if it is the next one, and unpack the symbol after the last."""
     if not migration_chunks.has_valid_checksum(
-        move, delivery.index, delivery.count, delivery.piece
+        move, state.events.rules, delivery.index, delivery.count, delivery.piece
     ):
         raise Rejection(BAD_MOVE, f"that is not piece {delivery.index} of {move.symbol}")
     is_awaited = move.target == state.shard and move.symbol not in state.instruments

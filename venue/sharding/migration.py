@@ -1,6 +1,7 @@
 """Symbol migration: packs all that a shard knows of a closed symbol, and unpacks it on another.
 
 The rows are those of a snapshot: orders, used ids, groups, positions, prices and feed sequence.
+The accounts' high-water marks are copied too, since any of them may stand for one of its ids.
 """
 
 from collections import deque
@@ -14,12 +15,15 @@ from quorumex.venue.market import schedules
 from quorumex.venue.orders.mass_cancel import cancel_all
 from quorumex.venue.risk import cancel_on_disconnect, credit, credit_shares
 from quorumex.venue.schema import cancel_reasons
+from quorumex.venue.schema.rules import CONDITIONS_VERSION
 from quorumex.venue.schema.snapshot_rows import (
     Firing,
+    ForgottenRow,
     MigrationHeader,
     OwnerRow,
     RequestRow,
     Row,
+    TimedRequestRow,
     TimerKey,
     decode_rows,
 )
@@ -67,7 +71,7 @@ def pack(state: ShardState, instrument: Instrument, move: Move) -> list[bytes]:
                 state, account, exposure - credit.exposure(account, account.credit_line)
             )
         state.events.count_work()
-    return migration_chunks.split(move, blocks, state.events.yield_now)
+    return migration_chunks.split(move, state.events.rules, blocks, state.events.yield_now)
 
 
 def unpack(state: ShardState, move: Move, chunks: list[bytes]) -> None:
@@ -89,26 +93,49 @@ def unpack(state: ShardState, move: Move, chunks: list[bytes]) -> None:
 
 
 def _rows(state: ShardState, instrument: Instrument, owners: dict[Account, None]) -> Iterator[Row]:
-    """Yield the rows that precede the orders, removing the symbol's request ids as they go."""
+    """Yield the rows that precede the orders, removing the symbol's ids as they go."""
     yield MigrationHeader(state.last_order_id)
     yield from codec.symbol_rows(instrument)
     for account in owners:
         yield _owner_row(account)
+    yield from _request_rows(state, instrument.symbol)
+    yield from codec.high_water_rows(state)
+    forgotten: list[ForgottenRow] = []
+    for row in state.forgotten.recent:
+        if row.symbol in (instrument.symbol, ""):
+            forgotten.append(row)
+        state.events.count_work()
+    for row in forgotten:
+        if row.symbol:
+            del state.forgotten.recent[row]
+        yield row
+
+
+def _request_rows(state: ShardState, symbol: str) -> Iterator[Row]:
+    """Remove and yield a symbol's request ids, and yield those of mass cancels with no symbol."""
+    symbols = [symbol, ""] if state.events.rules >= CONDITIONS_VERSION else [symbol]
     taken: deque[RequestRow] = deque()
-    for key, order_id in state.requests.items():
-        if key[2] == instrument.symbol:
-            taken.append(RequestRow(key, order_id))
+    for key in state.requests:
+        if key[2] in symbols:
+            taken.append(codec.request_row(state, key))
         state.events.count_work()
     while taken:
         row = taken.popleft()
-        del state.requests[row.key]
+        if row.key[2]:
+            del state.requests[row.key]
+            state.request_times.pop(row.key, None)
         yield row
 
 
 def _unpacked_rows(
     state: ShardState, chunks: list[bytes], owners: dict[Account, OwnerRow]
 ) -> Iterator[Row]:
-    """Yield the chunks' snapshot rows. The header is applied, and owner rows go into `owners`."""
+    """Yield the chunks' snapshot rows. The header is applied, and owner rows go into `owners`.
+
+    The source's mass cancels with no symbol count as done here only if this shard has no symbols:
+    otherwise it has had, or still needs, a copy of its own.
+    """
+    has_symbols = bool(state.instruments)
     for block in migration_chunks.join(chunks):
         for row in decode_rows(block):
             if isinstance(row, MigrationHeader):
@@ -116,8 +143,18 @@ def _unpacked_rows(
             elif isinstance(row, OwnerRow):
                 owners[state.ensure_account(row.tenant, row.account)] = row
                 state.events.count_work()
+            elif has_symbols and _is_for_all_symbols(row):
+                state.events.count_work()
             else:
+                if isinstance(row, TimedRequestRow):
+                    state.ensure_account(row.key[0], row.key[1])  # It will need a mark.
                 yield row
+
+
+def _is_for_all_symbols(row: Row) -> bool:
+    if isinstance(row, RequestRow):
+        return not row.key[2]
+    return isinstance(row, ForgottenRow) and not row.symbol
 
 
 def _owner_row(account: Account) -> OwnerRow:
@@ -167,7 +204,7 @@ def _remove(
             ladder.remove(order, order.level)
         state.forget_live(order)
         state.events.count_work()
-    state.forget_finished(finished, 0)
+    state.forget_finished(finished)
     for account, position in instrument.positions.items():
         account.positions_cost -= position.cost
         state.events.count_work()

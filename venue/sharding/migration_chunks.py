@@ -3,6 +3,9 @@
 A checksum covers the chunk's move and its place in it. A target takes only chunks whose checksums
 hold, so one that is damaged or misplaced cannot stop it. A chunk is a CRC-32, a byte that tells
 whether it ends a block of rows, and a part of that block.
+
+From version 2 on, the checksum covers the source's version of the rules too. So a target on older
+rules, which could not read the rows, takes no chunk until it has switched.
 """
 
 from collections.abc import Callable, Iterator
@@ -18,7 +21,9 @@ _BLOCK_CONTINUES: Final = b"\0"
 _ENDS_BLOCK: Final = b"\1"
 
 
-def split(move: Move, blocks: list[bytes], yield_point: Callable[[], None]) -> list[bytes]:
+def split(
+    move: Move, rules: int, blocks: list[bytes], yield_point: Callable[[], None]
+) -> list[bytes]:
     """Return the chunks that carry these blocks of rows."""
     count = sum((len(block) + _PART_BYTES - 1) // _PART_BYTES for block in blocks)
     chunks: list[bytes] = []
@@ -26,13 +31,17 @@ def split(move: Move, blocks: list[bytes], yield_point: Callable[[], None]) -> l
         for start in range(0, len(block), _PART_BYTES):
             end = start + _PART_BYTES
             body = (_BLOCK_CONTINUES if end < len(block) else _ENDS_BLOCK) + block[start:end]
-            chunks.append(_checksum(move, len(chunks), count, body) + body)
+            chunks.append(_checksum(move, rules, len(chunks), count, body) + body)
         yield_point()
     return chunks
 
 
-def has_valid_checksum(move: Move, index: int, count: int, chunk: bytes) -> bool:
-    return chunk[:_CHECKSUM_BYTES] == _checksum(move, index, count, chunk[_CHECKSUM_BYTES:])
+def has_valid_checksum(move: Move, rules: int, index: int, count: int, chunk: bytes) -> bool:
+    """Whether the chunk is whole, in its place, and was packed under these rules or older ones."""
+    checksum, body = chunk[:_CHECKSUM_BYTES], chunk[_CHECKSUM_BYTES:]
+    return any(
+        checksum == _checksum(move, each, index, count, body) for each in range(rules, 0, -1)
+    )
 
 
 def join(chunks: list[bytes]) -> Iterator[bytes]:
@@ -45,5 +54,6 @@ def join(chunks: list[bytes]) -> Iterator[bytes]:
             parts = []
 
 
-def _checksum(move: Move, index: int, count: int, body: bytes) -> bytes:
-    return crc32(body, crc32(encode((move, index, count)))).to_bytes(_CHECKSUM_BYTES, "big")
+def _checksum(move: Move, rules: int, index: int, count: int, body: bytes) -> bytes:
+    place = encode((move, index, count) if rules == 1 else (move, index, count, rules))
+    return crc32(body, crc32(place)).to_bytes(_CHECKSUM_BYTES, "big")

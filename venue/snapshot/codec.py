@@ -19,6 +19,8 @@ from quorumex.venue.schema.msgpack_writer import MsgpackWriter
 from quorumex.venue.schema.snapshot_rows import (
     AccountRow,
     Counters,
+    ForgottenRow,
+    HighWaterRow,
     InstrumentRow,
     ManagedRow,
     MigrationChunkRow,
@@ -27,14 +29,16 @@ from quorumex.venue.schema.snapshot_rows import (
     PositionRow,
     RequestRow,
     Row,
+    TimedRequestRow,
     decode_rows,
 )
 from quorumex.venue.snapshot import order_codec, restore_managed
 from quorumex.venue.state.account import Account, CreditLine
+from quorumex.venue.state.forgotten_ids import raise_mark
 from quorumex.venue.state.instrument import Instrument, Position
 from quorumex.venue.state.order import VenueOrder
 from quorumex.venue.state.order_index import key_of
-from quorumex.venue.state.shard_state import ShardState
+from quorumex.venue.state.shard_state import RequestKey, ShardState
 
 _ROWS_PER_PIECE: Final = 1024
 _SORT_RUN: Final = 16_384
@@ -64,7 +68,7 @@ def load(state: ShardState, rows: Iterable[Row]) -> list[VenueOrder]:
     managed_rows: dict[int, ManagedRow] = {}
     for row in rows:
         state.events.count_work()
-        if type(row) is not OrderRow:
+        if not isinstance(row, OrderRow):
             _read_row(state, row)
             continue
         order = _read_order(state, row)
@@ -118,6 +122,17 @@ def symbol_rows(instrument: Instrument) -> Iterator[Row]:
         yield PositionRow(account.tenant, account.name, instrument.symbol, *amounts)
 
 
+def request_row(state: ShardState, key: RequestKey) -> RequestRow:
+    order_id, sent_ns = state.requests[key], state.request_times.get(key, 0)
+    return TimedRequestRow(key, order_id, sent_ns) if sent_ns else RequestRow(key, order_id)
+
+
+def high_water_rows(state: ShardState) -> Iterator[Row]:
+    for account in state.accounts():
+        if account.high_water_ns:
+            yield HighWaterRow(account.tenant, account.name, account.high_water_ns)
+
+
 def row_pieces(rows: Iterator[Row]) -> Iterator[bytes]:
     while piece := list(islice(rows, _ROWS_PER_PIECE)):
         yield encode(piece)
@@ -133,8 +148,10 @@ def _rows_before_orders(state: ShardState) -> Iterator[Row]:
         yield PendingSyncRow(account.tenant, account.name, is_switch=False)
     for instrument in state.instruments.values():
         yield from symbol_rows(instrument)
-    for key, order_id in state.requests.items():
-        yield RequestRow(key, order_id)
+    for key in state.requests:
+        yield request_row(state, key)
+    yield from high_water_rows(state)
+    yield from state.forgotten.recent
 
 
 def _read_row(state: ShardState, row: Row) -> None:
@@ -147,6 +164,12 @@ def _read_row(state: ShardState, row: Row) -> None:
         _read_instrument(state, row)
     elif isinstance(row, RequestRow):
         state.requests[row.key] = row.order_id
+        if isinstance(row, TimedRequestRow):
+            state.request_times[row.key] = row.first_sent_ns
+    elif isinstance(row, HighWaterRow):
+        raise_mark(state.ensure_account(row.tenant, row.account), row.first_sent_ns)
+    elif isinstance(row, ForgottenRow):
+        state.forgotten.recent[row] = state.ensure_account(row.tenant, row.account)
     elif isinstance(row, PositionRow):
         account = state.ensure_account(row.tenant, row.account)
         state.instruments[row.symbol].positions[account] = Position(int(row.qty), int(row.cost))

@@ -13,6 +13,7 @@ from quorumex.venue.schema.snapshot_rows import (
     OrderRow,
     PegRow,
     StopRow,
+    TimedOrderRow,
 )
 from quorumex.venue.state.account import Account
 from quorumex.venue.state.instrument import Instrument
@@ -20,11 +21,13 @@ from quorumex.venue.state.order import VenueOrder
 
 _TAG: Final = tag_of(OrderRow)
 _FIELDS: Final = field_count(OrderRow)
+_TIMED_TAG: Final = tag_of(TimedOrderRow)
+_TIMED_FIELDS: Final = field_count(TimedOrderRow)
 
 
 def write(out: MsgpackWriter, order: VenueOrder) -> None:
-    out.begin(_FIELDS)
-    out.number(_TAG)
+    out.begin(_TIMED_FIELDS if order.first_sent_ns else _FIELDS)
+    out.number(_TIMED_TAG if order.first_sent_ns else _TAG)
     out.fields(order.account.encoded_names)
     out.fields(order.instrument.encoded_symbol)
     out.text(order.client_id)
@@ -44,6 +47,8 @@ def write(out: MsgpackWriter, order: VenueOrder) -> None:
     out.number(order.turn)
     out.number(order.least_value)
     out.optional(None if order.managed is None else encode(_managed_row(order.managed)))
+    if order.first_sent_ns:
+        out.number(order.first_sent_ns)
 
 
 def read(account: Account, instrument: Instrument, row: OrderRow) -> VenueOrder:
@@ -55,6 +60,8 @@ def read(account: Account, instrument: Instrument, row: OrderRow) -> VenueOrder:
     order.expire_ns, order.last_day = row.expire_ns, row.last_day
     order.hidden, order.post_only = row.hidden, row.post_only
     order.least_value = row.least_value
+    if isinstance(row, TimedOrderRow):
+        order.first_sent_ns = row.first_sent_ns
     stored = row.managed
     if stored is not None:
         managed = order.managed = ManagedOrder(

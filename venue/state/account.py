@@ -64,6 +64,7 @@ class Account:
         self.credit: Credit | None = None
         self.credit_line: CreditLine | None = None  # While it has a credit limit.
         self.positions_cost = 0
+        self.high_water_ns = 0  # See forgotten_ids.py.
         self.last_move = 0  # The last move that took some of its open orders to another shard.
         self.disconnect_ms = 0
         self.connection_state = NO_HEARTBEAT
@@ -78,6 +79,10 @@ class Account:
         share = "" if self.credit_line is None else format_price(self.credit_line.share)
         names = self.tenant, self.name
         return AccountChanged(*names, self.enabled, self.disconnect_ms, limit, share)
+
+    def last_stamp(self) -> int:
+        """Return the stamp of the last change to its kill switch or its credit limit."""
+        return max(self.switch_stamp, 0 if self.credit is None else self.credit.stamp)
 
     def link(self, order: "VenueOrder") -> None:
         """Append an order to the account's open orders."""

@@ -64,8 +64,7 @@ class EventWriter:
 
     def begin(self, step: Step) -> None:
         self._step, self.yield_point = step, step.breathe
-        self.time_ns, self.next_event = step.time_ns, step.next_event
-        self.rules = step.rules
+        self.time_ns, self.next_event, self.rules = step.time_ns, step.next_event, step.rules
 
     def end(self) -> None:
         self._flush()

@@ -37,7 +37,9 @@ _KEY: Final = 0
 _EARLIER: Final = 1  # The next row of its chain.
 _END: Final = 2  # The offset at which its bytes end.
 _INSTRUMENT: Final = 3
-_COLUMNS: Final = 4
+_ACCOUNT: Final = 4
+_FIRST_SENT: Final = 5
+_COLUMNS: Final = 6
 
 
 @final
@@ -77,14 +79,19 @@ class FinishedOrders:
         return self._end - self._first
 
     def find(
-        self, key: i64, account: Account, instrument: Instrument, client_id: str
+        self, key: i64, account: Account, instrument: Instrument, client_id: str, sent_ns: i64
     ) -> VenueOrder | None:
-        """Return a copy of the last order that had this id, if it is remembered."""
+        """Return a copy of the last order that had this id, if it is remembered.
+
+        Unless `sent_ns` is 0, only an order with that first-send time counts.
+        """
         head, bits = self._heads[key & (len(self._heads) - 1)], _filter_bits(key)
         number: i64 = head >> _FILTER_BITS if head & bits == bits else 0
         while number >= self._first:
             block = self._block(number)
-            if block.get(number, _KEY) == key:
+            if block.get(number, _KEY) == key and (
+                not sent_ns or block.get(number, _FIRST_SENT) == sent_ns
+            ):
                 row: OrderRow = decode_order(self._rows(number, number + 1))
                 names = account.tenant, account.name, instrument.symbol, client_id
                 if (row.tenant, row.account, row.symbol, row.client_id) == names:
@@ -94,7 +101,19 @@ class FinishedOrders:
 
     def add(self, order: VenueOrder, group: GroupKey | None) -> None:
         order_codec.write(self._out, order)
+        self._newest.put(self._end, _ACCOUNT, order.account.number)
+        self._newest.put(self._end, _FIRST_SENT, order.first_sent_ns)
         self._index_row(order.key, order.instrument.number, group)
+
+    def oldest_first_sent_ns(self) -> i64:
+        return self._blocks[0].get(self._first, _FIRST_SENT)
+
+    def oldest_account_number(self) -> i64:
+        return self._blocks[0].get(self._first, _ACCOUNT)
+
+    def oldest_row(self) -> OrderRow:
+        row: OrderRow = decode_order(self._rows(self._first, self._first + 1))
+        return row
 
     def forget_oldest(self) -> GroupKey | None:
         """Drop the oldest order, and return the group that it was in, if any."""
@@ -112,6 +131,8 @@ class FinishedOrders:
             key, instrument_number = block.get(number, _KEY), block.get(number, _INSTRUMENT)
             destination = taken if instrument_number == instrument.number else kept
             destination._out.encoded(self._rows(number, number + 1))
+            for column in (_ACCOUNT, _FIRST_SENT):
+                destination._newest.put(destination._end, column, block.get(number, column))
             destination._index_row(key, instrument_number, self.forget_oldest())
             self._events.count_work()
         return taken, kept

@@ -28,6 +28,7 @@ class VenueOrder(Order):
         self.instrument = instrument
         self.client_id = client_id
         self.expire_ns = 0
+        self.first_sent_ns: i64 = 0  # 0 if it came without that time.
         self.last_day = 0  # The trading day on which it finished, exits and all. 0 until then.
         self.post_only = False
         self.least_value = NO_PRICE  # For credit: the price when it began to await an auction.

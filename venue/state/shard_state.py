@@ -23,10 +23,12 @@ from quorumex.venue.schema.reject_reasons import (
     WRONG_SHARD,
     Rejection,
 )
+from quorumex.venue.schema.snapshot_rows import ForgottenRow
 from quorumex.venue.schema.symbol_map import MAX_SHARDS, OWNER, SymbolMap, unique_after
 from quorumex.venue.state.account import Account
 from quorumex.venue.state.event_writer import EventWriter
 from quorumex.venue.state.finished_orders import FinishedOrders, GroupKey
+from quorumex.venue.state.forgotten_ids import ForgottenIds, raise_mark
 from quorumex.venue.state.instrument import Instrument
 from quorumex.venue.state.order import VenueOrder
 from quorumex.venue.state.order_index import OrderIndex, key_of
@@ -53,6 +55,7 @@ class ShardState:
         self.pending_switches: dict[Account, None] = {}
         self.pending_credits: dict[Account, None] = {}
         self.events = EventWriter()
+        self.forgotten = ForgottenIds(self.events)
         self.set_limits(Limits())
         self.instruments: dict[str, Instrument] = {}
         self.tenants: dict[str, dict[str, Account]] = {}
@@ -62,7 +65,9 @@ class ShardState:
         self.index = OrderIndex(self.events)
         self.finished = FinishedOrders(self.events)
         self.requests: OrderedDict[RequestKey, int] = OrderedDict()  # Order ids. Oldest first.
+        self.request_times: dict[RequestKey, int] = {}  # For those that have a first-send time.
         self.timers = Timers()
+        self._accounts_by_number: list[Account] = []
         self._groups: dict[GroupKey, Group] = {}
         self._listener_for = listener_for
         self._listings = 0
@@ -73,6 +78,7 @@ class ShardState:
         self.max_open_orders: int = limits.max_open_orders
         self.max_text_length: int = limits.max_text_length
         self._remembered_ids: int = limits.remembered_ids
+        self.forgotten.set_remembered_ids(limits.remembered_ids)
 
     def is_only_shard(self) -> bool:
         """Whether the cluster has one shard.
@@ -162,6 +168,7 @@ class ShardState:
         """Add an account to the state, if it is new."""
         if account.number == self.account_count:
             self.tenants.setdefault(account.tenant, {})[account.name] = account
+            self._accounts_by_number.append(account)
             self.account_count += 1
 
     # Request ids
@@ -173,8 +180,10 @@ class ShardState:
             raise Rejection(DUPLICATE, f"request {key[3]} has already been done", order_id)
         check_name("request_id", key[3], self.max_text_length)
 
-    def remember_request(self, key: RequestKey, order_id: int) -> None:
+    def remember_request(self, key: RequestKey, order_id: int, first_sent_ns: int) -> None:
         self.requests[key] = order_id
+        if first_sent_ns:
+            self.request_times[key] = first_sent_ns
         self.forget_excess()
 
     # Groups
@@ -198,7 +207,7 @@ class ShardState:
             return None
         key = key_of(account, instrument, client_id)
         live = self.index.find(key, account, instrument, client_id)
-        return self.finished.find(key, account, instrument, client_id) if live is None else live
+        return self.finished.find(key, account, instrument, client_id, 0) if live is None else live
 
     def claim_id(self, order: VenueOrder) -> None:
         """Index an order by its client id."""
@@ -231,13 +240,35 @@ class ShardState:
         """Forget the oldest request ids and finished orders beyond `remembered_ids`."""
         limit = self._remembered_ids
         while len(self.requests) > limit:
-            self.requests.popitem(last=False)
+            self._forget_oldest_request()
             self.events.count_work()
-        self.forget_finished(self.finished, limit)
+        while self.finished.count() > limit:
+            self._forget_oldest_order()
+            self.events.count_work()
 
-    def forget_finished(self, finished: FinishedOrders, kept: int) -> None:
-        """Forget the oldest of these orders until at most `kept` are left."""
-        while finished.count() > kept:
+    def _forget_oldest_request(self) -> None:
+        key, _ = self.requests.popitem(last=False)
+        sent_ns = self.request_times.pop(key, 0)
+        account = self.find_account(key[0], key[1]) if sent_ns else None
+        if account is not None:
+            self.forgotten.add(account, ForgottenRow(*key, True, sent_ns))
+
+    def _forget_oldest_order(self) -> None:
+        finished = self.finished
+        sent_ns: int = finished.oldest_first_sent_ns()
+        if sent_ns:
+            account = self._accounts_by_number[finished.oldest_account_number()]
+            if self.forgotten.is_recent(sent_ns):
+                row = finished.oldest_row()
+                names = row.tenant, row.account, row.symbol, row.client_id
+                self.forgotten.add(account, ForgottenRow(*names, False, sent_ns))
+            else:
+                raise_mark(account, sent_ns)
+        self._leave_group(finished.forget_oldest())
+
+    def forget_finished(self, finished: FinishedOrders) -> None:
+        """Forget finished orders whose symbol is leaving this shard."""
+        while finished.count():
             self._leave_group(finished.forget_oldest())
             self.events.count_work()
 
@@ -252,6 +283,11 @@ class ShardState:
             group.remembered -= 1
             if not group.remembered:
                 del self._groups[key]
+
+
+def issuer_of(order_id: int) -> int:
+    """Return the shard that gave out an order id."""
+    return order_id // ORDER_IDS_PER_SHARD if order_id < _ALTERNATING_IDS else order_id % MAX_SHARDS
 
 
 def _group_key(order: VenueOrder, name: str) -> GroupKey:
