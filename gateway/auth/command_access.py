@@ -4,6 +4,7 @@ The rules are those of the table in api/commands.py. A command that has no row t
 """
 
 from collections.abc import Iterable
+from copy import copy
 from typing import Any, Final, final
 
 from google.protobuf import text_format
@@ -14,7 +15,7 @@ from quorumex.gateway.auth.principal import FEED, OPERATOR, TRADER, Principal
 from quorumex.gateway.auth.rate_limits import Demand
 from quorumex.v1 import commands_pb2
 from quorumex.venue.schema import commands
-from quorumex.venue.schema.commands import Command, Note
+from quorumex.venue.schema.commands import Command, Conditional, Note
 from quorumex.venue.schema.internal_commands import Forbidden
 
 _MAX_DETAIL: Final = 500
@@ -39,7 +40,14 @@ _RULES: Final[dict[type, _Rule]] = {
     getattr(commands, spec.class_name): _Rule(spec) for spec in COMMANDS
 }
 _AUDITED: Final = frozenset(getattr(commands, spec.class_name) for spec in COMMANDS if spec.audited)
-_UNKNOWN: Final = commands.Unknown  # Has no row, but passes: the venue rejects it as `bad_command`.
+# These have no row, but pass, since the venue rejects them.
+_REFUSED: Final = (commands.Unknown, Forbidden)
+_CONDITIONAL: Final = Conditional
+
+
+def unwrapped(command: Command) -> Command:
+    """Return the command without any conditions."""
+    return command.command if type(command) is _CONDITIONAL else command
 
 
 def screen(principal: Principal, batch: list[Command]) -> Demand:
@@ -51,16 +59,17 @@ def screen(principal: Principal, batch: list[Command]) -> Demand:
     demand: Demand = {}
     if principal.is_operator:
         for position, command in enumerate(batch):
-            if type(command) not in _RULES and type(command) is not _UNKNOWN:
+            if type(unwrapped(command)) not in _RULES and type(command) not in _REFUSED:
                 batch[position] = Forbidden(NOT_IN_TABLE)
         return demand
     tenant, accounts, roles = principal.tenant, principal.accounts, principal.roles
     is_limited = principal.tier is not None
-    for position, command in enumerate(batch):
+    for position, given in enumerate(batch):
+        command = unwrapped(given)
         rule, refusal, bucket = _RULES.get(type(command)), "", "commands"
         account: str | None = getattr(command, "account", None)
         if rule is None:
-            refusal = "" if type(command) is _UNKNOWN else NOT_IN_TABLE
+            refusal = "" if type(command) in _REFUSED else NOT_IN_TABLE
         elif rule.role not in roles:
             refusal = rule.refusal
         elif account is not None and accounts is not None and account not in accounts:
@@ -82,7 +91,7 @@ def notes(
 
     `given` holds the messages from which the batch was translated. It is read only if needed.
     """
-    positions = [position for position, command in enumerate(batch) if type(command) in _AUDITED]
+    positions = [place for place, each in enumerate(batch) if type(unwrapped(each)) in _AUDITED]
     requests: list[Any] = list(given) if positions else []
     return [note(principal, requests[position].ListFields()[0][1]) for position in positions]
 
@@ -90,5 +99,8 @@ def notes(
 def note(principal: Principal, request: Message) -> Note:
     """Return the audit note which records that the principal made this request."""
     action = request.DESCRIPTOR.name.removesuffix("Request")
+    if isinstance(request, commands_pb2.SetAccountRequest):  # Its version says nothing to a reader.
+        request = copy(request)
+        request.ClearField("version")
     detail = text_format.MessageToString(request, as_one_line=True, print_unknown_fields=False)
     return Note(principal.tenant, principal.subject, action, detail[:_MAX_DETAIL])

@@ -6,9 +6,11 @@ would give. So a new command or field needs no change here.
 
 from typing import Final
 
+from google.protobuf.timestamp_pb2 import Timestamp
+from google.protobuf.unknown_fields import UnknownFieldSet
 from mypy_extensions import i64
 
-from quorumex.gateway.codec import to_venue
+from quorumex.gateway.codec import to_venue, unsupported
 from quorumex.gateway.codec.protobuf_wire import (
     LENGTH_DELIMITED,
     VARINT,
@@ -29,6 +31,7 @@ from quorumex.venue.schema.commands import (
     Amend,
     Cancel,
     Command,
+    Conditional,
     NewOrder,
     Replace,
 )
@@ -51,14 +54,22 @@ _ORDER_TIF: Final[i64] = field_tag("tif", SubmitOrderRequest)
 _ORDER_STP: Final[i64] = field_tag("stp", SubmitOrderRequest)
 _ORDER_POST_ONLY: Final[i64] = field_tag("post_only", SubmitOrderRequest)
 _ORDER_HIDDEN: Final[i64] = field_tag("hidden", SubmitOrderRequest)
+_ORDER_FIRST_SENT_AT: Final[i64] = field_tag("first_sent_at", SubmitOrderRequest)
+_ORDER_DEADLINE: Final[i64] = field_tag("deadline", SubmitOrderRequest)
 
 _CHANGES: Final = (CancelOrderRequest, AmendOrderRequest, ReplaceOrderRequest)
 _CHANGE_ACCOUNT: Final[i64] = field_tag("account", *_CHANGES)
 _CHANGE_SYMBOL: Final[i64] = field_tag("symbol", *_CHANGES)
 _CHANGE_CLIENT_ORDER_ID: Final[i64] = field_tag("client_order_id", *_CHANGES)
 _CHANGE_REQUEST_ID: Final[i64] = field_tag("request_id", *_CHANGES)
+_CHANGE_FIRST_SENT_AT: Final[i64] = field_tag("first_sent_at", *_CHANGES)
 _CHANGE_QTY: Final[i64] = field_tag("qty", AmendOrderRequest, ReplaceOrderRequest)
 _CHANGE_PRICE: Final[i64] = field_tag("price", AmendOrderRequest, ReplaceOrderRequest)
+
+_TIME_SECONDS: Final[i64] = field_tag("seconds", Timestamp)
+_TIME_NANOS: Final[i64] = field_tag("nanos", Timestamp)
+_MAX_SECONDS: Final[i64] = 9_000_000_000  # In nanoseconds, it still fits in 64 bits.
+_SECOND_NS: Final[i64] = 1_000_000_000
 
 _FAST_PATH_ERRORS: Final = (NeedsLibraryError, IndexError, UnicodeDecodeError)
 
@@ -67,13 +78,17 @@ def read(data: bytes) -> tuple[TradeRequest, list[Command]]:
     """Decode a TradeRequest, and return it with its commands as the venue's structs.
 
     The returned message may lack its `commands`. The list stops one past the batch limit, so that a
-    batch that is too long can be detected. Raises `DecodeError` for malformed bytes.
+    batch that is too long can be detected. Raises `DecodeError` for malformed bytes. If the request
+    itself has an unknown field, that might concern any command, so each is replaced by a refusal.
     """
     try:
-        return _read(data)
+        request, commands = _read(data)
     except _FAST_PATH_ERRORS:
         request = TradeRequest.FromString(data)
-        return request, to_venue.translate(request.commands[: MAX_BATCH_COMMANDS + 1])
+        commands = to_venue.translate(request.commands[: MAX_BATCH_COMMANDS + 1])
+    if len(UnknownFieldSet(request)):
+        commands = [unsupported.UNKNOWN_FIELD for _ in commands]
+    return request, commands
 
 
 def _read(data: bytes) -> tuple[TradeRequest, list[Command]]:
@@ -122,6 +137,8 @@ def _new_order(reader: Reader, end: i64) -> Command | None:
     account = symbol = client_id = price = ""
     side = qty = order_type = tif = stp = 0
     post_only = hidden = False
+    sent_ns: int | None = None
+    deadline_ns: int | None = None
     while reader.position < end:
         tag = reader.short_varint()
         if tag == _ORDER_ACCOUNT:
@@ -146,12 +163,19 @@ def _new_order(reader: Reader, end: i64) -> Command | None:
             post_only = reader.short_varint() != 0
         elif tag == _ORDER_HIDDEN:
             hidden = reader.short_varint() != 0
+        elif tag == _ORDER_FIRST_SENT_AT and sent_ns is None:  # The library merges a second.
+            sent_ns = int(_time_ns(reader))
+        elif tag == _ORDER_DEADLINE and deadline_ns is None:
+            deadline_ns = int(_time_ns(reader))
         else:
             return None
     limit = to_venue.price_of(price)
-    return NewOrder(
+    order = NewOrder(
         account, symbol, client_id, side, qty, limit, order_type, tif, stp, post_only, hidden
     )
+    if sent_ns is None and deadline_ns is None:
+        return order
+    return Conditional(order, sent_ns, deadline_ns)
 
 
 def _change(reader: Reader, end: i64, kind: i64) -> Command | None:
@@ -161,6 +185,7 @@ def _change(reader: Reader, end: i64, kind: i64) -> Command | None:
     """
     account = symbol = client_id = request_id = price = ""
     qty: int | None = None
+    sent_ns: int | None = None
     while reader.position < end:
         tag = reader.short_varint()
         if tag == _CHANGE_ACCOUNT:
@@ -171,13 +196,36 @@ def _change(reader: Reader, end: i64, kind: i64) -> Command | None:
             client_id = reader.text()
         elif tag == _CHANGE_REQUEST_ID:
             request_id = reader.text()
-        elif tag == _CHANGE_QTY:
+        elif tag == _CHANGE_FIRST_SENT_AT and sent_ns is None:
+            sent_ns = int(_time_ns(reader))
+        elif tag == _CHANGE_QTY and kind != _CANCEL:
             qty = int(reader.varint())
-        elif tag == _CHANGE_PRICE:
+        elif tag == _CHANGE_PRICE and kind != _CANCEL:
             price = reader.text()
         else:
             return None
+    change: Cancel | Amend | Replace
     if kind == _CANCEL:
-        return Cancel(account, symbol, client_id, request_id)
-    struct = Amend if kind == _AMEND else Replace
-    return struct(account, symbol, client_id, qty, to_venue.price_of(price), request_id)
+        change = Cancel(account, symbol, client_id, request_id)
+    else:
+        struct = Amend if kind == _AMEND else Replace
+        change = struct(account, symbol, client_id, qty, to_venue.price_of(price), request_id)
+    return change if sent_ns is None else Conditional(change, sent_ns)
+
+
+def _time_ns(reader: Reader) -> i64:
+    """Decode an ordinary Timestamp into nanoseconds."""
+    end = reader.field_end()
+    seconds: i64 = 0
+    nanos: i64 = 0
+    while reader.position < end:
+        tag = reader.short_varint()
+        if tag == _TIME_SECONDS:
+            seconds = reader.varint()
+        elif tag == _TIME_NANOS:
+            nanos = reader.varint()
+        else:
+            raise NeedsLibraryError
+    if reader.position != end or seconds > _MAX_SECONDS or nanos >= _SECOND_NS:
+        raise NeedsLibraryError
+    return seconds * _SECOND_NS + nanos

@@ -20,7 +20,7 @@ from quorumex.cluster.storage.event_log import EventChunk
 from quorumex.engine.order import NO_PRICE
 from quorumex.engine.price import format_price
 from quorumex.gateway.auth.principal import TRADER, VIEWER, Principal
-from quorumex.gateway.codec import schedule
+from quorumex.gateway.codec import schedule, unsupported
 from quorumex.gateway.codec.field_names import API_NAMES
 from quorumex.gateway.codec.protobuf_wire import Writer, field_number
 from quorumex.v1 import commands_pb2, events_pb2, exchange_pb2, types_pb2
@@ -170,6 +170,7 @@ def trade_response(
     for position, result in enumerate(results):
         count, reason = result.event_count, result.reason
         if reason:
+            reason = unsupported.reported_reason(reason, result.message)
             out.text(_RESULT_REASON, reason)
             out.text(_RESULT_MESSAGE, result.message)
             if reasons is not None:

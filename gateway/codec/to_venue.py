@@ -12,9 +12,10 @@ from functools import lru_cache
 from typing import Any, Final, final
 
 from quorumex.api.commands import COMMANDS, NOT_IN_TABLE
+from quorumex.api.conditions import CONDITION_FIELDS, AccountVersion, conditions_of
 from quorumex.api.fields import DECIMAL_FIELDS
 from quorumex.engine.price import parse_price
-from quorumex.gateway.codec import schedule
+from quorumex.gateway.codec import schedule, unsupported
 from quorumex.gateway.codec.field_names import API_NAMES
 from quorumex.v1 import commands_pb2, types_pb2
 from quorumex.venue.schema import commands
@@ -26,6 +27,7 @@ from quorumex.venue.schema.commands import (
     CommandBatch,
 )
 from quorumex.venue.schema.internal_commands import Forbidden
+from quorumex.venue.schema.symbol_map import MAX_SHARDS
 
 # The venue's limit on each repeated field. A longer list is clipped to one item past it.
 _MAX_ITEMS: Final = {"legs": MAX_LEGS, "profile": MAX_PROFILE_WEIGHTS}
@@ -36,6 +38,9 @@ _TRANSLATED_BY_HAND: Final = (
     "replace_order",
     "set_schedule",
 )
+
+_INT64_MAX: Final = (1 << 63) - 1
+_BAD_VERSION: Final = AccountVersion(-1, 0)
 
 _parse_price: Final = lru_cache(maxsize=1 << 14)(parse_price)
 
@@ -57,10 +62,40 @@ def clip(text: str) -> str:
 def command_of(command: commands_pb2.Command) -> Command:
     """Return the venue's struct for a command.
 
-    It is `Unknown` if the command is empty or from a later release, and `Forbidden` if its kind has
-    no row in the table of commands.
+    It is `Unknown` if the command is empty or of a kind from a later release. It is `Forbidden` if
+    its kind has no row in the table of commands, or if it has a field from a later release.
     """
     kind = command.WhichOneof("kind")
+    if kind is None:
+        return commands.Unknown()
+    if unsupported.has_unknown_fields(command):
+        return unsupported.UNKNOWN_FIELD
+    plain, given = _without_conditions(command, kind), conditions_of(command)
+    return _conditional(plain, given) if given else plain
+
+
+def _conditional(command: Any, given: dict[str, Any]) -> Command:
+    conditional = commands.Conditional(command)
+    if "first_sent_at" in given:
+        conditional.first_sent_ns = _time_ns(given["first_sent_at"])
+    if "deadline" in given:
+        conditional.deadline_ns = _time_ns(given["deadline"])
+    if "version" in given:
+        version = AccountVersion.parse(given["version"]) or _BAD_VERSION
+        conditional.seen_stamp = min(version.stamp, _INT64_MAX)
+        conditional.first_sent_ns = min(version.read_ns, _INT64_MAX)
+    if "before_order_ids" in given:
+        conditional.before_order_ids = list(given["before_order_ids"][:MAX_SHARDS])
+    return conditional
+
+
+def _time_ns(time: Any) -> int:
+    """Return a Timestamp in nanoseconds, clipped to what can be logged."""
+    time_ns: int = time.seconds * 1_000_000_000 + time.nanos
+    return max(0, min(time_ns, _INT64_MAX))
+
+
+def _without_conditions(command: commands_pb2.Command, kind: str) -> Command:
     if kind == "submit_order":
         return _new_order(command.submit_order)
     if kind == "cancel_order":
@@ -84,8 +119,6 @@ def command_of(command: commands_pb2.Command) -> Command:
         )
     if kind == "set_schedule":
         return _set_schedule(command.set_schedule)
-    if kind is None:
-        return commands.Unknown()
     translator = _TRANSLATORS.get(kind)
     if translator is None:
         return Forbidden(NOT_IN_TABLE)
@@ -94,10 +127,6 @@ def command_of(command: commands_pb2.Command) -> Command:
 
 
 def _new_order(order: commands_pb2.SubmitOrderRequest) -> Command:
-    expire_ns: int | None = None
-    if order.HasField("expire_at"):
-        expire_ns = order.expire_at.seconds * 1_000_000_000 + order.expire_at.nanos
-        expire_ns = max(0, min(expire_ns, (1 << 63) - 1))
     return commands.NewOrder(
         clip(order.account),
         clip(order.symbol),
@@ -110,7 +139,7 @@ def _new_order(order: commands_pb2.SubmitOrderRequest) -> Command:
         order.stp,
         order.post_only,
         order.hidden,
-        expire_ns,
+        _time_ns(order.expire_at) if order.HasField("expire_at") else None,
         _instructions(order.instructions) if order.HasField("instructions") else None,
     )
 
@@ -186,7 +215,7 @@ class _Translator:
     def __init__(self, descriptor: Any, class_name: str) -> None:
         self._struct: Any = getattr(commands, class_name)
         names = [API_NAMES.get(name, name) for name in self._struct.__struct_fields__]
-        if unmatched := set(names) ^ set(descriptor.fields_by_name):
+        if unmatched := set(names) ^ set(descriptor.fields_by_name) - set(CONDITION_FIELDS):
             raise TypeError(
                 f"only one of {descriptor.name} and {class_name} has {sorted(unmatched)}"
             )

@@ -3,6 +3,7 @@
 proto/quorumex/v1/exchange.proto documents them.
 """
 
+import time
 from collections.abc import AsyncIterator
 
 from quorumex.cluster.protocol.messages import Open
@@ -17,6 +18,7 @@ from quorumex.gateway.errors import CallError, Context
 from quorumex.gateway.services.open_orders import list_open_orders
 from quorumex.gateway.services.order_streams import OrderStreams
 from quorumex.gateway.services.trade_stream import TradeStream, parse_session, session_token
+from quorumex.gateway.shards.account_versions import read_stamps, version_of
 from quorumex.gateway.shards.pool import ShardPool, from_all
 from quorumex.v1 import exchange_pb2 as api
 from quorumex.venue.schema import reads
@@ -81,12 +83,18 @@ class ExchangeService:
         call.principal.check_account(request.account)
         question = reads.GetAccounts([(call.principal.tenant, clip(request.account))])
         await self._shards.wait_for_map(deadline := call.deadline())
+        if request.version_only:
+            stamps = await read_stamps(
+                self._shards, call.principal.tenant, request.account, deadline
+            )
+            return api.GetAccountResponse(version=version_of(self._shards, stamps))
         answers = (shard.read(question, reads.Accounts, deadline) for shard in self._shards)
         parts = [view.accounts[0] for view, _ in await from_all(*answers)]
         return api.GetAccountResponse(
             enabled=all(part.enabled for part in parts),
             credit_limit=parts[0].credit_limit,
             shards=(api.ShardCredit(share=p.credit_share, exposure=p.exposure) for p in parts),
+            version=version_of(self._shards, dict(enumerate(part.stamp for part in parts))),
         )
 
 
@@ -103,14 +111,19 @@ class PublicReads:
         if request.stale_version >= self._shards.map.version:
             await self._shards.refresh()
         known, tier = self._shards.map, call.principal.tier
-        return api.GetSymbolMapResponse(
+        # Of a shard that has never been heard, the best guess is that it has kept up.
+        newest = max(shard.rules for shard in self._shards)
+        response = api.GetSymbolMapResponse(
             version=known.version,
             shard_count=len(known.shards),
             hashed_shards=known.hashed_shards,
             placed=known.placed,
             moving=known.move.symbol if known.move else "",
             burst=tier.burst if tier else 0,
+            rules=(s.rules if s.statuses or s.last_statuses else newest for s in self._shards),
         )
+        response.time.FromNanoseconds(time.time_ns())
+        return response
 
     async def GetBook(self, request: api.GetBookRequest, call: Call) -> api.GetBookResponse:
         if request.depth > reads.MAX_BOOK_DEPTH:

@@ -20,13 +20,21 @@ from quorumex.cluster.state_machine.inputs import Batch, SessionId
 from quorumex.gateway.auth import command_access
 from quorumex.gateway.auth.rate_limits import RateLimiter
 from quorumex.gateway.call import Call
-from quorumex.gateway.codec import fast_decode, to_api
+from quorumex.gateway.codec import fast_decode, to_api, unsupported
 from quorumex.gateway.errors import CallError, Context, Outcome
 from quorumex.gateway.shards.client import Shard, expect
 from quorumex.gateway.shards.pool import ShardPool
+from quorumex.gateway.shards.rules import takes_conditions
 from quorumex.v1 import commands_pb2 as api
 from quorumex.v1.exchange_pb2 import TradeRequest
-from quorumex.venue.schema.commands import MAX_BATCH_COMMANDS, Command, CommandBatch, encode
+from quorumex.venue.schema.commands import (
+    MAX_BATCH_COMMANDS,
+    Command,
+    CommandBatch,
+    Conditional,
+    encode,
+)
+from quorumex.venue.schema.rules import CONDITIONS_VERSION
 
 SHARD_HEADER = "quorumex-shard"
 _READ_AHEAD_BATCHES = 16
@@ -155,6 +163,12 @@ class TradeStream:
             raise CallError.invalid(f"a batch holds {MAX_BATCH_COMMANDS} commands, not {count}")
         principal = self._call.principal
         demand = command_access.screen(principal, commands)
+        if (
+            shard.rules < CONDITIONS_VERSION
+            and Conditional in map(type, commands)
+            and not await takes_conditions(shard, self._call.deadline(request.timeout_ms / 1000))
+        ):
+            commands = [unsupported.OLD_RULES if type(c) is Conditional else c for c in commands]
         commands += command_access.notes(principal, given, commands)
         version = request.map_version or self._shards.map.version
         data = encode(

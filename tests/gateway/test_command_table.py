@@ -16,7 +16,13 @@ from quorumex.venue.schema import commands
 from quorumex.venue.schema.internal_commands import AnyInternalCommand, Depart, Forbidden
 from support.venues import LocalVenue, command_of
 
-GATEWAY_ONLY = {commands.Unknown, commands.ActAs, commands.Note, *AnyInternalCommand.__args__}
+GATEWAY_ONLY = {
+    commands.Conditional,
+    commands.Unknown,
+    commands.ActAs,
+    commands.Note,
+    *AnyInternalCommand.__args__,
+}
 ROLE_SETS = [*([role] for role in ROLES), ["trader", "feed"], list(ROLES)]
 OPERATOR_KINDS = {"add_instrument", "set_market_state", "set_schedule", "set_account", "set_limits"}
 each_command = pytest.mark.parametrize("spec", COMMANDS, ids=lambda spec: spec.kind)
@@ -91,6 +97,17 @@ def test_a_trader_is_held_to_the_accounts_of_its_token(kind):
     assert screened(command, ["trader"], frozenset(["bo"])) == refusal
 
 
+def test_a_condition_hides_no_command_from_the_checks_or_the_audit():
+    order = command_of({"submit_order": {"account": "ann", "deadline": {"seconds": 1}}})
+    assert screened(order, ["trader"], frozenset(["ann"])) is order
+    assert type(screened(order, ["trader"], frozenset(["bo"]))) is Forbidden
+    given = [Command(set_account={"account": "ann", "version": "1-2"})]
+    batch = to_venue.translate(given)
+    assert type(screened(batch[0], ["trader"])) is Forbidden
+    [note] = command_access.notes(principal(["operator"]), given, batch)
+    assert (note.action, note.detail) == ("SetAccount", 'account: "ann"')
+
+
 @each_command
 def test_operator_commands_are_audited(spec):
     given = [Command(**{spec.kind: {}})]
@@ -132,6 +149,7 @@ def test_an_empty_or_unknown_command_is_a_bad_command(data, roles):
         ({"cancel_order": {"symbol": jobs.EVERY_SHARD}}, ""),
         ({"submit_multi_leg": {"legs": [{"symbol": "Y"}, {"symbol": "X"}]}}, "Y"),
         ({"submit_multi_leg": {}}, ""),
+        ({"submit_multi_leg": {"legs": [{"symbol": jobs.BY_GATEWAY}]}}, ""),
         ({"mass_cancel": {"symbol": "X"}}, "X"),
         ({"mass_cancel": {}}, jobs.EVERY_SYMBOL),
         ({"cancel_on_disconnect": {}}, jobs.EVERY_SHARD),

@@ -4,12 +4,13 @@ from random import Random
 
 import pytest
 from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from quorumex.chaos.load.mixed_flow import MixedFlow
 from quorumex.chaos.load.traders import Traders
 from quorumex.cluster.protocol.replies import Applied
 from quorumex.cluster.storage.event_log import EventChunk
-from quorumex.gateway.codec import fast_decode, to_api, to_venue
+from quorumex.gateway.codec import fast_decode, to_api, to_venue, unsupported
 from quorumex.v1.commands_pb2 import Command
 from quorumex.v1.exchange_pb2 import TradeRequest, TradeResponse
 from quorumex.venue.schema import commands, events
@@ -33,6 +34,8 @@ def outcome(read, data):
 
 def read_with_library(data):
     request = TradeRequest.FromString(data)
+    if len(UnknownFieldSet(request)):
+        return request, [unsupported.UNKNOWN_FIELD] * len(request.commands)
     return request, to_venue.translate(request.commands)
 
 
@@ -50,6 +53,9 @@ def random_request(random):
             }.get(field.type)
             if values and random.random() < 0.6:
                 setattr(body, field.name, random.choice(values[: random.choice((2, 9))]))
+            elif field.name in ("first_sent_at", "deadline") and random.random() < 0.4:
+                time = getattr(body, field.name)
+                time.seconds, time.nanos = random.choice(COUNTS), random.choice(NUMBERS)
     return request.SerializeToString()
 
 

@@ -5,6 +5,10 @@ Commands change the exchange. Each is the request of a unary call, and can also 
 batch on the Trade stream.
 
 A command that breaks a rule is not a failed call: its Result has a `reason`.
+
+A field marked "Rules 2" needs that version of the rules on the command's shard: look in
+GetSymbolMapResponse first, since a gateway that reports no `rules` would ignore the field. Any
+other gateway rejects a command as "unsupported" if it cannot honour one of its fields.
 """
 
 from collections import abc as _abc
@@ -44,11 +48,13 @@ class SubmitOrderRequest(_message.Message):
     HIDDEN_FIELD_NUMBER: _builtins.int
     EXPIRE_AT_FIELD_NUMBER: _builtins.int
     INSTRUCTIONS_FIELD_NUMBER: _builtins.int
+    FIRST_SENT_AT_FIELD_NUMBER: _builtins.int
+    DEADLINE_FIELD_NUMBER: _builtins.int
     account: _builtins.str
     symbol: _builtins.str
     client_order_id: _builtins.str
     """Your name for the order, unique per account, symbol and trading day. A repeat never executes:
-    it is rejected as "duplicate", with the first one's order id. So a retry is always safe.
+    it is rejected as "duplicate", with the first one's order id. See also `first_sent_at`.
     """
     side: _types_pb2.Side.ValueType
     qty: _builtins.int
@@ -69,6 +75,17 @@ class SubmitOrderRequest(_message.Message):
     def instructions(self) -> _types_pb2.Instructions:
         """Needed for every type but limit and market."""
 
+    @_builtins.property
+    def first_sent_at(self) -> _timestamp_pb2.Timestamp:
+        """Rules 2. When you first sent this order. Give the same time in every resend, and it never
+        executes twice, even once its id has been forgotten or has become free on a later day: the
+        resend is rejected as "duplicate" or "too_old". GetSymbolMapResponse has the exchange's time.
+        """
+
+    @_builtins.property
+    def deadline(self) -> _timestamp_pb2.Timestamp:
+        """Rules 2. The order is rejected as "deadline_passed" if it is logged after this time."""
+
     def __init__(
         self,
         *,
@@ -85,10 +102,12 @@ class SubmitOrderRequest(_message.Message):
         hidden: _builtins.bool = ...,
         expire_at: _timestamp_pb2.Timestamp | None = ...,
         instructions: _types_pb2.Instructions | None = ...,
+        first_sent_at: _timestamp_pb2.Timestamp | None = ...,
+        deadline: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["expire_at", b"expire_at", "instructions", b"instructions"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["deadline", b"deadline", "expire_at", b"expire_at", "first_sent_at", b"first_sent_at", "instructions", b"instructions"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "client_order_id", b"client_order_id", "expire_at", b"expire_at", "hidden", b"hidden", "instructions", b"instructions", "post_only", b"post_only", "price", b"price", "qty", b"qty", "side", b"side", "stp", b"stp", "symbol", b"symbol", "tif", b"tif", "type", b"type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "client_order_id", b"client_order_id", "deadline", b"deadline", "expire_at", b"expire_at", "first_sent_at", b"first_sent_at", "hidden", b"hidden", "instructions", b"instructions", "post_only", b"post_only", "price", b"price", "qty", b"qty", "side", b"side", "stp", b"stp", "symbol", b"symbol", "tif", b"tif", "type", b"type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -106,6 +125,8 @@ class SubmitMultiLegRequest(_message.Message):
     CLIENT_ORDER_ID_FIELD_NUMBER: _builtins.int
     LEGS_FIELD_NUMBER: _builtins.int
     STP_FIELD_NUMBER: _builtins.int
+    FIRST_SENT_AT_FIELD_NUMBER: _builtins.int
+    DEADLINE_FIELD_NUMBER: _builtins.int
     account: _builtins.str
     client_order_id: _builtins.str
     """It is claimed on every leg's symbol, and makes a retry safe as in SubmitOrderRequest."""
@@ -114,6 +135,12 @@ class SubmitMultiLegRequest(_message.Message):
     def legs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Leg]:
         """From 2 to 16, on different symbols of one shard."""
 
+    @_builtins.property
+    def first_sent_at(self) -> _timestamp_pb2.Timestamp:
+        """Rules 2. These two are as in SubmitOrderRequest."""
+
+    @_builtins.property
+    def deadline(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
         self,
         *,
@@ -121,10 +148,12 @@ class SubmitMultiLegRequest(_message.Message):
         client_order_id: _builtins.str = ...,
         legs: _abc.Iterable[Global___Leg] | None = ...,
         stp: _types_pb2.SelfTradePrevention.ValueType = ...,
+        first_sent_at: _timestamp_pb2.Timestamp | None = ...,
+        deadline: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["deadline", b"deadline", "first_sent_at", b"first_sent_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "client_order_id", b"client_order_id", "legs", b"legs", "stp", b"stp"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "client_order_id", b"client_order_id", "deadline", b"deadline", "first_sent_at", b"first_sent_at", "legs", b"legs", "stp", b"stp"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -170,6 +199,7 @@ class CancelOrderRequest(_message.Message):
     SYMBOL_FIELD_NUMBER: _builtins.int
     CLIENT_ORDER_ID_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    FIRST_SENT_AT_FIELD_NUMBER: _builtins.int
     account: _builtins.str
     symbol: _builtins.str
     client_order_id: _builtins.str
@@ -177,6 +207,10 @@ class CancelOrderRequest(_message.Message):
     """Optional, and unique per account and symbol. Once a command with this id has been carried out,
     another is rejected as "duplicate". Set it to make your own retry of a unary call safe.
     """
+    @_builtins.property
+    def first_sent_at(self) -> _timestamp_pb2.Timestamp:
+        """Rules 2. As in SubmitOrderRequest. It needs a `request_id`."""
+
     def __init__(
         self,
         *,
@@ -184,10 +218,11 @@ class CancelOrderRequest(_message.Message):
         symbol: _builtins.str = ...,
         client_order_id: _builtins.str = ...,
         request_id: _builtins.str = ...,
+        first_sent_at: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["first_sent_at", b"first_sent_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "client_order_id", b"client_order_id", "request_id", b"request_id", "symbol", b"symbol"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "client_order_id", b"client_order_id", "first_sent_at", b"first_sent_at", "request_id", b"request_id", "symbol", b"symbol"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -208,6 +243,7 @@ class AmendOrderRequest(_message.Message):
     QTY_FIELD_NUMBER: _builtins.int
     PRICE_FIELD_NUMBER: _builtins.int
     STOP_PRICE_FIELD_NUMBER: _builtins.int
+    FIRST_SENT_AT_FIELD_NUMBER: _builtins.int
     account: _builtins.str
     symbol: _builtins.str
     client_order_id: _builtins.str
@@ -220,6 +256,10 @@ class AmendOrderRequest(_message.Message):
     """The new stop price of a held stop. For a bracket, that of its stop-loss, even if its entry has
     filled.
     """
+    @_builtins.property
+    def first_sent_at(self) -> _timestamp_pb2.Timestamp:
+        """Rules 2. As in SubmitOrderRequest. It needs a `request_id`."""
+
     def __init__(
         self,
         *,
@@ -230,10 +270,11 @@ class AmendOrderRequest(_message.Message):
         qty: _builtins.int | None = ...,
         price: _builtins.str = ...,
         stop_price: _builtins.str = ...,
+        first_sent_at: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_qty", b"_qty", "qty", b"qty"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_qty", b"_qty", "first_sent_at", b"first_sent_at", "qty", b"qty"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_qty", b"_qty", "account", b"account", "client_order_id", b"client_order_id", "price", b"price", "qty", b"qty", "request_id", b"request_id", "stop_price", b"stop_price", "symbol", b"symbol"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_qty", b"_qty", "account", b"account", "client_order_id", b"client_order_id", "first_sent_at", b"first_sent_at", "price", b"price", "qty", b"qty", "request_id", b"request_id", "stop_price", b"stop_price", "symbol", b"symbol"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__qty: _TypeAlias = _typing.Literal["qty"]  # noqa: Y015
     _WhichOneofArgType__qty: _TypeAlias = _typing.Literal["_qty", b"_qty"]  # noqa: Y015
@@ -252,12 +293,17 @@ class ReduceOrderRequest(_message.Message):
     CLIENT_ORDER_ID_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     QTY_FIELD_NUMBER: _builtins.int
+    FIRST_SENT_AT_FIELD_NUMBER: _builtins.int
     account: _builtins.str
     symbol: _builtins.str
     client_order_id: _builtins.str
     request_id: _builtins.str
     """As in CancelOrderRequest."""
     qty: _builtins.int
+    @_builtins.property
+    def first_sent_at(self) -> _timestamp_pb2.Timestamp:
+        """Rules 2. As in SubmitOrderRequest. It needs a `request_id`."""
+
     def __init__(
         self,
         *,
@@ -266,10 +312,11 @@ class ReduceOrderRequest(_message.Message):
         client_order_id: _builtins.str = ...,
         request_id: _builtins.str = ...,
         qty: _builtins.int = ...,
+        first_sent_at: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["first_sent_at", b"first_sent_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "client_order_id", b"client_order_id", "qty", b"qty", "request_id", b"request_id", "symbol", b"symbol"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "client_order_id", b"client_order_id", "first_sent_at", b"first_sent_at", "qty", b"qty", "request_id", b"request_id", "symbol", b"symbol"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -290,6 +337,7 @@ class ReplaceOrderRequest(_message.Message):
     QTY_FIELD_NUMBER: _builtins.int
     PRICE_FIELD_NUMBER: _builtins.int
     STOP_PRICE_FIELD_NUMBER: _builtins.int
+    FIRST_SENT_AT_FIELD_NUMBER: _builtins.int
     account: _builtins.str
     symbol: _builtins.str
     client_order_id: _builtins.str
@@ -300,6 +348,10 @@ class ReplaceOrderRequest(_message.Message):
     price: _builtins.str
     stop_price: _builtins.str
     """As in AmendOrderRequest."""
+    @_builtins.property
+    def first_sent_at(self) -> _timestamp_pb2.Timestamp:
+        """Rules 2. As in SubmitOrderRequest. It needs a `request_id`."""
+
     def __init__(
         self,
         *,
@@ -310,10 +362,11 @@ class ReplaceOrderRequest(_message.Message):
         qty: _builtins.int | None = ...,
         price: _builtins.str = ...,
         stop_price: _builtins.str = ...,
+        first_sent_at: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_qty", b"_qty", "qty", b"qty"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_qty", b"_qty", "first_sent_at", b"first_sent_at", "qty", b"qty"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_qty", b"_qty", "account", b"account", "client_order_id", b"client_order_id", "price", b"price", "qty", b"qty", "request_id", b"request_id", "stop_price", b"stop_price", "symbol", b"symbol"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_qty", b"_qty", "account", b"account", "client_order_id", b"client_order_id", "first_sent_at", b"first_sent_at", "price", b"price", "qty", b"qty", "request_id", b"request_id", "stop_price", b"stop_price", "symbol", b"symbol"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__qty: _TypeAlias = _typing.Literal["qty"]  # noqa: Y015
     _WhichOneofArgType__qty: _TypeAlias = _typing.Literal["_qty", b"_qty"]  # noqa: Y015
@@ -331,11 +384,16 @@ class PauseOrderRequest(_message.Message):
     SYMBOL_FIELD_NUMBER: _builtins.int
     CLIENT_ORDER_ID_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    FIRST_SENT_AT_FIELD_NUMBER: _builtins.int
     account: _builtins.str
     symbol: _builtins.str
     client_order_id: _builtins.str
     request_id: _builtins.str
     """As in CancelOrderRequest."""
+    @_builtins.property
+    def first_sent_at(self) -> _timestamp_pb2.Timestamp:
+        """Rules 2. As in SubmitOrderRequest. It needs a `request_id`."""
+
     def __init__(
         self,
         *,
@@ -343,10 +401,11 @@ class PauseOrderRequest(_message.Message):
         symbol: _builtins.str = ...,
         client_order_id: _builtins.str = ...,
         request_id: _builtins.str = ...,
+        first_sent_at: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["first_sent_at", b"first_sent_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "client_order_id", b"client_order_id", "request_id", b"request_id", "symbol", b"symbol"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "client_order_id", b"client_order_id", "first_sent_at", b"first_sent_at", "request_id", b"request_id", "symbol", b"symbol"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -362,11 +421,16 @@ class ResumeOrderRequest(_message.Message):
     SYMBOL_FIELD_NUMBER: _builtins.int
     CLIENT_ORDER_ID_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    FIRST_SENT_AT_FIELD_NUMBER: _builtins.int
     account: _builtins.str
     symbol: _builtins.str
     client_order_id: _builtins.str
     request_id: _builtins.str
     """As in CancelOrderRequest."""
+    @_builtins.property
+    def first_sent_at(self) -> _timestamp_pb2.Timestamp:
+        """Rules 2. As in SubmitOrderRequest. It needs a `request_id`."""
+
     def __init__(
         self,
         *,
@@ -374,10 +438,11 @@ class ResumeOrderRequest(_message.Message):
         symbol: _builtins.str = ...,
         client_order_id: _builtins.str = ...,
         request_id: _builtins.str = ...,
+        first_sent_at: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["first_sent_at", b"first_sent_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "client_order_id", b"client_order_id", "request_id", b"request_id", "symbol", b"symbol"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "client_order_id", b"client_order_id", "first_sent_at", b"first_sent_at", "request_id", b"request_id", "symbol", b"symbol"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -422,6 +487,8 @@ class MassCancelRequest(_message.Message):
     SYMBOL_FIELD_NUMBER: _builtins.int
     SIDE_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    FIRST_SENT_AT_FIELD_NUMBER: _builtins.int
+    BEFORE_ORDER_IDS_FIELD_NUMBER: _builtins.int
     account: _builtins.str
     symbol: _builtins.str
     """Empty for every symbol."""
@@ -429,6 +496,16 @@ class MassCancelRequest(_message.Message):
     """Unspecified for both sides."""
     request_id: _builtins.str
     """As in CancelOrderRequest."""
+    @_builtins.property
+    def first_sent_at(self) -> _timestamp_pb2.Timestamp:
+        """Rules 2. As in SubmitOrderRequest. It needs a `request_id`."""
+
+    @_builtins.property
+    def before_order_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Rules 2. For sending a mass cancel with no symbol again after "wrong_shard". By shard: the
+        `order_id` of that shard's first result, or 0. Orders that it has accepted since are spared.
+        """
+
     def __init__(
         self,
         *,
@@ -436,10 +513,12 @@ class MassCancelRequest(_message.Message):
         symbol: _builtins.str = ...,
         side: _types_pb2.Side.ValueType = ...,
         request_id: _builtins.str = ...,
+        first_sent_at: _timestamp_pb2.Timestamp | None = ...,
+        before_order_ids: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["first_sent_at", b"first_sent_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "request_id", b"request_id", "side", b"side", "symbol", b"symbol"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "before_order_ids", b"before_order_ids", "first_sent_at", b"first_sent_at", "request_id", b"request_id", "side", b"side", "symbol", b"symbol"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -586,20 +665,26 @@ class SetAccountRequest(_message.Message):
     ACCOUNT_FIELD_NUMBER: _builtins.int
     ENABLED_FIELD_NUMBER: _builtins.int
     CREDIT_LIMIT_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
     account: _builtins.str
     enabled: _builtins.bool
     credit_limit: _builtins.str
     """A decimal from 0 up, or "unlimited". Empty leaves it as it is."""
+    version: _builtins.str
+    """Rules 2. The `version` from GetAccount, read just before the first attempt and given in every
+    attempt. One that would undo a change made since is then rejected as "superseded".
+    """
     def __init__(
         self,
         *,
         account: _builtins.str = ...,
         enabled: _builtins.bool | None = ...,
         credit_limit: _builtins.str = ...,
+        version: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_enabled", b"_enabled", "enabled", b"enabled"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_enabled", b"_enabled", "account", b"account", "credit_limit", b"credit_limit", "enabled", b"enabled"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_enabled", b"_enabled", "account", b"account", "credit_limit", b"credit_limit", "enabled", b"enabled", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__enabled: _TypeAlias = _typing.Literal["enabled"]  # noqa: Y015
     _WhichOneofArgType__enabled: _TypeAlias = _typing.Literal["_enabled", b"_enabled"]  # noqa: Y015
@@ -780,7 +865,9 @@ class Result(_message.Message):
     message: _builtins.str
     """With `reason`: a sentence for people."""
     order_id: _builtins.int
-    """The order that the command was about. For "duplicate", the one that first had the id."""
+    """The order that the command was about. For "duplicate", the one that first had the id.
+    On the Trade stream, for a mass cancel with no symbol: see `before_order_ids`.
+    """
     status: _types_pb2.OrderStatus.ValueType
     """That order just after the command. Not set on a rejection."""
     filled_qty: _builtins.int

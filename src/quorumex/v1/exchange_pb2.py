@@ -22,12 +22,13 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from quorumex.v1 import commands_pb2 as quorumex_dot_v1_dot_commands__pb2
 from quorumex.v1 import events_pb2 as quorumex_dot_v1_dot_events__pb2
 from quorumex.v1 import types_pb2 as quorumex_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aquorumex/v1/exchange.proto\x12\x0bquorumex.v1\x1a\x1aquorumex/v1/commands.proto\x1a\x18quorumex/v1/events.proto\x1a\x17quorumex/v1/types.proto\":\n\x13SubmitOrderResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\":\n\x13\x43\x61ncelOrderResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\"9\n\x12\x41mendOrderResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\":\n\x13ReduceOrderResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\";\n\x14ReplaceOrderResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\"9\n\x12MassCancelResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\"=\n\x16SubmitMultiLegResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\"9\n\x12PauseOrderResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\":\n\x13ResumeOrderResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\"A\n\x1a\x43\x61ncelOnDisconnectResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\",\n\x13GetSymbolMapRequest\x12\x15\n\rstale_version\x18\x01 \x01(\x03\"\xe0\x01\n\x14GetSymbolMapResponse\x12\x0f\n\x07version\x18\x01 \x01(\x03\x12\x13\n\x0bshard_count\x18\x02 \x01(\r\x12\x15\n\rhashed_shards\x18\x03 \x01(\r\x12=\n\x06placed\x18\x04 \x03(\x0b\x32-.quorumex.v1.GetSymbolMapResponse.PlacedEntry\x12\x0e\n\x06moving\x18\x05 \x01(\t\x12\r\n\x05\x62urst\x18\x06 \x01(\r\x1a-\n\x0bPlacedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"#\n\x12OpenSessionRequest\x12\r\n\x05shard\x18\x01 \x01(\r\"{\n\x13OpenSessionResponse\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x17\n\x0fidle_timeout_ms\x18\x02 \x01(\x03\x12\x1e\n\x16max_unanswered_batches\x18\x03 \x01(\r\x12\x1a\n\x12max_batch_commands\x18\x04 \x01(\r\"&\n\x13\x43loseSessionRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\"\x16\n\x14\x43loseSessionResponse\"\xbe\x01\n\x0cTradeRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\r\n\x05\x62\x61tch\x18\x02 \x01(\x03\x12&\n\x08\x63ommands\x18\x03 \x03(\x0b\x32\x14.quorumex.v1.Command\x12\x11\n\tconfirmed\x18\x04 \x01(\x03\x12\x13\n\x0bwith_events\x18\x05 \x01(\x08\x12\x12\n\ntimeout_ms\x18\x06 \x01(\r\x12\x15\n\rfirst_attempt\x18\x07 \x01(\x08\x12\x13\n\x0bmap_version\x18\x08 \x01(\x03\"D\n\rTradeResponse\x12\r\n\x05\x62\x61tch\x18\x01 \x01(\x03\x12$\n\x07results\x18\x02 \x03(\x0b\x32\x13.quorumex.v1.Result\"K\n\x0fGetOrderRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06symbol\x18\x02 \x01(\t\x12\x17\n\x0f\x63lient_order_id\x18\x03 \x01(\t\"5\n\x10GetOrderResponse\x12!\n\x05order\x18\x01 \x01(\x0b\x32\x12.quorumex.v1.Order\"_\n\x15ListOpenOrdersRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06symbol\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\r\x12\x12\n\npage_token\x18\x04 \x01(\t\"e\n\x16ListOpenOrdersResponse\x12\"\n\x06orders\x18\x01 \x03(\x0b\x32\x12.quorumex.v1.Order\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x0e\n\x06\x63ursor\x18\x03 \x01(\t\"6\n\x13\x46ollowOrdersRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06\x63ursor\x18\x02 \x01(\t\"J\n\x14\x46ollowOrdersResponse\x12\"\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x12.quorumex.v1.Event\x12\x0e\n\x06\x63ursor\x18\x02 \x01(\t\"$\n\x11GetAccountRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\"e\n\x12GetAccountResponse\x12\x0f\n\x07\x65nabled\x18\x01 \x01(\x08\x12\x14\n\x0c\x63redit_limit\x18\x02 \x01(\t\x12(\n\x06shards\x18\x03 \x03(\x0b\x32\x18.quorumex.v1.ShardCredit\".\n\x0bShardCredit\x12\r\n\x05share\x18\x01 \x01(\t\x12\x10\n\x08\x65xposure\x18\x02 \x01(\t\"/\n\x0eGetBookRequest\x12\x0e\n\x06symbol\x18\x01 \x01(\t\x12\r\n\x05\x64\x65pth\x18\x02 \x01(\r\"\xf2\x01\n\x0fGetBookResponse\x12%\n\x04\x62ids\x18\x01 \x03(\x0b\x32\x17.quorumex.v1.PriceLevel\x12%\n\x04\x61sks\x18\x02 \x03(\x0b\x32\x17.quorumex.v1.PriceLevel\x12\'\n\x05state\x18\x03 \x01(\x0e\x32\x18.quorumex.v1.MarketState\x12\x12\n\nlast_price\x18\x04 \x01(\t\x12#\n\x06\x63ursor\x18\x05 \x01(\x0b\x32\x13.quorumex.v1.Cursor\x12\x18\n\x10indicative_price\x18\x06 \x01(\t\x12\x15\n\rfeed_sequence\x18\x07 \x01(\x03\"6\n\x16ListInstrumentsRequest\x12\x12\n\x05shard\x18\x01 \x01(\rH\x00\x88\x01\x01\x42\x08\n\x06_shard\"m\n\x17ListInstrumentsResponse\x12,\n\x0binstruments\x18\x01 \x03(\x0b\x32\x17.quorumex.v1.Instrument\x12$\n\x07\x63ursors\x18\x02 \x03(\x0b\x32\x13.quorumex.v1.Cursor2\x8b\r\n\x0f\x45xchangeService\x12P\n\x0bSubmitOrder\x12\x1f.quorumex.v1.SubmitOrderRequest\x1a .quorumex.v1.SubmitOrderResponse\x12Y\n\x0eSubmitMultiLeg\x12\".quorumex.v1.SubmitMultiLegRequest\x1a#.quorumex.v1.SubmitMultiLegResponse\x12P\n\x0b\x43\x61ncelOrder\x12\x1f.quorumex.v1.CancelOrderRequest\x1a .quorumex.v1.CancelOrderResponse\x12M\n\nAmendOrder\x12\x1e.quorumex.v1.AmendOrderRequest\x1a\x1f.quorumex.v1.AmendOrderResponse\x12P\n\x0bReduceOrder\x12\x1f.quorumex.v1.ReduceOrderRequest\x1a .quorumex.v1.ReduceOrderResponse\x12S\n\x0cReplaceOrder\x12 .quorumex.v1.ReplaceOrderRequest\x1a!.quorumex.v1.ReplaceOrderResponse\x12M\n\nPauseOrder\x12\x1e.quorumex.v1.PauseOrderRequest\x1a\x1f.quorumex.v1.PauseOrderResponse\x12P\n\x0bResumeOrder\x12\x1f.quorumex.v1.ResumeOrderRequest\x1a .quorumex.v1.ResumeOrderResponse\x12M\n\nMassCancel\x12\x1e.quorumex.v1.MassCancelRequest\x1a\x1f.quorumex.v1.MassCancelResponse\x12\x65\n\x12\x43\x61ncelOnDisconnect\x12&.quorumex.v1.CancelOnDisconnectRequest\x1a\'.quorumex.v1.CancelOnDisconnectResponse\x12S\n\x0cGetSymbolMap\x12 .quorumex.v1.GetSymbolMapRequest\x1a!.quorumex.v1.GetSymbolMapResponse\x12P\n\x0bOpenSession\x12\x1f.quorumex.v1.OpenSessionRequest\x1a .quorumex.v1.OpenSessionResponse\x12S\n\x0c\x43loseSession\x12 .quorumex.v1.CloseSessionRequest\x1a!.quorumex.v1.CloseSessionResponse\x12\x42\n\x05Trade\x12\x19.quorumex.v1.TradeRequest\x1a\x1a.quorumex.v1.TradeResponse(\x01\x30\x01\x12G\n\x08GetOrder\x12\x1c.quorumex.v1.GetOrderRequest\x1a\x1d.quorumex.v1.GetOrderResponse\x12Y\n\x0eListOpenOrders\x12\".quorumex.v1.ListOpenOrdersRequest\x1a#.quorumex.v1.ListOpenOrdersResponse\x12U\n\x0c\x46ollowOrders\x12 .quorumex.v1.FollowOrdersRequest\x1a!.quorumex.v1.FollowOrdersResponse0\x01\x12M\n\nGetAccount\x12\x1e.quorumex.v1.GetAccountRequest\x1a\x1f.quorumex.v1.GetAccountResponse\x12\x44\n\x07GetBook\x12\x1b.quorumex.v1.GetBookRequest\x1a\x1c.quorumex.v1.GetBookResponse\x12\\\n\x0fListInstruments\x12#.quorumex.v1.ListInstrumentsRequest\x1a$.quorumex.v1.ListInstrumentsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aquorumex/v1/exchange.proto\x12\x0bquorumex.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1aquorumex/v1/commands.proto\x1a\x18quorumex/v1/events.proto\x1a\x17quorumex/v1/types.proto\":\n\x13SubmitOrderResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\":\n\x13\x43\x61ncelOrderResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\"9\n\x12\x41mendOrderResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\":\n\x13ReduceOrderResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\";\n\x14ReplaceOrderResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\"9\n\x12MassCancelResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\"=\n\x16SubmitMultiLegResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\"9\n\x12PauseOrderResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\":\n\x13ResumeOrderResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\"A\n\x1a\x43\x61ncelOnDisconnectResponse\x12#\n\x06result\x18\x01 \x01(\x0b\x32\x13.quorumex.v1.Result\",\n\x13GetSymbolMapRequest\x12\x15\n\rstale_version\x18\x01 \x01(\x03\"\x99\x02\n\x14GetSymbolMapResponse\x12\x0f\n\x07version\x18\x01 \x01(\x03\x12\x13\n\x0bshard_count\x18\x02 \x01(\r\x12\x15\n\rhashed_shards\x18\x03 \x01(\r\x12=\n\x06placed\x18\x04 \x03(\x0b\x32-.quorumex.v1.GetSymbolMapResponse.PlacedEntry\x12\x0e\n\x06moving\x18\x05 \x01(\t\x12\r\n\x05\x62urst\x18\x06 \x01(\r\x12\r\n\x05rules\x18\x07 \x03(\r\x12(\n\x04time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x1a-\n\x0bPlacedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"#\n\x12OpenSessionRequest\x12\r\n\x05shard\x18\x01 \x01(\r\"{\n\x13OpenSessionResponse\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x17\n\x0fidle_timeout_ms\x18\x02 \x01(\x03\x12\x1e\n\x16max_unanswered_batches\x18\x03 \x01(\r\x12\x1a\n\x12max_batch_commands\x18\x04 \x01(\r\"&\n\x13\x43loseSessionRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\"\x16\n\x14\x43loseSessionResponse\"\xbe\x01\n\x0cTradeRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\r\n\x05\x62\x61tch\x18\x02 \x01(\x03\x12&\n\x08\x63ommands\x18\x03 \x03(\x0b\x32\x14.quorumex.v1.Command\x12\x11\n\tconfirmed\x18\x04 \x01(\x03\x12\x13\n\x0bwith_events\x18\x05 \x01(\x08\x12\x12\n\ntimeout_ms\x18\x06 \x01(\r\x12\x15\n\rfirst_attempt\x18\x07 \x01(\x08\x12\x13\n\x0bmap_version\x18\x08 \x01(\x03\"D\n\rTradeResponse\x12\r\n\x05\x62\x61tch\x18\x01 \x01(\x03\x12$\n\x07results\x18\x02 \x03(\x0b\x32\x13.quorumex.v1.Result\"K\n\x0fGetOrderRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06symbol\x18\x02 \x01(\t\x12\x17\n\x0f\x63lient_order_id\x18\x03 \x01(\t\"5\n\x10GetOrderResponse\x12!\n\x05order\x18\x01 \x01(\x0b\x32\x12.quorumex.v1.Order\"_\n\x15ListOpenOrdersRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06symbol\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\r\x12\x12\n\npage_token\x18\x04 \x01(\t\"e\n\x16ListOpenOrdersResponse\x12\"\n\x06orders\x18\x01 \x03(\x0b\x32\x12.quorumex.v1.Order\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x0e\n\x06\x63ursor\x18\x03 \x01(\t\"6\n\x13\x46ollowOrdersRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06\x63ursor\x18\x02 \x01(\t\"J\n\x14\x46ollowOrdersResponse\x12\"\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x12.quorumex.v1.Event\x12\x0e\n\x06\x63ursor\x18\x02 \x01(\t\":\n\x11GetAccountRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x14\n\x0cversion_only\x18\x02 \x01(\x08\"v\n\x12GetAccountResponse\x12\x0f\n\x07\x65nabled\x18\x01 \x01(\x08\x12\x14\n\x0c\x63redit_limit\x18\x02 \x01(\t\x12(\n\x06shards\x18\x03 \x03(\x0b\x32\x18.quorumex.v1.ShardCredit\x12\x0f\n\x07version\x18\x04 \x01(\t\".\n\x0bShardCredit\x12\r\n\x05share\x18\x01 \x01(\t\x12\x10\n\x08\x65xposure\x18\x02 \x01(\t\"/\n\x0eGetBookRequest\x12\x0e\n\x06symbol\x18\x01 \x01(\t\x12\r\n\x05\x64\x65pth\x18\x02 \x01(\r\"\xf2\x01\n\x0fGetBookResponse\x12%\n\x04\x62ids\x18\x01 \x03(\x0b\x32\x17.quorumex.v1.PriceLevel\x12%\n\x04\x61sks\x18\x02 \x03(\x0b\x32\x17.quorumex.v1.PriceLevel\x12\'\n\x05state\x18\x03 \x01(\x0e\x32\x18.quorumex.v1.MarketState\x12\x12\n\nlast_price\x18\x04 \x01(\t\x12#\n\x06\x63ursor\x18\x05 \x01(\x0b\x32\x13.quorumex.v1.Cursor\x12\x18\n\x10indicative_price\x18\x06 \x01(\t\x12\x15\n\rfeed_sequence\x18\x07 \x01(\x03\"6\n\x16ListInstrumentsRequest\x12\x12\n\x05shard\x18\x01 \x01(\rH\x00\x88\x01\x01\x42\x08\n\x06_shard\"m\n\x17ListInstrumentsResponse\x12,\n\x0binstruments\x18\x01 \x03(\x0b\x32\x17.quorumex.v1.Instrument\x12$\n\x07\x63ursors\x18\x02 \x03(\x0b\x32\x13.quorumex.v1.Cursor2\x8b\r\n\x0f\x45xchangeService\x12P\n\x0bSubmitOrder\x12\x1f.quorumex.v1.SubmitOrderRequest\x1a .quorumex.v1.SubmitOrderResponse\x12Y\n\x0eSubmitMultiLeg\x12\".quorumex.v1.SubmitMultiLegRequest\x1a#.quorumex.v1.SubmitMultiLegResponse\x12P\n\x0b\x43\x61ncelOrder\x12\x1f.quorumex.v1.CancelOrderRequest\x1a .quorumex.v1.CancelOrderResponse\x12M\n\nAmendOrder\x12\x1e.quorumex.v1.AmendOrderRequest\x1a\x1f.quorumex.v1.AmendOrderResponse\x12P\n\x0bReduceOrder\x12\x1f.quorumex.v1.ReduceOrderRequest\x1a .quorumex.v1.ReduceOrderResponse\x12S\n\x0cReplaceOrder\x12 .quorumex.v1.ReplaceOrderRequest\x1a!.quorumex.v1.ReplaceOrderResponse\x12M\n\nPauseOrder\x12\x1e.quorumex.v1.PauseOrderRequest\x1a\x1f.quorumex.v1.PauseOrderResponse\x12P\n\x0bResumeOrder\x12\x1f.quorumex.v1.ResumeOrderRequest\x1a .quorumex.v1.ResumeOrderResponse\x12M\n\nMassCancel\x12\x1e.quorumex.v1.MassCancelRequest\x1a\x1f.quorumex.v1.MassCancelResponse\x12\x65\n\x12\x43\x61ncelOnDisconnect\x12&.quorumex.v1.CancelOnDisconnectRequest\x1a\'.quorumex.v1.CancelOnDisconnectResponse\x12S\n\x0cGetSymbolMap\x12 .quorumex.v1.GetSymbolMapRequest\x1a!.quorumex.v1.GetSymbolMapResponse\x12P\n\x0bOpenSession\x12\x1f.quorumex.v1.OpenSessionRequest\x1a .quorumex.v1.OpenSessionResponse\x12S\n\x0c\x43loseSession\x12 .quorumex.v1.CloseSessionRequest\x1a!.quorumex.v1.CloseSessionResponse\x12\x42\n\x05Trade\x12\x19.quorumex.v1.TradeRequest\x1a\x1a.quorumex.v1.TradeResponse(\x01\x30\x01\x12G\n\x08GetOrder\x12\x1c.quorumex.v1.GetOrderRequest\x1a\x1d.quorumex.v1.GetOrderResponse\x12Y\n\x0eListOpenOrders\x12\".quorumex.v1.ListOpenOrdersRequest\x1a#.quorumex.v1.ListOpenOrdersResponse\x12U\n\x0c\x46ollowOrders\x12 .quorumex.v1.FollowOrdersRequest\x1a!.quorumex.v1.FollowOrdersResponse0\x01\x12M\n\nGetAccount\x12\x1e.quorumex.v1.GetAccountRequest\x1a\x1f.quorumex.v1.GetAccountResponse\x12\x44\n\x07GetBook\x12\x1b.quorumex.v1.GetBookRequest\x1a\x1c.quorumex.v1.GetBookResponse\x12\\\n\x0fListInstruments\x12#.quorumex.v1.ListInstrumentsRequest\x1a$.quorumex.v1.ListInstrumentsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,70 +37,70 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_GETSYMBOLMAPRESPONSE_PLACEDENTRY']._loaded_options = None
   _globals['_GETSYMBOLMAPRESPONSE_PLACEDENTRY']._serialized_options = b'8\001'
-  _globals['_SUBMITORDERRESPONSE']._serialized_start=122
-  _globals['_SUBMITORDERRESPONSE']._serialized_end=180
-  _globals['_CANCELORDERRESPONSE']._serialized_start=182
-  _globals['_CANCELORDERRESPONSE']._serialized_end=240
-  _globals['_AMENDORDERRESPONSE']._serialized_start=242
-  _globals['_AMENDORDERRESPONSE']._serialized_end=299
-  _globals['_REDUCEORDERRESPONSE']._serialized_start=301
-  _globals['_REDUCEORDERRESPONSE']._serialized_end=359
-  _globals['_REPLACEORDERRESPONSE']._serialized_start=361
-  _globals['_REPLACEORDERRESPONSE']._serialized_end=420
-  _globals['_MASSCANCELRESPONSE']._serialized_start=422
-  _globals['_MASSCANCELRESPONSE']._serialized_end=479
-  _globals['_SUBMITMULTILEGRESPONSE']._serialized_start=481
-  _globals['_SUBMITMULTILEGRESPONSE']._serialized_end=542
-  _globals['_PAUSEORDERRESPONSE']._serialized_start=544
-  _globals['_PAUSEORDERRESPONSE']._serialized_end=601
-  _globals['_RESUMEORDERRESPONSE']._serialized_start=603
-  _globals['_RESUMEORDERRESPONSE']._serialized_end=661
-  _globals['_CANCELONDISCONNECTRESPONSE']._serialized_start=663
-  _globals['_CANCELONDISCONNECTRESPONSE']._serialized_end=728
-  _globals['_GETSYMBOLMAPREQUEST']._serialized_start=730
-  _globals['_GETSYMBOLMAPREQUEST']._serialized_end=774
-  _globals['_GETSYMBOLMAPRESPONSE']._serialized_start=777
-  _globals['_GETSYMBOLMAPRESPONSE']._serialized_end=1001
-  _globals['_GETSYMBOLMAPRESPONSE_PLACEDENTRY']._serialized_start=956
-  _globals['_GETSYMBOLMAPRESPONSE_PLACEDENTRY']._serialized_end=1001
-  _globals['_OPENSESSIONREQUEST']._serialized_start=1003
-  _globals['_OPENSESSIONREQUEST']._serialized_end=1038
-  _globals['_OPENSESSIONRESPONSE']._serialized_start=1040
-  _globals['_OPENSESSIONRESPONSE']._serialized_end=1163
-  _globals['_CLOSESESSIONREQUEST']._serialized_start=1165
-  _globals['_CLOSESESSIONREQUEST']._serialized_end=1203
-  _globals['_CLOSESESSIONRESPONSE']._serialized_start=1205
-  _globals['_CLOSESESSIONRESPONSE']._serialized_end=1227
-  _globals['_TRADEREQUEST']._serialized_start=1230
-  _globals['_TRADEREQUEST']._serialized_end=1420
-  _globals['_TRADERESPONSE']._serialized_start=1422
-  _globals['_TRADERESPONSE']._serialized_end=1490
-  _globals['_GETORDERREQUEST']._serialized_start=1492
-  _globals['_GETORDERREQUEST']._serialized_end=1567
-  _globals['_GETORDERRESPONSE']._serialized_start=1569
-  _globals['_GETORDERRESPONSE']._serialized_end=1622
-  _globals['_LISTOPENORDERSREQUEST']._serialized_start=1624
-  _globals['_LISTOPENORDERSREQUEST']._serialized_end=1719
-  _globals['_LISTOPENORDERSRESPONSE']._serialized_start=1721
-  _globals['_LISTOPENORDERSRESPONSE']._serialized_end=1822
-  _globals['_FOLLOWORDERSREQUEST']._serialized_start=1824
-  _globals['_FOLLOWORDERSREQUEST']._serialized_end=1878
-  _globals['_FOLLOWORDERSRESPONSE']._serialized_start=1880
-  _globals['_FOLLOWORDERSRESPONSE']._serialized_end=1954
-  _globals['_GETACCOUNTREQUEST']._serialized_start=1956
-  _globals['_GETACCOUNTREQUEST']._serialized_end=1992
-  _globals['_GETACCOUNTRESPONSE']._serialized_start=1994
-  _globals['_GETACCOUNTRESPONSE']._serialized_end=2095
-  _globals['_SHARDCREDIT']._serialized_start=2097
-  _globals['_SHARDCREDIT']._serialized_end=2143
-  _globals['_GETBOOKREQUEST']._serialized_start=2145
-  _globals['_GETBOOKREQUEST']._serialized_end=2192
-  _globals['_GETBOOKRESPONSE']._serialized_start=2195
-  _globals['_GETBOOKRESPONSE']._serialized_end=2437
-  _globals['_LISTINSTRUMENTSREQUEST']._serialized_start=2439
-  _globals['_LISTINSTRUMENTSREQUEST']._serialized_end=2493
-  _globals['_LISTINSTRUMENTSRESPONSE']._serialized_start=2495
-  _globals['_LISTINSTRUMENTSRESPONSE']._serialized_end=2604
-  _globals['_EXCHANGESERVICE']._serialized_start=2607
-  _globals['_EXCHANGESERVICE']._serialized_end=4282
+  _globals['_SUBMITORDERRESPONSE']._serialized_start=155
+  _globals['_SUBMITORDERRESPONSE']._serialized_end=213
+  _globals['_CANCELORDERRESPONSE']._serialized_start=215
+  _globals['_CANCELORDERRESPONSE']._serialized_end=273
+  _globals['_AMENDORDERRESPONSE']._serialized_start=275
+  _globals['_AMENDORDERRESPONSE']._serialized_end=332
+  _globals['_REDUCEORDERRESPONSE']._serialized_start=334
+  _globals['_REDUCEORDERRESPONSE']._serialized_end=392
+  _globals['_REPLACEORDERRESPONSE']._serialized_start=394
+  _globals['_REPLACEORDERRESPONSE']._serialized_end=453
+  _globals['_MASSCANCELRESPONSE']._serialized_start=455
+  _globals['_MASSCANCELRESPONSE']._serialized_end=512
+  _globals['_SUBMITMULTILEGRESPONSE']._serialized_start=514
+  _globals['_SUBMITMULTILEGRESPONSE']._serialized_end=575
+  _globals['_PAUSEORDERRESPONSE']._serialized_start=577
+  _globals['_PAUSEORDERRESPONSE']._serialized_end=634
+  _globals['_RESUMEORDERRESPONSE']._serialized_start=636
+  _globals['_RESUMEORDERRESPONSE']._serialized_end=694
+  _globals['_CANCELONDISCONNECTRESPONSE']._serialized_start=696
+  _globals['_CANCELONDISCONNECTRESPONSE']._serialized_end=761
+  _globals['_GETSYMBOLMAPREQUEST']._serialized_start=763
+  _globals['_GETSYMBOLMAPREQUEST']._serialized_end=807
+  _globals['_GETSYMBOLMAPRESPONSE']._serialized_start=810
+  _globals['_GETSYMBOLMAPRESPONSE']._serialized_end=1091
+  _globals['_GETSYMBOLMAPRESPONSE_PLACEDENTRY']._serialized_start=1046
+  _globals['_GETSYMBOLMAPRESPONSE_PLACEDENTRY']._serialized_end=1091
+  _globals['_OPENSESSIONREQUEST']._serialized_start=1093
+  _globals['_OPENSESSIONREQUEST']._serialized_end=1128
+  _globals['_OPENSESSIONRESPONSE']._serialized_start=1130
+  _globals['_OPENSESSIONRESPONSE']._serialized_end=1253
+  _globals['_CLOSESESSIONREQUEST']._serialized_start=1255
+  _globals['_CLOSESESSIONREQUEST']._serialized_end=1293
+  _globals['_CLOSESESSIONRESPONSE']._serialized_start=1295
+  _globals['_CLOSESESSIONRESPONSE']._serialized_end=1317
+  _globals['_TRADEREQUEST']._serialized_start=1320
+  _globals['_TRADEREQUEST']._serialized_end=1510
+  _globals['_TRADERESPONSE']._serialized_start=1512
+  _globals['_TRADERESPONSE']._serialized_end=1580
+  _globals['_GETORDERREQUEST']._serialized_start=1582
+  _globals['_GETORDERREQUEST']._serialized_end=1657
+  _globals['_GETORDERRESPONSE']._serialized_start=1659
+  _globals['_GETORDERRESPONSE']._serialized_end=1712
+  _globals['_LISTOPENORDERSREQUEST']._serialized_start=1714
+  _globals['_LISTOPENORDERSREQUEST']._serialized_end=1809
+  _globals['_LISTOPENORDERSRESPONSE']._serialized_start=1811
+  _globals['_LISTOPENORDERSRESPONSE']._serialized_end=1912
+  _globals['_FOLLOWORDERSREQUEST']._serialized_start=1914
+  _globals['_FOLLOWORDERSREQUEST']._serialized_end=1968
+  _globals['_FOLLOWORDERSRESPONSE']._serialized_start=1970
+  _globals['_FOLLOWORDERSRESPONSE']._serialized_end=2044
+  _globals['_GETACCOUNTREQUEST']._serialized_start=2046
+  _globals['_GETACCOUNTREQUEST']._serialized_end=2104
+  _globals['_GETACCOUNTRESPONSE']._serialized_start=2106
+  _globals['_GETACCOUNTRESPONSE']._serialized_end=2224
+  _globals['_SHARDCREDIT']._serialized_start=2226
+  _globals['_SHARDCREDIT']._serialized_end=2272
+  _globals['_GETBOOKREQUEST']._serialized_start=2274
+  _globals['_GETBOOKREQUEST']._serialized_end=2321
+  _globals['_GETBOOKRESPONSE']._serialized_start=2324
+  _globals['_GETBOOKRESPONSE']._serialized_end=2566
+  _globals['_LISTINSTRUMENTSREQUEST']._serialized_start=2568
+  _globals['_LISTINSTRUMENTSREQUEST']._serialized_end=2622
+  _globals['_LISTINSTRUMENTSRESPONSE']._serialized_start=2624
+  _globals['_LISTINSTRUMENTSRESPONSE']._serialized_end=2733
+  _globals['_EXCHANGESERVICE']._serialized_start=2736
+  _globals['_EXCHANGESERVICE']._serialized_end=4411
 # @@protoc_insertion_point(module_scope)

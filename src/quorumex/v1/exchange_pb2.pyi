@@ -14,6 +14,7 @@ docs/api.md explains what to do about each.
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from quorumex.v1 import commands_pb2 as _commands_pb2
 from quorumex.v1 import events_pb2 as _events_pb2
@@ -305,6 +306,8 @@ class GetSymbolMapResponse(_message.Message):
     PLACED_FIELD_NUMBER: _builtins.int
     MOVING_FIELD_NUMBER: _builtins.int
     BURST_FIELD_NUMBER: _builtins.int
+    RULES_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
     version: _builtins.int
     shard_count: _builtins.int
     """Shards are numbered from 0."""
@@ -315,6 +318,14 @@ class GetSymbolMapResponse(_message.Message):
     """How many commands the caller's tier lets an account send at once. 0 if it has no limit."""
     @_builtins.property
     def placed(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
+    @_builtins.property
+    def rules(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """By shard: the version of the rules that is in force. If it is empty, that is 1 on all."""
+
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp:
+        """The gateway's clock, by which to correct your own for `first_sent_at` and `deadline`."""
+
     def __init__(
         self,
         *,
@@ -324,10 +335,12 @@ class GetSymbolMapResponse(_message.Message):
         placed: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         moving: _builtins.str = ...,
         burst: _builtins.int = ...,
+        rules: _abc.Iterable[_builtins.int] | None = ...,
+        time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["burst", b"burst", "hashed_shards", b"hashed_shards", "moving", b"moving", "placed", b"placed", "shard_count", b"shard_count", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["burst", b"burst", "hashed_shards", b"hashed_shards", "moving", b"moving", "placed", b"placed", "rules", b"rules", "shard_count", b"shard_count", "time", b"time", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -685,15 +698,19 @@ class GetAccountRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ACCOUNT_FIELD_NUMBER: _builtins.int
+    VERSION_ONLY_FIELD_NUMBER: _builtins.int
     account: _builtins.str
+    version_only: _builtins.bool
+    """Answer with `version` alone, which works while some shards are down."""
     def __init__(
         self,
         *,
         account: _builtins.str = ...,
+        version_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "version_only", b"version_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -708,10 +725,13 @@ class GetAccountResponse(_message.Message):
     ENABLED_FIELD_NUMBER: _builtins.int
     CREDIT_LIMIT_FIELD_NUMBER: _builtins.int
     SHARDS_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
     enabled: _builtins.bool
     """False if any shard has it disabled."""
     credit_limit: _builtins.str
     """Empty if there is none."""
+    version: _builtins.str
+    """Opaque, for SetAccountRequest. Empty until version 2 of the rules is in force."""
     @_builtins.property
     def shards(self) -> _containers.RepeatedCompositeFieldContainer[Global___ShardCredit]:
         """By shard."""
@@ -722,10 +742,11 @@ class GetAccountResponse(_message.Message):
         enabled: _builtins.bool = ...,
         credit_limit: _builtins.str = ...,
         shards: _abc.Iterable[Global___ShardCredit] | None = ...,
+        version: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["credit_limit", b"credit_limit", "enabled", b"enabled", "shards", b"shards"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["credit_limit", b"credit_limit", "enabled", b"enabled", "shards", b"shards", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
