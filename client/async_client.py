@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
+from datetime import datetime
 from typing import Self
 
 from quorumex.client import ledger
@@ -58,6 +59,10 @@ class AsyncClient:
             while not router.has_room(route := route_of(message)):
                 await asyncio.to_thread(router.wait_for_room, route)
             return asyncio.wrap_future(self._client._send_now(command, message))
+
+    async def now(self) -> datetime:
+        """Return the exchange's time, for a `deadline` or a `first_sent_at`."""
+        return await asyncio.to_thread(self._client.now)
 
     async def order(self, account: str, symbol: str, id: str) -> Order | None:
         """Return the order with this client order id, or None if it is unknown or forgotten."""

@@ -1,16 +1,20 @@
 """The blocking client."""
 
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
+from datetime import datetime
 from itertools import chain
 from typing import Self
 
 from quorumex.client import ledger
 from quorumex.client.access import Access, Tls, Token
+from quorumex.client.clock import datetime_of
 from quorumex.client.commands import CancelOnDisconnect, Command
 from quorumex.client.encoding import to_api
-from quorumex.client.errors import RefusedError
+from quorumex.client.errors import NotAppliedError, RefusedError
+from quorumex.client.first_sends import FIRST_SENDS
 from quorumex.client.gateways import Gateways
 from quorumex.client.jobs import route_of
 from quorumex.client.ledger import Execution, Position, Standing
@@ -96,6 +100,14 @@ class Client:
         if not _in_callback():
             self._router.wait_for_room(route_of(message))
         return self._send_now(command, message)
+
+    def now(self) -> datetime:
+        """Return the exchange's time, for a `deadline` or a `first_sent_at`.
+
+        It does not depend on this host's clock. Only the first call needs a gateway.
+        """
+        has_clock = self._router.connect().HasField("time")
+        return datetime_of(self._router.conditions.clock.now_ns() if has_clock else time.time_ns())
 
     def order(self, account: str, symbol: str, id: str) -> Order | None:
         """Return the order with this client order id, whether it is open or finished.
@@ -230,17 +242,30 @@ class Client:
         """Submit a command without waiting for room in the queue."""
         outer: Future[Result] = Future()
         outer.set_running_or_notify_cancel()
+        first_send = FIRST_SENDS.begin(command, message)
 
         def settle(inner: Future[Sequence[commands_pb2.Result]]) -> None:
             try:
-                outer.set_result(result_from(inner.result()[0]))
+                outcome = inner.exception() or inner.result()[0].reason
+                if first_send is not None:
+                    FIRST_SENDS.end(command, first_send, outcome)
+                result = inner.result()[0]
+                if result.reason:
+                    self._router.conditions.learn_from(result)
+                outer.set_result(result_from(result))
             except Exception as error:
                 outer.set_exception(error)
 
         if isinstance(command, CancelOnDisconnect):
             self._heartbeats.send(command).add_done_callback(settle)
-        else:
-            self._router.submit([message]).add_done_callback(settle)
+            return outer
+        try:
+            answer = self._router.submit([message], first_send=first_send)
+        except ValueError as error:
+            if first_send is not None:
+                FIRST_SENDS.end(command, first_send, NotAppliedError(error))
+            raise
+        answer.add_done_callback(settle)
         return outer
 
     def _disconnect(self, *, wait: bool) -> None:

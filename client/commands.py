@@ -25,8 +25,8 @@ def _new_id() -> str:
     return uuid.uuid4().hex
 
 
-class _Command(msgspec.Struct, frozen=True):
-    pass
+class _Command(msgspec.Struct, frozen=True, dict=True):
+    """The base of the commands. An instance's `__dict__` has its record in first_sends.py."""
 
 
 class NewOrder(_Command, frozen=True):
@@ -37,7 +37,7 @@ class NewOrder(_Command, frozen=True):
 
     - `price`: the limit. Needed for a limit or stop-limit order, and optional for a peg or an algo.
     - `id`: your client order id, random by default. It is unique per account, symbol and trading
-      day. A repeat is rejected as "duplicate", so sending the same order again is safe.
+      day. A repeat is rejected as "duplicate", and sending the same order again is always safe.
     - `tif`, `expire_at`: how long it lasts. GTD needs `expire_at`, with a time zone.
     - `stp`: what happens if it would trade with another order of the same account.
     - `post_only`: reject it if it would trade on entry, and any change that would make it trade.
@@ -53,6 +53,9 @@ class NewOrder(_Command, frozen=True):
     - `duration_ms`: how long a TWAP or VWAP runs.
     - `slices`, `profile`: a TWAP's number of equal slices, or the weight of each of a VWAP's.
     - `percent`, `interval_ms`: each interval, a POV trades this percentage of what others traded.
+    - `deadline`: reject it as "deadline_passed" if it arrives after this time. See `Client.now`.
+    - `first_sent_at`: when it was first sent, by which the exchange recognises a resend. The client
+      sees to that by itself. Give it, from `Client.now`, only to resend after a restart.
     """
 
     account: str
@@ -88,6 +91,9 @@ class NewOrder(_Command, frozen=True):
     profile: Sequence[Decimal | int] | None = None
     percent: Decimal | None = None
     interval_ms: int | None = None
+    # Timing
+    deadline: datetime | None = None
+    first_sent_at: datetime | None = None
 
 
 class Leg(msgspec.Struct, frozen=True):
@@ -102,27 +108,31 @@ class Leg(msgspec.Struct, frozen=True):
 class MultiLeg(_Command, frozen=True):
     """Trades several symbols, all or none: every leg fills in full at once, or all are cancelled.
 
-    It has 2 to 16 legs, on different symbols of one shard. `id` and `stp` are as in `NewOrder`. The
-    result describes the first leg.
+    It has 2 to 16 legs, on different symbols of one shard. The other fields are as in `NewOrder`.
+    The result describes the first leg.
     """
 
     account: str
     legs: Sequence[Leg]
     id: str = msgspec.field(default_factory=_new_id)
     stp: SelfTrade = SelfTrade.CANCEL_INCOMING
+    deadline: datetime | None = None
+    first_sent_at: datetime | None = None
 
 
 class Cancel(_Command, frozen=True):
     """Cancels what is left of the order with this `id`, and the rest of its group or bracket.
 
     A `request_id` is needed only to make your own retry safe after an `OutcomeUnknownError`: once a
-    command with it has been carried out, another is rejected as "duplicate".
+    command with it has been carried out, another is rejected as "duplicate". `first_sent_at` goes
+    with it, here and in the other commands that have one, and is as in `NewOrder`.
     """
 
     account: str
     symbol: str
     id: str
     request_id: str | None = None
+    first_sent_at: datetime | None = None
 
 
 class Amend(_Command, frozen=True):
@@ -141,6 +151,7 @@ class Amend(_Command, frozen=True):
     price: Decimal | None = None
     request_id: str | None = None
     stop_price: Decimal | None = None
+    first_sent_at: datetime | None = None
 
 
 class Reduce(_Command, frozen=True):
@@ -154,6 +165,7 @@ class Reduce(_Command, frozen=True):
     id: str
     qty: int
     request_id: str | None = None
+    first_sent_at: datetime | None = None
 
 
 class Replace(_Command, frozen=True):
@@ -170,6 +182,7 @@ class Replace(_Command, frozen=True):
     price: Decimal | None = None
     request_id: str | None = None
     stop_price: Decimal | None = None
+    first_sent_at: datetime | None = None
 
 
 class Pause(_Command, frozen=True):
@@ -182,6 +195,7 @@ class Pause(_Command, frozen=True):
     symbol: str
     id: str
     request_id: str | None = None
+    first_sent_at: datetime | None = None
 
 
 class Resume(_Command, frozen=True):
@@ -194,6 +208,7 @@ class Resume(_Command, frozen=True):
     symbol: str
     id: str
     request_id: str | None = None
+    first_sent_at: datetime | None = None
 
 
 class CancelOnDisconnect(_Command, frozen=True):
@@ -217,6 +232,7 @@ class MassCancel(_Command, frozen=True):
     symbol: str | None = None
     side: Side | None = None
     request_id: str | None = None
+    first_sent_at: datetime | None = None
 
 
 class AddInstrument(_Command, frozen=True):

@@ -14,6 +14,7 @@ from quorumex.client.enums import NUMBERS
 from quorumex.v1 import commands_pb2, types_pb2
 
 INSTRUCTIONS = frozenset(types_pb2.Instructions.DESCRIPTOR.fields_by_name)
+TIMES = ("expire_at", "deadline", "first_sent_at")
 
 _KINDS: dict[type, str] = {getattr(commands, spec.class_name): spec.kind for spec in COMMANDS}
 _MAX_PLAIN_EXPONENT = 40
@@ -62,8 +63,8 @@ def _set(body: Any, field: str, value: Any) -> None:
         setattr(body, field, convert(value))
     elif convert := _REPEATED.get(field):
         getattr(body, field).extend(map(convert, value))
-    elif field == "expire_at":
-        body.expire_at.FromDatetime(_with_zone(value))
+    elif field in TIMES:
+        getattr(body, field).FromDatetime(_with_zone(value))
     elif field == "schedule":
         _fill(body.schedule, value, commands.Schedule)
     elif field == "legs":

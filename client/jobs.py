@@ -7,9 +7,11 @@ from typing import Final
 from zlib import crc32
 
 from quorumex.api.commands import Routing, kinds_routed
+from quorumex.api.conditions import repeated_mass_cancel
 from quorumex.api.results import merge_results
 from quorumex.client.errors import NotAppliedError, OutcomeUnknownError
-from quorumex.v1.commands_pb2 import Command, Result
+from quorumex.client.first_sends import FirstSend
+from quorumex.v1.commands_pb2 import Command, MassCancelRequest, Result
 from quorumex.v1.exchange_pb2 import GetSymbolMapResponse, TradeRequest
 
 WRONG_SHARD: Final = "wrong_shard"
@@ -37,7 +39,8 @@ def route_of(command: Command) -> str:
             return ""
         return symbol or (EVERY_SYMBOL if kind in _BY_SYMBOL_OR_ALL else "")
     if kind in _BY_FIRST_LEG:
-        return next((leg.symbol for leg in getattr(command, kind).legs), "")
+        symbol = next((leg.symbol for leg in getattr(command, kind).legs), "")
+        return "" if symbol.startswith("\0") else symbol
     return _FIXED_ROUTES.get(kind, "")
 
 
@@ -54,19 +57,22 @@ class Job:
     Its future resolves once every command has a result or has failed.
     """
 
-    def __init__(self, number: int, data: bytes, count: int, deadline: float) -> None:
+    def __init__(self, data: bytes, count: int) -> None:
         """Create a job from `data`, an encoded TradeRequest that holds only `count` commands."""
-        self.number = number
+        self.number = 0  # This and `deadline` are set when it is submitted.
         self.data = data
         self.count = count
-        self.deadline = deadline  # Applies to commands that have yet to be sent to a shard.
+        self.deadline = 0.0  # Applies to commands that have yet to be sent to a shard.
         self.future: Future[Sequence[Result]] = Future()
         self.future.set_running_or_notify_cancel()  # A command cannot be cancelled.
+        self.first_send: FirstSend | None = None  # For a job of one command.
+        self.has_conditions = False  # As submitted, and only if some shard may not take them.
         self.parts = 0  # How many parts are in flight or held back.
         self.error: BaseException | None = None
         self.whole: Sequence[Result] | None = None  # The results, if one shard gave them all.
         self.answers: dict[int, list[Result]] = {}  # Otherwise, each shard's result by position.
         self._carried_out: set[tuple[int, int]] = set()  # (shard, position) pairs.
+        self._cutoffs: dict[int, dict[int, int]] = {}  # A mass cancel's, by position and shard.
 
     @cached_property
     def commands(self) -> Sequence[Command]:
@@ -81,21 +87,31 @@ class Job:
         command = self.commands[position]
         return getattr(getattr(command, command.WhichOneof("kind") or "", None), "account", "")
 
-    def command_for(self, shard: int, position: int) -> Command:
-        """Return the command at this position, as it should be sent to this shard.
-
-        A mass cancel loses its request id if the shard has already carried it out, because the
-        shard would reject it as a duplicate.
-        """
+    def command_for(self, shard: int, position: int, *, with_cutoffs: bool) -> Command:
+        """Return the command at this position, as it should be sent to this shard."""
         command = self.commands[position]
-        if (shard, position) in self._carried_out and command.HasField("mass_cancel"):
-            command = Command(mass_cancel=command.mass_cancel)
-            command.mass_cancel.request_id = ""
-        return command
+        if position not in self._cutoffs:
+            return command
+        return repeated_mass_cancel(
+            command.mass_cancel,
+            self._cutoffs[position] if with_cutoffs else {},
+            was_carried_out=(shard, position) in self._carried_out,
+        )
+
+    def mass_cancel_in(self, symbol: str, position: int) -> Command:
+        """Return the mass cancel at this position, for only one symbol and with no request id."""
+        whole = self.commands[position].mass_cancel
+        return Command(
+            mass_cancel=MassCancelRequest(account=whole.account, symbol=symbol, side=whole.side)
+        )
 
     def record(self, shard: int, position: int, result: Result) -> None:
-        """Record one shard's result for the command at this position."""
-        self.answers.setdefault(position, []).append(result)
+        """Record one shard's result for the command at this position, unless it is misrouted."""
+        if self.routes[position] == EVERY_SYMBOL:
+            self._cutoffs.setdefault(position, {}).setdefault(shard, result.order_id)
+            result.ClearField("order_id")
+        if result.reason != WRONG_SHARD:
+            self.answers.setdefault(position, []).append(result)
         if not result.reason:
             self._carried_out.add((shard, position))
 

@@ -4,6 +4,10 @@ A command that is unanswered stays with the shard that it was sent to. Only one 
 rejected as `wrong_shard` goes elsewhere. It is *held*, and so is every later one for its symbol,
 until the old shard has answered all that it was sent. That keeps a symbol's commands in order.
 
+A mass cancel with no symbol that is rejected goes to every shard again, and spares the orders that
+each has accepted since its first answer. The account's earlier commands that were held are such
+orders too, so a mass cancel for their symbols follows them.
+
 A *job* is the commands of one `submit`. Most are sent by the thread that submits them. Those that
 must wait for something, and all behind them, form a backlog for the router's own thread.
 """
@@ -14,16 +18,19 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from functools import partial
 from typing import Final
 
 from quorumex.client.batches import MAX_BATCH_COMMANDS
+from quorumex.client.conditions import OLD_RULES, Conditions, has_conditions
 from quorumex.client.errors import (
     NotAppliedError,
     OutcomeUnknownError,
     RefusedError,
     UnavailableError,
 )
+from quorumex.client.first_sends import FirstSend
 from quorumex.client.gateways import RETRY_PAUSE_S, Gateways
 from quorumex.client.jobs import (
     BY_GATEWAY,
@@ -31,7 +38,6 @@ from quorumex.client.jobs import (
     EVERY_SYMBOL,
     WRONG_SHARD,
     Job,
-    route_of,
     shard_of,
 )
 from quorumex.client.pipeline import THREAD_NAME, Pipeline, check_size
@@ -40,6 +46,7 @@ from quorumex.v1.exchange_pb2 import GetSymbolMapResponse, TradeRequest
 
 _MAX_WAITING_COMMANDS: Final = 20_000
 _MAP_FRESH_S: Final = 1.0
+_REFRESH_TIMEOUT_S: Final = 1.0
 _CLOSED: Final = "the client has been closed"
 
 _Answer = Future[Sequence[Result]]
@@ -51,6 +58,7 @@ class Router:
 
     def __init__(self, gateways: Gateways, *, with_events: bool, no_gaps: bool = False) -> None:
         self.event_ends: dict[int, int] = {}  # By shard: the event after the last result's.
+        self.conditions = Conditions()
         self._gateways = gateways
         self._with_events = with_events
         self._no_gaps = no_gaps
@@ -58,6 +66,7 @@ class Router:
         self._map: GetSymbolMapResponse | None = None
         self._map_at = 0.0
         self._map_may_be_stale = False
+        self._wants_rules = False  # It is time to fetch them again, though nothing waits for that.
         self._pipelines: dict[int, Pipeline] = {}
         self._numbers = itertools.count()
         self._backlog: deque[Job] = deque()
@@ -77,7 +86,7 @@ class Router:
 
     def connect(self) -> GetSymbolMapResponse:
         """Return the symbol map, fetching it first if there is none yet."""
-        known = self._map or self._gateways.symbol_map(0, self._time_left_s())
+        known = self._map or self._fetch_map(0, self._time_left_s())
         with self._changed:
             if self._map is None:
                 self._map, self._map_at = known, time.monotonic()
@@ -103,28 +112,42 @@ class Router:
             while not self.has_room(route):
                 self._changed.wait(RETRY_PAUSE_S)
 
-    def submit(self, commands: Sequence[Command], *, skip_backlog: bool = False) -> _Answer:
+    def submit(
+        self,
+        commands: Sequence[Command],
+        *,
+        skip_backlog: bool = False,
+        first_send: FirstSend | None = None,
+    ) -> _Answer:
         """Queue commands as one job, and return a future of their results.
 
         It never blocks, so call `wait_for_room` first. `SetAccount` must come alone. With
-        `skip_backlog`, the job goes ahead of those that are waiting here.
+        `skip_backlog`, the job goes ahead of those that are waiting here. With
+        `first_send`, it is one command, which is given its first-send time when it is routed.
         """
-        data = TradeRequest(commands=commands).SerializeToString()
-        with self._changed:
-            # Under an old map a mass cancel would be resent, behind orders that it must not cancel.
-            is_old = self._map is not None and time.monotonic() > self._map_at + _MAP_FRESH_S
-            if is_old and EVERY_SYMBOL in map(route_of, commands):
-                self._map_may_be_stale = True
-        return self.submit_encoded(data, len(commands), skip_backlog=skip_backlog)
+        data = _encoded(commands)
+        check_size(data, len(commands))
+        job = Job(data, len(commands))
+        job.commands, job.first_send = commands, first_send
+        return self._submit(job, skip_backlog=skip_backlog)
 
-    def submit_encoded(self, data: bytes, count: int, *, skip_backlog: bool = False) -> _Answer:
+    def submit_encoded(
+        self, data: bytes, count: int, *, may_have_conditions: bool = False
+    ) -> _Answer:
         """Like `submit`, for an encoded TradeRequest that has `count` commands and nothing else.
 
         An empty job is a barrier: it is answered once every shard has logged something after it.
         """
         check_size(data, count)
+        return self._submit(Job(data, count), is_plain=not may_have_conditions)
+
+    def _submit(self, job: Job, *, skip_backlog: bool = False, is_plain: bool = False) -> _Answer:
+        count = job.count
         with self._changed:
-            job = Job(next(self._numbers), data, count, time.monotonic() + self._gateways.timeout_s)
+            job.number = next(self._numbers)
+            job.deadline = time.monotonic() + self._gateways.timeout_s
+            if not is_plain:
+                self._check_freshness(job)
             self._open_jobs += 1
             job.parts = 1  # Until it has all been sent.
             if self._ended is not None:
@@ -139,12 +162,37 @@ class Router:
         self._end_part(job)
         return job.future
 
-    def set_account(self, command: Command) -> Result:
+    def _check_freshness(self, job: Job) -> None:
+        """Have the map fetched again if it is time to, or first if the job depends on it."""
+        conditions = self.conditions
+        if not conditions.are_everywhere:
+            job.has_conditions = has_conditions(job.commands)
+        if self._map is None:
+            return
+        if not conditions.are_everywhere and self._needs_fresh_map(self._map, job):
+            self._map_may_be_stale = True
+        elif conditions.start_refresh():
+            self._wants_rules = True
+            self._changed.notify_all()
+
+    def _needs_fresh_map(self, known: GetSymbolMapResponse, job: Job) -> bool:
+        """Whether a job must wait for a new map, while some shard is thought to be on old rules."""
+        if job.has_conditions or (job.first_send is not None and job.first_send.is_resent):
+            return True
+        if job.routes == [BY_GATEWAY]:
+            return known.shard_count > 1
+        # Under an old map a mass cancel would be resent, and those rules spare no later order.
+        return EVERY_SYMBOL in job.routes and time.monotonic() > self._map_at + _MAP_FRESH_S
+
+    def set_account(self, command: Command, first_send: FirstSend | None = None) -> Result:
         """Execute a `SetAccount` as a unary call, ahead of anything that is waiting.
 
-        It returns once every shard has the change.
+        It returns once every shard has the change. Every attempt has the same version, so none
+        can undo a change that is made meanwhile.
         """
-        request = command.set_account
+        request, first = command.set_account, first_send or FirstSend(b"")
+        first.version = first.version or self.conditions.read_version(self._gateways, command)
+        request.version = str(first.version or "")
         try:
             return self._gateways.call(
                 lambda gateway, left_s: gateway.admin.SetAccount(request, timeout=left_s)
@@ -161,6 +209,11 @@ class Router:
     def close(self) -> None:
         """Fail whatever is still unanswered, and end the sessions."""
         self._end(_CLOSED)
+
+    def _fetch_map(self, stale_version: int, timeout_s: float | None) -> GetSymbolMapResponse:
+        known = self._gateways.symbol_map(stale_version, timeout_s)
+        self.conditions.learn(known)
+        return known
 
     def _can_send_now(self, known: GetSymbolMapResponse, job: Job) -> bool:
         return not (self._backlog or self._is_at_gateway or self._must_wait(known, job))
@@ -200,6 +253,9 @@ class Router:
 
         Call it with the lock held, and while the job has another part open.
         """
+        if not self._prepare(known, job, positions):
+            job.fail(NotAppliedError(OLD_RULES))
+            return
         size = min(self.pace or MAX_BATCH_COMMANDS, MAX_BATCH_COMMANDS)
         is_plain = known.shard_count == 1 and not self._held and len(positions) == job.count <= size
         if is_plain or job.count == 0:
@@ -218,10 +274,24 @@ class Router:
         for shard, routed in by_shard.items():
             for start in range(0, len(routed), size):
                 part = routed[start : start + size]
-                request = TradeRequest(
-                    commands=[job.command_for(shard, position) for position in part]
-                )
-                self._send_part(known, shard, job, part, request.SerializeToString())
+                has_cutoffs = self.conditions.are_everywhere or self.conditions.are_on([shard])
+                commands = [job.command_for(shard, each, with_cutoffs=has_cutoffs) for each in part]
+                self._send_part(known, shard, job, part, _encoded(commands))
+
+    def _prepare(self, known: GetSymbolMapResponse, job: Job, positions: Sequence[int]) -> bool:
+        """Add the job's first-send time, and return whether its shards take all its conditions."""
+        if job.first_send is None and not job.has_conditions:
+            return True
+        are_on = self.conditions.are_everywhere or self.conditions.are_on(
+            shard for each in positions for shard in self._shards_for(known, job.routes[each])
+        )
+        if job.has_conditions and not are_on:
+            return False
+        if job.first_send is not None:
+            if not self.conditions.add_to(job.commands[0], job.first_send, are_on=are_on):
+                return False
+            job.data = _encoded(job.commands)
+        return True
 
     def _send_part(
         self,
@@ -280,9 +350,10 @@ class Router:
             job.whole = results
             return
         for position, result in zip(positions, results, strict=True):
+            job.record(shard, position, result)
             if result.reason != WRONG_SHARD:
-                job.record(shard, position, result)
-            elif self._ended is None:
+                continue
+            if self._ended is None:
                 self._rejected_by.add(shard)
                 self._hold(job, position)
             else:
@@ -336,6 +407,7 @@ class Router:
                         or self._backlog
                         or self._held
                         or self._map_may_be_stale
+                        or self._wants_rules
                     )
                 )
             if self._ended is not None:
@@ -352,6 +424,10 @@ class Router:
                 time.sleep(RETRY_PAUSE_S)
                 continue
             self._drain_backlog(known)
+            if self._wants_rules:
+                self._wants_rules = False
+                with suppress(Exception):  # A later command will ask for another try.
+                    self._fetch_map(0, _REFRESH_TIMEOUT_S)
             if self._held:
                 self._give_up(time.monotonic(), "a symbol is still moving to another shard")
                 time.sleep(RETRY_PAUSE_S)
@@ -362,7 +438,7 @@ class Router:
         The shards that those commands were meant for first answer all that they were sent.
         """
         try:
-            new = self._gateways.symbol_map(old.version if self._held else 0, self._time_left_s())
+            new = self._fetch_map(old.version if self._held else 0, self._time_left_s())
         except Exception:
             self._map_may_be_stale = False
             raise
@@ -384,11 +460,37 @@ class Router:
             stuck = (new.moving, EVERY_SYMBOL if new is old else None) if new.moving else ()
             routes = [route for route, held in self._held.items() if route not in stuck or not held]
             released = [pair for route in routes for pair in self._held.pop(route)]
-            for job, position in sorted(released, key=lambda pair: (pair[0].number, pair[1])):
-                self._send(new, job, [position])
+            self._release(new, released)
         for job, _ in released:
             self._end_part(job)
         return new
+
+    def _release(self, known: GetSymbolMapResponse, released: list[_Held]) -> None:
+        """Send commands that were held, in their order. Call it with the lock held."""
+        waiting = self._held.get(EVERY_SYMBOL, [])
+        resent: defaultdict[str, dict[str, None]] = defaultdict(dict)  # Symbols, by account.
+        in_order = sorted([*released, *waiting], key=_place)
+        still_held = set(waiting)
+        for job, position in in_order:
+            route, account = job.routes[position], job.account_at(position)
+            if route != EVERY_SYMBOL:
+                self._send(known, job, [position])
+                if route and route != EVERY_SHARD and route not in self._held:
+                    resent[account][route] = None
+                continue
+            for symbol in resent[account]:
+                data = _encoded([job.mass_cancel_in(symbol, position)])
+                self._send_part(known, shard_of(known, symbol), job, [position], data)
+            if (job, position) in still_held:
+                continue
+            moving = self._held.get(known.moving, [])
+            if any(
+                _place(h) < (job.number, position) and h[0].account_at(h[1]) == account
+                for h in moving
+            ):
+                self._hold(job, position)
+            else:
+                self._send(known, job, [position])
 
     def _drain_backlog(self, known: GetSymbolMapResponse) -> None:
         """Send the jobs of the backlog in order, until one of them has to wait."""
@@ -415,6 +517,17 @@ class Router:
 
     def _set_account(self, job: Job) -> None:
         try:
-            job.whole = [self.set_account(job.commands[0])]
+            job.whole = [self.set_account(job.commands[0], job.first_send)]
+        except NotAppliedError as error:
+            job.fail(error)
         except Exception as error:
             job.fail(OutcomeUnknownError(f"outcome unknown: {error}"))
+
+
+def _place(held: _Held) -> tuple[int, int]:
+    """Return a key that sorts commands in the order in which they were submitted."""
+    return held[0].number, held[1]
+
+
+def _encoded(commands: Sequence[Command]) -> bytes:
+    return TradeRequest(commands=commands).SerializeToString()

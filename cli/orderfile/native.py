@@ -15,13 +15,14 @@ from quorumex.cli.orderfile import lists, values
 from quorumex.cli.orderfile.rows import LISTS, Row, read_rows
 from quorumex.cli.orderfile.source import Source
 from quorumex.cli.orderfile.steps import Advance, Collector, ShowBook, Step
-from quorumex.client.encoding import CHOICES, INSTRUCTIONS
+from quorumex.client.encoding import CHOICES, INSTRUCTIONS, TIMES
 from quorumex.gateway.codec.to_venue import clip
 from quorumex.venue.schema.commands import UNLIMITED
 
 _ORDER: Final = "account id symbol"
-_TIMES: Final = "opening_auction open closing_auction close"
-_SCHEDULE: Final = f"time_zone {_TIMES} days holidays"
+_REQUEST: Final = "request_id first_sent_at"
+_HOURS: Final = "opening_auction open closing_auction close"
+_SCHEDULE: Final = f"time_zone {_HOURS} days holidays"
 _OPS: Final = {  # For each op: its kind in the API, if it is a command, and the fields it takes.
     "instrument": (
         "add_instrument",
@@ -29,17 +30,17 @@ _OPS: Final = {  # For each op: its kind in the API, if it is a command, and the
     ),
     "new": (
         "submit_order",
-        f"{_ORDER} side qty type price tif expire_at post_only hidden stp "
+        f"{_ORDER} side qty type price tif expire_at post_only hidden stp deadline first_sent_at "
         + " ".join(sorted(INSTRUCTIONS)),
     ),
-    "multi_leg": ("submit_multi_leg", "account id legs stp"),
-    "cancel": ("cancel_order", f"{_ORDER} request_id"),
-    "amend": ("amend_order", f"{_ORDER} qty price stop_price request_id"),
-    "reduce": ("reduce_order", f"{_ORDER} qty request_id"),
-    "replace": ("replace_order", f"{_ORDER} qty price stop_price request_id"),
-    "pause": ("pause_order", f"{_ORDER} request_id"),
-    "resume": ("resume_order", f"{_ORDER} request_id"),
-    "mass_cancel": ("mass_cancel", "account symbol side request_id"),
+    "multi_leg": ("submit_multi_leg", "account id legs stp deadline first_sent_at"),
+    "cancel": ("cancel_order", f"{_ORDER} {_REQUEST}"),
+    "amend": ("amend_order", f"{_ORDER} qty price stop_price {_REQUEST}"),
+    "reduce": ("reduce_order", f"{_ORDER} qty {_REQUEST}"),
+    "replace": ("replace_order", f"{_ORDER} qty price stop_price {_REQUEST}"),
+    "pause": ("pause_order", f"{_ORDER} {_REQUEST}"),
+    "resume": ("resume_order", f"{_ORDER} {_REQUEST}"),
+    "mass_cancel": ("mass_cancel", f"account symbol side {_REQUEST}"),
     "cancel_on_disconnect": ("cancel_on_disconnect", "account timeout_ms"),
     "session": ("set_market_state", "symbol state"),
     "schedule": ("set_schedule", f"symbol {_SCHEDULE}"),
@@ -74,7 +75,7 @@ class NativeReader:
             **dict.fromkeys(COMMAND_DECIMALS, prices.read),
             **dict.fromkeys((*_INTEGER_FIELDS.split(), *_FIELDS["limits"]), values.whole_number),
             **dict.fromkeys(("post_only", "hidden", "enabled"), values.boolean),
-            **dict.fromkeys(_TIMES.split(), values.time_of_day),
+            **dict.fromkeys(_HOURS.split(), values.time_of_day),
             **{field: partial(values.choice, enum) for field, enum in CHOICES.items()},
             **dict.fromkeys(
                 ("percent", "band_percent"),
@@ -83,7 +84,7 @@ class NativeReader:
             "credit_limit": lambda text: (
                 UNLIMITED if values.word(text) in (UNLIMITED, "none") else prices.read(text)
             ),
-            "expire_at": values.time_ns,
+            **dict.fromkeys(TIMES, values.time_ns),
             "profile": partial(lists.profile, prices.read),
             "legs": partial(lists.legs, prices.read),
             "days": lists.weekdays,
@@ -124,8 +125,8 @@ class NativeReader:
                 owner = body.instructions
             elif op == "schedule" and name != "symbol":
                 owner = body.schedule
-            if name == "expire_at":
-                body.expire_at.FromNanoseconds(value)
+            if name in TIMES:
+                getattr(body, name).FromNanoseconds(value)
             elif name in LISTS:
                 getattr(owner, name).extend(value)
                 self._collector.count_list_items(len(value))

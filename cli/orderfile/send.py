@@ -99,7 +99,7 @@ class Sender:
     def _submit(self, lines: Sequence[int], request: bytes) -> None:
         self._router.wait_for_room()
         with self._sending:
-            future = self._router.submit_encoded(request, len(lines))
+            future = self._router.submit_encoded(request, len(lines), may_have_conditions=True)
             self._unprinted[lines[0]] = lines, future
         self._to_print.put(partial(self._print_results, lines, future))
 

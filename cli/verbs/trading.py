@@ -103,7 +103,7 @@ def order(
     price: Annotated[str, typer.Argument(help="A limit price, or the word market")],
     account: Account = "me",
     order_id: Annotated[
-        str | None, typer.Option("--id", help="Your id for it. Repeating one is always safe.")
+        str | None, typer.Option("--id", help="Your id for it. A repeat is rejected.")
     ] = None,
     tif: Annotated[
         str, typer.Option(help="Time in force: day, gtc, ioc, fok, open or close.")
@@ -114,13 +114,20 @@ def order(
     connect: connection.Connect = None,
     timeout: connection.Timeout = _TIMEOUT_S,
     as_json: connection.Json = False,
+    first_sent_at: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="To repeat an order whose outcome is unknown."),
+    ] = None,
 ) -> None:
     """Place one order: quorumex order buy 100 ACME 10.25"""
-    from quorumex.cli.orderfile.values import whole_number
+    from quorumex.cli.orderfile.values import time_ns, whole_number
     from quorumex.client import NewOrder, OrderType, OutcomeUnknownError, Side, TimeInForce
+    from quorumex.client.clock import datetime_of
+    from quorumex.client.first_sends import first_sent_at_of
 
     if tif.lower() == "gtd":
         raise UsageError("--tif gtd needs an expiry time; use an order file or the SDK")
+    sent_ns = None if first_sent_at is None else _parsed("--first-sent-at", first_sent_at, time_ns)
     is_market = price.lower() == "market"
     command = NewOrder(
         account,
@@ -135,11 +142,15 @@ def order(
         ),
         post_only=post_only,
         hidden=hidden,
+        first_sent_at=None if sent_ns is None else datetime_of(sent_ns),
     )
     try:
         result = _execute(command, directory, connect, timeout)
     except OutcomeUnknownError as error:
-        raise FailedError(f"{error}. It is safe to repeat with --id {command.id}") from None
+        flags, sent_at = f"--id {command.id}", first_sent_at_of(command)
+        if sent_at is not None:
+            flags += f" --first-sent-at {sent_at.isoformat()}"
+        raise FailedError(f"{error}. It is safe to repeat with {flags}") from None
     summary = f"order {command.id}: {result.status}, {result.filled_qty} filled"
     _show(result, f"{summary}, {result.open_qty} open", as_json=as_json, id=command.id)
 
