@@ -30,6 +30,8 @@ async def advance_move(shards: ShardPool, moving: SymbolMap) -> None:
         return
     await _run(shards, move.target, [adopt])  # While it is down, the symbol stays where it is.
     await _check_target_is_synced(shards, move)
+    if shards[move.target].rules < shards[move.source].rules:
+        raise CallError.gave_up("the target has yet to switch to the source's rules")
     [*_, reason] = await _run(shards, move.source, [adopt, internal_commands.Depart(move.number)])
     if not reason:
         await _deliver(shards, move)
@@ -76,7 +78,8 @@ async def _deliver(shards: ShardPool, move: Move) -> None:
             internal_commands.Deliver(move.number, n, migration.count, chunk)
             for n, chunk in numbered
         ]
-        await _run(shards, move.target, [*deliveries])
+        if any(await _run(shards, move.target, [*deliveries])):
+            raise CallError.gave_up("the target has refused a chunk")
 
 
 async def _read_chunks(

@@ -159,6 +159,10 @@ class _Gateway:
 class _Shard:
     """A fake client for one shard."""
 
+    @property
+    def rules(self):
+        return self._fleet.hosts[self.id].rules
+
     def __init__(self, fleet, gateway, number):
         self.id = number
         self._gateway = gateway
