@@ -9,13 +9,14 @@ After each snapshot, one step at a time:
 
 Nothing is dropped before its verified copy has a name, so a crash at any step loses nothing, and
 the next start carries on. A step that fails on a full disk is tried again while trading goes on.
+One that hangs is reported as failing until it ends, since a thread cannot be killed.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from quorumex.cluster.clock import Clock
 from quorumex.cluster.raft.core import Raft
@@ -35,9 +36,11 @@ from quorumex.journal.pack_store import PackStore, Span
 
 _RETRY_S = 2.0
 _RETENTION_INTERVAL_S = 5.0
+_MAX_STALL_S = 120.0
 
 Job = Callable[[], None]
 OnDone = Callable[[Exception | None], None]
+_Item = TypeVar("_Item")
 _Places = tuple[Sequence[int], Sequence[int]]  # Keys, and their positions in a journal.
 
 
@@ -48,7 +51,7 @@ class Workers(Protocol):
         """Run a job on another thread."""
 
     def in_forked_child(self, job: Job, on_done: OnDone) -> None:
-        """Run a job that sees memory as it is now, however long it takes."""
+        """Run a job that sees memory as it is now, however long it takes. It fails if it hangs."""
 
 
 @dataclass
@@ -58,6 +61,15 @@ class _Draft:
     index: int
     next_event: int
     is_written: bool = False
+
+
+@dataclass
+class _Step:
+    """A background job that is running."""
+
+    what: str
+    progress_at: float
+    has_progressed: bool = False  # Set on the job's thread, and cleared by `tick`.
 
 
 class Compactor:
@@ -77,7 +89,8 @@ class Compactor:
         self._clock = clock
         self._workers = workers
         self._draft: _Draft | None = None
-        self._is_working = False
+        self._step: _Step | None = None
+        self._failing: set[str] = set()  # The kinds of step that have not worked since they failed.
         self._retry_at = -math.inf
         self._retention_at = -math.inf
         self._inputs_needed_from = 0  # A position in the journal.
@@ -88,8 +101,13 @@ class Compactor:
         return self._draft is not None
 
     @property
+    def is_failing(self) -> bool:
+        """Whether some step has failed or hung, and none of its kind has worked since."""
+        return bool(self._failing)
+
+    @property
     def is_idle(self) -> bool:
-        return self._draft is None and not self._is_working
+        return self._draft is None and self._step is None
 
     @property
     def is_busy(self) -> bool:
@@ -118,7 +136,10 @@ class Compactor:
     def tick(self, applied: int) -> None:
         """Start the next step that is due, unless one is running."""
         now, log, packs = self._clock.now(), self._store.log, self._packs
-        if self._is_working or now < self._retry_at:
+        if self._step is not None:
+            self._check_progress(self._step, now)
+            return
+        if now < self._retry_at:
             return
         may_compact = not self.is_paused and applied >= packs.snapshots.last
         # Freeing space comes first, or quick snapshots could put it off for ever.
@@ -128,6 +149,20 @@ class Compactor:
             self._start(f"snapshot {draft.index}", partial(self._publish, draft.index), self._done)
         elif may_compact and log.base < packs.snapshots.last > packs.inputs.last:
             self._archive(packs.snapshots.last)
+
+    def _check_progress(self, step: _Step, now: float) -> None:
+        if step.has_progressed:
+            step.has_progressed, step.progress_at = False, now
+        elif now - step.progress_at > _MAX_STALL_S:
+            self._report(step.what, f"has made no progress for {_MAX_STALL_S:.0f} s")
+
+    def _with_progress(self, items: Iterable[_Item]) -> Iterator[_Item]:
+        """Yield the items to the running job, and count each as its progress."""
+        step = self._step
+        for item in items:
+            yield item
+            if step is not None:
+                step.has_progressed = True
 
     def _is_on_disk(self, draft: _Draft) -> bool:
         """Whether the commit index and events up to a snapshot are synced; if not, hurry them.
@@ -170,7 +205,7 @@ class Compactor:
         def archive(pack_store: PackStore, journal: Journal, where: _Places, last: int) -> None:
             keys, positions = where
             records = zip(keys, map(journal.read, positions), strict=True)
-            pack_store.add(Span(keys[0], last), time_ns, records)
+            pack_store.add(Span(keys[0], last), time_ns, self._with_progress(records))
 
         def job() -> None:
             if chunks[0]:
@@ -241,7 +276,7 @@ class Compactor:
         total_bytes = sum(sum(sizes.values()) for _, sizes in archives)
         archived = [pack for pack, _, _ in candidates]
         count = count_to_delete(archived, total_bytes, now_ns, self._limits)
-        for _, pack_store, span in candidates[:count]:
+        for _, pack_store, span in self._with_progress(candidates[:count]):
             pack_store.remove(span)
 
     def _start(self, what: str, job: Job, then: Callable[[], None] = lambda: None) -> None:
@@ -257,17 +292,19 @@ class Compactor:
                     listings.append((pack_store, pack_store.scan()))
 
         def on_done(error: Exception | None) -> None:
-            self._is_working = False
+            self._step = None
             for pack_store, sizes in listings:
                 pack_store.sizes = sizes
             self._advertise()
             then()
             if error is not None:
                 self._note_failure(what, error)
-            elif self.housekeeping_error.startswith(what):
+                return
+            self._failing.discard(_kind(what))
+            if self.housekeeping_error.startswith(what):
                 self.housekeeping_error = ""
 
-        self._is_working = True
+        self._step = _Step(what, self._clock.now())
         self._workers.in_background(run, on_done)
 
     def _advertise(self) -> None:
@@ -280,6 +317,15 @@ class Compactor:
         if not isinstance(error, OSError):
             raise error  # A damaged journal, or a bug.
         self._retry_at = self._clock.now() + _RETRY_S
-        if (message := f"{what} failed: {error}") != self.housekeeping_error:
+        self._report(what, f"failed: {error}")
+
+    def _report(self, what: str, trouble: str) -> None:
+        self._failing.add(_kind(what))
+        if (message := f"{what} {trouble}") != self.housekeeping_error:
             self.housekeeping_error = message
             self._store.warnings.append(message)
+
+
+def _kind(what: str) -> str:
+    """Return the kind of the step with this description: snapshot, archiving or retention."""
+    return what.partition(" ")[0]

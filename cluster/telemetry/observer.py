@@ -139,7 +139,7 @@ class Observer:
         metrics.behind.set(self._behind_s)
         metrics.queued.set(replica.queued_requests)
         metrics.mismatches.set(len(differing))
-        metrics.failing.set(bool(replica.compactor.housekeeping_error))
+        metrics.failing.set(replica.compactor.is_failing)
         metrics.copied.set(copied / total if total else 0)
         for peer in self._acked_at.keys() - set(members.everyone):
             del self._acked_at[peer]
