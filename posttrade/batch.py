@@ -28,6 +28,8 @@ class Checkpoint(msgspec.Struct):
     offsets: dict[int, int] = {}  # The next offset to read, by Kafka partition.
     # By Kafka partition: how far the publisher's last progress record there says it had got.
     progress: dict[int, Places] = msgspec.field(default={}, name="told")
+    # By Kafka partition: a hash of the record before the offset, to tell if the topic is the same.
+    fingerprints: dict[int, int] = {}
 
 
 def earliest(first: Checkpoint, second: Checkpoint) -> Checkpoint:
@@ -46,6 +48,8 @@ def earliest(first: Checkpoint, second: Checkpoint) -> Checkpoint:
         for partition, offset in both.offsets.items():
             behind = first if first.offsets[partition] == offset else second
             both.progress[partition] = behind.progress.get(partition, {})
+            if partition in behind.fingerprints:
+                both.fingerprints[partition] = behind.fingerprints[partition]
     return both
 
 

@@ -8,12 +8,13 @@ from typing import Any, Final
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 from google.protobuf.message import DecodeError
+from xxhash import xxh3_64_intdigest
 
 from quorumex.engine.price import MAX_PRICE, parse_price
 from quorumex.posttrade.accounting import BUY, SELL, Fill, Mark
 from quorumex.posttrade.batch import RESET_ACTION, Batch, Checkpoint
 from quorumex.posttrade.errors import HaltError, OutageError
-from quorumex.posttrade.merge import check_epoch, next_event
+from quorumex.posttrade.merge import Places, check_epoch, next_event
 from quorumex.posttrade.settings import Kafka
 from quorumex.v1.posttrade_pb2 import Progress, Record
 
@@ -30,6 +31,15 @@ _PRODUCER_CONFIG: Final = {
     "delivery.report.only.error": True,
 }
 _CONSUMER_CONFIG: Final = {"enable.auto.commit": False, "auto.offset.reset": "error"}
+_LOOKUP_CONFIG: Final = _CONSUMER_CONFIG | {
+    # It fetches one batch of records from each partition, and never waits for more.
+    "max.partition.fetch.bytes": 1,
+    "queued.min.messages": 1,
+    "fetch.wait.max.ms": 1,
+    "enable.partition.eof": True,
+}
+_LOOKUP_TIMEOUT_S: Final = 10.0
+_NO_SUCH_OFFSET: Final = (KafkaError._PARTITION_EOF, KafkaError._AUTO_OFFSET_RESET)
 
 _quiet = logging.getLogger(f"{__name__}.library")  # It repeats each failure many times a second.
 _quiet.disabled = True
@@ -127,10 +137,51 @@ class KafkaSink(_Client):
             raise OutageError("kafka", f"{self._name} refused a record: {self._refusals[0]}")
 
 
+class _Lookup(_Client):
+    """A second consumer, which fetches single records by their offsets."""
+
+    def __init__(self, settings: Kafka) -> None:
+        super().__init__(Consumer, settings, {"group.id": "quorumex-ledger"}, _LOOKUP_CONFIG)
+
+    def fetch(self, offsets: dict[int, int]) -> dict[int, Any]:
+        """Return the message at each partition's offset, or None where there is none."""
+        found: dict[int, Any] = {}
+        deadline = time.monotonic() + _LOOKUP_TIMEOUT_S
+        with self._as_outage():
+            wanted = [TopicPartition(self._topic, *at) for at in offsets.items()]
+            self._client.incremental_assign(wanted)
+            while len(found) < len(offsets):
+                if (message := self._client.poll(max(0, deadline - time.monotonic()))) is None:
+                    cause = self._last_error or "no answer"
+                    raise OutageError("kafka", f"{self._name} gives no records: {cause}")
+                partition, error = message.partition(), message.error()
+                if error is not None and error.code() not in _NO_SUCH_OFFSET:
+                    raise OutageError("kafka", f"{self._name}: {error.str()}")
+                if partition not in found:
+                    is_there = error is None and message.offset() == offsets[partition]
+                    found[partition] = message if is_there else None
+                    self._client.incremental_unassign([TopicPartition(self._topic, partition)])
+        return found
+
+    def oldest_offset(self, partition: int) -> int:
+        """Return the offset before which retention has deleted a partition's records."""
+        with self._as_outage():
+            at = TopicPartition(self._topic, partition)
+            marks = self._client.get_watermark_offsets(at, _METADATA_TIMEOUT_S)
+        if marks is None:
+            raise OutageError("kafka", f"{self._name} does not say which records it holds")
+        return int(marks[0])
+
+    def close(self) -> None:
+        self._client.close()
+
+
 class KafkaSource(_Client):
     """The consumer, which turns the topic's records into batches for the ledger.
 
-    The ledger stores the offsets itself, so this joins no consumer group.
+    The ledger stores the offsets itself, so this joins no consumer group. Offsets mean nothing in a
+    topic that has been recreated or truncated, and the client library reads on regardless. So a
+    batch counts only if, after it has been read, the records that came before it are still there.
     """
 
     def __init__(self, settings: Kafka, cluster: str, start: Checkpoint) -> None:
@@ -139,6 +190,9 @@ class KafkaSource(_Client):
         self._offsets = dict(start.offsets) if start.topic == settings.topic else {}
         self._complete = dict(start.complete)
         self._progress = dict(start.progress) if start.topic == settings.topic else {}
+        self._fingerprints = dict(start.fingerprints) if start.topic == settings.topic else {}
+        self._lookup = _Lookup(settings)
+        self._checked_at = 0.0
 
     def read(self, wait_s: float) -> Batch | None:
         """Return the records that arrive within `wait_s` as a batch, or None if none does."""
@@ -146,30 +200,93 @@ class KafkaSource(_Client):
         self._refresh_metadata()
         with self._as_outage():
             if is_first:
+                self._check_start()
                 starts = ((n, self._offsets.get(n, 0)) for n in self._partitions)
                 self._client.assign([TopicPartition(self._topic, *start) for start in starts])
             messages = self._client.consume(_MAX_RECORDS, wait_s)
-        batch = Batch(Checkpoint())
+        if messages or self._checked_at < self._refreshed_at:
+            self._check_same_topic(self._earlier_records(messages))
+        batch, newest = Batch(Checkpoint()), {}
         for message in messages:
+            partition = message.partition()
             if (error := message.error()) is not None:
-                raise self._explain(error, message.partition())
+                raise self._explain(error, partition)
             try:
-                self._take(Record.FromString(message.value() or b""), message.partition(), batch)
+                self._take(Record.FromString(message.value() or b""), partition, batch)
             except (DecodeError, ValueError) as error:
-                where = f"offset {message.offset()} of {self._topic}[{message.partition()}]"
+                where = f"offset {message.offset()} of {self._topic}[{partition}]"
                 raise HaltError(f"the record at {where} cannot be read: {error}") from None
-            self._offsets[message.partition()] = message.offset() + 1
+            newest[partition] = message
+        for partition, message in newest.items():
+            self._offsets[partition] = message.offset() + 1
+            self._fingerprints[partition] = _fingerprint(message)
         self._advance()
         batch.checkpoint = Checkpoint(
             dict(self._complete),
             topic=self._topic,
             offsets=dict(self._offsets),
             progress=dict(self._progress),
+            fingerprints=dict(self._fingerprints),
         )
         return batch if messages else None
 
     def close(self) -> None:
+        self._lookup.close()
         self._client.close()
+
+    def _check_start(self) -> None:
+        """Check the checkpoint against the topic, where it has an offset but no fingerprint.
+
+        A progress record before the offset must be the one that the checkpoint remembers. Any
+        other record proves nothing, so that partition is read again.
+        """
+        if gone := self._offsets.keys() - self._partitions:
+            raise self._recreated(f"it has no partition {min(gone)}")
+        unsure = {n: at - 1 for n, at in self._offsets.items() if n not in self._fingerprints}
+        for partition, message in self._lookup.fetch(unsure).items():
+            if message is None:
+                self._check_deleted(partition, unsure[partition])
+            elif (places := _places_in(message)) is None:
+                self._offsets[partition] = self._lookup.oldest_offset(partition)
+            elif places == self._progress.get(partition):
+                self._fingerprints[partition] = _fingerprint(message)
+            else:
+                raise self._differs(partition, unsure[partition])
+
+    def _earlier_records(self, messages: list[Any]) -> dict[int, tuple[int, int]]:
+        """Return by partition the offset and fingerprint of the record before these messages.
+
+        Where none is known, the first of the messages stands for it.
+        """
+        known = {n: (self._offsets[n] - 1, each) for n, each in self._fingerprints.items()}
+        for message in messages if len(known) < len(self._partitions) else ():
+            if message.error() is None and message.partition() not in known:
+                known[message.partition()] = message.offset(), _fingerprint(message)
+        return known
+
+    def _check_same_topic(self, known: dict[int, tuple[int, int]]) -> None:
+        """Halt unless the topic still has these records, or retention has deleted them."""
+        offsets = {partition: offset for partition, (offset, _) in known.items()}
+        for partition, message in self._lookup.fetch(offsets).items():
+            if message is None:
+                self._check_deleted(partition, offsets[partition])
+            elif _fingerprint(message) != known[partition][1]:
+                raise self._differs(partition, offsets[partition])
+        self._checked_at = self._refreshed_at
+
+    def _check_deleted(self, partition: int, offset: int) -> None:
+        if self._lookup.oldest_offset(partition) <= offset:
+            raise self._differs(partition, offset)
+
+    def _differs(self, partition: int, offset: int) -> HaltError:
+        where = f"offset {offset} of {self._topic}[{partition}]"
+        return self._recreated(f"Kafka no longer has the record that was read at {where}")
+
+    def _recreated(self, evidence: str) -> HaltError:
+        return HaltError(
+            f"topic {self._topic} has been recreated or truncated, so there may be a gap: "
+            f"{evidence}. Publish again to a topic with a new name"
+        )
 
     def _explain(self, error: KafkaError, partition: int) -> Exception:
         if error.code() != KafkaError._AUTO_OFFSET_RESET:
@@ -200,9 +317,7 @@ class KafkaSource(_Client):
             if first.sequence > (due := max(next_event(each, first.shard) for each in known)):
                 missing = f"events {due} to {first.sequence - 1} of shard {first.shard}"
                 raise HaltError(f"there is a gap: {self._topic}[{partition}] lacks {missing}")
-        self._progress[partition] = {
-            each.shard: (each.epoch, each.sequence) for each in progress.next
-        }
+        self._progress[partition] = _places(progress)
 
     def _advance(self) -> None:
         """Move each shard's complete position up to the least that any partition has reported."""
@@ -210,6 +325,24 @@ class KafkaSource(_Client):
         for shard in set(reported[0]).intersection(*reported):
             least = min(each[shard] for each in reported)
             self._complete[shard] = max(least, self._complete.get(shard, least))
+
+
+def _fingerprint(message: Any) -> int:
+    """Hash a message's value and timestamp. A record that is published again has another."""
+    return xxh3_64_intdigest(message.value() or b"", max(0, message.timestamp()[1]))
+
+
+def _places(progress: Progress) -> Places:
+    return {each.shard: (each.epoch, each.sequence) for each in progress.next}
+
+
+def _places_in(message: Any) -> Places | None:
+    """Return how far a progress record says that the publisher had got, or None for any other."""
+    try:
+        record = Record.FromString(message.value() or b"")
+    except DecodeError:
+        return None
+    return _places(record.progress) if record.HasField("progress") else None
 
 
 def _take_trade(record: Record, batch: Batch) -> None:
