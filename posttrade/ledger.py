@@ -3,14 +3,23 @@
 A batch is one transaction in each database, with its checkpoint. A new `Ledger` goes on from a
 place that all of them have reached, so one that has missed a batch, or has been restored from a
 backup or emptied, catches up by itself. After any error, close it and make another.
+
+Each write is fenced: it fails unless the database's stored state is the one that this ledger last
+read or wrote. So neither a second writer nor a restore can mix its positions with those in memory.
 """
 
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from functools import reduce
 
-from quorumex.posttrade.accounting import Fees, Fill, Holder, Holding, Position
+from quorumex.posttrade.accounting import Fees, Fill, Holder, Holding, Mark, Position
 from quorumex.posttrade.batch import Batch, earliest
-from quorumex.posttrade.partition import LedgerPartition, partition_count, partition_of
+from quorumex.posttrade.partition import (
+    LedgerPartition,
+    PartitionState,
+    partition_count,
+    partition_of,
+)
 from quorumex.posttrade.settings import PostTrade
 
 
@@ -28,11 +37,13 @@ class Ledger:
                 )
                 for number in range(partition_count(settings))
             ]
-            self._states = [partition.state() for partition in self.partitions]
+            self._states: list[PartitionState] = []
+            self._marks: list[dict[str, Mark]] = []
             for partition in self.partitions:
                 with partition.db.transaction():
+                    self._states.append(partition.state())
+                    self._marks.append(partition.marks())
                     self.positions.update(partition.positions())
-            self._marks = [partition.marks() for partition in self.partitions]
             self.close = cleanup.pop_all().close
         self.checkpoint = reduce(earliest, (state.checkpoint for state in self._states))
         self.marks, self.rounds = self._marks[0], self._states[0].rounds
@@ -45,10 +56,18 @@ class Ledger:
             fill.fee = self._fees.of(fill)
             shares[partition_of(fill.tenant, fill.account, count) if count > 1 else 0].append(fill)
         for number, partition in enumerate(self.partitions):
-            with partition.db.transaction():
+            with partition.fenced(self._states[number]):
                 self._apply_share(number, shares[number], batch)
         self.checkpoint = batch.checkpoint
         self.version += bool(batch.fills or batch.rounds)
+
+    @contextmanager
+    def fenced(self) -> Iterator[None]:
+        """Keep other writers out of all the databases. Raises `OutageError` if one has changed."""
+        with ExitStack() as fences:
+            for partition, state in zip(self.partitions, self._states, strict=True):
+                fences.enter_context(partition.fenced(state))
+            yield
 
     def scores(self) -> dict[Holder, int]:
         """Return the profit in the current round of each account that has traded in it."""
@@ -84,4 +103,4 @@ class Ledger:
         partition.put_positions(changed)
         partition.put_marks(newer)
         state.checkpoint = batch.checkpoint
-        partition.put_document("state", state)
+        partition.put_state(state)

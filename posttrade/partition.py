@@ -3,7 +3,10 @@
 Each also has all the marks and rounds, so a question about one account needs only one of them.
 """
 
+import copy
+import secrets
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 from zlib import crc32
@@ -14,7 +17,7 @@ from msgspec.structs import astuple
 from quorumex.posttrade import schema
 from quorumex.posttrade.accounting import Fill, Holding, Mark, Position
 from quorumex.posttrade.batch import Checkpoint
-from quorumex.posttrade.errors import HaltError
+from quorumex.posttrade.errors import HaltError, OutageError
 from quorumex.posttrade.extras import require
 from quorumex.posttrade.schema import DOCUMENTS, FILLS, MARKS, POSITIONS
 from quorumex.posttrade.settings import SQLITE_NAME, PostTrade
@@ -31,6 +34,9 @@ class PartitionState(msgspec.Struct):
     count: int  # How many databases the ledger has.
     checkpoint: Checkpoint = msgspec.field(default_factory=Checkpoint)
     rounds: dict[str, int] = {}  # By tenant: when its current round began.
+    # Random, and different after every write. A checkpoint alone can recur, since it goes back
+    # when another of the ledger's databases is behind.
+    stamp: str = ""
 
 
 def partition_count(settings: PostTrade) -> int:
@@ -80,7 +86,7 @@ class LedgerPartition:
     def state(self) -> PartitionState:
         """Read the stored state. Raise `HaltError` if it is another cluster's or partition's."""
         blank = self._blank
-        state = self.document("state", PartitionState) or msgspec.structs.replace(blank)
+        state = self.document("state", PartitionState) or copy.deepcopy(blank)
         if state.cluster != blank.cluster:
             whose = f"cluster {state.cluster}, not {blank.cluster}"
             raise HaltError(f"{self.db.name} holds the ledger of {whose}")
@@ -88,6 +94,27 @@ class LedgerPartition:
             was, now = (f"{each.number + 1} of {each.count}" for each in (state, blank))
             raise HaltError(f"{self.db.name} is database {was} of its ledger, not {now}")
         return state
+
+    @contextmanager
+    def fenced(self, expected: PartitionState) -> Iterator[None]:
+        """Run a transaction that keeps other writers out, if the stored state is still `expected`.
+
+        Otherwise what the caller holds in memory is out of date, and this raises `OutageError`.
+        """
+        with self.db.transaction():
+            if not expected.stamp:  # There may be no row to lock yet.
+                blank = msgspec.json.encode(self._blank).decode()
+                self.db.run(f"{DOCUMENTS.insert} ON CONFLICT DO NOTHING", "state", blank)
+            self.db.run(f"SELECT 1 FROM documents WHERE name = 'state' {self.db.FOR_UPDATE}")
+            if self.db.is_stale or self.state() != expected:
+                cause = "another ledger process has written to it, or it has been restored"
+                raise OutageError("database", f"{self.db.name}: {cause}")
+            yield
+
+    def put_state(self, state: PartitionState) -> None:
+        """Give the state a new stamp, and store it. Call this within `fenced`."""
+        state.stamp = secrets.token_hex(8)
+        self.put_document("state", state)
 
     def document(self, name: str, shape: type[_Document]) -> _Document | None:
         """Read a named JSON document, or return None if there is none."""

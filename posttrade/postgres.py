@@ -30,9 +30,14 @@ class Postgres(Connection):
         "money": "NUMERIC",
         "often_updated": "WITH (fillfactor = 45)",
     }
+    FOR_UPDATE: ClassVar = "FOR UPDATE"
 
     def __init__(self, url: str, *, writes: bool, allows_slow_queries: bool) -> None:
-        """Connect. A writer takes an advisory lock, so there can be only one."""
+        """Connect. A writer takes an advisory lock, so that a second one waits.
+
+        Through a pooler, each transaction may run in another session, which other clients use too.
+        So nothing is kept in the session then: no lock, setting or prepared statement.
+        """
         try:
             given: dict[str, Any] = conninfo_to_dict(url)
         except psycopg.Error:  # Its message could quote the password.
@@ -42,9 +47,15 @@ class Postgres(Connection):
         )
         with self._as_outage():
             self._db = psycopg.connect(**_DEFAULTS | given, autocommit=True, client_encoding="utf8")
-        self.run("SET default_transaction_isolation = 'repeatable read'")
+        timeout = f"statement_timeout = {0 if allows_slow_queries else _READ_TIMEOUT_MS}"
+        self._begin = "BEGIN ISOLATION LEVEL REPEATABLE READ"
+        # A pooler makes up the process id that it announces.
+        if self.run("SELECT pg_backend_pid()") != [(self._db.info.backend_pid,)]:
+            self._db.prepare_threshold = None
+            self._begin += f"; SET LOCAL {timeout}"
+            return
         self.run("SET tcp_keepalives_idle = 5")  # So that a writer that has vanished lets go.
-        self.run(f"SET statement_timeout = {0 if allows_slow_queries else _READ_TIMEOUT_MS}")
+        self.run(f"SET {timeout}")
         if writes and self.run("SELECT pg_try_advisory_lock(?)", _WRITER_LOCK) != [(True,)]:
             self.close()
             raise OutageError("database", f"{self.name}: another ledger process is writing to it")

@@ -40,5 +40,9 @@ class Ranker:
         head = LeaderboardHead(
             stamp, old.generation if old else stamp, dict(complete), dict(ledger.rounds)
         )
-        self._board.write(head, changed, is_rewrite=old is None)
+        with ledger.fenced():
+            # Another ledger may have rewritten the board since its head was read.
+            if old is not None and self._board.head() != old:
+                return
+            self._board.write(head, changed, is_rewrite=old is None)
         self._head = head

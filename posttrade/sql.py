@@ -41,7 +41,12 @@ class Connection:
     """A connection to one database. Parameters are marked `?`; any failure is an `OutageError`."""
 
     TYPES: ClassVar[dict[str, str]]  # For the braces in a migration. Money can pass 64 bits.
+    # Ends a SELECT whose rows must not change until the transaction ends. SQLite needs none: it
+    # refuses a write by a transaction that has read an older state.
+    FOR_UPDATE: ClassVar[str] = ""
     name: str
+    _begin = "BEGIN"
+    _is_in_transaction = False
 
     def run(self, statement: str, *values: object) -> list[Row]:
         return list(self.rows(statement, *values))
@@ -71,9 +76,23 @@ class Connection:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """Run a block on one consistent state of the database. After an error, call `close`."""
-        self.run("BEGIN")
-        yield
+        """Run a block on one consistent state of the database, and undo it if it raises.
+
+        Within another transaction, the block is a part of that one.
+        """
+        if self._is_in_transaction:
+            yield
+            return
+        self.run(self._begin)
+        self._is_in_transaction = True
+        try:
+            yield
+        except BaseException:
+            with suppress(OutageError):
+                self.run("ROLLBACK")
+            raise
+        finally:
+            self._is_in_transaction = False
         self.run("COMMIT")
 
 

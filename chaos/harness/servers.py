@@ -1,4 +1,4 @@
-"""Throwaway Postgres, Redis and Kafka on loopback. They end with this process, however it ends."""
+"""Throwaway Postgres, PgBouncer, Redis and Kafka on loopback. They end with this process."""
 
 import ctypes
 import logging
@@ -24,10 +24,10 @@ _EXTRAS: Final = {"psycopg": "postgres", "redis": "redis", "confluent_kafka": "k
 _libc = ctypes.CDLL(None)
 
 
-def missing() -> str:
-    """Name the extras and programs that the three servers need and this machine lacks, if any."""
+def missing(*programs: str) -> str:
+    """Name what this machine lacks, if anything, of Postgres, Redis, Kafka and these programs."""
     lacking = [f"the extra [{extra}]" for module, extra in _EXTRAS.items() if not find_spec(module)]
-    lacking += (name for name in ("initdb", "redis-server") if not _program(name))
+    lacking += (name for name in ("initdb", "redis-server", *programs) if not _program(name))
     return ", ".join(lacking)
 
 
@@ -104,11 +104,19 @@ class Server:
     def _prepare(self) -> None:
         pass
 
+    def _avoid_root(self) -> None:
+        """Run the server as nobody if this process is root, as which it would refuse to run."""
+        if os.geteuid() == 0:
+            self._user = {"user": 65534, "group": 65534, "extra_groups": []}
+            os.chown(self._root, 65534, 65534)
+
     def _command(self) -> list[str]:
         raise NotImplementedError
 
     def _answers(self) -> bool:
-        raise NotImplementedError
+        with suppress(OSError), socket.create_connection((LOOPBACK, self._port), 1):
+            return True
+        return False
 
 
 class PostgresServer(Server):
@@ -125,9 +133,7 @@ class PostgresServer(Server):
 
     def _prepare(self) -> None:
         self.url = f"postgresql://quorumex@{LOOPBACK}:{self._port}"
-        if os.geteuid() == 0:  # It refuses to run as root.
-            self._user = {"user": 65534, "group": 65534, "extra_groups": []}
-            os.chown(self._root, 65534, 65534)
+        self._avoid_root()
         flags = "--username=quorumex", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync"
         command = [_program("initdb"), *flags, "data"]
         done = subprocess.run(
@@ -148,6 +154,32 @@ class PostgresServer(Server):
         return False
 
 
+class PgBouncer(Server):
+    """PgBouncer in transaction mode, with `size` sessions for each of a server's databases."""
+
+    def __init__(self, postgres: PostgresServer, size: int) -> None:
+        super().__init__()
+        self._settings = f"""
+[databases]
+* = host={LOOPBACK} port={postgres._port} user=quorumex
+[pgbouncer]
+listen_addr = {LOOPBACK}
+listen_port = {self._port}
+unix_socket_dir =
+auth_type = any
+pool_mode = transaction
+default_pool_size = {size}
+"""
+
+    def _prepare(self) -> None:
+        self.url = f"postgresql://quorumex@{LOOPBACK}:{self._port}"
+        self._avoid_root()
+        (self._root / "pgbouncer.ini").write_text(self._settings)
+
+    def _command(self) -> list[str]:
+        return [_program("pgbouncer"), "pgbouncer.ini"]
+
+
 class RedisServer(Server):
     """A Redis server without persistence, so a kill empties it."""
 
@@ -165,11 +197,6 @@ class RedisServer(Server):
             "",
         ]
 
-    def _answers(self) -> bool:
-        with suppress(OSError), socket.create_connection((LOOPBACK, self._port), 1):
-            return True
-        return False
-
 
 @contextmanager
 def mock_kafka() -> Iterator[str]:
@@ -183,6 +210,7 @@ def mock_kafka() -> Iterator[str]:
 
 
 def _program(name: str) -> str:
-    """Return a program's path, or "". Debian keeps Postgres off the PATH, so look there too."""
+    """Return a program's path, or "". Debian keeps some off the PATH, so look there too."""
     folders = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True)
+    folders.append("/usr/sbin")
     return shutil.which(name) or shutil.which(name, path=os.pathsep.join(folders)) or ""

@@ -48,10 +48,9 @@ def run_ledger(file: ConfigFile, runner: Runner) -> None:
             if (batch := read()) is not None:
                 ledger.apply(batch)
                 runner.complete = ledger.checkpoint.complete
-            elif now >= check_at:  # So that a lost database is noticed before it is needed.
-                check_at = now + _IDLE_CHECK_S
-                for partition in ledger.partitions:
-                    partition.state()
+            elif now >= check_at:  # So that a lost or restored database is noticed while idle.
+                with ledger.fenced():
+                    check_at = now + _IDLE_CHECK_S
             runner.worked("database")
 
 

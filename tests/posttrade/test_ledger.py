@@ -9,6 +9,7 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
+from quorumex.chaos.harness import servers
 from quorumex.engine.order import MAX_QTY
 from quorumex.engine.price import MAX_PRICE
 from quorumex.posttrade import schema
@@ -243,3 +244,55 @@ def test_a_database_has_one_writer_one_cluster_and_one_place(settings):
     if settings.postgres:
         with pytest.raises(HaltError, match="is database 2 of 2 of its ledger, not 1 of 1"):
             LedgerPartition(replace(settings, postgres=settings.postgres[1:]), "c", 0)
+
+
+def test_a_ledger_writes_nothing_to_a_database_that_was_restored_under_it(settings, reader):
+    trades, tables = random_trades(200), ("fills", "positions", "marks", "documents")
+    with writing(settings) as (ledger, ranker):
+        ledger.apply(batch(trades, 1, 51))
+        db = ledger.partitions[-1].db
+        for table in tables:
+            db.run(f"CREATE TABLE old_{table} AS SELECT * FROM {table}")
+        ledger.apply(batch(trades, 51, 101))
+        for table in tables:
+            db.run(f"DELETE FROM {table}")
+            db.run(f"INSERT INTO {table} SELECT * FROM old_{table}")
+        with pytest.raises(OutageError, match="has been restored"):
+            ranker.update()
+        with pytest.raises(OutageError, match="has been restored"):
+            ledger.apply(batch(trades, 101))
+    with writing(settings) as (ledger, ranker):
+        assert ledger.checkpoint.complete == {0: (1, 51)}
+        ledger.apply(batch(trades, 51))
+        ranker.update()
+    assert_right(reader, trades)
+
+
+def test_a_ledger_writes_nothing_to_a_file_that_was_replaced(tmp_path):
+    settings = PostTrade(dir=str(tmp_path / "posttrade"))
+    with writing(settings) as (ledger, _):
+        shutil.rmtree(settings.dir)
+        with pytest.raises(OutageError, match="has been restored"):
+            ledger.apply(batch(random_trades(1)))
+
+
+@pytest.mark.outside
+@pytest.mark.skipif(bool(servers.missing("pgbouncer")), reason="it needs PgBouncer and the servers")
+@pytest.mark.parametrize(("sessions", "has_redis"), [(1, False), (3, True)])
+def test_of_two_ledgers_behind_pgbouncer_only_the_current_one_writes(tmp_path, sessions, has_redis):
+    trades = random_trades(300)
+    with BackEnd("servers") as own, servers.PgBouncer(own.postgres, sessions) as pooler:
+        direct = own.new_settings(tmp_path, fees=(Fee(Decimal(1)),))
+        urls = tuple(url.replace(own.postgres.url, pooler.url) for url in direct.postgres)
+        settings = replace(direct, postgres=urls, redis=direct.redis if has_redis else "")
+        for start in (1, 101, 201):  # At first, the databases have no checkpoint.
+            with writing(settings) as (first, ranker), writing(settings) as (second, other_ranker):
+                for each in range(start, start + 100, 10):
+                    first.apply(batch(trades, each, each + 10))
+                    ranker.update()
+                with pytest.raises(OutageError, match="another ledger process has written"):
+                    other_ranker.update()
+                with pytest.raises(OutageError, match="another ledger process has written"):
+                    second.apply(batch(trades, start))
+        with closing(Reader(settings, "c")) as reader:
+            assert_right(reader, trades)
