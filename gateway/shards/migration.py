@@ -32,7 +32,11 @@ async def advance_move(shards: ShardPool, moving: SymbolMap) -> None:
     await _check_target_is_synced(shards, move)
     if shards[move.target].rules < shards[move.source].rules:
         raise CallError.gave_up("the target has yet to switch to the source's rules")
-    [*_, reason] = await _run(shards, move.source, [adopt, internal_commands.Depart(move.number)])
+    if await _is_listed_on_both(shards, move, adopt):
+        reason = BAD_MOVE  # The target would ignore the delivery, and the source then drop it.
+    else:
+        depart = internal_commands.Depart(move.number)
+        [*_, reason] = await _run(shards, move.source, [adopt, depart])
     if not reason:
         await _deliver(shards, move)
     elif reason != BAD_MOVE:
@@ -65,6 +69,17 @@ async def _check_target_is_synced(shards: ShardPool, move: Move) -> None:
         for pending in await from_all(*(shards.pending_sync(s, _deadline()) for s in shards)):
             if pending.switches or pending.credits or pending.map_version < shards.map.grown_in:
                 raise CallError.gave_up("the new shard has yet to hear of some accounts")
+
+
+async def _is_listed_on_both(shards: ShardPool, move: Move, adopt: Command) -> bool:
+    """Whether the target lists the symbol although it has not left the source.
+
+    The target is asked first, since another gateway may carry out the move meanwhile.
+    """
+    if not (await _read_chunks(shards, move, move.target, 0, 0)).is_listed:
+        return False
+    await _run(shards, move.source, [adopt])
+    return (await _read_chunks(shards, move, move.source, 0, 0)).is_listed
 
 
 async def _deliver(shards: ShardPool, move: Move) -> None:

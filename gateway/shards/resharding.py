@@ -75,6 +75,7 @@ async def move_symbol(
             if book.state != MARKET_CLOSED:
                 message = f"{symbol} must be closed before it can move"
                 raise CallError(grpc.StatusCode.FAILED_PRECONDITION, "NOT_CLOSED", message)
+            await _check_not_listed_twice(shards, symbol, (target, cursor.shard), deadline)
             await shards.execute(OWNER, [internal_commands.BeginMove(symbol, target)], deadline)
             await shards.pending_sync(shards[OWNER], deadline)
             reconciler.wake()
@@ -84,6 +85,29 @@ async def move_symbol(
             raise CallError.unavailable("MOVING", ": ".join([cause, *down[:1]]))
         else:
             await asyncio.sleep(RETRY_S)
+
+
+async def _check_not_listed_twice(
+    shards: ShardPool, symbol: str, pair: tuple[int, int], deadline: float
+) -> None:
+    """Raise if both shards list the symbol, since a move would drop the orders of one.
+
+    The first is asked only if it is up. A move that has begun is called off for the same cause.
+    """
+    version = shards.map.version
+    if shards[pair[0]].leader is None:
+        return
+    for shard in pair:
+        view, _ = await shards[shard].read(reads.ListInstruments(), reads.Instruments, deadline)
+        if all(terms.symbol != symbol for terms, _ in view.instruments):
+            return
+    await shards.pending_sync(shards[OWNER], deadline)
+    if shards.map.version == version:  # Otherwise it may have moved between the two reads.
+        message = (
+            f"{symbol} is listed on shards {min(pair)} and {max(pair)}, so it cannot move. "
+            "`quorumex backup` and `restore` make a cluster without the older listing"
+        )
+        raise CallError(grpc.StatusCode.FAILED_PRECONDITION, "LISTED_TWICE", message)
 
 
 def _checked_nodes(request: AddShardRequest) -> Nodes:
