@@ -67,7 +67,8 @@ def take(
         # A run ends before a move, and a move is a run of its own.
         kinds = list(map(type, events))
         count = max(1, kinds.index(SymbolMoved)) if SymbolMoved in kinds else len(events)
-        if isinstance(move := events[0], SymbolMoved):
+        # A recovery replaces a listing by a move from a shard to itself, which orders nothing.
+        if isinstance(move := events[0], SymbolMoved) and move.from_shard != move.to_shard:
             seen, target = cut.moves.get(move.symbol, (0, -1))
             if move.to_shard == shard and not (seen % 2 and target == shard):
                 break

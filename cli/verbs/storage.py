@@ -10,6 +10,7 @@ import typer
 from quorumex.cli import connection
 from quorumex.cli.errors import FailedError, UsageError
 from quorumex.cli.terminal import note, print_table, progress
+from quorumex.venue.schema.symbol_map import MAX_SHARDS
 
 if TYPE_CHECKING:
     from quorumex.cluster.offline.history import StoredHistory
@@ -80,9 +81,7 @@ def restore(
         manifest, histories = open_backup(source)
     except StorageError as error:
         raise UsageError(str(error)) from None
-    if index is not None and len(histories) > 1:
-        raise UsageError("--index is for a backup of one shard: several have no common index")
-    if index is not None and index > manifest.shards[0].index:
+    if index is not None and len(histories) == 1 and index > manifest.shards[0].index:
         raise UsageError(f"--index {index}: the backup ends at {manifest.shards[0].index}")
     _create_cluster_from(
         dict(enumerate(histories)), manifest.cluster, index, directory, config, node_ids
@@ -102,11 +101,21 @@ def recover(
     ] = None,
     config: NewConfig = None,
     node_ids: NodeIds = None,
+    lost: Annotated[
+        list[int] | None,
+        typer.Option(
+            "--lost-shard",
+            min=0,
+            max=MAX_SHARDS - 1,
+            help="A shard of which no node is left. It starts empty. May be repeated.",
+        ),
+    ] = None,
 ) -> None:
     """DANGER: make a new cluster from one node of each shard, when a quorum is gone for good.
 
     Whatever that node lacks is lost, acknowledged orders included, and whatever it holds counts,
-    acknowledged or not. The old cluster must never run again. This starts a new epoch.
+    acknowledged or not. The old cluster must never run again. This starts a new epoch. Shards that
+    disagree on where a symbol is are repaired, so give every host the same nodes of all shards.
     """
     from quorumex.cluster.storage.data_dir import NodeFiles
 
@@ -119,15 +128,18 @@ def recover(
     clusters = {files.settings.cluster for files in found}
     if len(clusters) > 1 or len({files.settings.shard for files in found}) < len(found):
         raise UsageError("give one node for each shard, all of one cluster")
+    histories: dict[int, StoredHistory | None] = dict.fromkeys(lost or ())
     with ExitStack() as locks:
         for files in found:
+            if (shard := files.settings.shard) in histories:
+                raise UsageError(f"--lost-shard {shard}: {files.root} is a node of that shard")
             locks.enter_context(files.lock())
-        histories = {files.settings.shard: files.history(with_events=False) for files in found}
+            histories[shard] = files.history(with_events=False)
         _create_cluster_from(histories, clusters.pop(), None, directory, config, node_ids)
 
 
 def _create_cluster_from(
-    histories: "dict[int, StoredHistory]",
+    histories: "dict[int, StoredHistory | None]",
     old_cluster: str,
     index: int | None,
     directory: Path | None,
@@ -138,7 +150,7 @@ def _create_cluster_from(
 
     If that fails, the directories that it has created are removed.
     """
-    from quorumex.ops.admin.backup import restore_shard
+    from quorumex.ops.admin.founding import found_cluster
     from quorumex.ops.config.file import ConfigFile, Tunables
     from quorumex.ops.local.layout import make_secrets, new_cluster
 
@@ -148,18 +160,11 @@ def _create_cluster_from(
         file = ConfigFile(config)
     else:
         raise UsageError("give --dir for a local cluster, or --config with --id")
-    shards = _by_shard(file, node_ids)
-    if missing := shards.keys() - histories.keys():
-        raise UsageError(f"there is no data for shard {min(missing)}")
-    roots = [file.node_files(node).root for nodes in shards.values() for node in nodes]
-    fresh, lines = [root for root in roots if not root.exists()], []
+    roots = [file.node_files(node).root for node in node_ids or file.data_dirs()]
+    fresh = [root for root in roots if not root.exists()]
     try:
-        for shard, nodes in shards.items():
-            with progress("Replaying") as advance:
-                done = restore_shard(histories[shard], old_cluster, index, file, nodes, advance)
-            events, epoch = done.machine.next_event - 1, done.machine.epoch
-            extent = f"{events} events, up to index {done.index}, as epoch {epoch}"
-            lines.append(f"{_heading(file, shard)}restored {extent}")
+        with progress("Replaying") as advance:
+            done = found_cluster(histories, old_cluster, index, file, node_ids, advance)
         if directory:
             make_secrets(file)
             file.write()
@@ -167,15 +172,11 @@ def _create_cluster_from(
         for root in fresh:  # So that the command can simply be run again.
             shutil.rmtree(root, ignore_errors=True)
         raise
-    print(*lines, sep="\n")
-
-
-def _by_shard(file: "ConfigFile", node_ids: list[int] | None) -> dict[int, list[int]]:
-    """Group the given node ids, or by default all of the config's, by shard."""
-    shards: dict[int, list[int]] = {}
-    for node in node_ids or file.data_dirs():
-        shards.setdefault(file.shard_of(node).shard, []).append(node)
-    return dict(sorted(shards.items()))
+    for shard, (events, last, epoch) in done.shards.items():
+        extent = f"{events} events, up to index {last}, as epoch {epoch}"
+        print(f"{_heading(file, shard)}restored {extent}")
+    for line in done.notes:
+        print(line)
 
 
 def _heading(file: "ConfigFile", shard: int) -> str:
@@ -188,17 +189,28 @@ def verify(
     """Check a stopped cluster's data.
 
     It reads every journal, snapshot and archive, replays the inputs, and compares the replicas with
-    each other and with the replay.
+    each other and with the replay. Then it checks that each symbol is listed once, on the shard
+    that the symbol map gives.
     """
+    from quorumex.ops.admin.cross_check import cross_check
+    from quorumex.ops.admin.founding import by_shard
+
     file = connection.stored_cluster(directory, config)
     problems: list[str] = []
-    for shard, nodes in _by_shard(file, node_ids).items():
+    shards = by_shard(file, node_ids)
+    for shard, nodes in shards.items():
         report = verify_nodes(file, nodes)
         problems += report.problems
         _show(report, _heading(file, shard))
     if problems:
         in_use = any("is in use" in problem for problem in problems)
         raise FailedError("stop the cluster first" if in_use else "the data did not pass")
+    files = {shard: list(map(file.node_files, nodes)) for shard, nodes in shards.items()}
+    # A deployment's config may be older than a shard, but a local cluster's has them all.
+    if problems := cross_check(files, None if config else len(file.shards)):
+        for problem in problems:
+            note(problem)
+        raise FailedError("the shards disagree; `quorumex recover` repairs that, in a new cluster")
 
 
 def _show(report: "ShardReport", heading: str) -> None:

@@ -1,11 +1,10 @@
-"""Backup and restore. A backup is each shard's snapshots and archives, then a manifest.
+"""Writes and opens backups. One is each shard's snapshots and archives, then a manifest.
 
 The manifest is written last. The shards are copied one after another, so no symbol may move
 meanwhile.
 """
 
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -15,7 +14,6 @@ from quorumex.client.gateways import Gateways
 from quorumex.cluster.net.auth import LinkAuth
 from quorumex.cluster.net.fetch import fetch
 from quorumex.cluster.offline.history import StoredHistory
-from quorumex.cluster.offline.restore import Restore
 from quorumex.cluster.settings import Address, Security, ShardSettings
 from quorumex.cluster.storage.archive import NodePacks
 from quorumex.cluster.storage.snapshot_transfer import TransferError
@@ -23,16 +21,13 @@ from quorumex.journal.directory import DirectoryLock, make_directory, read_json,
 from quorumex.journal.errors import StorageError
 from quorumex.journal.os_disk import OsFolder
 from quorumex.ops.admin.members import get_status
-from quorumex.ops.config.file import ConfigFile
+from quorumex.ops.admin.replay import Progress
 from quorumex.v1.admin_pb2 import ShardStatus, TakeSnapshotRequest
-from quorumex.venue.service import Venue
 
 FORMAT_VERSION = 1
 
 _MANIFEST_NAME = "backup.json"
 _FOLDERS = ("snapshots", "archive")
-
-Progress = Callable[[int, int], None]
 
 
 class ShardCopy(msgspec.Struct):
@@ -130,27 +125,6 @@ def open_backup(source: Path) -> tuple[Manifest, list[StoredHistory]]:
                     raise StorageError(f"{source} has lost {lost}, of shard {shard}")
         histories.append(StoredHistory(packs))
     return manifest, histories
-
-
-def restore_shard(
-    history: StoredHistory,
-    old_cluster: str,
-    index: int | None,
-    file: ConfigFile,
-    nodes: list[int],
-    progress: Progress,
-) -> Restore:
-    """Prepare nodes of one shard of a new cluster, to resume this history in a new epoch."""
-    cluster = file.config.cluster
-    if cluster == old_cluster:
-        raise StorageError(
-            f"the new cluster needs another name than {cluster!r}, so that no node of the old one "
-            "can join it"
-        )
-    restore = Restore(history, index, cluster, Venue(file.shard_of(nodes[0]).shard))
-    for node in nodes:
-        file.node_files(node).create(founding=True, fill=lambda to: restore.fill(to, progress))
-    return restore
 
 
 def _packs(root: Path, shard: int) -> NodePacks:

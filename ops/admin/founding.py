@@ -1,0 +1,116 @@
+"""Founds a new cluster on the histories of an old one's shards, from a backup or from survivors."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from quorumex.cluster.offline.history import StoredHistory
+from quorumex.cluster.offline.restore import Restore
+from quorumex.cluster.storage.archive import NodePacks
+from quorumex.journal.errors import StorageError
+from quorumex.ops.admin.repair import Repair
+from quorumex.ops.admin.replay import Progress, empty_history, no_progress
+from quorumex.ops.admin.survey import newest_map, survey_history, survey_venue
+from quorumex.ops.config.file import ConfigError, ConfigFile
+from quorumex.venue.schema.symbol_map import Nodes
+from quorumex.venue.service import Venue
+
+
+class FoundedShard(NamedTuple):
+    """How far a new shard's history goes: its count of events, and its last index and new epoch."""
+
+    events: int
+    last_index: int
+    epoch: int
+
+
+class Founding(NamedTuple):
+    """The shards that were written, and a line for each thing that was repaired or is lost."""
+
+    shards: dict[int, FoundedShard]
+    notes: list[str]
+
+
+def found_cluster(
+    histories: Mapping[int, StoredHistory | None],
+    old_cluster: str,
+    index: int | None,
+    file: ConfigFile,
+    node_ids: Sequence[int] | None = None,
+    progress: Progress = no_progress,
+) -> Founding:
+    """Create the data of these nodes of a new cluster, or of all, each shard in a new epoch.
+
+    `histories` needs every shard of the old cluster, whichever nodes are made, with None for one
+    of which nothing is left. They are made consistent first. `index` stops the only shard early.
+    """
+    if file.config.cluster == old_cluster:
+        raise StorageError(
+            f"the new cluster needs another name than {old_cluster!r}, so that no node of the old "
+            "one can join it"
+        )
+    nodes = by_shard(file, node_ids)
+    _check_all_given(histories, max(*histories, *nodes) + 1)
+    if len(histories) > len(file.shards):
+        raise ConfigError(f"{file.path} has no nodes for shard {len(file.shards)}")
+    if all(history is None for history in histories.values()):
+        raise ConfigError("every shard is lost, so there is nothing to recover")
+    if index is not None and len(histories) > 1:
+        raise ConfigError("--index is for a backup of one shard: several have no common index")
+
+    def fill(restore: Restore, venue: Venue, packs: NodePacks) -> tuple[int, int]:
+        last = restore.fill(packs, progress)
+        if len(histories) == 1:  # It has not been surveyed, which saves a replay.
+            _check_all_given(histories, len(survey_venue(venue).map.shards))
+        return last
+
+    sources, notes = _consistent(histories, file, progress)
+    shards = {}
+    for shard, ids in nodes.items():
+        venue = Venue(shard)
+        restore = Restore(sources[shard], index, file.config.cluster, venue)
+        for node in ids:
+            file.node_files(node).create(founding=True, fill=partial(fill, restore, venue))
+        machine = restore.machine
+        shards[shard] = FoundedShard(machine.next_event - 1, restore.index, machine.epoch)
+    return Founding(shards, notes)
+
+
+def by_shard(file: ConfigFile, node_ids: Sequence[int] | None) -> dict[int, list[int]]:
+    """Group the given node ids, or by default all of the config's, by shard."""
+    shards: dict[int, list[int]] = {}
+    for node in node_ids or file.data_dirs():
+        shards.setdefault(file.shard_of(node).shard, []).append(node)
+    return dict(sorted(shards.items()))
+
+
+def _consistent(
+    histories: Mapping[int, StoredHistory | None], file: ConfigFile, progress: Progress
+) -> tuple[dict[int, StoredHistory], list[str]]:
+    """Return the histories, repaired where they disagree, and the notes on what was done."""
+
+    def nodes_of(shard: int) -> Nodes:
+        return sorted((node, str(at)) for node, at in file.shards[shard].addresses.items())
+
+    sources = {shard: histories[shard] or empty_history() for shard in sorted(histories)}
+    if len(sources) == 1:
+        return sources, []
+    surveys = {shard: survey_history(shard, each, progress) for shard, each in sources.items()}
+    _check_all_given(histories, len(newest_map(surveys).shards))
+    repair = Repair(sources, surveys, nodes_of)
+    lost = [
+        f"shard {shard} starts empty: its symbols and orders are lost, but for those named below"
+        for shard in sources
+        if histories[shard] is None
+    ]
+    return repair.apply(progress), lost + repair.notes
+
+
+def _check_all_given(histories: Mapping[int, StoredHistory | None], count: int) -> None:
+    for shard in range(count):
+        if shard not in histories:
+            raise ConfigError(
+                f"there is no data for shard {shard}. Every host needs the same history of every "
+                "shard, to make them agree on where each symbol is. If nothing is left of this "
+                f"one, `recover --lost-shard {shard}` starts it empty"
+            )

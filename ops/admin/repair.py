@@ -1,0 +1,252 @@
+"""Makes shards' histories that end at different times consistent, by adding entries to them.
+
+The entries hold only commands that gateways send too, so they replay under any version of the
+rules. They follow from the histories alone, so every host that is given the same ones adds the
+same bytes. Histories that are consistent already get none.
+
+A *placeholder* is a closed listing with no orders. It stands for a symbol in a move that a shard
+missed, and its arrival raises the shard's order ids past all that the histories have issued. A move
+from a shard to itself only removes or adds a listing there.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Final
+
+from msgspec.structs import astuple, replace
+
+from quorumex.cluster.offline.history import StoredHistory
+from quorumex.journal.errors import StorageError
+from quorumex.ops.admin.placement import Migration, Placement, missing_steps, place
+from quorumex.ops.admin.replay import ExtendedHistory, Progress, Replay, empty_history
+from quorumex.ops.admin.survey import (
+    AccountKey,
+    Survey,
+    known_symbols,
+    listing_problems,
+    newest_map,
+    survey_venue,
+)
+from quorumex.venue.schema.commands import (
+    MARKET_CLOSED,
+    MARKET_HALTED,
+    MAX_TEXT_LENGTH,
+    AddInstrument,
+    Command,
+    SetLimits,
+    SetMarketState,
+    encode,
+)
+from quorumex.venue.schema.events import Limits
+from quorumex.venue.schema.internal_commands import (
+    AdoptMap,
+    CopySwitch,
+    Credit,
+    Deliver,
+    Depart,
+    Switch,
+    TakeShare,
+)
+from quorumex.venue.schema.reject_reasons import SUPERSEDED
+from quorumex.venue.schema.snapshot_rows import Counters
+from quorumex.venue.schema.symbol_map import Move, Nodes, SymbolMap
+
+_ACCOUNTS_PER_ENTRY: Final = 500
+
+
+class Repair:
+    """The commands that each shard needs, and `notes`, which tell an operator what they do."""
+
+    def __init__(
+        self,
+        histories: Mapping[int, StoredHistory],
+        surveys: Mapping[int, Survey],
+        nodes_of: Callable[[int], Nodes],
+    ) -> None:
+        """Plan the repair. There must be a history and a survey for every shard, in order."""
+        self.notes: list[str] = []
+        self._histories = histories
+        self._surveys = surveys
+        self._entries: dict[int, list[Sequence[Command]]] = {shard: [] for shard in surveys}
+        self._newest = newest = newest_map(surveys)
+        self._map = replace(newest, move=None)
+        self._version = newest.version
+        self._listed = {shard: dict(survey.listed) for shard, survey in surveys.items()}
+        if not newest.version:  # No gateway has reached the cluster, so nothing spans shards.
+            return
+        if added := range(len(newest.shards), len(surveys)):
+            shards = [*newest.shards, *map(nodes_of, added)]
+            self._map = replace(self._map, shards=shards, grown_in=newest.version + 1)
+            self.notes += (f"shard {shard} was added to the symbol map" for shard in added)
+
+        # Accounts go first, so that orders which arrive meet the kill switches that they missed.
+        self._copy_accounts()
+        placed = self._place_symbols()
+        behind = [shard for shard, survey in surveys.items() if survey.map != newest]
+        self.notes += (f"shard {shard} was given the newest symbol map" for shard in behind)
+        if self.notes:
+            first = replace(self._map, version=newest.version + 1)
+            last = replace(self._map, version=self._next_version(), placed=placed)
+            for entries in self._entries.values():
+                entries[:] = [AdoptMap(first)], *entries, [AdoptMap(last)]
+
+    def apply(self, progress: Progress) -> dict[int, StoredHistory]:
+        """Return the repaired histories. Raises `StorageError` unless they are consistent."""
+        repaired, surveys = dict(self._histories), dict(self._surveys)
+        for shard, entries in self._entries.items():
+            if entries:
+                replay = Replay(shard, repaired[shard], progress=progress)
+                for commands in entries:
+                    _execute(replay, commands)
+                repaired[shard] = ExtendedHistory(repaired[shard], replay.added)
+                surveys[shard] = survey_venue(replay.venue)
+        if problems := listing_problems(surveys):
+            raise _beyond_repair(problems[0])
+        return repaired
+
+    def _copy_accounts(self) -> None:
+        """Give each shard the newest kill switches and credit limits, and an empty one the caps."""
+        switches: dict[AccountKey, Switch] = {}
+        limits: dict[AccountKey, Credit] = {}
+        pending: set[tuple[AccountKey, tuple[int, int]]] = set()  # Gateways will finish these.
+        for survey in self._surveys.values():
+            for key, switch in survey.switches.items():
+                if key not in switches or switch.stamp > switches[key].stamp:
+                    switches[key] = switch
+            for key, credit in survey.credits.items():
+                if key not in limits or credit.version > limits[key].version:
+                    limits[key] = credit
+                if key in survey.pending_credits:
+                    pending.add((key, credit.version))
+        caps = max(self._surveys.values(), key=lambda survey: survey.map.version).limits
+        for shard, survey in self._surveys.items():
+            if not survey.map.version and survey.limits != caps:
+                self._entries[shard].append([SetLimits(*astuple(caps))])
+            missed: list[Command] = [
+                CopySwitch(switch)
+                for key, switch in switches.items()
+                if key not in survey.switches or survey.switches[key].stamp < switch.stamp
+            ]
+            missed += (
+                TakeShare(credit, may_grow=True)
+                for key, credit in limits.items()
+                if (key, credit.version) not in pending
+                and (key not in survey.credits or survey.credits[key].version < credit.version)
+            )
+            for start in range(0, len(missed), _ACCOUNTS_PER_ENTRY):
+                self._entries[shard].append(missed[start : start + _ACCOUNTS_PER_ENTRY])
+            if missed:
+                what = f"the kill switches and credit limits that it had missed ({len(missed)})"
+                self.notes.append(f"shard {shard} was given {what}")
+
+    def _place_symbols(self) -> dict[str, int]:
+        """List each symbol once, and return the shards of those that are away from home."""
+        surveys, histories = self._surveys, self._histories
+        placements, steps = {}, []
+        for symbol in known_symbols(surveys.values()):
+            placements[symbol] = placement = place(symbol, surveys, histories)
+            steps += (own := missing_steps(symbol, surveys, histories, placement))
+            self._explain(symbol, placement, has_steps=bool(own))
+        for _, symbol, shard, source, target in sorted(steps, key=lambda step: step.before):
+            if shard == target:
+                self._arrive(self._placeholder(symbol, source, target))
+            else:
+                self._hand_over(symbol, shard, target)
+        for symbol, placement in placements.items():
+            self._list_once(symbol, placement)
+        home_of = self._newest.home_of
+        return {name: at.shard for name, at in placements.items() if at.shard != home_of(name)}
+
+    def _list_once(self, symbol: str, placement: Placement) -> None:
+        """Leave the newest copy of a symbol as its only listing."""
+        goal = placement.shard
+        for shard, listed in self._listed.items():
+            if symbol in listed and shard != goal:
+                self._hand_over(symbol, shard, shard)
+        if placement.migration is not None:
+            self._arrive(placement.migration)
+        elif symbol not in self._listed[goal]:
+            self._arrive(self._placeholder(symbol, goal, goal))
+
+    def _explain(self, symbol: str, placement: Placement, *, has_steps: bool) -> None:
+        goal, mapped = placement.shard, self._newest.shard_of(symbol)
+        stale = [shard for shard, listed in self._listed.items() if symbol in listed]
+        if placement.is_listed:
+            stale.remove(goal)
+        if placement.migration is not None:
+            self.notes.append(
+                f"{symbol} is on shard {goal}, closed, as it left shard "
+                f"{placement.migration.move.source}; whatever was done in it after that is lost"
+            )
+        elif not placement.is_listed:
+            self.notes.append(
+                f"{symbol} is on shard {goal}, closed and empty: no history holds it, so all its "
+                "orders and positions are lost. Add the instrument again, to set its terms"
+            )
+        elif goal != mapped and not self._newest.is_moving(symbol):
+            self.notes.append(
+                f"{symbol} is on shard {goal}, where that history ends; its move to shard "
+                f"{mapped}, and whatever was done in it after that end, is lost"
+            )
+        elif stale or has_steps or self._newest.is_moving(symbol):
+            self.notes.append(f"{symbol} is on shard {goal}, which has its newest listing")
+        self.notes += (
+            f"{symbol}: the older listing on shard {shard} was removed, with its copies of orders"
+            for shard in stale
+        )
+
+    def _hand_over(self, symbol: str, shard: int, target: int) -> None:
+        """Log a departure of a placeholder, which first replaces any listing."""
+        self._arrive(self._placeholder(symbol, shard, shard))
+        self._depart(symbol, shard, target)
+
+    def _depart(self, symbol: str, shard: int, target: int) -> None:
+        commands: list[Command] = []
+        if self._listed[shard].pop(symbol) != MARKET_CLOSED:
+            # Closing straight from an auction would uncross it.
+            commands += (SetMarketState(symbol, to) for to in (MARKET_HALTED, MARKET_CLOSED))
+        move = Move(self._next_version(), symbol, shard, target)
+        self._entries[shard].append([*commands, self._adopt(move), Depart(move.number)])
+
+    def _arrive(self, migration: Migration) -> None:
+        """List a migration's symbol on its target, in place of any listing there."""
+        move, chunks = migration
+        if move.symbol in self._listed[move.target]:
+            self._depart(move.symbol, move.target, move.target)
+        entries = self._entries[move.target]
+        entries.append([self._adopt(move)])
+        entries += ([Deliver(move.number, n, len(chunks), each)] for n, each in enumerate(chunks))
+        self._listed[move.target][move.symbol] = MARKET_CLOSED
+
+    def _placeholder(self, symbol: str, source: int, target: int) -> Migration:
+        """Return the migration of an empty listing, packed by a venue that has nothing else."""
+        move = Move(self._next_version(), symbol, source, target)
+        last_order_id = max(survey.last_order_id for survey in self._surveys.values())
+        own = SymbolMap(placed={symbol: source})
+        scratch = Replay(source, empty_history())
+        counters = Counters(Limits(max_text_length=MAX_TEXT_LENGTH), last_order_id, own, 0)
+        scratch.venue.restore([encode([counters])])
+        listing: list[Command] = [AddInstrument(symbol), SetMarketState(symbol, MARKET_CLOSED)]
+        _execute(scratch, [*listing, self._adopt(move), Depart(move.number)])
+        return Migration(move, scratch.migration_chunks())
+
+    def _adopt(self, move: Move) -> AdoptMap:
+        return AdoptMap(replace(self._map, version=self._next_version(), placed={}, move=move))
+
+    def _next_version(self) -> int:
+        """Return a new map version, after the one with which every repaired history goes on."""
+        self._version = max(self._version, self._newest.version + 1) + 1
+        return self._version
+
+
+def _execute(replay: Replay, commands: Sequence[Command]) -> None:
+    for command, result in zip(commands, replay.execute(commands), strict=True):
+        # A shard that learns of an added one splits its limits afresh, which supersedes a share.
+        if result.reason and not (isinstance(command, TakeShare) and result.reason == SUPERSEDED):
+            raise _beyond_repair(f"{type(command).__name__} was rejected: {result.message}")
+
+
+def _beyond_repair(cause: str) -> StorageError:
+    return StorageError(
+        f"the shards' histories cannot be made consistent: {cause}. Use another node of the shard, "
+        "give the shard up with --lost-shard, or restore a backup"
+    )
