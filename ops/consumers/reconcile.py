@@ -43,10 +43,11 @@ def reconcile(file: ConfigFile, timeout_s: float) -> Reconciliation:
     It waits up to `timeout_s` for the ledger to catch up, and for any shard that is down.
     """
     LinkAuth(file.shards[0].security)
-    return asyncio.run(_with_shards(file, timeout_s))
+    return asyncio.run(reconcile_on_loop(file, timeout_s))
 
 
-async def _with_shards(file: ConfigFile, timeout_s: float) -> Reconciliation:
+async def reconcile_on_loop(file: ConfigFile, timeout_s: float) -> Reconciliation:
+    """Do the same as `reconcile`, on an event loop that is already running."""
     async with asyncio.TaskGroup() as tasks:
         shards = watch_only_pool(file, tasks)
         shards.start()
