@@ -1,4 +1,5 @@
-"""A deterministic simulator: the production code on a fake clock, disk and network.
+"""The deterministic simulator: the production programs on a simulated operating system.
 
-Everything follows from one seed, so a failure replays exactly.
+Nodes, gateways, the ledger and the SDK all run unchanged. Everything follows from one seed, so a
+failure replays exactly.
 """

@@ -1,231 +1,295 @@
-"""A whole simulated shard: nodes, clients, the network between them, and the final checks."""
+"""A whole simulated cluster: its nodes, gateways, ledger and clients, and the final check."""
 
+import asyncio
 import itertools
+import shutil
+from collections import deque
 from collections.abc import Callable
+from contextlib import closing, suppress
 from functools import partial
+from typing import TypeVar
 
-from quorumex.chaos.check.checker import check
-from quorumex.chaos.load.workload import Workload
-from quorumex.chaos.sim.client import SimClient
+from msgspec.structs import replace
+
+from quorumex.chaos.sim.bots.base import Bot, LoggedEvent
+from quorumex.chaos.sim.bots.lineup import start_bots
+from quorumex.chaos.sim.checked_workload import CheckedWorkload
+from quorumex.chaos.sim.config import SimConfigFile
 from quorumex.chaos.sim.invariants import InvariantChecker
-from quorumex.chaos.sim.network import Network
 from quorumex.chaos.sim.node import SimNode
-from quorumex.chaos.sim.world import Violation, World
-from quorumex.cluster.offline.history import StoredHistory
-from quorumex.cluster.protocol.messages import (
-    AddMember,
-    ListFiles,
-    ReadFile,
-    RemoveMember,
-    Request,
-    Response,
-    Status,
-)
-from quorumex.cluster.protocol.replies import Answer
+from quorumex.chaos.sim.profile import Profile
+from quorumex.chaos.sim.runtime import threads
+from quorumex.chaos.sim.runtime.event_loop import run_on_new_loop
+from quorumex.chaos.sim.runtime.world import Violation
+from quorumex.chaos.sim.server import Program, SimServer
+from quorumex.chaos.sim.site import Site
+from quorumex.client import QuorumexError
+from quorumex.client.access import Access
+from quorumex.client.gateways import Gateways
 from quorumex.cluster.raft.leadership import FlowLimits
-from quorumex.cluster.raft.messages import Message, TakeOver, VoteGrant
-from quorumex.cluster.raft.records import Members
 from quorumex.cluster.replica import Replica, Tuning
-from quorumex.cluster.settings import Archive, SessionLimits, ShardSettings, Snapshots
-from quorumex.cluster.state_machine.divergence import HashReport
 from quorumex.cluster.storage.archive import EVENTS
 from quorumex.cluster.storage.event_log import EventChunk
-from quorumex.cluster.storage.snapshot_transfer import TransferError
-from quorumex.gateway.codec.to_api import events_of
+from quorumex.cluster.telemetry.probes import Probes
+from quorumex.gateway.auth.principal import OPERATOR
+from quorumex.gateway.server import run_gateway
 from quorumex.journal.errors import DamageError
+from quorumex.ops.admin import members, shards
+from quorumex.ops.consumers.ledger import run_ledger
+from quorumex.ops.consumers.runner import run_consumer
+from quorumex.ops.watch_only_pool import watch_only_pool
+from quorumex.posttrade import merge
+from quorumex.v1.commands_pb2 import SetLimitsRequest
+from quorumex.venue.schema.rules import RULES_VERSION
+from quorumex.venue.schema.symbol_map import SymbolMap
 
-_CLIENTS = 3
-_REDIAL_S = 0.05
-_SETTLE_LIMIT_S = 20.0
+SETTLE_LIMIT_S = 30.0
+_IDLE_POLL_S = 0.05
+_T = TypeVar("_T")
 
 
 class SimCluster:
-    """A shard that starts healthy and idle, and is its nodes' `Environment`.
+    """A cluster that starts healthy and idle. `Faults` breaks it, and `heal_and_check` judges."""
 
-    Sizes and limits vary with the seed, to reach rare paths.
-    """
-
-    def __init__(
-        self,
-        seed: int,
-        size: int = 3,
-        snapshots: Snapshots | None = None,
-        archive: Archive | None = None,
-    ) -> None:
-        self.world = world = World(seed)
-        self.network = Network(world)
-        self.invariants = InvariantChecker()
-        self.workload = Workload(world.rng, "")
-        self.disk_latency_s = 0.001
-        self.request_interval_s: float | None = None  # While set, the clients keep busy.
-        self.on_transition: Callable[[SimNode], None] = lambda _: None  # A vote, or a new role.
-        self.on_crash: Callable[[SimNode], None] = lambda _: None
-
-        rng, ids = world.rng, range(1, size + 1)
-        sessions = SessionLimits(idle_timeout_ms=rng.choice((3000, 3_600_000, 3_600_000)))
-        self.settings = ShardSettings(
-            cluster="simulated",
-            shard=0,
-            addresses={},
-            sessions=sessions,
-            snapshots=snapshots or Snapshots(2000, rng.choice((3000, 10_000, 40_000, 1 << 30))),
-            archive=archive or Archive(wait_budget_bytes=rng.choice((0, 1 << 30))),
-        )
+    def __init__(self, site: Site, profile: Profile, file: SimConfigFile | None = None) -> None:
+        """Found a new cluster, or with `file` start one whose nodes have their data already."""
+        self.site = site
+        self.world = site.world
+        self.network = site.network
+        self.profile = profile
+        self.file = file or SimConfigFile.draw(site, "first", profile)
+        self.name = self.file.config.cluster
+        rng = self.world.rng
         flow = rng.choice((FlowLimits(), FlowLimits(1, 2000), FlowLimits(1000, 5000)))
         self.tuning = Tuning(flow, slice_s=rng.choice((0.0, 1.0)))
         self.cache_bytes = rng.choice((0, 2000, 1 << 20))
+        self.disk_latency_s = 0.001
+        self.request_interval_s: float | None = None  # While it is set, the clients keep busy.
+        self.on_transition: Callable[[SimNode], None] = lambda _: None  # A vote, or a new role.
+        self.on_crash: Callable[[SimServer], None] = lambda _: None
+        self.is_changing_members = False
+        self.misfounded: SimNode | None = None  # It has another history than its peers.
+        self.invariants = [InvariantChecker() for _ in self.file.shards]
+        self._transitions: dict[int, tuple[object, ...]] = {}
 
-        self._connection_ids = itertools.count(1)
-        self._connections: dict[int, tuple[int, int]] = {}  # Client and node, by connection id.
         self.nodes: dict[int, SimNode] = {}
-        self.clients = [
-            SimClient(
-                client, world, self.workload, self.invariants, partial(self._send_request, client)
-            )
-            for client in range(_CLIENTS)
+        for node in self.file.data_dirs():
+            self._add_node(node, founding=None if file else True)
+        self.gateways = [
+            self._add_server(f"gateway-{n}", partial(self._run_gateway, f"gateway-{n}"))
+            for n in range(1, profile.gateways + 1)
         ]
-        self.is_replacing = False
-        for node in ids:
-            self._add_node(node, Members(tuple(ids), highest_id=size))
-        self._traded_from = 0  # The first event after the setup.
+        self.ledgers = [self._add_server("ledger", self._run_ledger)] if profile.has_ledger else []
+        self.workload = CheckedWorkload(self, rng.randrange(profile.shards))
+        self.bots: list[Bot] = []
+        self.client_hosts: list[str] = []
 
-    def set_up(self) -> None:
-        """Elect a leader and list the symbols. The clients can then be made busy."""
-        client = self.clients[0]
-        self.world.run_until(lambda: client.is_idle, _SETTLE_LIMIT_S, "the first election")
-        client.set_up()
-        self.world.run_until(lambda: client.is_idle, _SETTLE_LIMIT_S, "the setup")
-        self._traded_from = max(r.machine.next_event for n in self.living() if (r := n.replica))
-        self._keep_clients_busy()
+    # Looking at it
 
-    def replace(self, old: SimNode) -> None:
-        """Replace a node as an operator does: add one, wait until it votes, remove the old one."""
-        new, operator = self._add_node(max(self.nodes) + 1, Members()), self.clients[0]
-        self.is_replacing = True
+    @property
+    def has_newest_rules(self) -> bool:
+        return all(each.rules == RULES_VERSION for each in self.invariants)
 
-        def once_it_votes() -> None:
-            replica = new.replica
-            if replica is not None and new.id in replica.log.members_at(replica.raft.commit).voters:
-                operator.request_until_done(RemoveMember(old.id), finish)
-            else:
-                self.world.after(0.1, once_it_votes)
+    def living(self, shard: int | None = None) -> list[SimNode]:
+        """The nodes that have not gone for good, of one shard or of all."""
+        return [n for n in self.nodes.values() if not n.is_gone and shard in (None, n.shard)]
 
-        def finish() -> None:
-            self.world.note(f"node {new.id} has replaced node {old.id}")
-            self.world.counts["replacements"] += 1
-            old.is_gone, self.is_replacing = True, False
-            old.kill()
+    def first_node(self, shard: int) -> SimNode:
+        """The one node of a shard that is given the faults which a majority could not survive."""
+        return next(node for node in self.nodes.values() if node.shard == shard)
 
-        operator.request_until_done(AddMember(new.id, f"simulated:{new.id}"), once_it_votes)
+    def servers(self) -> list[SimServer]:
+        return [*self.living(), *self.gateways, *self.ledgers]
 
-    def living(self) -> list[SimNode]:
-        """Return the nodes that are not gone for good, whether or not they are running."""
-        return [node for node in self.nodes.values() if not node.is_gone]
-
-    def leader(self) -> SimNode | None:
-        """Return the node that leads in the highest term, if any leads."""
+    def leader(self, shard: int = 0) -> SimNode | None:
+        """The node that leads the shard in the highest term."""
         terms = {
             node: replica.log.term
             for node in self.nodes.values()
-            if (replica := node.replica) and replica.raft.leadership
+            if node.shard == shard and (replica := node.replica) and replica.raft.leadership
         }
         return max(terms, key=terms.__getitem__, default=None)
 
+    def symbol_on(self, shard: int, stem: str) -> str:
+        """Return a symbol that begins with `stem` and has its home on this shard."""
+        homes = SymbolMap(hashed_shards=self.profile.shards)
+        names = (f"{stem}{suffix or ''}" for suffix in itertools.count())
+        return next(name for name in names if homes.home_of(name) == shard)
+
+    def merged_log(self) -> list[LoggedEvent]:
+        """Every shard's events, in an order that keeps each symbol's across its moves."""
+        logs = {n: deque(each.log) for n, each in enumerate(self.invariants)}
+        cut = merge.Cut({n: (log[0].epoch, log[0].first) for n, log in logs.items()})
+        merged: list[LoggedEvent] = []
+        while any(logs.values()):
+            runs = [run for n in logs for run in merge.take(cut, n, cut.places[n][0], logs[n])]
+            if not runs:
+                raise Violation("a symbol has arrived on a shard without leaving another")
+            merged += (
+                LoggedEvent(run.shard, sequence, run.chunk.time_ns, event)
+                for run in runs
+                for sequence, event in enumerate(run.events, run.first)
+            )
+        return merged
+
+    # For its clients
+
+    def access(self, subject: str, role: str = OPERATOR) -> Access:
+        addresses = [f"{gateway.name}:7400" for gateway in self.gateways]
+        self.world.rng.shuffle(addresses)
+        return Access(addresses, self.site.token(subject, role))
+
+    def spawn_client(self, name: str, main: Callable[[], object]) -> None:
+        """Run a function as the main thread of a program on a machine of its own."""
+        self.client_hosts.append(name)
+        threads.spawn(self.site.new_process(name), main)
+
+    def wait_for_turn(self, mean_pause_s: float) -> None:
+        """Block a client for a random pause, and for as long as the clients are to be idle."""
+        threads.sleep(self.world.rng.expovariate(1 / mean_pause_s))
+        while self.request_interval_s is None:
+            threads.sleep(_IDLE_POLL_S)
+
+    def as_operator(self, what: str, job: Callable[[Gateways], _T]) -> _T:
+        """Run a blocking job with an operator's access, and the simulation until it has ended."""
+        outcome: list[_T] = []
+
+        def main() -> None:
+            with closing(Gateways(self.access("operator"), SETTLE_LIMIT_S)) as gateways:
+                outcome.append(job(gateways))
+
+        threads.spawn(self.site.new_process("operator"), main)
+        self.world.run_until(lambda: outcome, SETTLE_LIMIT_S, what)
+        return outcome[0]
+
+    # Running it
+
+    def set_up(self) -> None:
+        """Wait for the first elections, set the caps, list the symbols and start the clients."""
+
+        def set_up(gateways: Gateways) -> None:
+            caps = SetLimitsRequest(**self.profile.caps)
+            gateways.call(lambda to, left_s: to.admin.SetLimits(caps, timeout=left_s))
+            self.workload.set_up(gateways)
+            self.bots = start_bots(self, gateways)
+
+        self.as_operator("the setup", set_up)
+
+    def replace(self, old: SimNode) -> None:
+        """Do as an operator would: add a node, wait for it to vote, and remove the old one."""
+        new, self.is_changing_members = max(self.nodes) + 1, True
+        self.file = self.file.with_nodes([new], old.shard)
+        self._add_node(new, founding=False)
+
+        def finish() -> None:
+            self.world.note(f"node {new} has replaced node {old.id}")
+            self.world.counts["replacements"] += 1
+            self.file = self.file.without_node(old.id)
+            old.is_gone, self.is_changing_members = True, False
+            old.kill()
+
+        def job(gateways: Gateways) -> None:
+            members.replace(gateways, old.id, new, self.file.node(new).address, 5.0, lambda _: None)
+
+        self._repeat_until_done(f"replacer of node {old.id}", job, finish)
+
+    def add_shard(self) -> None:
+        """Do as an operator would: start three more nodes, and add them as a shard."""
+        nodes, self.is_changing_members = range(max(self.nodes) + 1, max(self.nodes) + 4), True
+        self.file = self.file.with_nodes(nodes, len(self.invariants))
+        self.invariants.append(InvariantChecker())
+        for node in nodes:
+            self._add_node(node, founding=True)
+
+        def finish() -> None:
+            self.world.counts["added shards"] += 1
+            self.is_changing_members = False
+
+        self._repeat_until_done("adder of a shard", lambda to: shards.add(to, self.file), finish)
+
+    def reinitialise(self, node: SimNode) -> None:
+        """Make an operator's mistake: wipe a voter, and run `init --new-cluster` for it again."""
+        node.kill()
+        node.disk.wipe_all()
+        shutil.rmtree(node.files.root)
+        self.site.new_process("init").run(lambda: node.files.create(founding=True))
+        self.misfounded = node
+
     def expect_progress(self, limit_s: float) -> None:
-        """Run until 20 more writes are acknowledged. It is a violation to take over `limit_s`."""
         target = self.world.counts["acknowledged"] + 20
         self.world.run_until(
             lambda: self.world.counts["acknowledged"] >= target, limit_s, "progress"
         )
 
-    def heal_and_check(self) -> None:
-        """End every fault, and require that all settles with nothing lost or doubled."""
-        world = self.world
+    def heal(self) -> None:
+        """End every fault, and start whatever is down."""
         self.network.heal()
         self.network.latency_s = self.disk_latency_s = 0.001
-        self.on_transition, self.on_crash = (
-            lambda _: None,
-            lambda node: world.after(0.1, node.start),
-        )
-        latest_ns = max(node.clock.wall_ns() for node in self.nodes.values())
+        self.on_transition = lambda _: None
+        self.on_crash = lambda server: self.world.after(0.1, server.start)
         for node in self.nodes.values():
             node.disk_hung_until, node.disk.operations_left = 0.0, None
             node.disk.fail_next_sync = node.loses_power_in_next_write = False
             node.disk.is_full, node.scheduled_crash = False, None
-            # Log time never goes back, so timers wait until the leader's clock has caught up.
-            node.clock.wall_offset_s += (latest_ns - node.clock.wall_ns()) / 1e9 + 3600
-            node.start()
-        self.request_interval_s = 0.02
-        self.expect_progress(_SETTLE_LIMIT_S)
-        world.run_until(lambda: not self.is_replacing, _SETTLE_LIMIT_S, "the replacement")
+            self.upgrade(node)
+        for server in self.servers():
+            server.clock.wall_offset_s = 0.0
+            server.start()
+        if (misfounded := self.misfounded) is not None:
+            self.world.after(0, lambda: self._replace_misfounded(misfounded))
 
+    def upgrade(self, node: SimNode) -> None:
+        """Restart a node on the release that has the newest rules, unless it is on that."""
+        if node.newest_rules < RULES_VERSION:
+            node.newest_rules = RULES_VERSION
+            node.terminate()
+
+    def heal_and_check(self) -> None:
+        """End every fault, and require that all settles with every promise kept."""
+        until = partial(self.world.run_until, limit_s=SETTLE_LIMIT_S)
+        self.heal()
+        self.request_interval_s = 0.02
+        self.expect_progress(SETTLE_LIMIT_S)
+        until(lambda: not self.is_changing_members, what="the change of members")
         self.request_interval_s = None
-        world.run_until(lambda: all(c.is_idle for c in self.clients), _SETTLE_LIMIT_S, "quiet")
-        world.run_until(self._has_settled, _SETTLE_LIMIT_S, "agreement")
-        replicas = [replica for node in self.living() if (replica := node.replica)]
-        logs = [
-            list(StoredHistory(n.packs(), *n.journals().values()).chunks(1)) for n in self.living()
-        ]
-        states = [list(replica.machine.snapshot()) for replica in replicas]
-        if logs.count(logs[0]) != len(logs) or states.count(states[0]) != len(states):
-            raise Violation("the replicas hold different events or states")
-        self._check_history(logs[0])
+        until(lambda: self.workload.is_idle and all(b.is_idle for b in self.bots), what="quiet")
+        self.as_operator("the last cancels", self.workload.cancel_everything)
+        self.as_operator("reconciliation", lambda _: run_on_new_loop(self._await_reconcilers()))
+        for bot in self.bots:
+            self.as_operator(f"the last check of {bot.name}", bot.finish)
+        until(self._has_settled, what="agreement")
+
+        for shard, invariants in enumerate(self.invariants):
+            is_whole = not self.profile.deletes_history
+            invariants.check_settled(self.living(shard), is_history_whole=is_whole)
+        self.workload.check()
+        log = self.merged_log() if self.bots else []
+        for bot in self.bots:
+            bot.check(log)
 
     def close(self) -> None:
-        for node in self.nodes.values():
-            if node.replica is not None:
-                node.replica.close()
+        self.site.close()
 
-    def hang_up(self, connection: int) -> None:
-        """Close a connection. Its client loses what was on its way to it, and dials again."""
-        if connection in self._connections:
-            client, node = self._connections.pop(connection)
-            self.clients[client].lost(node)
-            self.world.after(_REDIAL_S, partial(self._dial, client, node))
+    # What a node reports
 
-    # The nodes' `Environment`
-
-    def send_to_peer(self, source: int, target: int, message: Message | HashReport) -> None:
-        node = self.nodes[target]
-        self.network.send(source, target, lambda: node.feed(lambda r: r.receive(source, message)))
-        if isinstance(message, VoteGrant | TakeOver):
-            self.on_transition(self.nodes[source])
-
-    def ask_for_files(self, asker: int, source: int, request: ListFiles | ReadFile) -> Answer:
-        replica = self.nodes[source].replica
-        if replica is None or self.world.time < self.network.links[source, asker].cut_until:
-            raise TransferError("the connection was closed")
-        replica.request(0, Request(0, 0, request))
-        return replica.responses.pop()[1].answer
-
-    def send_to_client(self, source: int, client: int, message: Response | Status) -> None:
-        def deliver() -> None:
-            if client in self._connections:
-                self.clients[self._connections[client][0]].receive(source, message)
-
-        self.network.send(source, f"connection {client}", deliver)
-
-    def clients_of(self, node: int) -> list[int]:
-        return [key for key, (_, target) in self._connections.items() if target == node]
+    def node_emitted(self, node: SimNode, chunk: EventChunk) -> None:
+        if node is not self.misfounded:
+            self.invariants[node.shard].emitted(node, chunk)
 
     def node_acted(self, node: SimNode, replica: Replica) -> None:
-        """Note a node's role changes and warnings, and check the invariants."""
-        while replica.raft.role_changes:
-            change = replica.raft.role_changes.popleft()
-            self.world.note(f"node {node.id} is {change}")
-            self.world.counts["elections"] += change.role == "leader"
+        if node is self.misfounded:
+            if replica.raft.leadership or replica.raft.last_leader or replica.log.vote:
+                raise Violation(f"node {node.id} has another origin, and takes part in its shard")
+            return
+        self.invariants[node.shard].after_step(node, replica, self.nodes.values())
+        before, now = self._transitions.get(node.id), (replica.raft.role, replica.log.vote)
+        if now != before:
+            self._transitions[node.id] = now
+            self.world.counts["elections"] += replica.raft.leadership is not None
             self.on_transition(node)
-        while replica.store.warnings:
-            self.world.note(f"node {node.id}: {replica.store.warnings.pop(0)}")
-        self.invariants.after_step(node, replica, self.nodes.values())
-
-    def node_crashed(self, node: SimNode) -> None:
-        for connection in self.clients_of(node.id):
-            self.hang_up(connection)
-        self.on_crash(node)
 
     def node_is_damaged(self, node: SimNode, error: DamageError) -> None:
-        """Repair a node that will not start, as the manual tells an operator to."""
+        """Do what the manual tells an operator to do about a node that will not start."""
         self.world.note(f"node {node.id} does not start: {error}")
         self.world.counts["damaged journals"] += 1
         if node.damaged is None:
@@ -233,67 +297,76 @@ class SimCluster:
         if node.damaged == EVENTS:
             node.damaged = None
             node.disk.wipe(EVENTS)
-            self.on_crash(node)
         else:
             node.is_gone = True
             self.replace(node)
 
-    def _check_history(self, log: list[EventChunk]) -> None:
-        for chunk in log:
-            self.invariants.check_chunk(chunk)
-            self.workload.record_log(events_of(0, chunk, self._traded_from, chunk.end))
-        for finding in check(self.workload.history):
-            raise Violation(finding.message)
+    def _repeat_until_done(
+        self, name: str, job: Callable[[Gateways], object], then: Callable[[], None]
+    ) -> None:
+        """Run an operator's command in the background, and again whenever it fails."""
 
-    def _add_node(self, node_id: int, members: Members) -> SimNode:
-        node = self.nodes[node_id] = SimNode(node_id, self, members)
+        def main() -> None:
+            with closing(Gateways(self.access("operator"), 5.0)) as gateways:
+                while True:
+                    with suppress(QuorumexError):
+                        job(gateways)
+                        break
+                    threads.sleep(0.1)
+            self.world.after(0, then)
+
+        self.spawn_client(name, main)
+
+    def _add_node(self, node_id: int, *, founding: bool | None) -> None:
+        """Start a node. Unless `founding` is None, run `init` for it first."""
+        files = self.file.node_files(node_id)
+        if founding is not None:
+            self.site.new_process("init").run(lambda: files.create(founding=founding))
+        node = self.nodes[node_id] = SimNode(files, self)
+        if self.profile.starts_on_old_rules and founding:
+            node.newest_rules = 1
+        node.on_crash = lambda: self.on_crash(node)
         self.world.after(0, node.start)
-        for client in range(_CLIENTS):
-            self._dial(client, node_id)
-        return node
 
-    def _dial(self, client: int, node: int) -> None:
-        if self.nodes[node].is_gone:
-            return
-        if self.nodes[node].replica is None:
-            self.world.after(_REDIAL_S, partial(self._dial, client, node))
-            return
-        connection = next(self._connection_ids)
-        self._connections[connection] = client, node
-        self.nodes[node].feed(lambda r: self.send_to_client(node, connection, r.status()))
+    def _replace_misfounded(self, node: SimNode) -> None:
+        node.is_gone, self.misfounded = True, None
+        node.kill()
+        self.replace(node)
 
-    def _send_request(self, client: int, node: int, request: Request) -> None:
-        target, process = self.nodes[node], self.nodes[node].replica
-        for connection, ends in self._connections.items():
-            if ends == (client, node):
-                take = partial(Replica.request, client=connection, request=request)
-                # What was sent before a hang-up may still arrive, but only at the same process.
-                deliver = partial(_feed_if_alive, target, process, take)
-                self.network.send(f"connection {connection}", node, deliver)
+    def _add_server(self, name: str, program: Program) -> SimServer:
+        server = SimServer(self.site, name, name, program)
+        server.on_crash = lambda: self.on_crash(server)
+        self.world.after(0, server.start)
+        return server
 
-    def _keep_clients_busy(self) -> None:
-        rng, interval_s = self.world.rng, self.request_interval_s
-        self.world.after(rng.expovariate(1 / (interval_s or 0.05)), self._keep_clients_busy)
-        if interval_s is not None:
-            for _ in range(rng.choice((1, 1, 1, 5))):
-                rng.choice(self.clients).submit()
-            rng.choice(self.clients).read()
+    async def _run_gateway(self, host: str, stop: asyncio.Event) -> None:
+        settings = replace(self.file.gateway, listen=f"{host}:7400")
+        await run_gateway(settings, self.file.shards, self.file.posttrade, stop, Probes())
+
+    async def _run_ledger(self, stop: asyncio.Event) -> None:
+        await run_consumer(self.file, partial(run_ledger, self.file), stop, Probes())
+
+    async def _await_reconcilers(self) -> None:
+        """Wait until no symbol is moving, and no shard has a change that others lack."""
+        async with asyncio.TaskGroup() as tasks:
+            pool = watch_only_pool(self.file, tasks)
+            pool.start()
+            while True:
+                pending = [await pool.pending_sync(shard, None) for shard in list(pool)]
+                has_one_map = {each.map_version for each in pending} == {pool.map.version}
+                is_in_sync = not any(each.switches or each.credits for each in pending)
+                if has_one_map and is_in_sync and not pool.map.move:
+                    break
+                await asyncio.sleep(0.1)
+            await pool.close()
 
     def _has_settled(self) -> bool:
-        """Whether every node has applied and stored the same log, and every client has read it."""
-        replicas = [node.replica for node in self.living()]
-        ends = {
-            (r.machine.applied, r.log.last, r.events.written_end) if r else None for r in replicas
-        }
-        if len(ends) > 1 or (end := ends.pop()) is None:
-            return False
-        if any(r and (r.machine.timer_ns or r.events.is_writing) for r in replicas):
-            return False
-        return end[0] == end[1] and all(client.next_event == end[2] for client in self.clients)
-
-
-def _feed_if_alive(
-    node: SimNode, process: Replica | None, action: Callable[[Replica], None]
-) -> None:
-    if node.replica is process:
-        node.feed(action)
+        """Whether each shard's replicas have applied and stored the same, and have no timer."""
+        for shard in range(len(self.invariants)):
+            replicas = [replica for node in self.living(shard) if (replica := node.replica)]
+            ends = {(r.machine.applied, r.log.last) for r in replicas}
+            if len(replicas) < len(self.living(shard)) or ends != {(replicas[0].log.last,) * 2}:
+                return False
+            if any(r.machine.timer_ns or r.events.is_writing for r in replicas):
+                return False
+        return True

@@ -1,80 +1,81 @@
 """Breaks a simulated cluster at random.
 
-Each seed draws a few kinds of fault rather than all of them, and some seeds inject just as a node
-votes or changes its role. Both reach states that an even mixture seldom does.
+Each seed draws a few kinds of fault rather than all of them, and some seeds inject one just as a
+node votes or changes its role. Both reach states that an even mixture seldom does.
 """
 
 from collections.abc import Callable
 
 from quorumex.chaos.sim.cluster import SimCluster
 from quorumex.chaos.sim.node import SimNode
+from quorumex.chaos.sim.server import SimServer
 from quorumex.cluster.storage.archive import EVENTS, INPUTS
+
+Fault = Callable[[SimNode, float], None]
+"""Injects one fault on or around a node, for at most so many seconds."""
 
 
 class Faults:
-    """Injects faults until `stop`. The timeline names each fault after its method."""
+    """Injects faults from its creation until `stop`, and restarts whatever has died."""
 
     def __init__(self, cluster: SimCluster) -> None:
         self._cluster = cluster
+        self._network = cluster.network
         self._world = world = cluster.world
         self._rng = rng = world.rng
         self._is_active = True
-        kinds: list[Callable[[SimNode, float], None]] = [
-            self._kill,
-            self._cut_power,
-            self._cut_all_power,
-            self._tear_a_write,
-            self._freeze,
-            self._isolate,
-            self._deafen,
-            self._cut_one_way,
-            self._cut_both_ways,
-            self._delay_from,
-            self._delay_to,
-            self._reorder,
-            self._hang_disk,
-            self._fail_fsync,
-            self._jump_wall_clock,
-            self._hang_up_client,
-            self._hide_from_clients,
-            self._transfer,
-            self._crash_in_housekeeping,
-            self._fill_disk,
-            self._damage_snapshot,
-            self._damage_journal,
-            self._lose_disk,
-            self._replace,
+        of_nodes: list[Fault] = [
+            *(self._kill, self._terminate, self._freeze),
+            *(self._cut_power, self._cut_all_power, self._tear_a_write),
+            *(self._isolate, self._cut_inbound, self._cut_one_way, self._cut_both_ways),
+            *(self._delay_from, self._delay_to, self._reorder),
+            *(self._hang_disk, self._fail_fsync, self._fill_disk, self._crash_in_housekeeping),
+            *(self._damage_snapshot, self._damage_journal, self._lose_disk),
+            *(self._nudge_wall_clock, self._set_wall_clock_far_off),
+            *(self._transfer, self._replace, self._reinitialise),
         ]
-        self._kinds = rng.sample(kinds, rng.choice((2, 3, 4, 6, len(kinds))))
+        of_the_rest: list[Fault] = [
+            *(self._kill_gateway, self._terminate_gateway, self._freeze_gateway),
+            *(
+                self._cut_gateway_off,
+                self._delay_gateway,
+                self._stall_gateway,
+                self._hide_from_gateways,
+            ),
+            *(self._cut_client_off, self._delay_replies, self._kill_ledger),
+            self._add_shard,
+        ]
+        self._kinds = rng.sample(of_nodes, rng.choice((2, 3, 4, 6, len(of_nodes))))
         self._kinds += rng.choice(([], [self._transfer], [self._cut_power, self._cut_both_ways]))
+        self._kinds += rng.sample(
+            of_the_rest, rng.choice((2, 4, 11) if cluster.bots else (0, 1, 2))
+        )
+        self._kinds += [self._upgrade] if cluster.profile.starts_on_old_rules else []
+        self._kinds += [self._stall_gateway] if len(cluster.gateways) > 1 else []
         self._interval_s = rng.choice((0.1, 0.25, 0.5))
         self._longest_s = rng.choice((0.15, 0.5, 1.0, 2.5))
-        self._transition_fault_chance = rng.choice((0.0, 0.1, 0.3, 0.6))
-
+        self._transition_chance = rng.choice((0.0, 0.1, 0.3, 0.6))
         cluster.network.latency_s = rng.choice((0.001, 0.005, 0.02))
         cluster.disk_latency_s = rng.choice((0.001, 0.001, 0.01, 0.01, 0.04, 0.04, 0.3))
         cluster.request_interval_s = rng.choice((0.02, 0.05, 0.3))
-        cluster.on_transition, cluster.on_crash = self._inject_at_transition, self._restart_later
-        world.after(0.1, self._inject_periodically)
+        cluster.on_transition, cluster.on_crash = self._on_transition, self._restart_later
+        world.after(0.1, self._keep_injecting)
 
     def stop(self) -> None:
         self._is_active = False
 
-    def _inject_periodically(self) -> None:
+    def _keep_injecting(self) -> None:
         if self._is_active:
-            next_s = self._rng.expovariate(1 / self._interval_s)
-            self._world.after(next_s, self._inject_periodically)
-            leader = self._cluster.leader()
+            self._world.after(self._rng.expovariate(1 / self._interval_s), self._keep_injecting)
             anyone = self._rng.choice(self._cluster.living())
+            leader = self._cluster.leader(anyone.shard)
             self._inject(leader if leader and self._rng.random() < 0.5 else anyone)
 
-    def _inject_at_transition(self, node: SimNode) -> None:
-        """Perhaps inject a fault into a node that has just voted or changed its role."""
-        if self._rng.random() < self._transition_fault_chance:
-            delay_s = (
-                self._rng.choice((0, 3)) * self._rng.random() * self._cluster.network.latency_s
-            )
-            self._world.after(delay_s, lambda: self._inject(node))
+    def _on_transition(self, node: SimNode) -> None:
+        if self._rng.random() < self._transition_chance:
+            reach_s = self._rng.choice((0, 3)) * self._network.latency_s
+            reach_s += self._rng.choice((0, 1)) * self._cluster.disk_latency_s
+            self._world.after(self._rng.random() * reach_s, lambda: self._inject(node))
 
     def _inject(self, node: SimNode) -> None:
         if self._is_active and not node.is_gone:
@@ -84,20 +85,32 @@ class Faults:
             self._world.counts["faults"] += 1
             fault(node, duration_s)
 
-    def _restart_later(self, node: SimNode) -> None:
+    def _restart_later(self, server: SimServer) -> None:
         def restart() -> None:
-            if self._is_active and node.replica is None and self._rng.random() < 0.1:
-                node.disk.operations_left = self._rng.randrange(8)  # It dies again, recovering.
-            node.start()
+            may_die_again = self._is_active and server.process is None
+            if may_die_again and isinstance(server, SimNode) and self._rng.random() < 0.1:
+                server.disk.operations_left = self._rng.randrange(8)  # In the middle of recovery.
+            server.start()
 
         delays_s = 0.002, 0.05, self._rng.random() * self._longest_s
         self._world.after(self._rng.choice(delays_s), restart)
 
-    def _others(self, node: SimNode) -> list[int]:
-        return [other.id for other in self._cluster.living() if other is not node]
+    def _peers(self, node: SimNode) -> list[int]:
+        return [other.id for other in self._cluster.living(node.shard) if other is not node]
+
+    def _a_gateway(self) -> SimServer:
+        return self._rng.choice(self._cluster.gateways)
+
+    # Processes
 
     def _kill(self, node: SimNode, _: float) -> None:
         node.kill()
+
+    def _terminate(self, node: SimNode, _: float) -> None:
+        node.terminate()
+
+    def _freeze(self, node: SimNode, duration_s: float) -> None:
+        node.freeze(duration_s)
 
     def _cut_power(self, node: SimNode, _: float) -> None:
         node.kill(power_loss=True)
@@ -110,42 +123,42 @@ class Faults:
     def _tear_a_write(self, node: SimNode, _: float) -> None:
         node.loses_power_in_next_write = True
 
-    def _freeze(self, node: SimNode, duration_s: float) -> None:
-        node.freeze(duration_s)
+    # The network between nodes
 
     def _isolate(self, node: SimNode, duration_s: float) -> None:
-        self._deafen(node, duration_s)
-        for other in self._others(node):
-            self._cluster.network.cut(node.id, other, duration_s)
+        self._cut_inbound(node, duration_s)
+        for peer in self._peers(node):
+            self._network.cut(node.id, peer, duration_s)
 
-    def _deafen(self, node: SimNode, duration_s: float) -> None:
-        """Cut every link to a node from its peers."""
-        for other in self._others(node):
-            self._cluster.network.cut(other, node.id, duration_s)
+    def _cut_inbound(self, node: SimNode, duration_s: float) -> None:
+        for peer in self._peers(node):
+            self._network.cut(peer, node.id, duration_s)
 
     def _cut_one_way(self, node: SimNode, duration_s: float) -> None:
-        self._cluster.network.cut(node.id, self._rng.choice(self._others(node)), duration_s)
+        self._network.cut(node.id, self._rng.choice(self._peers(node)), duration_s)
 
     def _cut_both_ways(self, node: SimNode, duration_s: float) -> None:
-        other = self._rng.choice(self._others(node))
-        self._cluster.network.cut(node.id, other, duration_s)
-        self._cluster.network.cut(other, node.id, duration_s)
+        peer = self._rng.choice(self._peers(node))
+        self._network.cut(node.id, peer, duration_s)
+        self._network.cut(peer, node.id, duration_s)
 
     def _delay_from(self, node: SimNode, duration_s: float) -> None:
-        for other in self._others(node):
-            self._stall(node.id, other, duration_s * self._rng.random())
+        for peer in self._peers(node):
+            self._network.stall(node.id, peer, duration_s * self._rng.random())
 
     def _delay_to(self, node: SimNode, duration_s: float) -> None:
-        for other in self._others(node):
-            self._stall(other, node.id, duration_s * self._rng.random())
+        for peer in self._peers(node):
+            self._network.stall(peer, node.id, duration_s * self._rng.random())
 
     def _reorder(self, node: SimNode, duration_s: float) -> None:
-        ends = node.id, self._rng.choice(self._others(node))
-        self._stall(*ends, 2 * duration_s)
-        self._world.after(duration_s / 2, lambda: self._cluster.network.reconnect(*ends))
+        self._send_late(node.id, self._rng.choice(self._peers(node)), duration_s)
 
-    def _stall(self, source: object, target: object, duration_s: float) -> None:
-        self._cluster.network.links[source, target].stalled_until = self._world.time + duration_s
+    def _send_late(self, source: int | str, target: int, duration_s: float) -> None:
+        """Hold messages back until later ones have overtaken them on a new connection."""
+        self._network.stall(source, target, 2 * duration_s)
+        self._world.after(duration_s / 2, lambda: self._network.reconnect(source, target))
+
+    # Disks
 
     def _hang_disk(self, node: SimNode, duration_s: float) -> None:
         node.disk_hung_until = self._world.time + duration_s
@@ -153,36 +166,16 @@ class Faults:
     def _fail_fsync(self, node: SimNode, _: float) -> None:
         node.disk.fail_next_sync = True
 
-    def _jump_wall_clock(self, node: SimNode, _: float) -> None:
-        node.clock.wall_offset_s += self._rng.uniform(-10, 10)
-
-    def _hang_up_client(self, node: SimNode, _: float) -> None:
-        if connections := self._cluster.clients_of(node.id):
-            self._cluster.hang_up(self._rng.choice(connections))
-
-    def _hide_from_clients(self, node: SimNode, duration_s: float) -> None:
-        """Stall the other nodes' replies to one client, so that it stays with a deposed leader."""
-        for other in self._others(node):
-            for connection in self._cluster.clients_of(other)[:1]:
-                self._stall(other, f"connection {connection}", 2 * duration_s)
-
-    def _transfer(self, node: SimNode, _: float) -> None:
-        if leader := self._cluster.leader():
-            successor = self._rng.choice(self._others(leader))
-            leader.feed(lambda replica: replica.raft.transfer(leader.clock.now(), successor))
-
-    def _crash_in_housekeeping(self, node: SimNode, _: float) -> None:
-        node.schedule_crash(self._rng.randrange(40), power_loss=self._rng.random() < 0.5)
-
     def _fill_disk(self, node: SimNode, duration_s: float) -> None:
         node.disk.is_full = True
         self._world.after(duration_s, lambda: setattr(node.disk, "is_full", False))
 
-    def _damage_snapshot(self, _node: SimNode, _: float) -> None:
-        """Flip a bit of a snapshot, always on node 1: if every copy were damaged, nothing could
-        help.
-        """
-        node = self._cluster.nodes[1]
+    def _crash_in_housekeeping(self, node: SimNode, _: float) -> None:
+        node.schedule_crash(self._rng.randrange(40), power_loss=self._rng.random() < 0.5)
+
+    def _damage_snapshot(self, node: SimNode, _: float) -> None:
+        """Flip a bit of a snapshot. If every node's were damaged, nothing could help."""
+        node = self._cluster.first_node(node.shard)
         folder = node.disk.folder("snapshots")
         if names := [name for name in sorted(folder.names()) if name.endswith(".lz4")]:
             file = folder.open(self._rng.choice(names[-2:]))
@@ -190,7 +183,7 @@ class Faults:
             node.kill()
 
     def _damage_journal(self, node: SimNode, _: float) -> None:
-        """Flip one bit of a synced journal. There is one operator, so one loss at a time."""
+        """Flip a bit of what a journal has synced."""
         name = self._rng.choice((INPUTS, EVENTS))
         if not self._can_lose(node) or node.replica is None:
             return
@@ -203,18 +196,100 @@ class Faults:
                 node.damaged = name
                 node.start()
 
-    def _can_lose(self, node: SimNode) -> bool:
-        """Whether this node's data can be destroyed while the shard can still repair it."""
-        cluster = self._cluster
-        is_calm = not cluster.is_replacing and not any(each.damaged for each in cluster.living())
-        return is_calm and node.id != 1 and cluster.leader() is not None
-
     def _lose_disk(self, node: SimNode, duration_s: float) -> None:
         if self._can_lose(node):
             node.is_gone = True
             node.kill()
             self._replace(node, duration_s)
 
+    def _can_lose(self, node: SimNode) -> bool:
+        """Whether a node's data may be destroyed. There is one operator, so one loss at a time."""
+        has_leader = self._cluster.leader(node.shard) is not None
+        return (
+            self._is_operator_free()
+            and node is not self._cluster.first_node(node.shard)
+            and has_leader
+        )
+
+    def _is_operator_free(self) -> bool:
+        cluster = self._cluster
+        is_busy = cluster.is_changing_members or cluster.misfounded is not None
+        return not is_busy and not any(each.damaged for each in cluster.living())
+
+    # Clocks
+
+    def _nudge_wall_clock(self, node: SimNode, _: float) -> None:
+        node.clock.wall_offset_s = self._rng.uniform(-0.2, 0.2)
+
+    def _set_wall_clock_far_off(self, node: SimNode, _: float) -> None:
+        error_s = self._rng.choice((10, 3600, 400 * 86_400)) * self._rng.choice((-1, 1, 1))
+        self._cluster.first_node(node.shard).clock.wall_offset_s = error_s
+
+    # Operators
+
+    def _transfer(self, node: SimNode, _: float) -> None:
+        if leader := self._cluster.leader(node.shard):
+            successor = self._rng.choice(self._peers(leader))
+            leader.feed(lambda replica: replica.raft.transfer(leader.clock.now(), successor))
+
     def _replace(self, node: SimNode, _: float) -> None:
-        if not self._cluster.is_replacing and not any(n.damaged for n in self._cluster.living()):
+        if self._is_operator_free():
             self._cluster.replace(node)
+
+    def _reinitialise(self, node: SimNode, _: float) -> None:
+        if self._can_lose(node):
+            self._cluster.reinitialise(node)
+
+    def _add_shard(self, _node: SimNode, _: float) -> None:
+        cluster = self._cluster
+        if self._is_operator_free() and len(cluster.invariants) == cluster.profile.shards < 3:
+            cluster.add_shard()
+
+    def _upgrade(self, node: SimNode, _: float) -> None:
+        self._cluster.upgrade(node)
+
+    # Gateways, clients and the ledger
+
+    def _kill_gateway(self, _node: SimNode, _: float) -> None:
+        self._a_gateway().kill(power_loss=self._rng.random() < 0.3)
+
+    def _terminate_gateway(self, _node: SimNode, _: float) -> None:
+        self._a_gateway().terminate()
+
+    def _freeze_gateway(self, _node: SimNode, duration_s: float) -> None:
+        self._a_gateway().freeze(2 * duration_s)
+
+    def _cut_gateway_off(self, node: SimNode, duration_s: float) -> None:
+        gateway = self._a_gateway()
+        for target in (node.id, *self._rng.choice(([], self._peers(node)))):
+            self._network.cut(gateway.host, target, duration_s)
+
+    def _delay_gateway(self, node: SimNode, duration_s: float) -> None:
+        self._send_late(self._a_gateway().host, node.id, duration_s)
+
+    def _stall_gateway(self, node: SimNode, duration_s: float) -> None:
+        """Hold a gateway's requests back until its clients have given up and gone to another."""
+        gateway = self._a_gateway()
+        for target in (node.id, *self._peers(node)):
+            self._network.stall(gateway.host, target, 0.5 + duration_s)
+
+    def _hide_from_gateways(self, node: SimNode, duration_s: float) -> None:
+        """Let a gateway hear nothing from a node's peers, so it stays with a deposed leader."""
+        gateway = self._a_gateway()
+        for peer in self._peers(node):
+            self._network.stall(peer, gateway.host, 2 * duration_s)
+
+    def _cut_client_off(self, _node: SimNode, duration_s: float) -> None:
+        gateway = self._a_gateway()
+        for client in self._cluster.client_hosts:
+            if self._rng.random() < 0.5:
+                self._network.cut(client, gateway.host, duration_s)
+
+    def _delay_replies(self, _node: SimNode, duration_s: float) -> None:
+        gateway = self._a_gateway()
+        for client in self._cluster.client_hosts:
+            self._network.stall(gateway.host, client, 2 * duration_s * self._rng.random())
+
+    def _kill_ledger(self, _node: SimNode, _: float) -> None:
+        for ledger in self._cluster.ledgers:
+            ledger.kill()

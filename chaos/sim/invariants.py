@@ -1,43 +1,72 @@
-"""Raft's safety invariants, checked inside every simulated node after every step."""
+"""What only a simulator can check: the inside of every node of a shard, after every step."""
 
 from collections.abc import Iterable
 
 from quorumex.chaos.sim.node import SimNode
-from quorumex.chaos.sim.world import Violation
+from quorumex.chaos.sim.runtime.world import Violation
+from quorumex.cluster.offline.history import StoredHistory
 from quorumex.cluster.replica import Replica
+from quorumex.cluster.shard_clock import MAX_SKEW_S
 from quorumex.cluster.storage.event_log import EventChunk
 
 
 class InvariantChecker:
-    """Checks for one leader a term, one lease at a time, and one entry and state at each index."""
+    """Checks one shard, and keeps its true event log whatever retention deletes."""
 
     def __init__(self) -> None:
-        self._seen_chunks: dict[int, EventChunk] = {}  # By first event.
+        self.rules = 0  # The newest version that any replica has switched to.
+        self._chunks: dict[int, EventChunk] = {}  # By first event.
         self._leaders: dict[int, Replica] = {}  # By term.
-        self._committed_terms: list[int] = [0]  # By index.
+        self._committed_terms: dict[int, int] = {}  # By index.
+        self._commit = 0
         self._hashes: dict[int, int] = {}  # By applied index.
 
-    def after_step(self, node: SimNode, replica: Replica, nodes: Iterable[SimNode]) -> None:
-        raft, log, machine = replica.raft, replica.log, replica.machine
-        if raft.leadership and self._leaders.setdefault(log.term, replica) is not replica:
-            raise Violation(f"term {log.term} has two leaders")
-        if raft.has_lease(node.clock.now()):
-            for other in nodes:
-                rival = None if other is node else other.replica
-                if rival is not None and rival.raft.has_lease(other.clock.now()):
-                    raise Violation(f"nodes {node.id} and {other.id} both hold the lease")
+    @property
+    def log(self) -> list[EventChunk]:
+        return [self._chunks[first] for first in sorted(self._chunks)]
 
-        terms = self._committed_terms
+    def after_step(self, node: SimNode, replica: Replica, nodes: Iterable[SimNode]) -> None:
+        """Check that a term has one leader, one node has the lease, and replicas agree."""
+        raft, log, machine = replica.raft, replica.log, replica.machine
+        self.rules = max(self.rules, machine.rules)
+        if raft.leadership:
+            if self._leaders.setdefault(log.term, replica) is not replica:
+                raise Violation(f"term {log.term} has two leaders")
+            if raft.has_lease(node.clock.now()):
+                _check_no_other_lease(node, nodes)
+
         if raft.commit > log.last:
             raise Violation(f"node {node.id} has lost committed entry {raft.commit}")
-        known = min(raft.commit, len(terms) - 1)
-        if log.term_at(known) != terms[known]:
-            raise Violation(f"two different entries were committed at index {known}")
-        terms += map(log.term_at, range(len(terms), raft.commit + 1))
+        for index in range(max(log.base, min(raft.commit, self._commit)), raft.commit + 1):
+            if self._committed_terms.setdefault(index, log.term_at(index)) != log.term_at(index):
+                raise Violation(f"two different entries were committed at index {index}")
+        self._commit = max(self._commit, raft.commit)
+
         if self._hashes.setdefault(machine.applied, machine.applied_hash) != machine.applied_hash:
             raise Violation(f"node {node.id} has diverged by index {machine.applied}")
 
-    def check_chunk(self, chunk: EventChunk) -> None:
-        """Check that a chunk equals every earlier copy: in a reply, a stream or the final log."""
-        if self._seen_chunks.setdefault(chunk.first, chunk) != chunk:
-            raise Violation(f"clients were told two different things about event {chunk.first}")
+    def emitted(self, node: SimNode, chunk: EventChunk) -> None:
+        """Record a chunk that a replica has produced. Every replica must produce the same."""
+        if (ahead_s := (chunk.time_ns - node.clock.world.wall_ns) / 1e9) > MAX_SKEW_S:
+            raise Violation(f"event {chunk.first} is stamped {ahead_s:.0f} s in the future")
+        if self._chunks.setdefault(chunk.first, chunk) != chunk:
+            raise Violation(f"node {node.id} has its own version of event {chunk.first}")
+
+    def check_settled(self, nodes: list[SimNode], *, is_history_whole: bool) -> None:
+        """Check that replicas at rest hold one state, and have stored all that was emitted."""
+        states = [list(node.replica.machine.snapshot()) for node in nodes if node.replica]
+        if states.count(states[0]) != len(nodes):
+            raise Violation("the replicas hold different states")
+        log = self.log
+        for node in nodes:
+            stored = list(StoredHistory(node.packs(), *node.journals().values()).chunks(1))
+            due = log if is_history_whole else [*(self._chunks.get(c.first) for c in stored)]
+            if stored[-len(due) :] != due or stored[-1] != log[-1]:
+                raise Violation(f"node {node.id} has not stored the events that were emitted")
+
+
+def _check_no_other_lease(holder: SimNode, nodes: Iterable[SimNode]) -> None:
+    for other in nodes:
+        rival = other.replica if other is not holder and other.shard == holder.shard else None
+        if rival is not None and rival.raft.has_lease(other.clock.now()):
+            raise Violation(f"nodes {holder.id} and {other.id} both hold the lease")

@@ -9,8 +9,11 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from quorumex.chaos.sim.cluster import SimCluster
+from quorumex.chaos.sim.disaster import Disaster
 from quorumex.chaos.sim.faults import Faults
-from quorumex.chaos.sim.world import Violation
+from quorumex.chaos.sim.profile import Profile
+from quorumex.chaos.sim.runtime.world import Violation
+from quorumex.chaos.sim.site import Site
 
 _CHAOS_S = (2.0, 3.0, 4.0, 10.0)  # Short runs try more mixes of faults in the same time.
 _SEEDS_QUEUED = 1000
@@ -28,23 +31,45 @@ class Outcome:
 
 
 def simulate(seed: int) -> Outcome:
-    """Run one seed."""
+    """Run one seed: faults, healing and the final check, and for some the same after a disaster."""
     violation = None
-    with closing(SimCluster(seed, size=5 if seed % 8 == 7 else 3)) as cluster:
+    with closing(Site(seed)) as site:
         try:
-            cluster.set_up()
-            faults = Faults(cluster)
-            cluster.world.run(cluster.world.rng.choice(_CHAOS_S))
-            faults.stop()
-            cluster.world.note("all faults end")
-            cluster.heal_and_check()
+            _run(site)
         except Violation as error:
             violation = str(error)
-        except Exception as error:  # No fault here may make a node fail.
+        except Exception as error:  # No fault here may make a program fail.
             place = traceback.extract_tb(error.__traceback__)[-1]
             violation = f"{type(error).__name__} in {place.name}: {error}"
-    cluster.world.note(f"VIOLATION: {violation}" if violation else "every check has passed")
-    return Outcome(seed, violation, cluster.world.counts, cluster.world.timeline)
+            violation = violation.replace(f"{site.root}/", "")
+    site.world.note(f"VIOLATION: {violation}" if violation else "every check has passed")
+    return Outcome(seed, violation, site.world.counts, site.world.timeline)
+
+
+def _run(site: Site) -> None:
+    cluster, chaos_s = (
+        SimCluster(site, Profile.draw(site.world.rng)),
+        site.world.rng.choice(_CHAOS_S),
+    )
+    cluster.set_up()
+    if not cluster.profile.ends_in_disaster:
+        _break_and_check(cluster, chaos_s)
+        return
+    disaster, choice = Disaster(cluster), site.world.rng.random()
+    disaster.take_images_within(chaos_s)
+    _break_and_check(cluster, chaos_s)
+    second = disaster.recover() if choice < 0.6 else disaster.restore(with_mistake=choice < 0.9)
+    second.set_up()
+    _break_and_check(second, min(_CHAOS_S))
+    disaster.check(second)
+
+
+def _break_and_check(cluster: SimCluster, chaos_s: float) -> None:
+    faults = Faults(cluster)
+    cluster.world.run(chaos_s)
+    faults.stop()
+    cluster.world.note("all faults end")
+    cluster.heal_and_check()
 
 
 def simulate_all(seeds: range, jobs: int) -> Iterator[Outcome]:

@@ -15,8 +15,10 @@ class AlwaysYieldingVenue:
 
     rules = RULES_VERSION
 
-    def __init__(self) -> None:
-        self._venue = Venue()
+    def __init__(self, shard: int, rules: int) -> None:
+        """With `rules` below the newest, it stands for an earlier release."""
+        self.rules = rules
+        self._venue = Venue(shard)
 
     def apply(self, step: Step, request: bytes) -> bytes:
         reply = self._venue.apply(step, request)
@@ -29,6 +31,9 @@ class AlwaysYieldingVenue:
     def fire_timers(self, step: Step) -> None:
         self._venue.fire_timers(step)
         step.breathe()
+
+    def rewind_time(self, step: Step, back_ns: int) -> None:
+        self._venue.rewind_time(step, back_ns)
 
     def query(self, request: bytes, breathe: Callable[[], None]) -> bytes:
         breathe()

@@ -1,7 +1,6 @@
 """A true history passes, and each way of spoiling it fails the check that is meant for it."""
 
 import re
-from contextlib import closing
 from copy import deepcopy
 from pathlib import Path
 
@@ -9,14 +8,14 @@ import pytest
 
 from quorumex.chaos.check.checker import CHECKS, check
 from quorumex.chaos.check.history import body_of
-from quorumex.chaos.sim.cluster import SimCluster
+from support.simulation import simulated_cluster
 
 TESTS = Path(__file__).parents[1]
 
 
 @pytest.fixture(scope="module")
 def true_history():
-    with closing(SimCluster(seed=2)) as cluster:
+    with simulated_cluster(seed=2) as cluster:
         cluster.set_up()
         cluster.request_interval_s = 0.02
         cluster.world.run(2)

@@ -3,37 +3,36 @@
 Each scenario ends with the cluster healing, and the checker finding nothing lost or doubled.
 """
 
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
 import pytest
 from msgspec.structs import replace
 
-from quorumex.chaos.sim.cluster import SimCluster
-from quorumex.chaos.sim.disk import SimDisk
-from quorumex.chaos.sim.service import AlwaysYieldingVenue
+from quorumex.chaos.sim.runtime.disk import SimDisk
 from quorumex.cluster.protocol.messages import (
     AddMember,
     ReadEvents,
     ReadFile,
     RemoveMember,
-    Request,
 )
 from quorumex.cluster.protocol.replies import RefusalCause
 from quorumex.cluster.settings import Archive, Snapshots
-from quorumex.cluster.state_machine.divergence import DivergedError
 from quorumex.cluster.storage.archive import SNAPSHOT
 from quorumex.cluster.storage.snapshot_transfer import SnapshotTransfer
+from quorumex.journal.errors import StorageError
 from quorumex.journal.pack_store import PackStore
+from support.simulation import request, simulated_cluster, work_off
 
 FREQUENT_SNAPSHOTS = Snapshots(input_bytes=15_000)
 DEFAULT_ARCHIVE = Archive()
 
 
 @contextmanager
-def scenario(archive=DEFAULT_ARCHIVE, *, heals=True):
-    with closing(SimCluster(seed=3, snapshots=FREQUENT_SNAPSHOTS, archive=archive)) as cluster:
+def scenario(archive=DEFAULT_ARCHIVE, *, heals=True, before=lambda cluster: None, **profile):
+    with simulated_cluster(3, snapshots=FREQUENT_SNAPSHOTS, archive=archive, **profile) as cluster:
         cluster.on_crash = lambda node: cluster.world.after(0.05, node.start)
         cluster.set_up()
+        before(cluster)
         cluster.request_interval_s = 0.04
         more_snapshots(cluster, 4)
         yield cluster
@@ -88,11 +87,8 @@ def damage_snapshots(node, newest):
 
 
 def ask(cluster, body):
-    replica = cluster.leader().replica
-    replica.request(0, Request(0, replica.log.term, body))
-    while replica.has_work:
-        replica.work()
-    return next(response.answer for client, response in reversed(replica.responses) if not client)
+    request(cluster.leader(), body)
+    return work_off(cluster.leader())[-1]
 
 
 def test_replicas_store_the_same_bytes_for_a_snapshot(cluster):
@@ -158,8 +154,8 @@ def test_a_damaged_snapshot_falls_back_to_the_one_before(cluster):
     damage_snapshots(node, newest=1)
     restart(node)
     assert node.replica.machine.snapshot_index >= previous.last
-    assert any("trying the snapshot before" in line for line in cluster.world.timeline)
     more_snapshots(cluster, 1)
+    assert any("trying the snapshot before" in line for line in cluster.world.timeline)
     assert cluster.world.counts["installs"] == 0
 
 
@@ -242,9 +238,11 @@ def test_retention_waits_for_a_slow_copy_within_its_budget(budget_bytes, waits):
 @pytest.mark.parametrize("limit", [{"max_bytes": 0}, {"max_age_ms": 0}])
 @pytest.mark.parametrize(("budget_bytes", "waits"), [(1 << 30, True), (0, False)])
 def test_retention_waits_for_a_reader_within_its_budget(limit, budget_bytes, waits):
-    with scenario(Archive(**limit, wait_budget_bytes=budget_bytes), heals=False) as cluster:
-        for client in cluster.clients:
-            client._follow_events = lambda: None
+    def read(cluster):
+        ask(cluster, ReadEvents(1))
+
+    archive = Archive(**limit, wait_budget_bytes=budget_bytes)
+    with scenario(archive, heals=False, before=read) as cluster:
         more_snapshots(cluster, 8)
         cluster.world.run(6)
         answer = ask(cluster, ReadEvents(1))
@@ -296,7 +294,7 @@ def test_a_change_through_an_isolated_leader_is_made_once_and_outlasts_a_blackou
     for other in cluster.nodes:
         cluster.network.cut(leader.id, other, 2)
     cluster.replace(leader)
-    until(cluster, lambda: not cluster.is_replacing)
+    until(cluster, lambda: not cluster.is_changing_members)
     for node in cluster.living():
         node.kill(power_loss=True)
     cluster.expect_progress(limit_s=5)
@@ -321,22 +319,22 @@ def test_an_unsafe_change_is_refused(cluster, change, message):
 def test_a_replica_that_diverges_stops_within_seconds(shows_in_events):
     with scenario(heals=False) as cluster:
         node = a_follower(cluster)
-        cluster.invariants.after_step = lambda *_: None  # The replicas must notice by themselves.
+        # The replicas must notice by themselves.
+        cluster.invariants[0].after_step = cluster.invariants[0].emitted = lambda *_: None
         state = node.replica.machine._service._venue._state
         if shows_in_events:
             state.last_order_id += 1
         else:
             state.limits = replace(state.limits, max_pegs=4999)
-        with pytest.raises(DivergedError, match="quorumex replace") as caught:
+        with pytest.raises(StorageError, match=r"has diverged.*quorumex replace") as caught:
             cluster.world.run(3)
-        assert caught.value.is_outvoted
+        assert caught.value.__context__.is_outvoted
 
 
-def test_new_rules_switch_on_once_every_member_has_them(cluster, monkeypatch):
-    monkeypatch.setattr(AlwaysYieldingVenue, "rules", 2)
-    for node in cluster.living():
-        cluster.world.run(2)
-        assert {each.replica.machine.rules for each in cluster.living()} == {1}
-        node.kill()
-    cluster.world.run(3)
-    assert {each.replica.machine.rules for each in cluster.living()} == {2}
+def test_new_rules_switch_on_once_every_member_has_them():
+    with scenario(starts_on_old_rules=True) as cluster:
+        for node in cluster.living():
+            cluster.world.run(2)
+            assert {each.replica.machine.rules for each in cluster.living()} == {1}
+            cluster.upgrade(node)
+        until(cluster, lambda: cluster.has_newest_rules)

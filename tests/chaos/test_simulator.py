@@ -1,17 +1,15 @@
 """The simulator passes a fixed set of seeds, and some short scenarios of faults."""
 
-from contextlib import closing
-
 import pytest
 
-from quorumex.chaos.sim.cluster import SimCluster
 from quorumex.chaos.sim.run import simulate, simulate_all
 from quorumex.chaos.sim.service import AlwaysYieldingVenue
-from quorumex.cluster.protocol.messages import Query, Request
+from quorumex.cluster.protocol.messages import Query
 from quorumex.cluster.replica import Replica, Tuning
 from quorumex.cluster.settings import Snapshots
 from quorumex.cluster.storage import event_log
 from support.planting import Bug
+from support.simulation import request, simulated_cluster, work_off
 
 ONCE_FAILED = [
     1708,  # A copied pack was checked in the page cache, after its fsync had failed.
@@ -34,7 +32,7 @@ def test_a_seed_replays_exactly():
 
 @pytest.fixture
 def busy():
-    with closing(SimCluster(seed=1, snapshots=Snapshots())) as cluster:
+    with simulated_cluster(seed=1, snapshots=Snapshots()) as cluster:
         cluster.set_up()
         cluster.request_interval_s = 0.01
         cluster.expect_progress(limit_s=3)
@@ -77,11 +75,9 @@ def test_a_jump_of_the_wall_clock_causes_no_election(busy):
 def test_a_frozen_leader_answers_no_read_when_it_wakes(busy, guarded, monkeypatch):
     leader, stale_answers = busy.leader(), []
 
-    def read(replica):
-        replica.request(0, Request(1, replica.log.term, Query(b"")))
-        while replica.has_work:
-            replica.work()
-        stale_answers.extend(response for client, response in replica.responses if client == 0)
+    def read():
+        request(leader, Query(b""))
+        stale_answers.extend(work_off(leader))
         monkeypatch.undo()
 
     if not guarded:
@@ -89,7 +85,7 @@ def test_a_frozen_leader_answers_no_read_when_it_wakes(busy, guarded, monkeypatc
             monkeypatch
         )
     leader.freeze(3)
-    leader.feed(read)
+    leader.process.deliver(read)
     busy.expect_progress(limit_s=2.5)
     busy.world.run(3)
     assert bool(stale_answers) != guarded
@@ -97,7 +93,7 @@ def test_a_frozen_leader_answers_no_read_when_it_wakes(busy, guarded, monkeypatc
 
 @pytest.mark.parametrize("seed", range(5))
 def test_a_leader_is_elected_on_slow_disks(seed):
-    with closing(SimCluster(seed)) as cluster:
+    with simulated_cluster(seed) as cluster:
         hold = 0.4  # Each write waits for the next multiple of this.
 
         def slow_down():
@@ -121,17 +117,15 @@ def test_a_leader_that_cannot_store_events_makes_way(busy, monkeypatch):
 
 
 def test_a_client_that_stops_reading_holds_up_only_its_own_reads(busy):
-    replica = busy.leader().replica
-    replica.congested.add(0)
-    replica.request(0, Request(1, replica.log.term, Query(b"")))
+    leader = busy.leader()
+    leader.replica.congested.add(0)
+    request(leader, Query(b""))
     answered_before = busy.world.counts["reads"]
     busy.expect_progress(limit_s=3)
     assert busy.world.counts["reads"] > answered_before
 
-    replica.congested.clear()
-    while replica.has_work:
-        replica.work()
-    assert [client for client, _ in replica.responses].count(0) == 1
+    leader.replica.congested.clear()
+    assert len(work_off(leader)) == 1
 
 
 def test_a_step_that_takes_many_leases_causes_no_election(monkeypatch):
@@ -143,7 +137,7 @@ def test_a_step_that_takes_many_leases_causes_no_election(monkeypatch):
         return apply(venue, step, request)
 
     monkeypatch.setattr(AlwaysYieldingVenue, "apply", apply_slowly)
-    with closing(SimCluster(seed=1)) as cluster:
+    with simulated_cluster(seed=1) as cluster:
         cluster.tuning = Tuning(slice_s=0)
         cluster.set_up()
         assert cluster.world.time > 1.3

@@ -6,7 +6,8 @@ from random import Random
 
 import pytest
 
-from quorumex.chaos.sim.disk import Killed, SimDisk
+from quorumex.chaos.sim.runtime.disk import SimDisk
+from quorumex.chaos.sim.runtime.process import Killed
 from quorumex.journal import segment
 from quorumex.journal.errors import DamageError, NewerFormatError, StorageError
 from quorumex.journal.journal import Journal

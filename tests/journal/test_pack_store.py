@@ -8,7 +8,8 @@ import lz4.frame
 import pytest
 import zstandard
 
-from quorumex.chaos.sim.disk import Killed, SimDisk
+from quorumex.chaos.sim.runtime.disk import SimDisk
+from quorumex.chaos.sim.runtime.process import Killed
 from quorumex.journal import pack
 from quorumex.journal.errors import DamageError, NewerFormatError
 from quorumex.journal.os_disk import OsFolder

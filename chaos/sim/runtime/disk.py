@@ -1,13 +1,12 @@
 """A disk with a page cache, which can lose power, fail an fsync, or stop in mid-operation."""
 
 import errno
+from collections.abc import Callable
+from copy import deepcopy
 from random import Random
 
+from quorumex.chaos.sim.runtime.process import Killed
 from quorumex.journal.segment import SECTOR_BYTES
-
-
-class Killed(BaseException):
-    """The simulated process died here. Nothing in the product may catch this."""
 
 
 class SimDisk:
@@ -17,6 +16,9 @@ class SimDisk:
         self.operations_left: int | None = None  # Before the process is killed.
         self.fail_next_sync = False
         self.is_full = False
+        self.before_operation: Callable[[], None] = lambda: None  # It may raise `Killed`.
+        self.before_sync: Callable[[int], None] = lambda _: None  # Given the dirty sectors' count.
+        self.on_kill: Callable[[], None] = lambda: None
         self._folders: dict[str, SimFolder] = {}
 
     def folder(self, name: str) -> "SimFolder":
@@ -25,15 +27,26 @@ class SimDisk:
     def wipe(self, name: str) -> None:
         del self._folders[name]
 
+    def wipe_all(self) -> None:
+        self._folders.clear()
+
     def lose_power(self, rng: Random) -> None:
         for folder in self._folders.values():
             folder.lose_power(rng)
 
+    def image(self) -> "SimDisk":
+        """Return a copy of what the disk holds now, page cache included."""
+        image = SimDisk()
+        image._folders = deepcopy(self._folders, {id(self): image})
+        return image
+
     def operate(self) -> None:
-        """Count one disk operation, and raise `Killed` if `operations_left` has run out."""
+        """Count one operation that changes the disk, or die instead if its time has come."""
+        self.before_operation()
         if self.operations_left is not None:
             if self.operations_left == 0:
                 self.operations_left = None
+                self.on_kill()
                 raise Killed
             self.operations_left -= 1
 
@@ -64,6 +77,7 @@ class SimFile:
         self._make_room(size)
 
     def sync(self) -> None:
+        self._disk.before_sync(len(self._dirty))
         self._disk.operate()
         dirty, self._dirty = self._dirty, set()
         if self._disk.fail_next_sync:  # As on Linux, the pages now count as clean all the same.

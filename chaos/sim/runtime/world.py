@@ -1,4 +1,4 @@
-"""The simulator's event queue, seeded randomness and clocks."""
+"""Simulated time: one queue of actions, one source of randomness, and the machines' clocks."""
 
 import heapq
 import itertools
@@ -11,24 +11,29 @@ _WALL_START_NS = 1_800_000_000 * 10**9
 
 
 class Violation(Exception):
-    """The system broke one of its guarantees."""
+    """The system broke one of its promises."""
 
 
 class World:
-    """A discrete-event scheduler, with the run's random generator, counters and timeline."""
+    """Runs actions in order of simulated time, and keeps a timeline and counts of what happened."""
 
     def __init__(self, seed: int) -> None:
         self.rng = Random(seed)
         self.time = 0.0
         self.counts: Counter[str] = Counter()
         self.timeline: list[str] = []
-        self._queue: list[tuple[float, int, Callable[[], None]]] = []
+        self._queue: list[tuple[float, int, Callable[[], object]]] = []
         self._order = itertools.count()
 
-    def after(self, delay_s: float, action: Callable[[], None]) -> None:
+    @property
+    def wall_ns(self) -> int:
+        """The true time of day."""
+        return _WALL_START_NS + int(self.time * 1e9)
+
+    def after(self, delay_s: float, action: Callable[[], object]) -> None:
         self.at(self.time + delay_s, action)
 
-    def at(self, time: float, action: Callable[[], None]) -> None:
+    def at(self, time: float, action: Callable[[], object]) -> None:
         """Schedule an action. Those at one time run in the order in which they were scheduled."""
         heapq.heappush(self._queue, (time, next(self._order), action))
 
@@ -39,8 +44,8 @@ class World:
             action()
         self.time = end
 
-    def run_until(self, condition: Callable[[], bool], limit_s: float, what: str) -> None:
-        """Run until `condition` holds, and raise `Violation` if that takes over `limit_s`."""
+    def run_until(self, condition: Callable[[], object], limit_s: float, what: str) -> None:
+        """Run until the condition holds. It is a violation if that takes more than `limit_s`."""
         end = self.time + limit_s
         while not condition():
             if self.time >= end:
@@ -53,10 +58,10 @@ class World:
 
 @dataclass
 class SimClock:
-    """A node's monotonic and wall clocks, which drift from simulated time by `rate`."""
+    """One machine's clocks. The monotonic one drifts, and the wall clock can be set wrong."""
 
     world: World
-    rate: float
+    rate: float = 1.0
     offset_s: float = 0.0
     wall_offset_s: float = 0.0
 
@@ -64,4 +69,4 @@ class SimClock:
         return self.offset_s + self.world.time * self.rate
 
     def wall_ns(self) -> int:
-        return _WALL_START_NS + int((self.wall_offset_s + self.world.time * self.rate) * 1e9)
+        return self.world.wall_ns + int(self.wall_offset_s * 1e9)

@@ -1,0 +1,47 @@
+"""The shape of one simulated cluster: its size, limits and users, mostly drawn from the seed."""
+
+from dataclasses import dataclass, field
+from random import Random
+
+from quorumex.cluster.settings import Archive, Snapshots
+
+
+@dataclass(frozen=True)
+class Profile:
+    """By default: one shard of three nodes, one gateway, and only the checked workload."""
+
+    shards: int = 1
+    nodes_per_shard: int = 3
+    gateways: int = 1
+    snapshots: Snapshots | None = None  # These two are drawn from the seed if they are not given.
+    archive: Archive | None = None
+    caps: dict[str, int] = field(default_factory=dict)
+    bot_share: float = 0.0  # The chance that each kind of bot takes part.
+    has_ledger: bool = False
+    starts_on_old_rules: bool = False
+    ends_in_disaster: bool = False
+
+    @classmethod
+    def draw(cls, rng: Random) -> "Profile":
+        """Half the seeds have one shard and nothing else, to try more of consensus in the time."""
+        if rng.random() < 0.5:
+            return cls(nodes_per_shard=rng.choice((3, 3, 3, 5)))
+        caps = {"max_pegs": rng.choice((3, 5000)), "max_slices": rng.choice((3, 10_000))}
+        if rng.random() < 0.4:
+            caps["remembered_ids"] = rng.choice((1, 10))
+        # The ledger and a restore need the whole history.
+        deletes_history = rng.random() < 0.15
+        return cls(
+            shards=rng.choice((1, 2, 2, 2, 3)),
+            gateways=rng.choice((1, 2, 2)),
+            archive=Archive(max_bytes=0, wait_budget_bytes=0) if deletes_history else None,
+            caps=caps,
+            bot_share=rng.choice((0.3, 0.6, 1.0)),
+            has_ledger=not deletes_history and rng.random() < 0.5,
+            starts_on_old_rules=rng.random() < 0.2,
+            ends_in_disaster=not deletes_history and rng.random() < 0.3,
+        )
+
+    @property
+    def deletes_history(self) -> bool:
+        return self.archive is not None and 0 in (self.archive.max_bytes, self.archive.max_age_ms)

@@ -1,0 +1,1 @@
+"""The simulated operating system: time, processes, threads, sockets, gRPC and disks."""
