@@ -13,7 +13,7 @@ from setuptools.command.build_py import build_py
 
 COMPILED = {
     "engine": "auction average_cost book ladder listener order price",
-    "oms": "algos groups hours pegs stops",
+    "oms": "algos groups hours pegs stop_triggers",
     "venue": "queries service",
     "venue/managed": "algos contingency managed_order pegs release trigger_index "
     "trigger_loop validation",

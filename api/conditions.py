@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, Final, NamedTuple
 
-from quorumex.api.commands import COMMANDS
+from quorumex.api.command_table import COMMANDS
 from quorumex.v1.commands_pb2 import Command, MassCancelRequest
 
 CONDITIONS_VERSION: Final = 2

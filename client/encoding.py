@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from quorumex.api.commands import COMMANDS
+from quorumex.api.command_table import COMMANDS
 from quorumex.api.fields import COMMAND_DECIMALS, DECIMAL_LISTS
 from quorumex.client import commands
 from quorumex.client.enums import NUMBERS

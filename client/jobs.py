@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Final
 from zlib import crc32
 
-from quorumex.api.commands import Routing, kinds_routed
+from quorumex.api.command_table import Routing, kinds_routed
 from quorumex.api.conditions import repeated_mass_cancel
 from quorumex.api.results import merge_results
 from quorumex.client.errors import NotAppliedError, OutcomeUnknownError

@@ -6,8 +6,8 @@ from typing import Final, TypeVar
 
 import msgspec
 
-from quorumex.posttrade.accounting import BUY, SELL, Fill, Mark
 from quorumex.posttrade.merge import Cut, Places, Run
+from quorumex.posttrade.pnl import BUY, SELL, Fill, Mark
 from quorumex.venue.schema.events import OperatorActed, Trade
 
 RESET_ACTION: Final = "ResetLeaderboard"

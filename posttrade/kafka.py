@@ -11,10 +11,10 @@ from google.protobuf.message import DecodeError
 from xxhash import xxh3_64_intdigest
 
 from quorumex.engine.price import MAX_PRICE, parse_price
-from quorumex.posttrade.accounting import BUY, SELL, Fill, Mark
 from quorumex.posttrade.batch import RESET_ACTION, Batch, Checkpoint
 from quorumex.posttrade.errors import HaltError, OutageError
 from quorumex.posttrade.merge import Places, check_epoch, next_event
+from quorumex.posttrade.pnl import BUY, SELL, Fill, Mark
 from quorumex.posttrade.settings import Kafka
 from quorumex.v1.posttrade_pb2 import Progress, Record
 

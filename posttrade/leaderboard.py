@@ -8,8 +8,8 @@ from typing import Final, NamedTuple, Protocol
 
 import msgspec
 
-from quorumex.posttrade.accounting import Holder
 from quorumex.posttrade.merge import Places
+from quorumex.posttrade.pnl import Holder
 
 KEY_LENGTH: Final = 48
 _ZERO: Final = 1 << (4 * KEY_LENGTH - 1)

@@ -12,7 +12,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import reduce
 
-from quorumex.posttrade.accounting import Fees, Fill, Holder, Holding, Mark, Position
 from quorumex.posttrade.batch import Batch, earliest
 from quorumex.posttrade.partition import (
     LedgerPartition,
@@ -20,6 +19,7 @@ from quorumex.posttrade.partition import (
     partition_count,
     partition_of,
 )
+from quorumex.posttrade.pnl import Fees, Fill, Holder, Holding, Mark, Position
 from quorumex.posttrade.settings import PostTrade
 
 

@@ -15,10 +15,10 @@ import msgspec
 from msgspec.structs import astuple
 
 from quorumex.posttrade import schema
-from quorumex.posttrade.accounting import Fill, Holding, Mark, Position
 from quorumex.posttrade.batch import Checkpoint
 from quorumex.posttrade.errors import HaltError, OutageError
 from quorumex.posttrade.extras import require
+from quorumex.posttrade.pnl import Fill, Holding, Mark, Position
 from quorumex.posttrade.schema import DOCUMENTS, FILLS, MARKS, POSITIONS
 from quorumex.posttrade.settings import SQLITE_NAME, PostTrade
 from quorumex.posttrade.sql import Connection, Sqlite

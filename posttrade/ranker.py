@@ -6,9 +6,9 @@ than its own knows that the board was lost or is old, and rewrites all of it.
 
 import secrets
 
-from quorumex.posttrade.accounting import Holder
 from quorumex.posttrade.leaderboard import Leaderboard, LeaderboardHead
 from quorumex.posttrade.ledger import Ledger
+from quorumex.posttrade.pnl import Holder
 
 
 class Ranker:

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from quorumex.posttrade.accounting import Fill, Mark, Position
 from quorumex.posttrade.errors import OutageError
 from quorumex.posttrade.extras import open_redis_leaderboard
 from quorumex.posttrade.leaderboard import Leaderboard, LeaderboardHead, Standing
 from quorumex.posttrade.merge import Places
 from quorumex.posttrade.partition import LedgerPartition, partition_count, partition_of
+from quorumex.posttrade.pnl import Fill, Mark, Position
 from quorumex.posttrade.settings import PostTrade
 from quorumex.posttrade.sql_leaderboard import SqlLeaderboard
 

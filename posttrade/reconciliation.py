@@ -12,10 +12,10 @@ import msgspec
 from xxhash import xxh3_64_intdigest
 
 from quorumex.engine.price import format_price
-from quorumex.posttrade.accounting import Fees, Fill, Holding, Mark, Position
 from quorumex.posttrade.batch import batch_of
 from quorumex.posttrade.merge import Cut, Run, next_event
 from quorumex.posttrade.partition import LedgerPartition, partition_of
+from quorumex.posttrade.pnl import Fees, Fill, Holding, Mark, Position
 
 _encode: Final = msgspec.msgpack.Encoder().encode
 

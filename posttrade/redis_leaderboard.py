@@ -15,7 +15,6 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from quorumex.posttrade.accounting import Holder
 from quorumex.posttrade.errors import HaltError, OutageError
 from quorumex.posttrade.leaderboard import (
     KEY_LENGTH,
@@ -24,6 +23,7 @@ from quorumex.posttrade.leaderboard import (
     profit_of,
     sort_key,
 )
+from quorumex.posttrade.pnl import Holder
 
 _TIMEOUT_S: Final = 2.0
 _ACCOUNTS_PER_CALL: Final = 500

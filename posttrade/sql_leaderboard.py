@@ -1,8 +1,8 @@
 """The leaderboard in the ledger's own database, for a cluster that has no Redis."""
 
-from quorumex.posttrade.accounting import Holder
 from quorumex.posttrade.leaderboard import LeaderboardHead, Standing, profit_of, sort_key
 from quorumex.posttrade.partition import LedgerPartition
+from quorumex.posttrade.pnl import Holder
 from quorumex.posttrade.schema import RANKS
 
 

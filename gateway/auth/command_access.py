@@ -1,6 +1,6 @@
 """Decides which commands a principal may give, what they cost it, and which are audited.
 
-The rules are those of the table in api/commands.py. A command that has no row there is refused.
+The rules are those of the table in api/command_table.py. A command that has no row there is refused.
 """
 
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ from typing import Any, Final, final
 from google.protobuf import text_format
 from google.protobuf.message import Message
 
-from quorumex.api.commands import COMMANDS, NOT_IN_TABLE, CommandSpec
+from quorumex.api.command_table import COMMANDS, NOT_IN_TABLE, CommandSpec
 from quorumex.gateway.auth.principal import FEED, OPERATOR, TRADER, Principal
 from quorumex.gateway.auth.rate_limits import Demand
 from quorumex.v1 import commands_pb2

@@ -1,7 +1,7 @@
 """Authenticates every RPC and WebSocket route, and checks the principal's role.
 
 `ACCESS` lists the roles that may call each method, and a method that is not listed cannot be
-served. The entries for commands come from the table in api/commands.py.
+served. The entries for commands come from the table in api/command_table.py.
 """
 
 import asyncio
@@ -12,7 +12,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Final
 
-from quorumex.api import commands
+from quorumex.api import command_table
 from quorumex.gateway.auth import tokens
 from quorumex.gateway.auth.jwks import KeySet
 from quorumex.gateway.auth.principal import FEED, OPERATOR, ROLES, TRADER, VIEWER
@@ -30,11 +30,11 @@ _OPERATOR_ONLY: Final = (
 )
 _ANY_ROLE: Final = "GetBook ListInstruments GetSymbolMap Subscribe ServerReflectionInfo"
 _COMMAND_ROLES: Final[list[tuple[str, list[str]]]] = [
-    (spec.rpc, [] if spec.role == OPERATOR else [spec.role]) for spec in commands.COMMANDS
+    (spec.rpc, [] if spec.role == OPERATOR else [spec.role]) for spec in command_table.COMMANDS
 ]
 
 # The unary RPCs that carry a command.
-COMMANDS: Final = frozenset(spec.rpc for spec in commands.COMMANDS)
+COMMANDS: Final = frozenset(spec.rpc for spec in command_table.COMMANDS)
 ACCESS: Final[dict[str, tuple[str, ...]]] = {
     method: (*roles, OPERATOR)
     for methods, roles in (

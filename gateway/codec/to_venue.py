@@ -4,14 +4,14 @@ Nothing is validated here, so that every command is rejected or carried out in i
 venue. Values are only clipped to a size that can be logged, in a way that leaves a bad one bad.
 
 New orders, cancels, amends and replaces are translated by hand, for speed, and so is a schedule.
-Every other row of api/commands.py is translated by matching field names.
+Every other row of api/command_table.py is translated by matching field names.
 """
 
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any, Final, final
 
-from quorumex.api.commands import COMMANDS, NOT_IN_TABLE
+from quorumex.api.command_table import COMMANDS, NOT_IN_TABLE
 from quorumex.api.conditions import CONDITION_FIELDS, AccountVersion, conditions_of
 from quorumex.api.fields import DECIMAL_FIELDS
 from quorumex.engine.price import parse_price

@@ -18,10 +18,10 @@ from quorumex.gateway.codec.to_venue import clip
 from quorumex.gateway.errors import CallError
 from quorumex.gateway.shards.batcher import OnBehalfOf
 from quorumex.gateway.shards.pool import ShardPool, from_all
-from quorumex.posttrade.accounting import Fill, Mark, Position
 from quorumex.posttrade.errors import HaltError, OutageError
 from quorumex.posttrade.leaderboard import Standing
 from quorumex.posttrade.merge import Places, next_event
+from quorumex.posttrade.pnl import Fill, Mark, Position
 from quorumex.posttrade.reader import Holdings, Page, Ranking, Reader
 from quorumex.posttrade.settings import PostTrade
 from quorumex.v1 import posttrade_pb2 as api

@@ -1,4 +1,4 @@
-"""Serves the unary RPCs that carry a command, routing each as api/commands.py says."""
+"""Serves the unary RPCs that carry a command, routing each as api/command_table.py says."""
 
 import asyncio
 from functools import partial
@@ -6,7 +6,7 @@ from typing import Any, Final
 
 from google.protobuf.message_factory import GetMessageClass
 
-from quorumex.api.commands import COMMANDS, CommandSpec, Routing
+from quorumex.api.command_table import COMMANDS, CommandSpec, Routing
 from quorumex.api.conditions import repeated_mass_cancel
 from quorumex.api.results import merge_results
 from quorumex.gateway.auth import command_access

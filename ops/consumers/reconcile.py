@@ -16,10 +16,10 @@ from quorumex.gateway.shards.pool import ShardPool, from_all
 from quorumex.ops.config.file import ConfigFile
 from quorumex.ops.consumers.tail import LogTail
 from quorumex.ops.watch_only_pool import watch_only_pool
-from quorumex.posttrade.accounting import Fees
 from quorumex.posttrade.errors import OutageError
 from quorumex.posttrade.merge import Cut
 from quorumex.posttrade.partition import LedgerPartition, PartitionState, partition_count
+from quorumex.posttrade.pnl import Fees
 from quorumex.posttrade.reconciliation import PartitionReconciliation, imbalances
 from quorumex.v1.events_pb2 import Cursor
 from quorumex.venue.schema.events import skim_events

@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from quorumex.api.commands import COMMANDS, NOT_IN_TABLE
+from quorumex.api.command_table import COMMANDS, NOT_IN_TABLE
 from quorumex.cli.orderfile import native
 from quorumex.client import commands as sdk_commands
 from quorumex.client import jobs

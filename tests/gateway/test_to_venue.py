@@ -2,7 +2,7 @@
 
 import pytest
 
-from quorumex.api.commands import COMMANDS
+from quorumex.api.command_table import COMMANDS
 from quorumex.engine.price import MALFORMED, ONE
 from quorumex.gateway.codec import to_venue
 from quorumex.v1.commands_pb2 import CancelOrderRequest

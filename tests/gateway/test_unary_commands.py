@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from quorumex.api.commands import COMMANDS
+from quorumex.api.command_table import COMMANDS
 from quorumex.cluster.protocol.replies import Applied
 from quorumex.engine.price import ONE
 from quorumex.gateway.auth.principal import Principal

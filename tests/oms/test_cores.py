@@ -11,7 +11,7 @@ from quorumex.oms.algos import Pov, Twap, Vwap
 from quorumex.oms.groups import ENTRY, STOP_LOSS, TAKE_PROFIT, Bracket, Group
 from quorumex.oms.hours import DAY_S, Hours
 from quorumex.oms.pegs import CONVERT, NOTHING, REPLACE, SUBMIT, WITHDRAW, Grid, Peg, Quote
-from quorumex.oms.stops import Stop, Stops
+from quorumex.oms.stop_triggers import Stop, Stops
 
 GRID = Grid(tick=2, lowest=90, highest=120, has_half_ticks=False)
 

@@ -13,12 +13,12 @@ from quorumex.chaos.harness import servers
 from quorumex.engine.order import MAX_QTY
 from quorumex.engine.price import MAX_PRICE
 from quorumex.posttrade import schema
-from quorumex.posttrade.accounting import BUY, SELL, Fill, Mark
 from quorumex.posttrade.batch import Batch, Checkpoint
 from quorumex.posttrade.errors import HaltError, OutageError
 from quorumex.posttrade.extras import open_redis_leaderboard
 from quorumex.posttrade.ledger import Ledger
 from quorumex.posttrade.partition import LedgerPartition
+from quorumex.posttrade.pnl import BUY, SELL, Fill, Mark
 from quorumex.posttrade.ranker import Ranker
 from quorumex.posttrade.reader import Reader
 from quorumex.posttrade.settings import Fee, PostTrade

@@ -8,7 +8,7 @@ from quorumex.engine.order import NO_PRICE
 from quorumex.oms.algos import Algo, Pov, Twap, Vwap
 from quorumex.oms.groups import ENTRY, STOP_LOSS, Bracket, Group
 from quorumex.oms.pegs import Peg
-from quorumex.oms.stops import Stop
+from quorumex.oms.stop_triggers import Stop
 from quorumex.venue.schema.commands import EXTERNAL, ON_LAST, TWAP, VWAP, Instructions
 from quorumex.venue.schema.snapshot_rows import Firing
 

@@ -1,7 +1,7 @@
 """Activates a managed order: places it in the book, or holds it until its stop fires."""
 
 from quorumex.engine.order import FOK, IOC, NO_PRICE
-from quorumex.oms.stops import Stop
+from quorumex.oms.stop_triggers import Stop
 from quorumex.venue.managed import contingency
 from quorumex.venue.managed.trigger_index import LAST
 from quorumex.venue.risk import credit

@@ -8,7 +8,7 @@ from sortedcontainers import SortedList
 
 from quorumex.engine.order import NO_PRICE
 from quorumex.oms.pegs import Quote
-from quorumex.oms.stops import Stop, Stops
+from quorumex.oms.stop_triggers import Stop, Stops
 from quorumex.venue.managed.managed_order import ManagedOrder
 from quorumex.venue.schema.commands import ON_ASK, ON_BID, ON_LAST
 from quorumex.venue.schema.snapshot_rows import Firing

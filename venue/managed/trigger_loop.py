@@ -12,7 +12,7 @@ the pegs against the quotes; release one stop. That ends, because:
 
 from quorumex.engine.order import BUY, DAY, GTC, GTD, NO_PRICE, SELL
 from quorumex.oms.groups import STOP_LOSS, TAKE_PROFIT, Bracket
-from quorumex.oms.stops import Stop
+from quorumex.oms.stop_triggers import Stop
 from quorumex.venue.managed import algos, contingency, pegs
 from quorumex.venue.managed.managed_order import ManagedOrder
 from quorumex.venue.managed.release import hold, place

@@ -5,7 +5,7 @@ Each validates everything before it changes anything.
 
 from quorumex.engine.order import MAX_QTY, NO_PRICE, OPEN
 from quorumex.oms.groups import STOP_LOSS, TAKE_PROFIT, Bracket
-from quorumex.oms.stops import Stop
+from quorumex.oms.stop_triggers import Stop
 from quorumex.venue.managed import algos, contingency, pegs, validation
 from quorumex.venue.managed.release import hold
 from quorumex.venue.orders.validation import check_given, check_qty

@@ -4,7 +4,7 @@ Commands arrive unchecked: the venue validates them, so a bad one is rejected in
 in an enumerated field means "not given". Prices are in billionths; see `quorumex.engine.price`.
 
 Once released, a tag keeps its meaning and its fields keep their positions. Each command that a
-client can give also needs a row in api/commands.py. decoding.py says which version of the rules
+client can give also needs a row in api/command_table.py. decoding.py says which version of the rules
 reads which records.
 """
 

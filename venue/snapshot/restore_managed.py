@@ -1,7 +1,7 @@
 """Restores a managed order's stop, peg, algo and bracket from its row in a snapshot."""
 
 from quorumex.engine.order import NO_PRICE
-from quorumex.oms.stops import Stop
+from quorumex.oms.stop_triggers import Stop
 from quorumex.venue.managed import algos
 from quorumex.venue.managed.managed_order import ManagedOrder
 from quorumex.venue.schema.snapshot_rows import AlgoRow, ManagedRow

@@ -8,7 +8,7 @@ from random import Random
 import pytest
 
 from quorumex.engine.price import ONE
-from quorumex.posttrade.accounting import BUY, SELL, Fees, Fill, Mark, Position
+from quorumex.posttrade.pnl import BUY, SELL, Fees, Fill, Mark, Position
 from quorumex.posttrade.settings import Fee
 
 
