@@ -26,14 +26,14 @@ from quorumex.cluster.raft.log import RaftLog
 from quorumex.cluster.raft.messages import (
     Ack,
     Append,
-    Echo,
+    LeaseAck,
     Message,
     NewerTerm,
     Outbox,
     PreVote,
     PreVoteGrant,
     Reject,
-    TakeOver,
+    TimeoutNow,
     VoteGrant,
     VoteRequest,
 )
@@ -161,11 +161,11 @@ class Raft:
         match message:
             case Append():
                 self._on_append(now, peer, message)
-            case Ack() | Reject() | Echo():
+            case Ack() | Reject() | LeaseAck():
                 self._on_answer(now, peer, message)
             case VoteGrant():
                 self._on_vote_grant(now, peer, message)
-            case TakeOver() if self.leadership is None and self.me in self._members.voters:
+            case TimeoutNow() if self.leadership is None and self.me in self._members.voters:
                 self._campaign(now, Reason.INHERITED, peer)
         return None
 
@@ -321,7 +321,7 @@ class Raft:
         self._leaders_safe_commit = max(self._leaders_safe_commit, append.safe_commit)
         if self.needs_snapshot or self._disk_busy_s(now) > self._timing.heartbeat_s:
             # A promise needs no disk, since booting makes one too.
-            self.outbox.append((leader, Echo(log.term, append.sent_at)))
+            self.outbox.append((leader, LeaseAck(log.term, append.sent_at)))
         if self.needs_snapshot or log.unsynced_bytes > 4 * self._flow.window_bytes:
             return
 
@@ -336,7 +336,7 @@ class Raft:
             hint = log.last if append.prev_index > log.last else self.commit
             self._send_once_synced(leader, Reject(log.term, hint, append.sent_at, append.attempt))
 
-    def _on_answer(self, now: float, peer: int, answer: Ack | Reject | Echo) -> None:
+    def _on_answer(self, now: float, peer: int, answer: Ack | Reject | LeaseAck) -> None:
         """As the leader: renew the lease, record the follower's progress, and send it more."""
         lead = self.leadership
         if lead is None or peer not in lead.followers:
@@ -345,7 +345,7 @@ class Raft:
         lead.heard(follower, answer.sent_at)
         if isinstance(answer, Reject):
             follower.rejected(answer, self.log.last)
-        elif isinstance(answer, Echo):
+        elif isinstance(answer, LeaseAck):
             follower.fit_to_lead = False
         else:
             if answer.index > self.log.last:
@@ -358,7 +358,7 @@ class Raft:
             if lead.successor == peer and has_everything and follower.fit_to_lead:
                 # The lease must be gone before the successor hears of it.
                 self._step_down(now, Reason.HANDED_OVER, peer)
-                self.outbox.append((peer, TakeOver(self.log.term)))
+                self.outbox.append((peer, TimeoutNow(self.log.term)))
                 return
         self._replicate(now, lead)
 

@@ -67,7 +67,7 @@ class Reject(_Message, tag=7):
     attempt: int
 
 
-class Echo(_Message, tag=8):
+class LeaseAck(_Message, tag=8):
     """The follower has made its promise, which renews the lease, but cannot acknowledge yet."""
 
     sent_at: float
@@ -77,8 +77,8 @@ class NewerTerm(_Message, tag=9):
     """The answer to an append from a deposed leader."""
 
 
-class TakeOver(_Message, tag=10):
-    """The leader has stepped down, and its successor is to campaign at once: Raft's TimeoutNow."""
+class TimeoutNow(_Message, tag=10):
+    """The leader has stepped down, and its successor is to campaign at once."""
 
 
 Message = (
@@ -89,8 +89,8 @@ Message = (
     | Append
     | Ack
     | Reject
-    | Echo
+    | LeaseAck
     | NewerTerm
-    | TakeOver
+    | TimeoutNow
 )
 Outbox = list[tuple[int, Message]]  # (Destination node, message) pairs.

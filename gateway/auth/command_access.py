@@ -28,7 +28,7 @@ _ROLE_REFUSALS: Final = {
 
 @final
 class _Rule:
-    """What `screen` needs from a row of the table, in a class that compiled code reads directly."""
+    """What `authorize` needs from a row of the table, in a class that compiled code reads directly."""
 
     def __init__(self, spec: CommandSpec) -> None:
         self.role: str = spec.role
@@ -50,7 +50,7 @@ def unwrapped(command: Command) -> Command:
     return command.command if type(command) is _CONDITIONAL else command
 
 
-def screen(principal: Principal, batch: list[Command]) -> Demand:
+def authorize(principal: Principal, batch: list[Command]) -> Demand:
     """Replace each command that the principal may not give with `Forbidden`, in position.
 
     Returns what the batch draws from each token bucket. A refused command is charged to the
@@ -87,7 +87,7 @@ def screen(principal: Principal, batch: list[Command]) -> Demand:
 def notes(
     principal: Principal, given: Iterable[commands_pb2.Command], batch: list[Command]
 ) -> list[Note]:
-    """Return an audit note for each audited command in a batch that has been screened.
+    """Return an audit note for each audited command in a batch that has been authorized.
 
     `given` holds the messages from which the batch was translated. It is read only if needed.
     """

@@ -162,7 +162,7 @@ class TradeStream:
             count = sum(1 for _ in given)
             raise CallError.invalid(f"a batch holds {MAX_BATCH_COMMANDS} commands, not {count}")
         principal = self._call.principal
-        demand = command_access.screen(principal, commands)
+        demand = command_access.authorize(principal, commands)
         if (
             shard.rules < CONDITIONS_VERSION
             and Conditional in map(type, commands)

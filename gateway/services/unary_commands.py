@@ -66,7 +66,7 @@ class UnaryCommands:
         given = [commands_pb2.Command(**{spec.kind: request})]
         batch, principal, deadline = to_venue.translate(given), call.principal, call.deadline()
         try:
-            demand = command_access.screen(principal, batch)
+            demand = command_access.authorize(principal, batch)
             if principal.tier is not None:
                 self._rate_limiter.take(principal.tier, demand)
             if (command := batch[0]) is unsupported.UNKNOWN_FIELD:

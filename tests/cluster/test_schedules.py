@@ -7,7 +7,7 @@ from quorumex.cluster.raft.core import Raft
 from quorumex.cluster.raft.election import Election
 from quorumex.cluster.raft.leadership import FlowLimits, Leadership, Progress
 from quorumex.cluster.raft.log import first_records
-from quorumex.cluster.raft.messages import Ack, Append, Reject, TakeOver
+from quorumex.cluster.raft.messages import Ack, Append, Reject, TimeoutNow
 from quorumex.cluster.raft.records import Members
 from quorumex.cluster.settings import Timing
 from support.planting import Bug
@@ -446,7 +446,7 @@ def a_leader_gives_up_its_lease_before_it_hands_over():
 
 
 @guarded_by(
-    Raft, "receive", STALE_TERM, STALE_TERM[:-1] + " and not isinstance(message, TakeOver):"
+    Raft, "receive", STALE_TERM, STALE_TERM[:-1] + " and not isinstance(message, TimeoutNow):"
 )
 def a_handover_from_an_earlier_term_is_ignored():
     harness = RaftHarness.led_by_1()
@@ -454,7 +454,7 @@ def a_handover_from_an_earlier_term_is_ignored():
     harness.deliver(1, 2)
     harness.deliver(2, 1)
     [late_handover] = harness.lose(2, 1)
-    assert isinstance(late_handover, TakeOver)
+    assert isinstance(late_handover, TimeoutNow)
     harness.elect(3, 1)
     harness.exchange(3, 1, 2)
     harness.heartbeat(3, 1, 2)

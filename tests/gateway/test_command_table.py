@@ -38,9 +38,9 @@ def principal(roles, accounts=None):
     return Principal("bot", "t", frozenset(roles), accounts, None, 0)
 
 
-def screened(command, roles, accounts=None):
+def authorized(command, roles, accounts=None):
     batch = [command]
-    command_access.screen(principal(roles, accounts), batch)
+    command_access.authorize(principal(roles, accounts), batch)
     return batch[0]
 
 
@@ -85,25 +85,25 @@ def test_the_stream_and_the_unary_rpc_allow_the_same_roles(spec, role):
     else:
         needed, refusal = "trader", "only a trader or an operator may do that"
     command, is_allowed = command_of({spec.kind: {}}), role in (needed, "operator")
-    assert screened(command, [role]) == (command if is_allowed else Forbidden(refusal))
+    assert authorized(command, [role]) == (command if is_allowed else Forbidden(refusal))
     assert (role in rpc_access.ACCESS[spec.rpc]) == is_allowed
 
 
 @pytest.mark.parametrize("kind", [spec.kind for spec in COMMANDS if spec.role == "trader"])
 def test_a_trader_is_held_to_the_accounts_of_its_token(kind):
     command = command_of({kind: {"account": "ann"}})
-    assert screened(command, ["trader"], frozenset(["ann"])) is command
+    assert authorized(command, ["trader"], frozenset(["ann"])) is command
     refusal = Forbidden("the token is not for account ann")
-    assert screened(command, ["trader"], frozenset(["bo"])) == refusal
+    assert authorized(command, ["trader"], frozenset(["bo"])) == refusal
 
 
 def test_a_condition_hides_no_command_from_the_checks_or_the_audit():
     order = command_of({"submit_order": {"account": "ann", "deadline": {"seconds": 1}}})
-    assert screened(order, ["trader"], frozenset(["ann"])) is order
-    assert type(screened(order, ["trader"], frozenset(["bo"]))) is Forbidden
+    assert authorized(order, ["trader"], frozenset(["ann"])) is order
+    assert type(authorized(order, ["trader"], frozenset(["bo"]))) is Forbidden
     given = [Command(set_account={"account": "ann", "version": "1-2"})]
     batch = to_venue.translate(given)
-    assert type(screened(batch[0], ["trader"])) is Forbidden
+    assert type(authorized(batch[0], ["trader"])) is Forbidden
     [note] = command_access.notes(principal(["operator"]), given, batch)
     assert (note.action, note.detail) == ("SetAccount", 'account: "ann"')
 
@@ -122,13 +122,13 @@ def test_operator_commands_are_audited(spec):
     ids=lambda command: type(command).__name__,
 )
 def test_a_struct_with_no_row_is_refused_for_everyone(command, roles):
-    assert screened(command, roles) == Forbidden(NOT_IN_TABLE)
+    assert authorized(command, roles) == Forbidden(NOT_IN_TABLE)
 
 
 @pytest.mark.parametrize("roles", ROLE_SETS, ids="+".join)
 def test_a_kind_with_no_row_is_refused_for_everyone(monkeypatch, roles):
     monkeypatch.delitem(to_venue._TRANSLATORS, "set_quote")
-    command = screened(command_of({"set_quote": {"symbol": "X"}}), roles)
+    command = authorized(command_of({"set_quote": {"symbol": "X"}}), roles)
     [result], events = LocalVenue().apply(command)
     assert (result.reason, result.message, events) == ("forbidden", NOT_IN_TABLE, [])
 
@@ -137,7 +137,7 @@ def test_a_kind_with_no_row_is_refused_for_everyone(monkeypatch, roles):
 @pytest.mark.parametrize("data", [b"", b"\xa2\x06\x00"], ids=["empty", "from a later release"])
 def test_an_empty_or_unknown_command_is_a_bad_command(data, roles):
     given = Command.FromString(data)
-    [result], _ = LocalVenue().apply(screened(to_venue.command_of(given), roles))
+    [result], _ = LocalVenue().apply(authorized(to_venue.command_of(given), roles))
     assert (result.reason, jobs.route_of(given)) == ("bad_command", "")
 
 

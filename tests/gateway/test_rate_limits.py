@@ -75,7 +75,7 @@ def test_commands_are_counted_by_account_and_cancels_apart():
     principal = Principal("bot", "t", frozenset(["trader"]), frozenset(["a", "b"]), TIER, 0)
     batch = [NewOrder(account, "X", "1", 1, 1) for account in "aabc"]
     batch += [Cancel("a", "X", "1"), MassCancel("a"), SetLimits()]
-    assert command_access.screen(principal, batch) == {
+    assert command_access.authorize(principal, batch) == {
         ("commands", "t", "a"): 2,
         ("commands", "t", "b"): 1,
         ("cancels", "t", "a"): 2,

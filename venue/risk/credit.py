@@ -43,7 +43,7 @@ def exposure(account: Account, credit_line: CreditLine) -> int:
     """Return the account's exposure, first revaluing the orders that have changed."""
     while credit_line.changed:
         order, _ = credit_line.changed.popitem()
-        credit_line.discharge(order)
+        credit_line.release(order)
         credit_line.charge(order, _own_price(order), order.open)
         order.instrument.book.listener.count_work()
     total = account.positions_cost + credit_line.priced_value

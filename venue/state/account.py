@@ -35,7 +35,7 @@ class CreditLine:
         self.charges[order] = price, qty
         self._add(order.instrument, price, qty)
 
-    def discharge(self, order: "VenueOrder") -> None:
+    def release(self, order: "VenueOrder") -> None:
         """Stop counting an order against the line."""
         self.changed.pop(order, None)
         if order in self.charges:
@@ -97,7 +97,7 @@ class Account:
     def unlink(self, order: "VenueOrder") -> None:
         """Remove an order from the account's open orders, and from its credit line."""
         if self.credit_line is not None:
-            self.credit_line.discharge(order)
+            self.credit_line.release(order)
         older, newer = order.older, order.newer
         if older is None:
             self.oldest = newer
