@@ -8,7 +8,7 @@ from quorumex.engine.price import format_price
 from quorumex.venue.market.phases import indicative_price
 from quorumex.venue.risk import credit
 from quorumex.venue.schema import reads
-from quorumex.venue.schema.internal_commands import Switch
+from quorumex.venue.schema.internal_commands import KillSwitch
 from quorumex.venue.schema.reads import GetOrder, ListOpenOrders, Orders, OrderView
 from quorumex.venue.schema.reject_reasons import UNKNOWN_ORDER, Rejection
 from quorumex.venue.state.account import Account
@@ -101,7 +101,7 @@ def _pending_sync(state: ShardState, question: reads.GetPendingSync) -> reads.Pe
     return reads.PendingSync(
         version,
         state.map if version > question.map_version else None,
-        [Switch(a.tenant, a.name, a.switch_stamp, a.enabled, a.kill_stamp) for a in switches],
+        [KillSwitch(a.tenant, a.name, a.switch_stamp, a.enabled, a.kill_stamp) for a in switches],
         [each.credit for each in limits if each.credit is not None],
     )
 

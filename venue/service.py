@@ -22,6 +22,7 @@ from quorumex.venue.schema.commands import (
     ActAs,
     AddInstrument,
     Amend,
+    AuditNote,
     Cancel,
     CancelOnDisconnect,
     Command,
@@ -29,7 +30,6 @@ from quorumex.venue.schema.commands import (
     MassCancel,
     MultiLeg,
     NewOrder,
-    Note,
     OnceOnly,
     PackedBatch,
     Pause,
@@ -71,7 +71,7 @@ from quorumex.venue.state.timers import EXPIRY
 _NEW_ORDER: Final = NewOrder
 _CANCEL: Final = Cancel
 _ACT_AS: Final = ActAs
-_NOTE: Final = Note
+_NOTE: Final = AuditNote
 _CONDITIONAL: Final = Conditional
 _MASS_CANCEL: Final = MassCancel
 
@@ -309,7 +309,7 @@ def _known_part(packed: msgspec.Raw, *, is_strict: bool) -> Command | None:
         command: Command = decode_command(known) if is_strict else decode_command_v1(known)
     except _UNDECODABLE:
         return None
-    return None if is_strict and isinstance(command, (ActAs, Note)) else command
+    return None if is_strict and isinstance(command, (ActAs, AuditNote)) else command
 
 
 def _write_result(out: MsgpackWriter, event_count: int, order: VenueOrder) -> None:

@@ -1,6 +1,6 @@
 """Decides which commands a principal may give, what they cost it, and which are audited.
 
-The rules are those of the table in api/command_table.py. A command that has no row there is refused.
+The rules are those of api/command_table.py. A command that has no row there is refused.
 """
 
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ from quorumex.gateway.auth.principal import FEED, OPERATOR, TRADER, Principal
 from quorumex.gateway.auth.rate_limits import Demand
 from quorumex.v1 import commands_pb2
 from quorumex.venue.schema import commands
-from quorumex.venue.schema.commands import Command, Conditional, Note
+from quorumex.venue.schema.commands import AuditNote, Command, Conditional
 from quorumex.venue.schema.internal_commands import Forbidden
 
 _MAX_DETAIL: Final = 500
@@ -28,7 +28,7 @@ _ROLE_REFUSALS: Final = {
 
 @final
 class _Rule:
-    """What `authorize` needs from a row of the table, in a class that compiled code reads directly."""
+    """What `authorize` needs from a row of the table, in a class that compiled code reads fast."""
 
     def __init__(self, spec: CommandSpec) -> None:
         self.role: str = spec.role
@@ -86,7 +86,7 @@ def authorize(principal: Principal, batch: list[Command]) -> Demand:
 
 def notes(
     principal: Principal, given: Iterable[commands_pb2.Command], batch: list[Command]
-) -> list[Note]:
+) -> list[AuditNote]:
     """Return an audit note for each audited command in a batch that has been authorized.
 
     `given` holds the messages from which the batch was translated. It is read only if needed.
@@ -96,11 +96,11 @@ def notes(
     return [note(principal, requests[position].ListFields()[0][1]) for position in positions]
 
 
-def note(principal: Principal, request: Message) -> Note:
+def note(principal: Principal, request: Message) -> AuditNote:
     """Return the audit note which records that the principal made this request."""
     action = request.DESCRIPTOR.name.removesuffix("Request")
     if isinstance(request, commands_pb2.SetAccountRequest):  # Its version says nothing to a reader.
         request = copy(request)
         request.ClearField("version")
     detail = text_format.MessageToString(request, as_one_line=True, print_unknown_fields=False)
-    return Note(principal.tenant, principal.subject, action, detail[:_MAX_DETAIL])
+    return AuditNote(principal.tenant, principal.subject, action, detail[:_MAX_DETAIL])

@@ -22,7 +22,7 @@ from quorumex.gateway.shards.rules import takes_conditions
 from quorumex.gateway.transport.grpc_handlers import Method
 from quorumex.v1 import admin_pb2, commands_pb2, exchange_pb2
 from quorumex.venue.schema import reads
-from quorumex.venue.schema.commands import ActAs, Command, Conditional, Note
+from quorumex.venue.schema.commands import ActAs, AuditNote, Command, Conditional
 from quorumex.venue.schema.internal_commands import Forbidden
 from quorumex.venue.schema.reject_reasons import UNSUPPORTED, WRONG_SHARD
 from quorumex.venue.schema.rules import CONDITIONS_VERSION
@@ -90,7 +90,7 @@ class UnaryCommands:
             await self._shards.await_new_route(deadline, result.message, Outcome.NOT_APPLIED)
 
     async def _execute_on(
-        self, shard: int, command: Command, call: Call, notes: list[Note]
+        self, shard: int, command: Command, call: Call, notes: list[AuditNote]
     ) -> commands_pb2.Result:
         """Execute a command on one shard, with the audit notes. Those are cleared once logged."""
         if type(command) is Conditional and not await self._takes_conditions(shard, call):
@@ -110,7 +110,7 @@ class UnaryCommands:
             raise
 
     async def _execute_on_all(
-        self, given: commands_pb2.Command, call: Call, notes: list[Note]
+        self, given: commands_pb2.Command, call: Call, notes: list[AuditNote]
     ) -> commands_pb2.Result:
         """Execute a command on every shard, and merge the results.
 
@@ -153,7 +153,7 @@ class UnaryCommands:
                     retries[shard.id] = to_venue.command_of(again)
 
     async def _execute_each(
-        self, by_shard: dict[int, Command], call: Call, notes: list[Note]
+        self, by_shard: dict[int, Command], call: Call, notes: list[AuditNote]
     ) -> list[commands_pb2.Result | CallError]:
         """Execute each shard's command, and return its result or error.
 
@@ -170,7 +170,7 @@ class UnaryCommands:
         return [answer for [answer] in await asyncio.gather(*tasks)]
 
     async def _set_account(
-        self, request: commands_pb2.SetAccountRequest, call: Call, notes: list[Note]
+        self, request: commands_pb2.SetAccountRequest, call: Call, notes: list[AuditNote]
     ) -> commands_pb2.Result:
         """Log an account change on one shard, and wait until it has reached every other.
 

@@ -24,9 +24,9 @@ from quorumex.v1.exchange_pb2 import TradeResponse
 from quorumex.venue.schema.commands import (
     MAX_BATCH_COMMANDS,
     ActAs,
+    AuditNote,
     Command,
     CommandBatch,
-    Note,
     encode,
 )
 
@@ -44,7 +44,7 @@ class OnBehalfOf:
 
     act_as: ActAs = field(default_factory=lambda: ActAs(0, "", ""))
     visibility: to_api.Visibility = to_api.EVERYTHING
-    notes: Sequence[Note] = ()
+    notes: Sequence[AuditNote] = ()
 
 
 @dataclass(eq=False, slots=True)

@@ -35,7 +35,7 @@ async def advance_move(shards: ShardPool, moving: SymbolMap) -> None:
     if await _is_listed_on_both(shards, move, adopt):
         reason = BAD_MOVE  # The target would ignore the delivery, and the source then drop it.
     else:
-        depart = internal_commands.Depart(move.number)
+        depart = internal_commands.ExportSymbol(move.number)
         [*_, reason] = await _run(shards, move.source, [adopt, depart])
     if not reason:
         await _deliver(shards, move)
@@ -90,7 +90,7 @@ async def _deliver(shards: ShardPool, move: Move) -> None:
         )
         numbered = enumerate(migration.chunks, arrived.count)
         deliveries = [
-            internal_commands.Deliver(move.number, n, migration.count, chunk)
+            internal_commands.ImportChunk(move.number, n, migration.count, chunk)
             for n, chunk in numbered
         ]
         if any(await _run(shards, move.target, [*deliveries])):

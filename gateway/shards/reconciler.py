@@ -20,7 +20,7 @@ from quorumex.gateway.shards.migration import advance_move
 from quorumex.gateway.shards.pool import ShardPool, from_all, from_each
 from quorumex.venue.schema import internal_commands, reads
 from quorumex.venue.schema.commands import Command
-from quorumex.venue.schema.internal_commands import Credit, Switch
+from quorumex.venue.schema.internal_commands import Credit, KillSwitch
 from quorumex.venue.schema.symbol_map import OWNER, unique_after
 
 _POLL_S: Final = 0.25
@@ -83,7 +83,7 @@ class Reconciler:
         if adopt is not None or (its_version == 0 and shard.id == OWNER):
             nodes = [[(n, str(at)) for n, at in s.addresses.items()] for s in shards.configured]
             await shards.execute(
-                shard.id, [adopt or internal_commands.FoundMap(nodes)], _deadline()
+                shard.id, [adopt or internal_commands.CreateMap(nodes)], _deadline()
             )
             await shards.pending_sync(shard, _deadline())
 
@@ -109,7 +109,11 @@ class Reconciler:
         return still_needed
 
     async def _sync_switches(
-        self, origin: Shard, switches: list[Switch], confirmed: _Confirmed, still_needed: _Confirmed
+        self,
+        origin: Shard,
+        switches: list[KillSwitch],
+        confirmed: _Confirmed,
+        still_needed: _Confirmed,
     ) -> None:
         """Copy kill switches to every shard, page by page, and settle those that all have."""
         blocked = 0
@@ -117,7 +121,7 @@ class Reconciler:
             shards = list(self._shards)
             everywhere = await self._broadcast(shards, switches, confirmed, still_needed)
             done = [
-                internal_commands.Settle(switch, None, len(shards))
+                internal_commands.EndSync(switch, None, len(shards))
                 for switch in compress(switches, everywhere)
             ]
             blocked += len(switches) - await self._settle(origin, done)
@@ -138,7 +142,7 @@ class Reconciler:
         if safe:
             growth = [internal_commands.TakeShare(credit, may_grow=True) for credit in safe]
             await from_all(*(self._shards.execute(s.id, growth, _deadline()) for s in shards))
-        done = [internal_commands.Settle(None, credit, len(shards)) for credit in safe]
+        done = [internal_commands.EndSync(None, credit, len(shards)) for credit in safe]
         return len(limits) - await self._settle(origin, done)
 
     async def _check_splits(self, origin: Shard, shrunk: list[Credit]) -> list[Credit]:
@@ -159,7 +163,7 @@ class Reconciler:
             await self._shards.execute(origin.id, corrections, _deadline())
         return safe
 
-    async def _settle(self, origin: Shard, done: list[internal_commands.Settle]) -> int:
+    async def _settle(self, origin: Shard, done: list[internal_commands.EndSync]) -> int:
         """Tell `origin` that these syncs are complete, and return how many it accepted."""
         results = await self._shards.execute(origin.id, done, _deadline()) if done else ()
         return sum(not result.reason for result in results)
@@ -167,7 +171,7 @@ class Reconciler:
     async def _broadcast(
         self,
         shards: list[Shard],
-        updates: Sequence[Switch | Credit],
+        updates: Sequence[KillSwitch | Credit],
         confirmed: _Confirmed,
         still_needed: _Confirmed,
     ) -> list[bool]:
@@ -208,14 +212,14 @@ class Reconciler:
         return decided + [s for s, result in zip(splits, results, strict=True) if not result.reason]
 
 
-def _sync_command(item: Switch | Credit) -> Command:
-    if isinstance(item, Switch):
-        return internal_commands.CopySwitch(item)
+def _sync_command(item: KillSwitch | Credit) -> Command:
+    if isinstance(item, KillSwitch):
+        return internal_commands.CopyKillSwitch(item)
     return internal_commands.TakeShare(item, may_grow=False)
 
 
-def _key(shard: Shard, item: Switch | Credit) -> tuple[object, ...]:
-    version = item.stamp if isinstance(item, Switch) else item.version
+def _key(shard: Shard, item: KillSwitch | Credit) -> tuple[object, ...]:
+    version = item.stamp if isinstance(item, KillSwitch) else item.version
     return shard.id, item.tenant, item.account, version
 
 

@@ -1,6 +1,7 @@
 """Formats log entries and events as JSON lines, for `quorumex journal dump`.
 
-The kinds and keys that it prints are the class and field names of the stored structs.
+The kinds and keys that it prints are the class and field names of the stored structs, as they were
+when each was released.
 """
 
 import re
@@ -26,6 +27,14 @@ _ENUMS = CHOICES | {
     "days": "Weekday",
     "action": "PegAction",
 }
+_RELEASED_NAMES = {
+    "AuditNote": "Note",
+    "CopyKillSwitch": "CopySwitch",
+    "CreateMap": "FoundMap",
+    "EndSync": "Settle",
+    "ExportSymbol": "Depart",
+    "ImportChunk": "Deliver",
+}
 
 
 def entry_line(entry: Entry) -> bytes:
@@ -49,10 +58,16 @@ def event_lines(chunk: EventChunk, first: int, last: int) -> Iterator[bytes]:
             )
 
 
+def kind_of(struct: type[msgspec.Struct]) -> str:
+    """Return the word that is printed for a tagged struct."""
+    name = _RELEASED_NAMES.get(struct.__name__, struct.__name__)
+    return re.sub(r"(?<=.)(?=[A-Z])", "_", name).lower()
+
+
 def _struct_to_json(record: msgspec.Struct) -> dict[str, Any]:
     row: dict[str, Any] = {}
     if record.__struct_config__.tag is not None:
-        row["kind"] = re.sub(r"(?<=.)(?=[A-Z])", "_", type(record).__name__).lower()
+        row["kind"] = kind_of(type(record))
     for name in record.__struct_fields__:
         if (value := getattr(record, name)) is not None:
             row[name] = _field_to_json(name, value)

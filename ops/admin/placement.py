@@ -19,7 +19,7 @@ from quorumex.journal.errors import StorageError
 from quorumex.ops.admin.replay import Replay
 from quorumex.ops.admin.survey import LoggedMove, Survey, newest_map, survey_venue
 from quorumex.venue.schema.commands import decode_batch
-from quorumex.venue.schema.internal_commands import Deliver
+from quorumex.venue.schema.internal_commands import ImportChunk
 from quorumex.venue.schema.symbol_map import Move
 
 _Age = tuple[int, int]  # A map version, and then one of these steps of a move.
@@ -158,6 +158,6 @@ def _number_of(arrival: LoggedMove, history: StoredHistory) -> int:
         for item in decode_proposal(entry.data).inputs:
             with suppress(msgspec.DecodeError):  # Another sender's batch may hold anything.
                 for command in decode_batch(item.request).commands if type(item) is Batch else ():
-                    if isinstance(command, Deliver):
+                    if isinstance(command, ImportChunk):
                         return command.move
     return 0

@@ -39,11 +39,11 @@ from quorumex.venue.schema.commands import (
 from quorumex.venue.schema.events import Limits
 from quorumex.venue.schema.internal_commands import (
     AdoptMap,
-    CopySwitch,
+    CopyKillSwitch,
     Credit,
-    Deliver,
-    Depart,
-    Switch,
+    ExportSymbol,
+    ImportChunk,
+    KillSwitch,
     TakeShare,
 )
 from quorumex.venue.schema.reject_reasons import SUPERSEDED
@@ -105,7 +105,7 @@ class Repair:
 
     def _copy_accounts(self) -> None:
         """Give each shard the newest kill switches and credit limits, and an empty one the caps."""
-        switches: dict[AccountKey, Switch] = {}
+        switches: dict[AccountKey, KillSwitch] = {}
         limits: dict[AccountKey, Credit] = {}
         pending: set[tuple[AccountKey, tuple[int, int]]] = set()  # Gateways will finish these.
         for survey in self._surveys.values():
@@ -122,7 +122,7 @@ class Repair:
             if not survey.map.version and survey.limits != caps:
                 self._entries[shard].append([SetLimits(*astuple(caps))])
             missed: list[Command] = [
-                CopySwitch(switch)
+                CopyKillSwitch(switch)
                 for key, switch in switches.items()
                 if key not in survey.switches or survey.switches[key].stamp < switch.stamp
             ]
@@ -205,7 +205,7 @@ class Repair:
             # Closing straight from an auction would uncross it.
             commands += (SetMarketState(symbol, to) for to in (MARKET_HALTED, MARKET_CLOSED))
         move = Move(self._next_version(), symbol, shard, target)
-        self._entries[shard].append([*commands, self._adopt(move), Depart(move.number)])
+        self._entries[shard].append([*commands, self._adopt(move), ExportSymbol(move.number)])
 
     def _arrive(self, migration: Migration) -> None:
         """List a migration's symbol on its target, in place of any listing there."""
@@ -214,7 +214,9 @@ class Repair:
             self._depart(move.symbol, move.target, move.target)
         entries = self._entries[move.target]
         entries.append([self._adopt(move)])
-        entries += ([Deliver(move.number, n, len(chunks), each)] for n, each in enumerate(chunks))
+        entries += (
+            [ImportChunk(move.number, n, len(chunks), each)] for n, each in enumerate(chunks)
+        )
         self._listed[move.target][move.symbol] = MARKET_CLOSED
 
     def _placeholder(self, symbol: str, source: int, target: int) -> Migration:
@@ -226,7 +228,7 @@ class Repair:
         counters = Counters(Limits(max_text_length=MAX_TEXT_LENGTH), last_order_id, own, 0)
         scratch.venue.restore([encode([counters])])
         listing: list[Command] = [AddInstrument(symbol), SetMarketState(symbol, MARKET_CLOSED)]
-        _execute(scratch, [*listing, self._adopt(move), Depart(move.number)])
+        _execute(scratch, [*listing, self._adopt(move), ExportSymbol(move.number)])
         return Migration(move, scratch.migration_chunks())
 
     def _adopt(self, move: Move) -> AdoptMap:

@@ -11,7 +11,7 @@ from quorumex.ops.admin.replay import Progress, Replay, no_progress
 from quorumex.venue.schema import snapshot_rows as rows
 from quorumex.venue.schema.commands import encode
 from quorumex.venue.schema.events import Limits, SymbolMoved, skim_events
-from quorumex.venue.schema.internal_commands import Credit, Switch
+from quorumex.venue.schema.internal_commands import Credit, KillSwitch
 from quorumex.venue.schema.symbol_map import SymbolMap
 from quorumex.venue.service import Venue
 
@@ -38,7 +38,7 @@ class Survey:
     last_order_id: int = 0
     listed: dict[str, int] = field(default_factory=dict)  # Each symbol's market state.
     holds_chunks: bool = False
-    switches: dict[AccountKey, Switch] = field(default_factory=dict)
+    switches: dict[AccountKey, KillSwitch] = field(default_factory=dict)
     credits: dict[AccountKey, Credit] = field(default_factory=dict)
     pending_credits: set[AccountKey] = field(default_factory=set)
     moves: dict[str, list[LoggedMove]] = field(default_factory=dict)  # By symbol, oldest first.
@@ -61,7 +61,9 @@ def survey_venue(venue: Venue) -> Survey:
         elif isinstance(row, rows.AccountRow):
             key = row.tenant, row.name
             if row.switch_stamp:
-                found.switches[key] = Switch(*key, row.switch_stamp, row.enabled, row.kill_stamp)
+                found.switches[key] = KillSwitch(
+                    *key, row.switch_stamp, row.enabled, row.kill_stamp
+                )
             if row.credit is not None:
                 found.credits[key] = row.credit
         elif isinstance(row, rows.PendingSyncRow) and not row.is_switch:

@@ -13,14 +13,14 @@ from quorumex.gateway.codec import to_venue
 from quorumex.gateway.services.unary_commands import SERVICES
 from quorumex.v1.commands_pb2 import Command
 from quorumex.venue.schema import commands
-from quorumex.venue.schema.internal_commands import AnyInternalCommand, Depart, Forbidden
+from quorumex.venue.schema.internal_commands import AnyInternalCommand, ExportSymbol, Forbidden
 from support.venues import LocalVenue, command_of
 
 GATEWAY_ONLY = {
     commands.Conditional,
     commands.Unknown,
     commands.ActAs,
-    commands.Note,
+    commands.AuditNote,
     *AnyInternalCommand.__args__,
 }
 ROLE_SETS = [*([role] for role in ROLES), ["trader", "feed"], list(ROLES)]
@@ -118,7 +118,12 @@ def test_operator_commands_are_audited(spec):
 @pytest.mark.parametrize("roles", ROLE_SETS, ids="+".join)
 @pytest.mark.parametrize(
     "command",
-    [Unlisted(), commands.ActAs(1, "other", "root"), commands.Note("t", "root", "", ""), Depart(1)],
+    [
+        Unlisted(),
+        commands.ActAs(1, "other", "root"),
+        commands.AuditNote("t", "root", "", ""),
+        ExportSymbol(1),
+    ],
     ids=lambda command: type(command).__name__,
 )
 def test_a_struct_with_no_row_is_refused_for_everyone(command, roles):

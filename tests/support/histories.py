@@ -27,7 +27,7 @@ class Shards:
 
     def __init__(self, count):
         self.logs = [Replay(shard, empty_history()) for shard in range(count)]
-        self.change_map(internal_commands.FoundMap([[]] * count))
+        self.change_map(internal_commands.CreateMap([[]] * count))
 
     @property
     def map(self):
@@ -57,11 +57,11 @@ class Shards:
         self.on(symbol, commands.SetMarketState(symbol, commands.MARKET_CLOSED))
         self.change_map(internal_commands.BeginMove(symbol, target))
         move = self.map.move
-        self.run(move.source, internal_commands.Depart(move.number))
+        self.run(move.source, internal_commands.ExportSymbol(move.number))
         left = move.source, self.ends()[move.source]
         chunks = self.logs[move.source].migration_chunks()
         for n, chunk in enumerate(chunks):
-            self.run(target, internal_commands.Deliver(move.number, n, len(chunks), chunk))
+            self.run(target, internal_commands.ImportChunk(move.number, n, len(chunks), chunk))
         arrived = target, self.ends()[target]
         self.change_map(internal_commands.EndMove(move.number, has_arrived=True))
         self.on(symbol, commands.SetMarketState(symbol, commands.MARKET_OPEN))

@@ -73,7 +73,7 @@ class LocalVenue:
 def two_shards(rules):
     """Return the venues of a cluster whose second shard was added, and so has no symbols."""
     first, second = LocalVenue(0, rules), LocalVenue(1, rules)
-    first.apply(internal_commands.FoundMap([[]]))
+    first.apply(internal_commands.CreateMap([[]]))
     first.apply(internal_commands.AddShard(1, []))
     second.apply(internal_commands.AdoptMap(first.ask(reads.GetPendingSync(0)).map))
     return first, second
@@ -84,10 +84,10 @@ def move_symbol(source, target, symbol):
     source.apply(commands.SetMarketState(symbol, commands.MARKET_CLOSED))
     source.apply(internal_commands.BeginMove(symbol, target.shard))
     known = source.ask(reads.GetPendingSync(0)).map
-    source.apply(internal_commands.Depart(number := known.move.number))
+    source.apply(internal_commands.ExportSymbol(number := known.move.number))
     chunks = source.ask(reads.GetMigrationChunks(0, 1 << 30)).chunks
     deliveries = [
-        internal_commands.Deliver(number, n, len(chunks), each) for n, each in enumerate(chunks)
+        internal_commands.ImportChunk(number, n, len(chunks), each) for n, each in enumerate(chunks)
     ]
     results, _ = target.apply(internal_commands.AdoptMap(known), *deliveries)
     source.apply(internal_commands.EndMove(number, has_arrived=True))

@@ -117,7 +117,7 @@ def test_a_shard_is_given_the_kill_switch_and_the_credit_limit_that_it_missed(mo
     shards.run(1, commands.SetAccount("ann", enabled=False, credit_limit="10"))
     limit = survey_venue(shards.logs[1].venue).credits["", "ann"]
     split = internal_commands.Credit("", "ann", limit.stamp, limit.round, "10", ["4", "6"])
-    shards.run(1, internal_commands.SplitCredit(split), internal_commands.Settle(None, split, 2))
+    shards.run(1, internal_commands.SplitCredit(split), internal_commands.EndSync(None, split, 2))
     _, replays, _ = repaired({0: shards.history(0, stale), 1: shards.history(1, None)})
     assert not open_orders(replays[0])
     assert survey_venue(replays[0].venue).credits["", "ann"] == split

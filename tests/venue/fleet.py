@@ -33,7 +33,7 @@ class Fleet:
         self._on_step = on_step
         self._gateways = []
         self._crashed = []
-        self.apply(OWNER, internal_commands.FoundMap([[]] * initial_shards))
+        self.apply(OWNER, internal_commands.CreateMap([[]] * initial_shards))
 
     @property
     def map(self):

@@ -29,7 +29,7 @@ class Shards:
         """Copy the pending kill switches, and return whether the account is enabled."""
         for origin, other in (self.venues, self.venues[::-1]):
             switches = origin.ask(reads.GetPendingSync(0)).switches
-            other.apply(*map(internal_commands.CopySwitch, switches))
+            other.apply(*map(internal_commands.CopyKillSwitch, switches))
         [enabled] = {venue.account("ann").enabled for venue in self.venues}
         return enabled
 

@@ -166,9 +166,13 @@ def test_no_command_raises_and_a_rejected_one_changes_nothing(batch, move):
     for command in batch:
         before = host.snapshot()
         results, _ = host.apply(command)
-        assert len(results) == (not isinstance(command, c.ActAs | c.Note))
+        assert len(results) == (not isinstance(command, c.ActAs | c.AuditNote))
         # A refusal to depart is remembered, so that every gateway gets the same one.
-        if results and results[0].reason and not isinstance(command, internal_commands.Depart):
+        if (
+            results
+            and results[0].reason
+            and not isinstance(command, internal_commands.ExportSymbol)
+        ):
             assert results[0].message or isinstance(command, internal_commands.Forbidden)
             assert host.snapshot() == before
     host.apply(c.SetAccount("x", False, "1"), internal_commands.AddShard(2, []))

@@ -11,7 +11,7 @@ from quorumex.gateway.errors import CallError
 from quorumex.gateway.shards import migration
 from quorumex.venue.schema import commands as c
 from quorumex.venue.schema import internal_commands, reads
-from quorumex.venue.schema.internal_commands import Credit, Switch
+from quorumex.venue.schema.internal_commands import Credit, KillSwitch
 from quorumex.venue.schema.symbol_map import OWNER, SymbolMap
 from support.venues import LocalVenue
 
@@ -257,7 +257,7 @@ def test_a_late_growth_does_not_restore_the_share_that_a_symbol_took_away():
     host.apply(c.AddInstrument("X"), c.AddInstrument("Y"), growth)
     host.apply(c.NewOrder("a", "X", "1", BUY, 2, ONE, tif=GTC))
     host.apply(c.SetMarketState("X", c.MARKET_CLOSED), internal_commands.BeginMove("X", 1))
-    host.apply(internal_commands.Depart(2), growth)
+    host.apply(internal_commands.ExportSymbol(2), growth)
     assert host.account("a").credit_share == "0"
 
 
@@ -296,22 +296,23 @@ def test_a_kill_switch_that_is_undone_before_it_spreads_still_cancels():
     other.apply(c.AddInstrument("X", ONE), c.NewOrder("a", "X", "1", BUY, 1, ONE))
     origin.apply(c.SetAccount("a", False), c.SetAccount("a", True))
     [switch] = origin.ask(reads.GetPendingSync(0)).switches
-    _, [_, cancelled] = other.apply(internal_commands.CopySwitch(switch))
+    _, [_, cancelled] = other.apply(internal_commands.CopyKillSwitch(switch))
     assert cancelled.reason == "account_disabled"
     other.apply(c.NewOrder("a", "X", "2", BUY, 1, ONE))
-    assert other.apply(internal_commands.CopySwitch(switch))[1] == []
+    assert other.apply(internal_commands.CopyKillSwitch(switch))[1] == []
 
 
 def test_a_pending_sync_that_is_superseded_lasts_until_every_shard_has_the_newer_one():
     origin = shard(0)
     origin.apply(c.SetAccount("a", False, "9"))
-    switch, credit = Switch("", "a", 99, False, 99), Credit("", "a", 99, 0, "6", ["2"] * 3)
+    switch, credit = KillSwitch("", "a", 99, False, 99), Credit("", "a", 99, 0, "6", ["2"] * 3)
     origin.apply(
-        internal_commands.CopySwitch(switch), internal_commands.TakeShare(credit, may_grow=False)
+        internal_commands.CopyKillSwitch(switch),
+        internal_commands.TakeShare(credit, may_grow=False),
     )
     pending = origin.ask(reads.GetPendingSync(0))
     assert (pending.switches, pending.credits) == ([switch], [credit])
-    origin.apply(internal_commands.Settle(switch, credit, 3))
+    origin.apply(internal_commands.EndSync(switch, credit, 3))
     assert not origin.account("a").is_sync_pending
 
 

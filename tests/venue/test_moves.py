@@ -178,10 +178,10 @@ def depart(source):
     """Close X and have it leave `source`. Return the commands that deliver it."""
     source.apply(c.SetMarketState("X", c.MARKET_CLOSED), internal_commands.AdoptMap(DURING))
     source.yield_count = 0
-    source.apply(internal_commands.Depart(MOVE.number))
+    source.apply(internal_commands.ExportSymbol(MOVE.number))
     migration = source.ask(reads.GetMigrationChunks(0, 1 << 40))
     return [
-        internal_commands.Deliver(MOVE.number, n, migration.count, p)
+        internal_commands.ImportChunk(MOVE.number, n, migration.count, p)
         for n, p in enumerate(migration.chunks)
     ]
 
@@ -205,7 +205,7 @@ def test_a_symbol_on_its_way_is_on_no_shard_and_cannot_be_listed(source, target)
 
 
 def test_a_refusal_to_depart_stands(source):
-    begin = internal_commands.AdoptMap(DURING), internal_commands.Depart(MOVE.number)
+    begin = internal_commands.AdoptMap(DURING), internal_commands.ExportSymbol(MOVE.number)
     assert reasons(source, *begin) == ["", "bad_move"]
     assert reasons(source, c.SetMarketState("X", c.MARKET_CLOSED), *begin) == ["", "", "bad_move"]
     assert reasons(source, c.Cancel("a", "X", "1")) == [""]
@@ -241,7 +241,9 @@ def test_the_kill_switch_catches_orders_on_their_way(source, target, is_enabled_
 def test_a_kill_switch_from_before_the_order_spares_it(source, target):
     source.apply(c.SetAccount("a", False), c.SetAccount("a", True))
     source.apply(c.NewOrder("a", "X", "2", BUY, 5, ONE, tif=GTC))
-    target.apply(*map(internal_commands.CopySwitch, source.ask(reads.GetPendingSync(0)).switches))
+    target.apply(
+        *map(internal_commands.CopyKillSwitch, source.ask(reads.GetPendingSync(0)).switches)
+    )
     assert cancels(target.apply(*depart(source))[1]) == []
 
 

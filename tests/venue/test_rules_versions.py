@@ -12,7 +12,7 @@ ORDER = c.NewOrder("ann", "X", "1", 1, 5, ONE)
 NEXT = c.NewOrder("ann", "X", "2", 1, 5, ONE)
 ICEBERG = c.NewOrder("ann", "X", "1", 1, 5, ONE, instructions=c.Instructions(1))
 LEGS = c.MultiLeg("ann", "1", [c.Leg("X", 1, 1, ONE), c.Leg("Y", 1, 1, ONE)])
-SWITCH = internal_commands.CopySwitch(internal_commands.Switch("", "bo", 1, False))
+SWITCH = internal_commands.CopyKillSwitch(internal_commands.KillSwitch("", "bo", 1, False))
 
 
 def extended(record, *path):

@@ -63,32 +63,32 @@ COMMANDS = [
     c.Unknown(),
 ]
 CREDIT = internal_commands.Credit("tenant", "c", 2 * TIME_NS, 0, "5000")
-SWITCH = internal_commands.Switch("tenant", "e", 7, True, 6)
+SWITCH = internal_commands.KillSwitch("tenant", "e", 7, True, 6)
 NODES = [[(1, "one:7001")], [(2, "two:7001")], [(3, "three:7001")]]
 INTERNAL_COMMANDS = [
     internal_commands.Forbidden("no"),
-    internal_commands.FoundMap(NODES[:1]),
+    internal_commands.CreateMap(NODES[:1]),
     internal_commands.AddShard(1, NODES[1]),
     internal_commands.AdoptMap(SymbolMap(3, 1, NODES, {"Z": 2}, None, 3)),
     c.ActAs(3, "tenant", "operator"),
     c.SetAccount("d", credit_limit="9000.5"),
-    internal_commands.CopySwitch(SWITCH),
+    internal_commands.CopyKillSwitch(SWITCH),
     internal_commands.TakeShare(CREDIT, may_grow=False),
     internal_commands.SplitCredit(replace(CREDIT, shares=["3000", "1000", "1000"])),
     internal_commands.TakeShare(replace(CREDIT, shares=["3000", "1000", "1000"]), may_grow=True),
-    internal_commands.Settle(SWITCH, CREDIT, 3),
+    internal_commands.EndSync(SWITCH, CREDIT, 3),
     c.AddInstrument("Y"),
     c.NewOrder("c", "Y", "1", 1, 2, 5 * ONE, tif=2),
     c.NewOrder("d", "Y", "1", 2, 1, 5 * ONE),
     c.NewOrder("d", "Y", "loo", 2, 1, ONE, tif=6),
     c.SetMarketState("Y", 1),
     internal_commands.BeginMove("X", 1),  # It is not closed, so it stays.
-    internal_commands.Depart(4),
+    internal_commands.ExportSymbol(4),
     internal_commands.EndMove(4, has_arrived=False),
     internal_commands.BeginMove("Y", 1),
-    internal_commands.Depart(6),
-    internal_commands.Deliver(6, 0, 1, b"no piece"),
-    c.Note("tenant", "operator", "move_symbol", "Y"),
+    internal_commands.ExportSymbol(6),
+    internal_commands.ImportChunk(6, 0, 1, b"no piece"),
+    c.AuditNote("tenant", "operator", "move_symbol", "Y"),
 ]
 
 
@@ -169,7 +169,7 @@ def test_the_stored_rows_open_whole():
         source.ask(reads.GetPendingSync(0)).map,
     )
     deliveries = (
-        internal_commands.Deliver(6, n, len(pieces), piece) for n, piece in enumerate(pieces)
+        internal_commands.ImportChunk(6, n, len(pieces), piece) for n, piece in enumerate(pieces)
     )
     target.apply(internal_commands.AdoptMap(known), *deliveries)
     assert target.ask(reads.GetBook("Y", 1)).bids == [(5 * ONE, 1)]

@@ -6,7 +6,7 @@ others. Each change has a stamp, and the highest wins.
 
 from quorumex.venue.orders.mass_cancel import cancel_all
 from quorumex.venue.schema import cancel_reasons
-from quorumex.venue.schema.internal_commands import Switch
+from quorumex.venue.schema.internal_commands import KillSwitch
 from quorumex.venue.state.account import Account
 from quorumex.venue.state.shard_state import ShardState
 
@@ -26,7 +26,7 @@ def enforce(state: ShardState, account: Account) -> None:
         cancel_all(state, account, None, 0, cancel_reasons.ACCOUNT_DISABLED)
 
 
-def copy_switch(state: ShardState, switch: Switch) -> None:
+def copy_switch(state: ShardState, switch: KillSwitch) -> None:
     """Take another shard's setting of the switch, if it is newer.
 
     A disabling cancels orders even if it has been undone since. A pending sync of this shard's

@@ -4,8 +4,8 @@ Commands arrive unchecked: the venue validates them, so a bad one is rejected in
 in an enumerated field means "not given". Prices are in billionths; see `quorumex.engine.price`.
 
 Once released, a tag keeps its meaning and its fields keep their positions. Each command that a
-client can give also needs a row in api/command_table.py. decoding.py says which version of the rules
-reads which records.
+client can give also needs a row in api/command_table.py. decoding.py says which version of the
+rules reads which records.
 """
 
 from typing import Final
@@ -280,7 +280,7 @@ class ActAs(_Record, tag=18):
     operator: str
 
 
-class Note(_Record, tag=19):
+class AuditNote(_Record, tag=19):
     """Records an operator's action in the audit trail.
 
     Like `ActAs` it has no result, so it must follow all the commands that have one.
@@ -331,7 +331,7 @@ CommandV1 = (
     | SetQuote
     | SetSchedule
     | ActAs
-    | Note
+    | AuditNote
     | AnyInternalCommand
 )
 Command = CommandV1 | Conditional

@@ -9,7 +9,7 @@ import msgspec
 from quorumex.venue.schema.symbol_map import Nodes, SymbolMap
 
 
-class Switch(msgspec.Struct, array_like=True, frozen=True, forbid_unknown_fields=True):
+class KillSwitch(msgspec.Struct, array_like=True, frozen=True, forbid_unknown_fields=True):
     """An account's kill switch. The highest stamp wins."""
 
     tenant: str
@@ -44,7 +44,7 @@ class Forbidden(InternalCommand, tag=31):
     message: str
 
 
-class FoundMap(InternalCommand, tag=32):
+class CreateMap(InternalCommand, tag=32):
     """Creates a new cluster's first symbol map, on shard 0."""
 
     shards: list[Nodes]
@@ -70,13 +70,13 @@ class BeginMove(InternalCommand, tag=35):
     target: int
 
 
-class Depart(InternalCommand, tag=36):
+class ExportSymbol(InternalCommand, tag=36):
     """Has the source shard pack the moving symbol into migration chunks, and unlist it."""
 
     move: int
 
 
-class Deliver(InternalCommand, tag=37):
+class ImportChunk(InternalCommand, tag=37):
     """Gives the target one migration chunk, `piece`.
 
     It lists the symbol once it has all `count`.
@@ -95,10 +95,10 @@ class EndMove(InternalCommand, tag=38):
     has_arrived: bool
 
 
-class CopySwitch(InternalCommand, tag=39):
+class CopyKillSwitch(InternalCommand, tag=39):
     """Gives a shard the kill switch that was set on another."""
 
-    switch: Switch
+    switch: KillSwitch
 
 
 class SplitCredit(InternalCommand, tag=40):
@@ -117,28 +117,28 @@ class TakeShare(InternalCommand, tag=41):
     may_grow: bool
 
 
-class Settle(InternalCommand, tag=42):
+class EndSync(InternalCommand, tag=42):
     """Says that `shard_count` shards have a switch or a split.
 
     If that is all of them, the pending sync ends.
     """
 
-    switch: Switch | None
+    switch: KillSwitch | None
     credit: Credit | None
     shard_count: int
 
 
 AnyInternalCommand = (
     Forbidden
-    | FoundMap
+    | CreateMap
     | AddShard
     | AdoptMap
     | BeginMove
-    | Depart
-    | Deliver
+    | ExportSymbol
+    | ImportChunk
     | EndMove
-    | CopySwitch
+    | CopyKillSwitch
     | SplitCredit
     | TakeShare
-    | Settle
+    | EndSync
 )

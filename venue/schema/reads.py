@@ -6,7 +6,7 @@ import msgspec
 
 from quorumex.venue.schema.commands import Instructions
 from quorumex.venue.schema.events import Limits, Terms
-from quorumex.venue.schema.internal_commands import Credit, Switch
+from quorumex.venue.schema.internal_commands import Credit, KillSwitch
 from quorumex.venue.schema.symbol_map import SymbolMap
 
 MAX_BOOK_DEPTH: Final = 100_000
@@ -166,7 +166,7 @@ class PendingSync(_Record, tag=6):
 
     map_version: int
     map: SymbolMap | None
-    switches: list[Switch]
+    switches: list[KillSwitch]
     credits: list[Credit]
 
 

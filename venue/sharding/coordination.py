@@ -40,7 +40,7 @@ def run(state: ShardState, command: internal_commands.InternalCommand) -> None:
     """Carry out one internal command."""
     if isinstance(command, internal_commands.Forbidden):
         raise Rejection(FORBIDDEN, command.message)
-    elif isinstance(command, internal_commands.CopySwitch):
+    elif isinstance(command, internal_commands.CopyKillSwitch):
         _check_stamps(command.switch.stamp, command.switch.kill_stamp)
         kill_switch.copy_switch(state, command.switch)
     elif isinstance(command, internal_commands.SplitCredit):
@@ -48,16 +48,16 @@ def run(state: ShardState, command: internal_commands.InternalCommand) -> None:
     elif isinstance(command, internal_commands.TakeShare):
         _check_stamps(command.credit.stamp, command.credit.round)
         credit_shares.take_share(state, command.credit, may_grow=command.may_grow)
-    elif isinstance(command, internal_commands.Settle):
+    elif isinstance(command, internal_commands.EndSync):
         _settle(state, command)
     elif isinstance(command, internal_commands.AdoptMap):
         _check_stamps(command.map.version)
         check_range("shards", len(command.map.shards), 1, MAX_SHARDS)
         check_range("hashed_shards", command.map.hashed_shards, 1, len(command.map.shards))
         _adopt(state, command.map)
-    elif isinstance(command, internal_commands.Depart):
+    elif isinstance(command, internal_commands.ExportSymbol):
         _depart(state, _current(state, command.move))
-    elif isinstance(command, internal_commands.Deliver):
+    elif isinstance(command, internal_commands.ImportChunk):
         _deliver(state, _current(state, command.move), command)
     elif state.shard == OWNER:
         _adopt(state, replace(_changed_map(state, command), version=state.map.version + 1))
@@ -73,7 +73,7 @@ def _check_stamps(*stamps: int) -> None:
 def _changed_map(state: ShardState, command: internal_commands.InternalCommand) -> SymbolMap:
     """Return the map as a command would change it, before its version is raised."""
     old, count = state.map, len(state.map.shards)
-    if isinstance(command, internal_commands.FoundMap):
+    if isinstance(command, internal_commands.CreateMap):
         if old.version or not 0 < len(command.shards) <= MAX_SHARDS:
             raise Rejection(SUPERSEDED, "the cluster has a map")
         # A shard that has been trading with no map is the home of all that it has listed.
@@ -145,7 +145,7 @@ def _depart(state: ShardState, move: Move) -> None:
         raise Rejection(BAD_MOVE, f"{move.symbol} must be listed and closed")
 
 
-def _deliver(state: ShardState, move: Move, delivery: internal_commands.Deliver) -> None:
+def _deliver(state: ShardState, move: Move, delivery: internal_commands.ImportChunk) -> None:
     """Keep a chunk if it is the next one, and unpack the symbol after the last."""
     if not migration_chunks.has_valid_checksum(
         move, state.events.rules, delivery.index, delivery.count, delivery.piece
@@ -160,7 +160,7 @@ def _deliver(state: ShardState, move: Move, delivery: internal_commands.Deliver)
             migration.unpack(state, move, chunks)
 
 
-def _settle(state: ShardState, command: internal_commands.Settle) -> None:
+def _settle(state: ShardState, command: internal_commands.EndSync) -> None:
     """End a pending sync, if every shard has what is still the newest switch or split."""
     switch, credit = command.switch, command.credit
     if command.shard_count < len(state.map.shards):
