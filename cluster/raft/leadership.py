@@ -38,7 +38,7 @@ class Progress:
     attempt: int = 0  # Goes up at each rewind, so that older rejects can be ignored.
     in_flight: deque[tuple[int, int]] = field(default_factory=deque)  # Last index, bytes.
     in_flight_bytes: int = 0
-    echoed_at: float = -math.inf  # When the newest append that it has answered was sent.
+    acked_at: float = -math.inf  # When the newest append that it has answered was sent.
     heartbeat_at: float = -math.inf
     fit_to_lead: bool = False
     catch_up_target: tuple[int, float] | None = None  # Our last index, and when it was.
@@ -92,12 +92,12 @@ class Leadership:
         Only the followers heard from after `since` count.
         """
         log, followers = self._log, self.followers.values()
-        heard = (peer.match for peer in followers if peer.echoed_at > since)
+        heard = (peer.match for peer in followers if peer.acked_at > since)
         return min((match for match in heard if match >= log.base), default=log.last)
 
     def answers(self, node: int, now: float) -> bool:
         """Whether a member has answered within the last lease period. The leader always has."""
-        return node == self._me or now < self.followers[node].echoed_at + self._timing.lease_s
+        return node == self._me or now < self.followers[node].acked_at + self._timing.lease_s
 
     def track_members(self) -> None:
         """Make `followers` match the log's membership."""
@@ -110,10 +110,12 @@ class Leadership:
 
     def heard(self, follower: Progress, sent_at: float) -> None:
         """Record that a follower answered the append sent at `sent_at`, and renew the lease."""
-        follower.echoed_at = max(follower.echoed_at, sent_at)
+        follower.acked_at = max(follower.acked_at, sent_at)
         members = self._log.members
-        echoes = [peer.echoed_at for node, peer in self.followers.items() if node in members.voters]
-        self.lease.renew(echoes, members.quorum)
+        acked_at = [
+            peer.acked_at for node, peer in self.followers.items() if node in members.voters
+        ]
+        self.lease.renew(acked_at, members.quorum)
 
     def has_caught_up(self, node: int, now: float) -> bool:
         """Whether a follower holds all that the log held less than a lease period ago.

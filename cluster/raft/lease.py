@@ -19,15 +19,15 @@ class Lease:
         self._timing = timing
         self._first_due = now + timing.lease_s
 
-    def renew(self, echoes: list[float], quorum: int) -> None:
+    def renew(self, acked_at: list[float], quorum: int) -> None:
         """Extend the lease as far as the answers of a quorum allow.
 
-        `echoes` holds, for each other voter, when the newest append that it has answered was sent.
+        `acked_at` holds, for each other voter, when the newest append that it has answered was sent.
         The lease runs from a time of *sending*, because no promise can have started before that.
         """
-        echoes.sort(reverse=True)
-        quorum_echoed_at = echoes[quorum - 2]  # The leader is one of the quorum.
-        self.end = max(self.end, quorum_echoed_at + self._timing.lease_s)
+        acked_at.sort(reverse=True)
+        quorum_acked_at = acked_at[quorum - 2]  # The leader is one of the quorum.
+        self.end = max(self.end, quorum_acked_at + self._timing.lease_s)
 
     def has_lapsed(self, now: float) -> bool:
         """Whether the leader must step down. A new leader has one lease period to get its first."""
