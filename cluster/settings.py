@@ -16,6 +16,9 @@ MAX_NODE_ID = 1_000_000
 MAX_CLOCK_DRIFT = 0.05
 """How far any node's monotonic clock may run fast or slow, as a fraction."""
 
+MAX_SKEW_S = 2.0
+"""How far a clock, or log time, may be from the shard's time before that counts as a fault."""
+
 
 class Timing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Raft's timers. Every member must have the same `promise_ms`."""

@@ -16,8 +16,6 @@ from quorumex.cluster.clock import Clock
 from quorumex.cluster.raft.records import Members
 
 TOLERANCE_NS: Final = 500_000_000
-MAX_SKEW_S: Final = 2.0
-"""How far a clock, or log time, may be from the shard's time before that counts as a fault."""
 
 _REPORT_LIFETIME_S: Final = 3.0
 

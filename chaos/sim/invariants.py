@@ -6,7 +6,7 @@ from quorumex.chaos.sim.node import SimNode
 from quorumex.chaos.sim.runtime.world import Violation
 from quorumex.cluster.offline.history import StoredHistory
 from quorumex.cluster.replica import Replica
-from quorumex.cluster.shard_clock import MAX_SKEW_S
+from quorumex.cluster.settings import MAX_SKEW_S
 from quorumex.cluster.storage.event_log import EventChunk
 
 

@@ -24,8 +24,7 @@ from quorumex.cluster.protocol.messages import (
 from quorumex.cluster.protocol.replies import Answer, Applied
 from quorumex.cluster.raft.core import Raft
 from quorumex.cluster.raft.leadership import Leadership
-from quorumex.cluster.settings import NodeSettings
-from quorumex.cluster.shard_clock import MAX_SKEW_S
+from quorumex.cluster.settings import MAX_SKEW_S, NodeSettings
 from quorumex.cluster.state_machine.inputs import (
     Batch,
     CloseSession,

@@ -22,7 +22,7 @@ class Lease:
     def renew(self, acked_at: list[float], quorum: int) -> None:
         """Extend the lease as far as the answers of a quorum allow.
 
-        `acked_at` holds, for each other voter, when the newest append that it has answered was sent.
+        `acked_at` holds, for each other voter, when the newest append that it answered was sent.
         The lease runs from a time of *sending*, because no promise can have started before that.
         """
         acked_at.sort(reverse=True)

@@ -6,8 +6,7 @@ from typing import Final
 from quorumex.cluster.net.peers import addresses_of
 from quorumex.cluster.net.probe import foreign_nodes, newest_members
 from quorumex.cluster.protocol.messages import Status
-from quorumex.cluster.settings import ShardSettings
-from quorumex.cluster.shard_clock import MAX_SKEW_S
+from quorumex.cluster.settings import MAX_SKEW_S, ShardSettings
 from quorumex.cluster.telemetry.vitals import ElectionCause, LeaderTerm, StepDownCause
 from quorumex.v1.admin_pb2 import Election, NodeStatus, ShardStatus
 
