@@ -19,7 +19,7 @@ from quorumex.cluster.leader import membership
 from quorumex.cluster.leader.reads import Reads
 from quorumex.cluster.leader.sequencer import Responses, Sequencer
 from quorumex.cluster.protocol.messages import ListFiles, ReadFile, Request, Response, Status
-from quorumex.cluster.protocol.rules_gate import RulesGate
+from quorumex.cluster.protocol.rules_gate import RECONNECT_S, RulesGate
 from quorumex.cluster.raft.core import Raft
 from quorumex.cluster.raft.leadership import FlowLimits
 from quorumex.cluster.raft.messages import Message
@@ -44,6 +44,7 @@ class Tuning:
 
     flow: FlowLimits = field(default_factory=FlowLimits)
     slice_s: float = 0.002
+    reconnect_s: float = RECONNECT_S
 
 
 class Replica:
@@ -84,7 +85,7 @@ class Replica:
         self.compactor = Compactor(store, self.raft, settings.archive, self.shard_clock, workers)
 
         self.divergence = DivergenceDetector(self.machine.applied, self.machine.applied_hash)
-        self.rules_gate = RulesGate(me, self.machine, now)
+        self.rules_gate = RulesGate(me, self.machine, now, tuning.reconnect_s)
         self._serving_rules = 0  # A new shard's leader serves only once these are in force.
         self._reports: list[tuple[int, HashReport]] = []
         self._sequencer: Sequencer | None = None

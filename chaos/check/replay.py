@@ -11,6 +11,7 @@ from quorumex.gateway.codec.to_venue import encode_batch
 from quorumex.gateway.shards.client import expect
 from quorumex.venue.schema.commands import encode
 from quorumex.venue.schema.reads import BookView, GetBook, decode_view
+from quorumex.venue.schema.rules import RULES_VERSION
 from quorumex.venue.service import Venue
 
 _SERIES: Final = {
@@ -19,13 +20,15 @@ _SERIES: Final = {
     "trade_id": "trades",
 }
 # A message may quote an id. A replay has no tenants, and one shard.
-_IGNORED_FIELDS: Final = ("cursor", "first_event", "events", "message", "tenant", "shard")
+_IGNORED_FIELDS: Final = frozenset(
+    ("cursor", "first_event", "events", "events_omitted", "message", "tenant", "shard")
+)
 
 
 class Replay:
     """A new venue with the history's setup applied. It is also that venue's `Step`."""
 
-    rules = 1
+    rules = RULES_VERSION
 
     def __init__(self, history: History) -> None:
         self.time_ns = 0

@@ -29,6 +29,7 @@ from quorumex.client.gateways import Gateways
 from quorumex.cluster.raft.leadership import FlowLimits
 from quorumex.cluster.replica import Replica, Tuning
 from quorumex.cluster.storage.archive import EVENTS
+from quorumex.cluster.storage.data_dir import MustBeReplacedError
 from quorumex.cluster.storage.event_log import EventChunk
 from quorumex.cluster.telemetry.probes import Probes
 from quorumex.gateway.auth.principal import OPERATOR
@@ -61,7 +62,7 @@ class SimCluster:
         self.name = self.file.config.cluster
         rng = self.world.rng
         flow = rng.choice((FlowLimits(), FlowLimits(1, 2000), FlowLimits(1000, 5000)))
-        self.tuning = Tuning(flow, slice_s=rng.choice((0.0, 1.0)))
+        self.tuning = Tuning(flow, slice_s=rng.choice((0.0, 1.0)), reconnect_s=1.0)
         self.cache_bytes = rng.choice((0, 2000, 1 << 20))
         self.disk_latency_s = 0.001
         self.request_interval_s: float | None = None  # While it is set, the clients keep busy.
@@ -300,6 +301,13 @@ class SimCluster:
         else:
             node.is_gone = True
             self.replace(node)
+
+    def node_is_barred(self, node: SimNode, error: MustBeReplacedError) -> None:
+        """Leave a node down that has found out that it was initialised again."""
+        if node is not self.misfounded:
+            raise Violation(f"node {node.id} is barred, though its data is whole: {error}")
+        self.world.note(f"node {node.id} does not start: {error}")
+        node.is_gone = True
 
     def _repeat_until_done(
         self, name: str, job: Callable[[Gateways], object], then: Callable[[], None]

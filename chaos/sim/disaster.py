@@ -15,6 +15,7 @@ from quorumex.chaos.sim.runtime.world import Violation
 from quorumex.client.gateways import Gateways
 from quorumex.cluster.offline.history import StoredHistory
 from quorumex.ops.admin import backup
+from quorumex.ops.admin.founding import found_cluster
 from quorumex.v1.exchange_pb2 import ListInstrumentsRequest
 
 _Histories = dict[int, StoredHistory]  # By shard.
@@ -79,9 +80,8 @@ class Disaster:
 
     def _found(self, file: SimConfigFile, histories: _Histories, nodes: list[int]) -> None:
         def found() -> None:
-            for shard, history in histories.items():
-                if own := [node for node in nodes if file.node(node).shard == shard]:
-                    backup.restore_shard(history, "first", None, file, own, lambda *_: None)
+            for note in found_cluster(histories, self._first.name, None, file, nodes).notes:
+                self._world.note(note)
 
         self._first.site.new_process("restore").run(found)
 

@@ -17,7 +17,7 @@ from quorumex.cluster.replica import Replica, Tuning
 from quorumex.cluster.settings import ShardSettings
 from quorumex.cluster.storage.archive import EVENTS, INPUTS, NodePacks
 from quorumex.cluster.storage.compactor import Job, OnDone
-from quorumex.cluster.storage.data_dir import NodeFiles
+from quorumex.cluster.storage.data_dir import MustBeReplacedError, NodeFiles
 from quorumex.cluster.storage.event_log import EventChunk
 from quorumex.cluster.storage.store import Store
 from quorumex.cluster.workers import OsWorkers
@@ -58,6 +58,8 @@ class Environment(Protocol):
     def node_acted(self, node: "SimNode", replica: Replica) -> None: ...
 
     def node_is_damaged(self, node: "SimNode", error: DamageError) -> None: ...
+
+    def node_is_barred(self, node: "SimNode", error: MustBeReplacedError) -> None: ...
 
 
 @dataclass
@@ -134,6 +136,8 @@ class SimNode(SimServer):
     def _failed(self, error: BaseException) -> None:
         if isinstance(error.__context__, DamageError):
             self.environment.node_is_damaged(self, error.__context__)
+        elif isinstance(error, MustBeReplacedError):
+            self.environment.node_is_barred(self, error)
         elif isinstance(error, OSError):
             self._world.note(f"{self.name} stops: {error}")
         else:

@@ -32,14 +32,17 @@ class _OldClient:
 class RulesGate:
     """Tracks what holds back a switch of rules on one node, and the offers of its peers."""
 
-    def __init__(self, me: int, machine: StateMachine, now: float) -> None:
+    def __init__(
+        self, me: int, machine: StateMachine, now: float, reconnect_s: float = RECONNECT_S
+    ) -> None:
         self.is_held = False  # By the operator.
         self.is_founder = False  # A release that knows this gate made the node as a founder.
         self._me = me
         self._machine = machine
-        self._started_at = now
+        self._reconnect_s = reconnect_s
+        self._waits_until = now + reconnect_s
         self._clients: dict[int, _OldClient] = {}
-        self._departures: dict[tuple[str, int], float] = {}  # When, by host and rules.
+        self._departures: dict[tuple[str, int], float] = {}  # Until when, by host and rules.
         self._offers: dict[int, tuple[int, float]] = {}  # By peer: its offer, and when it came.
 
     @property
@@ -62,8 +65,8 @@ class RulesGate:
 
     def client_left(self, now: float, client: int) -> None:
         if (old := self._clients.pop(client, None)) and now >= old.counts_from:
-            recent = {who: at for who, at in self._departures.items() if now < at + RECONNECT_S}
-            self._departures = recent | {(old.host, old.rules): now}
+            recent = {who: at for who, at in self._departures.items() if now < at}
+            self._departures = recent | {(old.host, old.rules): now + self._reconnect_s}
 
     def heard(self, now: float, peer: int, offer: int) -> None:
         self._offers[peer] = offer, now
@@ -101,10 +104,10 @@ class RulesGate:
         in_force = self._machine.rules
         if self.is_held:
             yield in_force, f"node {self._me} has an operator's hold file"
-        if now < self._started_at + RECONNECT_S and not self.is_new_shard:
+        if now < self._waits_until and not self.is_new_shard:
             yield in_force, f"node {self._me} has just started, and waits for its clients"
         for old in self._clients.values():
             yield old.rules, f"a gateway or consumer on {old.host} has only version {old.rules}"
-        for (host, rules), left_at in self._departures.items():
-            if now < left_at + RECONNECT_S:
+        for (host, rules), until in self._departures.items():
+            if now < until:
                 yield rules, f"a gateway or consumer on {host} with version {rules} may reconnect"

@@ -25,11 +25,11 @@ class RateLimiter:
     A bucket is stored as the time at which it will be full again, so a full one needs no entry.
     """
 
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock = clock
+    def __init__(self, clock: Callable[[], float] | None = None) -> None:
+        self._clock = clock or time.monotonic
         self._full_at: dict[Key, float] = {}
         self._sweep_size = 1024
-        self._swept_at = clock()
+        self._swept_at = self._clock()
 
     def take(self, tier: Tier, demand: Demand) -> None:
         """Take the whole demand at once, or take nothing and raise. Unary calls use this."""
