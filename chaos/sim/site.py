@@ -1,5 +1,6 @@
 """What all the programs of one simulation share: time, the network, keys and a scratch folder."""
 
+import gc
 import logging
 import tempfile
 import warnings
@@ -14,6 +15,7 @@ from quorumex.chaos.sim.runtime.interposition import interposed
 from quorumex.chaos.sim.runtime.network import Network
 from quorumex.chaos.sim.runtime.process import Host, Process
 from quorumex.chaos.sim.runtime.world import SimClock, World
+from quorumex.client.first_sends import FIRST_SENDS
 from quorumex.gateway.auth.jwks import JWKS_FILE
 from quorumex.gateway.settings import OWN_ISSUER, UNLIMITED_TIER
 from quorumex.ops.security import keys
@@ -31,10 +33,15 @@ class Site:
         self._processes: list[Process] = []
         self.root = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="quorumex-sim-")))
         self.keys_dir = self.root / "keys"
+        # Collecting once, at the end, saves a fifth of the time.
+        cleanup.callback(gc.collect, 0)
+        if gc.isenabled():
+            cleanup.callback(gc.enable)
+        gc.disable()
         # A killed process leaves coroutines that it had yet to start.
         cleanup.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", "coroutine .* was never awaited")
-        cleanup.enter_context(interposed(node.REPLACEMENTS))
+        cleanup.enter_context(interposed(node.REPLACEMENTS, [FIRST_SENDS]))
         self._capture_logs()
         self.new_process("setup").run(lambda: keys.make_missing(self.keys_dir))
 

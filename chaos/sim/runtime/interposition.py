@@ -14,7 +14,8 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from types import ModuleType
 from typing import Any
@@ -32,8 +33,13 @@ _FUTURES = "concurrent.futures._base"  # `Future.result` blocks on a condition o
 
 
 @contextmanager
-def interposed(replacements: Mapping[Any, Callable[..., Any]]) -> Iterator[None]:
-    """Install the overlays, and also replace these classes of the product wherever it uses them."""
+def interposed(
+    replacements: Mapping[Any, Callable[..., Any]], singletons: Iterable[object]
+) -> Iterator[None]:
+    """Install the overlays, and also replace these classes of the product wherever it uses them.
+
+    Each simulated process gets a new instance of its own in place of each of the `singletons`.
+    """
     simulating = threading.get_ident()
 
     def is_simulated() -> bool:
@@ -49,6 +55,7 @@ def interposed(replacements: Mapping[Any, Callable[..., Any]]) -> Iterator[None]
         **replacements,
     }
     overlays |= {id(real): _ClassOverlay(real, new, is_simulated) for real, new in classes.items()}
+    overlays |= {id(real): _PerProcess(real, is_simulated) for real in singletons}
     with ExitStack() as undo:
         for module_name, module in list(sys.modules.items()):
             if module_name.startswith(_PROGRAMS) or module_name == _FUTURES:
@@ -120,3 +127,15 @@ class _ClassOverlay(_Overlay):
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         return (self._new if self._is_simulated() else self._real)(*arguments, **options)
+
+
+class _PerProcess:
+    """An object of which a process has one."""
+
+    def __init__(self, real: object, is_simulated: Callable[[], bool]) -> None:
+        self._real = real
+        self._own: defaultdict[Process, object] = defaultdict(type(real))
+        self._is_simulated = is_simulated
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._own[current_process()] if self._is_simulated() else self._real, name)
