@@ -28,10 +28,11 @@ class SimConfigFile(ConfigFile):
     def draw(cls, site: "Site", name: str, profile: Profile) -> "SimConfigFile":
         """Make the config of a new cluster. Its limits vary with the seed, to reach rare paths."""
         rng, size = site.world.rng, profile.nodes_per_shard
+        shards = profile.shards + profile.added_shards
         input_bytes = rng.choice((3000, 10_000, 40_000, 1 << 30))
         config = Config(
             cluster=name,
-            nodes=tuple(_node(n + 1, n // size) for n in range(size * profile.shards)),
+            nodes=tuple(_node(n + 1, n // size) for n in range(size * shards)),
             security=Security(str(site.keys_dir)),
             storage=Storage(_SEGMENT_BYTES),
             sessions=SessionLimits(idle_timeout_ms=rng.choice((3000, 3_600_000, 3_600_000))),

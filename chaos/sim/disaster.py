@@ -91,8 +91,9 @@ class Disaster:
         for server in first.servers():
             server.is_gone = True
         first.site.kill_all()
+        hashed, caps = first.profile.shards, first.profile.caps
         profile = Profile(
-            len(first.invariants), gateways=len(first.gateways), caps=first.profile.caps
+            hashed, len(first.invariants) - hashed, gateways=len(first.gateways), caps=caps
         )
         return profile, SimConfigFile.draw(first.site, "second", profile)
 

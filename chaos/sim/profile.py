@@ -11,6 +11,7 @@ class Profile:
     """By default: one shard of three nodes, one gateway, and only the checked workload."""
 
     shards: int = 1
+    added_shards: int = 0  # Beyond those to which symbols hash.
     nodes_per_shard: int = 3
     gateways: int = 1
     snapshots: Snapshots | None = None  # These two are drawn from the seed if they are not given.
