@@ -36,12 +36,8 @@ class Faults:
         ]
         of_the_rest: list[Fault] = [
             *(self._kill_gateway, self._terminate_gateway, self._freeze_gateway),
-            *(
-                self._cut_gateway_off,
-                self._delay_gateway,
-                self._stall_gateway,
-                self._hide_from_gateways,
-            ),
+            *(self._cut_gateway_off, self._hide_from_gateways),
+            *(self._delay_gateway, self._stall_gateway),
             *(self._cut_client_off, self._delay_replies, self._kill_ledger),
             self._add_shard,
         ]
@@ -52,6 +48,9 @@ class Faults:
         )
         self._kinds += [self._upgrade] if cluster.profile.starts_on_old_rules else []
         self._kinds += [self._stall_gateway] if len(cluster.gateways) > 1 else []
+        if names := cluster.profile.only_faults:
+            by_name = {_name_of(fault): fault for fault in (*of_nodes, *of_the_rest)}
+            self._kinds = [by_name[name] for name in names]
         self._interval_s = rng.choice((0.1, 0.25, 0.5))
         self._longest_s = rng.choice((0.15, 0.5, 1.0, 2.5))
         self._transition_chance = rng.choice((0.0, 0.1, 0.3, 0.6))
@@ -80,8 +79,7 @@ class Faults:
     def _inject(self, node: SimNode) -> None:
         if self._is_active and not node.is_gone:
             fault, duration_s = self._rng.choice(self._kinds), self._rng.random() * self._longest_s
-            name = fault.__name__.strip("_").replace("_", " ")
-            self._world.note(f"FAULT {name}: node {node.id}, {duration_s:.3f} s")
+            self._world.note(f"FAULT {_name_of(fault)}: node {node.id}, {duration_s:.3f} s")
             self._world.counts["faults"] += 1
             fault(node, duration_s)
 
@@ -293,3 +291,7 @@ class Faults:
     def _kill_ledger(self, _node: SimNode, _: float) -> None:
         for ledger in self._cluster.ledgers:
             ledger.kill()
+
+
+def _name_of(fault: Fault) -> str:
+    return fault.__name__.strip("_").replace("_", " ")

@@ -2,8 +2,15 @@
 
 from dataclasses import dataclass, field
 from random import Random
+from typing import Literal
 
 from quorumex.cluster.settings import Archive, Snapshots
+
+DisasterKind = Literal["recover", "restore", "restore from two backups"]
+_DISASTERS: tuple[DisasterKind, ...] = (
+    *("recover", "recover", "recover"),
+    *("restore", "restore from two backups", "restore from two backups"),
+)
 
 
 @dataclass(frozen=True)
@@ -20,7 +27,10 @@ class Profile:
     bot_share: float = 0.0  # The chance that each kind of bot takes part.
     has_ledger: bool = False
     starts_on_old_rules: bool = False
-    ends_in_disaster: bool = False
+    disaster: DisasterKind | None = None  # How the cluster ends, if a second is founded on it.
+    # A test that looks for one bug can name the only bots and faults that there are to be.
+    only_bots: tuple[str, ...] = ()
+    only_faults: tuple[str, ...] = ()
 
     @classmethod
     def draw(cls, rng: Random) -> "Profile":
@@ -40,7 +50,7 @@ class Profile:
             bot_share=rng.choice((0.3, 0.6, 1.0)),
             has_ledger=not deletes_history and rng.random() < 0.5,
             starts_on_old_rules=rng.random() < 0.2,
-            ends_in_disaster=not deletes_history and rng.random() < 0.3,
+            disaster=rng.choice(_DISASTERS) if not deletes_history and rng.random() < 0.3 else None,
         )
 
     @property

@@ -30,12 +30,15 @@ class Outcome:
     timeline: list[str]
 
 
-def simulate(seed: int) -> Outcome:
-    """Run one seed: faults, healing and the final check, and for some the same after a disaster."""
+def simulate(seed: int, profile: Profile | None = None) -> Outcome:
+    """Run one seed: faults, healing and the final check, and for some the same after a disaster.
+
+    The profile is drawn from the seed, unless it is given.
+    """
     violation = None
     with closing(Site(seed)) as site:
         try:
-            _run(site)
+            _run(site, profile or Profile.draw(site.world.rng))
         except Violation as error:
             violation = str(error)
         except Exception as error:  # No fault here may make a program fail.
@@ -46,19 +49,19 @@ def simulate(seed: int) -> Outcome:
     return Outcome(seed, violation, site.world.counts, site.world.timeline)
 
 
-def _run(site: Site) -> None:
-    cluster, chaos_s = (
-        SimCluster(site, Profile.draw(site.world.rng)),
-        site.world.rng.choice(_CHAOS_S),
-    )
+def _run(site: Site, profile: Profile) -> None:
+    cluster, chaos_s = SimCluster(site, profile), site.world.rng.choice(_CHAOS_S)
     cluster.set_up()
-    if not cluster.profile.ends_in_disaster:
+    if profile.disaster is None:
         _break_and_check(cluster, chaos_s)
         return
-    disaster, choice = Disaster(cluster), site.world.rng.random()
+    disaster = Disaster(cluster)
     disaster.take_images_within(chaos_s)
     _break_and_check(cluster, chaos_s)
-    second = disaster.recover() if choice < 0.6 else disaster.restore(with_mistake=choice < 0.9)
+    if profile.disaster == "recover":
+        second = disaster.recover()
+    else:
+        second = disaster.restore(with_mistake=profile.disaster == "restore from two backups")
     second.set_up()
     _break_and_check(second, min(_CHAOS_S))
     disaster.check(second)

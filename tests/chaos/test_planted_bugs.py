@@ -3,16 +3,26 @@
 import msgspec
 import pytest
 
+from quorumex.chaos.sim.profile import Profile
 from quorumex.chaos.sim.run import simulate
 from quorumex.chaos.sim.service import AlwaysYieldingVenue
+from quorumex.client.conditions import Conditions
+from quorumex.client.pipeline import Pipeline
+from quorumex.client.router import Router
 from quorumex.cluster.leader.sequencer import Sequencer
 from quorumex.cluster.protocol.leader_route import LeaderRoute, RoutedRequest
+from quorumex.cluster.protocol.lineage import Lineage, Origin
 from quorumex.cluster.raft.core import Raft
 from quorumex.cluster.replica import Replica
+from quorumex.cluster.settings import Snapshots
+from quorumex.cluster.shard_clock import ShardClock
 from quorumex.cluster.state_machine.machine import StateMachine
 from quorumex.cluster.state_machine.sessions import Sessions
 from quorumex.cluster.storage.compactor import Compactor
+from quorumex.gateway.services.unary_commands import UnaryCommands
+from quorumex.gateway.shards import credit_splits
 from quorumex.journal.journal import Journal
+from quorumex.ops.admin import founding
 from quorumex.venue.schema import snapshot_rows
 from support.planting import NO_DEDUPLICATION, Bug
 
@@ -51,47 +61,146 @@ def forget_a_slice(row):
         row.managed.algo.turns -= 1
 
 
+class Bugs:
+    """Several bugs that are planted together."""
+
+    def __init__(self, *bugs):
+        self._bugs = bugs
+
+    def plant(self, monkeypatch):
+        for bug in self._bugs:
+            bug.plant(monkeypatch)
+
+
+def with_faults(*faults, **profile):
+    return Profile(only_faults=faults, **profile)
+
+
+def with_bots(bots, *faults, **profile):
+    profile = {"shards": 2, "gateways": 2} | profile
+    return Profile(bot_share=1.0, only_bots=tuple(bots.split()), only_faults=faults, **profile)
+
+
+OFTEN = Snapshots(2000, 3000)
+
+# Each bug has the kind of run that shows it soonest. Seeds that draw their own find it too, later.
 BUGS = {
-    "no fsync": Bug(Journal, "_write", "file.sync()", "pass"),
-    "ack before fsync": Bug(Raft, "_send_once_synced", "if write > self.log.synced:", "if False:"),
-    "trusting the page cache": Bug(Journal, "open", "recent.drop_cache()", "pass"),
-    "no stickiness": Bug(
-        Raft, "_is_bound", "self.leadership is not None or now < self._promise.end", "False"
+    "no fsync": (Bug(Journal, "_write", "file.sync()", "pass"), with_faults("cut all power")),
+    "ack before fsync": (
+        Bug(Raft, "_send_once_synced", "if write > self.log.synced:", "if False:"),
+        with_faults("cut all power", "hang disk"),
     ),
-    "no deduplication": NO_DEDUPLICATION,
-    "a false not applied": Bug(RoutedRequest, "was_refused_outright", "self.attempts == 1", "True"),
-    "applying what is not committed": Bug(Replica, "_can_apply", "raft.commit", "log.last"),
-    "time that goes back": Bug(
-        StateMachine, "_apply_proposal", "max(self.time_ns, proposal.time_ns)", "proposal.time_ns"
+    "trusting the page cache": (
+        Bug(Journal, "open", "recent.drop_cache()", "pass"),
+        with_faults("fail fsync", "cut power"),
     ),
-    "no entries for timers": Bug(Sequencer, "_entry_is_due", "timer_ns is not None", "False"),
-    "a snapshot without the last price": SnapshotBug(forget_the_last_price),
-    "a snapshot that repeats a slice": SnapshotBug(forget_a_slice),
-    "a snapshot without its sessions": Bug(
-        Sessions, "restore", "self._open[session.number] = session", "pass"
+    "no stickiness": (
+        Bug(Raft, "_is_bound", "self.leadership is not None or now < self._promise.end", "False"),
+        with_faults("cut one way", "cut both ways"),
     ),
-    "a snapshot published before its log": Bug(
-        Compactor, "tick", " and self._is_on_disk(draft)", ""
+    "no deduplication": (NO_DEDUPLICATION, with_faults("kill")),
+    "a false not applied": (
+        Bug(RoutedRequest, "was_refused_outright", "self.attempts == 1", "True"),
+        with_faults("kill", "isolate"),
     ),
-    "resending out of order": Bug(
-        LeaderRoute, "_choose_leader", "self._calls.values()", "reversed(self._calls.values())"
+    "applying what is not committed": (
+        Bug(Replica, "_can_apply", "raft.commit", "log.last"),
+        with_faults("isolate"),
     ),
-}
-# Only to save time: the search starts at a seed that has caught the bug.
-FIRST_SEEDS = {
-    "ack before fsync": 152,
-    "no stickiness": 1091,
-    "trusting the page cache": 7,
-    "applying what is not committed": 7,
-    "a snapshot published before its log": 76,
+    "time that goes back": (
+        Bug(
+            StateMachine,
+            "_apply_proposal",
+            "max(self.time_ns, proposal.time_ns)",
+            "proposal.time_ns",
+        ),
+        with_faults("nudge wall clock"),
+    ),
+    "no entries for timers": (
+        Bug(Sequencer, "_entry_is_due", "timer_ns is not None", "False"),
+        with_bots("TimerBot", "kill", shards=1),
+    ),
+    "a snapshot without the last price": (
+        SnapshotBug(forget_the_last_price),
+        with_faults("kill", snapshots=OFTEN),
+    ),
+    "a snapshot that repeats a slice": (
+        SnapshotBug(forget_a_slice),
+        with_faults("kill", snapshots=OFTEN),
+    ),
+    "a snapshot without its sessions": (
+        Bug(Sessions, "restore", "self._open[session.number] = session", "pass"),
+        with_faults("kill", snapshots=OFTEN),
+    ),
+    "a snapshot published before its log": (
+        Bug(Compactor, "tick", " and self._is_on_disk(draft)", ""),
+        with_faults("cut power", "hang disk", snapshots=OFTEN),
+    ),
+    "resending out of order": (
+        Bug(
+            LeaderRoute, "_choose_leader", "self._calls.values()", "reversed(self._calls.values())"
+        ),
+        with_faults("kill", "transfer"),
+    ),
+    "admitting another origin": (
+        Bug(Origin, "matches", "return all(", "return True or all("),
+        with_faults("kill", disaster="restore from two backups"),
+    ),
+    "admitting a wiped voter": (
+        Bug(Lineage, "disowns", "self.pins.get(other.node)", "None"),
+        with_faults("reinitialise"),
+    ),
+    "recovering each shard by itself": (
+        Bug(founding, "_consistent", "if len(sources) == 1:", "if True:"),
+        with_bots("MovingBot", "transfer", disaster="recover"),
+    ),
+    "a resend with no first-send time": (
+        Bug(Conditions, "add_to", "if not first.time_ns and not (", "if True or ("),
+        with_bots(
+            "ResendingBot", "delay replies", "freeze gateway", shards=1, caps={"remembered_ids": 1}
+        ),
+    ),
+    "an account change with no version": (
+        Bugs(
+            Bug(Router, "set_account", 'str(first.version or "")', '""'),
+            Bug(
+                UnaryCommands, "_set_account", "request.version or version_of(shards, stamps)", '""'
+            ),
+        ),
+        with_bots("KillSwitchBot", "stall gateway", "freeze gateway"),
+    ),
+    "a session dropped without closing": (
+        Bug(
+            Pipeline,
+            "_recover",
+            "else:\n            failed = batches.expire(math.inf, failure.message)",
+            "else:\n            self._session = None\n"
+            "            failed = batches.session_ended(failure.message)\n"
+            "            failed += batches.expire(math.inf, failure.message)",
+        ),
+        with_bots("OrderingBot", "stall gateway", "freeze gateway", shards=1),
+    ),
+    "no exposure on a shard that is down": (
+        Bug(
+            credit_splits,
+            "read_usage",
+            "        return []\n\n",
+            '        return [reads.AccountView(True, "", "", "0", False)] * len(limits)\n\n',
+        ),
+        with_bots("CreditBot", "kill", "isolate", "cut gateway off"),
+    ),
+    "trusting one clock": (
+        Bug(ShardClock, "wall_ns", "_aged(*self._time, self.now())", "self._own.wall_ns()"),
+        with_faults("set wall clock far off", "transfer"),
+    ),
 }
 
 
 @pytest.mark.parametrize("name", BUGS)
 def test_a_planted_bug_is_caught(name, monkeypatch):
-    BUGS[name].plant(monkeypatch)
-    first = FIRST_SEEDS.get(name, 0)
-    seed = next((seed for seed in range(first, first + 300) if simulate(seed).violation), None)
+    bug, profile = BUGS[name]
+    bug.plant(monkeypatch)
+    seed = next((seed for seed in range(300) if simulate(seed, profile).violation), None)
     monkeypatch.undo()
     assert seed is not None
-    assert simulate(seed).violation is None
+    assert simulate(seed, profile).violation is None

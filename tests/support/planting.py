@@ -2,7 +2,6 @@
 
 import inspect
 import os
-import sys
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +12,9 @@ from quorumex.cluster.state_machine.sessions import Sessions
 
 @dataclass(frozen=True)
 class Bug:
-    """An edit to a method's source: `old`, which must occur exactly once, becomes `new`."""
+    """An edit to the source of a class's or module's function: its one `old` becomes `new`."""
 
-    owner: type
+    owner: object
     method: str
     old: str
     new: str
@@ -25,7 +24,7 @@ class Bug:
         source = inspect.getsource(original.fget if isinstance(original, property) else original)
         assert source.count(self.old) == 1, f"{self.method} no longer has {self.old!r} once"
         scope = {}
-        module = vars(sys.modules[self.owner.__module__])
+        module = vars(inspect.getmodule(self.owner))
         exec(textwrap.dedent(source.replace(self.old, self.new)), module, scope)
         monkeypatch.setattr(self.owner, self.method, scope[self.method])
 

@@ -37,4 +37,6 @@ def start_bots(cluster: "SimCluster", operator: Gateways) -> list[Bot]:
     kinds: list[type[Bot]] = [CrossingBot]
     kinds += (kind for kind in _OPTIONAL if rng.random() < profile.bot_share)
     kinds += [LedgerBot] if profile.has_ledger else []
+    if profile.only_bots:
+        kinds = [kind for kind in kinds if kind.__name__ in profile.only_bots]
     return [kind(cluster, symbols) for kind in kinds]
