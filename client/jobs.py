@@ -1,5 +1,6 @@
 """Routes the SDK's commands to shards, and collects their results. It does no I/O."""
 
+from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import Future
 from functools import cached_property
@@ -73,6 +74,7 @@ class Job:
         self.answers: dict[int, list[Result]] = {}  # Otherwise, each shard's result by position.
         self._carried_out: set[tuple[int, int]] = set()  # (shard, position) pairs.
         self._cutoffs: dict[int, dict[int, int]] = {}  # A mass cancel's, by position and shard.
+        self._unanswered: Counter[int] = Counter()  # By position: how many shards have yet to.
 
     @cached_property
     def commands(self) -> Sequence[Command]:
@@ -105,10 +107,19 @@ class Job:
             mass_cancel=MassCancelRequest(account=whole.account, symbol=symbol, side=whole.side)
         )
 
+    def expect_answers(self, positions: Sequence[int]) -> None:
+        """Record that the commands at these positions have been sent to one more shard."""
+        self._unanswered.update(positions)
+
+    def awaits_answer(self, position: int) -> bool:
+        return self._unanswered[position] > 0
+
     def record(self, shard: int, position: int, result: Result) -> None:
         """Record one shard's result for the command at this position, unless it is misrouted."""
+        self._unanswered[position] = max(0, self._unanswered[position] - 1)
         if self.routes[position] == EVERY_SYMBOL:
-            self._cutoffs.setdefault(position, {}).setdefault(shard, result.order_id)
+            cutoffs = self._cutoffs.setdefault(position, {})
+            cutoffs[shard] = cutoffs.get(shard) or result.order_id
             result.ClearField("order_id")
         if result.reason != WRONG_SHARD:
             self.answers.setdefault(position, []).append(result)

@@ -4,9 +4,9 @@ A command that is unanswered stays with the shard that it was sent to. Only one 
 rejected as `wrong_shard` goes elsewhere. It is *held*, and so is every later one for its symbol,
 until the old shard has answered all that it was sent. That keeps a symbol's commands in order.
 
-A mass cancel with no symbol that is rejected goes to every shard again, and spares the orders that
-each has accepted since its first answer. The account's earlier commands that were held are such
-orders too, so a mass cancel for their symbols follows them.
+A mass cancel with no symbol that is rejected goes to every shard again, once all have answered, and
+spares the orders that each has accepted since its first answer. The account's earlier commands that
+were held are such orders too, so a mass cancel for their symbols follows them.
 
 A *job* is the commands of one `submit`. Most are sent by the thread that submits them. Those that
 must wait for something, and all behind them, form a backlog for the router's own thread.
@@ -305,6 +305,8 @@ class Router:
             job.fail(NotAppliedError(f"not applied: {self._ended}"))
             return
         job.parts += 1
+        if known.shard_count > 1:
+            job.expect_answers(positions)
         answer = self._pipeline(shard).submit_encoded(data, len(positions), known.version)
         answer.add_done_callback(partial(self._on_answer, shard, job, positions))
 
@@ -453,6 +455,8 @@ class Router:
                 if has_moved or (symbol and symbol == new.moving != old.moving):
                     self._held.setdefault(symbol, [])
                     sources |= {shard_of(old, symbol)} & self._pipelines.keys()
+            if new.shard_count > old.shard_count:  # A mass cancel must reach the new one in order.
+                sources = set(self._pipelines)
             busy = [each for shard in sources if not (each := self._pipelines[shard]).is_idle]
             flushes = [pipeline.submit_encoded(b"", 0, old.version) for pipeline in busy]
         wait(flushes)
@@ -484,7 +488,9 @@ class Router:
             if (job, position) in still_held:
                 continue
             moving = self._held.get(known.moving, [])
-            if any(
+            if job.error is not None:  # A shard's cutoff may be missing.
+                continue
+            if job.awaits_answer(position) or any(
                 _place(h) < (job.number, position) and h[0].account_at(h[1]) == account
                 for h in moving
             ):
