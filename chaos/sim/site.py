@@ -33,14 +33,14 @@ class Site:
         self._processes: list[Process] = []
         self.root = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="quorumex-sim-")))
         self.keys_dir = self.root / "keys"
-        # Collecting once, at the end, saves a fifth of the time.
-        cleanup.callback(gc.collect, 0)
-        if gc.isenabled():
-            cleanup.callback(gc.enable)
-        gc.disable()
         # A killed process leaves coroutines that it had yet to start.
         cleanup.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", "coroutine .* was never awaited")
+        # Collecting garbage once, at the end, saves a fifth of the time.
+        if gc.isenabled():
+            cleanup.callback(gc.enable)
+        cleanup.callback(gc.collect, 0)
+        gc.disable()
         cleanup.enter_context(interposed(node.REPLACEMENTS, [FIRST_SENDS]))
         self._capture_logs()
         self.new_process("setup").run(lambda: keys.make_missing(self.keys_dir))
@@ -69,6 +69,7 @@ class Site:
     def close(self) -> None:
         with self._cleanup:
             self.kill_all()
+            self.world.drop_actions()
 
     def _capture_logs(self) -> None:
         logger, handler = logging.getLogger("quorumex"), _Timeline(self.world, self.root)

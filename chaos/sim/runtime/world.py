@@ -52,6 +52,9 @@ class World:
                 raise Violation(f"{what} did not happen within {limit_s} s")
             self.run(0.02)
 
+    def drop_actions(self) -> None:
+        self._queue.clear()
+
     def note(self, text: str) -> None:
         self.timeline.append(f"{self.time:8.3f}  {text}")
 
