@@ -57,6 +57,7 @@ class OrderingBot(Bot):
     def __init__(self, cluster: "SimCluster", symbols: list[str]) -> None:
         super().__init__(cluster, symbols)
         self._rounds: list[list[_Sent]] = []
+        self._has_cutoffs: set[str] = set()  # The accounts whose round was under the newest rules.
 
     def new_client(self) -> Client:
         token = str(self.cluster.access(self.name, self.role).token)
@@ -73,6 +74,8 @@ class OrderingBot(Bot):
 
     def act(self, client: Client) -> None:
         account = self.new_name()
+        if self.cluster.has_newest_rules:
+            self._has_cutoffs.add(account)
         early, late = ([self.resting_bid(account, s) for s in self.symbols] for _ in range(2))
         if self.rng.random() < 0.5:
             commands: list[Command] = [*early, MassCancel(account), *late]
@@ -104,7 +107,8 @@ class OrderingBot(Bot):
                 self.require(not (count and is_denied), f"{order.id} was applied after all")
                 is_swept = endings.get(order.id) == cancel_reasons.MASS_CANCEL
                 if mass_cancel is not None and place > len(self.symbols):
-                    self.require(not is_swept, f"an earlier mass cancel took {order.id}")
+                    is_wrong = is_swept and order.account in self._has_cutoffs
+                    self.require(not is_wrong, f"an earlier mass cancel took {order.id}")
                 elif mass_cancel is not None and mass_cancel.is_carried_out:
                     self.require(is_swept or not count, f"a mass cancel missed {order.id}")
         unknown: set[str] = set()
