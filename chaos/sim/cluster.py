@@ -211,6 +211,7 @@ class SimCluster:
     def reinitialise(self, node: SimNode) -> None:
         """Make an operator's mistake: wipe a voter, and run `init --new-cluster` for it again."""
         node.kill()
+        node.end_disk_faults()
         node.disk.wipe_all()
         shutil.rmtree(node.files.root)
         self.site.new_process("init").run(lambda: node.files.create(founding=True))
@@ -229,9 +230,7 @@ class SimCluster:
         self.on_transition = lambda _: None
         self.on_crash = lambda server: self.world.after(0.1, server.start)
         for node in self.nodes.values():
-            node.disk_hung_until, node.disk.operations_left = 0.0, None
-            node.disk.fail_next_sync = node.loses_power_in_next_write = False
-            node.disk.is_full, node.scheduled_crash = False, None
+            node.end_disk_faults()
             self.upgrade(node)
         for server in self.servers():
             server.clock.wall_offset_s = 0.0

@@ -101,6 +101,11 @@ class SimNode(SimServer):
         """Die after this many more disk operations of housekeeping or copying."""
         self.scheduled_crash = _ScheduledCrash(operations, power_loss)
 
+    def end_disk_faults(self) -> None:
+        self.disk_hung_until, self.disk.operations_left = 0.0, None
+        self.disk.fail_next_sync = self.loses_power_in_next_write = False
+        self.disk.is_full, self.scheduled_crash = False, None
+
     def kill(self, *, power_loss: bool = False) -> None:
         replica, self.replica = self.replica, None
         if replica is not None:
