@@ -12,7 +12,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from quorumex.chaos.sim.bots.base import Bot, LoggedEvent
-from quorumex.chaos.sim.bots.lineup import start_bots
+from quorumex.chaos.sim.bots.selection import start_bots
 from quorumex.chaos.sim.checked_workload import CheckedWorkload
 from quorumex.chaos.sim.config import SimConfigFile
 from quorumex.chaos.sim.invariants import InvariantChecker

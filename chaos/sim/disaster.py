@@ -6,7 +6,7 @@ shard. They miss what happens later, as a survivor does that had been cut off.
 
 from functools import partial
 
-from quorumex.chaos.sim.bots.lineup import shared_symbols
+from quorumex.chaos.sim.bots.selection import shared_symbols
 from quorumex.chaos.sim.cluster import SimCluster
 from quorumex.chaos.sim.config import SimConfigFile
 from quorumex.chaos.sim.node import SimNodeFiles
@@ -15,7 +15,7 @@ from quorumex.chaos.sim.runtime.world import Violation
 from quorumex.client.gateways import Gateways
 from quorumex.cluster.offline.history import StoredHistory
 from quorumex.ops.admin import backup
-from quorumex.ops.admin.founding import found_cluster
+from quorumex.ops.admin.restore import restore_cluster
 from quorumex.v1.exchange_pb2 import ListInstrumentsRequest
 
 _Histories = dict[int, StoredHistory]  # By shard.
@@ -80,7 +80,7 @@ class Disaster:
 
     def _found(self, file: SimConfigFile, histories: _Histories, nodes: list[int]) -> None:
         def found() -> None:
-            for note in found_cluster(histories, self._first.name, None, file, nodes).notes:
+            for note in restore_cluster(histories, self._first.name, None, file, nodes).notes:
                 self._world.note(note)
 
         self._first.site.new_process("restore").run(found)

@@ -150,7 +150,7 @@ def _create_cluster_from(
 
     If that fails, the directories that it has created are removed.
     """
-    from quorumex.ops.admin.founding import found_cluster
+    from quorumex.ops.admin.restore import restore_cluster
     from quorumex.ops.config.file import ConfigFile, Tunables
     from quorumex.ops.local.layout import make_secrets, new_cluster
 
@@ -164,7 +164,7 @@ def _create_cluster_from(
     fresh = [root for root in roots if not root.exists()]
     try:
         with progress("Replaying") as advance:
-            done = found_cluster(histories, old_cluster, index, file, node_ids, advance)
+            done = restore_cluster(histories, old_cluster, index, file, node_ids, advance)
         if directory:
             make_secrets(file)
             file.write()
@@ -193,7 +193,7 @@ def verify(
     that the symbol map gives.
     """
     from quorumex.ops.admin.cross_check import cross_check
-    from quorumex.ops.admin.founding import by_shard
+    from quorumex.ops.admin.restore import by_shard
 
     file = connection.stored_cluster(directory, config)
     problems: list[str] = []

@@ -5,7 +5,12 @@ from contextlib import ExitStack
 
 from quorumex.cluster.offline.history import StoredHistory
 from quorumex.cluster.storage.data_dir import NodeFiles
-from quorumex.ops.admin.survey import Survey, listing_problems, newest_map, survey_history
+from quorumex.ops.admin.shard_summary import (
+    ShardSummary,
+    listing_problems,
+    newest_map,
+    summarize_history,
+)
 
 
 def cross_check(nodes: Mapping[int, Sequence[NodeFiles]], shard_count: int | None) -> list[str]:
@@ -14,14 +19,14 @@ def cross_check(nodes: Mapping[int, Sequence[NodeFiles]], shard_count: int | Non
     Each is taken as its newest log leaves it, since a node may stop before it has stored how far
     that is committed. `shard_count` is how many shards the cluster has, if that is known.
     """
-    surveys = {shard: _survey(shard, replicas) for shard, replicas in nodes.items()}
-    problems, mapped = listing_problems(surveys), len(newest_map(surveys).shards)
+    summaries = {shard: _summarize(shard, replicas) for shard, replicas in nodes.items()}
+    problems, mapped = listing_problems(summaries), len(newest_map(summaries).shards)
     if shard_count is not None and shard_count < mapped:
         problems.append(f"the symbol map has {mapped} shards, but the cluster only {shard_count}")
     return problems
 
 
-def _survey(shard: int, replicas: Sequence[NodeFiles]) -> Survey:
+def _summarize(shard: int, replicas: Sequence[NodeFiles]) -> ShardSummary:
     def end(history: StoredHistory) -> tuple[int, int]:
         return history.log.last_term, history.log.last
 
@@ -29,4 +34,4 @@ def _survey(shard: int, replicas: Sequence[NodeFiles]) -> Survey:
         for files in replicas:
             locks.enter_context(files.lock())
         histories = (files.history(with_events=False) for files in replicas)
-        return survey_history(shard, max(histories, key=end))
+        return summarize_history(shard, max(histories, key=end))

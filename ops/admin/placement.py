@@ -17,7 +17,7 @@ from quorumex.cluster.offline.history import StoredHistory
 from quorumex.cluster.state_machine.inputs import Batch, decode_proposal
 from quorumex.journal.errors import StorageError
 from quorumex.ops.admin.replay import Replay
-from quorumex.ops.admin.survey import LoggedMove, Survey, newest_map, survey_venue
+from quorumex.ops.admin.shard_summary import LoggedMove, ShardSummary, newest_map, summarize_venue
 from quorumex.venue.schema.commands import decode_batch
 from quorumex.venue.schema.internal_commands import ImportChunk
 from quorumex.venue.schema.symbol_map import Move
@@ -59,35 +59,35 @@ class Step(NamedTuple):
 
 
 def place(
-    symbol: str, surveys: Mapping[int, Survey], histories: Mapping[int, StoredHistory]
+    symbol: str, summaries: Mapping[int, ShardSummary], histories: Mapping[int, StoredHistory]
 ) -> Placement:
     """Find the newest copy of a symbol: a listing, or the migration of its last departure."""
-    best, best_age = Placement(newest_map(surveys).shard_of(symbol)), (-2, _LISTED)
-    for shard, survey in surveys.items():
-        if symbol in survey.listed and (age := _listing_age(symbol, shard, survey)) > best_age:
+    best, best_age = Placement(newest_map(summaries).shard_of(symbol)), (-2, _LISTED)
+    for shard, summary in summaries.items():
+        if symbol in summary.listed and (age := _listing_age(symbol, shard, summary)) > best_age:
             best, best_age = Placement(shard, is_listed=True), age
-    for shard, survey in surveys.items():
-        if symbol not in survey.listed and (survey.map.version, _DEPARTED) > best_age:
-            left = _last_departure(symbol, shard, survey, histories[shard])
+    for shard, summary in summaries.items():
+        if symbol not in summary.listed and (summary.map.version, _DEPARTED) > best_age:
+            left = _last_departure(symbol, shard, summary, histories[shard])
             if left is not None and (age := (left.move.number, _DEPARTED)) > best_age:
                 best, best_age = Placement(left.move.target, migration=left), age
     return best
 
 
-def _listing_age(symbol: str, shard: int, survey: Survey) -> _Age:
+def _listing_age(symbol: str, shard: int, summary: ShardSummary) -> _Age:
     """Return how recent a listing is. One that its own shard's map disowns is the oldest."""
-    move = survey.map.move
+    move = summary.map.move
     if move is not None and (move.symbol, move.target) == (symbol, shard):
-        return survey.map.version, _ARRIVED
-    return survey.map.version if survey.map.shard_of(symbol) == shard else -1, _LISTED
+        return summary.map.version, _ARRIVED
+    return summary.map.version if summary.map.shard_of(symbol) == shard else -1, _LISTED
 
 
 def _last_departure(
-    symbol: str, shard: int, survey: Survey, history: StoredHistory
+    symbol: str, shard: int, summary: ShardSummary, history: StoredHistory
 ) -> Migration | None:
     """Return the symbol as it last left this shard, if the history still reaches back to then."""
-    move, moves = survey.map.move, survey.moves.get(symbol)
-    if survey.holds_chunks and move is not None and (move.symbol, move.source) == (symbol, shard):
+    move, moves = summary.map.move, summary.moves.get(symbol)
+    if summary.holds_chunks and move is not None and (move.symbol, move.source) == (symbol, shard):
         return Migration(move, Replay(shard, history).migration_chunks())
     if not moves or moves[-1].source != shard:
         return None
@@ -95,7 +95,7 @@ def _last_departure(
         replay = Replay(shard, history, moves[-1].entry)
     except StorageError:
         return None
-    move, chunks = survey_venue(replay.venue).map.move, replay.migration_chunks()
+    move, chunks = summarize_venue(replay.venue).map.move, replay.migration_chunks()
     if move is None or not chunks or (move.symbol, move.source) != (symbol, shard):
         return None
     return Migration(move, chunks)
@@ -103,7 +103,7 @@ def _last_departure(
 
 def missing_steps(
     symbol: str,
-    surveys: Mapping[int, Survey],
+    summaries: Mapping[int, ShardSummary],
     histories: Mapping[int, StoredHistory],
     placement: Placement,
 ) -> list[Step]:
@@ -113,10 +113,10 @@ def missing_steps(
     are no steps if events have been deleted, since the logs cannot be read from their start then.
     The arrival of the placement's migration is left to the caller.
     """
-    if not all(survey.has_all_moves for survey in surveys.values()):
+    if not all(summary.has_all_moves for summary in summaries.values()):
         return []
-    unread = {shard: deque(survey.moves.get(symbol, ())) for shard, survey in surveys.items()}
-    source = at = newest_map(surveys).home_of(symbol)  # They differ while it is on its way to `at`.
+    unread = {shard: deque(summary.moves.get(symbol, ())) for shard, summary in summaries.items()}
+    source = at = newest_map(summaries).home_of(symbol)  # They differ on the way to `at`.
     steps: list[Step] = []
     goal, left = placement.shard, placement.migration
 

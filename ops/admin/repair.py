@@ -18,13 +18,13 @@ from quorumex.cluster.offline.history import StoredHistory
 from quorumex.journal.errors import StorageError
 from quorumex.ops.admin.placement import Migration, Placement, missing_steps, place
 from quorumex.ops.admin.replay import ExtendedHistory, Progress, Replay, empty_history
-from quorumex.ops.admin.survey import (
+from quorumex.ops.admin.shard_summary import (
     AccountKey,
-    Survey,
+    ShardSummary,
     known_symbols,
     listing_problems,
     newest_map,
-    survey_venue,
+    summarize_venue,
 )
 from quorumex.venue.schema.commands import (
     MARKET_CLOSED,
@@ -59,21 +59,21 @@ class Repair:
     def __init__(
         self,
         histories: Mapping[int, StoredHistory],
-        surveys: Mapping[int, Survey],
+        summaries: Mapping[int, ShardSummary],
         nodes_of: Callable[[int], Nodes],
     ) -> None:
-        """Plan the repair. There must be a history and a survey for every shard, in order."""
+        """Plan the repair. There must be a history and a summary for every shard, in order."""
         self.notes: list[str] = []
         self._histories = histories
-        self._surveys = surveys
-        self._entries: dict[int, list[Sequence[Command]]] = {shard: [] for shard in surveys}
-        self._newest = newest = newest_map(surveys)
+        self._summaries = summaries
+        self._entries: dict[int, list[Sequence[Command]]] = {shard: [] for shard in summaries}
+        self._newest = newest = newest_map(summaries)
         self._map = replace(newest, move=None)
         self._version = newest.version
-        self._listed = {shard: dict(survey.listed) for shard, survey in surveys.items()}
+        self._listed = {shard: dict(summary.listed) for shard, summary in summaries.items()}
         if not newest.version:  # No gateway has reached the cluster, so nothing spans shards.
             return
-        if added := range(len(newest.shards), len(surveys)):
+        if added := range(len(newest.shards), len(summaries)):
             shards = [*newest.shards, *map(nodes_of, added)]
             self._map = replace(self._map, shards=shards, grown_in=newest.version + 1)
             self.notes += (f"shard {shard} was added to the symbol map" for shard in added)
@@ -81,7 +81,7 @@ class Repair:
         # Accounts go first, so that orders which arrive meet the kill switches that they missed.
         self._copy_accounts()
         placed = self._place_symbols()
-        behind = [shard for shard, survey in surveys.items() if survey.map != newest]
+        behind = [shard for shard, summary in summaries.items() if summary.map != newest]
         self.notes += (f"shard {shard} was given the newest symbol map" for shard in behind)
         if self.notes:
             first = replace(self._map, version=newest.version + 1)
@@ -91,15 +91,15 @@ class Repair:
 
     def apply(self, progress: Progress) -> dict[int, StoredHistory]:
         """Return the repaired histories. Raises `StorageError` unless they are consistent."""
-        repaired, surveys = dict(self._histories), dict(self._surveys)
+        repaired, summaries = dict(self._histories), dict(self._summaries)
         for shard, entries in self._entries.items():
             if entries:
                 replay = Replay(shard, repaired[shard], progress=progress)
                 for commands in entries:
                     _execute(replay, commands)
                 repaired[shard] = ExtendedHistory(repaired[shard], replay.added)
-                surveys[shard] = survey_venue(replay.venue)
-        if problems := listing_problems(surveys):
+                summaries[shard] = summarize_venue(replay.venue)
+        if problems := listing_problems(summaries):
             raise _beyond_repair(problems[0])
         return repaired
 
@@ -108,29 +108,29 @@ class Repair:
         switches: dict[AccountKey, KillSwitch] = {}
         limits: dict[AccountKey, Credit] = {}
         pending: set[tuple[AccountKey, tuple[int, int]]] = set()  # Gateways will finish these.
-        for survey in self._surveys.values():
-            for key, switch in survey.switches.items():
+        for summary in self._summaries.values():
+            for key, switch in summary.switches.items():
                 if key not in switches or switch.stamp > switches[key].stamp:
                     switches[key] = switch
-            for key, credit in survey.credits.items():
+            for key, credit in summary.credits.items():
                 if key not in limits or credit.version > limits[key].version:
                     limits[key] = credit
-                if key in survey.pending_credits:
+                if key in summary.pending_credits:
                     pending.add((key, credit.version))
-        caps = max(self._surveys.values(), key=lambda survey: survey.map.version).limits
-        for shard, survey in self._surveys.items():
-            if not survey.map.version and survey.limits != caps:
+        caps = max(self._summaries.values(), key=lambda summary: summary.map.version).limits
+        for shard, summary in self._summaries.items():
+            if not summary.map.version and summary.limits != caps:
                 self._entries[shard].append([SetLimits(*astuple(caps))])
             missed: list[Command] = [
                 CopyKillSwitch(switch)
                 for key, switch in switches.items()
-                if key not in survey.switches or survey.switches[key].stamp < switch.stamp
+                if key not in summary.switches or summary.switches[key].stamp < switch.stamp
             ]
             missed += (
                 TakeShare(credit, may_grow=True)
                 for key, credit in limits.items()
                 if (key, credit.version) not in pending
-                and (key not in survey.credits or survey.credits[key].version < credit.version)
+                and (key not in summary.credits or summary.credits[key].version < credit.version)
             )
             for start in range(0, len(missed), _ACCOUNTS_PER_ENTRY):
                 self._entries[shard].append(missed[start : start + _ACCOUNTS_PER_ENTRY])
@@ -140,11 +140,11 @@ class Repair:
 
     def _place_symbols(self) -> dict[str, int]:
         """List each symbol once, and return the shards of those that are away from home."""
-        surveys, histories = self._surveys, self._histories
+        summaries, histories = self._summaries, self._histories
         placements, steps = {}, []
-        for symbol in known_symbols(surveys.values()):
-            placements[symbol] = placement = place(symbol, surveys, histories)
-            steps += (own := missing_steps(symbol, surveys, histories, placement))
+        for symbol in known_symbols(summaries.values()):
+            placements[symbol] = placement = place(symbol, summaries, histories)
+            steps += (own := missing_steps(symbol, summaries, histories, placement))
             self._explain(symbol, placement, has_steps=bool(own))
         for _, symbol, shard, source, target in sorted(steps, key=lambda step: step.before):
             if shard == target:
@@ -222,7 +222,7 @@ class Repair:
     def _placeholder(self, symbol: str, source: int, target: int) -> Migration:
         """Return the migration of an empty listing, packed by a venue that has nothing else."""
         move = Move(self._next_version(), symbol, source, target)
-        last_order_id = max(survey.last_order_id for survey in self._surveys.values())
+        last_order_id = max(summary.last_order_id for summary in self._summaries.values())
         own = SymbolMap(placed={symbol: source})
         scratch = Replay(source, empty_history())
         counters = Counters(Limits(max_text_length=MAX_TEXT_LENGTH), last_order_id, own, 0)

@@ -22,7 +22,7 @@ from quorumex.cluster.storage.compactor import Compactor
 from quorumex.gateway.services.unary_commands import UnaryCommands
 from quorumex.gateway.shards import credit_splits
 from quorumex.journal.journal import Journal
-from quorumex.ops.admin import founding
+from quorumex.ops.admin import restore
 from quorumex.venue.schema import snapshot_rows
 from support.planting import NO_DEDUPLICATION, Bug
 
@@ -151,7 +151,7 @@ BUGS = {
         with_faults("reinitialise"),
     ),
     "recovering each shard by itself": (
-        Bug(founding, "_consistent", "if len(sources) == 1:", "if True:"),
+        Bug(restore, "_consistent", "if len(sources) == 1:", "if True:"),
         with_bots("MovingBot", "transfer", disaster="recover"),
     ),
     "a resend with no first-send time": (

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from quorumex.cluster.offline.restore import Restore
 from quorumex.engine.order import GTC
 from quorumex.ops.admin.replay import ExtendedHistory, Replay, empty_history, no_progress
-from quorumex.ops.admin.survey import survey_venue
+from quorumex.ops.admin.shard_summary import summarize_venue
 from quorumex.ops.config.file import ConfigFile, Tunables
 from quorumex.ops.local.layout import make_secrets, new_cluster
 from quorumex.venue.schema import commands, internal_commands
@@ -31,7 +31,7 @@ class Shards:
 
     @property
     def map(self):
-        return survey_venue(self.logs[0].venue).map
+        return summarize_venue(self.logs[0].venue).map
 
     def ends(self):
         return [len(log.added) for log in self.logs]

@@ -7,10 +7,10 @@ import pytest
 
 from quorumex.client import MarketState, SetMarketState
 from quorumex.journal.errors import StorageError
-from quorumex.ops.admin.founding import found_cluster
 from quorumex.ops.admin.repair import Repair
 from quorumex.ops.admin.replay import Replay
-from quorumex.ops.admin.survey import listing_problems, survey_history, survey_venue
+from quorumex.ops.admin.restore import restore_cluster
+from quorumex.ops.admin.shard_summary import listing_problems, summarize_history, summarize_venue
 from quorumex.ops.config.file import ConfigError
 from quorumex.posttrade import merge
 from quorumex.venue.schema import commands, internal_commands, reads
@@ -28,8 +28,8 @@ def open_orders(replay, symbol=""):
 
 def repaired(histories):
     """Repair the histories, and return them, and each shard's replay and events."""
-    surveys = {shard: survey_history(shard, each) for shard, each in histories.items()}
-    histories = Repair(histories, surveys, lambda _: []).apply(lambda *_: None)
+    summaries = {shard: summarize_history(shard, each) for shard, each in histories.items()}
+    histories = Repair(histories, summaries, lambda _: []).apply(lambda *_: None)
     events = {shard: deque() for shard in histories}
     replays = {s: Replay(s, each, on_chunk=events[s].append) for s, each in histories.items()}
     return histories, replays, events
@@ -80,14 +80,14 @@ def test_any_cut_is_repaired_to_the_newest_copy_of_each_symbol(seed):
     ends = [random.choice([0, end, *random.choices(range(end), k=4)]) for end in shards.ends()]
 
     histories, replays, events = repaired({s: shards.history(s, e) for s, e in enumerate(ends)})
-    surveys = {shard: survey_venue(replay.venue) for shard, replay in replays.items()}
-    assert all(survey.map == surveys[0].map for survey in surveys.values())
+    summaries = {shard: summarize_venue(replay.venue) for shard, replay in replays.items()}
+    assert all(summary.map == summaries[0].map for summary in summaries.values())
     for symbol, known in copies.items():
-        listing = [shard for shard, survey in surveys.items() if symbol in survey.listed]
+        listing = [shard for shard, summary in summaries.items() if symbol in summary.listed]
         if newest := [orders for shard, end, orders in known if end <= ends[shard]]:
-            assert listing == [surveys[0].map.shard_of(symbol)]
+            assert listing == [summaries[0].map.shard_of(symbol)]
             assert [o.client_id for o in open_orders(replays[listing[0]], symbol)] == newest[-1]
-    assert not listing_problems(surveys)
+    assert not listing_problems(summaries)
 
     cut = merge.Cut()
     while [run for shard, chunks in events.items() for run in merge.take(cut, shard, 1, chunks)]:
@@ -115,12 +115,12 @@ def test_a_shard_is_given_the_kill_switch_and_the_credit_limit_that_it_missed(mo
     shards.on(OTHER, order(OTHER, "open"))
     stale = shards.ends()[0]
     shards.run(1, commands.SetAccount("ann", enabled=False, credit_limit="10"))
-    limit = survey_venue(shards.logs[1].venue).credits["", "ann"]
+    limit = summarize_venue(shards.logs[1].venue).credits["", "ann"]
     split = internal_commands.Credit("", "ann", limit.stamp, limit.round, "10", ["4", "6"])
     shards.run(1, internal_commands.SplitCredit(split), internal_commands.EndSync(None, split, 2))
     _, replays, _ = repaired({0: shards.history(0, stale), 1: shards.history(1, None)})
     assert not open_orders(replays[0])
-    assert survey_venue(replays[0].venue).credits["", "ann"] == split
+    assert summarize_venue(replays[0].venue).credits["", "ann"] == split
 
 
 def test_each_host_arrives_at_the_same_bytes_and_needs_every_shard(moved, tmp_path):
@@ -128,15 +128,17 @@ def test_each_host_arrives_at_the_same_bytes_and_needs_every_shard(moved, tmp_pa
     histories = {shard: shards.history(shard, end) for shard, end in enumerate(ends)}
     file, stored = config_at(tmp_path, 2, "new"), []
     for node in (1, 2):
-        found_cluster(dict(sorted(histories.items(), reverse=node == 1)), "old", None, file, [node])
+        restore_cluster(
+            dict(sorted(histories.items(), reverse=node == 1)), "old", None, file, [node]
+        )
         packs = (tmp_path / f"node-{node}").glob("*/*-*")
         stored.append({path.name: path.read_bytes() for path in packs})
     assert stored[0] == stored[1] != {}
     for given, node, missing in ((0, 3, 1), (1, 4, 0)):
         with pytest.raises(ConfigError, match=f"no data for shard {missing}"):
-            found_cluster({given: histories[given]}, "old", None, file, [node])
+            restore_cluster({given: histories[given]}, "old", None, file, [node])
     with pytest.raises(StorageError, match="another name"):
-        found_cluster(histories, "new", None, file, [5])
+        restore_cluster(histories, "new", None, file, [5])
 
 
 def test_a_shard_with_no_survivor_starts_empty_only_on_request(moved, tmp_path):

@@ -30,7 +30,7 @@ class LoggedMove(NamedTuple):
 
 
 @dataclass
-class Survey:
+class ShardSummary:
     """One shard's symbol map, listings, kill switches, credit limits and past moves."""
 
     map: SymbolMap = field(default_factory=SymbolMap)
@@ -52,9 +52,9 @@ class Survey:
                 self.moves.setdefault(event.symbol, []).append(move)
 
 
-def survey_venue(venue: Venue) -> Survey:
-    """Survey a venue's state. The result has no `moves`, which only events tell."""
-    found = Survey()
+def summarize_venue(venue: Venue) -> ShardSummary:
+    """Summarize a venue's state. The result has no `moves`, which only events tell."""
+    found = ShardSummary()
     for row in chain.from_iterable(map(rows.decode_rows, venue.snapshot())):
         if isinstance(row, rows.Counters):
             found.map, found.limits, found.last_order_id = row.map, row.limits, row.last_order_id
@@ -77,11 +77,13 @@ def survey_venue(venue: Venue) -> Survey:
     return found
 
 
-def survey_history(shard: int, history: StoredHistory, progress: Progress = no_progress) -> Survey:
-    """Survey a shard as all of its history leaves it, committed or not."""
-    recent = Survey()
+def summarize_history(
+    shard: int, history: StoredHistory, progress: Progress = no_progress
+) -> ShardSummary:
+    """Summarize a shard as all of its history leaves it, committed or not."""
+    recent = ShardSummary()
     replay = Replay(shard, history, progress=progress, on_chunk=recent.note_moves)
-    found, due = survey_venue(replay.venue), 1
+    found, due = summarize_venue(replay.venue), 1
     for chunk in history.chunks(1):
         if chunk.first >= replay.first_event:
             break
@@ -94,38 +96,38 @@ def survey_history(shard: int, history: StoredHistory, progress: Progress = no_p
     return found
 
 
-def newest_map(surveys: Mapping[int, Survey]) -> SymbolMap:
+def newest_map(summaries: Mapping[int, ShardSummary]) -> SymbolMap:
     """Return the map with the highest version that any of the shards holds."""
-    return max((surveys[shard].map for shard in sorted(surveys)), key=lambda each: each.version)
+    return max((summaries[shard].map for shard in sorted(summaries)), key=lambda each: each.version)
 
 
-def known_symbols(surveys: Iterable[Survey]) -> list[str]:
+def known_symbols(summaries: Iterable[ShardSummary]) -> list[str]:
     """Return, in order, every symbol that a shard lists or knows to have moved."""
     symbols: set[str] = set()
-    for survey in surveys:
-        symbols.update(survey.listed, survey.moves, survey.map.placed)
-        if survey.map.move is not None:
-            symbols.add(survey.map.move.symbol)
+    for summary in summaries:
+        symbols.update(summary.listed, summary.moves, summary.map.placed)
+        if summary.map.move is not None:
+            symbols.add(summary.map.move.symbol)
     return sorted(symbols)
 
 
-def listing_problems(surveys: Mapping[int, Survey]) -> list[str]:
+def listing_problems(summaries: Mapping[int, ShardSummary]) -> list[str]:
     """Describe each symbol that is not listed exactly once, where the newest map has it.
 
-    A move may be under way. Nothing is assumed of a shard that has not been surveyed.
+    A move may be under way. Nothing is assumed of a shard that has not been summarized.
     """
-    newest, problems = newest_map(surveys), []
-    for symbol in known_symbols(surveys.values()):
-        listing = [shard for shard in sorted(surveys) if symbol in surveys[shard].listed]
+    newest, problems = newest_map(summaries), []
+    for symbol in known_symbols(summaries.values()):
+        listing = [shard for shard in sorted(summaries) if symbol in summaries[shard].listed]
         allowed, is_in_transit = [newest.shard_of(symbol)], False
         if (move := newest.move) is not None and move.symbol == symbol:
-            allowed, source = [move.source, move.target], surveys.get(move.source)
+            allowed, source = [move.source, move.target], summaries.get(move.source)
             is_in_transit = source is not None and source.holds_chunks and source.map.move == move
         mapped = f"the symbol map has it on shard {allowed[0]}"
         if len(listing) > 1:
             problems.append(f"{symbol} is listed on shards {' and '.join(map(str, listing))}")
         elif listing and listing[0] not in allowed and newest.version:
             problems.append(f"{symbol} is listed on shard {listing[0]}, but {mapped}")
-        elif not listing and not is_in_transit and all(shard in surveys for shard in allowed):
+        elif not listing and not is_in_transit and all(shard in summaries for shard in allowed):
             problems.append(f"{symbol} is listed on no shard, though {mapped}")
     return problems

@@ -3,11 +3,11 @@
 from typing import TYPE_CHECKING
 
 from quorumex.chaos.sim.bots.base import Bot
-from quorumex.chaos.sim.bots.followers import EventLogBot, FeedBot, LedgerBot, PrivateStreamBot
+from quorumex.chaos.sim.bots.consumers import EventLogBot, FeedBot, LedgerBot, PrivateStreamBot
 from quorumex.chaos.sim.bots.operators import CreditBot, KillSwitchBot, MovingBot
-from quorumex.chaos.sim.bots.stock_client import UnaryBot
 from quorumex.chaos.sim.bots.timers import TimerBot
 from quorumex.chaos.sim.bots.traders import CrossingBot, OrderingBot, ResendingBot
+from quorumex.chaos.sim.bots.unary import UnaryBot
 from quorumex.client.gateways import Gateways
 from quorumex.v1.commands_pb2 import AddInstrumentRequest
 

@@ -1,4 +1,4 @@
-"""Founds a new cluster on the histories of an old one's shards, from a backup or from survivors."""
+"""Restores a new cluster from the histories of an old one's shards: a backup, or survivors."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -10,13 +10,13 @@ from quorumex.cluster.storage.archive import NodePacks
 from quorumex.journal.errors import StorageError
 from quorumex.ops.admin.repair import Repair
 from quorumex.ops.admin.replay import Progress, empty_history, no_progress
-from quorumex.ops.admin.survey import newest_map, survey_history, survey_venue
+from quorumex.ops.admin.shard_summary import newest_map, summarize_history, summarize_venue
 from quorumex.ops.config.file import ConfigError, ConfigFile
 from quorumex.venue.schema.symbol_map import Nodes
 from quorumex.venue.service import Venue
 
 
-class FoundedShard(NamedTuple):
+class RestoredShard(NamedTuple):
     """How far a new shard's history goes: its count of events, and its last index and new epoch."""
 
     events: int
@@ -24,21 +24,21 @@ class FoundedShard(NamedTuple):
     epoch: int
 
 
-class Founding(NamedTuple):
+class RestoredCluster(NamedTuple):
     """The shards that were written, and a line for each thing that was repaired or is lost."""
 
-    shards: dict[int, FoundedShard]
+    shards: dict[int, RestoredShard]
     notes: list[str]
 
 
-def found_cluster(
+def restore_cluster(
     histories: Mapping[int, StoredHistory | None],
     old_cluster: str,
     index: int | None,
     file: ConfigFile,
     node_ids: Sequence[int] | None = None,
     progress: Progress = no_progress,
-) -> Founding:
+) -> RestoredCluster:
     """Create the data of these nodes of a new cluster, or of all, each shard in a new epoch.
 
     `histories` needs every shard of the old cluster, whichever nodes are made, with None for one
@@ -60,8 +60,8 @@ def found_cluster(
 
     def fill(restore: Restore, venue: Venue, packs: NodePacks) -> tuple[int, int]:
         last = restore.fill(packs, progress)
-        if len(histories) == 1:  # It has not been surveyed, which saves a replay.
-            _check_all_given(histories, len(survey_venue(venue).map.shards))
+        if len(histories) == 1:  # It has not been summarized, which saves a replay.
+            _check_all_given(histories, len(summarize_venue(venue).map.shards))
         return last
 
     sources, notes = _consistent(histories, file, progress)
@@ -72,8 +72,8 @@ def found_cluster(
         for node in ids:
             file.node_files(node).create(founding=True, fill=partial(fill, restore, venue))
         machine = restore.machine
-        shards[shard] = FoundedShard(machine.next_event - 1, restore.index, machine.epoch)
-    return Founding(shards, notes)
+        shards[shard] = RestoredShard(machine.next_event - 1, restore.index, machine.epoch)
+    return RestoredCluster(shards, notes)
 
 
 def by_shard(file: ConfigFile, node_ids: Sequence[int] | None) -> dict[int, list[int]]:
@@ -95,9 +95,9 @@ def _consistent(
     sources = {shard: histories[shard] or empty_history() for shard in sorted(histories)}
     if len(sources) == 1:
         return sources, []
-    surveys = {shard: survey_history(shard, each, progress) for shard, each in sources.items()}
-    _check_all_given(histories, len(newest_map(surveys).shards))
-    repair = Repair(sources, surveys, nodes_of)
+    summaries = {shard: summarize_history(shard, each, progress) for shard, each in sources.items()}
+    _check_all_given(histories, len(newest_map(summaries).shards))
+    repair = Repair(sources, summaries, nodes_of)
     lost = [
         f"shard {shard} starts empty: its symbols and orders are lost, but for those named below"
         for shard in sources
