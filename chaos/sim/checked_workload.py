@@ -40,6 +40,7 @@ class CheckedWorkload:
         self.history.caps = dict(cluster.profile.caps)
         self._unanswered = [0] * _WRITERS
         self._is_reading = False
+        self._reordered = ""  # A refusal that shows that a client's batches passed each other.
         self._log_time_ns = 0
         self._first_event = 0  # After the setup.
 
@@ -69,6 +70,8 @@ class CheckedWorkload:
         pipeline.close()
 
     def check(self) -> None:
+        if self._reordered:
+            raise Violation(self._reordered)
         for chunk in self._cluster.invariants[self._shard].log:
             self._workload.record_log(events_of(self._shard, chunk, self._first_event, chunk.end))
         # Other clients' orders push ids out of memory too, which a replay cannot know.
@@ -95,6 +98,8 @@ class CheckedWorkload:
     def _submit(self, pipeline: Pipeline, client: int, write: Write) -> None:
         def ended(future: Future[Sequence[Result]]) -> None:
             error = future.exception()
+            if "came before batch" in str(error):
+                self._reordered = str(error)
             results = () if error else future.result()
             for command, result in zip(write.commands, results, strict=False):
                 if "mass_cancel" in command:

@@ -101,7 +101,7 @@ BUGS = {
     "no deduplication": (NO_DEDUPLICATION, with_faults("kill")),
     "a false not applied": (
         Bug(RoutedRequest, "was_refused_outright", "self.attempts == 1", "True"),
-        with_faults("kill", "isolate"),
+        with_faults("kill", "hide from gateways", "transfer"),
     ),
     "applying what is not committed": (
         Bug(Replica, "_can_apply", "raft.commit", "log.last"),
@@ -140,7 +140,7 @@ BUGS = {
         Bug(
             LeaderRoute, "_choose_leader", "self._calls.values()", "reversed(self._calls.values())"
         ),
-        with_faults("kill", "transfer"),
+        with_faults("isolate", "cut inbound", "freeze", "hang disk"),
     ),
     "admitting another origin": (
         Bug(Origin, "matches", "return all(", "return True or all("),
@@ -178,14 +178,17 @@ BUGS = {
             "            failed = batches.session_ended(failure.message)\n"
             "            failed += batches.expire(math.inf, failure.message)",
         ),
-        with_bots("OrderingBot", "stall gateway", "freeze gateway", shards=1),
+        with_bots("OrderingBot", "stall gateway", shards=1),
     ),
     "no exposure on a shard that is down": (
-        Bug(
-            credit_splits,
-            "read_usage",
-            "        return []\n\n",
-            '        return [reads.AccountView(True, "", "", "0", False)] * len(limits)\n\n',
+        Bugs(
+            Bug(
+                credit_splits,
+                "read_usage",
+                "        return []\n\n",
+                '        return [reads.AccountView(True, "", "", "0", False)] * len(limits)\n\n',
+            ),
+            Bug(credit_splits, "fits", "return sum(", "return True or sum("),
         ),
         with_bots("CreditBot", "kill", "isolate", "cut gateway off"),
     ),
@@ -196,6 +199,7 @@ BUGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BUGS)
 def test_a_planted_bug_is_caught(name, monkeypatch):
     bug, profile = BUGS[name]

@@ -51,41 +51,46 @@ class _Sent:
 class OrderingBot(Bot):
     """Checks that commands apply in the order sent, and that each outcome is true.
 
-    Each round has an account of its own. The token's callback sometimes raises.
+    Each round has an account of its own. The token's callback sometimes raises, the next time that
+    it is called. That is when a stream has failed.
     """
+
+    pause_s = 0.1
 
     def __init__(self, cluster: "SimCluster", symbols: list[str]) -> None:
         super().__init__(cluster, symbols)
         self._rounds: list[list[_Sent]] = []
+        self._has_token_outage = False
         self._has_cutoffs: set[str] = set()  # The accounts whose round was under the newest rules.
 
     def new_client(self) -> Client:
         token = str(self.cluster.access(self.name, self.role).token)
-        failure_chance = 0.0
 
         def flaky_token() -> str:
-            if self.rng.random() < failure_chance:
+            if self._has_token_outage:
+                self._has_token_outage = False
                 raise OSError("the token cannot be fetched")
             return token
 
-        client = self.connect(self.timeout_s, flaky_token)
-        failure_chance = self.rng.choice((0.0, 0.3, 0.5))
-        return client
+        return self.connect(self.timeout_s, flaky_token)
 
     def act(self, client: Client) -> None:
         account = self.new_name()
         if self.cluster.has_newest_rules:
             self._has_cutoffs.add(account)
         early, late = ([self.resting_bid(account, s) for s in self.symbols] for _ in range(2))
-        if self.rng.random() < 0.5:
+        if self.rng.random() < 0.4:
+            self._has_token_outage = self.rng.random() < 0.3
             commands: list[Command] = [*early, MassCancel(account), *late]
             futures = list(map(client.send, commands))
         else:  # As a trader would: withdraw each order as soon as its outcome is known or in doubt.
             commands, futures = [], []
             for order in early:
                 commands.append(order)
+                self._has_token_outage = self.rng.random() < 0.7
                 futures.append(client.send(order))
                 outcome_of(futures[-1])
+                self._has_token_outage = False
                 cancel = Cancel(account, order.symbol, order.id)
                 for _ in range(_CANCEL_ATTEMPTS):
                     if isinstance(outcome_of(client.send(cancel)), Result):
