@@ -36,6 +36,7 @@ class Process:
         self.lost_power = False
         self.frozen_until = 0.0
         self.resources: dict[Any, Callable[[], object]] = {}  # How to release each at death.
+        self._deferred: list[tuple[Callable[[], object], bool]] | None = None  # While it is frozen.
 
     def run(self, action: Callable[[], _T]) -> _T:
         """Run an action as this process, now, and return its result."""
@@ -52,14 +53,25 @@ class Process:
         """Run an action now, or once the process has thawed, or never if it has died."""
         if not self.is_alive:
             return
-        if self.world.time < self.frozen_until:
-            due = self.frozen_until + is_timer * _TIMER_LAG_S
-            self.world.at(due, partial(self.deliver, action, is_timer))
-        else:
+        if self._deferred is None:
             self.run(action)
+        else:
+            self._deferred.append((action, is_timer))
 
     def freeze(self, duration_s: float) -> None:
         self.frozen_until = max(self.frozen_until, self.world.time + duration_s)
+        self._deferred = self._deferred or []
+        self.world.at(self.frozen_until, self._thaw)
+
+    def _thaw(self) -> None:
+        """Run what has come meanwhile, in its order. Timers come after all else."""
+        if self._deferred is not None and self.world.time >= self.frozen_until:
+            deferred, self._deferred = self._deferred, None
+            for action, is_timer in deferred:
+                if is_timer:
+                    self.after(_TIMER_LAG_S, action, is_timer)
+                else:
+                    self.deliver(action)
 
     def kill(self, *, power_loss: bool = False) -> None:
         """End the process, close its connections, and unwind its threads and tasks."""
