@@ -37,7 +37,8 @@ def mass_cancel(
     if account is None:
         return
     if instrument is None and account.last_move and map_version <= account.last_move:
-        # The other shard may have had its copy of this command before the orders got there.
+        # The other shard may have had its copy of this command before the orders got there, or
+        # before it accepted those that have since come here.
         raise Rejection(WRONG_SHARD, "some of the account's orders are moving, or have just moved")
     cancel_all(state, account, instrument, command.side, cancel_reasons.MASS_CANCEL, cutoffs)
 

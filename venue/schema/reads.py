@@ -128,7 +128,7 @@ class Orders(_Record, tag=1):
 
     orders: list[OrderView]
     more: bool = False
-    last_move: int = 0  # The last move that took some of the account's open orders away.
+    last_move: int = 0  # The last move that took or brought some of the account's open orders.
 
 
 class BookView(_Record, tag=2):

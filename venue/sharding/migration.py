@@ -83,6 +83,8 @@ def unpack(state: ShardState, move: Move, chunks: list[bytes]) -> None:
     state.forget_excess()
     for account in owners:
         _sort_open_orders(state, account)
+        if state.events.rules >= CONDITIONS_VERSION:
+            account.last_move = move.number
     for account in chain(owners, instrument.positions):
         if account.credit_line is not None:
             credit_shares.rebalance(state, account)

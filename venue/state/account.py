@@ -65,7 +65,7 @@ class Account:
         self.credit_line: CreditLine | None = None  # While it has a credit limit.
         self.positions_cost = 0
         self.high_water_ns = 0  # See forgotten_ids.py.
-        self.last_move = 0  # The last move that took some of its open orders to another shard.
+        self.last_move = 0  # The last move that took some of its open orders away, or brought some.
         self.disconnect_ms = 0
         self.connection_state = NO_HEARTBEAT
         self.timed_out_in_move = 0  # The move that was under way when its timer last fired.
