@@ -182,11 +182,11 @@ def test_a_mass_cancel_that_is_sent_again_spares_what_came_after_its_first_round
 
 def test_a_mass_cancel_that_reaches_the_target_after_a_move_spares_what_the_source_took_since():
     source, target = two_shards(rules=2)
-    target.time_ns = NOW
-    [at_source], _ = set_up(source).apply(c.MassCancel("ann"))
+    target.time_ns, version = NOW, source.ask(reads.GetPendingSync(0)).map_version
+    [at_source], _ = set_up(source).apply(c.MassCancel("ann"), map_version=version)
     source.apply(c.NewOrder("ann", "X", "later", BUY, 1, ONE, tif=2))
     move_symbol(source, target, "X")
-    [at_target], events = target.apply(c.MassCancel("ann"))
+    [at_target], events = target.apply(c.MassCancel("ann"), map_version=version)
     assert (at_target.reason, events) == ("wrong_shard", [])
     cutoffs = [at_source.order_id, at_target.order_id]
     again = c.Conditional(c.MassCancel("ann"), before_order_ids=cutoffs)
