@@ -90,24 +90,33 @@ class CallError(Exception):
     def as_json(self) -> bytes:
         return msgspec.json.encode({"error": {"reason": self.reason, "message": str(self)}})
 
-    async def end(self, context: Context) -> None:
-        """Abort the gRPC call with this error, and count the failure."""
-        FAILED_CALLS.labels(self.reason).inc()
+    def status(self) -> Any:
+        """Return the error as a `google.rpc.Status`, with its reason and outcome in the details."""
         message = f"{self}{_OUTCOME_SENTENCES[self.outcome]}"
-        facts = {"outcome": self.outcome, "batch": self.batch, "retry-ms": self.retry_ms}
-        metadata = {name: str(value) for name, value in facts.items() if value is not None}
         status = status_pb2.Status(code=self.code.value[0], message=message)
         status.details.add().Pack(
-            error_details_pb2.ErrorInfo(reason=self.reason, domain="quorumex", metadata=metadata)
+            error_details_pb2.ErrorInfo(
+                reason=self.reason, domain="quorumex", metadata=self._facts()
+            )
         )
         if self.retry_ms is not None:
             retry = error_details_pb2.RetryInfo()
             retry.retry_delay.FromMilliseconds(self.retry_ms)
             status.details.add().Pack(retry)
-        # Plain trailers repeat the details, for clients that cannot easily unpack those.
-        trailers: list[tuple[str, str | bytes]] = [
-            ("grpc-status-details-bin", status.SerializeToString()),
-            ("quorumex-reason", self.reason),
-            *((f"quorumex-{name}", value) for name, value in metadata.items()),
-        ]
-        await context.abort(self.code, message, tuple(trailers))
+        return status
+
+    def trailers(self) -> dict[str, str]:
+        """Return the details as plain trailers, for clients that cannot easily unpack a status."""
+        facts = {"reason": self.reason} | self._facts()
+        return {f"quorumex-{name}": value for name, value in facts.items()}
+
+    async def end(self, context: Context) -> None:
+        """Abort the gRPC call with this error, and count the failure."""
+        FAILED_CALLS.labels(self.reason).inc()
+        status = self.status()
+        details = "grpc-status-details-bin", status.SerializeToString()
+        await context.abort(self.code, status.message, (details, *self.trailers().items()))
+
+    def _facts(self) -> dict[str, str]:
+        facts = {"outcome": self.outcome, "batch": self.batch, "retry-ms": self.retry_ms}
+        return {name: str(value) for name, value in facts.items() if value is not None}

@@ -5,6 +5,7 @@ proto/quorumex/v1/exchange.proto documents them.
 
 import time
 from collections.abc import AsyncIterator
+from typing import Any
 
 from quorumex.cluster.protocol.messages import Open
 from quorumex.cluster.protocol.replies import Done, Opened
@@ -17,7 +18,12 @@ from quorumex.gateway.codec.to_venue import clip
 from quorumex.gateway.errors import CallError, Context
 from quorumex.gateway.services.open_orders import list_open_orders
 from quorumex.gateway.services.order_streams import OrderStreams
-from quorumex.gateway.services.trade_stream import TradeStream, parse_session, session_token
+from quorumex.gateway.services.trade_stream import (
+    SHARD_HEADER,
+    TradeStream,
+    parse_session,
+    session_token,
+)
 from quorumex.gateway.shards.account_versions import read_stamps, version_of
 from quorumex.gateway.shards.pool import ShardPool, from_all
 from quorumex.v1 import exchange_pb2 as api
@@ -55,7 +61,17 @@ class ExchangeService:
         return api.CloseSessionResponse()
 
     async def Trade(self, requests: AsyncIterator[bytes], call: Call, context: Context) -> None:
-        await TradeStream(self._shards, self._rate_limiter, call, context).run(requests)
+        headers: dict[str, Any] = dict(context.invocation_metadata() or ())
+        stream = await self.open_trade_stream(call, headers.get(SHARD_HEADER))
+        # A client that waits for this header knows that it has sent nothing into an outage.
+        await context.send_initial_metadata((("quorumex-ready", "true"),))
+        await stream.run(requests, context.write)
+
+    async def open_trade_stream(self, call: Call, shard: str | None) -> TradeStream:
+        """Return a Trade stream for gRPC or WebSocket to run, once its shard is ready."""
+        stream = TradeStream(self._shards, self._rate_limiter, call)
+        await stream.wait_until_ready(shard)
+        return stream
 
     async def GetOrder(self, request: api.GetOrderRequest, call: Call) -> api.GetOrderResponse:
         call.principal.check_account(request.account)

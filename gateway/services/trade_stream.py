@@ -7,9 +7,8 @@ reads only so far ahead of the answers, which pushes overload back to the sender
 import asyncio
 import re
 from collections import deque
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from google.protobuf.message import DecodeError
 
@@ -21,7 +20,7 @@ from quorumex.gateway.auth import command_access
 from quorumex.gateway.auth.rate_limits import RateLimiter
 from quorumex.gateway.call import Call
 from quorumex.gateway.codec import fast_decode, to_api, unsupported
-from quorumex.gateway.errors import CallError, Context, Outcome
+from quorumex.gateway.errors import CallError, Outcome
 from quorumex.gateway.shards.client import Shard, expect
 from quorumex.gateway.shards.pool import ShardPool
 from quorumex.gateway.shards.rules import takes_conditions
@@ -75,33 +74,32 @@ class _InFlight:
 
 
 class TradeStream:
-    """Serves one Trade call: one task forwards batches, while `run` writes their answers."""
+    """Serves one stream, on any transport: a task forwards batches, and `run` writes answers."""
 
-    def __init__(
-        self, shards: ShardPool, rate_limiter: RateLimiter, call: Call, context: Context
-    ) -> None:
+    def __init__(self, shards: ShardPool, rate_limiter: RateLimiter, call: Call) -> None:
         self._shards = shards
         self._rate_limiter = rate_limiter
         self._call = call
-        self._context = context
         self._owner = call.principal.identity
         self._visibilities = [to_api.visibility_of(call.principal)]
         self._in_flight: deque[_InFlight] = deque()
         self._room = asyncio.Semaphore(_READ_AHEAD_BATCHES)
         self._wake_up = asyncio.Event()
 
-    async def run(self, incoming: AsyncIterator[bytes]) -> None:
-        await self._wait_until_ready()
-        # A client that waits for this header knows that it has sent nothing into an outage.
-        await self._context.send_initial_metadata((("quorumex-ready", "true"),))
+    async def run(
+        self, incoming: AsyncIterator[bytes], write: Callable[[bytes], Awaitable[object]]
+    ) -> None:
+        """Answer each encoded `TradeRequest` with an encoded `TradeResponse`, until they end.
 
+        If `incoming` raises a `CallError`, that follows the answers to the requests before it.
+        """
         reader = asyncio.create_task(self._read(incoming))
         reader.add_done_callback(lambda _: self._wake_up.set())
         self._call.wind_down = reader.cancel
         try:
             while self._in_flight or not reader.done():
                 if self._in_flight:
-                    await self._context.write(await self._answer(self._in_flight[0]))
+                    await write(await self._answer(self._in_flight[0]))
                     self._in_flight.popleft()
                     self._room.release()
                 else:
@@ -115,12 +113,12 @@ class TradeStream:
             for batch in self._in_flight:
                 batch.shard.finish(batch.pending)
 
-    async def _wait_until_ready(self) -> None:
-        """Wait for the symbol map and, if the stream's shard is known, for its leader."""
+    async def wait_until_ready(self, named: str | None) -> None:
+        """Wait for the symbol map and, if the client `named` a shard, for that one's leader."""
         shards, deadline = self._shards, self._call.deadline(_LEADER_WAIT_S)
         await shards.wait_for_map(deadline)
-        headers: dict[str, Any] = dict(self._context.invocation_metadata() or ())
-        named = headers.get(SHARD_HEADER, "0" if len(shards) == 1 else "")
+        if named is None and len(shards) == 1:
+            named = "0"
         if named and not re.fullmatch(r"[0-9]{1,9}", named):
             raise CallError.invalid(f"{SHARD_HEADER} must be a shard's number")
         if named:
