@@ -74,6 +74,10 @@ class CallError(Exception):
         return cls(code, reason, message, outcome)
 
     @classmethod
+    def draining(cls) -> "CallError":
+        return cls.unavailable("DRAINING", "this gateway is stopping")
+
+    @classmethod
     def unauthenticated(cls, reason: str, message: str) -> "CallError":
         return cls(grpc.StatusCode.UNAUTHENTICATED, reason, message)
 
@@ -88,7 +92,9 @@ class CallError(Exception):
         return error
 
     def as_json(self) -> bytes:
-        return msgspec.json.encode({"error": {"reason": self.reason, "message": str(self)}})
+        facts = {"outcome": self.outcome, "batch": self.batch, "retry_ms": self.retry_ms}
+        known = {name: value for name, value in facts.items() if value is not None}
+        return msgspec.json.encode({"error": {"reason": self.reason, "message": str(self)} | known})
 
     def status(self) -> Any:
         """Return the error as a `google.rpc.Status`, with its reason and outcome in the details."""

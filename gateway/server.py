@@ -1,4 +1,4 @@
-"""The gateway process: its services on gRPC and WebSocket, from start to graceful end."""
+"""The gateway process: its services on gRPC and the web port, from start to graceful end."""
 
 import asyncio
 import gc
@@ -28,7 +28,7 @@ from quorumex.gateway.services.exchange import ExchangeService, PublicReads
 from quorumex.gateway.services.ledger import LedgerService
 from quorumex.gateway.services.market_data import MarketDataService
 from quorumex.gateway.services.order_streams import OrderStreams
-from quorumex.gateway.settings import GatewaySettings
+from quorumex.gateway.settings import MAX_IDLE_S, MAX_MESSAGE_BYTES, GatewaySettings
 from quorumex.gateway.shards.outage_watch import OutageWatch
 from quorumex.gateway.shards.pool import ShardPool
 from quorumex.gateway.shards.reconciler import Reconciler
@@ -37,8 +37,6 @@ from quorumex.gateway.transport.health import HealthService, track_health
 from quorumex.gateway.transport.tls import Tls
 from quorumex.posttrade.settings import PostTrade
 from quorumex.v1 import market_data_pb2, posttrade_pb2
-
-MAX_MESSAGE_BYTES: Final = 4 << 20
 
 _CALLS_PER_CONNECTION: Final = 4
 _MIN_CALLS: Final = 20_000
@@ -55,7 +53,7 @@ _OPTIONS: Final = (
     ("grpc.http2.min_ping_interval_without_data_ms", 500),
     ("grpc.http2.max_ping_strikes", 0),
     ("grpc.server_handshake_timeout_ms", 5000),
-    ("grpc.max_connection_idle_ms", 300_000),
+    ("grpc.max_connection_idle_ms", MAX_IDLE_S * 1000),
     # Beyond these, gRPC cancels calls that the loop has yet to pick up, as when all reconnect.
     ("grpc.server.max_pending_requests", _MIN_CALLS),
     ("grpc.server.max_pending_requests_hard_limit", _MIN_CALLS),
@@ -89,7 +87,7 @@ async def run_gateway(
         shards = ShardPool(configured, tasks)
         reconciler = Reconciler(shards, read_only=feed_only)
         outages = OutageWatch(shards)
-        market, orders = MarketDataService(shards, outages), None
+        market, orders, trading = MarketDataService(shards, outages), None, None
         methods = grpc_handlers.methods_of(market, PublicReads(shards), _Reflection())
         if not feed_only:
             orders = OrderStreams(shards, outages)
@@ -113,12 +111,14 @@ async def run_gateway(
         shards.spawn(authorizer.run())
         web = None
         if settings.web_listen:
-            from quorumex.gateway.transport.websocket import (
-                WebSocketServer,  # It is slow to import.
-            )
+            from quorumex.gateway.transport.web_server import WebServer  # It is slow to import.
 
-            web = WebSocketServer(authorizer, market, orders, settings.max_connections)
-            await web.start(Address.parse(settings.web_listen), tls.context if tls else None)
+            web = WebServer(settings, authorizer)
+            web.add_market_data(market)
+            if orders is not None and trading is not None:
+                web.add_order_streams(orders)
+                web.add_trade_stream(trading)
+            await web.start(tls.context if tls else None)
         await server.start()
 
         def set_readiness(is_up: bool) -> None:

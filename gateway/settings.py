@@ -1,5 +1,6 @@
 """The gateway's settings: addresses, limits, rate limit tiers and token issuers."""
 
+import re
 from typing import Annotated, Final
 from urllib.parse import urlsplit
 
@@ -14,7 +15,14 @@ UNLIMITED_TIER: Final = "unlimited"
 ALL_SHARDS: Final = "all-shards"  # A health check that passes only while every shard is up.
 GATEWAY_CERT: Final = "gateway.pem"
 GATEWAY_CERT_KEY: Final = "gateway.key"
+ANY_ORIGIN: Final = "*"
+MAX_MESSAGE_BYTES: Final = 4 << 20  # Of a request, on either port.
+MAX_IDLE_S: Final = 300  # Then a connection with no call is closed.
 
+# An origin as browsers send it: in lower case, with no path and no default port.
+_ORIGIN: Final = re.compile(
+    r"(?!http:.*:80$|https:.*:443$)[a-z][a-z0-9+.-]*://([a-z0-9_.-]+|\[[0-9a-f:]+\])(:[0-9]{1,5})?"
+)
 _Name = Annotated[str, Meta(min_length=1, max_length=1000)]
 _Path = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
 
@@ -54,7 +62,8 @@ class GatewaySettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The `[gateway]` table of the config file."""
 
     listen: str = f"127.0.0.1:{DEFAULT_PORT}"
-    web_listen: str = ""  # For WebSocket. By default there is none.
+    web_listen: str = ""  # For WebSocket and HTTP. By default there is none.
+    allowed_origins: tuple[str, ...] = ()  # Of the pages that may trade through that port.
     metrics_listen: str = ""
     tls_cert: _Path = ""  # By default, those that `quorumex certs` makes.
     tls_key: _Path = ""
@@ -71,6 +80,12 @@ class GatewaySettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         Address.parse(self.listen)
         Address.parse(self.web_listen or self.listen)
         Address.parse(self.metrics_listen or self.listen)
+        for origin in self.allowed_origins:
+            if origin != ANY_ORIGIN and not _ORIGIN.fullmatch(origin):
+                raise ValueError(
+                    f"allowed_origins has {origin!r}; an origin is like https://app.example.com, "
+                    "in lower case, with no path and no default port"
+                )
         if bool(self.tls_cert) != bool(self.tls_key):
             raise ValueError("give both tls_cert and tls_key, or neither")
         if UNLIMITED_TIER in self.tiers:

@@ -97,7 +97,7 @@ class Authorizer:
         """
         identity, limit = call.principal.identity, self._settings.max_streams_per_subject
         if self._is_draining:
-            raise _draining()
+            raise CallError.draining()
         if self._stream_counts[identity] >= limit and not call.principal.is_operator:
             message = f"the token's subject already has {limit} streams at this gateway"
             raise CallError.exhausted("TOO_MANY_STREAMS", message)
@@ -142,8 +142,4 @@ class Authorizer:
         """End every stream, and refuse new ones."""
         self._is_draining = True
         for call in list(self._streams):
-            call.end(_draining())
-
-
-def _draining() -> CallError:
-    return CallError.unavailable("DRAINING", "this gateway is stopping")
+            call.end(CallError.draining())

@@ -5,12 +5,14 @@ subscribers, that is a few dozen a second.
 """
 
 import asyncio
+import logging
 import socket
 import ssl
 from contextlib import closing, suppress
-from typing import Final
+from typing import Any, Final
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from quorumex.cluster.net.server import bind
 from quorumex.cluster.settings import Address
@@ -19,6 +21,7 @@ _BACKLOG: Final = 4096
 _ACCEPTS_PER_TURN: Final = 256
 _AUTH_TIMEOUT_S: Final = 10.0
 _SEND_BUFFER_BYTES: Final = 64 << 10  # Whatever waits in the kernel only grows stale there.
+_MAX_LINE_BYTES: Final = 32 << 10  # Enough for the most symbols, with the longest names.
 _REFUSAL: Final = b"HTTP/1.1 503 Too Many Connections\r\nContent-Length: 0\r\n\r\n"
 
 
@@ -81,3 +84,16 @@ class WebListener:
     def _evict(self, connection: web.RequestHandler) -> None:
         del self._unauthenticated[connection]
         connection.force_close()
+
+
+def runner_for(app: web.Application, **options: Any) -> web.AppRunner:
+    """Return an aiohttp runner that logs neither tokens nor malformed requests."""
+    # aiohttp logs tokens that are offered as protocols, and a traceback for any stray bytes.
+    logging.getLogger("aiohttp.websocket").disabled = True
+    logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
+    options |= {"max_line_size": _MAX_LINE_BYTES, "max_field_size": _MAX_LINE_BYTES}
+    return web.AppRunner(app, access_log=None, shutdown_timeout=0.5, **options)
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))

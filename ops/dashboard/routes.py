@@ -22,7 +22,7 @@ from quorumex.gateway.codec import to_api
 from quorumex.gateway.codec.to_venue import clip
 from quorumex.gateway.errors import CallError
 from quorumex.gateway.shards.pool import ShardPool, from_each
-from quorumex.gateway.transport.websocket import HTTP_STATUSES
+from quorumex.gateway.transport.websocket import error_response
 from quorumex.ops.dashboard.history import ShardHistory, as_dict
 from quorumex.ops.dashboard.relay import METHODS, Relay
 from quorumex.venue.schema import reads
@@ -180,8 +180,7 @@ async def _explain_errors(request: web.Request, handler: _Handler) -> web.Stream
     try:
         return await handler(request)
     except CallError as error:
-        status = HTTP_STATUSES.get(error.code, 400)
-        return web.Response(body=error.as_json(), status=status, content_type="application/json")
+        return error_response(error)
 
 
 async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:

@@ -10,8 +10,7 @@ from quorumex.cluster.settings import Address
 from quorumex.cluster.telemetry.probes import Probes
 from quorumex.gateway.auth.tokens import TokenVerifier
 from quorumex.gateway.transport.tls import Tls
-from quorumex.gateway.transport.web_listener import WebListener
-from quorumex.gateway.transport.websocket import runner_for
+from quorumex.gateway.transport.web_listener import WebListener, runner_for
 from quorumex.ops.config.file import ConfigFile, DashboardSettings
 from quorumex.ops.dashboard.history import ShardHistory
 from quorumex.ops.dashboard.relay import Relay

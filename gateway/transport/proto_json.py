@@ -1,0 +1,149 @@
+"""Converts the API's messages from and to canonical protobuf JSON.
+
+The protobuf library does the conversion. It guesses at what it should refuse, such as 1.5 for an
+enum or a list for a message, so each value is first checked against its field's descriptor.
+"""
+
+import asyncio
+import json
+import re
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any, Final, TypeVar
+
+import msgspec
+from google.protobuf import json_format
+from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.message import Message
+
+from quorumex.gateway.errors import CallError
+
+_MAX_VALUES: Final = 200_000  # More than the largest batch has. It bounds the work of parsing.
+_MAX_INLINE_BYTES: Final = 16 << 10
+_MAX_QUOTED: Final = 60
+_MAX_CAUSE: Final = 200
+_NUMBER: Final = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_TIMESTAMP: Final = "google.protobuf.Timestamp"
+
+_Message = TypeVar("_Message", bound=Message)
+_Given = TypeVar("_Given")
+_Made = TypeVar("_Made")
+
+_worker = ThreadPoolExecutor(1, "json")
+
+
+def load(data: bytes) -> Any:
+    """Return the value of a JSON text, or raise `CallError`. No key may be repeated."""
+    if data.count(b",") + data.count(b"{") + data.count(b"[") > _MAX_VALUES:
+        raise CallError.invalid(f"the JSON has more than {_MAX_VALUES} values")
+    if not data.strip():
+        raise CallError.invalid("there is no JSON; a request with no fields is {}")
+    try:
+        return json.loads(data.decode("utf-8-sig"), object_pairs_hook=_without_repeats)
+    except UnicodeDecodeError as error:
+        raise CallError.invalid(f"the JSON is not UTF-8, at byte {error.start}") from None
+    except RecursionError:
+        raise CallError.invalid("the JSON is nested too deeply") from None
+    except ValueError as error:
+        raise CallError.invalid(f"this is not JSON: {error}") from None
+
+
+def to_message(fields: Any, kind: type[_Message]) -> _Message:
+    """Return the message that a JSON value stands for, or raise a `CallError` that names the flaw.
+
+    A field may have its name in the .proto file, or that name in lowerCamelCase.
+    """
+    _check_message(fields, kind.DESCRIPTOR, kind.DESCRIPTOR.name)
+    try:
+        return json_format.ParseDict(fields, kind())
+    except (json_format.ParseError, OverflowError) as error:
+        cause = str(error)[:_MAX_CAUSE].rstrip(".")
+        raise CallError.invalid(cause.encode(errors="replace").decode()) from None
+
+
+def dump(message: Message) -> bytes:
+    return msgspec.json.encode(json_format.MessageToDict(message))
+
+
+async def convert(function: Callable[[_Given], _Made], given: _Given, size_bytes: int) -> _Made:
+    """Run a conversion: on a thread if it is large, so that other calls are served meanwhile."""
+    if size_bytes <= _MAX_INLINE_BYTES:
+        return function(given)
+    return await asyncio.get_running_loop().run_in_executor(_worker, function, given)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in fields:
+            raise CallError.invalid(f"the key {_quoted(key)} is given twice")
+        fields[key] = value
+    return fields
+
+
+@cache
+def _fields_of(descriptor: Any) -> dict[str, Any]:
+    return {name: field for field in descriptor.fields for name in (field.name, field.json_name)}
+
+
+def _check_message(fields: Any, descriptor: Any, path: str) -> None:
+    if not isinstance(fields, dict):
+        raise _mistyped(path, "an object", fields)
+    known, seen = _fields_of(descriptor), set()
+    for name, value in fields.items():
+        if (field := known.get(name)) is None:
+            raise CallError.invalid(f"{path} has no field {_quoted(name)}")
+        if field in seen:
+            raise CallError.invalid(f"{path}.{field.name} is given twice")
+        seen.add(field)
+        if value is not None:
+            _check_field(value, field, f"{path}.{name}")
+
+
+def _check_field(value: Any, field: Any, path: str) -> None:
+    if not field.is_repeated:
+        _check_value(value, field, path)
+    elif field.message_type and field.message_type.GetOptions().map_entry:
+        if not isinstance(value, dict):
+            raise _mistyped(path, "an object", value)
+        for key, item in value.items():
+            _check_value(item, field.message_type.fields[1], f"{path}[{_quoted(key)}]")
+    elif isinstance(value, list):
+        for place, item in enumerate(value):
+            _check_value(item, field, f"{path}[{place}]")
+    else:
+        raise _mistyped(path, "a list", value)
+
+
+def _check_value(value: Any, field: Any, path: str) -> None:
+    kind = type(value)
+    if field.type == FieldDescriptor.TYPE_STRING:
+        if kind is not str:
+            raise _mistyped(path, "a string, in quotes", value)
+    elif field.type == FieldDescriptor.TYPE_BOOL:
+        if kind is not bool:
+            raise _mistyped(path, "true or false", value)
+    elif field.type == FieldDescriptor.TYPE_ENUM:
+        names = field.enum_type.values_by_name
+        if not (kind is int or (kind is str and value.isascii() and value in names)):
+            raise _mistyped(path, f"one of {', '.join(names)}", value)
+    elif field.type != FieldDescriptor.TYPE_MESSAGE:
+        if not (kind in (int, float) or (kind is str and _NUMBER.fullmatch(value))):
+            raise _mistyped(path, "a number", value)
+    elif field.message_type.full_name != _TIMESTAMP:
+        _check_message(value, field.message_type, path)
+    elif kind is not str:
+        raise _mistyped(path, 'a time such as "2030-01-02T09:30:00Z"', value)
+
+
+def _mistyped(path: str, expected: str, value: Any) -> CallError:
+    containers: dict[type, str] = {dict: "an object", list: "a list"}
+    found = containers.get(type(value)) or _quoted(value)
+    return CallError.invalid(f"{path} must be {expected}, not {found}")
+
+
+def _quoted(value: object) -> str:
+    """Return a client's value as short ASCII text, fit for an error message."""
+    text = json.dumps(value)
+    return text if len(text) <= _MAX_QUOTED else f"{text[:_MAX_QUOTED]}..."

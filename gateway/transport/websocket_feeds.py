@@ -1,0 +1,91 @@
+"""Market data and private order streams over WebSocket, as JSON.
+
+docs/market-data.md describes the routes. Clients send nothing.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
+from typing import Any
+
+import msgspec
+from aiohttp import WSMsgType, web
+from google.protobuf.json_format import MessageToDict
+
+from quorumex.gateway.call import Call
+from quorumex.gateway.errors import CallError
+from quorumex.gateway.services.market_data import MarketDataService
+from quorumex.gateway.services.order_streams import OrderStreams
+from quorumex.gateway.transport.websocket import Stream
+from quorumex.marketdata.update import Update, as_json
+from quorumex.v1.exchange_pb2 import FollowOrdersRequest, FollowOrdersResponse
+
+_Send = Callable[[bytes], Awaitable[None]]
+_Feed = Callable[[_Send], Coroutine[Any, Any, None]]
+
+
+async def market(service: MarketDataService, request: web.Request, call: Call) -> Stream:
+    """Check a request for /v1/market, and return the function that streams to it."""
+    symbols = request.query.getall("symbol", [])
+    feed = request.query.get("feed", "conflated")
+    if feed not in ("conflated", "full"):
+        raise CallError.invalid("feed is conflated or full")
+    await service.check(symbols, call)
+
+    async def run(send: _Send) -> None:
+        def write(updates: list[Update]) -> Awaitable[None]:
+            return send(as_json(updates))
+
+        direct_writer = None if request.transport is None else _DirectWriter(request.transport)
+        await service.stream(
+            symbols, call, write, conflated=feed == "conflated", direct_writer=direct_writer
+        )
+
+    return partial(_until_closed, run)
+
+
+class _DirectWriter:
+    """Writes updates straight to the transport, as text frames (RFC 6455, section 5.2)."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+
+    def is_clear(self) -> bool:
+        return not (self._transport.is_closing() or self._transport.get_write_buffer_size())
+
+    def write(self, updates: list[Update]) -> None:
+        size = len(text := as_json(updates))
+        if size < 126:
+            self._transport.write(b"\x81%c%b" % (size, text))
+        elif size < 1 << 16:
+            self._transport.write(b"\x81\x7e%b%b" % (size.to_bytes(2), text))
+        else:
+            self._transport.write(b"\x81\x7f%b%b" % (size.to_bytes(8), text))
+
+
+async def orders(streams: OrderStreams, request: web.Request, call: Call) -> Stream:
+    """Check a request for /v1/orders, and return the function that streams to it."""
+    account, cursor = (request.query.get(name, "") for name in ("account", "cursor"))
+    call.principal.check_account(account)
+
+    async def run(send: _Send) -> None:
+        def write(response: FollowOrdersResponse) -> Awaitable[None]:
+            fields = MessageToDict(response, preserving_proto_field_name=True)
+            return send(msgspec.json.encode({"events": []} | fields))
+
+        await streams.follow(FollowOrdersRequest(account=account, cursor=cursor), call, write)
+
+    return partial(_until_closed, run)
+
+
+async def _until_closed(feed: _Feed, link: web.WebSocketResponse) -> None:
+    """Run the feed until it ends, or until the client leaves or sends any message."""
+    send = partial(link.send_frame, opcode=WSMsgType.TEXT)
+    tasks = asyncio.create_task(feed(send)), asyncio.create_task(link.receive())
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in done:
+            task.result()
+    finally:
+        for task in tasks:
+            task.cancel()
