@@ -1,6 +1,5 @@
-"""Quorumex's side of the comparison. Each trial has a new cluster, as `quorumex up` runs it."""
+"""Trials of failover and overload. Each has a new cluster, as `quorumex up` runs it."""
 
-import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -8,8 +7,7 @@ from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
-from harness import ACCOUNTS, RESTING, SYMBOLS, cpu_s, resident_mib, throwaway_cluster, wait_for
-from hdrh.histogram import HdrHistogram
+from harness import ACCOUNTS, RESTING, SYMBOLS, resident_mib, throwaway_cluster, wait_for
 
 from quorumex.chaos.load.runner import Load
 from quorumex.chaos.load.traders import Traders
@@ -19,15 +17,6 @@ from quorumex.v1.admin_pb2 import TransferLeadershipRequest
 
 IN_FLIGHT = 2  # Unanswered batches in a fixed-rate trial: the SDK's own limit for small ones.
 OVERLOAD_STREAMS = 4
-
-
-class Trial(NamedTuple):
-    """The throughput, latency and CPU cost that one run measured."""
-
-    rate: float
-    latency_us: HdrHistogram
-    cpu_us: dict[str, float]  # CPU time per command, by process.
-    snapshots: int = 0
 
 
 class Overload(NamedTuple):
@@ -46,22 +35,14 @@ def traders(number: int = 0, of: int = 1) -> Traders:
     return Traders(1 + number, "bench", SYMBOLS, ACCOUNTS, f"abcde{number}-", RESTING // of)
 
 
-def trial(seconds: float, *, batch: int, in_flight: int, rate: float = 0.0) -> Trial:
+def peak_rate(seconds: float) -> float:
+    """Return the most commands a second that the load of `overload` has acknowledged."""
     with (
-        default_cluster() as (cluster, gateways),
-        Load(gateways, traders(), batch=batch, in_flight=in_flight, rate=rate) as load,
+        default_cluster() as (_, gateways),
+        Load(gateways, traders(), batch=1000, in_flight=8) as load,
     ):
-        leader = cluster.nodes[cluster.leader()]
-        followers = [node.pid for node in cluster.nodes.values() if node is not leader]
-        pids = {"client": os.getpid(), "gateway": cluster.gateway.pid, "leader": leader.pid}
-        pids |= {"follower": followers[0], "ledger": cluster.ledger.pid}
-        before, first = {name: cpu_s(pid) for name, pid in pids.items()}, load.acknowledged
         time.sleep(seconds)
-        load.check()
-        count = load.acknowledged - first
-        cpu_us = {name: (cpu_s(pid) - before[name]) / count * 1e6 for name, pid in pids.items()}
-        snapshots = len(cluster.file.node_files(1).packs().inputs.sizes)
-    return Trial(load.acknowledged / load.elapsed_s, load.latency_us, cpu_us, snapshots)
+    return load.acknowledged / load.elapsed_s
 
 
 @contextmanager
@@ -102,7 +83,7 @@ def transfer_stalls_s(count: int, rate: float) -> list[float]:
 def overload(seconds: float, rate: float) -> Overload:
     """Offer `rate` commands a second, on streams that send as far ahead as the gateway allows."""
     with default_cluster() as (cluster, gateways), ExitStack() as cleanup:
-        term = _term(cluster)
+        term = term_of(cluster)
         each = {"batch": 1000, "in_flight": 16, "rate": rate / OVERLOAD_STREAMS}
         loads = [
             cleanup.enter_context(Load(gateways, traders(number, OVERLOAD_STREAMS), **each))
@@ -118,10 +99,10 @@ def overload(seconds: float, rate: float) -> Overload:
             samples.append((time.monotonic(), sum(load.acknowledged for load in loads)))
             peaks.append(peak_mib)
         rates = [(b[1] - a[1]) / (b[0] - a[0]) for a, b in pairwise(samples)]
-        return Overload(rates, peaks, _term(cluster) - term)
+        return Overload(rates, peaks, term_of(cluster) - term)
 
 
-def _term(cluster: LocalCluster) -> int:
+def term_of(cluster: LocalCluster) -> int:
     return max(status.term for status in cluster.statuses().values() if status)
 
 
