@@ -72,10 +72,11 @@ class _SdkLoad:
         self._in_flight, self._futures, self._sides = in_flight, deque(), cycle(SIDES)
 
     def _orders_for(self, seconds: float) -> Iterator[NewOrder]:
+        """Yield orders for that long, and at least until `in_flight` have been sent."""
         end = time.perf_counter() + seconds
         for account, side in self._sides:
             yield NewOrder(account, SYMBOL, side, 1, PRICE)
-            if time.perf_counter() > end:
+            if time.perf_counter() > end and self.acknowledged:
                 return
 
     def _count(self, result) -> None:
