@@ -5,6 +5,7 @@ subscribers, that is a few dozen a second.
 """
 
 import asyncio
+import errno
 import logging
 import socket
 import ssl
@@ -20,9 +21,14 @@ from quorumex.cluster.settings import Address
 _BACKLOG: Final = 4096
 _ACCEPTS_PER_TURN: Final = 256
 _AUTH_TIMEOUT_S: Final = 10.0
+_PAUSE_S: Final = 0.1
+_WARNING_INTERVAL_S: Final = 60.0
+_OUT_OF_RESOURCES: Final = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 _SEND_BUFFER_BYTES: Final = 64 << 10  # Whatever waits in the kernel only grows stale there.
 _MAX_LINE_BYTES: Final = 32 << 10  # Enough for the most symbols, with the longest names.
 _REFUSAL: Final = b"HTTP/1.1 503 Too Many Connections\r\nContent-Length: 0\r\n\r\n"
+
+_log = logging.getLogger(__name__)
 
 
 class WebListener:
@@ -37,6 +43,8 @@ class WebListener:
         self._loop = asyncio.get_running_loop()
         self._opening: set[asyncio.Task[None]] = set()
         self._unauthenticated: dict[web.RequestHandler, asyncio.TimerHandle] = {}
+        self._resuming: asyncio.TimerHandle | None = None
+        self._next_warning_at = 0.0
         self._socket = bind(address)
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
         self._socket.setblocking(False)
@@ -49,6 +57,8 @@ class WebListener:
             timer.cancel()
 
     def close(self) -> None:
+        if self._resuming is not None:
+            self._resuming.cancel()
         self._loop.remove_reader(self._socket)
         self._socket.close()
 
@@ -57,7 +67,9 @@ class WebListener:
         for _ in range(_ACCEPTS_PER_TURN):
             try:
                 link, _ = self._socket.accept()
-            except OSError:  # None is waiting, or we are out of descriptors.
+            except OSError as error:  # Usually, none is waiting.
+                if error.errno in _OUT_OF_RESOURCES:
+                    self._pause(error)
                 return
             if (room := room - 1) >= 0:
                 self._opening.add(task := asyncio.create_task(self._open(link)))
@@ -65,6 +77,16 @@ class WebListener:
                 continue
             with closing(link), suppress(OSError):
                 link.send(b"" if self._tls else _REFUSAL, socket.MSG_DONTWAIT)
+
+    def _pause(self, cause: OSError) -> None:
+        """Stop accepting for a moment. The socket stays readable, so the loop would spin on it."""
+        if (now := self._loop.time()) >= self._next_warning_at:
+            self._next_warning_at = now + _WARNING_INTERVAL_S
+            _log.warning("new connections have to wait: %s", cause.strerror)
+        self._loop.remove_reader(self._socket)
+        self._resuming = self._loop.call_later(
+            _PAUSE_S, self._loop.add_reader, self._socket, self._accept
+        )
 
     async def _open(self, link: socket.socket) -> None:
         connection, timeout_s = self._server(), _AUTH_TIMEOUT_S
