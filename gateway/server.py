@@ -114,6 +114,7 @@ async def run_gateway(
             from quorumex.gateway.transport.web_server import WebServer  # It is slow to import.
 
             web = WebServer(settings, authorizer)
+            web.add_unary_calls(_SERVICES, methods)
             web.add_market_data(market)
             if orders is not None and trading is not None:
                 web.add_order_streams(orders)

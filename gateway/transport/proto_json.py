@@ -33,6 +33,10 @@ _Made = TypeVar("_Made")
 _worker = ThreadPoolExecutor(1, "json")
 
 
+def parse(kind: type[_Message], data: bytes) -> _Message:
+    return to_message(load(data), kind)
+
+
 def load(data: bytes) -> Any:
     """Return the value of a JSON text, or raise `CallError`. No key may be repeated."""
     if data.count(b",") + data.count(b"{") + data.count(b"[") > _MAX_VALUES:
@@ -87,6 +91,11 @@ def _fields_of(descriptor: Any) -> dict[str, Any]:
     return {name: field for field in descriptor.fields for name in (field.name, field.json_name)}
 
 
+@cache
+def _values_of(enum: Any) -> frozenset[str | int]:
+    return frozenset((*enum.values_by_name, *enum.values_by_number))
+
+
 def _check_message(fields: Any, descriptor: Any, path: str) -> None:
     if not isinstance(fields, dict):
         raise _mistyped(path, "an object", fields)
@@ -125,9 +134,8 @@ def _check_value(value: Any, field: Any, path: str) -> None:
         if kind is not bool:
             raise _mistyped(path, "true or false", value)
     elif field.type == FieldDescriptor.TYPE_ENUM:
-        names = field.enum_type.values_by_name
-        if not (kind is int or (kind is str and value.isascii() and value in names)):
-            raise _mistyped(path, f"one of {', '.join(names)}", value)
+        if kind not in (int, str) or value not in _values_of(field.enum_type):
+            raise _mistyped(path, f"one of {', '.join(field.enum_type.values_by_name)}", value)
     elif field.type != FieldDescriptor.TYPE_MESSAGE:
         if not (kind in (int, float) or (kind is str and _NUMBER.fullmatch(value))):
             raise _mistyped(path, "a number", value)

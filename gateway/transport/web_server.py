@@ -1,8 +1,9 @@
 """The gateway's web port: its routes, from start to graceful end."""
 
 import ssl
+from collections.abc import Iterable
 from functools import partial
-from typing import Final
+from typing import Any, Final
 
 from aiohttp import web
 
@@ -12,7 +13,8 @@ from quorumex.gateway.services.exchange import ExchangeService
 from quorumex.gateway.services.market_data import MarketDataService
 from quorumex.gateway.services.order_streams import OrderStreams
 from quorumex.gateway.settings import MAX_IDLE_S, MAX_MESSAGE_BYTES, GatewaySettings
-from quorumex.gateway.transport import websocket, websocket_feeds, websocket_trade
+from quorumex.gateway.transport import connect, websocket, websocket_feeds, websocket_trade
+from quorumex.gateway.transport.grpc_handlers import Method
 from quorumex.gateway.transport.web_guard import WebGuard
 from quorumex.gateway.transport.web_listener import WebListener, runner_for
 
@@ -29,9 +31,14 @@ class WebServer:
         self._app = web.Application(client_max_size=MAX_MESSAGE_BYTES)
         self._runner = runner_for(
             self._app,
+            auto_decompress=False,  # Not before the token has been checked.
             handler_cancellation=True,  # As in gRPC, a call ends when its client leaves.
             keepalive_timeout=MAX_IDLE_S,
         )
+
+    def add_unary_calls(self, services: Iterable[Any], handlers: dict[str, Method]) -> None:
+        routes = connect.ConnectRoutes(self._guard, services, handlers)
+        self._app.router.add_route("*", connect.PATHS, routes.serve)
 
     def add_market_data(self, market: MarketDataService) -> None:
         self._add_websocket("/v1/market", "Subscribe", partial(websocket_feeds.market, market))

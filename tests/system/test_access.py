@@ -6,6 +6,7 @@ from decimal import Decimal
 import grpc
 import jwt
 import pytest
+from google.protobuf.json_format import MessageToDict
 from google.protobuf.message_factory import GetMessageClass
 from grpc_reflection.v1alpha import reflection_pb2
 
@@ -14,6 +15,7 @@ from quorumex.ops.security import keys
 from quorumex.v1 import admin_pb2, exchange_pb2, market_data_pb2, posttrade_pb2
 from quorumex.v1 import commands_pb2 as c
 from support.clusters import client_of, json_lines, run, running_cluster, token_for
+from support.connect import post
 from support.raw import batch, buy, connect, failure
 from support.websockets import http_status, websocket
 
@@ -23,7 +25,11 @@ METHODS = {
     for service in module.DESCRIPTOR.services_by_name.values()
     for method in service.methods
 }
-ROUTES = {"market": "/v1/market?symbol=WALK", "orders": "/v1/orders?account=ann"}
+ROUTES = {
+    "market": "/v1/market?symbol=WALK",
+    "orders": "/v1/orders?account=ann",
+    "trade": "/v1/trade",
+}
 PUBLIC = {
     "GetBook",
     "ListInstruments",
@@ -39,7 +45,7 @@ TRADING = {
     *("ReplaceOrder", "PauseOrder", "ResumeOrder", "MassCancel", "CancelOnDisconnect"),
 }
 WATCHING = {"FollowEvents", "GetLeaderboard"}
-SESSIONS = {"OpenSession", "CloseSession", "Trade"}
+SESSIONS = {"OpenSession", "CloseSession", "Trade", "trade"}
 EVERYTHING = {*METHODS, *ROUTES}
 
 
@@ -56,19 +62,26 @@ def listed(shared_cluster):
         client.leaderboard()  # It waits for the ledger.
 
 
-def status_of(raw, method):
-    """Call a method, and return the name of its status code.
-
-    The request names the account ann, and a shard that does not exist, so it changes nothing.
-    """
+def request_for(method):
+    """Return a request that names ann, and a shard that does not exist, so it changes nothing."""
     request = GetMessageClass(method.input_type)()
     for name, value in {"account": "ann", "shard": 9, "to_shard": 9, "list_services": ""}.items():
         if hasattr(request, name):
             setattr(request, name, value)
-    path, data = (
-        f"/{method.containing_service.full_name}/{method.name}",
-        request.SerializeToString(),
-    )
+    return request
+
+
+def status_over_http(web, token, method):
+    """Call a unary method on the web port, and return the name of its status code."""
+    path = f"{method.containing_service.name}/{method.name}"
+    answer = post(web, path, MessageToDict(request_for(method)), token)
+    return "OK" if answer.status == 200 else answer.body["code"].upper()
+
+
+def status_of(raw, method):
+    """Call a method, and return the name of its status code."""
+    path = f"/{method.containing_service.full_name}/{method.name}"
+    data = request_for(method).SerializeToString()
     try:
         if not method.server_streaming:
             raw.signing.unary_unary(path)(data)
@@ -82,11 +95,17 @@ def status_of(raw, method):
 
 
 def call_everything(cluster, token):
-    """Call every RPC and WebSocket route with the token, and return their statuses by name."""
+    """Call every RPC and WebSocket route with the token, and return their statuses by name.
+
+    Each unary RPC is called over HTTP too, and must end as it does over gRPC.
+    """
     with connect(cluster, token) as raw:
         statuses = {name: status_of(raw, method) for name, method in METHODS.items()}
     words = {101: "OK", 401: "UNAUTHENTICATED", 403: "PERMISSION_DENIED"}
     web = cluster.file.gateway.web_listen
+    unary = {name: method for name, method in METHODS.items() if not method.server_streaming}
+    over_http = {name: status_over_http(web, token, method) for name, method in unary.items()}
+    assert over_http == {name: statuses[name] for name in unary}
     return statuses | {name: words[http_status(web, path, token)] for name, path in ROUTES.items()}
 
 
@@ -182,6 +201,7 @@ def test_a_stream_ends_when_its_token_does(shared_cluster):
         connect(shared_cluster, token) as raw,
         websocket(web, ROUTES["market"], token, as_browser=True) as market,
         websocket(web, ROUTES["orders"], token) as orders,
+        websocket(web, ROUTES["trade"], token, as_browser=True) as trade,
     ):
         streams = [
             raw.market_data.Subscribe(market_data_pb2.SubscribeRequest(symbols=["WALK"])),
@@ -192,7 +212,7 @@ def test_a_stream_ends_when_its_token_does(shared_cluster):
         with raw.idle_requests() as requests:
             streams.append(raw.exchange.Trade(requests))
             assert [failure(list, stream)[1] for stream in streams] == ["TOKEN_EXPIRED"] * 4
-        for receive in (market, orders):
+        for receive in (market, orders, trade):
             assert list(iter(receive, None))[-1]["error"]["reason"] == "TOKEN_EXPIRED"
 
 

@@ -1,0 +1,225 @@
+"""Serves each unary RPC as an HTTP POST, by the unary rules of the Connect protocol.
+
+docs/web.md describes the routes, and https://connectrpc.com/docs/protocol the protocol.
+"""
+
+import asyncio
+import base64
+import re
+import zlib
+from collections.abc import Iterable
+from functools import partial
+from typing import Any, Final
+
+import grpc
+import msgspec
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from google.protobuf import descriptor_pool
+from google.protobuf.descriptor import MethodDescriptor
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import DecodeError, Message
+from google.protobuf.message_factory import GetMessageClass
+
+from quorumex.gateway.auth.rpc_access import COMMANDS, TENANT_HEADER
+from quorumex.gateway.call import Call
+from quorumex.gateway.errors import CallError, Outcome
+from quorumex.gateway.metrics import FAILED_CALLS
+from quorumex.gateway.settings import MAX_MESSAGE_BYTES
+from quorumex.gateway.transport import proto_json
+from quorumex.gateway.transport.grpc_handlers import Method
+from quorumex.gateway.transport.web_guard import WebGuard
+
+PATHS: Final = r"/quorumex.v1.{procedure:.*}"
+
+_JSON: Final = "application/json"
+_PROTO: Final = "application/proto"
+_BODY_TIMEOUT_S: Final = 30.0
+_TIMEOUT_MS: Final = re.compile(r"(?!0+$)[0-9]{1,10}")
+_GZIP_WINDOW_BITS: Final = 16 + zlib.MAX_WBITS
+_HTTP_STATUSES: Final = {
+    grpc.StatusCode.INVALID_ARGUMENT: 400,
+    grpc.StatusCode.FAILED_PRECONDITION: 400,
+    grpc.StatusCode.OUT_OF_RANGE: 400,
+    grpc.StatusCode.UNAUTHENTICATED: 401,
+    grpc.StatusCode.PERMISSION_DENIED: 403,
+    grpc.StatusCode.NOT_FOUND: 404,
+    grpc.StatusCode.ALREADY_EXISTS: 409,
+    grpc.StatusCode.ABORTED: 409,
+    grpc.StatusCode.RESOURCE_EXHAUSTED: 429,
+    grpc.StatusCode.UNIMPLEMENTED: 501,
+    grpc.StatusCode.UNAVAILABLE: 503,
+    grpc.StatusCode.DEADLINE_EXCEEDED: 504,
+}
+_HEADERS_BY_STATUS: Final = {
+    401: {"WWW-Authenticate": "Bearer"},
+    405: {"Allow": "POST, OPTIONS"},
+    415: {"Accept-Post": f"{_JSON}, {_PROTO}"},
+    501: {"Accept-Encoding": "gzip"},
+}
+_PREFLIGHT_HEADERS: Final = {
+    "Access-Control-Allow-Methods": "POST",
+    "Access-Control-Allow-Headers": (
+        "Authorization, Content-Type, Content-Encoding, Connect-Protocol-Version, "
+        f"Connect-Timeout-Ms, X-User-Agent, {TENANT_HEADER}"
+    ),
+    "Access-Control-Max-Age": "7200",
+}
+
+
+def unary_methods(services: Iterable[Any]) -> dict[str, MethodDescriptor]:
+    """Return the services' unary methods, by the path that each has in gRPC and in Connect."""
+    return {
+        f"/{service.full_name}/{method.name}": method
+        for service in services
+        for method in service.methods
+        if not (method.client_streaming or method.server_streaming)
+    }
+
+
+class _HttpError(CallError):
+    """A request that is no call, and has an HTTP status other than that of its code."""
+
+    def __init__(self, http_status: int, message: str) -> None:
+        super().__init__(grpc.StatusCode.UNIMPLEMENTED, "BAD_REQUEST", message)
+        self.http_status = http_status
+
+
+class ConnectRoutes:
+    """Serves those unary methods of `services` that have a handler in `handlers`."""
+
+    def __init__(
+        self, guard: WebGuard, services: Iterable[Any], handlers: dict[str, Method]
+    ) -> None:
+        self._guard = guard
+        self._handlers = handlers
+        self._methods = {p: m for p, m in unary_methods(services).items() if m.name in handlers}
+
+    async def serve(self, request: web.Request) -> web.Response:
+        origin, has_started = None, False
+        try:
+            origin = self._guard.allowed_origin(request)
+            if request.method == "OPTIONS":
+                response = web.Response(status=204, headers=_PREFLIGHT_HEADERS)
+            else:
+                method = self._method_of(request)
+                call = await self._admit(method, request)
+                message = await _read(request, GetMessageClass(method.input_type), call)
+                has_started = True
+                response = await _respond(request, await self._handlers[method.name](message, call))
+        except CallError as error:
+            if not has_started and request.path.rpartition("/")[2] in COMMANDS:
+                error.outcome = Outcome.NOT_APPLIED
+            response = _error_response(error)
+        response.headers["Vary"] = "Origin"
+        if origin is not None:
+            response.headers["Access-Control-Allow-Origin"] = origin
+            response.headers["Access-Control-Expose-Headers"] = "*"
+        return response
+
+    def _method_of(self, request: web.Request) -> MethodDescriptor:
+        """Return the method that a request calls, or raise if it is not a unary Connect call."""
+        if (method := self._methods.get(request.path)) is None:
+            raise _HttpError(404, f"{request.path[:100]!a} is not a unary method of this gateway")
+        if request.method != "POST":
+            raise _HttpError(405, f"{method.name} takes a POST")
+        charset = (request.charset or "utf-8").lower()
+        if request.content_type not in (_JSON, _PROTO) or charset not in ("utf-8", "utf8"):
+            given = request.headers.get("Content-Type", "")[:100]
+            raise _HttpError(415, f"Content-Type is {_JSON} in UTF-8, or {_PROTO}, not {given!a}")
+        if request.headers.get("Connect-Protocol-Version", "1") != "1":
+            raise CallError.invalid("Connect-Protocol-Version must be 1")
+        return method
+
+    async def _admit(self, method: MethodDescriptor, request: web.Request) -> Call:
+        timeout_ms = request.headers.get("Connect-Timeout-Ms")
+        if timeout_ms is not None and not _TIMEOUT_MS.fullmatch(timeout_ms):
+            raise CallError.invalid("Connect-Timeout-Ms is a positive number of up to 10 digits")
+        now = asyncio.get_running_loop().time
+        deadline = None if timeout_ms is None else now() + int(timeout_ms) / 1000
+
+        def remaining_s() -> float | None:
+            return None if deadline is None else max(0.0, deadline - now())
+
+        self._guard.delay_drain()
+        authorization = request.headers.get("Authorization", "")
+        return await self._guard.admit(method.name, request, authorization, remaining_s)
+
+
+async def _read(request: web.Request, kind: type[Message], call: Call) -> Message:
+    """Read, decompress and parse a request's body."""
+    encoding = request.headers.get("Content-Encoding", "").lower() or "identity"
+    if encoding not in ("identity", "gzip"):
+        message = f"Content-Encoding is gzip or identity, not {encoding[:100]!a}"
+        raise CallError(grpc.StatusCode.UNIMPLEMENTED, "BAD_REQUEST", message)
+    if (request.content_length or 0) > MAX_MESSAGE_BYTES:
+        raise _too_large()
+    try:
+        async with asyncio.timeout_at(call.deadline(_BODY_TIMEOUT_S)):
+            body = await request.read()
+    except TimeoutError:
+        raise CallError.unavailable("TIMED_OUT", "the body did not arrive in time") from None
+    except web.HTTPRequestEntityTooLarge:
+        raise _too_large() from None
+    except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
+        raise CallError.invalid("the body is cut short, or badly chunked") from None
+    if encoding == "gzip" and body:
+        body = _gunzip(body)
+    if request.content_type == _JSON:
+        return await proto_json.convert(partial(proto_json.parse, kind), body, len(body))
+    try:
+        return kind.FromString(body)
+    except DecodeError:
+        raise CallError.invalid(f"the body is not a {kind.DESCRIPTOR.name}") from None
+
+
+def _gunzip(data: bytes) -> bytes:
+    decompressor = zlib.decompressobj(_GZIP_WINDOW_BITS)
+    try:
+        body = decompressor.decompress(data, MAX_MESSAGE_BYTES + 1)
+    except zlib.error as error:
+        raise CallError.invalid(f"the body is not gzip: {error}") from None
+    if len(body) > MAX_MESSAGE_BYTES:
+        raise _too_large()
+    if not decompressor.eof or decompressor.unused_data:
+        raise CallError.invalid("the body is not exactly one gzip stream")
+    return body
+
+
+def _too_large() -> CallError:
+    return CallError.exhausted("TOO_LARGE", f"a request has at most {MAX_MESSAGE_BYTES} bytes")
+
+
+async def _respond(request: web.Request, message: Message) -> web.Response:
+    if request.content_type == _JSON:
+        body = await proto_json.convert(proto_json.dump, message, message.ByteSize())
+    else:
+        body = message.SerializeToString()
+    return web.Response(body=body, content_type=request.content_type)
+
+
+def _error_response(error: CallError) -> web.Response:
+    """Return an error as Connect reports it, and count the failure."""
+    FAILED_CALLS.labels(error.reason).inc()
+    status = error.status()
+    details = list(map(_detail, status.details))
+    body = {"code": error.code.name.lower(), "message": status.message, "details": details}
+    http_status = (
+        error.http_status if isinstance(error, _HttpError) else _HTTP_STATUSES.get(error.code, 500)
+    )
+    headers = {f"Trailer-{name}": value for name, value in error.trailers().items()}
+    headers |= _HEADERS_BY_STATUS.get(http_status, {})
+    return web.Response(
+        body=msgspec.json.encode(body), status=http_status, headers=headers, content_type=_JSON
+    )
+
+
+def _detail(packed: Any) -> dict[str, Any]:
+    """Return one of a status's details: encoded, and as JSON for people."""
+    pool: Any = descriptor_pool.Default()
+    kind = GetMessageClass(pool.FindMessageTypeByName(packed.TypeName()))
+    return {
+        "type": packed.TypeName(),
+        "value": base64.b64encode(packed.value).rstrip(b"=").decode(),
+        "debug": MessageToDict(kind.FromString(packed.value)),
+    }
