@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, Final, cast
 
 import grpc
-from google.protobuf.json_format import ParseDict, ParseError
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
@@ -19,6 +18,8 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 from quorumex.client.access import Access
 from quorumex.gateway.errors import CallError
 from quorumex.gateway.services.unary_commands import SERVICES
+from quorumex.gateway.transport import proto_json
+from quorumex.gateway.transport.connect import unary_methods
 from quorumex.v1 import posttrade_pb2
 from quorumex.v1.market_data_pb2 import SubscribeRequest, SubscribeResponse
 from quorumex.v1.market_data_pb2_grpc import MarketDataServiceStub
@@ -29,7 +30,9 @@ _RELAYED: Final = (
     "ResetLeaderboard"
 )
 _SERVICES: Final = (*SERVICES, posttrade_pb2.DESCRIPTOR.services_by_name["LedgerService"])
-METHODS: Final = {m.name: m for s in _SERVICES for m in s.methods if m.name in _RELAYED.split()}
+_UNARY: Final = unary_methods(_SERVICES)
+_PATHS: Final = {method.name: path for path, method in _UNARY.items()}
+METHODS: Final = {name: _UNARY[_PATHS[name]] for name in _RELAYED.split()}
 _CALL_TIMEOUT_S: Final = 10.0
 _SNAPSHOT_TIMEOUT_S: Final = 120.0
 _CHECK_TIMEOUT_S: Final = 1.0
@@ -60,12 +63,9 @@ class Relay:
     async def call(self, name: str, fields: Any, authorization: str, tenant: str) -> Message:
         """Make one unary call, whose request is given as JSON fields. It is never retried."""
         method = METHODS[name]
-        try:
-            request = ParseDict(fields, GetMessageClass(method.input_type)())
-        except (ParseError, TypeError, ValueError) as error:
-            raise CallError.invalid(str(error)[:200]) from None
+        request = proto_json.to_message(fields, GetMessageClass(method.input_type))
         send: Any = (await self._channel()).unary_unary(
-            f"/{method.containing_service.full_name}/{name}",
+            _PATHS[name],
             response_deserializer=GetMessageClass(method.output_type).FromString,
         )
         timeout_s = _SNAPSHOT_TIMEOUT_S if name == "TakeSnapshot" else _CALL_TIMEOUT_S

@@ -22,6 +22,7 @@ from quorumex.gateway.codec import to_api
 from quorumex.gateway.codec.to_venue import clip
 from quorumex.gateway.errors import CallError
 from quorumex.gateway.shards.pool import ShardPool, from_each
+from quorumex.gateway.transport import proto_json
 from quorumex.gateway.transport.websocket import error_response
 from quorumex.ops.dashboard.history import ShardHistory, as_dict
 from quorumex.ops.dashboard.relay import METHODS, Relay
@@ -140,8 +141,8 @@ class Routes:
         if request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin":
             raise CallError.forbidden("only the dashboard's own page may make calls")
         try:
-            call = msgspec.json.decode(await request.read(), type=_RelayedCall)
-        except (ValueError, RecursionError) as error:
+            call = msgspec.convert(proto_json.load(await request.read()), _RelayedCall)
+        except ValueError as error:
             raise CallError.invalid(str(error)[:200]) from None
         method, authorization = request.match_info["method"], request.headers["Authorization"]
         return _json(
