@@ -80,8 +80,8 @@ class _SdkLoad:
                 return
 
     def _count(self, result) -> None:
-        if result.rejected or not result.events:
-            raise RuntimeError(f"an order was rejected, or came without its events: {result}")
+        if result.rejected or len(result.trades) != self.acknowledged % 2:
+            raise RuntimeError(f"an order was rejected, or came without its trade: {result}")
         self.acknowledged += 1
 
 
