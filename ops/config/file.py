@@ -188,7 +188,10 @@ class ConfigFile:
         return NodeFiles(self.shard_of(node), node, self.data_dirs()[node], hold)
 
     def write(self) -> None:
-        write_atomically(self.path, msgspec.toml.encode(self.config))
+        tables = msgspec.to_builtins(self.config)
+        if not self.gateway.allowed_origins:  # A process of the first release would refuse the key.
+            del tables["gateway"]["allowed_origins"]
+        write_atomically(self.path, msgspec.toml.encode(tables))
 
 
 def _shard_settings(config: Config, shard: int) -> ShardSettings:

@@ -84,3 +84,21 @@ def test_config_check_looks_at_a_hosts_files_only_when_asked(tmp_path):
     for verb in (["keys"], ["certs", "--days", 3], ["init", "--id", 2, "--new-cluster"]):
         run(*verb, "--config", path)
     assert "gateway.pem expires on" in run(*check).stderr
+
+
+@pytest.mark.parametrize(
+    "origin",
+    ["app.example", "https://app.example/", "https://App.example", "https://a.example:443", "null"],
+)
+def test_an_origin_that_names_no_page_is_refused(path, origin):
+    path.write_text(f'{GOOD}[gateway]\nallowed_origins = ["{origin}"]\n')
+    with pytest.raises(ConfigError, match=f"allowed_origins has '{origin}'"):
+        ConfigFile(path)
+
+
+@pytest.mark.parametrize("origins", [[], ["*", "https://app.example", "http://[::1]:8000"]])
+def test_origins_are_written_only_if_there_are_any(path, origins):
+    path.write_text(f"{GOOD}[gateway]\nallowed_origins = {origins}\n")
+    ConfigFile(path).write()
+    assert ("allowed_origins" in path.read_text()) == bool(origins)
+    assert ConfigFile(path).gateway.allowed_origins == tuple(origins)

@@ -231,16 +231,6 @@ def test_another_origin_cannot_trade_even_with_a_token_but_keeps_the_feeds(web, 
     assert http_status(web, "/v1/market?symbol=WEB", token, headers=headers) == 101
 
 
-@pytest.mark.parametrize(
-    "origin",
-    ["app.example", "https://app.example/", "https://App.example", "https://a.example:443", "null"],
-)
-def test_the_config_refuses_an_origin_that_could_not_name_a_page(origin):
-    GatewaySettings(allowed_origins=("*", PAGE, "http://[::1]:8000"))
-    with pytest.raises(ValueError, match="allowed_origins"):
-        GatewaySettings(allowed_origins=(origin,))
-
-
 # The Trade stream
 
 
