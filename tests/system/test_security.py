@@ -51,6 +51,8 @@ def test_clients_need_tls_and_check_the_gateway(secure, tmp_path):
     trusting = ssl.create_default_context(cafile=authority)
     web = secure.file.gateway.web_listen
     assert http_status(web, "/v1/market?symbol=X", token, tls=trusting) == 101
+    own_page = {"Origin": f"https://{web}"}
+    assert http_status(web, "/v1/trade", token, tls=trusting, headers=own_page) == 101
 
     certs.issue(tmp_path, ["127.0.0.1"])
     for tls, advice in [(False, "QUORUMEX_CA"), (tmp_path / "ca.pem", "TLS to .* failed")]:
@@ -168,7 +170,7 @@ def test_revoking_a_key_ends_its_streams_and_the_sdk_changes_to_the_new_one(tmp_
             raw.exchange.FollowOrders(FollowOrdersRequest(account="ann"), timeout=20),
             raw.admin.FollowEvents(FollowEventsRequest(), timeout=20),
         ]
-        paths = "/v1/market?symbol=X", "/v1/orders?account=ann"
+        paths = "/v1/market?symbol=X", "/v1/orders?account=ann", "/v1/trade"
         sockets = [held.enter_context(websocket(web, path, tokens[0])) for path in paths]
         slow = held.enter_context(connect(cluster, token_for(cluster, "dan", tier="slow")))
         streams.append(slow.exchange.Trade(held.enter_context(slow.idle_requests()), timeout=20))

@@ -40,6 +40,7 @@ from support.clusters import (
     token_for,
     wait_for,
 )
+from support.connect import post
 from support.raw import buy, connect, failure
 from support.websockets import http_status, websocket
 
@@ -256,5 +257,8 @@ def test_a_feed_process_serves_nothing_private(sharded):
     token = token_for(sharded, "ann")
     with another_gateway(sharded, "--feed-only") as (_, address, web):
         assert http_status(web, "/v1/orders?account=ann", token) == 404
+        assert http_status(web, "/v1/trade", token) == 404
+        assert post(web, "ExchangeService/SubmitOrder", {}, token).status == 404
+        assert post(web, "ExchangeService/ListInstruments", {}, token).status == 200
         with connect(sharded, address=address) as raw, pytest.raises(Exception, match="UNIMPL"):
             raw.exchange.SubmitOrder(buy("X", "1"))
