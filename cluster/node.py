@@ -44,12 +44,15 @@ from quorumex.cluster.storage.snapshot_transfer import TransferError
 from quorumex.cluster.telemetry.metrics import DiskMetrics, NodeMetrics
 from quorumex.cluster.telemetry.observer import Observer
 from quorumex.cluster.telemetry.probes import Probes
+from quorumex.cluster.ticker import Ticker
 from quorumex.cluster.workers import OsWorkers
 from quorumex.journal.errors import StorageError
 
 _TICKS_PER_HEARTBEAT = 5
+_LONGEST_BUSY_TICK_S = 0.01
 _HANDOVER_PROMISES = 2
 _DRAIN_TIMEOUT_S = 5.0
+_STOP_POLL_S = 0.005
 _COPY_RETRY_S = 1.0
 _STOPPING = "it is stopping"
 _MEMORY_WARNING = (
@@ -123,9 +126,9 @@ class _Node:
         self._is_halted = False
         self._round_is_due = False
         self._copy_at = 0.0
-        self._announced = (False, 0, 0)  # The last status sent to clients: serving, term, rules.
-        self._announce_at = 0.0
+        self._announced: tuple[object, ...] = ()  # What the last status to clients was sent for.
         self._gossip_at = 0.0
+        self._must_stop = asyncio.Event()
         self._metrics_url = probes.url
         self._readings = readings
 
@@ -158,6 +161,8 @@ class _Node:
         probes.check_live, probes.check_ready = observer.check_live, observer.check_ready
         self._on_message = self._input(replica.receive)
         self._on_request = self._input(replica.request)
+        tick_s = min(settings.timing.heartbeat_s / _TICKS_PER_HEARTBEAT, _LONGEST_BUSY_TICK_S)
+        self._ticker = Ticker(self._input(self._tick), replica.next_deadline, clock, tick_s)
 
     @property
     def is_member(self) -> bool:
@@ -175,16 +180,22 @@ class _Node:
             self._settings.listen_address(self._files.node),
             *(replica.log.term, replica.log.last, replica.machine.applied),
         )
-        await self._tick_until(lambda: stop.is_set() or self.has_copied)
+        self._input(self._tick)()
+        asked = asyncio.create_task(stop.wait())
+        asked.add_done_callback(lambda _: self._must_stop.set())
+        await self._must_stop.wait()
+        asked.cancel()
 
         replica.is_stopping = True
         if replica.raft.leadership:
             # Stay until the successor has won: it may need our vote.
             deadline = self._loop.time() + _HANDOVER_PROMISES * timing.promise_s
             replica.raft.last_leader = None
-            await self._tick_until(
-                lambda: replica.raft.last_leader is not None or self._loop.time() > deadline
-            )
+            self._input(self._tick)()
+            while self._failure is None and self._loop.time() <= deadline:
+                await asyncio.sleep(_STOP_POLL_S)
+                if replica.raft.last_leader is not None:
+                    break
 
         self._halt()
         has_drained = await self._drain()
@@ -249,17 +260,11 @@ class _Node:
         self._files.lineage.write(lineage)
         self._loop.call_soon(self._server.check_peers)
 
-    async def _tick_until(self, condition: Callable[[], bool]) -> None:
-        tick = self._input(self._tick)
-        while self._failure is None and not condition():
-            tick()
-            await asyncio.sleep(self._settings.timing.heartbeat_s / _TICKS_PER_HEARTBEAT)
-
     def _tick(self) -> None:
         replica = self._replica
-        if self._loop.time() >= self._gossip_at:
-            self._gossip_at = self._loop.time() + STATUS_INTERVAL_S
-            self._peers.send_lineage(self._admission.lineage)
+        if (now := self._clock.now()) >= self._gossip_at:
+            self._gossip_at = now + STATUS_INTERVAL_S
+            self._peers.share_lineage(self._admission.lineage, now)
             replica.rules_gate.is_held = self._files.are_rules_held()
         replica.tick()
         source = replica.snapshot_source
@@ -286,6 +291,7 @@ class _Node:
         def on_done(error: Exception | None) -> None:
             if error is None:
                 self.has_copied = True
+                self._must_stop.set()
             elif isinstance(error, TransferError | OSError):
                 _log.warning("copying from node %d stopped: %s", source, error)
                 self._copy_at = self._loop.time() + _COPY_RETRY_S
@@ -331,6 +337,7 @@ class _Node:
             self._write()
             if not self._is_halted:
                 self._serve()
+                self._ticker.schedule()
         except Exception as error:
             self._fail(error)
 
@@ -360,11 +367,10 @@ class _Node:
         replica.responses.clear()
         self._server.read_clients(not replica.is_full)
 
-        state = replica.is_serving, replica.log.term, replica.machine.rules
-        now = self._loop.time()
-        if state != self._announced or now >= self._announce_at:
+        state = replica.is_serving, replica.log.term, replica.machine.rules, replica.reported_at
+        if state != self._announced:
             self._observer.after_round()  # It may have just begun to serve.
-            self._announced, self._announce_at = state, now + STATUS_INTERVAL_S
+            self._announced = state
             self._server.broadcast_status(self.status())
         if had_work or replica.has_work:  # What was applied may also have made room to propose.
             self._request_round()
@@ -379,11 +385,13 @@ class _Node:
                 for writer in self._writers:
                     writer.close(_DRAIN_TIMEOUT_S)
                 return True
-            await asyncio.sleep(0.005)
+            await asyncio.sleep(_STOP_POLL_S)
         return False
 
     def _halt(self) -> None:
         self._is_halted = True
+        self._must_stop.set()
+        self._ticker.close()
         self._server.close()
         self._peers.close()
         self._workers.close()

@@ -1,7 +1,7 @@
 """A whole node, less its I/O: consensus, the state machine, the sequencer and the compactor.
 
-The process in node.py and the simulator drive it alike. They feed it messages, requests, ticks and
-finished jobs, and after each round of those:
+Its driver, node.py, feeds it messages, requests and finished jobs, and a tick soon after each
+`next_deadline`. After each round of those it must:
 
 1. call `propose`, send `take_messages`, and write what `log` and `events` have to write;
 2. call `work`, and send `responses`; go round again while `has_work`.
@@ -18,7 +18,15 @@ from quorumex.cluster.clock import Clock
 from quorumex.cluster.leader import membership
 from quorumex.cluster.leader.reads import Reads
 from quorumex.cluster.leader.sequencer import Responses, Sequencer
-from quorumex.cluster.protocol.messages import ListFiles, ReadFile, Request, Response, Status
+from quorumex.cluster.protocol.messages import (
+    IDLE_STATUS_INTERVAL_S,
+    STATUS_INTERVAL_S,
+    ListFiles,
+    ReadFile,
+    Request,
+    Response,
+    Status,
+)
 from quorumex.cluster.protocol.rules_gate import RECONNECT_S, RulesGate
 from quorumex.cluster.raft.core import Raft
 from quorumex.cluster.raft.leadership import FlowLimits
@@ -33,7 +41,6 @@ from quorumex.cluster.storage.compactor import Compactor, Workers
 from quorumex.cluster.storage.store import Store
 from quorumex.journal.errors import StorageError
 
-_PERIODIC_TASKS_INTERVAL_S = 0.25
 _KEEPING_UP_S = 0.25
 _SNAPSHOT_TURN_S = 0.05
 
@@ -67,6 +74,7 @@ class Replica:
         self.responses: Responses = []
         self.congested: set[int] = set()  # Clients that are behind with reading their answers.
         self.is_stopping = False  # It is about to stop, and should not lead.
+        self.reported_at = -math.inf  # When it last ran its periodic tasks.
 
         self._settings = settings
         self._clock = clock
@@ -89,7 +97,7 @@ class Replica:
         self._serving_rules = 0  # A new shard's leader serves only once these are in force.
         self._reports: list[tuple[int, HashReport]] = []
         self._sequencer: Sequencer | None = None
-        self._periodic_tasks_at = -math.inf
+        self._reported_index = 0
         self._snapshot_at: float | None = None  # Until then, nothing more is applied.
         self._catch_up_index = self.raft.commit
         self._caught_up_at = -math.inf
@@ -142,6 +150,16 @@ class Replica:
     def oldest_useful_snapshot(self) -> int:
         """The lowest index of a snapshot that would be worth copying."""
         return self.raft.commit + 1 if self.raft.needs_snapshot else self.log.base
+
+    def next_deadline(self, now: float) -> float:
+        """Return when a tick is next needed. While it is busy, that is always now."""
+        if self._is_busy():
+            return now
+        deadline = min(self.raft.next_deadline, self._periodic_tasks_at())
+        if self.raft.leadership and (timer_ns := self.machine.timer_ns) is not None:
+            time_ns = max(self.shard_clock.wall_ns(), self.machine.time_ns)
+            return min(deadline, now + (timer_ns - time_ns) / 1e9)
+        return deadline
 
     # Inputs
 
@@ -196,8 +214,8 @@ class Replica:
             self._snapshot_at = None
             self.compactor.take_snapshot(self.machine)
         self.compactor.tick(self.machine.applied)
-        if now >= self._periodic_tasks_at:
-            self._periodic_tasks_at = now + _PERIODIC_TASKS_INTERVAL_S
+        if now >= self._periodic_tasks_at():
+            self.reported_at, self._reported_index = now, self.machine.applied
             self.write_everything()
             self._compare_with_peers(now)
 
@@ -242,6 +260,22 @@ class Replica:
 
     def close(self) -> None:
         self._time_slicer.abandon()
+
+    def _is_busy(self) -> bool:
+        """Whether anything is under way that ticks must watch over, or move on."""
+        return (
+            self.machine.applied < self.raft.commit
+            or self.raft.needs_snapshot
+            or self.is_stopping
+            or self.events.is_full
+            or self._snapshot_at is not None
+            or self.compactor.is_busy
+            or not self.shard_clock.is_known
+        )
+
+    def _periodic_tasks_at(self) -> float:
+        is_idle = self.machine.applied == self._reported_index and not self._is_busy()
+        return self.reported_at + (IDLE_STATUS_INTERVAL_S if is_idle else STATUS_INTERVAL_S)
 
     def _apply_and_read(self) -> None:
         """Apply entries and answer reads in turn. It may be suspended inside either."""

@@ -72,11 +72,14 @@ class Connection(asyncio.Protocol):
         self._decode, self._handle, self._max_frame_bytes = decode, handle, max_frame_bytes
 
     def send(self, message: object) -> None:
-        """Send a message, unless the connection has closed. Close it if too much is unsent."""
+        self.send_frames(frame(message))
+
+    def send_frames(self, frames: bytes) -> None:
+        """Send frames, unless the connection has closed. Close it if too much is unsent."""
         transport = self._transport
         if transport is None or transport.is_closing():
             return
-        transport.write(frame(message))
+        transport.write(frames)
         if transport.get_write_buffer_size() > _MAX_UNSENT_BYTES:
             self.drop("it has stopped reading")
 

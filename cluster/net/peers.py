@@ -11,6 +11,8 @@ from quorumex.cluster.protocol.messages import LINEAGE, Introduction
 from quorumex.cluster.raft.records import Members
 from quorumex.cluster.settings import Address, ShardSettings
 
+_LINEAGE_INTERVAL_S = 2.0
+
 
 def addresses_of(members: Members, settings: ShardSettings) -> dict[int, Address]:
     """Return each node's address. The config overrides the log, so that a node can be moved."""
@@ -38,6 +40,8 @@ class Peers:
         self._members = Members()
         self._addresses = dict(settings.addresses)
         self._links: dict[int, Link] = {}
+        self._shared: tuple[Lineage, Members] | None = None
+        self._share_at = 0.0
 
     def address(self, node: int) -> Address | None:
         return self._addresses.get(node)
@@ -65,8 +69,11 @@ class Peers:
         if link := self._link(node):
             link.send(message)
 
-    def send_lineage(self, lineage: Lineage) -> None:
-        """Send our lineage to every peer that can take it."""
+    def share_lineage(self, lineage: Lineage, now: float) -> None:
+        """Send our lineage to every peer that can take it, if there is news or it is time to."""
+        if (lineage, self._members) == self._shared and now < self._share_at:
+            return
+        self._shared, self._share_at = (lineage, self._members), now + _LINEAGE_INTERVAL_S
         for link in self._links.values():
             if link.has_feature(LINEAGE):
                 link.send(lineage)

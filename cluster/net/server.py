@@ -11,7 +11,7 @@ from typing import Protocol
 from quorumex.cluster.clock import Clock
 from quorumex.cluster.errors import PeerError
 from quorumex.cluster.net.auth import LinkAuth, introduction_in
-from quorumex.cluster.net.connection import Connection
+from quorumex.cluster.net.connection import Connection, frame
 from quorumex.cluster.protocol.lineage import Lineage
 from quorumex.cluster.protocol.messages import (
     CLIENT,
@@ -123,8 +123,9 @@ class Server:
             connection.send(message)
 
     def broadcast_status(self, status: Status) -> None:
+        framed = frame(status)
         for connection in list(self._clients.values()):
-            connection.send(status)
+            connection.send_frames(framed)
 
     def read_clients(self, reading: bool) -> None:
         """Resume or pause reading from clients, as backpressure. Peers are always read."""

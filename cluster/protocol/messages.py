@@ -4,8 +4,8 @@ The side that dials starts with `Hello`. The node refuses with `Goodbye`, or ans
 `Challenge`, which gets a `Proof`. Each side has then shown that it has the key.
 
 Then a peer sends Raft messages, hash reports and its lineage, one way. A client sends `Request`s
-and gets `Response`s, and a `Status` whenever the node's role changes and at least every
-`STATUS_INTERVAL_S`.
+and gets `Response`s, and a `Status` whenever the node's role changes and every `STATUS_INTERVAL_S`,
+or less often while the node has nothing to do.
 
 Releases negotiate through the `Introduction` at the end of each side's nonce, which is signed as
 it was sent. So that the releases before and after this one can talk to it:
@@ -34,6 +34,7 @@ LINEAGE: Final = "lineage"  # The feature of taking a `Lineage` from a peer at a
 FEATURES: Final = (LINEAGE,)
 CLIENT: Final = 0  # The sender's id in a `Hello` that does not come from a node.
 STATUS_INTERVAL_S: Final = 0.25
+IDLE_STATUS_INTERVAL_S: Final = 0.5  # Release 0.1.0 takes a second's silence for a failure.
 MAX_HANDSHAKE_BYTES: Final = 4096
 MAX_REQUEST_BYTES: Final = 4 << 20
 MAX_MARK_LENGTH: Final = 200

@@ -14,6 +14,7 @@ leadership.py. tests/cluster/test_schedules.py takes each guard out in turn, and
 wrong.
 """
 
+import math
 from collections import deque
 from random import Random
 
@@ -112,12 +113,22 @@ class Raft:
     def is_transferring(self) -> bool:
         return self.leadership is not None and self.leadership.successor is not None
 
+    @property
+    def next_deadline(self) -> float:
+        """When `tick` next has something to do, unless an input comes first."""
+        lead = self.leadership
+        if self.log.is_writing or self.is_transferring:
+            return -math.inf
+        if lead is None:
+            return self._election.due_at
+        return min(lead.lease.lapses_at, *[peer.heartbeat_at for peer in lead.followers.values()])
+
     # Inputs
 
     def tick(self, now: float, *, keeping_up: bool = True, disk_stalled: bool = False) -> None:
         """Run the timers: start an election, step down or send heartbeats, as is due.
 
-        Call it several times per heartbeat. A member that is not `keeping_up` with applying entries
+        Call it soon after `next_deadline`. A member that is not `keeping_up` with applying entries
         does not campaign, and one whose disk has stalled does not lead either.
         """
         if self._disk_busy_since is None and self.log.is_writing:

@@ -29,9 +29,13 @@ class Lease:
         quorum_acked_at = acked_at[quorum - 2]  # The leader is one of the quorum.
         self.end = max(self.end, quorum_acked_at + self._timing.lease_s)
 
+    @property
+    def lapses_at(self) -> float:
+        """When the leader must step down. A new leader has one lease period to get its first."""
+        return max(self.end, self._first_due)
+
     def has_lapsed(self, now: float) -> bool:
-        """Whether the leader must step down. A new leader has one lease period to get its first."""
-        return now >= max(self.end, self._first_due)
+        return now >= self.lapses_at
 
 
 class Promise:
