@@ -12,6 +12,6 @@ def watch_only_pool(file: ConfigFile, tasks: asyncio.TaskGroup) -> ShardPool:
 
     The caller starts it and closes it.
     """
-    shards = ShardPool(file.shards, tasks)
+    shards = ShardPool(file.shards, tasks, carries_orders=False)
     Reconciler(shards, read_only=True)  # It attaches itself to the pool.
     return shards

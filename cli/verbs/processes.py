@@ -77,7 +77,7 @@ def up(
             ports += f", dashboard on {cluster.file.dashboard_url()}"
             print(f"ready: {ports} (data and logs in {cluster.root})", flush=True)
         while not stop_signals:
-            time.sleep(0.05)
+            time.sleep(0.2)
     note("stopped")
 
 

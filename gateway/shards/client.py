@@ -32,14 +32,14 @@ _View = TypeVar("_View", bound=View)
 class Shard(ShardClient):
     """A `ShardClient` that adds deadlines, typed reads and the API's errors."""
 
-    def __init__(self, settings: ShardSettings) -> None:
+    def __init__(self, settings: ShardSettings, *, carries_orders: bool = True) -> None:
         super().__init__(settings, RULES_VERSION)
         self.id = settings.shard
         self.last_seen = Cursor(shard=self.id, sequence=1)  # Its event log's end, when last read.
         self._has_map = False
         self._metrics = ShardMetrics(self.id)
         # Event readers get connections of their own, so that orders never queue behind them.
-        self._bulk = ShardClient(settings, RULES_VERSION)
+        self._bulk = ShardClient(settings, RULES_VERSION) if carries_orders else self
 
     @property
     def is_ready(self) -> bool:
@@ -51,6 +51,12 @@ class Shard(ShardClient):
         """The next event's sequence number, as the nodes last reported it. 0 if none has."""
         return max((status.vitals.next_event for status in self.statuses.values()), default=0)
 
+    @property
+    def progress(self) -> tuple[int, int, int]:
+        """The leader's epoch, term and applied index, as last reported. Zeros if there is none."""
+        status = self.statuses.get(self.leader or 0)
+        return (status.epoch, status.term, status.applied_index) if status else (0, 0, 0)
+
     def note_has_map(self) -> None:
         """Record that the shard has the symbol map, and so knows which symbols are its own."""
         if not self._has_map:
@@ -59,7 +65,8 @@ class Shard(ShardClient):
 
     def close(self) -> None:
         super().close()
-        self._bulk.close()
+        if self._bulk is not self:
+            self._bulk.close()
 
     def timed_out(self, outcome: Outcome | None) -> CallError:
         """Return the error for a missed deadline: NO_LEADER, or else TIMED_OUT."""

@@ -31,11 +31,18 @@ class ShardPool:
     Shards that have been added since the config was written are found through the map.
     """
 
-    def __init__(self, configured: Sequence[ShardSettings], tasks: asyncio.TaskGroup) -> None:
+    def __init__(
+        self,
+        configured: Sequence[ShardSettings],
+        tasks: asyncio.TaskGroup,
+        *,
+        carries_orders: bool = True,
+    ) -> None:
         self.map = SymbolMap()
         self.configured = configured
         self.on_shard: Callable[[Shard], None] = lambda _: None
         self._tasks = tasks
+        self._carries_orders = carries_orders
         self._running: list[asyncio.Task[None]] = []
         self._shards: dict[int, Shard] = {}
         self._batchers: dict[int, Batcher] = {}
@@ -157,7 +164,7 @@ class ShardPool:
         self._has_map.set()
 
     def _connect(self, settings: ShardSettings) -> None:
-        shard = self._shards[settings.shard] = Shard(settings)
+        shard = self._shards[settings.shard] = Shard(settings, carries_orders=self._carries_orders)
         self._batchers[shard.id] = Batcher(shard)
         self.spawn(self._batchers[shard.id].run())
         self.on_shard(shard)

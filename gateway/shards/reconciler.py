@@ -31,7 +31,7 @@ _Confirmed = set[tuple[object, ...]]  # Each is a shard and an update that it ha
 
 
 class Reconciler:
-    """Polls each shard for unfinished cross-shard work, and carries it out.
+    """Asks each shard that has changed for unfinished cross-shard work, and carries it out.
 
     With `read_only`, it keeps the pool's map up to date and changes nothing.
     """
@@ -41,6 +41,8 @@ class Reconciler:
         self._read_only = read_only
         self._wake_ups: dict[int, asyncio.Event] = {}
         self._move_wake_up = asyncio.Event()
+        self._settled: dict[Shard, object] = {}  # The state in which each had nothing to be done.
+        shards.spawn(self._poll())
         shards.on_shard = lambda shard: shards.spawn(self._reconcile_shard(shard))
         if not read_only:
             shards.spawn(self._reconcile_moves())
@@ -50,20 +52,39 @@ class Reconciler:
         for wake_up in (*self._wake_ups.values(), self._move_wake_up):
             wake_up.set()
 
+    async def _poll(self) -> None:
+        """Wake the task of each shard that may have work. Only a new entry or map can bring any."""
+        while True:
+            await asyncio.sleep(_POLL_S)
+            for shard, settled in self._settled.items():
+                if settled != self._state_of(shard):
+                    self._wake_ups[shard.id].set()
+            if self._shards.map.move is not None:
+                self._move_wake_up.set()
+
+    def _state_of(self, shard: Shard) -> object:
+        return shard.progress, self._shards.map.version
+
     async def _reconcile_shard(self, shard: Shard) -> None:
         wake_up = self._wake_ups[shard.id] = asyncio.Event()
         confirmed: _Confirmed = set()
         while True:
             wake_up.clear()
-            version = self._shards.map.version
+            version, state = self._shards.map.version, self._state_of(shard)
+            self._settled[shard] = None
             with suppress(CallError):  # A shard is down. The next round starts again.
                 pending = await self._shards.pending_sync(shard, None)
                 if not self._read_only and shard.id < len(self._shards):
                     await self._share_map(shard, pending.map_version)
                     confirmed = await self._sync_pending(shard, pending, confirmed)
+                is_settled = pending.map_version == version and not (
+                    pending.switches or pending.credits
+                )
+                if version and (is_settled or self._read_only):
+                    self._settled[shard] = state
             if self._shards.map.version != version:
                 self.wake()
-            await _pause(wake_up)
+            await wake_up.wait()
 
     async def _reconcile_moves(self) -> None:
         while True:
@@ -73,7 +94,7 @@ class Reconciler:
                     await advance_move(self._shards, self._shards.map)
                     self.wake()
                     self._move_wake_up.clear()
-            await _pause(self._move_wake_up)
+            await self._move_wake_up.wait()
 
     async def _share_map(self, shard: Shard, its_version: int) -> None:
         """Give the shard the newest map if it is behind, or create the cluster's first map."""
@@ -225,9 +246,3 @@ def _key(shard: Shard, item: KillSwitch | Credit) -> tuple[object, ...]:
 
 def _deadline() -> float:
     return asyncio.get_running_loop().time() + _STEP_TIMEOUT_S
-
-
-async def _pause(wake_up: asyncio.Event) -> None:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(_POLL_S):
-            await wake_up.wait()

@@ -12,6 +12,7 @@ from quorumex.gateway.settings import ALL_SHARDS
 from quorumex.gateway.shards.pool import ShardPool
 
 _POLL_S: Final = 0.02
+_POLL_WHILE_UP_S: Final = 0.25
 _UNHEALTHY_AFTER_S: Final = 1.0  # Longer than a failover, which clients need not hear of.
 
 _log = logging.getLogger(__name__)
@@ -55,4 +56,4 @@ async def track_health(
             for name in ("", *names, ALL_SHARDS):
                 is_serving = all(up) if name == ALL_SHARDS else any(up)
                 await checks.set(name, states.SERVING if is_serving else states.NOT_SERVING)
-        await asyncio.sleep(_POLL_S)
+        await asyncio.sleep(_POLL_WHILE_UP_S if all(up) else _POLL_S)

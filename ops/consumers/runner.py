@@ -4,7 +4,6 @@ import asyncio
 import gc
 import logging
 import threading
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -179,12 +178,11 @@ async def run_consumer(
                 ended.set_exception(error)
 
         threading.Thread(target=work, name="consumer", daemon=True).start()
-        deadline = float("inf")
-        while not ended.done() and time.monotonic() < deadline:
-            if stop.is_set() and not runner.stopping.is_set():
-                runner.stopping.set()
-                deadline = time.monotonic() + _STOP_TIMEOUT_S
-            await asyncio.sleep(0.05)
+        thread_ended, asked = asyncio.wrap_future(ended), asyncio.create_task(stop.wait())
+        await asyncio.wait((thread_ended, asked), return_when=asyncio.FIRST_COMPLETED)
+        asked.cancel()
+        runner.stopping.set()
+        await asyncio.wait((thread_ended,), timeout=_STOP_TIMEOUT_S)
         await shards.close()
-    if ended.done():
-        ended.result()
+    if thread_ended.done():
+        thread_ended.result()

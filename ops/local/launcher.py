@@ -29,6 +29,7 @@ from quorumex.ops.local.child import Child, log_path
 from quorumex.ops.local.layout import LaunchError, prepare
 
 _POLL_S = 0.02
+_POLL_WHILE_UP_S = 0.2
 _REPLACE_TIMEOUT_S = 3600.0
 _FIRST_RESTART_S = 0.25
 _SLOWEST_RESTART_S = 8.0
@@ -189,7 +190,7 @@ class LocalCluster:
 
     def _supervise(self) -> None:
         published = None
-        while not self._stopping.wait(_POLL_S):
+        while not self._stopping.wait(_POLL_S if self._dead else _POLL_WHILE_UP_S):
             if (launcher := LauncherInfo(self._restart, self.gateway.pid)) != published:
                 with suppress(OSError):
                     write_atomically(self.root / _LAUNCHER_NAME, msgspec.json.encode(launcher))
