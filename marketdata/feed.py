@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Final, Protocol
 
-from quorumex.cluster.storage.event_log import EventChunk
+from quorumex.cluster.storage.event_chunk import EventChunk
 from quorumex.marketdata.book import PublicBook
 from quorumex.marketdata.subscribers import ConflatedSubscriber, FullSubscriber, Subscriber
 from quorumex.venue.schema.events import Tick, decode_ticks

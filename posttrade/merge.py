@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from quorumex.cluster.storage.event_log import EventChunk
+from quorumex.cluster.storage.event_chunk import EventChunk
 from quorumex.posttrade.errors import HaltError
 from quorumex.venue.schema.events import Event, SymbolMoved, decode_events
 

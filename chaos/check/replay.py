@@ -5,7 +5,7 @@ from typing import Any, Final
 from quorumex.chaos.check.history import History, Plain, plain
 from quorumex.chaos.load.workload import BOOK_DEPTH, api_commands
 from quorumex.cluster.protocol.replies import Applied
-from quorumex.cluster.storage.event_log import EventChunk
+from quorumex.cluster.storage.event_chunk import EventChunk
 from quorumex.gateway.codec import to_api
 from quorumex.gateway.codec.to_venue import encode_batch
 from quorumex.gateway.shards.client import expect

@@ -30,7 +30,7 @@ from quorumex.cluster.raft.leadership import FlowLimits
 from quorumex.cluster.replica import Replica, Tuning
 from quorumex.cluster.storage.archive import EVENTS
 from quorumex.cluster.storage.data_dir import MustBeReplacedError
-from quorumex.cluster.storage.event_log import EventChunk
+from quorumex.cluster.storage.event_chunk import EventChunk
 from quorumex.cluster.telemetry.probes import Probes
 from quorumex.gateway.auth.principal import OPERATOR
 from quorumex.gateway.server import run_gateway

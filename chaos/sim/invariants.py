@@ -7,7 +7,7 @@ from quorumex.chaos.sim.runtime.world import Violation
 from quorumex.cluster.offline.history import StoredHistory
 from quorumex.cluster.replica import Replica
 from quorumex.cluster.settings import MAX_SKEW_S
-from quorumex.cluster.storage.event_log import EventChunk
+from quorumex.cluster.storage.event_chunk import EventChunk
 
 
 class InvariantChecker:

@@ -18,7 +18,7 @@ from quorumex.cluster.settings import ShardSettings
 from quorumex.cluster.storage.archive import EVENTS, INPUTS, NodePacks
 from quorumex.cluster.storage.compactor import Job, OnDone
 from quorumex.cluster.storage.data_dir import MustBeReplacedError, NodeFiles
-from quorumex.cluster.storage.event_log import EventChunk
+from quorumex.cluster.storage.event_chunk import EventChunk
 from quorumex.cluster.storage.store import Store
 from quorumex.cluster.workers import OsWorkers
 from quorumex.journal.errors import DamageError

@@ -9,7 +9,7 @@ from quorumex.cli.orderfile.printer import Printer
 from quorumex.cli.orderfile.steps import Advance, Commands, ShowBook, Step
 from quorumex.cluster.protocol.replies import Applied
 from quorumex.cluster.state_machine.machine import FIRST_EPOCH
-from quorumex.cluster.storage.event_log import EventChunk
+from quorumex.cluster.storage.event_chunk import EventChunk
 from quorumex.gateway.codec import fast_decode, to_api
 from quorumex.venue.schema import reads
 from quorumex.venue.schema.commands import CommandBatch, encode

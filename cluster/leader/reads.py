@@ -14,7 +14,8 @@ from quorumex.cluster.protocol.messages import MAX_READS_PER_CLIENT, Query, Read
 from quorumex.cluster.protocol.replies import Applied, Events, RefusalCause, Refused
 from quorumex.cluster.raft.core import Raft
 from quorumex.cluster.state_machine.machine import StateMachine
-from quorumex.cluster.storage.event_log import EventChunk
+from quorumex.cluster.storage.event_chunk import EventChunk
+from quorumex.cluster.storage.event_log import weight_bytes
 from quorumex.cluster.storage.retention import Holds
 from quorumex.cluster.storage.store import Store
 from quorumex.journal.errors import StorageError
@@ -108,7 +109,7 @@ class Reads:
         """Return a batch's answer with its events attached, unless they are too large."""
         first, end = answer.first_event, answer.first_event + answer.event_count
         chunks = self._store.events.read(first, end, _EVENTS_PER_ANSWER_BYTES)
-        if sum(chunk.weight_bytes for chunk in chunks) >= _EVENTS_PER_ANSWER_BYTES:
+        if sum(weight_bytes(chunk) for chunk in chunks) >= _EVENTS_PER_ANSWER_BYTES:
             return answer
         return replace(answer, chunks=chunks)
 

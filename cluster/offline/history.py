@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from quorumex.cluster.raft.log import RaftLog
 from quorumex.cluster.raft.records import Entry, decode_entry
 from quorumex.cluster.storage.archive import NodePacks
-from quorumex.cluster.storage.event_log import EventChunk, decode_chunk
+from quorumex.cluster.storage.event_chunk import EventChunk, decode_chunk
 from quorumex.journal.errors import StorageError
 from quorumex.journal.journal import Journal
 from quorumex.journal.pack_store import Span

@@ -15,7 +15,7 @@ from quorumex.cluster.service import Service
 from quorumex.cluster.state_machine.inputs import BeginEpoch, Proposal, encode
 from quorumex.cluster.state_machine.machine import FIRST_EPOCH, StateMachine
 from quorumex.cluster.storage.archive import NodePacks
-from quorumex.cluster.storage.event_log import EventChunk
+from quorumex.cluster.storage.event_chunk import EventChunk
 from quorumex.cluster.storage.snapshot_transfer import SnapshotTransfer
 from quorumex.journal.errors import DamageError, StorageError
 from quorumex.journal.pack_store import PackStore, Span, earliest_start

@@ -19,7 +19,7 @@ from quorumex.cluster.service import Service
 from quorumex.cluster.state_machine.machine import StateMachine
 from quorumex.cluster.storage.archive import EVENTS, INPUTS
 from quorumex.cluster.storage.data_dir import NodeFiles
-from quorumex.cluster.storage.event_log import EventChunk, decode_chunk
+from quorumex.cluster.storage.event_chunk import EventChunk, decode_chunk
 from quorumex.journal.errors import StorageError
 from quorumex.journal.pack import digest_of
 from quorumex.journal.pack_store import Span, earliest_start

@@ -5,7 +5,7 @@ import enum
 import msgspec
 
 from quorumex.cluster.state_machine.inputs import SessionId
-from quorumex.cluster.storage.event_log import EventChunk
+from quorumex.cluster.storage.event_chunk import EventChunk
 
 
 class RefusalCause(enum.StrEnum):

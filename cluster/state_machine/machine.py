@@ -5,15 +5,13 @@ All of it follows from the entries alone, so every replica holds the same.
 """
 
 from collections.abc import Callable, Iterator
-from typing import Protocol, runtime_checkable
 
-import msgspec
 from xxhash import xxh3_64_intdigest
 
 from quorumex.cluster.errors import ensure
 from quorumex.cluster.protocol.replies import Answer, Applied, Done, QueryReply
 from quorumex.cluster.raft.records import DATA, MEMBERS, Entry, Members, decode_members
-from quorumex.cluster.service import Service, Step
+from quorumex.cluster.service import Service
 from quorumex.cluster.state_machine.inputs import (
     Batch,
     BeginEpoch,
@@ -27,41 +25,17 @@ from quorumex.cluster.state_machine.inputs import (
     encode,
 )
 from quorumex.cluster.state_machine.sessions import Sessions
-from quorumex.cluster.storage.event_log import EventChunk
+from quorumex.cluster.state_machine.snapshot_header import (
+    SNAPSHOT_VERSION,
+    SnapshotHeader,
+    read_header,
+)
+from quorumex.cluster.storage.event_chunk import EventChunk
 from quorumex.journal.errors import NewerFormatError
 
 FIRST_EPOCH = 1
 FIRST_RULES = 1
-SNAPSHOT_VERSION = 1
 _ENTRY_OVERHEAD_BYTES = 512  # So that many small entries also bring a snapshot on.
-
-
-class SnapshotHeader(msgspec.Struct, array_like=True):
-    """The first piece of a snapshot: where in the log and the events it was taken."""
-
-    version: int
-    index: int
-    term: int
-    members: Members  # Empty if they are still those that founded the epoch.
-    epoch: int
-    rules: int
-    time_ns: int
-    next_event: int
-    event_hash: int
-
-
-def read_header(piece: bytes, name: str) -> SnapshotHeader:
-    """Decode a snapshot's first piece. Raises `NewerFormatError`, naming `name`, if too new."""
-    if (version := msgspec.msgpack.decode(piece)[0]) > SNAPSHOT_VERSION:
-        raise NewerFormatError(name, version, SNAPSHOT_VERSION)
-    return msgspec.msgpack.decode(piece, type=SnapshotHeader)
-
-
-@runtime_checkable
-class _HasRelativeTimers(Protocol):
-    """A service whose timers must move when log time is set back."""
-
-    def rewind_time(self, step: Step, back_ns: int) -> None: ...
 
 
 class StateMachine:
@@ -156,8 +130,8 @@ class StateMachine:
 
     def _reset_time(self, time_ns: int) -> None:
         back_ns, self.time_ns, self.snapshot_time_ns = self.time_ns - time_ns, time_ns, time_ns
-        if isinstance(self._service, _HasRelativeTimers):
-            self._service.rewind_time(self, back_ns)
+        if rewind_time := getattr(self._service, "rewind_time", None):  # It has timers to move.
+            rewind_time(self, back_ns)
             self.timer_ns = self._service.next_timer_ns()
 
     def _apply_input(self, item: Input) -> Answer:

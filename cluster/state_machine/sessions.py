@@ -26,13 +26,21 @@ WINDOW_BATCHES: Final = 64
 REPLY_BUDGET_BYTES: Final = 64 << 20
 _REPLY_OVERHEAD_BYTES: Final = 256
 
+_SessionRow = tuple[int, str, int, int, int]  # As a snapshot stores it.
 
-class _Session(msgspec.Struct, array_like=True, gc=False):
-    number: int
-    owner: str
-    used_ns: int
-    applied: int = 0  # The newest batch applied,
-    forgotten: int = 0  # and the newest whose reply has been dropped.
+
+class _Session:
+    def __init__(
+        self, number: int, owner: str, used_ns: int, applied: int = 0, forgotten: int = 0
+    ) -> None:
+        self.number = number
+        self.owner = owner
+        self.used_ns = used_ns
+        self.applied = applied  # The newest batch applied,
+        self.forgotten = forgotten  # and the newest whose reply has been dropped.
+
+    def row(self) -> _SessionRow:
+        return self.number, self.owner, self.used_ns, self.applied, self.forgotten
 
 
 class Sessions:
@@ -105,7 +113,8 @@ class Sessions:
     def snapshot(self) -> Iterator[bytes]:
         counts = len(self._open), len(self._replies)
         yield encode((self._last_number, self._idle_timeout_ns, *counts))
-        yield from map(encode, self._open.values())
+        for session in self._open.values():
+            yield encode(session.row())
         yield from map(encode, self._replies.items())
 
     def restore(self, pieces: Iterator[bytes]) -> None:
@@ -114,7 +123,7 @@ class Sessions:
         header = decode(next(pieces), type=tuple[int, int, int, int])
         self._last_number, self._idle_timeout_ns, sessions, replies = header
         for piece in islice(pieces, sessions):
-            session = decode(piece, type=_Session)
+            session = _Session(*decode(piece, type=_SessionRow))
             self._open[session.number] = session
         for piece in islice(pieces, replies):
             key, applied = decode(piece, type=tuple[tuple[int, int], Applied])

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from quorumex.cluster.protocol.messages import ListFiles, ReadFile
 from quorumex.cluster.protocol.replies import FileBytes, Files, RefusalCause, Refused
 from quorumex.cluster.state_machine.machine import StateMachine
-from quorumex.cluster.storage.event_log import EventChunk, decode_chunk
+from quorumex.cluster.storage.event_chunk import EventChunk, decode_chunk
 from quorumex.journal.disk import Folder
 from quorumex.journal.errors import StorageError
 from quorumex.journal.pack import LZ4, ZSTD

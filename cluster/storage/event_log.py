@@ -12,34 +12,18 @@ from collections.abc import Callable, Sequence
 import msgspec
 
 from quorumex.cluster.errors import ensure
+from quorumex.cluster.storage.event_chunk import EventChunk, decode_chunk
 
 _WRITE_AT_BYTES = 1 << 20
 _MAX_UNWRITTEN_BYTES = 32 << 20
 _CHUNK_OVERHEAD_BYTES = 192
 
-
-class EventChunk(msgspec.Struct, array_like=True, frozen=True, gc=False, tag=1):
-    """Events `first` to `first + count - 1`. The released shape never changes."""
-
-    epoch: int
-    first: int
-    count: int
-    index: int  # The entry that caused them.
-    time_ns: int
-    hash: int  # Of every chunk so far, this one included.
-    payload: bytes
-
-    @property
-    def end(self) -> int:
-        return self.first + self.count
-
-    @property
-    def weight_bytes(self) -> int:
-        return len(self.payload) + _CHUNK_OVERHEAD_BYTES
-
-
-decode_chunk = msgspec.msgpack.Decoder(EventChunk).decode
 _encode = msgspec.msgpack.Encoder().encode
+
+
+def weight_bytes(chunk: EventChunk) -> int:
+    """Return roughly what a chunk costs in memory."""
+    return len(chunk.payload) + _CHUNK_OVERHEAD_BYTES
 
 
 class EventLog:
@@ -74,8 +58,8 @@ class EventLog:
         self._index(chunk)
         self._recent.append(chunk)
         self._waiting.append(chunk)
-        self._cache_room_bytes -= chunk.weight_bytes
-        self._unwritten_bytes += chunk.weight_bytes
+        self._cache_room_bytes -= weight_bytes(chunk)
+        self._unwritten_bytes += weight_bytes(chunk)
 
     def read(
         self, first: int, end: int, max_bytes: int, yield_point: Callable[[], None] = lambda: None
@@ -94,7 +78,7 @@ class EventLog:
                 chunk = decode_chunk(self._read(self._positions[slot]))
                 yield_point()
             chunks.append(chunk)
-            first, max_bytes = chunk.end, max_bytes - chunk.weight_bytes
+            first, max_bytes = chunk.first + chunk.count, max_bytes - weight_bytes(chunk)
         return tuple(chunks)
 
     def end_through(self, index: int) -> int:
@@ -158,13 +142,13 @@ class EventLog:
 
     def wrote(self, positions: list[int]) -> None:
         self._positions.extend(positions)
-        self._unwritten_bytes -= sum(chunk.weight_bytes for chunk in self._writing)
+        self._unwritten_bytes -= sum(weight_bytes(chunk) for chunk in self._writing)
         self._writing = []
         while self._cache_room_bytes < 0 and len(self._recent) > len(self._waiting):
-            self._cache_room_bytes += self._recent.popleft().weight_bytes
+            self._cache_room_bytes += weight_bytes(self._recent.popleft())
 
     def _index(self, chunk: EventChunk) -> None:
         ensure(chunk.first == self.end, "events are numbered without gaps")
         self._firsts.append(chunk.first)
         self._indexes.append(chunk.index)
-        self.end, self._hash = chunk.end, chunk.hash
+        self.end, self._hash = self.end + chunk.count, chunk.hash

@@ -6,7 +6,8 @@ from quorumex.cluster.protocol.lineage import Origin
 from quorumex.cluster.raft.log import RaftLog
 from quorumex.cluster.raft.records import DATA, decode_entry
 from quorumex.cluster.state_machine.inputs import BeginEpoch, decode_proposal
-from quorumex.cluster.state_machine.machine import FIRST_EPOCH, read_header
+from quorumex.cluster.state_machine.machine import FIRST_EPOCH
+from quorumex.cluster.state_machine.snapshot_header import read_header
 from quorumex.cluster.storage.archive import NodePacks
 from quorumex.journal.errors import DamageError
 from quorumex.journal.pack_store import Span

@@ -1,7 +1,8 @@
 """All that a node has stored, opened for running: two journals with their logs, and its packs."""
 
 from quorumex.cluster.raft.log import RaftLog
-from quorumex.cluster.state_machine.machine import SnapshotHeader, StateMachine, read_header
+from quorumex.cluster.state_machine.machine import StateMachine
+from quorumex.cluster.state_machine.snapshot_header import SnapshotHeader, read_header
 from quorumex.cluster.storage.archive import NodePacks
 from quorumex.cluster.storage.event_log import EventLog
 from quorumex.journal.errors import DamageError, StorageError

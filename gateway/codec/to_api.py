@@ -16,7 +16,7 @@ from mypy_extensions import i64
 
 from quorumex.api.fields import DECIMAL_FIELDS
 from quorumex.cluster.protocol.replies import Applied
-from quorumex.cluster.storage.event_log import EventChunk
+from quorumex.cluster.storage.event_chunk import EventChunk
 from quorumex.engine.order import NO_PRICE
 from quorumex.engine.price import format_price
 from quorumex.gateway.auth.principal import TRADER, VIEWER, Principal

@@ -4,7 +4,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 
 from quorumex.cluster.protocol.replies import Refused
-from quorumex.cluster.storage.event_log import EventChunk
+from quorumex.cluster.storage.event_chunk import EventChunk
 from quorumex.gateway.codec import to_api
 from quorumex.gateway.codec.to_venue import clip
 from quorumex.gateway.errors import CallError

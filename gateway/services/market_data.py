@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Final
 
 from quorumex.cluster.protocol.replies import Refused
-from quorumex.cluster.storage.event_log import EventChunk
+from quorumex.cluster.storage.event_chunk import EventChunk
 from quorumex.gateway.call import Call
 from quorumex.gateway.codec.to_venue import clip
 from quorumex.gateway.errors import CallError, Context

@@ -14,7 +14,7 @@ from typing import Final
 import grpc
 
 from quorumex.cluster.protocol.replies import Refused
-from quorumex.cluster.storage.event_log import EventChunk
+from quorumex.cluster.storage.event_chunk import EventChunk
 from quorumex.gateway.call import Call
 from quorumex.gateway.codec import cursors, to_api
 from quorumex.gateway.codec.to_venue import clip

@@ -15,7 +15,7 @@ from quorumex.client.encoding import CHOICES
 from quorumex.client.enums import WORDS
 from quorumex.cluster.raft.records import DATA, MEMBERS, Entry, decode_members
 from quorumex.cluster.state_machine.inputs import Batch, decode_proposal
-from quorumex.cluster.storage.event_log import EventChunk
+from quorumex.cluster.storage.event_chunk import EventChunk
 from quorumex.engine.price import format_price
 from quorumex.venue.schema.commands import decode_batch
 from quorumex.venue.schema.events import decode_events

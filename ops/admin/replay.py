@@ -10,7 +10,7 @@ from quorumex.cluster.raft.records import DATA, Entry
 from quorumex.cluster.state_machine import inputs
 from quorumex.cluster.state_machine.machine import StateMachine
 from quorumex.cluster.storage.archive import NodePacks
-from quorumex.cluster.storage.event_log import EventChunk
+from quorumex.cluster.storage.event_chunk import EventChunk
 from quorumex.journal.disk import Folder
 from quorumex.journal.errors import DamageError, StorageError
 from quorumex.journal.pack_store import Span, earliest_start

@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Final, NamedTuple
 
 from quorumex.cluster.offline.history import StoredHistory
-from quorumex.cluster.storage.event_log import EventChunk
+from quorumex.cluster.storage.event_chunk import EventChunk
 from quorumex.ops.admin.replay import Progress, Replay, no_progress
 from quorumex.venue.schema import snapshot_rows as rows
 from quorumex.venue.schema.commands import encode

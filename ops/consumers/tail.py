@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 
 from quorumex.cluster.protocol.replies import Events, Refused
-from quorumex.cluster.storage.event_log import EventChunk
+from quorumex.cluster.storage.event_chunk import EventChunk
 from quorumex.gateway.shards.pool import ShardPool
 from quorumex.posttrade import merge
 from quorumex.posttrade.errors import HaltError

@@ -9,7 +9,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from quorumex.chaos.load.mixed_flow import MixedFlow
 from quorumex.chaos.load.traders import Traders
 from quorumex.cluster.protocol.replies import Applied
-from quorumex.cluster.storage.event_log import EventChunk
+from quorumex.cluster.storage.event_chunk import EventChunk
 from quorumex.gateway.codec import fast_decode, to_api, to_venue, unsupported
 from quorumex.v1.commands_pb2 import Command
 from quorumex.v1.exchange_pb2 import TradeRequest, TradeResponse

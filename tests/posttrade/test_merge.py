@@ -5,7 +5,7 @@ from collections import deque
 import pytest
 from msgspec.structs import replace
 
-from quorumex.cluster.storage.event_log import EventChunk
+from quorumex.cluster.storage.event_chunk import EventChunk
 from quorumex.posttrade.batch import Checkpoint, batch_of, earliest
 from quorumex.posttrade.errors import HaltError
 from quorumex.posttrade.merge import Cut, take

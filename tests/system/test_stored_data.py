@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from quorumex.client import AddInstrument, NewOrder, Side
 from quorumex.cluster.raft.records import Entry, decode_record, encode
 from quorumex.cluster.settings import Storage
-from quorumex.cluster.storage.event_log import decode_chunk
+from quorumex.cluster.storage.event_chunk import decode_chunk
 from quorumex.ops.config.file import ConfigFile, Tunables
 from quorumex.ops.local.layout import LaunchError
 from support.clusters import client_of, run, running_cluster, stop_nodes, wait_until_replicas_agree

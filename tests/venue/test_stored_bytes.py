@@ -14,7 +14,7 @@ from quorumex.cluster.raft import records
 from quorumex.cluster.raft.log import RaftLog, first_records
 from quorumex.cluster.state_machine import inputs
 from quorumex.cluster.state_machine.machine import StateMachine
-from quorumex.cluster.storage.event_log import decode_chunk
+from quorumex.cluster.storage.event_chunk import decode_chunk
 from quorumex.engine.price import ONE
 from quorumex.journal.errors import NewerFormatError
 from quorumex.journal.journal import Journal
