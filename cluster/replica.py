@@ -79,7 +79,7 @@ class Replica:
         self._settings = settings
         self._clock = clock
         self._time_slicer = TimeSlicer(self._apply_and_read, clock, tuning.slice_s)
-        self.machine = StateMachine(service, store.events.add, self._time_slicer.yield_point)
+        self.machine = StateMachine(service, store.add_events, self._time_slicer.yield_point)
         snapshot = store.load_snapshot(self.machine)
 
         in_memory, now = settings.durability == "memory", clock.now()

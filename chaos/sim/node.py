@@ -194,14 +194,14 @@ def _open_store(inputs: Journal, events: Journal, packs: NodePacks) -> Store:
     """Open a store with the seed's cache size, and report each chunk that is added to it."""
     node = _NODES[current_process()]
     store = Store(inputs, events, packs, node.environment.cache_bytes)
-    add = store.events.add
+    add = store.add_events
 
     def report_and_add(chunk: EventChunk) -> None:
         if current_process().is_alive:
             node.environment.node_emitted(node, chunk)
         add(chunk)
 
-    store.events.add = report_and_add  # type: ignore[method-assign]
+    store.add_events = report_and_add
     node.environment.site.world.counts["torn writes"] += bool(inputs.torn_bytes + events.torn_bytes)
     return store
 
