@@ -99,7 +99,7 @@ class Replica:
         self._sequencer: Sequencer | None = None
         self._reported_index = 0
         self._snapshot_at: float | None = None  # Until then, nothing more is applied.
-        self._catch_up_index = self.raft.commit
+        self._commit_at_tick = self._catch_up_index = self.raft.commit
         self._caught_up_at = -math.inf
         self._events_fit_at = now
 
@@ -200,6 +200,7 @@ class Replica:
         self.shard_clock.update(self.log.members, self.machine.time_ns)
         if self.machine.applied >= self._catch_up_index:
             self._catch_up_index, self._caught_up_at = raft.commit, now
+        self._commit_at_tick = raft.commit
         if not self.events.is_full:
             self._events_fit_at = now
         raft.tick(
@@ -311,9 +312,15 @@ class Replica:
             self._snapshot_at = self._clock.now() + _SNAPSHOT_TURN_S * (1 + earlier % 3)
 
     def _can_apply(self) -> bool:
+        """Whether to apply the next entry now.
+
+        Nobody waits for a follower to apply. So it does that after each tick, many entries at a
+        time, and not between an append and its acknowledgement.
+        """
         if self._snapshot_at is not None:
             return False
-        return self.log.base <= self.machine.applied < self.raft.commit
+        last = self.raft.commit if self.raft.leadership else self._commit_at_tick
+        return self.log.base <= self.machine.applied < last
 
     def _next_reader(self) -> int | None:
         """Return the client whose read is next, or None. Reads need the lease."""
