@@ -52,16 +52,12 @@ class RaftLibrary:
         finally:
             syncobj.createJournal = create_journal
         self._me = me
+        # These copy the library's state after each call, since they are read far more often.
+        self.commit = 0
+        self.is_leader = False
+        self._read_state()
         # It campaigns only if it is connected to someone, and sends appends only to members.
         self._wire._onNodeConnected(_Node(_NOBODY))
-
-    @property
-    def commit(self) -> int:
-        return int(self._raft.raftCommitIndex)
-
-    @property
-    def is_leader(self) -> bool:
-        return bool(self._raft._isLeader())
 
     def set_voters(self, voters: Iterable[int]) -> None:
         wanted = set(voters) - {self._me}
@@ -77,6 +73,7 @@ class RaftLibrary:
         ensure(not self.is_leader, "a leader does not campaign")
         self._raft.doTick(0)
         self._wire.sent.clear()
+        self._read_state()
 
     def consider_vote(self, candidate: int, request: VoteRequest) -> bool:
         """Return whether we vote for this candidate. A vote is recorded in the log."""
@@ -123,12 +120,17 @@ class RaftLibrary:
         self._journal.visible_last = durable
         self._raft.doTick(0)
         self._journal.visible_last = None
+        self._read_state()
 
     def _feed(self, sender: int, message: dict[str, Any]) -> list[dict[str, Any]]:
         """Deliver one message, and return what the library sent because of it."""
         self._wire._onMessageReceived(_Node(sender), message)
         answers, self._wire.sent = self._wire.sent, []
+        self._read_state()
         return answers
+
+    def _read_state(self) -> None:
+        self.commit, self.is_leader = int(self._raft.raftCommitIndex), bool(self._raft._isLeader())
 
 
 class _Node(int):
