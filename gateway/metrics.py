@@ -4,8 +4,9 @@ import collections
 from functools import partial
 from typing import Final
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+from prometheus_client import CollectorRegistry, Counter, Gauge
 
+from quorumex.cluster.telemetry.histogram import Histogram
 from quorumex.cluster.telemetry.metrics import SECONDS
 
 REGISTRY: Final = CollectorRegistry()
@@ -24,7 +25,7 @@ _COMMANDS: Final = _counter("commands", "Commands answered, rejected ones includ
 _REJECTIONS: Final = _counter("rejections", "Commands that were rejected.", ["reason"])
 _BATCH_SIZE: Final = _histogram(
     "batch_size_commands", "The commands in a batch.", buckets=(1, 3, 10, 30, 100, 300, 1000)
-)
+).labels()
 _BATCH_DURATION: Final = _histogram(
     "batch_duration_seconds", "From forwarding a batch to its answer.", ["shard"], buckets=SECONDS
 )

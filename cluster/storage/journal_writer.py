@@ -49,11 +49,11 @@ class JournalWriter:
     def _run(self) -> None:
         try:
             while (records := self._jobs.get()) is not None:
-                self._busy_since = time.monotonic()
+                self._busy_since = since = time.monotonic()
                 positions = self._journal.append(records)
-                taken_s, self._busy_since = self.busy_s, None
+                self._timed(time.monotonic() - since)
+                self._busy_since = None
                 self._loop.call_soon_threadsafe(self._on_written, positions)
-                self._timed(taken_s)
             self._journal.append([])
         except Exception as error:
             self._loop.call_soon_threadsafe(self._on_error, error)

@@ -8,10 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import Final
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric
+from prometheus_client import CollectorRegistry, Counter, Gauge, Metric
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from quorumex.cluster.telemetry.histogram import Histogram
 from quorumex.cluster.telemetry.vitals import ElectionCause, StepDownCause
 
 SECONDS: Final = (
@@ -70,13 +71,13 @@ class NodeMetrics:
         )
         self.commit = histogram(
             "commit_duration_seconds", "From proposing an entry to committing it.", buckets=SECONDS
-        )
+        ).labels()
         self.round_trip = histogram(
             "peer_round_trip_seconds", "From an append to its answer.", ["peer"], buckets=SECONDS
         )
         self.entry_size = histogram(
             "entry_size_bytes", "The entries that it proposes.", buckets=_BYTES
-        )
+        ).labels()
         for cause in ElectionCause:
             self.elected.labels(cause)
         for ending in StepDownCause:

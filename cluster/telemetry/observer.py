@@ -7,7 +7,6 @@ import logging
 import math
 import time
 from collections import deque
-from contextlib import suppress
 from typing import Final
 
 from quorumex.cluster.raft.messages import Ack, Append, Message
@@ -143,8 +142,7 @@ class Observer:
         metrics.copied.set(copied / total if total else 0)
         for peer in self._acked_at.keys() - set(members.everyone):
             del self._acked_at[peer]
-            with suppress(KeyError):
-                metrics.round_trip.remove(peer)
+            metrics.round_trip.remove(peer)
 
         times = sorted(taken_s * 1000 for at, taken_s in self._commits if at > now - _RECENT_S)
         return Vitals(
