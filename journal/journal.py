@@ -8,7 +8,7 @@ One thread may append while another reads.
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 
 from xxhash import xxh3_64_intdigest
@@ -28,6 +28,7 @@ from quorumex.journal.segment import (
 
 _SEGMENT_NAME = re.compile(r"(\d{10})\.seg")
 _UNFINISHED_NAME = "segment.tmp"
+_SHORT_READ_BYTES = 4096
 _OFFSET_BITS = 32  # A position is a segment number above an offset.
 
 
@@ -126,14 +127,23 @@ class Journal:
 
     def read(self, position: int) -> bytes:
         """Return the record at a position. Raises `DamageError` if it fails its checksum."""
-        number, offset = divmod(position, 1 << _OFFSET_BITS)
-        with closing(self._folder.open(_name(number))) as file:
-            header = file.read(offset, RECORD_HEADER_BYTES)
-            length = min(record_length(header), file.size())
-            record = unframe(header + file.read(offset + RECORD_HEADER_BYTES, length), 0)
-        if record is None:
-            raise DamageError(self._segment(number).path, offset, "a record fails its checksum")
-        return record
+        return next(self.read_many([position], _SHORT_READ_BYTES))
+
+    def read_many(self, positions: Iterable[int], read_bytes: int = 64 << 10) -> Iterator[bytes]:
+        """Like `read` for each position, but records that are close together share one read.
+
+        All of them must have been written before the call.
+        """
+        start, data = 0, b""
+        for position in positions:
+            record = unframe(data, position - start) if position >= start else None
+            if record is None:
+                start, data = position, self._read_from(position, read_bytes)
+                record = unframe(data, 0)
+            if record is None:
+                number, offset = divmod(position, 1 << _OFFSET_BITS)
+                raise DamageError(self._segment(number).path, offset, "a record fails its checksum")
+            yield record
 
     def drop_before(self, position: int) -> None:
         """Delete the segments that end before this position, oldest first. Any thread may."""
@@ -161,6 +171,15 @@ class Journal:
     def _read_segment(self, number: int) -> Contents:
         with closing(self._folder.open(_name(number))) as file:
             return self._segment(number).scan(file.read(0, file.size()))
+
+    def _read_from(self, position: int, size: int) -> bytes:
+        """Read `size` bytes of a segment, or more if the record at this position is longer."""
+        number, offset = divmod(position, 1 << _OFFSET_BITS)
+        with closing(self._folder.open(_name(number))) as file:
+            data = file.read(offset, size)
+            if (needed := RECORD_HEADER_BYTES + record_length(data[:RECORD_HEADER_BYTES])) > size:
+                return file.read(offset, min(needed, file.size()))
+        return data
 
     def _room(self) -> int:
         """Return the bytes left for framed records. The last sector is kept for the seal."""

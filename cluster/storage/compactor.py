@@ -204,7 +204,7 @@ class Compactor:
 
         def archive(pack_store: PackStore, journal: Journal, where: _Places, last: int) -> None:
             keys, positions = where
-            records = zip(keys, map(journal.read, positions), strict=True)
+            records = zip(keys, journal.read_many(positions), strict=True)
             pack_store.add(Span(keys[0], last), time_ns, self._with_progress(records))
 
         def job() -> None:

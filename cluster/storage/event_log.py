@@ -7,7 +7,7 @@ restart replays the inputs, checks that they give the stored events again, and a
 from array import array
 from bisect import bisect_left, bisect_right
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import msgspec
 
@@ -17,6 +17,7 @@ from quorumex.cluster.storage.event_chunk import EventChunk, decode_chunk
 _WRITE_AT_BYTES = 1 << 20
 _MAX_UNWRITTEN_BYTES = 32 << 20
 _CHUNK_OVERHEAD_BYTES = 192
+_CHUNKS_PER_DISK_READ = 256
 
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -29,10 +30,12 @@ def weight_bytes(chunk: EventChunk) -> int:
 class EventLog:
     """An index of the event journal, with the newest chunks cached and written behind."""
 
-    def __init__(self, read: Callable[[int], bytes], cache_bytes: int = 4 << 20) -> None:
+    def __init__(
+        self, read_many: Callable[[Iterable[int]], Iterator[bytes]], cache_bytes: int = 4 << 20
+    ) -> None:
         self.first = 1  # The log holds the events from here
         self.end = 1  # up to here. Earlier ones are in the archive, or gone.
-        self._read = read
+        self._read_many = read_many
         self._hash = 0
         self._firsts = array("q")  # One per chunk.
         self._indexes = array("q")  # One per chunk.
@@ -68,17 +71,18 @@ class EventLog:
 
         It stops early once `max_bytes` is passed.
         """
-        chunks = []
+        chunks: list[EventChunk] = []
         while self.first <= first < min(end, self.end) and max_bytes > 0:
             slot = bisect_right(self._firsts, first) - 1
             from_end = len(self._firsts) - slot
             if from_end <= len(self._recent):
-                chunk = self._recent[-from_end]
+                found = [self._recent[-from_end]]
             else:
-                chunk = decode_chunk(self._read(self._positions[slot]))
+                found = self._read_from_disk(slot, end, max_bytes)
                 yield_point()
-            chunks.append(chunk)
-            first, max_bytes = chunk.first + chunk.count, max_bytes - weight_bytes(chunk)
+            for chunk in found:
+                chunks.append(chunk)
+                first, max_bytes = chunk.first + chunk.count, max_bytes - weight_bytes(chunk)
         return tuple(chunks)
 
     def end_through(self, index: int) -> int:
@@ -146,6 +150,16 @@ class EventLog:
         self._writing = []
         while self._cache_room_bytes < 0 and len(self._recent) > len(self._waiting):
             self._cache_room_bytes += weight_bytes(self._recent.popleft())
+
+    def _read_from_disk(self, slot: int, end: int, max_bytes: int) -> list[EventChunk]:
+        """Return the chunk in this slot and a few after it, within the limits of `read`."""
+        chunks: list[EventChunk] = []
+        for record in self._read_many(self._positions[slot : slot + _CHUNKS_PER_DISK_READ]):
+            chunks.append(chunk := decode_chunk(record))
+            max_bytes -= weight_bytes(chunk)
+            if max_bytes <= 0 or chunk.first + chunk.count >= end:
+                break
+        return chunks
 
     def _index(self, chunk: EventChunk) -> None:
         ensure(chunk.first == self.end, "events are numbered without gaps")

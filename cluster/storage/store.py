@@ -19,7 +19,7 @@ class Store:
         self.event_journal = events
         self.packs = packs
         self.log = RaftLog(inputs.read, cache_bytes)
-        self.events = EventLog(events.read, cache_bytes // 4)
+        self.events = EventLog(events.read_many, cache_bytes // 4)
         self.add_events = self.events.add  # What the state machine calls with each chunk.
         self.warnings: list[str] = []  # For the operator. Whoever logs them empties this.
 

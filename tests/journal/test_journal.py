@@ -55,6 +55,9 @@ def test_records_come_back_in_order_and_by_position(tmp_path):
         journal.create()
         positions = [p for i in range(0, 60, 4) for p in journal.append(records[i : i + 4])]
         assert [journal.read(position) for position in positions] == records
+        for read_bytes in (16, 700, 1 << 20):
+            assert list(journal.read_many(positions, read_bytes)) == records
+            assert list(journal.read_many(positions[::-1], read_bytes)) == records[::-1]
     assert list(journal_in(tmp_path).scan()) == list(zip(positions, records, strict=True))
     assert len(list(tmp_path.iterdir())) > 5
 
