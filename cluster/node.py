@@ -362,9 +362,9 @@ class _Node:
         had_work = replica.has_work
         replica.work()
         self._server.require_rules(replica.machine.rules)  # Before any answer under new ones.
-        for client, response in replica.responses:
-            self._server.send(client, response)
-        replica.responses.clear()
+        if replica.responses:
+            self._server.send(replica.responses)
+            replica.responses.clear()
         self._server.read_clients(not replica.is_full)
 
         state = replica.is_serving, replica.log.term, replica.machine.rules, replica.reported_at

@@ -58,6 +58,7 @@ class Connection(asyncio.Protocol):
         self.remote = "?"
         self._transport: asyncio.Transport | None = None
         self._buffer = bytearray()
+        self._queued: list[bytes] = []
         self._decode: Callable[[bytearray], Any] = _nothing_expected
         self._handle: Callable[[Any], None] = _nothing_expected
         self._max_frame_bytes = 0
@@ -72,12 +73,23 @@ class Connection(asyncio.Protocol):
         self._decode, self._handle, self._max_frame_bytes = decode, handle, max_frame_bytes
 
     def send(self, message: object) -> None:
-        self.send_frames(frame(message))
+        self.queue(frame(message))
+        self.flush()
 
-    def send_frames(self, frames: bytes) -> None:
-        """Send frames, unless the connection has closed. Close it if too much is unsent."""
+    def queue(self, framed: bytes) -> bool:
+        """Keep a frame for the next `flush`, and return whether it is the first.
+
+        A write costs more than all else that is done for a small message, so many should share one.
+        """
+        self._queued.append(framed)
+        return len(self._queued) == 1
+
+    def flush(self) -> None:
+        """Send what is queued, unless the connection has closed. Close it if too much is unsent."""
+        frames = b"".join(self._queued)
+        self._queued.clear()
         transport = self._transport
-        if transport is None or transport.is_closing():
+        if not frames or transport is None or transport.is_closing():
             return
         transport.write(frames)
         if transport.get_write_buffer_size() > _MAX_UNSENT_BYTES:

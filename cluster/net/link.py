@@ -9,7 +9,7 @@ from typing import Final
 
 from quorumex.cluster.errors import PeerError
 from quorumex.cluster.net.auth import LinkAuth, introduction_in, new_nonce
-from quorumex.cluster.net.connection import Connection
+from quorumex.cluster.net.connection import Connection, frame
 from quorumex.cluster.protocol.messages import (
     CLIENT,
     FEATURES,
@@ -137,6 +137,7 @@ class Link:
         A node whose release keeps no lineage cannot refuse a peer of another history. So nothing is
         sent to it until `check_status` has returned no refusal.
         """
+        self._loop = asyncio.get_running_loop()
         self._introduce = introduce
         self._check_status = check_status
         self.refusal = ""  # Why the node last turned us away, if it did.
@@ -150,6 +151,11 @@ class Link:
         """Send a message. While there is no connection, it is dropped."""
         if self._connection is not None:
             self._connection.send(message)
+
+    def send_soon(self, message: object) -> None:
+        """Like `send`, but all the messages of one turn of the event loop share a write."""
+        if self._connection is not None and self._connection.queue(frame(message)):
+            self._loop.call_soon(self._connection.flush)
 
     def has_feature(self, feature: str) -> bool:
         """Whether the node is connected, and has named this feature."""

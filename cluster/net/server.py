@@ -26,6 +26,7 @@ from quorumex.cluster.protocol.messages import (
     Proof,
     ReadFile,
     Request,
+    Response,
     Status,
     decode_from_peer,
     decode_hello,
@@ -118,14 +119,20 @@ class Server:
             ssl_handshake_timeout=_HELLO_TIMEOUT_S if tls else None,
         )
 
-    def send(self, client: int, message: object) -> None:
-        if connection := self._clients.get(client):
-            connection.send(message)
+    def send(self, responses: list[tuple[int, Response]]) -> None:
+        """Send each response to its client, with one write for each client."""
+        to_flush = []
+        for client, response in responses:
+            if (connection := self._clients.get(client)) and connection.queue(frame(response)):
+                to_flush.append(connection)
+        for connection in to_flush:
+            connection.flush()
 
     def broadcast_status(self, status: Status) -> None:
         framed = frame(status)
         for connection in list(self._clients.values()):
-            connection.send_frames(framed)
+            connection.queue(framed)
+            connection.flush()
 
     def read_clients(self, reading: bool) -> None:
         """Resume or pause reading from clients, as backpressure. Peers are always read."""

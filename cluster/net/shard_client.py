@@ -217,7 +217,7 @@ class ShardClient:
     def _flush(self) -> None:
         for node, request in self._route.outbox:
             if link := self._links.get(node):
-                link.send(request)
+                link.send_soon(request)
         self._route.outbox.clear()
         if self.leader != self._known_leader:
             self._known_leader = self.leader
