@@ -145,7 +145,9 @@ class ShardClient:
 
     def _on_message(self, node: int, message: Response | Status) -> None:
         if isinstance(message, Status):
-            if self._ignores(node, message):
+            last = self.statuses.get(node)
+            is_checked = last is not None and last.lineage and last.lineage == message.lineage
+            if not is_checked and self._ignores(node, message):
                 return
             self.statuses[node], self.heard_at[node] = message, self._loop.time()
             self._route.heard(node, message)
