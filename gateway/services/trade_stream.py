@@ -24,6 +24,7 @@ from quorumex.gateway.errors import CallError, Outcome
 from quorumex.gateway.shards.client import Shard, expect
 from quorumex.gateway.shards.pool import ShardPool
 from quorumex.gateway.shards.rules import takes_conditions
+from quorumex.gateway.shards.waiting import WakeUp
 from quorumex.v1 import commands_pb2 as api
 from quorumex.v1.exchange_pb2 import TradeRequest
 from quorumex.venue.schema.commands import (
@@ -83,8 +84,8 @@ class TradeStream:
         self._owner = call.principal.identity
         self._visibilities = [to_api.visibility_of(call.principal)]
         self._in_flight: deque[_InFlight] = deque()
-        self._room = asyncio.Semaphore(_READ_AHEAD_BATCHES)
-        self._wake_up = asyncio.Event()
+        self._reader_wake_up = WakeUp()
+        self._writer_wake_up = WakeUp()
 
     async def run(
         self, incoming: AsyncIterator[bytes], write: Callable[[bytes], Awaitable[object]]
@@ -94,17 +95,16 @@ class TradeStream:
         If `incoming` raises a `CallError`, that follows the answers to the requests before it.
         """
         reader = asyncio.create_task(self._read(incoming))
-        reader.add_done_callback(lambda _: self._wake_up.set())
+        reader.add_done_callback(lambda _: self._writer_wake_up.wake())
         self._call.wind_down = reader.cancel
         try:
             while self._in_flight or not reader.done():
                 if self._in_flight:
                     await write(await self._answer(self._in_flight[0]))
                     self._in_flight.popleft()
-                    self._room.release()
+                    self._reader_wake_up.wake()
                 else:
-                    self._wake_up.clear()
-                    await self._wake_up.wait()
+                    await self._writer_wake_up.wait()
             if not reader.cancelled() and (error := reader.result()):
                 raise error
         finally:
@@ -135,7 +135,8 @@ class TradeStream:
         `run` reports that error after the answers to the batches before it.
         """
         async for data in incoming:
-            await self._room.acquire()
+            while len(self._in_flight) >= _READ_AHEAD_BATCHES:
+                await self._reader_wake_up.wait()
             try:
                 request, commands = fast_decode.read(data)
             except DecodeError:
@@ -146,7 +147,7 @@ class TradeStream:
                 error.outcome = Outcome.NOT_APPLIED if request.first_attempt else Outcome.UNKNOWN
                 error.batch = request.batch
                 return error
-            self._wake_up.set()
+            self._writer_wake_up.wake()
         return None
 
     async def _start(
@@ -188,10 +189,10 @@ class TradeStream:
 
     async def _answer(self, batch: _InFlight) -> bytes:
         """Wait for a batch's encoded response, or raise a `CallError` that has its outcome."""
-        call = batch.pending.call
+        call, deadlines = batch.pending.call, batch.shard.deadlines
+        deadlines.watch(batch.pending.answer, batch.deadline)
         try:
-            async with asyncio.timeout_at(batch.deadline):
-                answer = await batch.pending.answer
+            answer = await batch.pending.answer
         except TimeoutError:
             error = batch.shard.timed_out(batch.outcome(never_logged=call.attempts == 0))
         else:
@@ -200,6 +201,8 @@ class TradeStream:
                 return batch.shard.respond(batch.number, batch.pending, applied, self._visibilities)
             outcome = batch.outcome(never_logged=call.was_refused_outright(answer))
             error = CallError.refused(answer, outcome)
+        finally:
+            deadlines.forget(batch.pending.answer)
         error.batch = batch.number
         raise error
 

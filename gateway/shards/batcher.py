@@ -19,6 +19,7 @@ from quorumex.cluster.state_machine.inputs import Batch, CloseSession, SessionId
 from quorumex.gateway.codec import to_api
 from quorumex.gateway.errors import CallError, Outcome
 from quorumex.gateway.shards.client import Shard, expect
+from quorumex.gateway.shards.waiting import WakeUp
 from quorumex.v1.commands_pb2 import Result
 from quorumex.v1.exchange_pb2 import TradeResponse
 from quorumex.venue.schema.commands import (
@@ -63,7 +64,8 @@ class Batcher:
     def __init__(self, shard: Shard) -> None:
         self._shard = shard
         self._waiting: dict[_QueuedCommands, None] = {}  # An ordered set.
-        self._arrived = asyncio.Event()
+        self._loop = asyncio.get_running_loop()
+        self._arrived = WakeUp()
         self._session: SessionId | None = None
         self._last_number = 0
 
@@ -78,16 +80,17 @@ class Batcher:
             message = f"{_MAX_WAITING_CALLS} calls are already waiting for this shard"
             code = grpc.StatusCode.RESOURCE_EXHAUSTED
             raise CallError(code, "OVERLOADED", message, Outcome.NOT_APPLIED)
-        call = _QueuedCommands(commands, sender, asyncio.get_running_loop().create_future())
+        call = _QueuedCommands(commands, sender, self._loop.create_future())
         self._waiting[call] = None
-        self._arrived.set()
+        self._arrived.wake()
+        self._shard.deadlines.watch(call.result, deadline)
         try:
-            async with asyncio.timeout_at(deadline):
-                return await call.result
+            return await call.result
         except TimeoutError:
             outcome = Outcome.UNKNOWN if call.forwarded else Outcome.NOT_APPLIED
             raise self._shard.timed_out(outcome) from None
         finally:
+            self._shard.deadlines.forget(call.result)
             self._waiting.pop(call, None)
 
     async def close_session(self) -> None:
@@ -101,7 +104,6 @@ class Batcher:
         shard = self._shard
         while True:
             if not self._waiting:
-                self._arrived.clear()
                 await self._arrived.wait()
             elif shard.leader is None or not shard.has_room:
                 await shard.until(lambda: shard.leader is not None and shard.has_room)

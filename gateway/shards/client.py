@@ -20,6 +20,7 @@ from quorumex.cluster.settings import ShardSettings
 from quorumex.gateway.codec import to_api
 from quorumex.gateway.errors import CallError, Outcome
 from quorumex.gateway.metrics import ShardMetrics
+from quorumex.gateway.shards.waiting import Deadlines
 from quorumex.v1.events_pb2 import Cursor
 from quorumex.venue.schema.commands import encode
 from quorumex.venue.schema.reads import GetLimits, LimitsView, NotFound, Question, View, decode_view
@@ -36,6 +37,7 @@ class Shard(ShardClient):
         super().__init__(settings, RULES_VERSION)
         self.id = settings.shard
         self.last_seen = Cursor(shard=self.id, sequence=1)  # Its event log's end, when last read.
+        self.deadlines = Deadlines()
         self._has_map = False
         self._metrics = ShardMetrics(self.id)
         # Event readers get connections of their own, so that orders never queue behind them.
