@@ -28,6 +28,7 @@ class Call:
         self.wind_down: Callable[[], object] | None = None
         self._default_timeout_s = default_timeout_s
         self._remaining_s = remaining_s
+        self._loop: asyncio.AbstractEventLoop | None = None
 
     def time_allowed_s(self, wanted_s: float | None = None) -> float:
         """Return how long the gateway may work on this call, at most `wanted_s`.
@@ -43,7 +44,8 @@ class Call:
 
     def deadline(self, wanted_s: float | None = None) -> float:
         """Return when `time_allowed_s` runs out, on the event loop's clock."""
-        return asyncio.get_running_loop().time() + self.time_allowed_s(wanted_s)
+        self._loop = self._loop or asyncio.get_running_loop()  # Asking costs a system call.
+        return self._loop.time() + self.time_allowed_s(wanted_s)
 
     def end(self, reason: CallError) -> None:
         """End a stream, even one that is stuck writing to a client who does not read."""

@@ -83,6 +83,8 @@ class TradeStream:
         self._call = call
         self._owner = call.principal.identity
         self._visibilities = [to_api.visibility_of(call.principal)]
+        self._session: tuple[Shard, SessionId] | None = None  # The last that was named,
+        self._session_token = ""  # and by what.
         self._in_flight: deque[_InFlight] = deque()
         self._reader_wake_up = WakeUp()
         self._writer_wake_up = WakeUp()
@@ -154,7 +156,10 @@ class TradeStream:
         self, request: TradeRequest, commands: list[Command], given: Iterator[api.Command]
     ) -> None:
         """Validate, authorize and rate-limit one batch, and send it to its shard."""
-        shard, session = await parse_session(self._shards, request.session)
+        if self._session is None or request.session != self._session_token:
+            self._session = await parse_session(self._shards, request.session)
+            self._session_token = request.session
+        shard, session = self._session
         if request.batch < 1:
             raise CallError.invalid("batches are numbered from 1")
         if len(commands) > MAX_BATCH_COMMANDS:
@@ -163,8 +168,8 @@ class TradeStream:
         principal = self._call.principal
         demand = command_access.authorize(principal, commands)
         if (
-            shard.rules < CONDITIONS_VERSION
-            and Conditional in map(type, commands)
+            Conditional in map(type, commands)
+            and shard.rules < CONDITIONS_VERSION
             and not await takes_conditions(shard, self._call.deadline(request.timeout_ms / 1000))
         ):
             commands = [unsupported.OLD_RULES if type(c) is Conditional else c for c in commands]
@@ -179,7 +184,8 @@ class TradeStream:
         if principal.tier is not None:  # An empty batch is logged too, so it is not free.
             demand = demand or {("calls", principal.tenant, principal.subject): 1}
             await self._rate_limiter.wait_for(principal.tier, demand)
-        await shard.until(lambda: shard.has_room)
+        if not shard.has_room:
+            await shard.until(lambda: shard.has_room)
         batch = Batch(session, self._owner, request.batch, request.confirmed, data)
         deadline = self._call.deadline(request.timeout_ms / 1000)
         pending = shard.start(batch, with_events=request.with_events)
