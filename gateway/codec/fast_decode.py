@@ -91,6 +91,13 @@ def read(data: bytes) -> tuple[TradeRequest, list[Command]]:
     return request, commands
 
 
+def command_of(given: commands_pb2.Command) -> Command:
+    """Return what `to_venue.command_of` would, but sooner if the command is a plain one."""
+    data = given.SerializeToString()
+    command = _plain_command(Reader(data), len(data))
+    return to_venue.command_of(given) if command is None else command
+
+
 def _read(data: bytes) -> tuple[TradeRequest, list[Command]]:
     """Do the work of `read`, or raise one of `_FAST_PATH_ERRORS` to leave it to the library."""
     reader = Reader(data)

@@ -12,7 +12,7 @@ from quorumex.api.results import merge_results
 from quorumex.gateway.auth import command_access
 from quorumex.gateway.auth.rate_limits import RateLimiter
 from quorumex.gateway.call import Call
-from quorumex.gateway.codec import to_api, to_venue, unsupported
+from quorumex.gateway.codec import fast_decode, to_api, to_venue, unsupported
 from quorumex.gateway.errors import CallError, Outcome
 from quorumex.gateway.shards.account_versions import read_stamps, version_of
 from quorumex.gateway.shards.batcher import OnBehalfOf
@@ -64,7 +64,8 @@ class UnaryCommands:
     async def _serve(self, spec: CommandSpec, response: Any, request: Any, call: Call) -> Any:
         """Authorize, rate limit and route one command, and return its result in a `response`."""
         given = [commands_pb2.Command(**{spec.kind: request})]
-        batch, principal, deadline = to_venue.translate(given), call.principal, call.deadline()
+        batch = [fast_decode.command_of(given[0])]
+        principal, deadline = call.principal, call.deadline()
         try:
             demand = command_access.authorize(principal, batch)
             if principal.tier is not None:

@@ -7,8 +7,9 @@ batch only while there is a leader to send it to, so until then it has provably 
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
+from typing import NamedTuple
 
 import grpc
 from msgspec.structs import replace
@@ -36,14 +37,13 @@ _MAX_WAITING_CALLS = 10_000
 _CLOSE_TIMEOUT_S = 0.2
 
 
-@dataclass(frozen=True, slots=True)
-class OnBehalfOf:
+class OnBehalfOf(NamedTuple):
     """Whom commands are sent for, which events they may see, and the audit notes to log.
 
     The default is the gateway itself.
     """
 
-    act_as: ActAs = field(default_factory=lambda: ActAs(0, "", ""))
+    act_as: ActAs = ActAs(0, "", "")
     visibility: to_api.Visibility = to_api.EVERYTHING
     notes: Sequence[AuditNote] = ()
 

@@ -69,6 +69,8 @@ def test_any_request_is_read_as_the_library_reads_it():
         expected = outcome(read_with_library, bytes(data))
         assert outcome(fast_decode.read, bytes(data)) == expected, data
         refused += expected is None
+        for given in TradeRequest.FromString(bytes(data)).commands if expected else ():
+            assert fast_decode.command_of(given) == to_venue.command_of(given), data
     assert 1000 < refused < 9000
 
 
