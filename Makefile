@@ -20,6 +20,7 @@ install: .venv/installed
 test: install
 	$(BIN)/python -m pytest -n 2 -m "not (outside or docker or slow)"
 	PYTHONPATH=src $(BIN)/python -m pytest -n 2 -m "not slow" tests/oms tests/venue tests/cli/test_match.py
+	PYTHONPATH=src $(BIN)/python -m pytest -n 2 -m "interpreted and not slow"
 
 bench: install
 	$(PIP) "$$(echo build/wheel/*.whl)[bench]"

@@ -12,6 +12,13 @@ from setuptools import setup
 from setuptools.command.build_py import build_py
 
 COMPILED = {
+    "journal": "journal segment",
+    "cluster": "errors replica shard_clock",
+    "cluster/leader": "membership reads sequencer",
+    "cluster/protocol": "leader_route",
+    "cluster/raft": "core election leadership lease library log",
+    "cluster/state_machine": "machine sessions time_slicer",
+    "cluster/storage": "event_log",
     "engine": "auction average_cost book ladder listener order price",
     "oms": "algos groups hours pegs stop_triggers",
     "venue": "queries service",

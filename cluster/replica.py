@@ -13,6 +13,7 @@ It applies committed entries only, and answers a client only after it has applie
 import math
 from dataclasses import dataclass, field
 from random import Random
+from typing import Final
 
 from quorumex.cluster.clock import Clock
 from quorumex.cluster.leader import membership
@@ -41,8 +42,8 @@ from quorumex.cluster.storage.compactor import Compactor, Workers
 from quorumex.cluster.storage.store import Store
 from quorumex.journal.errors import StorageError
 
-_KEEPING_UP_S = 0.25
-_SNAPSHOT_TURN_S = 0.05
+_KEEPING_UP_S: Final = 0.25
+_SNAPSHOT_TURN_S: Final = 0.05
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ One thread may append while another reads.
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
+from typing import Final
 
 from xxhash import xxh3_64_intdigest
 
@@ -26,10 +27,10 @@ from quorumex.journal.segment import (
     whole_sectors,
 )
 
-_SEGMENT_NAME = re.compile(r"(\d{10})\.seg")
-_UNFINISHED_NAME = "segment.tmp"
-_SHORT_READ_BYTES = 4096
-_OFFSET_BITS = 32  # A position is a segment number above an offset.
+_SEGMENT_NAME: Final = re.compile(r"(\d{10})\.seg")
+_UNFINISHED_NAME: Final = "segment.tmp"
+_SHORT_READ_BYTES: Final = 4096
+_OFFSET_BITS: Final = 32  # A position is a segment number above an offset.
 
 
 class Journal:

@@ -16,28 +16,29 @@ Anything else that fails a checksum is damage. docs/storage.md says what stays u
 
 import struct
 from dataclasses import dataclass, field
+from typing import Final
 
 from xxhash import xxh3_64_intdigest as checksum
 
 from quorumex.journal.errors import DamageError, NewerFormatError, StorageError
 
-FORMAT_VERSION = 1
-SECTOR_BYTES = 512
+FORMAT_VERSION: Final = 1
+SECTOR_BYTES: Final = 512
 
-_MAGIC = b"QUORUMEX"
-_HEADER = struct.Struct("<8sIQQQ")  # magic, format version, owner, segment number, size
-_BLOCK = struct.Struct("<4sII")  # kind, bytes of records, all-zero sectors
-_CHECKSUM = struct.Struct("<Q")
-_RECORD = struct.Struct("<IQ")  # length, checksum
+_MAGIC: Final = b"QUORUMEX"
+_HEADER: Final = struct.Struct("<8sIQQQ")  # magic, format version, owner, segment number, size
+_BLOCK: Final = struct.Struct("<4sII")  # kind, bytes of records, all-zero sectors
+_CHECKSUM: Final = struct.Struct("<Q")
+_RECORD: Final = struct.Struct("<IQ")  # length, checksum
 
-_DATA = b"DATA"
-_SEAL = b"SEAL"  # The last block of a full segment: it proves that another segment follows.
-_END_MARK = b"\x5a\xc3\x69\x96\x3c\xa5\x66\x99"
-_BLOCK_HEADER_BYTES = _BLOCK.size + _CHECKSUM.size
-_ZERO_SECTOR = bytes(SECTOR_BYTES)
+_DATA: Final = b"DATA"
+_SEAL: Final = b"SEAL"  # The last block of a full segment: it proves that another segment follows.
+_END_MARK: Final = b"\x5a\xc3\x69\x96\x3c\xa5\x66\x99"
+_BLOCK_HEADER_BYTES: Final = _BLOCK.size + _CHECKSUM.size
+_ZERO_SECTOR: Final = bytes(SECTOR_BYTES)
 
-RECORD_HEADER_BYTES = _RECORD.size
-BLOCK_OVERHEAD_BYTES = _BLOCK_HEADER_BYTES + len(_END_MARK)
+RECORD_HEADER_BYTES: Final = _RECORD.size
+BLOCK_OVERHEAD_BYTES: Final = _BLOCK_HEADER_BYTES + len(_END_MARK)
 
 
 def whole_sectors(size: int) -> int:

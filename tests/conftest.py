@@ -11,9 +11,18 @@ os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 for name in ("DIR", "CONNECT", "TOKEN", "CA", "TENANT"):  # Tests never reach the user's cluster.
     os.environ.pop(f"QUORUMEX_{name}", None)
 
+from quorumex.ops.process.main import is_compiled  # noqa: E402
 from support.clusters import running_cluster  # noqa: E402
 
 ROOT = Path(__file__).parent.parent
+
+
+def pytest_collection_modifyitems(config, items):
+    if is_compiled():
+        config.hook.pytest_deselected(
+            items=[i for i in items if i.get_closest_marker("interpreted")]
+        )
+        items[:] = [item for item in items if not item.get_closest_marker("interpreted")]
 
 
 @pytest.fixture

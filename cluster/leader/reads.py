@@ -6,6 +6,7 @@ its lease. Clients take turns, and one that is not reading its answers is passed
 
 from collections import deque
 from collections.abc import Container
+from typing import Final
 
 from msgspec.structs import replace
 
@@ -20,9 +21,9 @@ from quorumex.cluster.storage.retention import Holds
 from quorumex.cluster.storage.store import Store
 from quorumex.journal.errors import StorageError
 
-_EVENTS_PER_ANSWER_BYTES = 1 << 20
-_MAX_QUERY_BYTES = 128 << 10
-_READER_WAIT_S = 1.0
+_EVENTS_PER_ANSWER_BYTES: Final = 1 << 20
+_MAX_QUERY_BYTES: Final = 128 << 10
+_READER_WAIT_S: Final = 1.0
 
 _Read = tuple[int, Query | ReadEvents]  # Request id, and read.
 

@@ -5,7 +5,7 @@ all; clients see the change of status and send them again to the next leader, in
 """
 
 from collections import deque
-from dataclasses import dataclass
+from typing import Final
 
 from quorumex.cluster.errors import PeerError, ensure
 from quorumex.cluster.leader import membership
@@ -38,23 +38,25 @@ from quorumex.cluster.state_machine.inputs import (
 )
 from quorumex.cluster.state_machine.machine import StateMachine
 
-_ENTRY_BYTES = 1 << 20  # An entry ends with the input that takes it past this.
-_MAX_UNAPPLIED_BYTES = 4 << 20
-_MAX_QUEUED_BYTES = 4 << 20
-_GATEWAY_SESSIONS = 1024
-_INPUT_OVERHEAD_BYTES = 256
+_ENTRY_BYTES: Final = 1 << 20  # An entry ends with the input that takes it past this.
+_MAX_UNAPPLIED_BYTES: Final = 4 << 20
+_MAX_QUEUED_BYTES: Final = 4 << 20
+_GATEWAY_SESSIONS: Final = 1024
+_INPUT_OVERHEAD_BYTES: Final = 256
 
 Responses = list[tuple[int, Response]]  # (Destination client, response) pairs.
 
 
-@dataclass(slots=True)
 class _PendingRequest:
     """Where the answer to a queued input goes, and what the input counts against the limits."""
 
-    client: int | None = None  # None for an input that the sequencer itself made.
-    request_id: int = 0
-    with_events: bool = False
-    weight_bytes: int = 0
+    def __init__(
+        self, client: int | None = None, request_id: int = 0, *, with_events: bool = False
+    ) -> None:
+        self.client = client  # None for an input that the sequencer itself made.
+        self.request_id = request_id
+        self.with_events = with_events
+        self.weight_bytes = 0
 
 
 class Sequencer:
@@ -95,7 +97,7 @@ class Sequencer:
         self, now: float, client: int, request_id: int, body: Body, *, with_events: bool
     ) -> None:
         """Accept a request: queue it for the log or as a read, or answer it at once."""
-        pending = _PendingRequest(client, request_id, with_events)
+        pending = _PendingRequest(client, request_id, with_events=with_events)
         raft, lead = self._raft, self.leadership
         match body:
             case Batch() | CloseSession() | TakeSnapshot():

@@ -4,20 +4,18 @@ Calls go to the node that is serving in the highest term. Whenever that changes,
 call is sent again, in the order in which it was made. Sessions make the repeats harmless.
 """
 
-from dataclasses import dataclass
-
 from quorumex.cluster.protocol.messages import Body, Request, Status
 from quorumex.cluster.protocol.replies import RefusalCause, Refused
 
 
-@dataclass(slots=True)
 class RoutedRequest:
     """An unanswered call, and how many times it has been sent."""
 
-    id: int
-    body: Body
-    with_events: bool
-    attempts: int = 0  # While this is 0, no node has seen the call.
+    def __init__(self, call_id: int, body: Body, *, with_events: bool) -> None:
+        self.id = call_id
+        self.body = body
+        self.with_events = with_events
+        self.attempts = 0  # While this is 0, no node has seen the call.
 
     def was_refused_outright(self, refusal: Refused) -> bool:
         """Whether this refusal proves that the call was never applied.
@@ -41,7 +39,8 @@ class LeaderRoute:
     def call(self, body: Body, *, with_events: bool = False) -> RoutedRequest:
         """Start a call: it is sent at once if there is a leader, and otherwise when there is."""
         self._last_id += 1
-        call = self._calls[self._last_id] = RoutedRequest(self._last_id, body, with_events)
+        call = RoutedRequest(self._last_id, body, with_events=with_events)
+        self._calls[call.id] = call
         self._send(call)
         return call
 

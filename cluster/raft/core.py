@@ -17,6 +17,7 @@ wrong.
 import math
 from collections import deque
 from random import Random
+from typing import Final
 
 from quorumex.cluster.errors import PeerError, ensure
 from quorumex.cluster.raft.election import Election
@@ -42,8 +43,10 @@ from quorumex.cluster.raft.records import DATA, MEMBERS, Entry, Members, encode
 from quorumex.cluster.raft.roles import Reason, Role, RoleChange
 from quorumex.cluster.settings import Timing
 
-MIN_VOTERS = 3
-_MAX_HELD_MESSAGES = 1024  # Past this the oldest are dropped, as the network might have done.
+MIN_VOTERS: Final = 3
+_MAX_HELD_MESSAGES: Final = (
+    1024  # Past this the oldest are dropped, as the network might have done.
+)
 
 
 class Raft:

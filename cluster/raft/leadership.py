@@ -7,6 +7,7 @@ follower whose window is full still gets heartbeats.
 import math
 from collections import deque
 from dataclasses import dataclass, field
+from typing import Final
 
 from quorumex.cluster.raft.lease import Lease
 from quorumex.cluster.raft.log import RaftLog, weight_bytes
@@ -16,8 +17,8 @@ from quorumex.cluster.settings import Timing
 
 # Reading entries back from disk holds up everything else, so a follower that is far behind gets
 # them a few at a time, as it acknowledges the ones before.
-_DISK_READS_PER_APPEND = 128
-_DISK_APPENDS_IN_FLIGHT = 2
+_DISK_READS_PER_APPEND: Final = 128
+_DISK_APPENDS_IN_FLIGHT: Final = 2
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,9 @@ pinned, and tests/cluster/test_library_contract.py fails if what we rely on move
 
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Final
 
+from mypy_extensions import mypyc_attr
 from pysyncobj import SyncObj, SyncObjConf, syncobj
 from pysyncobj.transport import Transport
 
@@ -24,8 +25,8 @@ from quorumex.cluster.raft.log import RaftLog
 from quorumex.cluster.raft.messages import Append, VoteRequest
 from quorumex.cluster.raft.records import NOOP, Entry
 
-_LIBRARY_NOOP = b"\x01"
-_NOBODY = -1
+_LIBRARY_NOOP: Final = b"\x01"
+_NOBODY: Final = -1
 
 _Header = tuple[bytes, int, int]  # command, index, term
 
@@ -133,6 +134,7 @@ class RaftLibrary:
         self.commit, self.is_leader = int(self._raft.raftCommitIndex), bool(self._raft._isLeader())
 
 
+@mypyc_attr(native_class=False)
 class _Node(int):
     """A node id, in the shape of the library's node class."""
 
@@ -141,6 +143,7 @@ class _Node(int):
         return int(self)
 
 
+@mypyc_attr(native_class=False)
 class _Conf(SyncObjConf):  # type: ignore[misc]
     """The library's configuration, without its validation."""
 
@@ -148,6 +151,7 @@ class _Conf(SyncObjConf):  # type: ignore[misc]
         """Accept anything: the timeouts that switch its timers off would not pass."""
 
 
+@mypyc_attr(native_class=False)
 class _Wire(Transport):  # type: ignore[misc]
     """A transport that only collects what the library sends."""
 

@@ -7,6 +7,7 @@ ones are read back on demand.
 
 from array import array
 from collections.abc import Callable, Sequence
+from typing import Final
 
 from quorumex.cluster.errors import ensure
 from quorumex.cluster.raft.records import (
@@ -23,8 +24,8 @@ from quorumex.cluster.raft.records import (
     encode,
 )
 
-_UNWRITTEN = -1
-_ENTRY_OVERHEAD_BYTES = 128
+_UNWRITTEN: Final = -1
+_ENTRY_OVERHEAD_BYTES: Final = 128
 
 
 def weight_bytes(entry: Entry) -> int:

@@ -5,6 +5,7 @@ All of it follows from the entries alone, so every replica holds the same.
 """
 
 from collections.abc import Callable, Iterator
+from typing import Final
 
 from xxhash import xxh3_64_intdigest
 
@@ -33,9 +34,9 @@ from quorumex.cluster.state_machine.snapshot_header import (
 from quorumex.cluster.storage.event_chunk import EventChunk
 from quorumex.journal.errors import NewerFormatError
 
-FIRST_EPOCH = 1
-FIRST_RULES = 1
-_ENTRY_OVERHEAD_BYTES = 512  # So that many small entries also bring a snapshot on.
+FIRST_EPOCH: Final = 1
+FIRST_RULES: Final = 1
+_ENTRY_OVERHEAD_BYTES: Final = 512  # So that many small entries also bring a snapshot on.
 
 
 class StateMachine:

@@ -8,16 +8,17 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Final
 
 import msgspec
 
 from quorumex.cluster.errors import ensure
 from quorumex.cluster.storage.event_chunk import EventChunk, decode_chunk
 
-_WRITE_AT_BYTES = 1 << 20
-_MAX_UNWRITTEN_BYTES = 32 << 20
-_CHUNK_OVERHEAD_BYTES = 192
-_CHUNKS_PER_DISK_READ = 256
+_WRITE_AT_BYTES: Final = 1 << 20
+_MAX_UNWRITTEN_BYTES: Final = 32 << 20
+_CHUNK_OVERHEAD_BYTES: Final = 192
+_CHUNKS_PER_DISK_READ: Final = 256
 
 _encode = msgspec.msgpack.Encoder().encode
 

@@ -200,6 +200,7 @@ BUGS = {
 
 
 @pytest.mark.slow
+@pytest.mark.interpreted
 @pytest.mark.parametrize("name", BUGS)
 def test_a_planted_bug_is_caught(name, monkeypatch):
     bug, profile = BUGS[name]

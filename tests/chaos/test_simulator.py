@@ -71,7 +71,7 @@ def test_a_jump_of_the_wall_clock_causes_no_election(busy):
     assert busy.world.counts["elections"] == 1
 
 
-@pytest.mark.parametrize("guarded", [True, False])
+@pytest.mark.parametrize("guarded", [True, pytest.param(False, marks=pytest.mark.interpreted)])
 def test_a_frozen_leader_answers_no_read_when_it_wakes(busy, guarded, monkeypatch):
     leader, stale_answers = busy.leader(), []
 
@@ -107,6 +107,7 @@ def test_a_leader_is_elected_on_slow_disks(seed):
         cluster.expect_progress(limit_s=15)
 
 
+@pytest.mark.interpreted
 def test_a_leader_that_cannot_store_events_makes_way(busy, monkeypatch):
     leader = busy.leader()
     monkeypatch.setattr(event_log, "_MAX_UNWRITTEN_BYTES", 200_000)

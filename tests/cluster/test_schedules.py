@@ -554,7 +554,13 @@ def votes_wait_for_the_disk_even_then():
 
 
 @pytest.mark.parametrize(("schedule", "bug"), SCHEDULES)
-def test_schedule(schedule, bug, monkeypatch):
+def test_schedule(schedule, bug):
+    schedule()
+
+
+@pytest.mark.interpreted
+@pytest.mark.parametrize(("schedule", "bug"), SCHEDULES)
+def test_schedule_without_its_guard(schedule, bug, monkeypatch):
     schedule()
     bug.plant(monkeypatch)
     with pytest.raises(Violation):

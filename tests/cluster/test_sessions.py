@@ -66,6 +66,7 @@ def test_a_confirmed_or_old_reply_is_dropped_and_never_applied_again(table, sess
     assert len(table.applied) == 2 + WINDOW_BATCHES
 
 
+@pytest.mark.interpreted
 def test_the_oldest_replies_go_when_all_sessions_together_hold_too_much(table, monkeypatch):
     monkeypatch.setattr(module, "REPLY_BUDGET_BYTES", 3000)
     opened = [table.open().session for _ in range(3)]

@@ -146,6 +146,7 @@ def test_a_segment_of_another_journal_is_refused(tmp_path):
         scan(tmp_path, owner="other")
 
 
+@pytest.mark.interpreted
 def test_a_newer_format_is_refused_by_name(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(segment, "FORMAT_VERSION", 2)

@@ -1,4 +1,7 @@
-"""Plants a bug in the product for the length of one test, to show that the test can fail."""
+"""Plants a bug in the product for the length of one test, to show that the test can fail.
+
+Compiled code cannot be changed, so mark such a test `interpreted`.
+"""
 
 import inspect
 import os
@@ -40,9 +43,11 @@ OTHER_HASHES = Bug(
 
 
 def environment_with(bug, folder):
-    """Return an environment in which each process plants this module's bug of that name."""
+    """Return an environment in which each process runs interpreted, with the bug of that name."""
     plant = f"planting.{bug}.plant(SimpleNamespace(setattr=setattr))"
     code = f"from types import SimpleNamespace\nfrom support import planting\n{plant}"
     (folder / "sitecustomize.py").write_text(code)
-    paths = str(folder), str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")
-    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
+    tests = Path(__file__).parents[1]
+    return os.environ | {
+        "PYTHONPATH": os.pathsep.join(map(str, (folder, tests, tests.parent / "src")))
+    }
