@@ -104,7 +104,10 @@ def test_a_leader_is_elected_on_slow_disks(seed):
         slow_down()
         cluster.set_up()
         cluster.request_interval_s = 0.01
-        cluster.expect_progress(limit_s=15)
+        # Not `expect_progress`: a seed may give every client a timeout shorter than a commit.
+        raft = cluster.leader().replica.raft
+        goal = raft.commit + 10
+        cluster.world.run_until(lambda: raft.commit >= goal, 15, "progress")
 
 
 @pytest.mark.interpreted
