@@ -340,7 +340,10 @@ class Raft:
             return
 
         # Beyond `end`, our log may differ from the leader's.
-        matched = self._library.match_and_append(leader, append, min(append.commit, end))
+        commit = min(append.commit, end)
+        matched = self._changes_nothing(append, commit) or self._library.match_and_append(
+            leader, append, commit
+        )
         self._become(now, Role.FOLLOWER, Reason.PEER_LEADS, leader)
         self._track_members()
         if matched:
@@ -349,6 +352,15 @@ class Raft:
         else:
             hint = log.last if append.prev_index > log.last else self.commit
             self._send_once_synced(leader, Reject(log.term, hint, append.sent_at, append.attempt))
+
+    def _changes_nothing(self, append: Append, commit: int) -> bool:
+        """Whether an append of this term is a heartbeat that matches, and tells us nothing new."""
+        return (
+            not append.entries
+            and commit <= self.commit
+            and self._role is Role.FOLLOWER
+            and self.log.holds(append.prev_index, append.prev_term)
+        )
 
     def _on_answer(self, now: float, peer: int, answer: Ack | Reject | LeaseAck) -> None:
         """As the leader: renew the lease, record the follower's progress, and send it more."""

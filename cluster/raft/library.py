@@ -8,8 +8,8 @@ it can lose acknowledged writes (docs/architecture.md lists how), so it is boxed
 - It believes that no member is connected, so it never builds an append or a snapshot.
 - It has no timers: it campaigns, or counts acks, exactly when it is ticked.
 
-Two seams are private: `syncobj.createJournal` and `SyncObj.__doChangeCluster`. The version is
-pinned, and tests/cluster/test_library_contract.py fails if what we rely on moves.
+Three seams are private: `syncobj.createJournal`, `SyncObj._poller` and `SyncObj.__doChangeCluster`.
+The version is pinned, and tests/cluster/test_library_contract.py fails if what we rely on moves.
 """
 
 import math
@@ -52,6 +52,7 @@ class RaftLibrary:
             self._raft = SyncObj(me, [], conf, nodeClass=_Node, transport=self._wire)
         finally:
             syncobj.createJournal = create_journal
+        self._raft._poller = _NoSockets()
         self._me = me
         # These copy the library's state after each call, since they are read far more often.
         self.commit = 0
@@ -104,6 +105,8 @@ class RaftLibrary:
 
     def count_ack(self, voter: int, index: int) -> None:
         """Record that a voter's log matches ours up to `index`."""
+        if index <= self.commit:  # The library only ever counts acks of later entries.
+            return
         message = {
             "type": "next_node_idx",
             "next_node_idx": index + 1,
@@ -163,6 +166,13 @@ class _Wire(Transport):  # type: ignore[misc]
         ensure(message["type"] != "append_entries", "the library builds no appends")
         self.sent.append(message)
         return True
+
+
+class _NoSockets:
+    """In place of the library's poller, which would make a system call at every tick."""
+
+    def poll(self, timeout_s: float) -> None:
+        pass
 
 
 class _JournalView:
