@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from random import Random
-from typing import ParamSpec
+from typing import ParamSpec, TypeVar
 
 from msgspec.structs import replace
 
@@ -66,6 +66,7 @@ _UNCLEAN_STOP = (
 
 _log = logging.getLogger(__name__)
 _P = ParamSpec("_P")
+_T = TypeVar("_T")
 
 
 Readings = Callable[[], dict[str, int]]
@@ -147,7 +148,10 @@ class _Node:
         metrics = NodeMetrics()
         self._writers = tuple(
             JournalWriter(
-                journal, self._input(wrote), self._fail, metrics.fsync.labels(name).observe
+                journal,
+                partial(self.with_round, self._input(wrote)),
+                self._fail,
+                metrics.fsync.labels(name).observe,
             )
             for name, journal, wrote in (
                 (INPUTS, store.input_journal, replica.log_wrote),
@@ -321,6 +325,20 @@ class _Node:
 
         return guarded
 
+    def with_round(self, feed: Callable[[_T], None], inputs: _T) -> None:
+        """Feed inputs, and run their round at once instead of in the loop's next turn.
+
+        If a round is already due they wait for it, so a turn has at most two slices of work.
+        """
+        if self._round_is_due:
+            feed(inputs)
+            return
+        self._round_is_due = True
+        try:
+            feed(inputs)
+        finally:
+            self._round()
+
     def _request_round(self) -> None:
         if not self._round_is_due:
             self._round_is_due = True
@@ -359,8 +377,7 @@ class _Node:
 
     def _serve(self) -> None:
         replica = self._replica
-        had_work = replica.has_work
-        replica.work()
+        had_work = replica.work()
         self._server.require_rules(replica.machine.rules)  # Before any answer under new ones.
         if replica.responses:
             self._server.send(replica.responses)

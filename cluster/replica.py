@@ -253,12 +253,13 @@ class Replica:
             self._time_slicer.is_suspended or self._can_apply() or self._next_reader() is not None
         )
 
-    def work(self) -> None:
-        """Apply entries and answer reads, for one slice of time."""
-        if self.has_work:
+    def work(self) -> bool:
+        """Apply entries and answer reads for one slice of time. False if there were none."""
+        if had_work := self.has_work:
             self._time_slicer.run_slice()
         if sequencer := self._current_sequencer():
             sequencer.reads.wake(self._clock.now())
+        return had_work
 
     def close(self) -> None:
         self._time_slicer.abandon()

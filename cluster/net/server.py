@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import logging
 import socket
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Protocol
 
@@ -71,6 +71,8 @@ class Host(Protocol):
 
     def check_status(self, peer: int) -> Awaitable[str]: ...
 
+    def with_round(self, feed: Callable[[bytes], None], inputs: bytes) -> None: ...
+
     def on_message(self, peer: int, message: Message | HashReport) -> None: ...
 
     def on_request(self, client: int, request: Request) -> None: ...
@@ -113,7 +115,7 @@ class Server:
     async def listen(self) -> None:
         address, tls = self._settings.listen_address(self._me), self._auth.server_tls
         self._listener = await asyncio.get_running_loop().create_server(
-            lambda: _Incoming(self, next(self._keys)),
+            lambda: _Incoming(self, self._host, next(self._keys)),
             sock=bind(address),
             ssl=tls,
             ssl_handshake_timeout=_HELLO_TIMEOUT_S if tls else None,
@@ -333,9 +335,10 @@ def _ignore(_: object) -> None:
 class _Incoming(Connection):
     """An accepted connection, which reports its end and its congestion to the server."""
 
-    def __init__(self, server: Server, key: int) -> None:
+    def __init__(self, server: Server, host: Host, key: int) -> None:
         super().__init__()
         self._server = server
+        self._host = host
         self._key = key
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -345,6 +348,9 @@ class _Incoming(Connection):
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         self._server.forget(self._key)
+
+    def data_received(self, data: bytes) -> None:
+        self._host.with_round(super().data_received, data)
 
     def pause_writing(self) -> None:
         self._server.congested.add(self._key)
