@@ -24,6 +24,9 @@ from quorumex.journal.errors import DamageError, NewerFormatError
 
 FORMAT_VERSION = 1
 
+SYNC_BYTES = 1 << 20
+"""A pack is synced this often as it grows, or a journal's fsync would wait behind all of it."""
+
 _FRAME_BYTES = 1 << 20
 _ZSTD_LEVEL = 1
 _LENGTH = struct.Struct("<I")
@@ -74,6 +77,7 @@ def write_pack(
 ) -> None:
     """Write (key, record) pairs as a pack, and sync it. Keys must not decrease."""
     index, digest, offset = Index(*span, time_ns, 0, "", []), xxh3_128(), 0
+    synced = 0
     for first_key, group in _in_groups(records):
         raw = b"".join(part for record in group for part in (_LENGTH.pack(len(record)), record))
         digest.update(raw)
@@ -82,6 +86,9 @@ def write_pack(
         index.frames.append(_Frame(first_key, offset, len(data), checksum(data)))
         index.record_bytes += len(raw) - _LENGTH.size * len(group)
         offset += len(data)
+        if offset >= synced + SYNC_BYTES:
+            file.sync()
+            synced = offset
     index.digest = digest.hexdigest()
 
     body = msgspec.msgpack.encode(index)

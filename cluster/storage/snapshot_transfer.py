@@ -11,6 +11,7 @@ from quorumex.cluster.protocol.messages import ListFiles, ReadFile
 from quorumex.cluster.protocol.replies import Answer, FileBytes, Files
 from quorumex.cluster.storage.archive import SNAPSHOT, NodePacks
 from quorumex.journal.errors import DamageError
+from quorumex.journal.pack import SYNC_BYTES
 from quorumex.journal.pack_store import PackStore, Span
 
 Ask = Callable[[ListFiles | ReadFile], Answer]
@@ -78,13 +79,16 @@ class SnapshotTransfer:
         """Download one pack as a draft, and return whether it is intact."""
         while True:
             with closing(pack_store.resume_draft(span)) as draft:
-                offset = resumed_at = draft.size()
+                offset = synced = resumed_at = draft.size()
                 while offset < size:
                     piece = self._ask(ReadFile(pack_store.kind, *span, offset, self.index))
                     if not isinstance(piece, FileBytes) or not piece.data:
                         break
                     draft.write(offset, piece.data)
                     offset += len(piece.data)
+                    if offset >= synced + SYNC_BYTES:
+                        draft.sync()
+                        synced = offset
                     yield len(piece.data)
                 draft.sync()
                 draft.drop_cache()  # An earlier try's failed fsync leaves pages that look stored.
