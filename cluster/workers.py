@@ -8,21 +8,26 @@ import select
 import signal
 import sys
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn, TypeVar
 
 from quorumex.cluster.storage.compactor import Job, OnDone
 
 _PR_SET_PDEATHSIG = 1
 _NICENESS = 8  # Behind orders, but not starved by them.
+_WORK_S = 0.001
+_LONGEST_REST_S = 0.01
 _POLL_S = 1.0
 _MAX_IDLE_S = 30.0  # For a child that uses neither the CPU nor a file,
 _MAX_WITHOUT_IO_S = 300.0  # and for one that uses only the CPU.
 _SLOWEST_DISK_BYTES_PER_S = 1 << 20
 _KILL_TIMEOUT_S = 5.0
 _libc = ctypes.CDLL(None)
+
+_Item = TypeVar("_Item")
 
 
 class OsWorkers:
@@ -82,6 +87,18 @@ class OsWorkers:
                 raise OSError(error_text)
 
         self.in_background(wait, on_done)
+
+    def paced(self, items: Iterable[_Item]) -> Iterator[_Item]:
+        """Yield the items, resting for twice as long as the caller works.
+
+        A lower priority would not do: the thread could be preempted while it holds the interpreter.
+        """
+        resumed_at = time.monotonic()
+        for item in items:
+            if (worked_s := time.monotonic() - resumed_at) >= _WORK_S:
+                time.sleep(min(2 * worked_s, _LONGEST_REST_S))
+                resumed_at = time.monotonic()
+            yield item
 
     def close(self) -> None:
         """Kill the forked child, if one is running."""

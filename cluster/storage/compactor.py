@@ -53,6 +53,9 @@ class Workers(Protocol):
     def in_forked_child(self, job: Job, on_done: OnDone) -> None:
         """Run a job that sees memory as it is now, however long it takes. It fails if it hangs."""
 
+    def paced(self, items: Iterable[_Item]) -> Iterator[_Item]:
+        """Yield the items to a background job, with rests that leave most of a core to orders."""
+
 
 @dataclass
 class _Draft:
@@ -204,7 +207,7 @@ class Compactor:
 
         def archive(pack_store: PackStore, journal: Journal, where: _Places, last: int) -> None:
             keys, positions = where
-            records = zip(keys, journal.read_many(positions), strict=True)
+            records = self._workers.paced(zip(keys, journal.read_many(positions), strict=True))
             pack_store.add(Span(keys[0], last), time_ns, self._with_progress(records))
 
         def job() -> None:
