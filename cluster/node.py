@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from random import Random
-from typing import ParamSpec, TypeVar
+from typing import ParamSpec
 
 from msgspec.structs import replace
 
@@ -66,7 +66,6 @@ _UNCLEAN_STOP = (
 
 _log = logging.getLogger(__name__)
 _P = ParamSpec("_P")
-_T = TypeVar("_T")
 
 
 Readings = Callable[[], dict[str, int]]
@@ -166,7 +165,9 @@ class _Node:
         self._on_message = self._input(replica.receive)
         self._on_request = self._input(replica.request)
         tick_s = min(settings.timing.heartbeat_s / _TICKS_PER_HEARTBEAT, _LONGEST_BUSY_TICK_S)
-        self._ticker = Ticker(self._input(self._tick), replica.next_deadline, clock, tick_s)
+        self._ticker = Ticker(
+            partial(self.with_round, self._input(self._tick)), replica.next_deadline, clock, tick_s
+        )
 
     @property
     def is_member(self) -> bool:
@@ -325,17 +326,17 @@ class _Node:
 
         return guarded
 
-    def with_round(self, feed: Callable[[_T], None], inputs: _T) -> None:
+    def with_round(self, feed: Callable[..., None], *inputs: object) -> None:
         """Feed inputs, and run their round at once instead of in the loop's next turn.
 
         If a round is already due they wait for it, so a turn has at most two slices of work.
         """
         if self._round_is_due:
-            feed(inputs)
+            feed(*inputs)
             return
         self._round_is_due = True
         try:
-            feed(inputs)
+            feed(*inputs)
         finally:
             self._round()
 

@@ -156,7 +156,7 @@ class Replica:
         """Return when a tick is next needed. While it is busy, that is always now."""
         if self._is_busy():
             return now
-        deadline = min(self.raft.next_deadline, self._periodic_tasks_at())
+        deadline = min(self.raft.next_deadline, self._periodic_tasks_at(is_busy=False))
         if self.raft.leadership and (timer_ns := self.machine.timer_ns) is not None:
             time_ns = max(self.shard_clock.wall_ns(), self.machine.time_ns)
             return min(deadline, now + (timer_ns - time_ns) / 1e9)
@@ -216,7 +216,7 @@ class Replica:
             self._snapshot_at = None
             self.compactor.take_snapshot(self.machine)
         self.compactor.tick(self.machine.applied)
-        if now >= self._periodic_tasks_at():
+        if now >= self._periodic_tasks_at(is_busy=self._is_busy()):
             self.reported_at, self._reported_index = now, self.machine.applied
             self.write_everything()
             self._compare_with_peers(now)
@@ -276,8 +276,8 @@ class Replica:
             or not self.shard_clock.is_known
         )
 
-    def _periodic_tasks_at(self) -> float:
-        is_idle = self.machine.applied == self._reported_index and not self._is_busy()
+    def _periodic_tasks_at(self, *, is_busy: bool) -> float:
+        is_idle = self.machine.applied == self._reported_index and not is_busy
         return self.reported_at + (IDLE_STATUS_INTERVAL_S if is_idle else STATUS_INTERVAL_S)
 
     def _apply_and_read(self) -> None:

@@ -50,7 +50,7 @@ class PackStore:
     @property
     def last(self) -> int:
         """The highest key in the store, or 0."""
-        return next(reversed(self.sizes), Span(0, 0)).last
+        return next(reversed(sizes)).last if (sizes := self.sizes) else 0
 
     def refresh(self) -> None:
         self.sizes = self.scan()
