@@ -13,12 +13,13 @@ from setuptools.command.build_py import build_py
 
 COMPILED = {
     "journal": "journal segment",
-    "cluster": "errors replica shard_clock",
+    "cluster": "errors replica rounds shard_clock ticker",
     "cluster/leader": "membership reads sequencer",
     "cluster/protocol": "leader_route",
     "cluster/raft": "core election leadership lease library log",
     "cluster/state_machine": "machine sessions time_slicer",
     "cluster/storage": "event_log",
+    "cluster/telemetry": "election_history observer",
     "engine": "auction average_cost book ladder listener order price",
     "oms": "algos groups hours pegs stop_triggers",
     "venue": "queries service",

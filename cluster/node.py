@@ -35,6 +35,7 @@ from quorumex.cluster.protocol.messages import (
 )
 from quorumex.cluster.raft.messages import Append, Message
 from quorumex.cluster.replica import Replica, Tuning
+from quorumex.cluster.rounds import Rounds
 from quorumex.cluster.service import Service
 from quorumex.cluster.state_machine.divergence import DivergedError, HashReport
 from quorumex.cluster.storage.archive import EVENTS, INPUTS
@@ -126,7 +127,6 @@ class _Node:
         self._is_halted = False
         self._round_is_due = False
         self._copy_at = 0.0
-        self._announced: tuple[object, ...] = ()  # What the last status to clients was sent for.
         self._gossip_at = 0.0
         self._must_stop = asyncio.Event()
         self._metrics_url = probes.url
@@ -143,7 +143,6 @@ class _Node:
         gate = replica.rules_gate
         gate.is_founder, gate.is_held = lineage.is_founder, files.are_rules_held()
         self._server = Server(settings, files.node, self, replica.congested, gate, clock)
-        self._server.require_rules(replica.machine.rules)
         metrics = NodeMetrics()
         self._writers = tuple(
             JournalWriter(
@@ -157,7 +156,9 @@ class _Node:
                 (EVENTS, store.event_journal, store.events.wrote),
             )
         )
-        self._observer = observer = Observer(replica, settings.timing, metrics, self._writers)
+        self._observer = observer = Observer(
+            replica, clock, settings.timing, metrics, self._writers
+        )
         self._peers = Peers(settings, files.node, self)
         probes.labels = {"shard": str(settings.shard), "node": str(files.node)}
         probes.collectors += metrics.registry, DiskMetrics(files.folders())
@@ -167,6 +168,9 @@ class _Node:
         tick_s = min(settings.timing.heartbeat_s / _TICKS_PER_HEARTBEAT, _LONGEST_BUSY_TICK_S)
         self._ticker = Ticker(
             partial(self.with_round, self._input(self._tick)), replica.next_deadline, clock, tick_s
+        )
+        self._rounds = Rounds(
+            replica, self._peers, self._server, self._writers, observer, self._ticker, self.status
         )
 
     @property
@@ -346,52 +350,16 @@ class _Node:
             self._loop.call_soon(self._round)
 
     def _round(self) -> None:
-        """Carry out what the latest inputs have caused: send, write, then apply and answer."""
         self._round_is_due = False
         if self._failure is not None:
             return
         try:
-            if not self._is_halted:
-                self._send()
-            self._write()
-            if not self._is_halted:
-                self._serve()
-                self._ticker.schedule()
+            if self._is_halted:
+                self._rounds.write()
+            elif self._rounds.run():
+                self._request_round()
         except Exception as error:
             self._fail(error)
-
-    def _send(self) -> None:
-        replica = self._replica
-        replica.propose()
-        self._peers.follow(replica.log.members)
-        for peer, message in replica.take_messages():
-            self._peers.send(peer, message)
-
-    def _write(self) -> None:
-        replica = self._replica
-        input_writer, event_writer = self._writers
-        input_writer.write(replica.log.take_writes())
-        event_writer.write(replica.events.take_writes())
-        self._observer.after_round()
-        while replica.store.warnings:
-            _log.warning("%s", replica.store.warnings.pop(0))
-
-    def _serve(self) -> None:
-        replica = self._replica
-        had_work = replica.work()
-        self._server.require_rules(replica.machine.rules)  # Before any answer under new ones.
-        if replica.responses:
-            self._server.send(replica.responses)
-            replica.responses.clear()
-        self._server.read_clients(not replica.is_full)
-
-        state = replica.is_serving, replica.log.term, replica.machine.rules, replica.reported_at
-        if state != self._announced:
-            self._observer.after_round()  # It may have just begun to serve.
-            self._announced = state
-            self._server.broadcast_status(self.status())
-        if had_work or replica.has_work:  # What was applied may also have made room to propose.
-            self._request_round()
 
     async def _drain(self) -> bool:
         """Write out what is still in memory, and return whether that finished in time."""

@@ -1,7 +1,7 @@
 """A whole node, less its I/O: consensus, the state machine, the sequencer and the compactor.
 
-Its driver, node.py, feeds it messages, requests and finished jobs, and a tick soon after each
-`next_deadline`. After each round of those it must:
+Its driver, node.py and rounds.py, feeds it messages, requests and finished jobs, and a tick
+soon after each `next_deadline`. After each round of those it must:
 
 1. call `propose`, send `take_messages`, and write what `log` and `events` have to write;
 2. call `work`, and send `responses`; go round again while `has_work`.

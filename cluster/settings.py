@@ -3,6 +3,7 @@
 import ipaddress
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Literal
 
 import msgspec
@@ -20,7 +21,7 @@ MAX_SKEW_S = 2.0
 """How far a clock, or log time, may be from the shard's time before that counts as a fault."""
 
 
-class Timing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class Timing(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     """Raft's timers. Every member must have the same `promise_ms`."""
 
     heartbeat_ms: Annotated[int, Meta(ge=10, le=10_000)] = 50
@@ -31,11 +32,11 @@ class Timing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         if self.promise_ms < 3 * self.heartbeat_ms:
             raise ValueError("promise_ms must be at least 3 times heartbeat_ms")
 
-    @property
+    @cached_property
     def heartbeat_s(self) -> float:
         return self.heartbeat_ms / 1000
 
-    @property
+    @cached_property
     def promise_s(self) -> float:
         """How long a follower refuses to help elect anyone after it hears from its leader."""
         return self.promise_ms / 1000
@@ -48,7 +49,7 @@ class Timing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         """
         return self.promise_s * (1 - 2 * MAX_CLOCK_DRIFT)
 
-    @property
+    @cached_property
     def disk_stall_s(self) -> float:
         return self.disk_stall_ms / 1000
 

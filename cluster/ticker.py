@@ -3,10 +3,11 @@
 import asyncio
 import math
 from collections.abc import Callable
+from typing import Final
 
 from quorumex.cluster.clock import Clock
 
-_TIMER_ERROR_S = 0.001  # The event loop rounds its timers, and one may fire this much early.
+_TIMER_ERROR_S: Final = 0.001  # The event loop rounds its timers, and one may fire this early.
 
 
 class Ticker:

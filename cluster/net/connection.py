@@ -73,7 +73,7 @@ class Connection(asyncio.Protocol):
         self._decode, self._handle, self._max_frame_bytes = decode, handle, max_frame_bytes
 
     def send(self, message: object) -> None:
-        self.queue(frame(message))
+        self._queued.append(frame(message))
         self.flush()
 
     def queue(self, framed: bytes) -> bool:
@@ -128,7 +128,7 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         self._buffer += data
         try:
-            while self._transport is not None and not self._transport.is_closing():
+            while self._buffer and self._transport is not None and not self._transport.is_closing():
                 message = take_frame(self._buffer, self._decode, self._max_frame_bytes)
                 if message is None:
                     return

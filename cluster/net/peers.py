@@ -66,7 +66,7 @@ class Peers:
                 self._link(node)
 
     def send(self, node: int, message: object) -> None:
-        if link := self._link(node):
+        if link := self._links.get(node) or self._link(node):
             link.send(message)
 
     def share_lineage(self, lineage: Lineage, now: float) -> None:

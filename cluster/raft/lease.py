@@ -16,7 +16,7 @@ class Lease:
 
     def __init__(self, timing: Timing, now: float) -> None:
         self.end = -math.inf
-        self._timing = timing
+        self._lease_s = timing.lease_s
         self._first_due = now + timing.lease_s
 
     def renew(self, acked_at: list[float], quorum: int) -> None:
@@ -27,7 +27,7 @@ class Lease:
         """
         acked_at.sort(reverse=True)
         quorum_acked_at = acked_at[quorum - 2]  # The leader is one of the quorum.
-        self.end = max(self.end, quorum_acked_at + self._timing.lease_s)
+        self.end = max(self.end, quorum_acked_at + self._lease_s)
 
     @property
     def lapses_at(self) -> float:

@@ -38,8 +38,7 @@ class JournalWriter:
         return 0.0 if since is None else time.monotonic() - since
 
     def write(self, records: list[bytes]) -> None:
-        if records:
-            self._jobs.put(records)
+        self._jobs.put(records)
 
     def close(self, timeout_s: float) -> None:
         """Finish with an empty write, which proves that the last real one was synced."""

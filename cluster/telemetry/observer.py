@@ -5,10 +5,10 @@ Its work is done once for an entry or a message, or on a timer, and never for an
 
 import logging
 import math
-import time
 from collections import deque
 from typing import Final
 
+from quorumex.cluster.clock import Clock
 from quorumex.cluster.raft.messages import Ack, Append, Message
 from quorumex.cluster.replica import Replica
 from quorumex.cluster.settings import Timing
@@ -32,6 +32,7 @@ class Observer:
     def __init__(
         self,
         replica: Replica,
+        clock: Clock,
         timing: Timing,
         metrics: NodeMetrics,
         writers: tuple[JournalWriter, ...],
@@ -39,7 +40,8 @@ class Observer:
         self.elections = ElectionHistory(replica.raft.me, timing.promise_s)
         self.copied_bytes: tuple[int, int] | None = None
         self._replica = replica
-        self._now = replica.shard_clock.now  # The clock of leases.
+        self._clock = clock
+        self._now = clock.now
         self._timing = timing
         self._metrics = metrics
         self._writers = writers
@@ -73,7 +75,7 @@ class Observer:
 
     def annotate(self, text: str) -> None:
         """Record a mark: an annotation that a client has sent, such as a drill's fault."""
-        self._annotations.append(Annotation(time.time_ns(), text))
+        self._annotations.append(Annotation(self._clock.wall_ns(), text))
         self._metrics.marks.inc()
         _log.info("mark: %a", text, extra={"event": "mark"})
 
@@ -88,14 +90,14 @@ class Observer:
             if ending := self.elections.changed(change, is_stopping=replica.is_stopping):
                 metrics.stepped_down.labels(ending).inc()
 
-        now, lead, log = self._now(), raft.leadership, replica.log
+        lead, log = raft.leadership, replica.log
         first, self._last_index = self._last_index + 1, log.last
         if lead is None or not replica.is_serving:
             self._lease_end = -math.inf
             return
-        self._lease_end = lead.lease.end
+        now, self._lease_end = self._now(), lead.lease.end
         if now < lead.lease.end and (
-            leader_term := self.elections.serving(now, time.time_ns(), log.term)
+            leader_term := self.elections.serving(now, self._clock.wall_ns(), log.term)
         ):
             metrics.elected.labels(leader_term.cause).inc()
             metrics.stall.set(leader_term.stall_ms / 1000)
