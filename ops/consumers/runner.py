@@ -24,7 +24,9 @@ from quorumex.venue.schema.events import decode_events
 WAIT_S: Final = 0.1
 _FIRST_BACKOFF_S: Final = 0.1
 _MAX_BACKOFF_S: Final = 5.0
-_SAMPLE_S: Final = 0.25
+_IDLE_AFTER_READS: Final = 10
+_IDLE_WAIT_S: Final = 0.5
+_SAMPLE_S: Final = 0.5
 _STOP_TIMEOUT_S: Final = 5.0  # Then the thread is abandoned, which is harmless at any point.
 _LINGER_S: Final = 0.1  # Reading each entry as it commits would cost the leader too much.
 _BUSY_LINGER_S: Final = 0.5
@@ -95,25 +97,32 @@ class Runner:
         """Yield a function that blocks for the next runs of events, and the cut at their end."""
         tail = LogTail(self._shards, start, decode)
 
-        count = 0
+        count = empty_reads = 0
 
         async def gather() -> tuple[list[Run], Cut]:
             """Collect the next batch of runs.
 
             A transaction writes a page for each account, so a busy log is read in large batches.
             """
-            nonlocal count
-            if count < _FULL_BATCH_EVENTS and not self._is_behind(tail.cut, _FULL_BATCH_EVENTS):
+            nonlocal count, empty_reads
+            is_idle = empty_reads >= _IDLE_AFTER_READS
+            if not (
+                is_idle
+                or count >= _FULL_BATCH_EVENTS
+                or self._is_behind(tail.cut, _FULL_BATCH_EVENTS)
+            ):
                 await asyncio.sleep(_BUSY_LINGER_S if count > _FULL_ANSWER_EVENTS else _LINGER_S)
-            runs, count = [], 0
+            runs: list[Run] = []
+            count = 0
             while count < _FULL_BATCH_EVENTS:
-                runs += (more := await tail.read(WAIT_S))
+                runs += (more := await tail.read(_IDLE_WAIT_S if is_idle and not runs else WAIT_S))
                 count += (size := sum(len(run.events) for run in more))
                 if not more or (
                     size < _FULL_ANSWER_EVENTS
                     and not self._is_behind(tail.cut, _FULL_ANSWER_EVENTS)
                 ):
                     break
+            empty_reads = 0 if runs else empty_reads + 1
             return runs, tail.cut.copy()
 
         prefetch = asyncio.run_coroutine_threadsafe(gather(), self._loop)

@@ -67,15 +67,15 @@ class _ShardTimeline:
         self._sample_at = 0.0
         self._counted: tuple[int, float, int] | None = None  # The term, when, and the commands.
         self._has_heard = False
-        self._heard_at: list[float] = []  # When each status that has been observed came.
+        self._news: object = None  # While this stays the same, one update for each sample will do.
 
     def observe(self, shard: Shard, now: float) -> None:
         """Update the timeline from the nodes' latest statuses. A silent node counts as down."""
         up = {n: s for n, s in shard.statuses.items() if now < shard.heard_at[n] + _SILENCE_S}
-        heard_at = [shard.heard_at[node] for node in up]
-        if self._status.leader and heard_at == self._heard_at and now < self._sample_at:
+        news = [(n, s.term, s.serving, s.commit_index, s.vitals.annotations) for n, s in up.items()]
+        if self._status.leader and news == self._news and now < self._sample_at:
             return
-        self._heard_at = heard_at
+        self._news = news
         was_down = self._has_heard and not self._status.leader
         status = shard_health.describe(
             shard.settings, {n: up.get(n) for n in sorted(shard.settings.addresses)}

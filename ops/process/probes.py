@@ -25,7 +25,7 @@ from quorumex.cluster.telemetry.probes import Probes
 
 UNREADY_STALL_S: Final = 2.0
 DEAD_STALL_S: Final = 30.0
-_HEARTBEAT_S: Final = 0.25
+_HEARTBEAT_S: Final = 0.5
 _MAX_CONNECTIONS: Final = 32
 _TIMEOUT_S: Final = 5.0
 
