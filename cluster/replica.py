@@ -42,6 +42,7 @@ from quorumex.cluster.storage.compactor import Compactor, Workers
 from quorumex.cluster.storage.store import Store
 from quorumex.journal.errors import StorageError
 
+_PERIODIC_SLACK_S: Final = 0.06  # So that a leader's periodic tasks go with a heartbeat.
 _KEEPING_UP_S: Final = 0.25
 _SNAPSHOT_TURN_S: Final = 0.05
 
@@ -156,7 +157,8 @@ class Replica:
         """Return when a tick is next needed. While it is busy, that is always now."""
         if self._is_busy():
             return now
-        deadline = min(self.raft.next_deadline, self._periodic_tasks_at(is_busy=False))
+        slack_s = _PERIODIC_SLACK_S if self.raft.leadership else 0.0
+        deadline = min(self.raft.next_deadline, self._periodic_tasks_at(is_busy=False) + slack_s)
         if self.raft.leadership and (timer_ns := self.machine.timer_ns) is not None:
             time_ns = max(self.shard_clock.wall_ns(), self.machine.time_ns)
             return min(deadline, now + (timer_ns - time_ns) / 1e9)

@@ -8,6 +8,7 @@ from typing import Final
 from quorumex.cluster.clock import Clock
 
 _TIMER_ERROR_S: Final = 0.001  # The event loop rounds its timers, and one may fire this early.
+_NEAR_S: Final = 0.07
 
 
 class Ticker:
@@ -29,10 +30,14 @@ class Ticker:
         self._due_at = math.inf
 
     def schedule(self) -> None:
-        """Bring the timer forward if need be. Call it after each tick, and each other change."""
+        """Move the timer if need be. Call it after each tick, and each other change."""
         now = self._clock.now()
         soonest = now + self._interval_s
-        if soonest < self._due_at and (deadline := self._next_deadline(now)) < self._due_at:
+        if self._due_at <= soonest:
+            return
+        deadline = self._next_deadline(now)
+        # An election timeout moves with every heartbeat, so the timer follows only at the last.
+        if deadline < self._due_at or (self._due_at < deadline and self._due_at < now + _NEAR_S):
             self.close()
             self._due_at = max(deadline, soonest)
             self._timer = self._loop.call_later(self._due_at - now + _TIMER_ERROR_S, self._fire)
