@@ -326,7 +326,7 @@ class _Node:
                     raise
                 except Exception as error:
                     self._fail(error)
-                self._request_round()
+                self.request_round()
 
         return guarded
 
@@ -344,7 +344,7 @@ class _Node:
         finally:
             self._round()
 
-    def _request_round(self) -> None:
+    def request_round(self) -> None:
         if not self._round_is_due:
             self._round_is_due = True
             self._loop.call_soon(self._round)
@@ -357,7 +357,7 @@ class _Node:
             if self._is_halted:
                 self._rounds.write()
             elif self._rounds.run():
-                self._request_round()
+                self.request_round()
         except Exception as error:
             self._fail(error)
 

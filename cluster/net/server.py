@@ -73,6 +73,8 @@ class Host(Protocol):
 
     def with_round(self, feed: Callable[..., None], *inputs: object) -> None: ...
 
+    def request_round(self) -> None: ...
+
     def on_message(self, peer: int, message: Message | HashReport) -> None: ...
 
     def on_request(self, client: int, request: Request) -> None: ...
@@ -357,3 +359,4 @@ class _Incoming(Connection):
 
     def resume_writing(self) -> None:
         self._server.congested.discard(self._key)
+        self._host.request_round()  # Its reads were being passed over.
