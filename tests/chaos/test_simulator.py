@@ -1,9 +1,12 @@
 """The simulator passes a fixed set of seeds, and some short scenarios of faults."""
 
+from collections import Counter
+
 import pytest
 
 from quorumex.chaos.sim.run import simulate, simulate_all
 from quorumex.chaos.sim.service import AlwaysYieldingVenue
+from quorumex.cluster.node import _Node
 from quorumex.cluster.protocol.messages import Query
 from quorumex.cluster.replica import Replica, Tuning
 from quorumex.cluster.settings import Snapshots
@@ -146,6 +149,25 @@ def test_a_step_that_takes_many_leases_causes_no_election(monkeypatch):
         cluster.set_up()
         assert cluster.world.time > 1.3
         assert cluster.world.counts["elections"] == 1
+
+
+def test_an_idle_shard_is_asked_nothing_and_wakes_for_little_but_heartbeats(monkeypatch):
+    calls = Counter()
+
+    def count(name):
+        method = getattr(_Node, name)
+        monkeypatch.setattr(_Node, name, lambda *given: calls.update([name]) or method(*given))
+
+    count("_tick")
+    count("on_request")
+    with simulated_cluster(seed=1, snapshots=Snapshots()) as cluster:
+        cluster.world.run(12)
+        assert cluster.leader()
+        assert calls["on_request"]
+        calls.clear()
+        cluster.world.run(10)
+    assert not calls["on_request"]
+    assert 180 < calls["_tick"] < 300  # The leader's 20 heartbeats a second, and some reports.
 
 
 def test_a_blackout_at_any_moment_loses_nothing(busy):
