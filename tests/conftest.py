@@ -19,10 +19,9 @@ ROOT = Path(__file__).parent.parent
 
 def pytest_collection_modifyitems(config, items):
     if is_compiled():
-        config.hook.pytest_deselected(
-            items=[i for i in items if i.get_closest_marker("interpreted")]
-        )
-        items[:] = [item for item in items if not item.get_closest_marker("interpreted")]
+        left_out = [item for item in items if item.get_closest_marker("interpreted")]
+        items[:] = [item for item in items if item not in left_out]
+        config.hook.pytest_deselected(items=left_out)
 
 
 @pytest.fixture

@@ -44,9 +44,7 @@ from quorumex.cluster.raft.roles import Reason, Role, RoleChange
 from quorumex.cluster.settings import Timing
 
 MIN_VOTERS: Final = 3
-_MAX_HELD_MESSAGES: Final = (
-    1024  # Past this the oldest are dropped, as the network might have done.
-)
+_MAX_HELD_MESSAGES: Final = 1024  # Past this the oldest are dropped, as a network might do.
 
 
 class Raft:
@@ -341,9 +339,8 @@ class Raft:
 
         # Beyond `end`, our log may differ from the leader's.
         commit = min(append.commit, end)
-        matched = self._changes_nothing(append, commit) or self._library.match_and_append(
-            leader, append, commit
-        )
+        is_old_news = self._changes_nothing(append, commit)
+        matched = is_old_news or self._library.match_and_append(leader, append, commit)
         self._become(now, Role.FOLLOWER, Reason.PEER_LEADS, leader)
         self._track_members()
         if matched:

@@ -77,10 +77,8 @@ class Reconciler:
                 if not self._read_only and shard.id < len(self._shards):
                     await self._share_map(shard, pending.map_version)
                     confirmed = await self._sync_pending(shard, pending, confirmed)
-                is_settled = pending.map_version == version and not (
-                    pending.switches or pending.credits
-                )
-                if version and (is_settled or self._read_only):
+                has_work = pending.map_version != version or pending.switches or pending.credits
+                if version and (self._read_only or not has_work):
                     self._settled[shard] = state
             if self._shards.map.version != version:
                 self.wake()

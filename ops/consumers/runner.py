@@ -106,11 +106,8 @@ class Runner:
             """
             nonlocal count, empty_reads
             is_idle = empty_reads >= _IDLE_AFTER_READS
-            if not (
-                is_idle
-                or count >= _FULL_BATCH_EVENTS
-                or self._is_behind(tail.cut, _FULL_BATCH_EVENTS)
-            ):
+            is_far_behind = self._is_behind(tail.cut, _FULL_BATCH_EVENTS)
+            if count < _FULL_BATCH_EVENTS and not (is_idle or is_far_behind):
                 await asyncio.sleep(_BUSY_LINGER_S if count > _FULL_ANSWER_EVENTS else _LINGER_S)
             runs: list[Run] = []
             count = 0
