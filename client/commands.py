@@ -1,6 +1,6 @@
 """The commands that a client can execute. docs/rules.md and docs/order-types.md have the rules."""
 
-import uuid
+import os
 from collections.abc import Sequence
 from datetime import date, datetime, time
 from decimal import Decimal
@@ -20,9 +20,20 @@ from quorumex.client.enums import (
     Weekday,
 )
 
+_ID_BYTES = 16
+_IDS_AT_ONCE = 256  # Asking the system for each id would hand the GIL to another thread each time.
+_spare_ids: list[str] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_spare_ids.clear)
+
 
 def _new_id() -> str:
-    return uuid.uuid4().hex
+    """Return 128 random bits in hexadecimal."""
+    while True:
+        try:
+            return _spare_ids.pop()
+        except IndexError:
+            _spare_ids.extend(os.urandom(_ID_BYTES * _IDS_AT_ONCE).hex(" ", _ID_BYTES).split())
 
 
 class _Command(msgspec.Struct, frozen=True, dict=True):

@@ -26,7 +26,7 @@ def to_api(command: commands.Command) -> commands_pb2.Command:
     Raises `TypeError` or `ValueError`, naming the field, for a value that the API cannot carry.
     """
     if type(command) not in _KINDS:
-        raise TypeError(f"{command!r} is not a command, such as NewOrder or Cancel")
+        raise TypeError(f"{command!r:.80} is not a command, such as NewOrder or Cancel")
     message = commands_pb2.Command()
     _fill(getattr(message, _KINDS[type(command)]), command, type(command))
     return message
@@ -34,9 +34,10 @@ def to_api(command: commands.Command) -> commands_pb2.Command:
 
 def decimal_text(number: Decimal) -> str:
     """Format a decimal, with no exponent unless it is far too large or small to be a price."""
-    if not isinstance(number, Decimal | int):
-        raise TypeError(f"use a Decimal, not {type(number).__name__}")
-    number = Decimal(number)
+    if type(number) is not Decimal:
+        if not isinstance(number, Decimal | int):
+            raise TypeError(f"use a Decimal, not {type(number).__name__}")
+        number = Decimal(number)
     return format(number, "f" if abs(number.adjusted()) < _MAX_PLAIN_EXPONENT else "E")
 
 
@@ -53,7 +54,7 @@ def _fill(body: Any, record: msgspec.Struct, expected: type) -> None:
             _set(
                 body.instructions if is_new_order and field in INSTRUCTIONS else body, field, value
             )
-        except (TypeError, ValueError) as error:
+        except (OverflowError, TypeError, ValueError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"{expected.__name__}.{field}: {error} (got {value!r:.40})") from None
 

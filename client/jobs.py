@@ -12,6 +12,7 @@ from quorumex.api.conditions import repeated_mass_cancel
 from quorumex.api.results import merge_results
 from quorumex.client.errors import NotAppliedError, OutcomeUnknownError
 from quorumex.client.first_sends import FirstSend
+from quorumex.client.futures import RunningFuture
 from quorumex.v1.commands_pb2 import Command, MassCancelRequest, Result
 from quorumex.v1.exchange_pb2 import GetSymbolMapResponse, TradeRequest
 
@@ -21,6 +22,7 @@ WRONG_SHARD: Final = "wrong_shard"
 EVERY_SHARD: Final = "\0every shard"
 EVERY_SYMBOL: Final = "\0every symbol"  # Every shard, in order with each symbol's commands.
 BY_GATEWAY: Final = "\0by gateway"  # One shard takes it, and gateways carry it to the others.
+SPECIAL_ROUTES: Final = frozenset({EVERY_SHARD, EVERY_SYMBOL, BY_GATEWAY})
 
 _FIXED_ROUTES: Final[dict[str, str]] = {
     **dict.fromkeys(kinds_routed(Routing.EVERY_SHARD), EVERY_SHARD),
@@ -36,13 +38,15 @@ def route_of(command: Command) -> str:
     kind = command.WhichOneof("kind") or ""
     if kind in _BY_SYMBOL:
         symbol: str = getattr(command, kind).symbol
-        if symbol.startswith("\0"):
-            return ""
-        return symbol or (EVERY_SYMBOL if kind in _BY_SYMBOL_OR_ALL else "")
+        return EVERY_SYMBOL if kind in _BY_SYMBOL_OR_ALL and not symbol else route_to(symbol)
     if kind in _BY_FIRST_LEG:
-        symbol = next((leg.symbol for leg in getattr(command, kind).legs), "")
-        return "" if symbol.startswith("\0") else symbol
+        return route_to(next((leg.symbol for leg in getattr(command, kind).legs), ""))
     return _FIXED_ROUTES.get(kind, "")
+
+
+def route_to(symbol: str) -> str:
+    """Return the route of a command for this one symbol."""
+    return "" if symbol.startswith("\0") else symbol
 
 
 def shard_of(symbols: GetSymbolMapResponse, symbol: str) -> int:
@@ -64,8 +68,7 @@ class Job:
         self.data = data
         self.count = count
         self.deadline = 0.0  # Applies to commands that have yet to be sent to a shard.
-        self.future: Future[Sequence[Result]] = Future()
-        self.future.set_running_or_notify_cancel()  # A command cannot be cancelled.
+        self.future: Future[Sequence[Result]] = RunningFuture()
         self.first_send: FirstSend | None = None  # For a job of one command.
         self.has_conditions = False  # As submitted, and only if some shard may not take them.
         self.parts = 0  # How many parts are in flight or held back.

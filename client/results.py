@@ -3,9 +3,11 @@
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any, NamedTuple, NoReturn
 
 import msgspec
+from google.protobuf.timestamp_pb2 import Timestamp
 
 from quorumex.client.enums import (
     WORDS,
@@ -21,8 +23,11 @@ from quorumex.client.enums import (
 from quorumex.client.errors import EventsOmittedError
 from quorumex.v1 import commands_pb2, events_pb2, exchange_pb2, types_pb2
 
+_STATUSES = {0: None, **{n: OrderStatus(word) for n, word in WORDS["OrderStatus"].items()}}
+_SIDES = {0: None, **{number: Side(word) for number, word in WORDS["Side"].items()}}
 
-class Trade(msgspec.Struct, frozen=True):
+
+class Trade(msgspec.Struct, frozen=True, gc=False):
     """A trade that a command caused.
 
     `aggressor` is the side of the incoming order, or None in an auction. `buy_id` and `sell_id` are
@@ -39,7 +44,7 @@ class Trade(msgspec.Struct, frozen=True):
     time: datetime
 
 
-class Cancellation(msgspec.Struct, frozen=True):
+class Cancellation(msgspec.Struct, frozen=True, gc=False):
     """An order that a command caused to be cancelled.
 
     `id` is its client order id, and `qty` what was still open. `reason` is a stable code, such as
@@ -72,7 +77,7 @@ class _Omitted:
 _OMITTED: Any = _Omitted()
 
 
-class Result(msgspec.Struct, frozen=True):
+class Result(msgspec.Struct, frozen=True, gc=False):
     """How a command ended. Getting one means that the command is on the disks of a quorum.
 
     - `reason`, `message`: if it was rejected, a stable code such as "off_tick", and a sentence for
@@ -203,22 +208,24 @@ class Instrument(msgspec.Struct, frozen=True):
 
 def result_from(result: commands_pb2.Result) -> Result:
     trades, cancelled = [], []
-    for event in result.events:
-        if event.HasField("trade"):
+    for event in result.events[:]:  # A slice is a list, and far cheaper to iterate over.
+        kind = event.WhichOneof("kind")
+        if kind == "trade":
             trades.append(_trade_from(event))
-        elif event.HasField("cancelled"):
+        elif kind == "cancelled":
             body = event.cancelled
             names = body.symbol, body.client_order_id
             cancelled.append(Cancellation(*names, body.qty, body.reason, _exit(body.exit)))
+    reason, is_omitted = result.reason, result.events_omitted
     return Result(
-        result.reason or None,
-        result.message,
+        reason or None,
+        result.message if reason else "",
         result.order_id or None,
-        OrderStatus(WORDS["OrderStatus"][result.status]) if result.status else None,
+        _STATUSES[result.status],
         result.filled_qty,
         result.open_qty,
-        _OMITTED if result.events_omitted else tuple(trades),
-        _OMITTED if result.events_omitted else tuple(cancelled),
+        _OMITTED if is_omitted else tuple(trades),
+        _OMITTED if is_omitted else tuple(cancelled),
     )
 
 
@@ -283,17 +290,22 @@ def account_from(account: exchange_pb2.GetAccountResponse) -> Account:
 
 
 def _trade_from(event: events_pb2.Event) -> Trade:
-    trade = event.trade
+    trade, time = event.trade, event.time
     return Trade(
         trade.trade_id,
         trade.symbol,
         Decimal(trade.price),
         trade.qty,
-        Side(WORDS["Side"][trade.aggressor]) if trade.aggressor else None,
+        _SIDES[trade.aggressor],
         trade.buy.client_order_id,
         trade.sell.client_order_id,
-        event.time.ToDatetime(UTC),
+        _datetime(time.seconds, time.nanos),
     )
+
+
+@lru_cache(maxsize=16)  # All the events of a batch have one time.
+def _datetime(seconds: int, nanos: int) -> datetime:
+    return Timestamp(seconds=seconds, nanos=nanos).ToDatetime(UTC)
 
 
 def _exit(number: int) -> Exit | None:
