@@ -9,12 +9,11 @@ from quorumex.client import ledger
 from quorumex.client.access import Tls, Token
 from quorumex.client.client import DEFAULT_ADDRESS, Client
 from quorumex.client.commands import Command
-from quorumex.client.encoding import to_api
-from quorumex.client.jobs import route_of
 from quorumex.client.ledger import Execution, Position, Standing
 from quorumex.client.market_data import BookStream
 from quorumex.client.order_stream import OrderStream
 from quorumex.client.results import Account, Book, Instrument, OpenOrders, Order, Result
+from quorumex.client.submissions import Submission, submission_of
 
 
 class AsyncClient:
@@ -38,6 +37,7 @@ class AsyncClient:
             gateways, token=token, tls=tls, account=account, tenant=tenant, timeout_s=timeout_s
         )
         self._send_lock = asyncio.Lock()  # Keeps commands in order while they wait for room.
+        self._waiting = 0
 
     async def execute(self, command: Command) -> Result:
         """Send a command, wait for it, and return its result.
@@ -54,11 +54,12 @@ class AsyncClient:
         It waits only while the queue of unsent commands is full. The future fails as `execute`
         does.
         """
-        router, message = self._client._router, to_api(command)
-        async with self._send_lock:
-            while not router.has_room(route := route_of(message)):
-                await asyncio.to_thread(router.wait_for_room, route)
-            return asyncio.wrap_future(self._client._send_now(command, message))
+        future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        submission = submission_of(command, future)
+        if self._waiting or not self._client._router.has_room(submission.route):
+            await self._wait_for_room(submission)
+        self._client._send_now(command, submission)
+        return future
 
     async def now(self) -> datetime:
         """Return the exchange's time, for a `deadline` or a `first_sent_at`."""
@@ -137,3 +138,14 @@ class AsyncClient:
     async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         interrupted = error_type in (asyncio.CancelledError, KeyboardInterrupt)
         await asyncio.to_thread(self._client._disconnect, wait=not interrupted)
+
+    async def _wait_for_room(self, submission: Submission) -> None:
+        """Wait until the queue has room for a command, behind all that are waiting already."""
+        router = self._client._router
+        self._waiting += 1
+        try:
+            async with self._send_lock:
+                while not router.has_room(submission.route):
+                    await asyncio.to_thread(router.wait_for_room, submission.route)
+        finally:
+            self._waiting -= 1

@@ -14,17 +14,20 @@ from quorumex.client.errors import NotAppliedError, OutcomeUnknownError
 from quorumex.v1.commands_pb2 import Result
 
 MAX_BATCH_COMMANDS = 1000
-MAX_GROUP_BYTES = 3 << 20
+_MAX_GROUP_BYTES = 3 << 20
 _MAX_BATCH_BYTES = 1 << 20  # Unless it is one group.
 _MAX_SMALL_BATCHES = 2  # With this many unanswered, commands gather into larger ones.
 _MAX_BATCHES = 16
+_MAX_JOINED_COMMANDS = MAX_BATCH_COMMANDS // 4
+_MAX_JOINED_BYTES = _MAX_BATCH_BYTES // 4
+_MAX_JOINING_S = 0.01  # A group has the deadline of its last command, so the others get this extra.
 
 
 @dataclass(slots=True)
 class Group:
     """Commands that travel together, encoded as the `commands` of a TradeRequest."""
 
-    data: bytes
+    data: bytes | bytearray
     count: int
     deadline: float
     future: Future[Sequence[Result]]
@@ -54,6 +57,8 @@ class Batches:
         self._unanswered: deque[Batch] = deque()
         self._sent = 0  # How many of the unanswered have gone out on the current stream.
         self._last_number = 0
+        self._open: Group | None = None  # The last in the queue, if it has never been in a batch.
+        self._open_until = 0.0  # The latest deadline that it may take.
 
     @property
     def is_idle(self) -> bool:
@@ -64,6 +69,14 @@ class Batches:
     def has_unanswered(self) -> bool:
         """Whether any batch may still apply, even one whose commands have been given up."""
         return bool(self._unanswered)
+
+    @property
+    def can_send(self) -> bool:
+        """Whether a batch is waiting to be resent, or a new one may go."""
+        if self._sent < len(self._unanswered):
+            return True
+        is_full = self.queued_commands >= MAX_BATCH_COMMANDS
+        return bool(self._queued) and self._sent < (_MAX_BATCHES if is_full else _MAX_SMALL_BATCHES)
 
     @property
     def confirmed(self) -> int:
@@ -81,13 +94,28 @@ class Batches:
     def add(self, group: Group) -> None:
         self._queued.append(group)
         self.queued_commands += group.count
+        self._open, self._open_until = group, group.deadline + _MAX_JOINING_S
+
+    def extend(self, group: Group, data: bytes, deadline: float) -> bool:
+        """Add a command to a group, if that is the last queued and has room. Return whether so."""
+        if (
+            group is not self._open
+            or deadline > self._open_until
+            or group.count >= min(self._max_commands, _MAX_JOINED_COMMANDS)
+            or len(group.data) + len(data) > _MAX_JOINED_BYTES
+        ):
+            return False
+        group.data += data
+        group.count += 1
+        group.deadline = deadline
+        self.queued_commands += 1
+        return True
 
     def next_to_send(self) -> Batch | None:
         """Return the next batch to send or resend, or None if none should go yet."""
+        if not self.can_send:
+            return None
         if self._sent == len(self._unanswered):
-            is_full = self.queued_commands >= MAX_BATCH_COMMANDS
-            if not self._queued or self._sent >= (_MAX_BATCHES if is_full else _MAX_SMALL_BATCHES):
-                return None
             self._last_number += 1
             self._unanswered.append(Batch(self._last_number, self._take_groups()))
         batch = self._unanswered[self._sent]
@@ -139,8 +167,11 @@ class Batches:
         return failed
 
     def _take_group(self) -> Group:
-        self.queued_commands -= self._queued[0].count
-        return self._queued.popleft()
+        group = self._queued.popleft()
+        self.queued_commands -= group.count
+        if group is self._open:
+            self._open = None
+        return group
 
     def _take_groups(self) -> list[Group]:
         groups = [self._take_group()]
@@ -151,6 +182,12 @@ class Batches:
                 break
             groups.append(self._take_group())
         return groups
+
+
+def check_size(data: bytes, count: int) -> None:
+    """Raise `ValueError` if the commands do not fit in one batch."""
+    if count > MAX_BATCH_COMMANDS or len(data) > _MAX_GROUP_BYTES:
+        raise ValueError(f"{count} commands in {len(data)} bytes are too much for one batch")
 
 
 def _in_doubt(groups: list[Group], cause: str) -> Failed:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from datetime import datetime
+from functools import partial
 from itertools import chain
 from typing import Self
 
@@ -12,11 +13,10 @@ from quorumex.client import ledger
 from quorumex.client.access import Access, Tls, Token
 from quorumex.client.clock import datetime_of
 from quorumex.client.commands import CancelOnDisconnect, Command
-from quorumex.client.encoding import to_api
-from quorumex.client.errors import NotAppliedError, RefusedError
+from quorumex.client.errors import RefusedError
 from quorumex.client.first_sends import FIRST_SENDS
+from quorumex.client.futures import RunningFuture
 from quorumex.client.gateways import Gateways
-from quorumex.client.jobs import route_of
 from quorumex.client.ledger import Execution, Position, Standing
 from quorumex.client.market_data import BookStream
 from quorumex.client.order_stream import OrderStream
@@ -33,10 +33,9 @@ from quorumex.client.results import (
     book_from,
     instrument_from,
     order_from,
-    result_from,
 )
 from quorumex.client.router import Router
-from quorumex.v1 import commands_pb2
+from quorumex.client.submissions import Submission, submission_of
 from quorumex.v1 import exchange_pb2 as api
 
 DEFAULT_ADDRESS = "127.0.0.1:7400"
@@ -96,10 +95,12 @@ class Client:
         does, and cannot be cancelled. Its callbacks run on the client's own thread, so they may
         `send` but must not wait for another command.
         """
-        message = to_api(command)
-        if not _in_callback():
-            self._router.wait_for_room(route_of(message))
-        return self._send_now(command, message)
+        future: RunningFuture[Result] = RunningFuture()
+        submission = submission_of(command, future)
+        if not self._router.has_room(submission.route) and not _in_callback():
+            self._router.wait_for_room(submission.route)
+        self._send_now(command, submission)
+        return future
 
     def now(self) -> datetime:
         """Return the exchange's time, for a `deadline` or a `first_sent_at`.
@@ -238,35 +239,15 @@ class Client:
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         self._disconnect(wait=error_type is not KeyboardInterrupt)
 
-    def _send_now(self, command: Command, message: commands_pb2.Command) -> Future[Result]:
-        """Submit a command without waiting for room in the queue."""
-        outer: Future[Result] = Future()
-        outer.set_running_or_notify_cancel()
-        first_send = FIRST_SENDS.begin(command, message)
-
-        def settle(inner: Future[Sequence[commands_pb2.Result]]) -> None:
-            try:
-                outcome = inner.exception() or inner.result()[0].reason
-                if first_send is not None:
-                    FIRST_SENDS.end(command, first_send, outcome)
-                result = inner.result()[0]
-                if result.reason:
-                    self._router.conditions.learn_from(result)
-                outer.set_result(result_from(result))
-            except Exception as error:
-                outer.set_exception(error)
-
+    def _send_now(self, command: Command, submission: Submission) -> None:
+        """Send a command without waiting for room in the queue."""
         if isinstance(command, CancelOnDisconnect):
-            self._heartbeats.send(command).add_done_callback(settle)
-            return outer
-        try:
-            answer = self._router.submit([message], first_send=first_send)
-        except ValueError as error:
-            if first_send is not None:
-                FIRST_SENDS.end(command, first_send, NotAppliedError(error))
-            raise
-        answer.add_done_callback(settle)
-        return outer
+            answer = self._heartbeats.send(command)
+            answer.add_done_callback(partial(self._router.settle, submission))
+        else:
+            encoded = submission.kind.tag + submission.body
+            submission.first_send = FIRST_SENDS.begin(command, encoded)
+            self._router.send(submission)
 
     def _disconnect(self, *, wait: bool) -> None:
         self._heartbeats.close()

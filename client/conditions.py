@@ -68,17 +68,23 @@ class Conditions:
         rules = self._rules
         return all(shard < len(rules) and rules[shard] >= CONDITIONS_VERSION for shard in shards)
 
+    def time_for(self, first: FirstSend, *, are_on: bool) -> int | None:
+        """Return the first-send time that a command must have, or None if it goes without."""
+        if first.time_ns is None:
+            first.time_ns = self.clock.now_ns() if are_on else 0
+        if not first.time_ns and not (are_on and first.is_resent):
+            return None
+        # A time of 0 is at or below any high-water mark, so that resend is never carried out.
+        return first.time_ns
+
     def add_to(self, command: Command, first: FirstSend, *, are_on: bool) -> bool:
         """Give a command its first-send time. Return False if it needs that but cannot have it."""
         if command.HasField("set_account"):
             return self._add_version(command, first, are_on=are_on)
-        if first.time_ns is None:
-            first.time_ns = self.clock.now_ns() if are_on else 0
-        if not first.time_ns and not (are_on and first.is_resent):
+        if (time_ns := self.time_for(first, are_on=are_on)) is None:
             return True
-        # A time of 0 is at or below any high-water mark, so that resend is never carried out.
         sent_at = getattr(command, command.WhichOneof("kind") or "").first_sent_at
-        sent_at.seconds, sent_at.nanos = divmod(first.time_ns, 1_000_000_000)
+        sent_at.seconds, sent_at.nanos = divmod(time_ns, 1_000_000_000)
         return are_on
 
     def _add_version(self, command: Command, first: FirstSend, *, are_on: bool) -> bool:

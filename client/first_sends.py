@@ -8,23 +8,24 @@ command while a send is under way and after one has ended with an unknown outcom
 import threading
 import time
 from collections import OrderedDict
-from dataclasses import dataclass
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Final
+
+import msgspec
 
 from quorumex.api.conditions import AccountVersion
 from quorumex.client.clock import datetime_of
 from quorumex.client.commands import Command, MultiLeg, NewOrder, SetAccount
 from quorumex.client.errors import NotAppliedError
-from quorumex.v1 import commands_pb2
+from quorumex.client.results import Result
 
 _ATTRIBUTE: Final = "_first_send"
 _MAX_IN_DOUBT: Final = 1_000_000
 _SETTLED_S: Final = 3600.0  # So long after its outcome is known, an equal command is a new one.
 
 
-@dataclass(slots=True)
-class FirstSend:
+class FirstSend(msgspec.Struct, gc=False):
     """What every send of one command has in common."""
 
     key: bytes  # The encoded command, or empty if an equal command is not a resend.
@@ -34,6 +35,7 @@ class FirstSend:
     senders: int = 0
     was_in_doubt: bool = False
     was_carried_out: bool = False
+    is_void: bool = False  # Sending the command again is not a resend.
     settled_at: float | None = None  # When the outcome became known, after it had been in doubt.
 
 
@@ -45,46 +47,55 @@ class FirstSends:
         self._under_way: dict[bytes, FirstSend] = {}
         self._in_doubt: OrderedDict[bytes, FirstSend] = OrderedDict()
 
-    def begin(self, command: Command, message: commands_pb2.Command) -> FirstSend | None:
+    def begin(self, command: Command, encoded: bytes) -> FirstSend | None:
         """Return the record for a command that is being sent, if it needs one. Then call `end`."""
         if isinstance(command, SetAccount):
             key = b""  # It has no id, so an equal one may well be a new decision.
-        elif _has_id(command) and getattr(command, "first_sent_at", None) is None:
-            key = message.SerializeToString()
+        elif _needs_time(command):
+            key = encoded
         else:
             return None
+        attributes = command.__dict__
         with self._lock:
-            record: FirstSend | None = vars(command).get(_ATTRIBUTE) or self._find(key)
+            record: FirstSend | None = attributes.get(_ATTRIBUTE)
+            if record is None or record.is_void:
+                record = self._find(key)
             if record is None or not (key or record.was_in_doubt):
                 record = FirstSend(key)
             else:
                 record.is_resent = True
             record.senders += 1
-            vars(command)[_ATTRIBUTE] = record
+            attributes[_ATTRIBUTE] = record
             if key:
                 self._under_way[key] = record
         return record
 
-    def end(self, command: Command, record: FirstSend, outcome: str | BaseException) -> None:
-        """Record how a send ended: with a result's reason, which may be empty, or with an error."""
+    def end(self, sends: Iterable[tuple[FirstSend | None, Result | BaseException]]) -> None:
+        """Record how some sends have ended, given each one's record and outcome."""
+        now = time.monotonic()
         with self._lock:
-            record.senders -= 1
-            if isinstance(outcome, str):
-                if outcome in ("", "duplicate"):
-                    record.was_carried_out, record.settled_at = True, time.monotonic()
-                if not record.key:
-                    vars(command).pop(_ATTRIBUTE, None)
-            elif not isinstance(outcome, NotAppliedError):
-                record.was_in_doubt = True
-                if record.key:
-                    self._in_doubt[record.key] = record
-                    if len(self._in_doubt) > _MAX_IN_DOUBT:
-                        self._in_doubt.popitem(last=False)
-            if not record.senders:
-                if self._under_way.get(record.key) is record:
-                    del self._under_way[record.key]
-                if not (record.was_in_doubt or record.was_carried_out):
-                    vars(command).pop(_ATTRIBUTE, None)
+            for record, outcome in sends:
+                if record is None:
+                    continue
+                record.senders -= 1
+                if isinstance(outcome, Result):
+                    if outcome.reason in (None, "duplicate"):
+                        record.was_carried_out, record.settled_at = True, now
+                    record.is_void = not record.key
+                elif not isinstance(outcome, NotAppliedError):
+                    self._doubt(record)
+                if not record.senders:
+                    if self._under_way.get(record.key) is record:
+                        del self._under_way[record.key]
+                    if not (record.was_in_doubt or record.was_carried_out):
+                        record.is_void = True
+
+    def _doubt(self, record: FirstSend) -> None:
+        record.was_in_doubt = True
+        if record.key:
+            self._in_doubt[record.key] = record
+            if len(self._in_doubt) > _MAX_IN_DOUBT:
+                self._in_doubt.popitem(last=False)
 
     def _find(self, key: bytes) -> FirstSend | None:
         record = self._in_doubt.get(key)
@@ -97,11 +108,15 @@ class FirstSends:
 def first_sent_at_of(order: NewOrder) -> datetime | None:
     """Return the first-send time with which an order has been sent, if any."""
     record: FirstSend | None = vars(order).get(_ATTRIBUTE)
-    return datetime_of(record.time_ns) if record and record.time_ns else order.first_sent_at
+    if record is None or record.is_void or not record.time_ns:
+        return order.first_sent_at
+    return datetime_of(record.time_ns)
 
 
-def _has_id(command: Command) -> bool:
-    return isinstance(command, NewOrder | MultiLeg) or bool(getattr(command, "request_id", None))
+def _needs_time(command: Command) -> bool:
+    """Whether the command has an id of its own or a request id, and no first-send time yet."""
+    has_id = isinstance(command, (NewOrder, MultiLeg)) or getattr(command, "request_id", None)
+    return bool(has_id) and getattr(command, "first_sent_at", None) is None
 
 
 FIRST_SENDS: Final = FirstSends()

@@ -47,6 +47,12 @@ class RunningFuture(Future[_T]):
                 return
         self._call(fn)
 
+    def done(self) -> bool:
+        return self._state == FINISHED
+
+    def cancelled(self) -> bool:
+        return False
+
     def exception(self, timeout: float | None = None) -> BaseException | None:
         if self._state != FINISHED and not wait([self], timeout).done:
             raise TimeoutError

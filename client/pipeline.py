@@ -23,13 +23,14 @@ import grpc
 from quorumex.client.access import Headers, is_same_caller
 from quorumex.client.batches import (
     MAX_BATCH_COMMANDS,
-    MAX_GROUP_BYTES,
     Batch,
     Batches,
     Failed,
     Group,
+    check_size,
 )
 from quorumex.client.errors import NotAppliedError, RefusedError
+from quorumex.client.futures import RunningFuture
 from quorumex.client.gateways import RETRY_PAUSE_S, Failure, Gateway, Gateways
 from quorumex.client.jobs import WRONG_SHARD
 from quorumex.v1.commands_pb2 import Command, Result
@@ -122,16 +123,25 @@ class Pipeline:
     ) -> Future[Sequence[Result]]:
         """Like `submit`, for an encoded TradeRequest that has `count` commands and nothing else."""
         check_size(data, count)
-        future: Future[Sequence[Result]] = Future()
-        future.set_running_or_notify_cancel()  # A command cannot be cancelled.
+        future: Future[Sequence[Result]] = RunningFuture()
+        self.add(Group(data, count, math.inf, future, map_version))
+        return future
+
+    def add(self, group: Group) -> None:
+        """Queue a group, and give it its deadline."""
         with self._lock:
             if self._closed.is_set():
-                future.set_exception(NotAppliedError(f"not applied: {self._last_error}"))
-            else:
-                deadline = time.monotonic() + self._gateways.timeout_s
-                self._batches.add(Group(data, count, deadline, future, map_version))
+                group.future.set_exception(NotAppliedError(f"not applied: {self._last_error}"))
+                return
+            group.deadline = time.monotonic() + self._gateways.timeout_s
+            self._batches.add(group)
+            if self._batches.can_send:
                 self._work.notify_all()
-        return future
+
+    def extend(self, group: Group, data: bytes) -> bool:
+        """Add one encoded command to the group that was queued last. Return whether it could."""
+        with self._lock:
+            return self._batches.extend(group, data, time.monotonic() + self._gateways.timeout_s)
 
     def wait_until_idle(self) -> None:
         with self._room:
@@ -232,7 +242,8 @@ class Pipeline:
                 return
             groups = self._batches.answered(response.batch).groups
             self._last_error, self._is_delivering = _NO_ANSWER, True
-            self._work.notify_all()
+            if self._batches.can_send:
+                self._work.notify_all()
         if self._with_events:
             self._fetch_omitted_events(response.results)
         results, start = response.results, 0
@@ -359,12 +370,6 @@ class Pipeline:
         self._work.notify_all()
         self._room.notify_all()
         return self._batches.expire(math.inf, cause)
-
-
-def check_size(data: bytes, count: int) -> None:
-    """Raise `ValueError` if the commands do not fit in one batch."""
-    if count > MAX_BATCH_COMMANDS or len(data) > MAX_GROUP_BYTES:
-        raise ValueError(f"{count} commands in {len(data)} bytes are too much for one batch")
 
 
 def _fail_futures(failed: Failed) -> None:

@@ -9,10 +9,12 @@ spares the orders that each has accepted since its first answer. The account's e
 were held are such orders too, so a mass cancel for their symbols follows them.
 
 A *job* is the commands of one `submit`. Most are sent by the thread that submits them. Those that
-must wait for something, and all behind them, form a backlog for the router's own thread.
+must wait for something, and all behind them, form a backlog for the router's own thread. While
+nothing waits, a lone command for one symbol needs no job: it joins the last group on its pipeline.
 """
 
 import itertools
+import math
 import threading
 import time
 from collections import defaultdict, deque
@@ -22,7 +24,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Final
 
-from quorumex.client.batches import MAX_BATCH_COMMANDS
+from quorumex.client.batches import MAX_BATCH_COMMANDS, Group, check_size
 from quorumex.client.conditions import OLD_RULES, Conditions, has_conditions
 from quorumex.client.errors import (
     NotAppliedError,
@@ -30,21 +32,26 @@ from quorumex.client.errors import (
     RefusedError,
     UnavailableError,
 )
+from quorumex.client.fast_encode import request_of
 from quorumex.client.first_sends import FirstSend
+from quorumex.client.futures import RunningFuture
 from quorumex.client.gateways import RETRY_PAUSE_S, Gateways
 from quorumex.client.jobs import (
     BY_GATEWAY,
     EVERY_SHARD,
     EVERY_SYMBOL,
+    SPECIAL_ROUTES,
     WRONG_SHARD,
     Job,
     shard_of,
 )
-from quorumex.client.pipeline import THREAD_NAME, Pipeline, check_size
+from quorumex.client.pipeline import THREAD_NAME, Pipeline
+from quorumex.client.submissions import Submission, settle
 from quorumex.v1.commands_pb2 import Command, Result
 from quorumex.v1.exchange_pb2 import GetSymbolMapResponse, TradeRequest
 
 _MAX_WAITING_COMMANDS: Final = 20_000
+_MAX_CACHED_SYMBOLS: Final = 100_000
 _MAP_FRESH_S: Final = 1.0
 _REFRESH_TIMEOUT_S: Final = 1.0
 _CLOSED: Final = "the client has been closed"
@@ -62,12 +69,16 @@ class Router:
         self._gateways = gateways
         self._with_events = with_events
         self._no_gaps = no_gaps
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)  # The router's thread may have work.
+        self._finished = threading.Condition(self._lock)  # Some commands have ended.
         self._map: GetSymbolMapResponse | None = None
         self._map_at = 0.0
         self._map_may_be_stale = False
         self._wants_rules = False  # It is time to fetch them again, though nothing waits for that.
         self._pipelines: dict[int, Pipeline] = {}
+        self._pipelines_by_symbol: dict[str, Pipeline] = {}  # A cache, under the current map.
+        self._last_groups: dict[Pipeline, tuple[Group, list[Submission]]] = {}
         self._numbers = itertools.count()
         self._backlog: deque[Job] = deque()
         self._held: dict[str, list[_Held]] = {}  # By route.
@@ -97,6 +108,9 @@ class Router:
 
         A shard that is down fills up, and holds up only the commands that need it.
         """
+        pipeline = self._pipelines_by_symbol.get(route)
+        if pipeline is not None and not (self._backlog or self._held):
+            return pipeline.has_room
         with self._changed:
             if self._ended is not None or self._map is None:
                 return self._ended is not None or self._waiting_commands < _MAX_WAITING_COMMANDS
@@ -110,25 +124,90 @@ class Router:
     def wait_for_room(self, route: str = EVERY_SHARD) -> None:
         with self._changed:
             while not self.has_room(route):
-                self._changed.wait(RETRY_PAUSE_S)
+                self._finished.wait(RETRY_PAUSE_S)
 
-    def submit(
-        self,
-        commands: Sequence[Command],
-        *,
-        skip_backlog: bool = False,
-        first_send: FirstSend | None = None,
-    ) -> _Answer:
+    def send(self, submission: Submission) -> None:
+        """Queue one command, and settle it later. Never blocks, so call `wait_for_room` first."""
+        with self._lock:
+            known = self._map
+            if known and submission.route not in SPECIAL_ROUTES and self._is_steady(known):
+                self._send_directly(known, submission)
+                return
+        self._submit(self._job_for(submission))
+
+    def _is_steady(self, known: GetSymbolMapResponse) -> bool:
+        """Whether nothing is waiting or moving, and every shard takes conditions."""
+        if self._backlog or self._held or self._is_at_gateway or self._map_may_be_stale:
+            return False
+        return self._ended is None and self.conditions.are_everywhere and not known.moving
+
+    def _send_directly(self, known: GetSymbolMapResponse, submission: Submission) -> None:
+        submission.number = next(self._numbers)
+        self._open_jobs += 1
+        first, route = submission.first_send, submission.route
+        first_sent_ns = None if first is None else self.conditions.time_for(first, are_on=True)
+        data = request_of(submission.kind, submission.body, first_sent_ns)
+        pipeline = self._pipelines_by_symbol.get(route)
+        if pipeline is None:
+            if len(self._pipelines_by_symbol) >= _MAX_CACHED_SYMBOLS:
+                self._pipelines_by_symbol.clear()
+            pipeline = self._pipelines_by_symbol[route] = self._pipeline(shard_of(known, route))
+        last = self._last_groups.get(pipeline)
+        if last is not None and pipeline.extend(last[0], data):
+            last[1].append(submission)
+            return
+        group = Group(bytearray(data), 1, math.inf, RunningFuture(), known.version)
+        submissions = [submission]
+        self._last_groups[pipeline] = group, submissions
+        shard = shard_of(known, route)
+        group.future.add_done_callback(partial(self._on_group_answer, shard, group, submissions))
+        pipeline.add(group)
+        self._refresh_if_due()
+
+    def _on_group_answer(
+        self, shard: int, group: Group, submissions: list[Submission], answer: _Answer
+    ) -> None:
+        """Settle the commands that were sent directly, and make a job of any that is misrouted."""
+        outcomes = answer.exception() or answer.result()
+        misrouted: list[Job] = []
+        with self._lock:
+            if isinstance(outcomes, BaseException):
+                self._map_may_be_stale = True
+                self._changed.notify_all()
+            elif self._pipelines[shard].has_seen_wrong_shard:
+                pairs = list(zip(submissions, outcomes, strict=True))
+                submissions = [each for each, result in pairs if result.reason != WRONG_SHARD]
+                outcomes = [result for _, result in pairs if result.reason != WRONG_SHARD]
+                for each, result in pairs:
+                    if result.reason == WRONG_SHARD:
+                        misrouted.append(job := self._job_for(each))
+                        job.number, job.deadline, job.parts = each.number, group.deadline, 1
+                        self._record(shard, job, [0], [result])
+        settle(submissions, outcomes, self.conditions)
+        for job in misrouted:
+            self._end_part(job)
+        self._count_as_done(len(submissions))
+
+    def _job_for(self, submission: Submission) -> Job:
+        job = Job(request_of(submission.kind, submission.body), 1)
+        job.first_send = submission.first_send
+        job.future.add_done_callback(partial(self.settle, submission))
+        return job
+
+    def settle(self, submission: Submission, answer: _Answer) -> None:
+        """Settle a command with the answer to a job that held only that."""
+        settle([submission], answer.exception() or answer.result(), self.conditions)
+
+    def submit(self, commands: Sequence[Command], *, skip_backlog: bool = False) -> _Answer:
         """Queue commands as one job, and return a future of their results.
 
         It never blocks, so call `wait_for_room` first. `SetAccount` must come alone. With
-        `skip_backlog`, the job goes ahead of those that are waiting here. With
-        `first_send`, it is one command, which is given its first-send time when it is routed.
+        `skip_backlog`, the job goes ahead of those that are waiting here.
         """
         data = _encoded(commands)
         check_size(data, len(commands))
         job = Job(data, len(commands))
-        job.commands, job.first_send = commands, first_send
+        job.commands = commands
         return self._submit(job, skip_backlog=skip_backlog)
 
     def submit_encoded(
@@ -171,7 +250,11 @@ class Router:
             return
         if not conditions.are_everywhere and self._needs_fresh_map(self._map, job):
             self._map_may_be_stale = True
-        elif conditions.start_refresh():
+        else:
+            self._refresh_if_due()
+
+    def _refresh_if_due(self) -> None:
+        if self.conditions.start_refresh():
             self._wants_rules = True
             self._changed.notify_all()
 
@@ -204,7 +287,7 @@ class Router:
 
     def wait_until_idle(self) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: not self._open_jobs)
+            self._finished.wait_for(lambda: not self._open_jobs)
 
     def close(self) -> None:
         """Fail whatever is still unanswered, and end the sessions."""
@@ -370,11 +453,14 @@ class Router:
             is_done = not job.parts
         if is_done:
             job.resolve()
-            with self._changed:
-                self._open_jobs -= 1
-                self._changed.notify_all()
+            self._count_as_done(1)
         if job.error is not None and self._no_gaps:
             self._end(str(job.error).partition(": ")[2])
+
+    def _count_as_done(self, count: int) -> None:
+        with self._lock:
+            self._open_jobs -= count
+            self._finished.notify_all()
 
     def _end(self, cause: str) -> None:
         with self._changed:
@@ -450,6 +536,7 @@ class Router:
                 return new
             sources, self._rejected_by, self._map = self._rejected_by, set(), new
             self._map_may_be_stale, self._map_at = False, time.monotonic()
+            self._pipelines_by_symbol, self._last_groups = {}, {}
             for symbol in (*old.placed, *new.placed, new.moving):
                 has_moved = shard_of(old, symbol) != shard_of(new, symbol)
                 if has_moved or (symbol and symbol == new.moving != old.moving):
@@ -509,7 +596,7 @@ class Router:
                 if is_by_gateway and (self._held or job.routes != [BY_GATEWAY]):
                     return
                 if is_by_gateway and self._open_jobs > len(self._backlog):  # Earlier ones go first.
-                    self._changed.wait(RETRY_PAUSE_S)
+                    self._finished.wait(RETRY_PAUSE_S)
                     continue
                 self._backlog.popleft()
                 self._waiting_commands -= job.count

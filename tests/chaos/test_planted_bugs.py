@@ -155,7 +155,7 @@ BUGS = {
         with_bots("MovingBot", "transfer", disaster="recover"),
     ),
     "a resend with no first-send time": (
-        Bug(Conditions, "add_to", "if not first.time_ns and not (", "if True or ("),
+        Bug(Conditions, "time_for", "if not first.time_ns and not (", "if True or ("),
         with_bots(
             "ResendingBot", "delay replies", "freeze gateway", shards=1, caps={"remembered_ids": 1}
         ),

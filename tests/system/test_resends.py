@@ -1,6 +1,5 @@
 """Resends, deadlines and delayed commands, through the SDK and unary calls on two shards."""
 
-from concurrent.futures import Future
 from contextlib import closing
 from copy import copy
 from datetime import timedelta
@@ -25,6 +24,7 @@ from quorumex.client import (
     router,
 )
 from quorumex.client.gateways import Gateways
+from quorumex.client.submissions import settle
 from quorumex.ops.admin import shards
 from support.clusters import client_of, symbols_on, wait_for
 from support.raw import batch, buy, connect
@@ -52,10 +52,12 @@ def client(sharded):
 
 def execute_unanswered(client, command, monkeypatch):
     """Execute a command, and lose its answer."""
-    submit, lost = client._router.submit, Future()
-    lost.set_exception(OutcomeUnknownError())
+
+    def lose(submissions, _, conditions):
+        settle(submissions, OutcomeUnknownError(), conditions)
+
     with monkeypatch.context() as patch, pytest.raises(OutcomeUnknownError):  # noqa: PT012
-        patch.setattr(client._router, "submit", lambda *a, **k: submit(*a, **k).result() and lost)
+        patch.setattr(router, "settle", lose)
         client.execute(command)
 
 
