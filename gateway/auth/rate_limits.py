@@ -47,6 +47,12 @@ class RateLimiter:
                 self._refund(tier, demand)
                 raise
 
+    def remaining(self, tier: Tier, key: Key) -> int:
+        """Return how much could be taken from a bucket now, without waiting."""
+        now = self._clock()
+        missing = max(0.0, self._full_at.get(key, now) - now) * tier.per_second
+        return max(0, int(tier.burst - missing + 1e-6))
+
     def _reserve(self, tier: Tier, demand: Demand) -> float:
         """Take the demand, into debt if need be, and return the seconds until that is paid."""
         now = latest = self._clock()

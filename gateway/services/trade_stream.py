@@ -17,16 +17,17 @@ from quorumex.cluster.protocol.messages import MAX_REQUEST_BYTES
 from quorumex.cluster.protocol.replies import Applied, Refused
 from quorumex.cluster.state_machine.inputs import Batch, SessionId
 from quorumex.gateway.auth import command_access
-from quorumex.gateway.auth.rate_limits import RateLimiter
+from quorumex.gateway.auth.rate_limits import Demand, RateLimiter
 from quorumex.gateway.call import Call
 from quorumex.gateway.codec import fast_decode, to_api, unsupported
 from quorumex.gateway.errors import CallError, Outcome
+from quorumex.gateway.settings import Tier
 from quorumex.gateway.shards.client import Shard, expect
 from quorumex.gateway.shards.pool import ShardPool
 from quorumex.gateway.shards.rules import takes_conditions
 from quorumex.gateway.shards.waiting import WakeUp
 from quorumex.v1 import commands_pb2 as api
-from quorumex.v1.exchange_pb2 import TradeRequest
+from quorumex.v1.exchange_pb2 import Allowance, TradeRequest, TradeResponse
 from quorumex.venue.schema.commands import (
     MAX_BATCH_COMMANDS,
     Command,
@@ -64,6 +65,7 @@ class _InFlight:
     pending: Pending
     deadline: float
     is_first_attempt: bool
+    allowance: bytes  # That field of its response, encoded.
 
     def outcome(self, *, never_logged: bool) -> Outcome:
         """Return the outcome to report for this batch, which has failed.
@@ -181,16 +183,18 @@ class TradeStream:
         if len(data) + len(self._owner) > MAX_REQUEST_BYTES:
             raise CallError.invalid("the batch is too large to log; send it as two")
 
+        allowance = b""
         if principal.tier is not None:  # An empty batch is logged too, so it is not free.
             demand = demand or {("calls", principal.tenant, principal.subject): 1}
             await self._rate_limiter.wait_for(principal.tier, demand)
+            allowance = _allowance(self._rate_limiter, principal.tier, demand)
         if not shard.has_room:
             await shard.until(lambda: shard.has_room)
         batch = Batch(session, self._owner, request.batch, request.confirmed, data)
         deadline = self._call.deadline(request.timeout_ms / 1000)
         pending = shard.start(batch, with_events=request.with_events)
         self._in_flight.append(
-            _InFlight(shard, request.batch, pending, deadline, request.first_attempt)
+            _InFlight(shard, request.batch, pending, deadline, request.first_attempt, allowance)
         )
 
     async def _answer(self, batch: _InFlight) -> bytes:
@@ -204,13 +208,21 @@ class TradeStream:
         else:
             if not isinstance(answer, Refused):
                 applied = expect(answer, Applied)
-                return batch.shard.respond(batch.number, batch.pending, applied, self._visibilities)
+                data = batch.shard.respond(batch.number, batch.pending, applied, self._visibilities)
+                return data + batch.allowance
             outcome = batch.outcome(never_logged=call.was_refused_outright(answer))
             error = CallError.refused(answer, outcome)
         finally:
             deadlines.forget(batch.pending.answer)
         error.batch = batch.number
         raise error
+
+
+def _allowance(limiter: RateLimiter, tier: Tier, demand: Demand) -> bytes:
+    """Return an encoded TradeResponse with only the allowance of the accounts in a demand."""
+    remaining = {key[2]: limiter.remaining(tier, key) for key in demand if key[0] == "commands"}
+    response = TradeResponse(allowance=Allowance(remaining=remaining, per_second=tier.per_second))
+    return response.SerializeToString(deterministic=True)
 
 
 def _commands_in(request: bytes) -> Iterator[api.Command]:

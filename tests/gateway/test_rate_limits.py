@@ -48,6 +48,15 @@ def test_a_burst_is_allowed_and_then_the_rate():
     assert taken(buckets, ANN)[0] == 40
 
 
+def test_what_remains_is_what_can_be_taken():
+    buckets, [key] = RateLimiter(clock := Clock()), ANN
+    assert buckets.remaining(TIER, key) == 40
+    buckets.take(TIER, {key: 33})
+    clock.now += 0.12
+    assert buckets.remaining(TIER, key) == taken(buckets, ANN)[0] == 9
+    assert buckets.remaining(TIER, key) == 0
+
+
 def test_a_stream_that_gives_up_waiting_is_refunded():
     async def give_up():
         waiting = asyncio.create_task(buckets.wait_for(TIER, {("commands", "t", "ann"): 1000}))
