@@ -9,9 +9,11 @@ from quorumex.client import ledger
 from quorumex.client.access import Tls, Token
 from quorumex.client.client import DEFAULT_ADDRESS, Client
 from quorumex.client.commands import Command
+from quorumex.client.fast_encode import request_of
 from quorumex.client.ledger import Execution, Position, Standing
 from quorumex.client.market_data import BookStream
 from quorumex.client.order_stream import OrderStream
+from quorumex.client.overtaking import Scope, may_overtake, scope_of
 from quorumex.client.results import Account, Book, Instrument, OpenOrders, Order, Result
 from quorumex.client.submissions import Submission, submission_of
 
@@ -37,7 +39,7 @@ class AsyncClient:
             gateways, token=token, tls=tls, account=account, tenant=tenant, timeout_s=timeout_s
         )
         self._send_lock = asyncio.Lock()  # Keeps commands in order while they wait for room.
-        self._waiting = 0
+        self._waiting: dict[object, Scope | None] = {}  # Those commands, by their futures.
 
     async def execute(self, command: Command) -> Result:
         """Send a command, wait for it, and return its result.
@@ -56,7 +58,9 @@ class AsyncClient:
         """
         future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
         submission = submission_of(command, future)
-        if self._waiting or not self._client._router.has_room(submission.route):
+        if self._waiting or not self._client._router.has_room(
+            submission.route, submission.kind.is_cancel
+        ):
             await self._wait_for_room(submission)
         self._client._send_now(command, submission)
         return future
@@ -140,12 +144,16 @@ class AsyncClient:
         await asyncio.to_thread(self._client._disconnect, wait=not interrupted)
 
     async def _wait_for_room(self, submission: Submission) -> None:
-        """Wait until the queue has room for a command, behind all that are waiting already."""
-        router = self._client._router
-        self._waiting += 1
+        """Wait until the queue has room for a command, and for those that it must follow."""
+        router, route, kind = self._client._router, submission.route, submission.kind
+        scope = scope_of(request_of(kind, submission.body)) if router.pace else None
+        overtakes = all(may_overtake(scope, earlier) for earlier in self._waiting.values())
+        if overtakes and router.has_room(route, kind.is_cancel):
+            return
+        self._waiting[submission.future] = scope
         try:
             async with self._send_lock:
-                while not router.has_room(submission.route):
-                    await asyncio.to_thread(router.wait_for_room, submission.route)
+                while not router.has_room(route, kind.is_cancel):
+                    await asyncio.to_thread(router.wait_for_room, route, kind.is_cancel)
         finally:
-            self._waiting -= 1
+            del self._waiting[submission.future]

@@ -6,11 +6,13 @@ it is always safe, and a command that fails is known either never to have left, 
 """
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 
 from quorumex.client.errors import NotAppliedError, OutcomeUnknownError
+from quorumex.client.overtaking import Scope
+from quorumex.client.throttle import Throttle
 from quorumex.v1.commands_pb2 import Result
 
 MAX_BATCH_COMMANDS = 1000
@@ -33,6 +35,11 @@ class Group:
     future: Future[Sequence[Result]]
     map_version: int = 0  # Of the symbol map by which they were routed.
     given_up: bool = False  # Its future has been failed, so nobody waits for it.
+    scope: Scope | None = None  # Set only under a throttle.
+
+    @property
+    def is_cancel(self) -> bool:
+        return self.scope is not None and self.scope.is_cancel
 
 
 @dataclass(slots=True)
@@ -48,11 +55,18 @@ Failed = list[tuple[Group, Exception]]
 
 
 class Batches:
-    """One session's queued groups and unanswered batches."""
+    """One session's queued groups and unanswered batches.
 
-    def __init__(self, max_commands: int = MAX_BATCH_COMMANDS) -> None:
+    Groups are sent in the order of the queue, except for cancels that a `throttle` lets overtake.
+    """
+
+    def __init__(
+        self, max_commands: int = MAX_BATCH_COMMANDS, throttle: Throttle | None = None
+    ) -> None:
         self._max_commands = max_commands
+        self._throttle = throttle
         self.queued_commands = 0
+        self.queued_cancels = 0  # Counted only under a throttle.
         self._queued: deque[Group] = deque()
         self._unanswered: deque[Batch] = deque()
         self._sent = 0  # How many of the unanswered have gone out on the current stream.
@@ -72,7 +86,7 @@ class Batches:
 
     @property
     def can_send(self) -> bool:
-        """Whether a batch is waiting to be resent, or a new one may go."""
+        """Whether a batch is waiting to be resent, or a new one may go if the throttle allows."""
         if self._sent < len(self._unanswered):
             return True
         is_full = self.queued_commands >= MAX_BATCH_COMMANDS
@@ -85,16 +99,15 @@ class Batches:
 
     def next_deadline(self) -> float | None:
         """Return the deadline of the oldest group that is still waited for, if there is one."""
-        for batch in self._unanswered:
-            for group in batch.groups:
-                if not group.given_up:
-                    return group.deadline
-        return self._queued[0].deadline if self._queued else None
+        waiting = [*(batch.groups for batch in self._unanswered), self._queued]
+        oldest = (next((g for g in groups if not g.given_up), None) for groups in waiting)
+        return min((group.deadline for group in oldest if group), default=None)
 
     def add(self, group: Group) -> None:
         self._queued.append(group)
-        self.queued_commands += group.count
-        self._open, self._open_until = group, group.deadline + _MAX_JOINING_S
+        self._count(group, 1)
+        if self._throttle is None:
+            self._open, self._open_until = group, group.deadline + _MAX_JOINING_S
 
     def extend(self, group: Group, data: bytes, deadline: float) -> bool:
         """Add a command to a group, if that is the last queued and has room. Return whether so."""
@@ -111,13 +124,15 @@ class Batches:
         self.queued_commands += 1
         return True
 
-    def next_to_send(self) -> Batch | None:
+    def next_to_send(self, now: float = 0.0) -> Batch | None:
         """Return the next batch to send or resend, or None if none should go yet."""
         if not self.can_send:
             return None
         if self._sent == len(self._unanswered):
+            if not (groups := self._take_groups(now)):
+                return None
             self._last_number += 1
-            self._unanswered.append(Batch(self._last_number, self._take_groups()))
+            self._unanswered.append(Batch(self._last_number, groups))
         batch = self._unanswered[self._sent]
         batch.attempts += 1
         self._sent += 1
@@ -145,7 +160,9 @@ class Batches:
             for group in reversed(self._unanswered.pop().groups):
                 if not group.given_up:
                     self._queued.appendleft(group)
-                    self.queued_commands += group.count
+                    self._count(group, 1)
+        if self._throttle is not None:  # A cancel that had overtaken goes back to its place.
+            self._queued = deque(sorted(self._queued, key=lambda group: group.deadline))
 
     def drop_oldest(self, cause: str) -> Failed:
         """Give up on the answer to the oldest batch."""
@@ -163,25 +180,37 @@ class Batches:
         sent = (group for batch in self._unanswered for group in batch.groups)
         failed = _in_doubt([group for group in sent if group.deadline <= now], cause)
         while self._queued and self._queued[0].deadline <= now:
-            failed.append((self._take_group(), NotAppliedError(f"not applied: {cause}")))
+            failed.append((self._take_group(0), NotAppliedError(f"not applied: {cause}")))
         return failed
 
-    def _take_group(self) -> Group:
-        group = self._queued.popleft()
-        self.queued_commands -= group.count
+    def _count(self, group: Group, sign: int) -> None:
+        """Count a group as having joined the queue (1) or left it (-1)."""
+        self.queued_commands += sign * group.count
+        self.queued_cancels += sign * group.is_cancel
+
+    def _take_group(self, position: int) -> Group:
+        group = self._queued[position]
+        del self._queued[position]
+        self._count(group, -1)
         if group is self._open:
             self._open = None
         return group
 
-    def _take_groups(self) -> list[Group]:
-        groups = [self._take_group()]
-        count, size = groups[0].count, len(groups[0].data)
-        while self._queued:
-            count, size = count + self._queued[0].count, size + len(self._queued[0].data)
-            if count > self._max_commands or size > _MAX_BATCH_BYTES:
+    def _take_groups(self, now: float) -> list[Group]:
+        """Remove the groups for the next batch from the queue, and return them."""
+        admitted: Iterable[int] = range(len(self._queued))
+        if self._throttle is not None:
+            unanswered = (group.scope for batch in self._unanswered for group in batch.groups)
+            admitted = self._throttle.admit((g.scope for g in self._queued), unanswered, now)
+        positions: list[int] = []
+        count = size = 0
+        for position in admitted:
+            group = self._queued[position]
+            count, size = count + group.count, size + len(group.data)
+            if positions and (count > self._max_commands or size > _MAX_BATCH_BYTES):
                 break
-            groups.append(self._take_group())
-        return groups
+            positions.append(position)
+        return [self._take_group(position - gone) for gone, position in enumerate(positions)]
 
 
 def check_size(data: bytes, count: int) -> None:

@@ -44,9 +44,10 @@ DEFAULT_ADDRESS = "127.0.0.1:7400"
 class Client:
     """A blocking connection to an exchange. Threads may share one.
 
-    Commands are applied exactly once and, on each shard, in the order in which they were sent.
-    Those that are waiting at the same moment travel in one batch. Each is retried, on every gateway
-    in turn, for `timeout_s`; then it raises `NotAppliedError` or `OutcomeUnknownError`.
+    Commands are applied exactly once and, on each shard, in the order in which they were sent. The
+    one exception is that a cancel overtakes unrelated orders that a rate limit is holding back.
+    Commands that are waiting at the same moment travel in one batch. Each is retried, on every
+    gateway in turn, for `timeout_s`; then it raises `NotAppliedError` or `OutcomeUnknownError`.
 
     A read raises `UnavailableError` if it gets no answer in that time, and `RefusedError` if it is
     not allowed or not valid. Use the client in a `with` block, or call `close`.
@@ -74,7 +75,7 @@ class Client:
         - `timeout_s`: how long to retry each command or read.
         """
         self._gateways = Gateways(Access.given(gateways, token, tls, tenant, account), timeout_s)
-        self._router = Router(self._gateways, with_events=True)
+        self._router = Router(self._gateways, with_events=True, cancels_first=True)
         self._heartbeats = Heartbeats(self._router)
 
     def execute(self, command: Command) -> Result:
@@ -97,8 +98,9 @@ class Client:
         """
         future: RunningFuture[Result] = RunningFuture()
         submission = submission_of(command, future)
-        if not self._router.has_room(submission.route) and not _in_callback():
-            self._router.wait_for_room(submission.route)
+        route, is_cancel = submission.route, submission.kind.is_cancel
+        if not self._router.has_room(route, is_cancel) and not _in_callback():
+            self._router.wait_for_room(route, is_cancel)
         self._send_now(command, submission)
         return future
 

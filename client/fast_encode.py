@@ -24,9 +24,10 @@ _ONE_BYTE: Final = 0x80  # A varint below this has one byte.
 
 
 class Kind(NamedTuple):
-    """The tags with which one kind of command is written."""
+    """One kind of command, and the tags with which it is written."""
 
     name: str
+    is_cancel: bool
     tag: bytes  # In a Command.
     time_tag: bytes  # Of its `first_sent_at`, if it has one.
 
@@ -119,6 +120,7 @@ _NO_RARE_FIELDS: Final = (None,) * len(NewOrder.__struct_fields__[_FIRST_RARE_FI
 _KINDS: Final[dict[type, Kind]] = {
     getattr(commands, spec.class_name): Kind(
         spec.kind,
+        spec.bucket == "cancels",
         _tag(commands_pb2.Command.DESCRIPTOR, spec.kind),
         _tag(spec.request, "first_sent_at"),
     )

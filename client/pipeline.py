@@ -33,6 +33,8 @@ from quorumex.client.errors import NotAppliedError, RefusedError
 from quorumex.client.futures import RunningFuture
 from quorumex.client.gateways import RETRY_PAUSE_S, Failure, Gateway, Gateways
 from quorumex.client.jobs import WRONG_SHARD
+from quorumex.client.overtaking import scope_of
+from quorumex.client.throttle import Throttle
 from quorumex.v1.commands_pb2 import Command, Result
 from quorumex.v1.exchange_pb2 import (
     CloseSessionRequest,
@@ -67,7 +69,8 @@ class Pipeline:
     """Sends commands to one shard, in order and exactly once.
 
     With `no_gaps`, the first command to fail also fails every later one. Under a rate limit, `pace`
-    caps the commands in a batch and in the queue, so that none waits long.
+    caps the commands in a batch and in the queue, so that none waits long. A `throttle` also lets
+    cancels overtake the orders that have to wait.
     """
 
     def __init__(
@@ -78,6 +81,7 @@ class Pipeline:
         shard: int = 0,
         no_gaps: bool = False,
         pace: int = 0,
+        throttle: Throttle | None = None,
     ) -> None:
         self.has_seen_wrong_shard = False  # Until then, nobody need look through the results.
         self._gateways = gateways
@@ -88,7 +92,8 @@ class Pipeline:
         self._lock = threading.Lock()
         self._work = threading.Condition(self._lock)  # There may be something to send.
         self._room = threading.Condition(self._lock)  # The queue has shrunk.
-        self._batches = Batches(min(pace or MAX_BATCH_COMMANDS, MAX_BATCH_COMMANDS))
+        self._throttle = throttle
+        self._batches = Batches(min(pace or MAX_BATCH_COMMANDS, MAX_BATCH_COMMANDS), throttle)
         self._is_delivering = False
         self._session: str | None = None
         self._owner: Headers = ()  # The newest token that is known to own the session.
@@ -102,6 +107,13 @@ class Pipeline:
     @property
     def has_room(self) -> bool:
         return self._batches.queued_commands < self._max_queued or self._closed.is_set()
+
+    @property
+    def has_room_for_cancel(self) -> bool:
+        """Like `has_room`, but orders that a throttle holds back take no room from cancels."""
+        if self._throttle is None:
+            return self.has_room
+        return self._batches.queued_cancels < self._max_queued or self._closed.is_set()
 
     @property
     def is_idle(self) -> bool:
@@ -129,6 +141,8 @@ class Pipeline:
 
     def add(self, group: Group) -> None:
         """Queue a group, and give it its deadline."""
+        if self._throttle is not None:
+            group.scope = scope_of(bytes(group.data))
         with self._lock:
             if self._closed.is_set():
                 group.future.set_exception(NotAppliedError(f"not applied: {self._last_error}"))
@@ -241,6 +255,9 @@ class Pipeline:
             if self._closed.is_set():
                 return
             groups = self._batches.answered(response.batch).groups
+            if self._throttle is not None:
+                scopes = (group.scope for group in groups)
+                self._throttle.learn(scopes, response.allowance, time.monotonic())
             self._last_error, self._is_delivering = _NO_ANSWER, True
             if self._batches.can_send:
                 self._work.notify_all()
@@ -317,9 +334,11 @@ class Pipeline:
             with self._work:
                 batch = None
                 while not (stream.over or self._closed.is_set()):
-                    if stream.ready and (batch := self._batches.next_to_send()):
+                    now = time.monotonic()
+                    if stream.ready and (batch := self._batches.next_to_send(now)):
                         break
-                    self._work.wait()
+                    retry_at = self._throttle.retry_at if self._throttle else math.inf
+                    self._work.wait(retry_at - now if now < retry_at < math.inf else None)
                 if batch is None:
                     return
                 request = self._encode(stream, batch)

@@ -47,6 +47,7 @@ from quorumex.client.jobs import (
 )
 from quorumex.client.pipeline import THREAD_NAME, Pipeline
 from quorumex.client.submissions import Submission, settle
+from quorumex.client.throttle import Throttle
 from quorumex.v1.commands_pb2 import Command, Result
 from quorumex.v1.exchange_pb2 import GetSymbolMapResponse, TradeRequest
 
@@ -61,14 +62,26 @@ _Held = tuple[Job, int]  # With the command's position in it.
 
 
 class Router:
-    """Routes commands to the shards. With `no_gaps`, the first to fail ends all sending."""
+    """Routes commands to the shards.
 
-    def __init__(self, gateways: Gateways, *, with_events: bool, no_gaps: bool = False) -> None:
+    With `no_gaps`, the first to fail ends all sending. With `cancels_first`, a cancel may overtake
+    commands that a rate limit is holding back.
+    """
+
+    def __init__(
+        self,
+        gateways: Gateways,
+        *,
+        with_events: bool,
+        no_gaps: bool = False,
+        cancels_first: bool = False,
+    ) -> None:
         self.event_ends: dict[int, int] = {}  # By shard: the event after the last result's.
         self.conditions = Conditions()
         self._gateways = gateways
         self._with_events = with_events
         self._no_gaps = no_gaps
+        self._cancels_first = cancels_first
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)  # The router's thread may have work.
         self._finished = threading.Condition(self._lock)  # Some commands have ended.
@@ -103,14 +116,14 @@ class Router:
                 self._map, self._map_at = known, time.monotonic()
             return self._map
 
-    def has_room(self, route: str = EVERY_SHARD) -> bool:
+    def has_room(self, route: str = EVERY_SHARD, is_cancel: bool = False) -> bool:
         """Whether a command with this route can be queued without passing a limit.
 
         A shard that is down fills up, and holds up only the commands that need it.
         """
         pipeline = self._pipelines_by_symbol.get(route)
         if pipeline is not None and not (self._backlog or self._held):
-            return pipeline.has_room
+            return pipeline.has_room_for_cancel if is_cancel else pipeline.has_room
         with self._changed:
             if self._ended is not None or self._map is None:
                 return self._ended is not None or self._waiting_commands < _MAX_WAITING_COMMANDS
@@ -119,11 +132,13 @@ class Router:
             most = self.pace or _MAX_WAITING_COMMANDS
             held = self._held.values() if route == EVERY_SHARD else [self._held.get(route, [])]
             waiting = self._waiting_commands + sum(map(len, held))
-            return waiting < most and all(each.has_room for each in pipelines)
+            return waiting < most and all(
+                each.has_room_for_cancel if is_cancel else each.has_room for each in pipelines
+            )
 
-    def wait_for_room(self, route: str = EVERY_SHARD) -> None:
+    def wait_for_room(self, route: str = EVERY_SHARD, is_cancel: bool = False) -> None:
         with self._changed:
-            while not self.has_room(route):
+            while not self.has_room(route, is_cancel):
                 self._finished.wait(RETRY_PAUSE_S)
 
     def send(self, submission: Submission) -> None:
@@ -395,12 +410,16 @@ class Router:
 
     def _pipeline(self, shard: int) -> Pipeline:
         if shard not in self._pipelines:
+            known, pace = self.connect(), self.pace
             self._pipelines[shard] = Pipeline(
                 self._gateways,
                 with_events=self._with_events,
                 shard=shard,
                 no_gaps=self._no_gaps,
-                pace=self.pace,
+                pace=pace,
+                throttle=Throttle(pace, known.shard_count)
+                if pace and self._cancels_first
+                else None,
             )
         return self._pipelines[shard]
 
