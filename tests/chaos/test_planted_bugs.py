@@ -9,6 +9,7 @@ from quorumex.chaos.sim.service import AlwaysYieldingVenue
 from quorumex.client.conditions import Conditions
 from quorumex.client.pipeline import Pipeline
 from quorumex.client.router import Router
+from quorumex.client.throttle import Throttle
 from quorumex.cluster.leader.sequencer import Sequencer
 from quorumex.cluster.protocol.leader_route import LeaderRoute, RoutedRequest
 from quorumex.cluster.protocol.lineage import Lineage, Origin
@@ -179,6 +180,10 @@ BUGS = {
             "            failed += batches.expire(math.inf, failure.message)",
         ),
         with_bots("OrderingBot", "stall gateway", shards=1),
+    ),
+    "a cancel that overtakes its own order": (
+        Bug(Throttle, "admit", "may_overtake(scope, earlier)", "scope"),
+        with_bots("RateLimitedBot", "stall gateway", shards=1),
     ),
     "no exposure on a shard that is down": (
         Bugs(

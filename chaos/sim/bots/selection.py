@@ -6,7 +6,7 @@ from quorumex.chaos.sim.bots.base import Bot
 from quorumex.chaos.sim.bots.consumers import EventLogBot, FeedBot, LedgerBot, PrivateStreamBot
 from quorumex.chaos.sim.bots.operators import CreditBot, KillSwitchBot, MovingBot
 from quorumex.chaos.sim.bots.timers import TimerBot
-from quorumex.chaos.sim.bots.traders import CrossingBot, OrderingBot, ResendingBot
+from quorumex.chaos.sim.bots.traders import CrossingBot, OrderingBot, RateLimitedBot, ResendingBot
 from quorumex.chaos.sim.bots.unary import UnaryBot
 from quorumex.client.gateways import Gateways
 from quorumex.v1.commands_pb2 import AddInstrumentRequest
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _OPTIONAL = (
     *(OrderingBot, ResendingBot, KillSwitchBot, CreditBot, MovingBot),
-    *(TimerBot, FeedBot, PrivateStreamBot, EventLogBot, UnaryBot),
+    *(TimerBot, FeedBot, PrivateStreamBot, EventLogBot, UnaryBot, RateLimitedBot),
 )
 
 

@@ -30,12 +30,13 @@ from quorumex.client import (
 )
 from quorumex.venue.schema import cancel_reasons
 from quorumex.venue.schema.events import AboutOrder, Accepted, Amended, Cancelled, Rejected
-from quorumex.venue.schema.reject_reasons import UNKNOWN_ORDER
+from quorumex.venue.schema.reject_reasons import ORDER_FINISHED, UNKNOWN_ORDER
 
 if TYPE_CHECKING:
     from quorumex.chaos.sim.cluster import SimCluster
 
 _CANCEL_ATTEMPTS = 5
+_ORDERS_PAST_BURST = 46
 
 
 @dataclass
@@ -163,6 +164,50 @@ class ResendingBot(Bot):
             ours = (event.client_id for event in events if event.account == self.name)
             for client_id, count in Counter(ours).items():
                 self.require(count == 1, f"a command for {client_id} was applied {count} times")
+
+
+class RateLimitedBot(Bot):
+    """Checks that the cancels which overtake orders under a rate limit overtake only what they may.
+
+    Each round has an account of its own, and sends more orders than the tier's burst.
+    """
+
+    pause_s = 1.0
+
+    def __init__(self, cluster: "SimCluster", symbols: list[str]) -> None:
+        super().__init__(cluster, symbols)
+        self._rounds: list[list[_Sent]] = []
+
+    def new_client(self) -> Client:
+        return self.connect(self.timeout_s, self.cluster.site.token(self.name, self.role, "trader"))
+
+    def act(self, client: Client) -> None:
+        account, symbol = self.new_name(), self.rng.choice(self.symbols)
+        orders = [self.resting_bid(account, symbol) for _ in range(_ORDERS_PAST_BURST)]
+        commands: list[Command] = list(orders)
+        for order in self.rng.sample(orders[:2] + orders[-4:], 3):
+            earliest = max(commands.index(order) + 1, len(commands) - 4)
+            place = self.rng.randint(earliest, len(commands))
+            commands.insert(place, Cancel(account, symbol, order.id))
+        commands.insert(len(commands) - self.rng.randint(0, 2), MassCancel(account, symbol))
+        futures = list(map(client.send, commands))
+        self._rounds.append(list(map(_Sent, commands, map(outcome_of, futures))))
+
+    def check(self, log: list[LoggedEvent]) -> None:
+        accepted = {event.client_id for event in events_of_kind(log, Accepted)}
+        for sent in self._rounds:
+            live: set[str] = set()  # What would be open, had every command applied in turn.
+            for each in sent:
+                command, outcome = each.command, each.outcome
+                if isinstance(command, NewOrder):
+                    live |= {command.id} & accepted
+                elif not isinstance(outcome, Result):
+                    break
+                elif outcome.reason in (None, UNKNOWN_ORDER, ORDER_FINISHED):
+                    due = live & {command.id} if isinstance(command, Cancel) else set(live)
+                    taken = {gone.id for gone in outcome.cancelled}
+                    self.require(taken == due, f"{command} took {sorted(taken)}, not {sorted(due)}")
+                    live -= due
 
 
 class CrossingBot(Bot):
