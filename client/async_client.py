@@ -1,14 +1,15 @@
 """The asyncio client."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Sequence
 from datetime import datetime
 from typing import Self
 
-from quorumex.client import ledger
+from quorumex.client import ledger, many
 from quorumex.client.access import Tls, Token
 from quorumex.client.client import DEFAULT_ADDRESS, Client
 from quorumex.client.commands import Command
+from quorumex.client.errors import QuorumexError
 from quorumex.client.fast_encode import request_of
 from quorumex.client.ledger import Execution, Position, Standing
 from quorumex.client.market_data import BookStream
@@ -49,6 +50,16 @@ class AsyncClient:
         cannot be sent, such as a float price.
         """
         return await (await self.send(command))
+
+    def execute_many(
+        self, commands: Iterable[Command] | AsyncIterable[Command]
+    ) -> AsyncIterator[Result | QuorumexError]:
+        """Send many commands, and iterate over their outcomes with `async for`, in the same order.
+
+        It is as `Client.execute_many`, and also takes an asynchronous iterable.
+        """
+        commands = aiter(commands) if isinstance(commands, AsyncIterable) else iter(commands)
+        return many.async_outcomes(commands, self.send, self._client._router, many.Reminder())
 
     async def send(self, command: Command) -> asyncio.Future[Result]:
         """Send a command, and return a future of its result.

@@ -2,18 +2,18 @@
 
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from datetime import datetime
 from functools import partial
 from itertools import chain
 from typing import Self
 
-from quorumex.client import ledger
+from quorumex.client import ledger, many
 from quorumex.client.access import Access, Tls, Token
 from quorumex.client.clock import datetime_of
 from quorumex.client.commands import CancelOnDisconnect, Command
-from quorumex.client.errors import RefusedError
+from quorumex.client.errors import QuorumexError, RefusedError
 from quorumex.client.first_sends import FIRST_SENDS
 from quorumex.client.futures import RunningFuture
 from quorumex.client.gateways import Gateways
@@ -85,9 +85,19 @@ class Client:
         `OutcomeUnknownError` if no result comes, and `TypeError` or `ValueError` for a field that
         cannot be sent, such as a float price. It must not be called from a future's callback.
         """
-        if _in_callback():
-            raise RuntimeError("a callback cannot wait for a command; use send()")
+        _refuse_in_callback()
         return self.send(command).result()
+
+    def execute_many(self, commands: Iterable[Command]) -> Iterator[Result | QuorumexError]:
+        """Send many commands, and iterate over their outcomes, in the same order.
+
+        Commands are read and sent as you iterate, at most 4,000 ahead, so there may be any number.
+        An outcome is a `Result`, or else the error that `execute` would raise. A command that
+        cannot be sent gets a `NotAppliedError` that says why, and the others go on. If `commands`
+        itself raises, that comes after the outcomes of those that it has given.
+        """
+        _refuse_in_callback()
+        return many.outcomes(iter(commands), self.send, self._router, many.Reminder())
 
     def send(self, command: Command) -> Future[Result]:
         """Send a command, and return a future of its result without waiting for it.
@@ -259,6 +269,11 @@ class Client:
         finally:
             self._router.close()
             self._gateways.close()
+
+
+def _refuse_in_callback() -> None:
+    if _in_callback():
+        raise RuntimeError("a callback cannot wait for a command; use send()")
 
 
 def _in_callback() -> bool:

@@ -108,9 +108,9 @@ class Router:
         known = self._map
         return max(1, known.burst // known.shard_count) if known and known.burst else 0
 
-    def connect(self) -> GetSymbolMapResponse:
+    def connect(self, timeout_s: float | None = None) -> GetSymbolMapResponse:
         """Return the symbol map, fetching it first if there is none yet."""
-        known = self._map or self._fetch_map(0, self._time_left_s())
+        known = self._map or self._fetch_map(0, timeout_s or self._time_left_s())
         with self._changed:
             if self._map is None:
                 self._map, self._map_at = known, time.monotonic()

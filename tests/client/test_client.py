@@ -29,6 +29,7 @@ from quorumex.client import (
     Side,
     TimeInForce,
     UnavailableError,
+    many,
 )
 from quorumex.client.access import by_preference
 from quorumex.ops.local.layout import free_base_port
@@ -149,6 +150,8 @@ def test_with_no_gateway_nothing_is_in_doubt():
     with Client(f"127.0.0.1:{free_base_port()}", timeout_s=0.5) as client:
         with pytest.raises(NotAppliedError):
             client.execute(Cancel("ann", "X", "1"))
+        [outcome] = client.execute_many([Cancel("ann", "X", "1")])
+        assert isinstance(outcome, NotAppliedError)
         with pytest.raises(UnavailableError):
             client.book("X")
 
@@ -166,6 +169,60 @@ def test_asyncio(shared_cluster, client, symbol):
             return await client.book(symbol)
 
     assert asyncio.run(trade()).bids == ((TEN, 300),)
+
+
+@pytest.fixture(params=["blocking", "asyncio", "generator"])
+def each_outcome(request, shared_cluster, client):
+    """A function that calls `execute_many`, and passes each outcome to a callback."""
+
+    def blocking(commands, see):
+        for outcome in client.execute_many(commands):
+            see(outcome)
+
+    async def generate(commands):
+        for command in commands:
+            yield command
+
+    async def on_a_loop(commands, see):
+        async with AsyncClient(shared_cluster.address, token=shared_cluster.access.token) as other:
+            commands = commands if request.param == "asyncio" else generate(commands)
+            async for outcome in other.execute_many(commands):
+                see(outcome)
+
+    return blocking if request.param == "blocking" else lambda *a: asyncio.run(on_a_loop(*a))
+
+
+def test_many_commands_have_an_outcome_each_in_order(each_outcome, symbol):
+    good, bad = NewOrder("ann", symbol, Side.BUY, 1, TEN), NewOrder("ann", symbol, Side.BUY, 1, 1.5)
+    outcomes = []
+    each_outcome([good, bad, "text", good, Cancel("ann", symbol, good.id)], outcomes.append)
+    placed, *refused, repeated, cancelled = outcomes
+    assert (placed.open_qty, repeated.reason, len(cancelled.cancelled)) == (1, "duplicate", 1)
+    assert [type(each) for each in refused] == [NotAppliedError] * 2
+    assert "NewOrder.price: use a Decimal" in str(refused[0])
+
+
+def test_many_commands_are_read_only_so_far_ahead(each_outcome, symbol, monkeypatch):
+    def orders():
+        for number in range(250):
+            assert number - len(outcomes) < 50
+            yield NewOrder("ann", symbol, Side.BUY, number + 1, TEN)
+        raise OSError("the file cannot be read")
+
+    monkeypatch.setattr(many, "MAX_AHEAD", 50)
+    outcomes = []
+    with pytest.raises(OSError, match="cannot be read"):
+        each_outcome(orders(), outcomes.append)
+    assert [result.open_qty for result in outcomes] == list(range(1, 251))
+
+
+def test_many_commands_that_nobody_iterates_over_give_a_warning():
+    for client in (Client("127.0.0.1:1"), AsyncClient("127.0.0.1:1")):
+        with pytest.warns(RuntimeWarning, match="sent nothing"):
+            client.execute_many([Cancel("ann", "X", "1")])
+        with pytest.raises(TypeError, match="not iterable"):
+            client.execute_many(Cancel("ann", "X", "1"))
+        getattr(client, "_client", client).close()
 
 
 def test_the_examples_in_the_docs_run(shared_cluster, capsys, monkeypatch):

@@ -76,6 +76,6 @@ def test_what_is_held_back_arrives_in_order(limited):
     orders = bids("cat", 60)
     commands = [*orders[:30], cancel(orders[29]), MassCancel("cat"), *orders[30:]]
     with client_of(limited, token_for(limited, "cat", tier="brisk")) as client:
-        results = [each.result() for each in list(map(client.send, commands))]
+        results = list(client.execute_many(commands))
         assert [order.id for order in client.open_orders("cat")] == [o.id for o in orders[30:]]
     assert [len(result.cancelled) for result in results[30:32]] == [1, 29]
