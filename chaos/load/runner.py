@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
-from typing import Final, Self
+from typing import Any, Final, Self
 
 from hdrh.histogram import HdrHistogram
 
@@ -55,6 +55,7 @@ class Load:
         self._batch = batch
         self._rate = rate
         self._observer = observer
+        self._in_flight = in_flight
         self._slots = threading.Semaphore(in_flight)
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, name="load", daemon=True)
@@ -78,7 +79,8 @@ class Load:
         try:
             if error_type is None:
                 self._thread.join()
-                self._router.wait_until_idle()
+                for _slot in range(self._in_flight):
+                    self._slots.acquire()
                 self.check()
                 self._router.submit(self._traders.closing_commands()).result()
         finally:
@@ -103,16 +105,20 @@ class Load:
                 self._slots.acquire()
                 due_at = self._started_at + sent / self._rate
                 if (early_s := due_at - time.perf_counter()) > 0 and self._stop.wait(early_s):
+                    self._slots.release()
                     return
                 count = min(self._batch, 1 + int((time.perf_counter() - due_at) * self._rate))
-                data = self._traders.next_commands(count)
+                send = self._prepare(count)
             else:
-                count, data = self._batch, self._traders.next_commands(self._batch)
+                count, send = self._batch, self._prepare(self._batch)
                 self._slots.acquire()
                 due_at = time.perf_counter()
             sent += count
-            on_done = partial(self._on_done, count, due_at)
-            self._router.submit_encoded(data, count).add_done_callback(on_done)
+            send().add_done_callback(partial(self._on_done, count, due_at))
+
+    def _prepare(self, count: int) -> Callable[[], Future[Sequence[Any]]]:
+        """Generate a batch, and return a function that sends it."""
+        return partial(self._router.submit_encoded, self._traders.next_commands(count), count)
 
     def _on_done(self, count: int, due_at: float, future: Future[Sequence[Result]]) -> None:
         now = time.perf_counter()

@@ -17,9 +17,9 @@ _DEPTH_TICKS: Final = 20
 
 # Fields of a TradeRequest, of a Command, and of the three requests, which number theirs alike.
 _COMMANDS: Final = 3
-_SUBMIT: Final = 1
-_CANCEL: Final = 2
-_AMEND: Final = 3
+SUBMIT: Final = 1
+CANCEL: Final = 2
+AMEND: Final = 3
 _ACCOUNT: Final = 1
 _SYMBOL: Final = 2
 _ID: Final = 3
@@ -28,10 +28,16 @@ _QTY: Final = 5
 _PRICE: Final = 6
 _TIF: Final = 8
 
+Names = tuple[str, str, str]
+"""An order's account, symbol and id."""
+
+Action = tuple[int, Names, int, int, str, bool]
+"""A command's kind, order, side, quantity and price, and whether it crosses the spread."""
+
 
 @final
 class Traders:
-    """A generator of encoded batches of new orders, cancels and amends."""
+    """A generator of new orders, cancels and amends, one by one or as encoded batches."""
 
     def __init__(
         self,
@@ -55,7 +61,7 @@ class Traders:
             f"{cents // 100}.{cents % 100:02}"
             for cents in range(_MID_CENTS - _DEPTH_TICKS, _MID_CENTS + _DEPTH_TICKS + 1)
         ]
-        self._orders: list[bytes] = []  # Each open order's encoded account, symbol and id.
+        self._orders: list[Names] = []
         self._last_id = 0
 
     def opening_commands(self) -> list[Command]:
@@ -66,41 +72,43 @@ class Traders:
 
     def next_commands(self, count: int, *, only_adds: bool = False) -> bytes:
         """Return an encoded TradeRequest that holds `count` commands and no other field."""
-        request, command, body, orders = Writer(), Writer(), Writer(), self._orders
+        request, command, body = Writer(), Writer(), Writer()
         for _ in range(count):
-            choice = 0.25 if only_adds else self._random()
-            is_adding = not orders or (choice < 0.5 and len(orders) < self._resting)
-            if choice < 0.05 or is_adding:
-                kind = _SUBMIT
-                self._new_order(body, crosses=choice < 0.05)
-            elif choice < 0.9:
-                kind, slot = _CANCEL, self._pick(len(orders))
-                orders[slot], orders[-1] = orders[-1], orders[slot]
-                body.fields(orders.pop())
-            else:
-                kind = _AMEND
-                body.fields(orders[self._pick(len(orders))])
-                body.number(_QTY, 100 * (1 + self._pick(10)))
+            kind, names, side, qty, price, crosses = self.next_action(only_adds)
+            body.text(_ACCOUNT, names[0])
+            body.text(_SYMBOL, names[1])
+            body.text(_ID, names[2])
+            body.number(_SIDE, side)
+            body.number(_QTY, qty)
+            body.text(_PRICE, price)
+            if crosses:
+                body.number(_TIF, IOC)
             command.message(kind, body.take())
             request.message(_COMMANDS, command.take())
         return request.take()
 
-    def _new_order(self, body: Writer, *, crosses: bool) -> None:
-        self._last_id += 1
-        body.text(_ACCOUNT, self._accounts[self._pick(len(self._accounts))])
-        body.text(_SYMBOL, self.symbols[self._pick(len(self.symbols))])
-        body.text(_ID, self._run + str(self._last_id))
-        names, buys = body.take(), self._random() < 0.5
-        ticks_away = -_DEPTH_TICKS if crosses else 1 + self._pick(_DEPTH_TICKS)
+    def next_action(self, only_adds: bool = False) -> Action:
+        orders, choice = self._orders, 0.25 if only_adds else self._random()
+        is_adding = not orders or (choice < 0.5 and len(orders) < self._resting)
+        if choice < 0.05 or is_adding:
+            return self._new_order(crosses=choice < 0.05)
+        slot = self._pick(len(orders))
+        if choice >= 0.9:
+            return AMEND, orders[slot], 0, 100 * (1 + self._pick(10)), "", False
+        orders[slot], orders[-1] = orders[-1], orders[slot]
+        return CANCEL, orders.pop(), 0, 0, "", False
 
-        body.fields(names)
-        body.number(_SIDE, BUY if buys else SELL)
-        body.number(_QTY, 100 * (1 + self._pick(2 if crosses else 10)))
-        body.text(_PRICE, self._prices[_DEPTH_TICKS + (-ticks_away if buys else ticks_away)])
-        if crosses:
-            body.number(_TIF, IOC)
-        else:
+    def _new_order(self, *, crosses: bool) -> Action:
+        self._last_id += 1
+        account = self._accounts[self._pick(len(self._accounts))]
+        symbol = self.symbols[self._pick(len(self.symbols))]
+        names, buys = (account, symbol, self._run + str(self._last_id)), self._random() < 0.5
+        ticks_away = -_DEPTH_TICKS if crosses else 1 + self._pick(_DEPTH_TICKS)
+        qty = 100 * (1 + self._pick(2 if crosses else 10))
+        price = self._prices[_DEPTH_TICKS + (-ticks_away if buys else ticks_away)]
+        if not crosses:
             self._orders.append(names)
+        return SUBMIT, names, BUY if buys else SELL, qty, price, crosses
 
     def _pick(self, count: int) -> int:
         return int(self._random() * count)

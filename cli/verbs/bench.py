@@ -1,4 +1,4 @@
-"""The `bench` verb: measures throughput, latency and failover through gRPC."""
+"""The `bench` verb: measures throughput, latency and failover through the SDK."""
 
 import json
 import os
@@ -7,6 +7,7 @@ import signal
 import statistics
 import time
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,6 +19,7 @@ from quorumex.cli.terminal import note, progress
 
 if TYPE_CHECKING:
     from quorumex.chaos.load.runner import Load
+    from quorumex.client.access import Access
     from quorumex.ops.config.file import ConfigFile
 
 _SYMBOLS = 50
@@ -26,6 +28,7 @@ _TIMEOUT_S = 15.0
 _RECOVERY_TIMEOUT_S = 120.0
 _CAUGHT_UP_ENTRIES = 50
 _KEEPING_UP = 0.9
+_TOKEN_LIFETIME_S = 2 * 86_400  # Longer than any run.
 
 
 def bench(
@@ -48,13 +51,22 @@ def bench(
             min=0, max=100, help="SIGKILL a local cluster's leader this often, and time each."
         ),
     ] = 0,
+    raw: Annotated[
+        bool,
+        typer.Option(
+            "--raw", help="Bypass the SDK: send encoded batches as an operator, with no events."
+        ),
+    ] = False,
     as_json: connection.Json = False,
 ) -> None:
-    """Drive load through gRPC, and report what was acknowledged.
+    """Drive load through the SDK, and report what was acknowledged.
+
+    Each result comes with its events. On a local cluster it trades with a trader's token.
 
     It lists the symbols BENCH1 to BENCH50 and trades them for real, so use a cluster for testing.
     """
     from quorumex.chaos.load.runner import Load
+    from quorumex.chaos.load.sdk_load import SdkLoad
     from quorumex.chaos.load.traders import Traders
     from quorumex.client.gateways import Gateways
 
@@ -63,9 +75,11 @@ def bench(
         raise UsageError("--kills needs a local cluster: give --dir")
     traders = Traders(1, "bench", _SYMBOLS, _ACCOUNTS, run=f"{secrets.token_hex(3)}-")
     failovers_ms: list[int] = []
+    access = connection.access(directory, connect)
+    new_load = Load if raw else partial(SdkLoad, _trader_access(access, local))
     with (
-        closing(Gateways(connection.access(directory, connect), _TIMEOUT_S)) as gateways,
-        Load(gateways, traders, batch=batch, in_flight=in_flight, rate=rate) as load,
+        closing(Gateways(access, _TIMEOUT_S)) as gateways,
+        new_load(gateways, traders, batch=batch, in_flight=in_flight, rate=rate) as load,
         progress("Measuring") as advance,
     ):
         start = time.monotonic()
@@ -92,6 +106,26 @@ def bench(
     else:
         for name, value in figures.items():
             print(f"{name:<20} {value}")
+
+
+def _trader_access(operator: "Access", local: "ConfigFile | None") -> "Access":
+    """Return access with a trader's token, if a local cluster's key signs the operator's."""
+    from quorumex.gateway.auth.principal import TRADER
+    from quorumex.gateway.settings import UNLIMITED_TIER
+    from quorumex.ops.security import keys
+
+    if local is None or not isinstance(operator.token, keys.OperatorToken):
+        return operator
+    token = keys.issue(
+        local.keys_dir,
+        "bench",
+        [TRADER],
+        lifetime_s=_TOKEN_LIFETIME_S,
+        tenant=operator.tenant or keys.DEFAULT_TENANT,
+        accounts=["*"],
+        tier=UNLIMITED_TIER,
+    )
+    return replace(operator, token=token, tenant="")
 
 
 def _time_failover(local: "ConfigFile", load: "Load") -> float:

@@ -93,11 +93,10 @@ def test_status_through_a_gateway(shared_cluster, monkeypatch):
     ]
 
 
-@pytest.mark.parametrize("rate", [0, 200])
-def test_bench_counts_what_was_acknowledged(shared_cluster, rate):
-    figures = json.loads(
-        run("bench", "--dir", shared_cluster.root, "--seconds", 1, "--rate", rate, "--json").stdout
-    )
+@pytest.mark.parametrize(("rate", "path"), [(0, []), (200, []), (0, ["--raw"])])
+def test_bench_counts_what_was_acknowledged(shared_cluster, rate, path):
+    flags = "--seconds", 1, "--rate", rate, "--json", *path
+    figures = json.loads(run("bench", "--dir", shared_cluster.root, *flags).stdout)
     assert 0 < figures["commands_per_second"] < (2 * rate or float("inf"))
     assert 0 < figures["p50_us"] <= figures["p99_us"]
 
