@@ -35,7 +35,7 @@ from quorumex.client.results import (
     order_from,
 )
 from quorumex.client.router import Router
-from quorumex.client.submissions import Submission, submission_of
+from quorumex.client.submissions import Submission, settle_one, submission_of
 from quorumex.v1 import exchange_pb2 as api
 
 DEFAULT_ADDRESS = "127.0.0.1:7400"
@@ -255,7 +255,7 @@ class Client:
         """Send a command without waiting for room in the queue."""
         if isinstance(command, CancelOnDisconnect):
             answer = self._heartbeats.send(command)
-            answer.add_done_callback(partial(self._router.settle, submission))
+            answer.add_done_callback(partial(settle_one, submission, self._router.conditions))
         else:
             encoded = submission.kind.tag + submission.body
             submission.first_send = FIRST_SENDS.begin(command, encoded)

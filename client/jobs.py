@@ -1,7 +1,7 @@
 """Routes the SDK's commands to shards, and collects their results. It does no I/O."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from functools import cached_property
 from typing import Final
@@ -15,6 +15,8 @@ from quorumex.client.first_sends import FirstSend
 from quorumex.client.futures import RunningFuture
 from quorumex.v1.commands_pb2 import Command, MassCancelRequest, Result
 from quorumex.v1.exchange_pb2 import GetSymbolMapResponse, TradeRequest
+
+Answer = Future[Sequence[Result]]
 
 WRONG_SHARD: Final = "wrong_shard"
 
@@ -56,6 +58,15 @@ def shard_of(symbols: GetSymbolMapResponse, symbol: str) -> int:
     return crc32(symbol.encode()) % symbols.hashed_shards
 
 
+def shards_for(symbols: GetSymbolMapResponse, route: str) -> Iterable[int]:
+    is_for_all = route in (EVERY_SHARD, EVERY_SYMBOL)
+    return range(symbols.shard_count) if is_for_all else (shard_of(symbols, route),)
+
+
+def encoded(commands: Sequence[Command]) -> bytes:
+    return TradeRequest(commands=commands).SerializeToString()
+
+
 class Job:
     """Commands that were submitted together, and may be spread over several shards.
 
@@ -68,7 +79,7 @@ class Job:
         self.data = data
         self.count = count
         self.deadline = 0.0  # Applies to commands that have yet to be sent to a shard.
-        self.future: Future[Sequence[Result]] = RunningFuture()
+        self.future: Answer = RunningFuture()
         self.first_send: FirstSend | None = None  # For a job of one command.
         self.has_conditions = False  # As submitted, and only if some shard may not take them.
         self.parts = 0  # How many parts are in flight or held back.

@@ -32,7 +32,7 @@ from quorumex.client.batches import (
 from quorumex.client.errors import NotAppliedError, RefusedError
 from quorumex.client.futures import RunningFuture
 from quorumex.client.gateways import RETRY_PAUSE_S, Failure, Gateway, Gateways
-from quorumex.client.jobs import WRONG_SHARD
+from quorumex.client.jobs import WRONG_SHARD, encoded
 from quorumex.client.overtaking import scope_of
 from quorumex.client.throttle import Throttle
 from quorumex.v1.commands_pb2 import Command, Result
@@ -83,9 +83,9 @@ class Pipeline:
         pace: int = 0,
         throttle: Throttle | None = None,
     ) -> None:
+        self.shard = shard
         self.has_seen_wrong_shard = False  # Until then, nobody need look through the results.
         self._gateways = gateways
-        self._shard = shard
         self._max_queued = pace or _MAX_QUEUED_COMMANDS
         self._with_events = with_events
         self._no_gaps = no_gaps
@@ -105,30 +105,23 @@ class Pipeline:
             threading.Thread(target=target, name=THREAD_NAME, daemon=True).start()
 
     @property
-    def has_room(self) -> bool:
-        return self._batches.queued_commands < self._max_queued or self._closed.is_set()
-
-    @property
-    def has_room_for_cancel(self) -> bool:
-        """Like `has_room`, but orders that a throttle holds back take no room from cancels."""
-        if self._throttle is None:
-            return self.has_room
-        return self._batches.queued_cancels < self._max_queued or self._closed.is_set()
-
-    @property
     def is_idle(self) -> bool:
         with self._lock:
             return self._batches.is_idle and not self._is_delivering
 
+    def has_room(self, is_cancel: bool = False) -> bool:
+        """Whether the queue takes another. Orders that a throttle holds take no cancel's room."""
+        batches = self._batches
+        queued = batches.queued_cancels if is_cancel and self._throttle else batches.queued_commands
+        return queued < self._max_queued or self._closed.is_set()
+
     def wait_for_room(self) -> None:
         with self._room:
-            self._room.wait_for(lambda: self.has_room)
+            self._room.wait_for(self.has_room)
 
     def submit(self, commands: Sequence[Command]) -> Future[Sequence[Result]]:
         """Queue commands to travel in one batch. Never blocks, so call `wait_for_room` first."""
-        return self.submit_encoded(
-            TradeRequest(commands=commands).SerializeToString(), len(commands)
-        )
+        return self.submit_encoded(encoded(commands), len(commands))
 
     def submit_encoded(
         self, data: bytes, count: int, map_version: int = 0
@@ -227,14 +220,14 @@ class Pipeline:
             self._close_session(gateway, session, timeout_s)
             session = None
         if session is None:
-            request = OpenSessionRequest(shard=self._shard)
+            request = OpenSessionRequest(shard=self.shard)
             opened = gateway.exchange.OpenSession(request, timeout=timeout_s, metadata=headers)
             session = opened.session
             self._session, self._owner, self._must_close = session, headers, False
         return session
 
     def _run_stream(self, gateway: Gateway, stream: _Stream) -> None:
-        wanted = (*stream.headers, ("quorumex-shard", str(self._shard)))
+        wanted = (*stream.headers, ("quorumex-shard", str(self.shard)))
         call = self._call = gateway.trade(self._requests(stream), metadata=wanted)
         try:
             # Until the gateway has a leader, commands are safer here: they can still be withdrawn.
@@ -290,7 +283,7 @@ class Pipeline:
         left_s = self._gateways.timeout_s if deadline is None else deadline - time.monotonic()
         timeout_s = max(left_s / 2, RETRY_PAUSE_S)
         try:
-            found = list(self._gateways.events(ends[0], ends[-1] - ends[0], self._shard, timeout_s))
+            found = list(self._gateways.events(ends[0], ends[-1] - ends[0], self.shard, timeout_s))
         except Exception as error:
             # A token that may not read the log may see no trade or cancel either.
             is_forbidden = isinstance(error, RefusedError) and error.reason == "forbidden"

@@ -2,20 +2,16 @@
 
 import threading
 import time
-from collections.abc import Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass
 
 from quorumex.client.commands import CancelOnDisconnect
 from quorumex.client.encoding import to_api
+from quorumex.client.jobs import Answer
 from quorumex.client.pipeline import THREAD_NAME
 from quorumex.client.router import Router
-from quorumex.v1.commands_pb2 import Result
 
 _HEARTBEATS_PER_TIMEOUT = 4
 _SHORTEST_PAUSE_S = 0.25
-
-_Answer = Future[Sequence[Result]]
 
 
 @dataclass
@@ -36,7 +32,7 @@ class Heartbeats:
         self._thread: threading.Thread | None = None
         self._is_closed = False
 
-    def send(self, command: CancelOnDisconnect) -> _Answer:
+    def send(self, command: CancelOnDisconnect) -> Answer:
         """Send the command, and keep repeating it unless its timeout is 0 or it is rejected."""
         with self._changed:
             answer = self._router.submit([to_api(command)])
@@ -56,7 +52,7 @@ class Heartbeats:
             self._is_closed = True
             self._changed.notify()
 
-    def _undo_if_rejected(self, new: _Armed, old: _Armed | None, answer: _Answer) -> None:
+    def _undo_if_rejected(self, new: _Armed, old: _Armed | None, answer: Answer) -> None:
         """Go back to repeating the account's earlier command, if the new one was rejected."""
         if answer.exception() is not None or not answer.result()[0].reason:
             return

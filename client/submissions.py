@@ -13,6 +13,7 @@ from quorumex.client.conditions import Conditions
 from quorumex.client.fast_encode import Kind, encode
 from quorumex.client.first_sends import FIRST_SENDS, FirstSend
 from quorumex.client.futures import RunningFuture
+from quorumex.client.jobs import Answer
 from quorumex.client.results import Result, result_from
 from quorumex.v1 import commands_pb2
 
@@ -68,6 +69,11 @@ def settle(submissions: Sequence[Submission], outcomes: Outcomes, conditions: Co
     for loop, settled in by_loop.items():
         with suppress(RuntimeError):  # The loop has been closed.
             loop.call_soon_threadsafe(_resolve_on_loop, settled)
+
+
+def settle_one(submission: Submission, conditions: Conditions, answer: Answer) -> None:
+    """Settle a command with the answer to a job that held only that."""
+    settle([submission], answer.exception() or answer.result(), conditions)
 
 
 def _converted(result: commands_pb2.Result, conditions: Conditions) -> Result | Exception:

@@ -125,7 +125,7 @@ def test_an_order_expires_on_time_with_no_other_traffic(client, symbol):
 
 
 def test_a_session_that_has_ended_is_replaced_unnoticed(client, symbol):
-    request = CloseSessionRequest(session=client._router._pipelines[0]._session)
+    request = CloseSessionRequest(session=client._router._dispatcher.pipelines[0]._session)
     client._gateways.current.exchange.CloseSession(request)
     assert not client.execute(NewOrder("ann", symbol, Side.BUY, 1, TEN)).rejected
     assert len(client.open_orders("ann", symbol)) == 1

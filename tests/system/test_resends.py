@@ -21,7 +21,9 @@ from quorumex.client import (
     SetMarketState,
     Side,
     TimeInForce,
-    router,
+    direct,
+    map_cache,
+    submissions,
 )
 from quorumex.client.gateways import Gateways
 from quorumex.client.submissions import settle
@@ -53,11 +55,12 @@ def client(sharded):
 def execute_unanswered(client, command, monkeypatch):
     """Execute a command, and lose its answer."""
 
-    def lose(submissions, _, conditions):
-        settle(submissions, OutcomeUnknownError(), conditions)
+    def lose(sent, _, conditions):
+        settle(sent, OutcomeUnknownError(), conditions)
 
     with monkeypatch.context() as patch, pytest.raises(OutcomeUnknownError):  # noqa: PT012
-        patch.setattr(router, "settle", lose)
+        for module in (direct, submissions):
+            patch.setattr(module, "settle", lose)
         client.execute(command)
 
 
@@ -151,7 +154,7 @@ def test_a_retried_enable_does_not_undo_a_later_disable(
 def test_a_mass_cancel_that_meets_a_move_takes_earlier_orders_only(
     sharded, client, symbol, monkeypatch
 ):
-    monkeypatch.setattr(router, "_MAP_FRESH_S", 3600)
+    monkeypatch.setattr(map_cache, "_FRESH_S", 3600)
     moved, staying = islice(symbols_on(0, 2, symbol), 2)
     for command in (AddInstrument(moved), AddInstrument(staying), bid(symbol, moved)):
         client.execute(command)

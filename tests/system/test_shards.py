@@ -26,7 +26,7 @@ from quorumex.client import (
     SetMarketState,
     Side,
     TimeInForce,
-    router,
+    map_cache,
 )
 from quorumex.client.gateways import Gateways
 from quorumex.ops.admin import shards
@@ -194,7 +194,7 @@ def test_a_symbol_moves_with_its_state_and_clients_follow_it_in_order(sharded, c
 
 
 def test_a_mass_cancel_under_an_old_map_spares_later_orders(sharded, client, symbol, monkeypatch):
-    monkeypatch.setattr(router, "_MAP_FRESH_S", 0)
+    monkeypatch.setattr(map_cache, "_FRESH_S", 0)
     moved, staying = islice(symbols_on(0, 2, symbol), 2)
     for command in (AddInstrument(moved), AddInstrument(staying), bid(symbol, moved)):
         client.execute(command)
@@ -207,7 +207,7 @@ def test_a_mass_cancel_under_an_old_map_spares_later_orders(sharded, client, sym
 
 
 def test_a_mass_cancel_that_is_sent_again_keeps_its_id(sharded, client, symbol, monkeypatch):
-    monkeypatch.setattr(router, "_MAP_FRESH_S", 3600)
+    monkeypatch.setattr(map_cache, "_FRESH_S", 3600)
     name, other = list_pair(client, symbol)
     for command in (bid(symbol, name), SetMarketState(name, MarketState.CLOSED)):
         client.execute(command)
