@@ -8,7 +8,8 @@ it is always safe, and a command that fails is known either never to have left, 
 from collections import deque
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from quorumex.client.errors import NotAppliedError, OutcomeUnknownError
 from quorumex.client.overtaking import Scope
@@ -35,6 +36,7 @@ class Group:
     future: Future[Sequence[Result]]
     map_version: int = 0  # Of the symbol map by which they were routed.
     given_up: bool = False  # Its future has been failed, so nobody waits for it.
+    senders: list[Any] = field(default_factory=list)  # One for each command, if it can be extended.
     scope: Scope | None = None  # Set only under a throttle.
 
     @property
@@ -109,7 +111,7 @@ class Batches:
         if self._throttle is None:
             self._open, self._open_until = group, group.deadline + _MAX_JOINING_S
 
-    def extend(self, group: Group, data: bytes, deadline: float) -> bool:
+    def extend(self, group: Group, data: bytes, sender: object, deadline: float) -> bool:
         """Add a command to a group, if that is the last queued and has room. Return whether so."""
         if (
             group is not self._open
@@ -122,6 +124,7 @@ class Batches:
         group.count += 1
         group.deadline = deadline
         self.queued_commands += 1
+        group.senders.append(sender)
         return True
 
     def next_to_send(self, now: float = 0.0) -> Batch | None:

@@ -31,7 +31,7 @@ class DirectSender:
         self._dispatcher = dispatcher
         self._maps = maps
         self._known = known
-        self._last_groups: dict[Pipeline, tuple[Group, list[Submission]]] = {}
+        self._last_groups: dict[Pipeline, Group] = {}
 
     def send(self, submission: Submission) -> None:
         """Queue a command on its pipeline. Call it with the router's lock held."""
@@ -40,13 +40,13 @@ class DirectSender:
         data = request_of(submission.kind, submission.body, time_ns)
         pipeline = self.pipelines.get(route) or self._look_up(route)
         last = self._last_groups.get(pipeline)
-        if last is not None and pipeline.extend(last[0], data):
-            last[1].append(submission)
+        if last is not None and pipeline.extend(last, data, submission):
             return
         group = Group(bytearray(data), 1, math.inf, RunningFuture(), self._known.version)
-        submissions = [submission]
-        self._last_groups[pipeline] = group, submissions
-        group.future.add_done_callback(partial(self._on_answer, pipeline, group, submissions))
+        group.senders.append(submission)
+        group.future.add_done_callback(partial(self._on_answer, pipeline, group))
+        self._last_groups[pipeline] = group
+        self._dispatcher.open_jobs += 1
         pipeline.add(group)
         self._maps.refresh_if_due()
 
@@ -57,11 +57,10 @@ class DirectSender:
         pipeline = self.pipelines[symbol] = self._dispatcher.pipeline(self._known, shard)
         return pipeline
 
-    def _on_answer(
-        self, pipeline: Pipeline, group: Group, submissions: list[Submission], answer: Answer
-    ) -> None:
+    def _on_answer(self, pipeline: Pipeline, group: Group, answer: Answer) -> None:
         """Settle a group's commands, and make a job of any that is misrouted."""
         dispatcher, outcomes = self._dispatcher, answer.exception() or answer.result()
+        submissions: list[Submission] = group.senders
         misrouted: list[Job] = []
         if isinstance(outcomes, BaseException):
             with dispatcher.lock:
@@ -75,11 +74,12 @@ class DirectSender:
                     if result.reason == WRONG_SHARD:
                         misrouted.append(job := job_for(each, self._maps.conditions))
                         job.number, job.deadline, job.parts = each.number, group.deadline, 1
+                        dispatcher.open_jobs += 1
                         dispatcher.record(pipeline.shard, job, [0], [result])
         settle(submissions, outcomes, self._maps.conditions)
         for job in misrouted:
             dispatcher.end_part(job)
-        dispatcher.count_as_done(len(submissions))
+        dispatcher.close_job()
 
 
 def job_for(submission: Submission, conditions: Conditions) -> Job:

@@ -48,7 +48,7 @@ class Dispatcher:
         self.held: dict[str, list[Held]] = {}  # By route.
         self.rejected_by: set[int] = set()  # Shards that have answered `wrong_shard`.
         self.event_ends: dict[int, int] = {}  # By shard: the event after the last result's.
-        self.open_jobs = 0  # A command that is sent directly counts as one.
+        self.open_jobs = 0  # A group that is sent directly counts as one.
         self.ended: str | None = None  # Why nothing more is sent.
         self._maps = maps
         self._changed = changed
@@ -177,11 +177,11 @@ class Dispatcher:
             is_done = not job.parts
         if is_done:
             job.resolve()
-            self.count_as_done(1)
+            self.close_job()
         if job.error is not None:
             self._on_failure(job.error)
 
-    def count_as_done(self, count: int) -> None:
+    def close_job(self) -> None:
         with self.lock:
-            self.open_jobs -= count
+            self.open_jobs -= 1
             self.finished.notify_all()

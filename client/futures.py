@@ -85,8 +85,10 @@ class RunningFuture(Future[_T]):
                 self._result, self._exception, self._state = result, exception, FINISHED
         if is_watched and not self._finish_watched(result, exception):
             return False
-        for callback in self._callbacks:
-            self._call(callback)
+        if callbacks := self._callbacks:
+            self._callbacks = ()  # One that refers to this future would leave it to the collector.
+            for callback in callbacks:
+                self._call(callback)
         return True
 
     def _finish_watched(self, result: _T | None, exception: BaseException | None) -> bool:

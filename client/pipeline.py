@@ -145,10 +145,11 @@ class Pipeline:
             if self._batches.can_send:
                 self._work.notify_all()
 
-    def extend(self, group: Group, data: bytes) -> bool:
+    def extend(self, group: Group, data: bytes, sender: object) -> bool:
         """Add one encoded command to the group that was queued last. Return whether it could."""
         with self._lock:
-            return self._batches.extend(group, data, time.monotonic() + self._gateways.timeout_s)
+            deadline = time.monotonic() + self._gateways.timeout_s
+            return self._batches.extend(group, data, sender, deadline)
 
     def wait_until_idle(self) -> None:
         with self._room:

@@ -126,7 +126,6 @@ class Router:
                 and dispatcher.ended is None
             ):
                 submission.number = next(self._numbers)
-                dispatcher.open_jobs += 1
                 direct.send(submission)
                 return
         self._submit(job_for(submission, self.conditions))

@@ -37,6 +37,18 @@ def test_commands_gather_while_batches_are_unanswered(batches):
     assert (send(batches), batches.confirmed) == ((3, "cd"), 1)
 
 
+def test_a_command_joins_the_last_group_only_until_that_is_sent_or_old(batches):
+    batches.add(first := Group(b"a", 1, 10, Future()))
+    assert batches.extend(first, b"b", "sender", 10.001)
+    assert not batches.extend(first, b"x", "late", 11)
+    assert (first.senders, batches.queued_commands, batches.next_deadline()) == (["sender"], 2, 10.001)
+    batches.add(second := Group(b"c", 1, 10.002, Future()))
+    assert not batches.extend(first, b"x", "out of order", 10.003)
+    assert send(batches) == (1, "abc")
+    batches.stream_ended(not_applied_from=1)
+    assert not batches.extend(second, b"x", "after an attempt", 10.003)
+
+
 def test_a_batch_never_passes_the_limit(batches):
     add(batches, "a", "b", "c", count=400)
     assert [send(batches), send(batches)] == [(1, "ab"), (2, "c")]
