@@ -42,6 +42,7 @@ from quorumex.v1.commands_pb2 import Command, Result
 from quorumex.v1.exchange_pb2 import GetSymbolMapResponse
 
 _MAX_WAITING_COMMANDS: Final = 20_000
+_JOBS_AT_ONCE: Final = 2000  # With few, a busy sender would never let the backlog become empty.
 _CLOSED: Final = "the client has been closed"
 
 
@@ -323,25 +324,39 @@ class Router:
         """Send the jobs of the backlog in order, until one of them has to wait."""
         dispatcher = self._dispatcher
         while True:
+            if self._send_from_backlog(known):
+                continue
             with self._lock:
-                if not self._backlog:
+                if not self._backlog or dispatcher.held or self._backlog[0].routes != [BY_GATEWAY]:
                     return
-                job = self._backlog[0]
-                is_by_gateway = self._must_wait(known, job)
-                if is_by_gateway and (dispatcher.held or job.routes != [BY_GATEWAY]):
-                    return
-                if is_by_gateway and dispatcher.open_jobs > len(self._backlog):
+                if not self._must_wait(known, self._backlog[0]):
+                    continue
+                if dispatcher.open_jobs > len(self._backlog):
                     dispatcher.finished.wait(RETRY_PAUSE_S)  # Earlier ones go first.
                     continue
-                self._backlog.popleft()
-                self._waiting_commands -= job.count
-                self._is_at_gateway = is_by_gateway
-                if not is_by_gateway:
-                    dispatcher.send(known, job, range(job.count))
-            if is_by_gateway:
-                self._set_account(job)
-                self._is_at_gateway = False
+                job, self._is_at_gateway = self._take_from_backlog(), True
+            self._set_account(job)
+            self._is_at_gateway = False
             dispatcher.end_part(job)
+
+    def _send_from_backlog(self, known: GetSymbolMapResponse) -> bool:
+        """Send the first jobs that can go straight to the shards. Return whether there were any."""
+        sent: list[Job] = []
+        with self._lock:
+            while self._backlog and len(sent) < _JOBS_AT_ONCE:
+                if self._must_wait(known, self._backlog[0]):
+                    break
+                sent.append(job := self._take_from_backlog())
+                self._dispatcher.send(known, job, range(job.count))
+                if job.error is not None:  # With `no_gaps`, nothing may follow it.
+                    break
+        for job in sent:
+            self._dispatcher.end_part(job)
+        return bool(sent)
+
+    def _take_from_backlog(self) -> Job:
+        self._waiting_commands -= self._backlog[0].count
+        return self._backlog.popleft()
 
     def _set_account(self, job: Job) -> None:
         try:
