@@ -41,7 +41,11 @@ def test_a_command_joins_the_last_group_only_until_that_is_sent_or_old(batches):
     batches.add(first := Group(b"a", 1, 10, Future()))
     assert batches.extend(first, b"b", "sender", 10.001)
     assert not batches.extend(first, b"x", "late", 11)
-    assert (first.senders, batches.queued_commands, batches.next_deadline()) == (["sender"], 2, 10.001)
+    assert (first.senders, batches.queued_commands, batches.next_deadline()) == (
+        ["sender"],
+        2,
+        10.001,
+    )
     batches.add(second := Group(b"c", 1, 10.002, Future()))
     assert not batches.extend(first, b"x", "out of order", 10.003)
     assert send(batches) == (1, "abc")
