@@ -74,6 +74,7 @@ def _resend(dispatcher: Dispatcher, known: GetSymbolMapResponse, released: list[
             if route and route != EVERY_SHARD and route not in dispatcher.held:
                 resent[account][route] = None
             continue
+        lacks_cutoff = job.awaits_answer(position)  # The cancels of single symbols give none.
         for symbol in resent[account]:
             data = encoded([job.mass_cancel_in(symbol, position)])
             dispatcher.send_part(known, shard_of(known, symbol), job, [position], data)
@@ -82,7 +83,7 @@ def _resend(dispatcher: Dispatcher, known: GetSymbolMapResponse, released: list[
         moving = dispatcher.held.get(known.moving, [])
         if job.error is not None:  # A shard's cutoff may be missing.
             continue
-        if job.awaits_answer(position) or any(
+        if lacks_cutoff or any(
             _place(h) < (job.number, position) and h[0].account_at(h[1]) == account for h in moving
         ):
             dispatcher.hold(job, position)
