@@ -43,6 +43,11 @@ class Group:
     def is_cancel(self) -> bool:
         return self.scope is not None and self.scope.is_cancel
 
+    @property
+    def symbol(self) -> str:
+        """The symbol of its scope, or "" unless that has exactly one."""
+        return min(self.scope.symbols) if self.scope and len(self.scope.symbols) == 1 else ""
+
 
 @dataclass(slots=True)
 class Batch:
@@ -167,6 +172,11 @@ class Batches:
         if self._throttle is not None:  # A cancel that had overtaken goes back to its place.
             self._queued = deque(sorted(self._queued, key=lambda group: group.deadline))
 
+    def withdraw(self, symbols: set[str]) -> list[Group]:
+        """Remove and return the throttled groups in the queue that are for one of these symbols."""
+        positions = [place for place, group in enumerate(self._queued) if group.symbol in symbols]
+        return self._take_all(positions)
+
     def drop_oldest(self, cause: str) -> Failed:
         """Give up on the answer to the oldest batch."""
         return _in_doubt(self._unanswered.popleft().groups, cause)
@@ -213,6 +223,9 @@ class Batches:
             if positions and (count > self._max_commands or size > _MAX_BATCH_BYTES):
                 break
             positions.append(position)
+        return self._take_all(positions)
+
+    def _take_all(self, positions: list[int]) -> list[Group]:
         return [self._take_group(position - gone) for gone, position in enumerate(positions)]
 
 

@@ -263,9 +263,26 @@ class Pipeline:
                 end = start + group.count
                 group.future.set_result(results if len(groups) == 1 else results[start:end])
             start += group.count
+        if self._throttle is not None and WRONG_SHARD.encode() in data:
+            self._reject_misrouted(groups, results)
         with self._lock:
             self._is_delivering = False
             self._room.notify_all()
+
+    def _reject_misrouted(self, answered: list[Group], results: Sequence[Result]) -> None:
+        """Answer `wrong_shard` here to the queued commands for each symbol that has just got it.
+
+        By the time the throttle let them go, the symbol might be back on this shard. They would
+        then overtake the commands that were rejected.
+        """
+        sent = [group for group in answered for _ in range(group.count)]
+        pairs = zip(sent, results, strict=False)  # A batch that was given up may have no results.
+        symbols = {group.symbol for group, result in pairs if result.reason == WRONG_SHARD}
+        with self._lock:
+            withdrawn = self._batches.withdraw(symbols - {""})
+            self._work.notify_all()
+        for group in withdrawn:
+            group.future.set_result([Result(reason=WRONG_SHARD)])
 
     def _fetch_omitted_events(self, results: Sequence[Result]) -> None:
         """Fill in the results' events from the log, if there were too many for the response.

@@ -190,3 +190,11 @@ def test_an_order_that_was_overtaken_expires_on_time(session):
     session.batches.stream_ended(not_applied_from=2)
     [(group, error)] = session.batches.expire(103, "")
     assert (group.data, type(error), session.send()) == (b"c", NotAppliedError, "-a")
+
+
+def test_what_is_held_back_for_a_symbol_can_be_withdrawn(session):
+    session.add("c -c")
+    session.batches.add(Group(b"other", 1, 200, None, scope=scope(bid("1", symbol="B"))))
+    assert [group.data for group in session.batches.withdraw({"A"})] == [b"c", b"-c"]
+    session.now = 0.1
+    assert (session.batches.queued_cancels, session.send()) == (0, "other")
