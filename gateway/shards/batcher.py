@@ -35,6 +35,9 @@ from quorumex.venue.schema.commands import (
 _OWNER = "gateway"
 _MAX_WAITING_CALLS = 10_000
 _CLOSE_TIMEOUT_S = 0.2
+_GATHER_STEPS = 3
+_GATHER_STEP_S = 0.002
+_GATHER_BACKOFF_S = 0.1
 
 
 class OnBehalfOf(NamedTuple):
@@ -68,6 +71,7 @@ class Batcher:
         self._arrived = WakeUp()
         self._session: SessionId | None = None
         self._last_number = 0
+        self._gather_at = 0.0
 
     async def execute(
         self, commands: Sequence[Command], sender: OnBehalfOf, deadline: float
@@ -111,6 +115,21 @@ class Batcher:
                 await self._open_session()
             else:
                 await self._send_batch(self._session, self._take_calls())
+                await self._gather_if_saturated()
+
+    async def _gather_if_saturated(self) -> None:
+        """Let more calls join the next batch, if they are coming as fast as they can be read.
+
+        They are then queueing in gRPC anyway, and small batches would only load the nodes. Once a
+        wait has shown that they are not, there is none for a while.
+        """
+        if len(self._waiting) > 1 and self._loop.time() >= self._gather_at:
+            for _ in range(_GATHER_STEPS):
+                count = len(self._waiting)
+                await asyncio.sleep(_GATHER_STEP_S)
+                if len(self._waiting) <= count:
+                    self._gather_at = self._loop.time() + _GATHER_BACKOFF_S
+                    return
 
     def _take_calls(self) -> list[_QueuedCommands]:
         calls = list(islice(self._waiting, MAX_BATCH_COMMANDS))
