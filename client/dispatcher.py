@@ -1,7 +1,7 @@
 """Puts jobs on their shards' pipelines, collects the answers, and holds what is misrouted."""
 
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -15,6 +15,7 @@ from quorumex.client.jobs import (
     Answer,
     Job,
     encoded,
+    shard_of,
     shards_for,
 )
 from quorumex.client.map_cache import MapCache
@@ -47,6 +48,7 @@ class Dispatcher:
         self.pipelines: dict[int, Pipeline] = {}
         self.held: dict[str, list[Held]] = {}  # By route.
         self.rejected_by: set[int] = set()  # Shards that have answered `wrong_shard`.
+        self.draining: Counter[int] = Counter()  # By shard: barriers that new commands wait for.
         self.event_ends: dict[int, int] = {}  # By shard: the event after the last result's.
         self.open_jobs = 0  # A group that is sent directly counts as one.
         self.ended: str | None = None  # Why nothing more is sent.
@@ -78,7 +80,8 @@ class Dispatcher:
         for position in positions:
             route = job.routes[position]
             is_moving = bool(route) and route == known.moving
-            if route != EVERY_SYMBOL and (route in self.held or is_moving):
+            is_behind_barrier = route != EVERY_SHARD and shard_of(known, route) in self.draining
+            if route != EVERY_SYMBOL and (route in self.held or is_moving or is_behind_barrier):
                 self.hold(job, position)
                 continue
             for shard in shards_for(known, route):
@@ -130,6 +133,16 @@ class Dispatcher:
             held.append((job, position))
             job.parts += 1
             self._changed.notify_all()
+
+    def drain(self, shard: int, map_version: int) -> None:
+        """Hold new commands for a shard's symbols until it has answered all that it was sent."""
+
+        def drained(_: Answer) -> None:
+            with self.lock:
+                self.draining -= Counter([shard])
+
+        self.draining[shard] += 1
+        self.pipelines[shard].submit_encoded(b"", 0, map_version).add_done_callback(drained)
 
     def take_late(self, now: float) -> list[Job]:
         """Stop holding the commands whose deadline is at or before `now`. Return a job for each."""

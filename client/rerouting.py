@@ -3,6 +3,8 @@
 A command that is unanswered stays with the shard that it was sent to. Only one that this shard has
 rejected as `wrong_shard` goes elsewhere. It is *held*, and so is every later one for its symbol,
 until the old shard has answered all that it was sent. That keeps a symbol's commands in order.
+A map does not show that a symbol has been away and come back, but its shard then rejects what was
+routed before. So if a new map is that much newer, each shard first answers all that it was sent.
 
 A mass cancel with no symbol that is rejected goes to every shard again, once all have answered, and
 spares the orders that each has accepted since its first answer. The account's earlier commands that
@@ -12,10 +14,13 @@ Call these functions with the router's lock held.
 """
 
 from collections import defaultdict
+from typing import Final
 
 from quorumex.client.dispatcher import Dispatcher, Held
 from quorumex.client.jobs import EVERY_SHARD, EVERY_SYMBOL, Answer, Job, encoded, shard_of
 from quorumex.v1.exchange_pb2 import GetSymbolMapResponse
+
+_VERSIONS_THERE_AND_BACK: Final = 4  # A move's beginning and its end each make a new map.
 
 
 def would_overtake_held(dispatcher: Dispatcher, known: GetSymbolMapResponse, job: Job) -> bool:
@@ -44,6 +49,9 @@ def flush(
             sources |= {shard_of(old, symbol)} & pipelines.keys()
     if new.shard_count > old.shard_count:  # A mass cancel must reach the new one in order.
         sources = set(pipelines)
+    if new.version >= old.version + _VERSIONS_THERE_AND_BACK:
+        for shard in [shard for shard, pipeline in pipelines.items() if not pipeline.is_idle]:
+            dispatcher.drain(shard, old.version)
     busy = [each for shard in sources if not (each := pipelines[shard]).is_idle]
     return [pipeline.submit_encoded(b"", 0, old.version) for pipeline in busy]
 
@@ -83,9 +91,10 @@ def _resend(dispatcher: Dispatcher, known: GetSymbolMapResponse, released: list[
         moving = dispatcher.held.get(known.moving, [])
         if job.error is not None:  # A shard's cutoff may be missing.
             continue
-        if lacks_cutoff or any(
+        follows_held = any(
             _place(h) < (job.number, position) and h[0].account_at(h[1]) == account for h in moving
-        ):
+        )
+        if lacks_cutoff or follows_held or dispatcher.draining:
             dispatcher.hold(job, position)
         else:
             dispatcher.send(known, job, [position])

@@ -121,7 +121,7 @@ class Router:
             if (
                 direct is not None
                 and not (self._backlog or self._is_at_gateway or self._maps.may_be_stale)
-                and not (route in SPECIAL_ROUTES or route in dispatcher.held)
+                and not (route in SPECIAL_ROUTES or route in dispatcher.held or dispatcher.draining)
                 and route != direct.moving
                 and self.conditions.are_everywhere
                 and dispatcher.ended is None

@@ -136,6 +136,8 @@ class Venue:
                     raise Rejection(WRONG_SHARD, f"the batch is for shard {batch.shard}")
                 if not is_understood:
                     raise Rejection(UNSUPPORTED, "the command has a field that is unknown here")
+                if self._map_version < self._state.departure:
+                    coordination.check_has_not_left(self._state, command, self._map_version)
                 order = self._execute(tenant, command, conditions)
             except Rejection as rejection:
                 results.encoded(encode(self._reject(tenant, command, rejection)))

@@ -79,19 +79,25 @@ def two_shards(rules):
     return first, second
 
 
-def move_symbol(source, target, symbol):
-    """Close a symbol and move it from shard 0. Return the reject reason of each delivery."""
+def move_symbol(source, target, symbol, owner=None):
+    """Close a symbol and move it, and return the reject reason of each delivery.
+
+    `owner` is shard 0, if that is not the source.
+    """
+    owner = owner or source
     source.apply(commands.SetMarketState(symbol, commands.MARKET_CLOSED))
-    source.apply(internal_commands.BeginMove(symbol, target.shard))
-    known = source.ask(reads.GetPendingSync(0)).map
-    source.apply(internal_commands.ExportSymbol(number := known.move.number))
+    owner.apply(internal_commands.BeginMove(symbol, target.shard))
+    known = owner.ask(reads.GetPendingSync(0)).map
+    number, adopt = known.move.number, internal_commands.AdoptMap(known)
+    source.apply(adopt, internal_commands.ExportSymbol(number))
     chunks = source.ask(reads.GetMigrationChunks(0, 1 << 30)).chunks
     deliveries = [
         internal_commands.ImportChunk(number, n, len(chunks), each) for n, each in enumerate(chunks)
     ]
-    results, _ = target.apply(internal_commands.AdoptMap(known), *deliveries)
-    source.apply(internal_commands.EndMove(number, has_arrived=True))
-    target.apply(internal_commands.AdoptMap(source.ask(reads.GetPendingSync(0)).map))
+    results, _ = target.apply(adopt, *deliveries)
+    owner.apply(internal_commands.EndMove(number, has_arrived=True))
+    for shard in (source, target):
+        shard.apply(internal_commands.AdoptMap(owner.ask(reads.GetPendingSync(0)).map))
     return [result.reason for result in results[1:]]
 
 

@@ -14,7 +14,7 @@ from quorumex.venue.schema import commands as c
 from quorumex.venue.schema import events as e
 from quorumex.venue.schema import internal_commands, reads, snapshot_rows
 from quorumex.venue.schema.symbol_map import OWNER, Move, SymbolMap
-from support.venues import LocalVenue, command_of
+from support.venues import LocalVenue, command_of, move_symbol, two_shards
 
 from .fleet import Fleet
 
@@ -328,3 +328,17 @@ def test_the_map_stays_small_enough_to_copy(source):
     crowded = SymbolMap(2, 1, [[], []], {f"{n:064}": 1 for n in range(10_000)})
     away, home = internal_commands.BeginMove("X", 1), internal_commands.BeginMove("0" * 64, 0)
     assert reasons(source, internal_commands.AdoptMap(crowded), away, home) == ["", "bad_move", ""]
+
+
+def test_a_command_that_was_routed_before_its_symbol_left_is_rejected_after_it_has_returned():
+    home, away = two_shards(rules=2)
+    home.apply(c.AddInstrument("X"), c.AddInstrument("Y"))
+    before = home.ask(reads.GetPendingSync(0)).map_version
+    move_symbol(home, away, "X")
+    move_symbol(away, home, "X", owner=home)
+    after = home.ask(reads.GetPendingSync(0)).map_version
+    cancels = c.Cancel("a", "X", "1"), c.Cancel("a", "Y", "1")
+    home.restore()
+    for version, reason in ((before, "wrong_shard"), (after, "unknown_order")):
+        results, _ = home.apply(*cancels, map_version=version)
+        assert [result.reason for result in results] == [reason, "unknown_order"]

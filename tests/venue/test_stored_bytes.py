@@ -198,6 +198,7 @@ def test_the_stored_rows_open_whole():
             snapshot_rows.ForgottenRow("t", "a", "X", "r", True, 5),
             [14, "t", "a", "X", "r", True, 5],
         ),
+        (snapshot_rows.DepartureRow("X", 3), [15, "X", 3]),
         (snapshot_rows.TimedOrderRow(*range(21)), [11, *range(21)]),
     ],
     ids=lambda value: type(value).__name__,

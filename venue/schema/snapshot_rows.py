@@ -233,6 +233,13 @@ class ForgottenRow(msgspec.Struct, array_like=True, gc=False, tag=14, frozen=Tru
     first_sent_ns: int
 
 
+class DepartureRow(_Record, tag=15):
+    """The last move that took a symbol from this shard."""
+
+    symbol: str
+    move: int
+
+
 RowV1 = (
     Counters
     | InstrumentRow
@@ -245,7 +252,7 @@ RowV1 = (
     | MigrationHeader
     | OwnerRow
 )
-Row = RowV1 | TimedOrderRow | TimedRequestRow | HighWaterRow | ForgottenRow
+Row = RowV1 | TimedOrderRow | TimedRequestRow | HighWaterRow | ForgottenRow | DepartureRow
 
 decode_rows = msgspec.msgpack.Decoder(list[Row]).decode
 decode_order = msgspec.msgpack.Decoder(OrderRow | TimedOrderRow).decode

@@ -5,6 +5,7 @@ and the target lists the symbol when the last chunk has come. Only a map without
 source drop the chunks. So the symbol is never on two shards, and never lost.
 """
 
+from collections.abc import Sequence
 from typing import Final
 
 from msgspec.structs import replace
@@ -12,7 +13,7 @@ from msgspec.structs import replace
 from quorumex.venue.orders.validation import check_name, check_range
 from quorumex.venue.risk import credit_shares, kill_switch
 from quorumex.venue.schema import internal_commands
-from quorumex.venue.schema.commands import MARKET_CLOSED, MAX_TEXT_LENGTH, encode
+from quorumex.venue.schema.commands import MARKET_CLOSED, MAX_TEXT_LENGTH, Command, MultiLeg, encode
 from quorumex.venue.schema.events import SymbolMoved
 from quorumex.venue.schema.reject_reasons import (
     BAD_MOVE,
@@ -34,6 +35,20 @@ def check_reaches_all(state: ShardState, map_version: int) -> None:
     """Reject a command meant for every shard if its sender's map is too old to reach them all."""
     if map_version < max(state.map.grown_in, state.departure):
         raise Rejection(WRONG_SHARD, "a shard has been added, or a symbol has moved")
+
+
+def check_has_not_left(state: ShardState, command: Command, map_version: int) -> None:
+    """Reject a command that was routed before its symbol left, even if the symbol has come back.
+
+    Its sender's earlier commands may have been rejected meanwhile, and it must not overtake them.
+    """
+    if isinstance(command, internal_commands.InternalCommand):
+        return
+    parts: Sequence[object] = command.legs if isinstance(command, MultiLeg) else [command]
+    for part in parts:
+        symbol: str = getattr(part, "symbol", "")
+        if map_version < state.departures.get(symbol, 0):
+            raise Rejection(WRONG_SHARD, f"{symbol} has moved since the command was routed")
 
 
 def run(state: ShardState, command: internal_commands.InternalCommand) -> None:

@@ -61,6 +61,8 @@ def pack(state: ShardState, instrument: Instrument, move: Move) -> list[bytes]:
             before[account] = credit.exposure(account, account.credit_line)
         state.events.count_work()
     _remove(state, instrument, live, finished)
+    if state.events.rules >= CONDITIONS_VERSION:
+        state.departures[move.symbol] = move.number
     for account in owners:
         account.last_move = move.number
         state.events.count_work()

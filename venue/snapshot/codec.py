@@ -19,6 +19,7 @@ from quorumex.venue.schema.msgpack_writer import MsgpackWriter
 from quorumex.venue.schema.snapshot_rows import (
     AccountRow,
     Counters,
+    DepartureRow,
     ForgottenRow,
     HighWaterRow,
     InstrumentRow,
@@ -152,6 +153,8 @@ def _rows_before_orders(state: ShardState) -> Iterator[Row]:
         yield request_row(state, key)
     yield from high_water_rows(state)
     yield from state.forgotten.recent
+    for symbol, move in state.departures.items():
+        yield DepartureRow(symbol, move)
 
 
 def _read_row(state: ShardState, row: Row) -> None:
@@ -170,6 +173,8 @@ def _read_row(state: ShardState, row: Row) -> None:
         raise_mark(state.ensure_account(row.tenant, row.account), row.first_sent_ns)
     elif isinstance(row, ForgottenRow):
         state.forgotten.recent[row] = state.ensure_account(row.tenant, row.account)
+    elif isinstance(row, DepartureRow):
+        state.departures[row.symbol] = row.move
     elif isinstance(row, PositionRow):
         account = state.ensure_account(row.tenant, row.account)
         state.instruments[row.symbol].positions[account] = Position(int(row.qty), int(row.cost))

@@ -51,6 +51,7 @@ class ShardState:
         self.map = SymbolMap()
         self.migration_chunks: list[bytes] = []  # The symbol that is leaving or arriving.
         self.departure = 0  # The last move that this shard was asked to start.
+        self.departures: dict[str, int] = {}  # By symbol: the last move that took it from here.
         # Pending syncs: accounts whose kill switch or credit limit other shards have yet to get.
         self.pending_switches: dict[Account, None] = {}
         self.pending_credits: dict[Account, None] = {}
