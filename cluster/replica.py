@@ -201,6 +201,7 @@ class Replica:
         """Run the timers of Raft, the compactor and the periodic tasks."""
         now, raft = self._clock.now(), self.raft
         self.shard_clock.update(self.log.members, self.machine.time_ns)
+        self.compactor.trusts_time = self.shard_clock.was_agreed
         if self.machine.applied >= self._catch_up_index:
             self._catch_up_index, self._caught_up_at = raft.commit, now
         self._commit_at_tick = raft.commit

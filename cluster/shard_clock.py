@@ -26,6 +26,7 @@ class ShardClock:
     def __init__(self, me: int, own: Clock) -> None:
         self.now = own.now
         self.is_known = False  # A quorum's clocks have been heard lately.
+        self.was_agreed = False  # A quorum's clocks have agreed, since this node started.
         self.skew_s = 0.0  # How far this node's wall clock is ahead of the shard's time.
         self._me = me
         self._own = own
@@ -60,17 +61,18 @@ class ShardClock:
         expected_ns = _aged(*self._time, now) if self._time[0] else log_time_ns
         self.is_known = len(latest_first) >= members.quorum
         if self.is_known:
-            expected_ns = _choose(latest_first, members.quorum, own_ns, expected_ns)
+            reached_ns = latest_first[members.quorum - 1]  # A quorum has come at least this far.
+            if sum(_agree(each, reached_ns) for each in latest_first) >= members.quorum:
+                self.was_agreed = True
+                expected_ns = own_ns if _agree(own_ns, reached_ns) else reached_ns
+            else:
+                expected_ns = max(reached_ns, min(expected_ns, latest_first[0]))
         self._time = expected_ns, now
         self.skew_s = (own_ns - expected_ns) / 1e9 if self.is_known else 0.0
 
 
-def _choose(latest_first: list[int], quorum: int, own_ns: int, expected_ns: int) -> int:
-    """Return the shard's time, from the voters' clocks and the time that was expected by now."""
-    reached_ns = latest_first[quorum - 1]  # A quorum of the clocks has come at least this far.
-    if sum(abs(each - reached_ns) <= TOLERANCE_NS for each in latest_first) < quorum:
-        return max(reached_ns, min(expected_ns, latest_first[0]))
-    return own_ns if abs(own_ns - reached_ns) <= TOLERANCE_NS else reached_ns
+def _agree(first_ns: int, second_ns: int) -> bool:
+    return abs(first_ns - second_ns) <= TOLERANCE_NS
 
 
 def _aged(wall_ns: int, at: float, now: float) -> int:

@@ -85,6 +85,7 @@ class Compactor:
         self.housekeeping_error = ""  # Why the last step failed, if it did.
         self.digests: dict[int, str] = {}  # Of the snapshots that this process has made, by index.
         self.is_paused = False  # A snapshot transfer is writing to the pack stores.
+        self.trusts_time = False  # Until it does, no archive is deleted for its age.
         self._store = store
         self._packs = store.packs
         self._raft = raft
@@ -246,7 +247,7 @@ class Compactor:
         archives = [
             (pack_store, dict(pack_store.sizes)) for pack_store in (packs.inputs, packs.events)
         ]
-        now_ns = self._clock.wall_ns()
+        now_ns = self._clock.wall_ns() if self.trusts_time else 0
 
         def job() -> None:
             store.input_journal.drop_before(inputs_needed_from)

@@ -22,6 +22,7 @@ from quorumex.client import (
     Weekday,
 )
 from quorumex.cluster.settings import Archive, Snapshots
+from quorumex.cluster.state_machine.inputs import Proposal, encode
 from quorumex.ops.admin.members import get_status
 from support.simulation import simulated_cluster
 
@@ -106,3 +107,23 @@ def test_a_new_epoch_sets_log_time_right_and_timers_keep_what_they_had_left():
         assert through_sdk(second, lambda client: open_after(client, 5)) == [False, False]
         assert through_sdk(second, lambda client: client.book("S").state) is MarketState.OPEN
         assert problems(second) == []
+
+
+def test_log_time_in_the_future_does_not_age_the_archive_of_a_node_that_starts():
+    with simulated_cluster(1, snapshots=Snapshots(input_bytes=5000), archive=Archive()) as first:
+        first.set_up()
+        first.invariants[0].emitted = lambda *_: None
+        first.request_interval_s = 0.05
+        first.world.run(1)
+        first.request_interval_s = None
+        first.world.run(1)
+        leader = first.leader()
+        far_ns = leader.clock.wall_ns() + 400 * 24 * HOUR_S * 10**9
+        entry = encode(Proposal(far_ns, []))  # As a leader of release 0.1.0 could stamp it.
+        leader.feed(lambda replica: replica.raft.propose(leader.clock.now(), entry))
+        first.world.run(1)
+        assert problems(first)[0].startswith("log time is")
+
+        second = Disaster(first).restore(with_mistake=False)
+        second.world.run(1)
+        assert all(node.packs().events.holding(1) for node in second.living())
