@@ -58,7 +58,9 @@ class ShardClock:
             for peer, (wall_ns, at) in self._reports.items()
         } | {self._me: own_ns}
         latest_first = sorted((times[n] for n in members.voters if n in times), reverse=True)
-        expected_ns = _aged(*self._time, now) if self._time[0] else log_time_ns
+        expected_ns = _aged(*self._time, now)
+        if not self.was_agreed:  # Log time is all there is to go by, and it grows during a replay.
+            expected_ns = max(expected_ns, log_time_ns)
         self.is_known = len(latest_first) >= members.quorum
         if self.is_known:
             reached_ns = latest_first[members.quorum - 1]  # A quorum has come at least this far.

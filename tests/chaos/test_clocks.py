@@ -22,9 +22,9 @@ from quorumex.client import (
     Weekday,
 )
 from quorumex.cluster.settings import Archive, Snapshots
-from quorumex.cluster.state_machine.inputs import Proposal, encode
+from quorumex.cluster.state_machine.inputs import Proposal, TakeSnapshot, encode
 from quorumex.ops.admin.members import get_status
-from support.simulation import simulated_cluster
+from support.simulation import request, simulated_cluster
 
 HOUR_S = 3600
 
@@ -127,3 +127,18 @@ def test_log_time_in_the_future_does_not_age_the_archive_of_a_node_that_starts()
         second = Disaster(first).restore(with_mistake=False)
         second.world.run(1)
         assert all(node.packs().events.holding(1) for node in second.living())
+
+
+def test_timers_run_after_a_restart_with_one_clock_slow_and_the_third_node_down():
+    with simulated_cluster(1, snapshots=Snapshots()) as cluster:
+        cluster.set_up()
+        request(cluster.leader(), TakeSnapshot())
+        cluster.world.run(10)
+        through_sdk(cluster, start_timers)
+        cluster.world.run(1)
+        cluster.nodes[1].clock.wall_offset_s = -HOUR_S
+        for node in cluster.living():
+            node.kill()
+        cluster.nodes[1].start()
+        cluster.nodes[2].start()
+        assert through_sdk(cluster, lambda client: open_after(client, 7)) == [False, False]
