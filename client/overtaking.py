@@ -23,6 +23,11 @@ class Scope(NamedTuple):
     side: int  # 0 for either.
     is_grouped: bool  # Any open order of its account and symbol may be in its group.
 
+    @property
+    def concerns_many(self) -> bool:
+        """Whether it may concern other orders than the one with its id."""
+        return self.is_grouped or self.kind == "mass_cancel"
+
 
 def scope_of(request: bytes) -> Scope | None:
     """Return the scope of an encoded TradeRequest, or None unless it is one trader's command."""
@@ -47,13 +52,15 @@ def scope_of(request: bytes) -> Scope | None:
 
 def may_overtake(later: Scope | None, earlier: Scope | None) -> bool:
     """Whether a command may be applied before one that was sent earlier."""
-    if later is None or earlier is None or earlier.is_cancel or not later.is_cancel:
+    if later is None or earlier is None or not later.is_cancel:
         return False
-    if later.account != earlier.account or later.kind == "cancel_on_disconnect":
+    if later.account != earlier.account:
         return True
-    if later.symbols and later.symbols.isdisjoint(earlier.symbols):
+    if later.kind == "cancel_on_disconnect":
+        return earlier.kind != later.kind
+    if later.symbols and earlier.symbols and later.symbols.isdisjoint(earlier.symbols):
         return True
-    if earlier.is_grouped:
+    if earlier.concerns_many:
         return False
     if later.kind == "mass_cancel":
         return bool(later.side and earlier.side and later.side != earlier.side)

@@ -11,6 +11,7 @@ gateway reports nothing, the account may have a burst unanswered. It does no I/O
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Final
 
 from quorumex.client.overtaking import Scope, may_overtake
@@ -47,15 +48,25 @@ class Throttle:
         """Yield the positions of the queued commands that may be sent now, in their order."""
         spent = _charges(unanswered)
         held: list[Scope] = []
+        # By id, or "" for any id: the likeliest to hold up a cancel, so that few search all `held`.
+        likeliest: dict[str, Scope] = {}
         self.retry_at = math.inf
         for position, scope in enumerate(queued):
-            if scope is None or scope.is_cancel:
-                if not all(may_overtake(scope, earlier) for earlier in reversed(held)):
+            if scope is None:
+                if held:
                     return
-            elif held or not self._spend(scope.account, spent, now):
-                held.append(scope)
+                yield position
                 continue
-            yield position
+            if scope.is_cancel:
+                ahead = chain(filter(None, map(likeliest.get, (scope.id, ""))), reversed(held))
+                may_go = all(may_overtake(scope, earlier) for earlier in ahead)
+            else:
+                may_go = not held and self._spend(scope.account, spent, now)
+            if may_go:
+                yield position
+            else:
+                held.append(scope)
+                likeliest["" if scope.concerns_many else scope.id] = scope
 
     def _spend(self, account: str, spent: Counter[str], now: float) -> bool:
         """Count one more command as sent, if the account has the allowance. Return whether so."""

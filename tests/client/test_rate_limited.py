@@ -46,8 +46,10 @@ def test_a_cancel_overtakes_orders_that_are_held_back_but_not_its_own(limited):
             client.execute(order)
         held = list(map(client.send, orders[BURST:]))  # They fill the queue.
         assert client.execute(cancel(orders[0])).cancelled
-        held += [client.send(cancel(orders[-1])), client.send(MassCancel("ann"))]
-        assert len(client.open_orders("ann")) == BURST - 1
+        held.append(client.send(cancel(orders[-1])))
+        assert client.execute(cancel(orders[1])).cancelled
+        held.append(client.send(MassCancel("ann")))
+        assert len(client.open_orders("ann")) == BURST - 2
     finally:
         client._disconnect(wait=False)
     assert {type(each.exception()) for each in held} == {NotAppliedError}
@@ -59,8 +61,8 @@ def test_a_cancel_overtakes_tasks_that_wait_for_room(limited):
         orders = bids("bob", 30)
         try:
             await client.execute(orders[0])
-            commands = [*orders[1:], cancel(orders[0]), cancel(orders[-1])]
-            *_, overtaking, following = tasks = [
+            commands = [*orders[1:], cancel(orders[-1]), cancel(orders[0])]
+            *_, following, overtaking = tasks = [
                 asyncio.create_task(client.execute(each)) for each in commands
             ]
             assert (await overtaking).cancelled

@@ -90,6 +90,10 @@ def session():
         (MassCancel("ann", "C"), MultiLeg("ann", LEGS)),
         (MassCancel("ann", side=Side.SELL), bid("1")),
         (CancelOnDisconnect("ann"), bid("1")),
+        (CancelOnDisconnect("ann"), MassCancel("ann")),
+        (cancel("1"), cancel("2")),
+        (cancel("1"), MassCancel("ann", "B")),
+        (cancel("1"), MassCancel("bob")),
     ],
 )
 def test_a_cancel_overtakes_what_it_cannot_affect(later, earlier):
@@ -105,7 +109,12 @@ def test_a_cancel_overtakes_what_it_cannot_affect(later, earlier):
         (cancel("1"), MultiLeg("ann", LEGS, "1")),
         *((cancel("1"), change("ann", "A", "1", 5)) for change in (Amend, Reduce, Replace)),
         (cancel("1"), Pause("ann", "A", "1")),
-        (cancel("1"), cancel("2")),
+        (cancel("1"), cancel("1")),
+        (cancel("1"), MassCancel("ann")),
+        (cancel("1"), MassCancel("ann", "A", Side.SELL)),
+        (MassCancel("ann", "A", Side.SELL), cancel("1")),
+        (MassCancel("ann", "A"), MassCancel("ann")),
+        (CancelOnDisconnect("ann", 0), CancelOnDisconnect("ann")),
         (cancel("1"), SetQuote("B", TEN, TEN)),
         (MassCancel("ann"), bid("1", symbol="B")),
         (MassCancel("ann", "A", Side.BUY), bid("1")),
@@ -127,11 +136,11 @@ def test_orders_go_at_the_rate_and_cancels_at_once(session):
     assert session.send() == "c"
 
 
-def test_a_cancel_waits_for_its_own_order_and_nothing_passes_it(session):
-    session.add("c d -c -a e")
-    assert session.send() is None
+def test_a_cancel_waits_for_its_own_order_and_holds_up_no_other_cancel(session):
+    session.add("c d -d -c -a e")
+    assert [session.send(), session.send()] == ["-a", None]
     session.now = 0.1
-    assert [session.send(), session.send()] == ["c -c", "-a"]
+    assert [session.send(), session.send()] == ["c -c", None]
 
 
 def test_within_the_limit_nothing_overtakes():
