@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from datetime import date, datetime, time
 from decimal import Decimal
+from typing import Any, Final
 
 import msgspec
 
@@ -19,6 +20,9 @@ from quorumex.client.enums import (
     Trigger,
     Weekday,
 )
+
+RECORD: Final = "_first_send"  # This and the next are keys of a command's `__dict__`.
+PICKLED_TIME: Final = "_first_sent_ns"
 
 _ID_BYTES = 16
 _IDS_AT_ONCE = 256  # Asking the system for each id would hand the GIL to another thread each time.
@@ -38,6 +42,14 @@ def _new_id() -> str:
 
 class _Command(msgspec.Struct, frozen=True, dict=True):
     """The base of the commands. An instance's `__dict__` has its record in first_sends.py."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle a command whose outcome is unknown with its first-send time."""
+        record, time_ns = vars(self).get(RECORD), vars(self).get(PICKLED_TIME)
+        if record is not None:
+            time_ns = record.time_in_doubt_ns
+        state = None if time_ns is None else {PICKLED_TIME: time_ns}
+        return type(self), msgspec.structs.astuple(self), state
 
 
 class NewOrder(_Command, frozen=True):

@@ -17,11 +17,10 @@ import msgspec
 
 from quorumex.api.conditions import AccountVersion
 from quorumex.client.clock import datetime_of
-from quorumex.client.commands import Command, MultiLeg, NewOrder, SetAccount
+from quorumex.client.commands import PICKLED_TIME, RECORD, Command, MultiLeg, NewOrder, SetAccount
 from quorumex.client.errors import NotAppliedError
 from quorumex.client.results import Result
 
-_ATTRIBUTE: Final = "_first_send"
 _MAX_IN_DOUBT: Final = 1_000_000
 _SETTLED_S: Final = 3600.0  # So long after its outcome is known, an equal command is a new one.
 
@@ -43,6 +42,11 @@ class FirstSend(msgspec.Struct, gc=False):
     is_void: bool = False  # Sending the command again is not a resend.
     settled_at: float | None = None  # When the outcome became known, after it had been in doubt.
 
+    @property
+    def time_in_doubt_ns(self) -> int | None:
+        """Its time, unless the outcome is known."""
+        return None if self.is_void or self.was_carried_out else self.time_ns
+
 
 class FirstSends:
     """The records of the commands that are under way or have been in doubt."""
@@ -63,15 +67,17 @@ class FirstSends:
             return None
         attributes = command.__dict__
         with self._lock:
-            record: FirstSend | None = attributes.get(_ATTRIBUTE)
+            record: FirstSend | None = attributes.get(RECORD)
             if record is None or record.is_void:
                 record = self._find(key, name)
+            if record is None and PICKLED_TIME in attributes:
+                record = FirstSend(key, name, attributes[PICKLED_TIME], was_in_doubt=True)
             if record is None or not (key or record.was_in_doubt):
                 record = FirstSend(key, name)
             else:
                 record.is_resent = True
             record.senders += 1
-            attributes[_ATTRIBUTE] = record
+            attributes[RECORD] = record
             if key:
                 self._under_way[record.key] = record
         return record
@@ -122,7 +128,7 @@ class FirstSends:
 
 def first_sent_at_of(order: NewOrder) -> datetime | None:
     """Return the first-send time with which an order has been sent, if any."""
-    record: FirstSend | None = vars(order).get(_ATTRIBUTE)
+    record: FirstSend | None = vars(order).get(RECORD)
     if record is None or record.is_void or not record.time_ns:
         return order.first_sent_at
     return datetime_of(record.time_ns)

@@ -1,5 +1,6 @@
 """Which commands the SDK takes for a resend, and so sends with the time of the first attempt."""
 
+import pickle
 from datetime import UTC, datetime
 from decimal import Decimal
 from itertools import count
@@ -66,3 +67,16 @@ def test_other_terms_are_new_after_an_hour_in_doubt(sends, order, monkeypatch):
     monkeypatch.setattr(first_sends, "_SETTLED_S", -1)
     assert send(sends, replace(order, qty=2), LOST) != first_ns
     assert send(sends, replace(order), LOST) == first_ns
+
+
+def test_a_command_in_doubt_takes_its_time_to_another_process(sends, order):
+    first_ns = send(sends, order, LOST)
+    for _ in range(2):
+        order, original = pickle.loads(pickle.dumps(order)), order
+        assert order == original
+    assert send(FirstSends(), order, DONE) == first_ns
+
+
+def test_a_command_whose_outcome_is_known_is_pickled_as_a_new_one(sends, order):
+    first_ns = send(sends, order, DONE)
+    assert send(FirstSends(), pickle.loads(pickle.dumps(order)), DONE) != first_ns
