@@ -229,9 +229,9 @@ class Batches:
         return [self._take_group(position - gone) for gone, position in enumerate(positions)]
 
 
-def check_size(data: bytes, count: int) -> None:
-    """Raise `ValueError` if the commands do not fit in one batch."""
-    if count > MAX_BATCH_COMMANDS or len(data) > _MAX_GROUP_BYTES:
+def check_size(data: bytes, count: int, spare_bytes: int = 0) -> None:
+    """Raise `ValueError` if the commands do not fit in one batch, with some bytes to spare."""
+    if count > MAX_BATCH_COMMANDS or len(data) + spare_bytes > _MAX_GROUP_BYTES:
         raise ValueError(f"{count} commands in {len(data)} bytes are too much for one batch")
 
 

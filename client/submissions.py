@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
+from typing import Final
 
 import msgspec
 
@@ -16,6 +17,8 @@ from quorumex.client.futures import RunningFuture
 from quorumex.client.jobs import Answer
 from quorumex.client.results import Result, result_from
 from quorumex.v1 import commands_pb2
+
+_MAX_ADDED_BYTES: Final = 1024  # To a command's message on its way: its framing and conditions.
 
 Outcomes = Sequence[commands_pb2.Result] | BaseException
 """A result for each of some commands, or the error with which all of them have failed."""
@@ -41,7 +44,7 @@ class Submission(msgspec.Struct, gc=False):
 def submission_of(command: Command, future: AnyFuture) -> Submission:
     """Encode a command. Raises `TypeError` or `ValueError` if it cannot be sent."""
     kind, body, route = encode(command)
-    check_size(body, 1)
+    check_size(body, 1, _MAX_ADDED_BYTES)
     return Submission(future, kind, body, route)
 
 

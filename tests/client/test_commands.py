@@ -19,11 +19,13 @@ from quorumex.client import (
     SetQuote,
     Side,
     TimeInForce,
+    batches,
 )
 from quorumex.client.clock import datetime_of
 from quorumex.client.encoding import to_api
 from quorumex.client.fast_encode import encode, request_of
 from quorumex.client.jobs import route_of
+from quorumex.client.submissions import submission_of
 from quorumex.v1.exchange_pb2 import TradeRequest
 
 ORDER = NewOrder("ann", "ACME", Side.BUY, 10, Decimal("10.25"))
@@ -85,3 +87,13 @@ def test_default_ids_differ():
 
 def test_a_forked_process_has_ids_of_its_own():
     assert len(set(subprocess.check_output([sys.executable, "-c", FORK]).split())) == 2
+
+
+def test_a_command_that_is_taken_still_fits_in_a_batch_with_its_time():
+    def size_on_the_way(length):
+        taken = submission_of(replace(ORDER, id="x" * length), None)
+        return len(request_of(taken.kind, taken.body, 1 << 60))
+
+    limit = batches._MAX_GROUP_BYTES
+    sizes = [outcome(size_on_the_way, limit - less) for less in (*range(0, 80, 8), 2000)]
+    assert max(size for size in sizes if isinstance(size, int)) <= limit
