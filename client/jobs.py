@@ -98,6 +98,12 @@ class Job:
     def routes(self) -> list[str]:
         return list(map(route_of, self.commands))
 
+    @property
+    def is_enable(self) -> bool:
+        """Whether it is a client's lone `SetAccount`, and enables the account."""
+        first = self.first_send
+        return first is not None and not first.key and self.commands[0].set_account.enabled
+
     def account_at(self, position: int) -> str:
         """Return the account of the command at this position, or "" if it has none."""
         command = self.commands[position]

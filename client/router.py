@@ -208,9 +208,10 @@ class Router:
         """Whether the job cannot go straight to the shards.
 
         That is so while the map may be stale, for a `SetAccount` on several shards, and for a mass
-        cancel that would overtake held commands.
+        cancel that would overtake held commands. It is also so for an enable on one shard: in a
+        session it would have no version, and could undo a disable made after it was given up.
         """
-        if self._maps.may_be_stale:
+        if self._maps.may_be_stale or (job.is_enable and self.conditions.are_everywhere):
             return True
         if known.shard_count == 1 and not self._dispatcher.held:
             return False

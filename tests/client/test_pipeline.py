@@ -17,6 +17,7 @@ from quorumex.client import (
     NotAppliedError,
     OutcomeUnknownError,
     QuorumexError,
+    SetAccount,
     SetQuote,
     Side,
 )
@@ -25,7 +26,7 @@ from quorumex.client.gateways import Gateways
 from quorumex.client.pipeline import Pipeline
 from quorumex.v1.commands_pb2 import Command
 from quorumex.v1.exchange_pb2 import TradeRequest
-from support.clusters import client_of, token_for
+from support.clusters import client_of, token_for, wait_for
 from support.raw import buy, connect
 
 TEN = Decimal(10)
@@ -152,6 +153,27 @@ def test_closing_needs_no_new_token(delayed):
     delayed.send(OSError("the issuer is down"), Broken())
     delayed.pipeline.close()
     assert not delayed.arrives()
+
+
+def test_a_delayed_enable_does_not_undo_a_later_disable_on_one_shard(
+    shared_cluster, operator, symbol
+):
+    def hold(request, **_):
+        held.append(request)
+        raise Broken(grpc.StatusCode.INTERNAL, [("quorumex-reason", "INTERNAL")])
+
+    wait_for(lambda: list(operator._gateways.symbol_map().rules) == [2], "the newest rules")
+    held = []
+    with client_of(shared_cluster) as client:
+        changes = [SetAccount(symbol, enabled=each) for each in (False, True, False, True, False)]
+        assert not any(result.rejected for result in client.execute_many(changes))
+        admin = client._gateways.current.admin
+        deliver, admin.SetAccount = admin.SetAccount, hold
+        with pytest.raises(OutcomeUnknownError):
+            client.execute(SetAccount(symbol, enabled=True))
+        assert not operator.execute(SetAccount(symbol, enabled=False)).rejected
+        assert deliver(held[0]).result.reason == "superseded"
+    assert not operator.account(symbol).enabled
 
 
 def test_events_that_cannot_be_fetched_are_not_empty(operator, symbol):
