@@ -45,6 +45,7 @@ from quorumex.journal.errors import StorageError
 _PERIODIC_SLACK_S: Final = 0.06  # So that a leader's periodic tasks go with a heartbeat.
 _KEEPING_UP_S: Final = 0.25
 _SNAPSHOT_TURN_S: Final = 0.05
+_CLOCK_AGREEMENT_WAIT_S: Final = 10.0
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ class Replica:
         self._snapshot_at: float | None = None  # Until then, nothing more is applied.
         self._commit_at_tick = self._catch_up_index = self.raft.commit
         self._caught_up_at = -math.inf
-        self._events_fit_at = now
+        self._events_fit_at = self._started_at = now
 
     def status(self) -> Status:
         return Status(
@@ -233,7 +234,7 @@ class Replica:
 
     def propose(self) -> None:
         """Turn queued requests into log entries, if this node is serving and knows the time."""
-        if (sequencer := self._current_sequencer()) and self.shard_clock.is_known:
+        if (sequencer := self._current_sequencer()) and self._knows_time():
             wall_ns = self.shard_clock.wall_ns()
             if self.shard_clock.is_shared_by_all:  # Release 0.1.0 cannot read that input.
                 sequencer.reset_time_if_due(wall_ns)
@@ -266,6 +267,19 @@ class Replica:
 
     def close(self) -> None:
         self._time_slicer.abandon()
+
+    def _knows_time(self) -> bool:
+        """Whether the shard's time is certain enough to stamp an entry.
+
+        A new epoch has one chance to set log time right. So if its first voters' clocks disagree,
+        it waits a while for the others to start.
+        """
+        clock = self.shard_clock
+        if not clock.is_known:
+            return False
+        if clock.was_agreed or not self.machine.may_reset_time:
+            return True
+        return self._clock.now() >= self._started_at + _CLOCK_AGREEMENT_WAIT_S
 
     def _is_busy(self) -> bool:
         """Whether anything is under way that ticks must watch over, or move on."""

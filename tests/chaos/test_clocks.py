@@ -57,6 +57,16 @@ def problems(cluster):
     return list(cluster.as_operator("status", get_status).shards[0].problems)
 
 
+def stamp_ahead(cluster, seconds):
+    """Log an entry as a leader of release 0.1.0 does whose clock is fast."""
+    leader = cluster.leader()
+    cluster.invariants[0].emitted = lambda *_: None
+    entry = encode(Proposal(leader.clock.wall_ns() + seconds * 10**9, []))
+    leader.feed(lambda replica: replica.raft.propose(leader.clock.now(), entry))
+    cluster.world.run(1)
+    assert problems(cluster)[0].startswith("log time is")
+
+
 @pytest.mark.parametrize(("error_s", "word"), [(HOUR_S, "fast"), (-HOUR_S, "slow")])
 def test_one_wrong_clock_does_not_move_log_time(error_s, word):
     with simulated_cluster(1) as cluster:
@@ -112,18 +122,11 @@ def test_a_new_epoch_sets_log_time_right_and_timers_keep_what_they_had_left():
 def test_log_time_in_the_future_does_not_age_the_archive_of_a_node_that_starts():
     with simulated_cluster(1, snapshots=Snapshots(input_bytes=5000), archive=Archive()) as first:
         first.set_up()
-        first.invariants[0].emitted = lambda *_: None
         first.request_interval_s = 0.05
         first.world.run(1)
         first.request_interval_s = None
         first.world.run(1)
-        leader = first.leader()
-        far_ns = leader.clock.wall_ns() + 400 * 24 * HOUR_S * 10**9
-        entry = encode(Proposal(far_ns, []))  # As a leader of release 0.1.0 could stamp it.
-        leader.feed(lambda replica: replica.raft.propose(leader.clock.now(), entry))
-        first.world.run(1)
-        assert problems(first)[0].startswith("log time is")
-
+        stamp_ahead(first, 400 * 24 * HOUR_S)
         second = Disaster(first).restore(with_mistake=False)
         second.world.run(1)
         assert all(node.packs().events.holding(1) for node in second.living())
@@ -142,3 +145,18 @@ def test_timers_run_after_a_restart_with_one_clock_slow_and_the_third_node_down(
         cluster.nodes[1].start()
         cluster.nodes[2].start()
         assert through_sdk(cluster, lambda client: open_after(client, 7)) == [False, False]
+
+
+def test_a_new_epoch_sets_log_time_right_though_the_fast_clock_starts_before_the_third_node():
+    with simulated_cluster(1) as first:
+        first.set_up()
+        stamp_ahead(first, HOUR_S)
+        second = Disaster(first).restore(with_mistake=False)
+        fast, _, late = second.living()
+        fast.clock.wall_offset_s, late.is_gone = HOUR_S, True
+        second.world.run(0.1)
+        late.is_gone = False
+        second.world.after(3, late.start)
+        through_sdk(second, start_timers)
+        assert through_sdk(second, lambda client: open_after(client, 7)) == [False, False]
+        assert problems(second) == [f"the clock of node {fast.id} is {HOUR_S} s fast"]
