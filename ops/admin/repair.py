@@ -44,6 +44,7 @@ from quorumex.venue.schema.internal_commands import (
     ExportSymbol,
     ImportChunk,
     KillSwitch,
+    SplitCredit,
     TakeShare,
 )
 from quorumex.venue.schema.reject_reasons import SUPERSEDED
@@ -113,7 +114,7 @@ class Repair:
                 if key not in switches or switch.stamp > switches[key].stamp:
                     switches[key] = switch
             for key, credit in summary.credits.items():
-                if key not in limits or credit.version > limits[key].version:
+                if key not in limits or _age_of(credit) > _age_of(limits[key]):
                     limits[key] = credit
                 if key in summary.pending_credits:
                     pending.add((key, credit.version))
@@ -131,6 +132,12 @@ class Repair:
                 for key, credit in limits.items()
                 if (key, credit.version) not in pending
                 and (key not in summary.credits or summary.credits[key].version < credit.version)
+            )
+            # Gateways would split these again, and the other shards refuse a second split.
+            missed += (
+                SplitCredit(limits[key])
+                for key, own in summary.credits.items()
+                if own.version == limits[key].version and own != limits[key]
             )
             for start in range(0, len(missed), _ACCOUNTS_PER_ENTRY):
                 self._entries[shard].append(missed[start : start + _ACCOUNTS_PER_ENTRY])
@@ -240,10 +247,16 @@ class Repair:
         return self._version
 
 
+def _age_of(credit: Credit) -> tuple[int, int, bool]:
+    """Return a key that sorts a limit after the older ones, and a split after its own limit."""
+    return *credit.version, bool(credit.shares)
+
+
 def _execute(replay: Replay, commands: Sequence[Command]) -> None:
     for command, result in zip(commands, replay.execute(commands), strict=True):
         # A shard that learns of an added one splits its limits afresh, which supersedes a share.
-        if result.reason and not (isinstance(command, TakeShare) and result.reason == SUPERSEDED):
+        is_share = isinstance(command, TakeShare | SplitCredit)
+        if result.reason and not (is_share and result.reason == SUPERSEDED):
             raise _beyond_repair(f"{type(command).__name__} was rejected: {result.message}")
 
 

@@ -123,6 +123,18 @@ def test_a_shard_is_given_the_kill_switch_and_the_credit_limit_that_it_missed(mo
     assert summarize_venue(replays[0].venue).credits["", "ann"] == split
 
 
+def test_a_shard_is_given_the_split_of_its_own_limit_that_it_missed():
+    shards = Shards(2)
+    shards.run(0, commands.SetAccount("ann", credit_limit="10"))
+    stale = shards.ends()[0]
+    limit = summarize_venue(shards.logs[0].venue).credits["", "ann"]
+    split = internal_commands.Credit("", "ann", limit.stamp, limit.round, "10", ["1", "9"])
+    shards.run(0, internal_commands.SplitCredit(split))
+    shards.run(1, internal_commands.TakeShare(split, may_grow=True))
+    _, replays, _ = repaired({0: shards.history(0, stale), 1: shards.history(1, None)})
+    assert summarize_venue(replays[0].venue).credits["", "ann"] == split
+
+
 def test_each_host_arrives_at_the_same_bytes_and_needs_every_shard(moved, tmp_path):
     shards, ends = moved
     histories = {shard: shards.history(shard, end) for shard, end in enumerate(ends)}
