@@ -159,10 +159,6 @@ class _Gateway:
 class _Shard:
     """A fake client for one shard."""
 
-    @property
-    def rules(self):
-        return self._fleet.hosts[self.id].rules
-
     def __init__(self, fleet, gateway, number):
         self.id = number
         self._gateway = gateway
@@ -171,6 +167,14 @@ class _Shard:
     @property
     def leader(self):
         return None if self.id in self._fleet.down else 1
+
+    @property
+    def rules(self):
+        return self._fleet.hosts[self.id].rules
+
+    @property
+    def progress(self):
+        return self._fleet.seen.total()
 
     async def read(self, question, expected, deadline):
         await self.network_delay()
