@@ -159,5 +159,5 @@ def test_every_test_in_the_table_of_faults_exists():
     defined = {
         n for f in TESTS.rglob("*.py") for n in re.findall(r"^def (\w+)", f.read_text(), re.M)
     }
-    assert len(rows) == 26
+    assert len(rows) == 37
     assert set(re.findall(r"`(\w+)`", " ".join(rows))) - defined == set()
