@@ -21,6 +21,7 @@ from quorumex.venue.schema.commands import MARKET_CLOSED, SetLimits
 from quorumex.venue.schema.symbol_map import MAX_SHARDS, OWNER, Nodes
 
 _MAX_NODES: Final = 16
+_LISTING_TIMEOUT_S: Final = 0.5
 
 
 def check_ids_are_free(shards: ShardPool, for_shard: int, nodes: Iterable[int]) -> None:
@@ -92,13 +93,17 @@ async def _check_not_listed_twice(
 ) -> None:
     """Raise if both shards list the symbol, since a move would drop the orders of one.
 
-    The first is asked only if it is up. A move that has begun is called off for the same cause.
+    A shard that is down is not waited for: a move that has begun is called off for the same cause.
     """
     version = shards.map.version
     if shards[pair[0]].leader is None:
         return
+    soon = min(deadline, asyncio.get_running_loop().time() + _LISTING_TIMEOUT_S)
     for shard in pair:
-        view, _ = await shards[shard].read(reads.ListInstruments(), reads.Instruments, deadline)
+        try:
+            view, _ = await shards[shard].read(reads.ListInstruments(), reads.Instruments, soon)
+        except CallError:
+            return
         if all(terms.symbol != symbol for terms, _ in view.instruments):
             return
     await shards.pending_sync(shards[OWNER], deadline)
