@@ -42,6 +42,9 @@ class Workload:
     ) -> None:
         """Record a write's outcome."""
         write.ended_s, write.outcome, write.results = now_s, outcome, list(map(plain, results))
+        for command, result in zip(write.commands, write.results, strict=False):
+            if "mass_cancel" in command:
+                result.pop("order_id", None)  # The cutoff of one of several shards.
 
     def record_read(
         self, client: int, sent_s: float, now_s: float, symbol: str, book: GetBookResponse

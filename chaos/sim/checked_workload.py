@@ -101,9 +101,6 @@ class CheckedWorkload:
             if "came before batch" in str(error):
                 self._reordered = str(error)
             results = () if error else future.result()
-            for command, result in zip(write.commands, results, strict=False):
-                if "mass_cancel" in command:
-                    result.ClearField("order_id")  # The shard's cutoff, which a router would use.
             outcome: Outcome = "unknown" if error else "acknowledged"
             if isinstance(error, NotAppliedError):
                 outcome = "not_applied"
