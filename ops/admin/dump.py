@@ -17,7 +17,7 @@ from quorumex.cluster.raft.records import DATA, MEMBERS, Entry, decode_members
 from quorumex.cluster.state_machine.inputs import Batch, decode_proposal
 from quorumex.cluster.storage.event_chunk import EventChunk
 from quorumex.engine.price import format_price
-from quorumex.venue.schema.commands import decode_batch
+from quorumex.venue.schema.commands import Conditional, decode_batch
 from quorumex.venue.schema.events import decode_events
 
 _ENUMS = CHOICES | {
@@ -71,6 +71,9 @@ def _struct_to_json(record: msgspec.Struct) -> dict[str, Any]:
     for name in record.__struct_fields__:
         if (value := getattr(record, name)) is not None:
             row[name] = _field_to_json(name, value)
+    if isinstance(record, Conditional):  # Its conditions are shown as fields of its command.
+        del row["kind"]
+        row = row.pop("command") | row
     if isinstance(record, Batch):
         try:
             row["request"] = _struct_to_json(decode_batch(record.request))
