@@ -43,6 +43,7 @@ def test_the_nasdaq_hour_through_a_leader_kill(market_data, cluster):
     assert "3 replicas are identical" in run("verify", "--dir", cluster.root).stdout
 
 
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize("build", ["compiled", "interpreted"])
 def test_the_consensus_workload(market_data, tmp_path, build):
     ops = {"n": "new", "i": "new", "c": "cancel", "r": "replace"}
