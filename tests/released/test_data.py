@@ -61,6 +61,7 @@ def test_the_cluster_verifies_starts_and_trades_and_its_ledger_continues(folder,
     assert ledger.read_bytes() != stored, "the new trades went to some other ledger"
 
 
+@pytest.mark.slow
 def test_the_backup_restores_and_trades(folder, answers):
     assert_same(scenario.restore_backup(folder), answers["backup"], "backup")
 

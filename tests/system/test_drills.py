@@ -57,6 +57,7 @@ def failures(report):
     return [check["name"] for check in report["checks"] if check["result"] == "failed"]
 
 
+@pytest.mark.slow
 def test_a_drill_passes_and_its_reports_agree(tmp_path):
     text = 'description = "<b>&"\n[[steps]]\nfault = "kill_gateway"\nseconds = 0.2\n' + KILL
     report = json.loads(drill(text, "--max-failed-calls", 100).stdout)

@@ -61,6 +61,7 @@ def members(cluster):
     return {row["id"]: row["member"] for row in rows}
 
 
+@pytest.mark.slow
 def test_a_follower_with_a_lost_disk_is_replaced_and_then_the_leader_dies(cluster):
     with audited_load(cluster) as keep_trading:
         lost = wait_for(cluster.leader) % 3 + 1
@@ -191,6 +192,7 @@ def test_restore_to_a_chosen_index_with_the_archive_elsewhere(tmp_path):
     assert not list((tmp_path / "third").glob("node-*"))
 
 
+@pytest.mark.slow
 def test_recovery_from_the_one_node_that_is_left(cluster, tmp_path):
     place(cluster, "1")
     run("snapshot", "--dir", cluster.root)

@@ -41,6 +41,7 @@ def client(shared_cluster, symbol):
         yield client
 
 
+@pytest.mark.slow
 def test_each_child_comes_once_though_leaders_die_as_stops_cascade_and_algos_run(cluster):
     slices, stops = 60, 6000
     with client_of(cluster, timeout_s=90) as client:

@@ -51,6 +51,7 @@ def test_a_node_restored_from_a_later_backup_is_refused_and_loses_no_order(tmp_p
 
 
 @pytest.mark.parametrize("peers_run", [True, False])
+@pytest.mark.slow
 def test_a_wiped_voter_that_is_initialised_again_never_votes(cluster, peers_run):
     with client_of(cluster) as client:
         client.execute(AddInstrument("X"))
@@ -75,6 +76,7 @@ def test_a_wiped_voter_that_is_initialised_again_never_votes(cluster, peers_run)
     assert "quorumex replace 1" in alone.stderr
 
 
+@pytest.mark.slow
 def test_a_gateway_does_not_follow_a_majority_that_was_initialised_again(cluster):
     with client_of(cluster) as client:
         client.execute(AddInstrument("X"))

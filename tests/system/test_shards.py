@@ -241,6 +241,7 @@ def test_an_outage_is_not_mistaken_for_a_quiet_market_or_a_symbols_home(tmp_path
             assert failure(list, feed)[1] == "UNKNOWN_SYMBOL"
 
 
+@pytest.mark.slow
 def test_a_shard_that_is_down_holds_up_nothing_else_and_catches_up(tmp_path):
     with running_cluster(tmp_path, shards=2) as cluster, client_of(cluster, timeout_s=90) as client:
         down, up = list_pair(client, "S")

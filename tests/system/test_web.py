@@ -315,6 +315,7 @@ def test_an_order_that_may_be_logged_is_never_called_unapplied(cluster, web, tok
         assert reason in {"unknown": (None, "duplicate"), "not_applied": (None,)}[outcome]
 
 
+@pytest.mark.slow
 def test_a_drain_answers_what_it_has_and_takes_no_more(cluster, token, session):
     headers = {"Content-Type": "application/json", "Authorization": f"Bearer {token}"}
     body, path = json.dumps(order("drained")), f"/quorumex.v1.{SUBMIT}"
