@@ -83,7 +83,7 @@ def test_a_checkout_without_symlinks_fails_with_the_cause_and_the_cure(sh, tmp_p
     clone = tmp_path / "clone"
     subprocess.run(["git", "clone", "-q", "-c", "core.symlinks=false", ROOT, clone], check=True)
     said = sh("pip", "wheel", "--no-deps", clone, status=1, CC="no-such-compiler")
-    assert "must be symlinks in src/quorumex/, and are not: chaos, cli, client," in said
+    assert "must be symlinks in src/quorumex/, and are not: api, chaos, cli," in said
     assert "git clone -c core.symlinks=true" in said
     assert not list(tmp_path.glob("*.whl"))
 
