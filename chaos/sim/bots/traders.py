@@ -221,7 +221,7 @@ class CrossingBot(Bot):
             outcome = outcome_of(
                 client.send(NewOrder(account, symbol, side, qty, price, id=self.new_name()))
             )
-            if isinstance(outcome, Result) and not outcome.rejected:
+            if isinstance(outcome, Result) and not (outcome.rejected or outcome.events_omitted):
                 traded = sum(trade.qty for trade in outcome.trades)
                 self.require(traded <= outcome.filled_qty, "a result has trades of another order")
             threads.sleep(0.001)
