@@ -201,7 +201,7 @@ class RateLimitedBot(Bot):
                 command, outcome = each.command, each.outcome
                 if isinstance(command, NewOrder):
                     live |= {command.id} & accepted
-                elif not isinstance(outcome, Result):
+                elif not isinstance(outcome, Result) or outcome.events_omitted:
                     break
                 elif outcome.reason in (None, UNKNOWN_ORDER, ORDER_FINISHED):
                     due = live & {command.id} if isinstance(command, Cancel) else set(live)
