@@ -68,6 +68,7 @@ class SimCluster:
         self.request_interval_s: float | None = None  # While it is set, the clients keep busy.
         self.on_transition: Callable[[SimNode], None] = lambda _: None  # A vote, or a new role.
         self.on_crash: Callable[[SimServer], None] = lambda _: None
+        self.aim_fault: Callable[[str, int], None] = lambda _name, _shard: None  # For the bots.
         self.is_changing_members = False
         self.misfounded: SimNode | None = None  # It has another history than its peers.
         self.invariants = [InvariantChecker() for _ in self.file.shards]

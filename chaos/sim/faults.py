@@ -1,7 +1,8 @@
 """Breaks a simulated cluster at random.
 
 Each seed draws a few kinds of fault rather than all of them, and some seeds inject one just as a
-node votes or changes its role. Both reach states that an even mixture seldom does.
+node votes or changes its role, or as a bot sends a command. All this reaches states that an even
+mixture seldom does.
 """
 
 from collections.abc import Callable
@@ -48,9 +49,12 @@ class Faults:
         )
         self._kinds += [self._upgrade] if cluster.profile.starts_on_old_rules else []
         self._kinds += [self._stall_gateway] if len(cluster.gateways) > 1 else []
+        self._by_name = {_name_of(fault): fault for fault in (*of_nodes, *of_the_rest)}
+        self._aim_chance = 0.0
         if names := cluster.profile.only_faults:
-            by_name = {_name_of(fault): fault for fault in (*of_nodes, *of_the_rest)}
-            self._kinds = [by_name[name] for name in names]
+            self._kinds = [self._by_name[name] for name in names]
+        elif cluster.bots:
+            self._aim_chance = rng.choice((0.0, 0.15, 0.4))
         self._interval_s = rng.choice((0.1, 0.25, 0.5))
         self._longest_s = rng.choice((0.15, 0.5, 1.0, 2.5))
         self._transition_chance = rng.choice((0.0, 0.1, 0.3, 0.6))
@@ -58,6 +62,7 @@ class Faults:
         cluster.disk_latency_s = rng.choice((0.001, 0.001, 0.01, 0.01, 0.04, 0.04, 0.3))
         cluster.request_interval_s = rng.choice((0.02, 0.05, 0.3))
         cluster.on_transition, cluster.on_crash = self._on_transition, self._restart_later
+        cluster.aim_fault = self._aim
         world.after(0.1, self._keep_injecting)
 
     def stop(self) -> None:
@@ -76,9 +81,17 @@ class Faults:
             reach_s += self._rng.choice((0, 1)) * self._cluster.disk_latency_s
             self._world.after(self._rng.random() * reach_s, lambda: self._inject(node))
 
-    def _inject(self, node: SimNode) -> None:
+    def _aim(self, name: str, shard: int) -> None:
+        """Sometimes inject this fault on a shard's leader, while a command is on its way."""
+        leader = self._cluster.leader(shard)
+        if leader and self._aim_chance and self._rng.random() < self._aim_chance:
+            delay_s = self._rng.random() * self._rng.choice((1, 8)) * self._network.latency_s
+            self._world.after(delay_s, lambda: self._inject(leader, self._by_name[name]))
+
+    def _inject(self, node: SimNode, fault: Fault | None = None) -> None:
         if self._is_active and not node.is_gone:
-            fault, duration_s = self._rng.choice(self._kinds), self._rng.random() * self._longest_s
+            fault = fault or self._rng.choice(self._kinds)
+            duration_s = self._rng.random() * self._longest_s
             self._world.note(f"FAULT {_name_of(fault)}: node {node.id}, {duration_s:.3f} s")
             self._world.counts["faults"] += 1
             fault(node, duration_s)

@@ -39,6 +39,7 @@ class KillSwitchBot(Bot):
 
     def act(self, client: Client) -> None:
         account, is_protected = self.new_name(), self.cluster.has_newest_rules
+        self.cluster.aim_fault("stall gateway", 0)
         outcome_of(client.send(SetAccount(account, enabled=True)))
         is_confirmed = is_carried_out(client, SetAccount(account, enabled=False))
         if is_protected:
@@ -75,6 +76,7 @@ class CreditBot(Bot):
             return
         account = self._limited[-1]
         if self.rng.random() < 0.7:
+            self.cluster.aim_fault("kill", len(self.symbols) - 1)
             outcome_of(client.send(SetAccount(account, credit_limit=_CREDIT_LIMIT)))
         qty = _FULL_QTY // self.rng.choice((4, 8, 50))
         futures = [client.send(self.resting_bid(account, symbol, qty)) for symbol in self.symbols]

@@ -89,6 +89,7 @@ class OrderingBot(Bot):
             for order in early:
                 commands.append(order)
                 self._has_token_outage = self.rng.random() < 0.7
+                self.cluster.aim_fault("stall gateway", self.symbols.index(order.symbol))
                 futures.append(client.send(order))
                 outcome_of(futures[-1])
                 self._has_token_outage = False
