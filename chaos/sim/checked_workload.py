@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from quorumex.chaos.sim.cluster import SimCluster
 
 _WRITERS = 3
+_READER, _OPERATOR = _WRITERS, _WRITERS + 1  # The numbers of the other two clients.
 _MAX_UNANSWERED = 6
 _TIMEOUTS_S = (0.3, 1.0, 30.0, 30.0)
 # These clients have orders on one shard only, so no map is too new for their mass cancels.
@@ -38,7 +39,7 @@ class CheckedWorkload:
         self._workload = Workload(world.rng, f"{cluster.name}-", symbols)
         self.history = self._workload.history
         self.history.caps = dict(cluster.profile.caps)
-        self._unanswered = [0] * _WRITERS
+        self._unanswered = [0] * (_OPERATOR + 1)
         self._is_reading = False
         self._reordered = ""  # A refusal that shows that a client's batches passed each other.
         self._log_time_ns = 0
@@ -65,7 +66,7 @@ class CheckedWorkload:
     def cancel_everything(self, gateways: Gateways) -> None:
         """Leave no order open, and so no timer. It blocks."""
         pipeline = Pipeline(gateways, with_events=True, shard=self._shard)
-        self._submit(pipeline, 0, self._workload.begin_last(0, self._world.time))
+        self._submit(pipeline, _OPERATOR, self._workload.begin_last(_OPERATOR, self._world.time))
         pipeline.wait_until_idle()
         pipeline.close()
 
@@ -131,5 +132,5 @@ class CheckedWorkload:
                 threads.sleep(0.05)
             else:
                 world.counts["reads"] += 1
-                self._workload.record_read(_WRITERS, sent_s, world.time, symbol, book)
+                self._workload.record_read(_READER, sent_s, world.time, symbol, book)
             self._is_reading = False
