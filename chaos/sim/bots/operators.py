@@ -13,6 +13,7 @@ from quorumex.chaos.sim.bots.base import (
     is_carried_out,
     outcome_of,
 )
+from quorumex.chaos.sim.runtime import threads
 from quorumex.client import Client, MarketState, QuorumexError, SetAccount, SetMarketState
 from quorumex.client.gateways import Gateways
 from quorumex.engine.price import ONE
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from quorumex.chaos.sim.cluster import SimCluster
 
 _CREDIT_LIMIT = Decimal(1000)
+_OUTAGE_NOTICE_S = 0.1  # The gateways know of a kill by then, and there is no new leader yet.
 _FULL_QTY = int(_CREDIT_LIMIT / RESTING_PRICE)
 
 
@@ -75,8 +77,9 @@ class CreditBot(Bot):
             self._open_account(client)
             return
         account = self._limited[-1]
-        if self.rng.random() < 0.7:
+        if self.rng.random() < 0.3:  # Seldom enough for bids to use a split before the next.
             self.cluster.aim_fault("kill", len(self.symbols) - 1)
+            threads.sleep(self.rng.random() * _OUTAGE_NOTICE_S)
             outcome_of(client.send(SetAccount(account, credit_limit=_CREDIT_LIMIT)))
         qty = _FULL_QTY // self.rng.choice((4, 8, 50))
         futures = [client.send(self.resting_bid(account, symbol, qty)) for symbol in self.symbols]
