@@ -1,4 +1,4 @@
-"""A client's route to whichever node leads a shard. No I/O: the gateway and the simulator share it.
+"""A client's route to whichever node leads a shard. It does no I/O.
 
 Calls go to the node that is serving in the highest term. Whenever that changes, every unanswered
 call is sent again, in the order in which it was made. Sessions make the repeats harmless.
