@@ -1,5 +1,7 @@
 """All that a node has stored, opened for running: two journals with their logs, and its packs."""
 
+from contextlib import suppress
+
 from quorumex.cluster.raft.log import RaftLog
 from quorumex.cluster.state_machine.machine import StateMachine
 from quorumex.cluster.state_machine.snapshot_header import SnapshotHeader, read_header
@@ -65,7 +67,7 @@ class Store:
                 pack_store.refresh()
                 continue
             header = read_header(next(pack.records()), pack_store.path(span))
-            if header.next_event > stored_events_end and log.base < span.last <= log.commit_hint:
+            if header.next_event > stored_events_end and self._can_replay_to(span.last):
                 continue  # Replaying from further back will bring the missing events back.
             machine.restore(pack.records(), pack_store.path(span))
             if header.next_event > self.events.end:
@@ -83,8 +85,26 @@ class Store:
             return
         events.open(self.events.load)
         archived = self.packs.events.last
-        if self.events.first > archived + 1 and (archived or not self.log.base):
+        has_gap = self.events.first > archived + 1 and (archived or not self.log.base)
+        if has_gap and self.events.first > self._first_replayable_event():
             raise MissingError(events.path, f"{events.path} has lost its oldest segments")
+
+    def _first_replayable_event(self) -> int:
+        """Return the first event that the log can give again.
+
+        A node may never have had the ones before it: a snapshot is copied without the packs that
+        its source has deleted.
+        """
+        pack_store = self.packs.snapshots
+        for span in reversed(list(pack_store.sizes)):
+            if not self._can_replay_to(span.last):
+                with suppress(DamageError):
+                    first_record = next(pack_store.open(span).records())
+                    return read_header(first_record, pack_store.path(span)).next_event
+        return 1
+
+    def _can_replay_to(self, index: int) -> bool:
+        return self.log.base < index <= self.log.commit_hint
 
     def _read_input(self, position: int) -> bytes:
         try:

@@ -5,14 +5,15 @@ from contextlib import contextmanager
 import pytest
 
 from quorumex.chaos.sim.runtime.world import Violation
-from quorumex.cluster.protocol.messages import ReadEvents
-from quorumex.cluster.protocol.replies import RefusalCause
+from quorumex.cluster.protocol.messages import ReadEvents, ReadFile
+from quorumex.cluster.protocol.replies import RefusalCause, Refused
 from quorumex.cluster.raft.records import Entry, decode_record
 from quorumex.cluster.repair import repairer
 from quorumex.cluster.repair.log_rebuild import LogRebuild, SilenceError
 from quorumex.cluster.repair.sources import Peer
-from quorumex.cluster.settings import Snapshots
+from quorumex.cluster.settings import Archive, Snapshots
 from quorumex.cluster.state_machine.inputs import TakeSnapshot
+from quorumex.cluster.storage.archive import NodePacks
 from quorumex.journal import pack
 from quorumex.ops.admin.backup import take_snapshot
 from quorumex.ops.admin.members import get_status
@@ -32,10 +33,10 @@ GARBAGE = b"\xee" * 6  # Too much to be corrected without a copy.
 
 
 @contextmanager
-def scenario(*, snapshots=0):
+def scenario(*, snapshots=0, **profile):
     """Yield a busy cluster with no caches, which has taken this many snapshots."""
     every = Snapshots(input_bytes=15_000 if snapshots else 1 << 30)
-    with simulated_cluster(3, snapshots=every) as cluster:
+    with simulated_cluster(3, snapshots=every, **profile) as cluster:
         cluster.cache_bytes = 0
         cluster.on_crash = lambda node: cluster.world.after(0.05, node.start)
         cluster.set_up()
@@ -295,3 +296,45 @@ def test_an_archive_that_no_peer_has_is_reported_and_stops_nobody():
         cluster.disk_latency_s = 0.1  # So that the nodes are seen to be busy with the snapshot.
         assert cluster.as_operator("a snapshot", lambda gateways: take_snapshot(gateways, 0))
         cluster.expect_progress(5)
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+def test_events_that_did_not_come_with_a_snapshot_are_not_taken_for_damage(monkeypatch, copies):
+    """The source's retention deletes the newest pack of events while the node copies."""
+
+    def serve_all_but_events(packs, request):
+        if isinstance(request, ReadFile) and request.kind == "events":
+            return Refused(RefusalCause.NO_SUCH_FILE, "it has been deleted")
+        return serve(packs, request)
+
+    serve = NodePacks.serve
+    with scenario(snapshots=2, archive=Archive(wait_budget_bytes=0)) as cluster:
+        monkeypatch.setattr(NodePacks, "serve", serve_all_but_events)
+        node = a_follower(cluster)
+        for count in range(1, copies + 1):
+            last = node.replica.log.last
+            stop(node)
+            until(cluster, lambda last=last: cluster.leader().replica.log.base > last)
+            restart(node)
+            until(cluster, lambda count=count: cluster.world.counts["installs"] == count)
+            until(cluster, lambda: node.replica and node.replica.events.is_writing)
+            node.replica.events.write_soon()
+            until(cluster, lambda: node.replica.events.written_end > node.replica.events.first)
+            assert node.replica.events.first > node.packs().events.last + 1
+        stop(node)
+        restart(node)
+        assert not said(cluster, "lost its oldest")
+
+
+def test_an_event_journal_without_its_oldest_segment_is_made_again():
+    with scenario() as cluster:
+        node = a_follower(cluster)
+        until(cluster, lambda: len(node.files.journal("events").numbers()) > 2)
+        stop(node)
+        folder = node.disk.folder("events")
+        folder.remove(min(folder.names()))
+        node.disk.was_damaged = True
+        restart(node)
+        assert said(cluster, "lost its oldest")
+        until(cluster, lambda: node.replica.events.end > 1)
+        assert node.replica.events.first == 1
