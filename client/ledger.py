@@ -7,12 +7,11 @@ from typing import Any
 
 import msgspec
 
+from quorumex.client import open_orders
 from quorumex.client.enums import WORDS, Liquidity, Side
-from quorumex.client.errors import RefusedError
 from quorumex.client.gateways import Gateways
 from quorumex.client.results import Order, decimal_or_none, order_from
 from quorumex.v1 import posttrade_pb2 as api
-from quorumex.v1.exchange_pb2 import ListOpenOrdersRequest
 
 _PAGE = 1000
 
@@ -87,21 +86,9 @@ def positions(gateways: Gateways, account: str, current: bool) -> list[Position]
 
 
 def portfolio(gateways: Gateways, account: str) -> Portfolio:
-    request, more = api.GetPortfolioRequest(account=account), ListOpenOrdersRequest(account=account)
-    while True:
-        first = gateways.call(lambda to, left_s: to.ledger.GetPortfolio(request, timeout=left_s))
-        orders, more.page_token = list(first.orders), first.next_page_token
-        try:
-            while more.page_token:
-                page = gateways.call(lambda to, s: to.exchange.ListOpenOrders(more, timeout=s))
-                orders += page.orders
-                more.page_token = page.next_page_token
-        except RefusedError as error:
-            if error.reason != "moved":
-                raise
-        else:
-            held = list(map(_position, first.positions))
-            return Portfolio(held, list(map(order_from, orders)), first.cursor)
+    orders, first = open_orders.of_portfolio(gateways, account)
+    held = list(map(_position, first.positions))
+    return Portfolio(held, list(map(order_from, orders)), first.cursor)
 
 
 def executions(
