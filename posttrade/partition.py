@@ -17,13 +17,20 @@ from msgspec.structs import astuple
 
 from quorumex.posttrade import schema
 from quorumex.posttrade.batch import Checkpoint
-from quorumex.posttrade.blocks import Window
 from quorumex.posttrade.errors import HaltError, OutageError
 from quorumex.posttrade.extras import require
 from quorumex.posttrade.marks import Sale, mark_of
 from quorumex.posttrade.merge import Places
-from quorumex.posttrade.pnl import Changes, Fill, Holder, Holding, Mark, Position
-from quorumex.posttrade.schema import CLOSINGS, DOCUMENTS, FILLS, LIQUIDITY, MARKS, POSITIONS
+from quorumex.posttrade.pnl import Changes, Fill, Holding, Mark, Position
+from quorumex.posttrade.schema import (
+    CLOSINGS,
+    DOCUMENTS,
+    FILLS,
+    LATE_PERIODS,
+    LIQUIDITY,
+    MARKS,
+    POSITIONS,
+)
 from quorumex.posttrade.settings import SQLITE_NAME, PostTrade
 from quorumex.posttrade.sql import Connection, Row, Sqlite
 
@@ -169,21 +176,10 @@ class LedgerPartition:
     def put_changes(self, changes: Changes) -> None:
         self.db.upsert(POSITIONS, [key + astuple(each) for key, each in changes.positions.items()])
         self.db.upsert(CLOSINGS, changes.closings)
+        self.db.upsert(LATE_PERIODS, changes.late_periods)
 
     def fills(self, where: str = "", *values: object) -> Iterator[Fill]:
         return map(_fill_of, self.db.rows(f"SELECT {FILLS.columns} FROM fills {where}", *values))
-
-    def newest_fills(self, holder: Holder, symbol: str, window: Window) -> list[Fill]:
-        """Return a page of an account's fills, in one symbol or in all, newest first."""
-        if window.count <= 0:
-            return []
-        where = (
-            f"WHERE tenant = ? AND account = ? {'AND symbol = ?' if symbol else ''} "
-            "AND time_ns >= ? AND (time_ns, shard, sequence, side) < (?, ?, ?, ?) "
-            "ORDER BY time_ns DESC, shard DESC, sequence DESC, side DESC LIMIT ?"
-        )
-        names = (*holder, symbol) if symbol else holder
-        return self.few_fills(where, *names, window.start_ns, *window.before, window.count)
 
     def few_fills(self, where: str, *values: object) -> list[Fill]:
         """Return the fills of a query with a limit. It is faster than streaming them."""

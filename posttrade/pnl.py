@@ -114,10 +114,11 @@ class Position(msgspec.Struct, gc=False):
 
 
 class Changes(NamedTuple):
-    """The positions that some fills have changed, and rows for the table `closings`."""
+    """The positions that some fills have changed, and rows for `closings` and `late_periods`."""
 
     positions: dict[Holding, Position]
-    closings: list[tuple[object, ...]]
+    closings: Sequence[tuple[object, ...]] = ()
+    late_periods: Sequence[tuple[object, ...]] = ()
 
 
 def add_fills(
@@ -126,18 +127,21 @@ def add_fills(
     """Add fills to the positions, and to their tenants' rounds. Each holding's are in order."""
     changed: dict[Holding, Position] = {}
     closings: list[tuple[object, ...]] = []
+    late: dict[tuple[object, ...], int] = {}
     for fill in fills:
         key, time_ns = (fill.tenant, fill.account, fill.symbol), fill.time_ns
         if (held := changed.get(key)) is None:
             held = changed[key] = positions.get(key) or positions.setdefault(key, Position())
-        if time_ns // PERIOD_NS > held.period:
+        if (period := time_ns // PERIOD_NS) > held.period:
             if held.fill_count:
                 closings.append((*key, held.period, held.qty, held.cost, held.realised, held.fees))
-            held.period = time_ns // PERIOD_NS
+            held.period = period
+        elif period < held.period:
+            late[(*key, period)] = held.period
         held.add(fill)
         if time_ns >= (round_ns := rounds.get(key[0], 0)):
             held.add_to_round(fill, round_ns)
-    return Changes(changed, closings)
+    return Changes(changed, closings, [(*key, latest) for key, latest in late.items()])
 
 
 class Fees:

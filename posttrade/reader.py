@@ -6,7 +6,7 @@ from copy import copy
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
-from quorumex.posttrade import statement
+from quorumex.posttrade import fill_pages, statement
 from quorumex.posttrade.blocks import Key, Window
 from quorumex.posttrade.errors import OutageError
 from quorumex.posttrade.extras import open_redis_leaderboard
@@ -37,6 +37,7 @@ class Found(Generic[_T_co]):
 
     complete: Places
     value: _T_co
+    scanned_to: Key | None = None  # Where the next page starts, if this one is short.
 
 
 class Ranking(NamedTuple):
@@ -66,8 +67,13 @@ class Reader:
     ) -> Found[list[tuple[Key, Fill]]]:
         """Return a page of an account's fills, in one symbol or in all, newest first."""
         with self._partition(self._number(tenant, account)) as partition:
-            fills = partition.newest_fills((tenant, account), symbol, window)
-            return Found(partition.state().checkpoint.complete, [(f.key, f) for f in fills])
+            fills, scanned_to = (
+                fill_pages.newest_in_symbol(partition, (tenant, account, symbol), window)
+                if symbol
+                else (fill_pages.newest(partition, (tenant, account), window), None)
+            )
+            complete = partition.state().checkpoint.complete
+            return Found(complete, [(each.key, each) for each in fills], scanned_to)
 
     def holdings_at(self, tenant: str, account: str, earlier: Holdings, ends: Places) -> Holdings:
         """Return the holdings as they were at `ends`, by adding fills to some `earlier` ones.
@@ -191,13 +197,15 @@ def _fills_since(
     They are usually its newest by time. They may not be after a move to a shard whose clock is
     behind, or a restore that has set the time back.
     """
-    size = count
-    while True:
-        fills = partition.newest_fills(holding[:2], holding[2], Window(size))
-        new = [each for each in fills if each.sequence >= next_event(earlier.complete, each.shard)]
-        if len(new) >= count or len(fills) < size:
-            return new[:count][::-1]
-        size *= 4
+    new: list[Fill] = []
+    before: Key | None = Window(count).before
+    while len(new) < count and before is not None:
+        fills, scanned_to = fill_pages.newest_in_symbol(
+            partition, holding, Window(count, 0, before)
+        )
+        new += [each for each in fills if each.sequence >= next_event(earlier.complete, each.shard)]
+        before = fills[-1].key if len(fills) == count else scanned_to
+    return new[:count][::-1]
 
 
 def _with_head(board: Leaderboard) -> tuple[Leaderboard, LeaderboardHead]:

@@ -26,7 +26,7 @@ def recount_positions(
     """Replace these accounts' positions by those that their fills give."""
     moves_at = cut.counter_of_moves()
     for holder in holders:
-        for table in ("positions", "closings"):
+        for table in ("positions", "closings", "late_periods"):
             partition.db.run(f"DELETE FROM {table} WHERE tenant = ? AND account = ?", *holder)
         partition.put_changes(add_fills({}, _in_order(partition, holder, moves_at), rounds))
 
@@ -83,7 +83,7 @@ def upgrade(partition: LedgerPartition) -> None:
         partition.put_changes(Changes({}, add_fills(counted, some, {}).closings))
     for key in stored.keys() & counted.keys():
         stored[key].fill_count, stored[key].period = counted[key].fill_count, counted[key].period
-    partition.put_changes(Changes(stored, []))
+    partition.put_changes(Changes(stored))
 
     state = partition.state()
     checkpoint, moves = state.checkpoint, state.checkpoint.cut.moves.items()

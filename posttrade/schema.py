@@ -25,6 +25,8 @@ POSITIONS: Final = Table(
 CLOSINGS: Final = Table(
     "closings", "tenant, account, symbol, period", "qty, cost, realised, fees", money=4
 )
+# A period in which a position had a fill after it had one in a later period: time went back.
+LATE_PERIODS: Final = Table("late_periods", "tenant, account, symbol, period", "latest_period")
 MARKS: Final = Table("marks", "symbol", "symbol_moves, sequence, price, sales")
 RESETS: Final = Table("resets", "tenant, time_ns", "sequence")
 OPEN_ORDERS: Final = Table("open_orders", "number", "data", has_bytes=True)
@@ -64,13 +66,16 @@ MIGRATIONS: Final = (
         tenant {text}, time_ns BIGINT, sequence BIGINT, PRIMARY KEY (tenant, time_ns)
     );
     ALTER TABLE fills ADD liquidity SMALLINT DEFAULT 0;
-    CREATE INDEX fills_by_symbol ON fills (tenant, account, symbol, time_ns, shard, sequence, side);
     ALTER TABLE positions ADD fill_count BIGINT DEFAULT 0;
     ALTER TABLE positions ADD period BIGINT DEFAULT 0;
     ALTER TABLE marks ADD sales TEXT;
     CREATE TABLE closings (
         tenant {text}, account {text}, symbol {text}, period BIGINT,
         qty {money}, cost {money}, realised {money}, fees {money},
+        PRIMARY KEY (tenant, account, symbol, period)
+    );
+    CREATE TABLE late_periods (
+        tenant {text}, account {text}, symbol {text}, period BIGINT, latest_period BIGINT,
         PRIMARY KEY (tenant, account, symbol, period)
     );
     CREATE TABLE orders (

@@ -172,6 +172,8 @@ class LedgerService:
         await self._meter.run(call.principal, extend(field, messages))
         if len(entries) == window.count:
             response.next_page_token = queries.token_of(entries[-2][0])
+        elif found.scanned_to is not None:
+            response.next_page_token = queries.token_of(found.scanned_to)
         response.lag_events = self._reads.lag(found.complete)
         return response
 

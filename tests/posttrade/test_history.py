@@ -9,7 +9,7 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from quorumex.posttrade import blocks, order_history, statement
+from quorumex.posttrade import blocks, fill_pages, order_history, statement
 from quorumex.posttrade.batch import Checkpoint
 from quorumex.posttrade.blocks import END_OF_TIME_NS, Window
 from quorumex.posttrade.errors import HaltError
@@ -87,8 +87,12 @@ def test_candles_and_public_trades(stored, symbol):
     assert reader.trades("unlisted", Window(1)).value is None
 
 
+@pytest.mark.parametrize("scanned", [3, 20, 10_000])
 @pytest.mark.parametrize("account", ACCOUNTS)
-def test_executions_by_symbol_and_time_have_their_liquidity_and_its_fee(stored, account):
+def test_executions_by_symbol_and_time_have_their_liquidity_and_its_fee(
+    stored, account, scanned, monkeypatch
+):
+    monkeypatch.setattr(fill_pages, "SCANNED_PER_PAGE", scanned)
     venue, reader = stored
     for symbol in SYMBOLS:
         due = []

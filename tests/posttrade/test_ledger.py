@@ -12,19 +12,20 @@ from msgspec.structs import replace
 from quorumex.chaos.harness import servers
 from quorumex.engine.order import MAX_QTY
 from quorumex.engine.price import MAX_PRICE
-from quorumex.posttrade import schema
+from quorumex.posttrade import fill_pages, schema
 from quorumex.posttrade.batch import Batch, Checkpoint
 from quorumex.posttrade.blocks import Window
 from quorumex.posttrade.errors import HaltError, OutageError
 from quorumex.posttrade.extras import open_redis_leaderboard
 from quorumex.posttrade.ledger import Ledger
 from quorumex.posttrade.partition import LedgerPartition
-from quorumex.posttrade.pnl import BUY, SELL, Fill
+from quorumex.posttrade.pnl import BUY, PERIOD_NS, SELL, Fill
 from quorumex.posttrade.ranker import Ranker
 from quorumex.posttrade.reader import Reader
 from quorumex.posttrade.settings import Fee, PostTrade
 from quorumex.posttrade.sql_leaderboard import SqlLeaderboard
 from support.clusters import wait_for
+from support.ledger_queries import paged
 from support.ledgers import BACK_ENDS, BackEnd
 
 ACCOUNTS = ["ann", "Bob", "'); DROP TABLE fills; --", "%s ? \\N", "é☃", "{x}:y"]
@@ -300,3 +301,20 @@ def test_of_two_ledgers_behind_pgbouncer_only_the_current_one_writes(tmp_path, s
                     second.apply(batch(trades, start))
         with closing(Reader(settings, "c")) as reader:
             assert_right(reader, trades)
+
+
+def test_a_symbols_fills_are_found_in_few_pages_though_time_goes_back(
+    settings, reader, monkeypatch
+):
+    monkeypatch.setattr(fill_pages, "SCANNED_PER_PAGE", 4)
+    periods = [*range(1, 300), 7, 7, 150]
+    rare = {100, 250, 300, 301}  # By place. The last two are in a period that has no other.
+    made = batch([("ann", "Bob", "XY"[n in rare], 1, 1) for n in range(1, len(periods) + 1)])
+    for fill in made.fills:
+        fill.time_ns += periods[fill.sequence - 1] * PERIOD_NS
+    with writing(settings) as (ledger, _):
+        ledger.apply(made)
+    windows = []
+    found = paged(lambda window: windows.append(window) or reader.page("t", "ann", "Y", window))
+    assert [fill.sequence for _, fill in found] == [300, 301, 100, 250]
+    assert len(windows) <= 4

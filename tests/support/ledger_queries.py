@@ -18,10 +18,12 @@ DAY_NS = 86_400 * SECOND_NS
 def paged(read, size=37, start_ns=0, end_ns=END_OF_TIME_NS):
     """Return the keys and entries of all the pages of a query, oldest first."""
     found, before = [], (end_ns, 0, 0, 0)
-    while page := read(Window(size, start_ns, before)).value:
-        assert len(page) <= size
-        found += page
-        before = page[-1][0]
+    while before is not None:
+        page = read(Window(size, start_ns, before))
+        entries = page.value or []
+        assert len(entries) <= size
+        found += entries
+        before = entries[-1][0] if len(entries) == size else page.scanned_to
     return found[::-1]
 
 

@@ -29,6 +29,7 @@ from quorumex.client import (
 )
 from quorumex.client.gateways import Gateway
 from quorumex.ops.config.file import Tunables
+from quorumex.posttrade.fill_pages import SCANNED_PER_PAGE
 from quorumex.posttrade.settings import Fee, PostTrade
 from quorumex.v1 import posttrade_pb2 as api
 from support.clusters import QUORUMEX, client_of, run, running_cluster, symbols_on, token_for
@@ -227,3 +228,13 @@ def test_the_examples_in_the_docs(cluster, tmp_path):
         "102 14 102\nsell 4 102 maker -0.408\nbuy 10 100 taker 2\n",
         "{'ACME': 6} 0\n",
     ]
+
+
+def test_an_execution_is_found_behind_more_of_other_symbols_than_a_page_scans(cluster):
+    pair = [("cy", Side.BUY), ("di", Side.SELL)]
+    with client_of(cluster) as client:
+        for symbol, trades in (("RARE", 1), ("BUSY", SCANNED_PER_PAGE), ("RARE", 1)):
+            client.execute(AddInstrument(symbol))
+            orders = (NewOrder(who, symbol, side, 1, Decimal(5)) for who, side in pair * trades)
+            assert not any(result.rejected for result in client.execute_many(orders))
+        assert [each.symbol for each in client.executions("cy", symbol="RARE")] == ["RARE"] * 2
