@@ -75,7 +75,7 @@ class AdminService:
     async def AddMark(self, request: api.AddMarkRequest, call: Call) -> api.AddMarkResponse:
         if not 0 < len(request.text) <= MAX_MARK_LENGTH:
             raise CallError.invalid(f"a mark has from 1 to {MAX_MARK_LENGTH} characters")
-        self._shards[request.shard].mark(request.text)
+        (await self._shards.named(request.shard)).mark(request.text)
         return api.AddMarkResponse()
 
     async def TransferLeadership(

@@ -55,6 +55,8 @@ async def list_open_orders(
         if token is not None:
             numbers = int(token[1]), int(token[2]), int(token[3])
             position = _PagePosition(*numbers, cursors.from_text(token[4]))
+            if position.map_version > shards.map.version:  # It may have more shards than ours.
+                await shards.read_newest_map(deadline)
         if page := await (_page_of_symbol if request.symbol else _page_of_all_symbols)(
             shards, meter, request, call, position
         ):

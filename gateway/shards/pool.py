@@ -85,10 +85,16 @@ class ShardPool:
                 raise self._shards[OWNER].timed_out(outcome) from None
 
     async def named(self, number: int) -> Shard:
-        """Return the shard that a client named, refreshing the map first if it is not in it."""
+        """Return the shard that a client named. Only the map's owner can say that there is none."""
         if number >= len(self):
             await self.refresh()
+        if number >= len(self):
+            await self.read_newest_map(asyncio.get_running_loop().time() + _REFRESH_TIMEOUT_S)
         return self[number]
+
+    async def read_newest_map(self, deadline: float) -> None:
+        """Adopt the owner's map. Raises `CallError` if the owner does not answer in time."""
+        await self.pending_sync(self._shards[OWNER], deadline)
 
     async def pending_sync(
         self, shard: Shard, deadline: float | None, skip: int = 0

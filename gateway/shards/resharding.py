@@ -34,7 +34,7 @@ def check_ids_are_free(shards: ShardPool, for_shard: int, nodes: Iterable[int]) 
 
 async def add_shard(shards: ShardPool, request: AddShardRequest, deadline: float) -> None:
     """Give a new, running shard the cluster's caps, and then add it to the symbol map."""
-    await shards.pending_sync(shards[OWNER], deadline)
+    await shards.read_newest_map(deadline)
     number, nodes = request.shard, _checked_nodes(request)
     if number < len(shards):
         known = dict(shards.map.shards[number]).keys() | shards[number].settings.addresses.keys()
@@ -58,7 +58,7 @@ async def add_shard(shards: ShardPool, request: AddShardRequest, deadline: float
         finally:
             sending.cancel()
     await shards.execute(OWNER, [internal_commands.AddShard(number, nodes)], deadline)
-    await shards.pending_sync(shards[OWNER], deadline)
+    await shards.read_newest_map(deadline)
 
 
 async def move_symbol(
@@ -66,7 +66,7 @@ async def move_symbol(
 ) -> None:
     """Begin moving a closed symbol once no other move is under way, and wait until it arrives."""
     symbol, loop = clip(request.symbol), asyncio.get_running_loop()
-    await shards.pending_sync(shards[OWNER], deadline)
+    await shards.read_newest_map(deadline)
     target = shards[request.to_shard].id
     while True:
         if (move := shards.map.move) is None:
@@ -79,7 +79,7 @@ async def move_symbol(
                 raise CallError(grpc.StatusCode.FAILED_PRECONDITION, "NOT_CLOSED", message)
             await _check_not_listed_twice(shards, symbol, (target, cursor.shard), deadline)
             await shards.execute(OWNER, [internal_commands.BeginMove(symbol, target)], deadline)
-            await shards.pending_sync(shards[OWNER], deadline)
+            await shards.read_newest_map(deadline)
             reconciler.wake()
         elif loop.time() + 2 * RETRY_S >= deadline:
             down = [shard.explain_no_leader() for shard in shards if shard.leader is None]
@@ -107,7 +107,7 @@ async def _check_not_listed_twice(
             return
         if all(terms.symbol != symbol for terms, _ in view.instruments):
             return
-    await shards.pending_sync(shards[OWNER], deadline)
+    await shards.read_newest_map(deadline)
     if shards.map.version == version:  # Otherwise it may have moved between the two reads.
         message = (
             f"{symbol} is listed on shards {min(pair)} and {max(pair)}, so it cannot move. "
