@@ -33,6 +33,7 @@ START_S = 1_900_000_000
 TRADES_PER_SECOND = 1000  # Of log time.
 TRADES_PER_CHUNK = 250
 CHUNKS_PER_BATCH = 333  # As in a ledger that is behind: 250,000 events.
+TURNS = 7
 CALLS = 40
 
 
@@ -66,13 +67,16 @@ def store_batch(ledger, payloads):
     return len(payloads) * TRADES_PER_CHUNK / (time.perf_counter() - start)
 
 
-def fill(settings, trades):
-    """Store this many trades, and print the rate of the first batches and of the last."""
+def fill(settings, other_settings, trades):
+    """Store this many trades, and then print the rate in turns with a ledger that is new."""
     payloads = make_payloads()
-    with closing(Ledger(settings, "history")) as ledger:
-        batches = range(0, trades, CHUNKS_PER_BATCH * TRADES_PER_CHUNK)
-        rates = [store_batch(ledger, payloads) for _ in batches]
-    print(f"trades a second: {median(rates[:6]):.0f} at first, {median(rates[-6:]):.0f} at last")
+    with closing(Ledger(settings, "history")) as full:
+        for _ in range(0, trades, CHUNKS_PER_BATCH * TRADES_PER_CHUNK):
+            store_batch(full, payloads)
+        with closing(Ledger(other_settings, "history")) as new:
+            turns = [[store_batch(each, payloads) for each in (full, new)] for _ in range(TURNS)]
+    rates = map(median, zip(*turns, strict=True))
+    print("trades a second: {:.0f} when full, {:.0f} when new".format(*rates), flush=True)
 
 
 def requests(random, trades):
@@ -118,12 +122,16 @@ def time_pages(settings, trades):
 def main(kind="sqlite", trades="10_000_000"):
     gc.set_threshold(100_000, 10, 100)  # As in the ledger's process.
     with ExitStack() as cleanup:
-        folder, urls = cleanup.enter_context(tempfile.TemporaryDirectory()), ()
-        if kind == "postgres":
-            urls = (cleanup.enter_context(PostgresServer()).new_database("history"),)
-        settings = PostTrade(dir=folder, postgres=urls)
-        fill(settings, int(trades))
-        time_pages(settings, int(trades))
+        server = cleanup.enter_context(PostgresServer()) if kind == "postgres" else None
+        full, new = (
+            PostTrade(
+                dir=cleanup.enter_context(tempfile.TemporaryDirectory()),
+                postgres=(server.new_database(name),) if server else (),
+            )
+            for name in ("history", "fresh")
+        )
+        fill(full, new, int(trades))
+        time_pages(full, int(trades))
 
 
 if __name__ == "__main__":
