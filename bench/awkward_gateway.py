@@ -210,6 +210,20 @@ def unknown_symbols(stage: Stage) -> Act:
     return act
 
 
+@caller(once=True)
+def burst(stage: Stage) -> Act:
+    """Starts all the 1,000 unary orders that its tier allows at once."""
+
+    def act() -> None:
+        for call in [submit.future(request) for request in requests]:
+            call.result()
+
+    name, submit = stage.name, stage.agent.exchange.SubmitOrder
+    stage.send([listing(name)])
+    requests = [order(name, name, n, price="1").submit_order for n in range(1000)]
+    return act
+
+
 # Oversized and unfinished requests
 
 

@@ -21,7 +21,7 @@ from quorumex.gateway.call import Call
 from quorumex.gateway.codec import large_requests
 from quorumex.gateway.errors import CallError, Context, Outcome
 from quorumex.gateway.meter import Meter
-from quorumex.gateway.transport.slow_requests import RequestReader
+from quorumex.gateway.transport.request_intake import RequestIntake
 
 _WRITES_PER_REQUEST: Final = 10  # What a request for reflection costs.
 # gRPC hands over new calls in order, so the work of a burst of streams must wait until all are in.
@@ -56,7 +56,7 @@ class GrpcHandlers:
     def __init__(self, authorizer: Authorizer, meter: Meter) -> None:
         self._authorizer = authorizer
         self._meter = meter
-        self._reader = RequestReader()
+        self._intake = RequestIntake()
 
     def serve(self, server: grpc.aio.Server, service: Any, methods: dict[str, Method]) -> None:
         """Register those of `methods` that the service's descriptor names."""
@@ -119,9 +119,7 @@ class GrpcHandlers:
         return await self._authorizer.admit(name, *credentials, context.time_remaining)
 
     async def _only_request(self, kind: type[Message], call: Call, context: Context) -> Message:
-        principal = call.principal
-        caller = call if principal.tier is None else (principal.tenant, principal.subject)
-        data = await self._reader.read(context, caller)
+        data = await self._intake.read(context, call)
         self._authorizer.confirm(call)
         return await self._decode(kind, call, data)
 

@@ -1,6 +1,7 @@
 """What one subject may cost a gateway, and how long work takes turns."""
 
 import asyncio
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -11,6 +12,11 @@ from quorumex.gateway.call import Call
 from quorumex.gateway.errors import CallError
 from quorumex.gateway.meter import MAX_HELD_BYTES, MAX_READS, UNIT_BYTES, Meter
 from quorumex.gateway.settings import Tier
+from quorumex.gateway.transport.request_intake import (
+    MAX_BYTES_PER_SECOND,
+    MAX_READING,
+    RequestIntake,
+)
 from quorumex.gateway.transport.slow_requests import MAX_SLOW_REQUESTS, RequestReader
 
 ANN, BOB, ROOT = (
@@ -129,5 +135,63 @@ def test_a_caller_keeps_only_its_newest_unfinished_requests():
                 await oldest
         arrived.set()
         assert set(await asyncio.gather(reads[0], *reads[3:])) == {b"whole"}
+
+    asyncio.run(run())
+
+
+def take_in(intake, principal, message):
+    """Start reading a request, whose result is its size or the error's reason."""
+
+    async def run():
+        try:
+            context, call = SimpleNamespace(read=message), Call(principal, 90, lambda: None)
+            return len(await intake.read(context, call))
+        except CallError as error:
+            return error.reason
+
+    return asyncio.create_task(run())
+
+
+def test_a_subject_that_has_sent_too_much_is_refused_unread():
+    async def large():
+        reads.append(None)
+        return bytes(size)
+
+    async def run():
+        intake = RequestIntake(lambda: clock.now)
+        assert [await take_in(intake, ANN, large) for _ in range(6)] == [size] * 5 + [
+            "RATE_LIMITED"
+        ]
+        assert len(reads) == 5
+        assert {await take_in(intake, who, large) for who in (BOB, *[ROOT] * 9)} == {size}
+        clock.now += 1
+        assert await take_in(intake, ANN, large) == size
+
+    clock, reads, size = SimpleNamespace(now=0.0), [], MAX_BYTES_PER_SECOND // 4
+    asyncio.run(run())
+
+
+def test_a_burst_is_read_in_turn_with_another_subjects_call():
+    async def message(who):
+        await asyncio.sleep(0)
+        order.append(who)
+        return b"x"
+
+    async def run():
+        intake = RequestIntake()
+        calls = [take_in(intake, who, partial(message, who)) for who in (*[ANN] * 1000, BOB)]
+        assert await asyncio.gather(*calls) == [1] * 1001
+
+    order = []
+    asyncio.run(run())
+    assert order.index(BOB) == MAX_READING
+
+
+def test_calls_do_not_wait_behind_requests_that_never_finish():
+    async def run():
+        intake, never = RequestIntake(lambda: 0.0), asyncio.Event()
+        calls = [take_in(intake, ANN, never.wait) for _ in range(1000)]
+        outcomes = await asyncio.gather(*calls[2 * MAX_READING :])
+        assert set(outcomes) == {"RATE_LIMITED"}
 
     asyncio.run(run())
