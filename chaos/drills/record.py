@@ -3,7 +3,7 @@
 import gzip
 import zlib
 from pathlib import Path
-from typing import Any, Final
+from typing import IO, Any, Final
 
 import msgspec
 
@@ -17,6 +17,7 @@ from quorumex.journal.errors import NewerFormatError, StorageError
 FORMAT_VERSION: Final = 1
 FILE_NAME: Final = "history.json.gz"
 _MAX_BYTES: Final = 1 << 30
+_MAX_EXPANSION: Final = 100  # That of a real history is about 13.
 _READ_BYTES: Final = 1 << 20
 
 
@@ -94,9 +95,7 @@ def load(path: Path) -> Record:
         path = path.with_name(FILE_NAME)
     try:
         with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
-            while file.read(_READ_BYTES):  # Measure it first, keeping nothing in memory.
-                if file.tell() > _MAX_BYTES:
-                    raise StorageError(f"{path}: a history has at most {_MAX_BYTES} bytes")
+            _check_size(path, file)
             file.seek(0)
             data = file.read()
         if (version := msgspec.json.decode(data, type=Versioned).format) > FORMAT_VERSION:
@@ -105,3 +104,14 @@ def load(path: Path) -> Record:
     except (OSError, EOFError, zlib.error, ValueError, RecursionError) as error:
         cause = getattr(error, "strerror", None) or error
         raise StorageError(f"{path} cannot be read as a drill's history: {cause}") from None
+
+
+def _check_size(path: Path, file: IO[bytes] | gzip.GzipFile) -> None:
+    """Raise if a file is too large once unpacked. This keeps none of it in memory."""
+    size = stored_bytes = path.stat().st_size
+    most = min(_MAX_BYTES, _MAX_EXPANSION * max(stored_bytes, _READ_BYTES))
+    while size <= most and file.read(_READ_BYTES):
+        size = max(size, file.tell())
+    if size > most:
+        limits = f"{_MAX_BYTES} bytes, and {_MAX_EXPANSION} times its packed size"
+        raise StorageError(f"{path}: a history has at most {limits}")

@@ -1,5 +1,6 @@
 """The figures and the verdict, from a stored record with its faults and waits changed."""
 
+import gzip
 import re
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from quorumex.chaos.drills.report.html import page
 from quorumex.chaos.drills.report.plots import Plots
 from quorumex.chaos.drills.report.verdict import judge
 from quorumex.chaos.drills.script import Limits
+from quorumex.journal.errors import StorageError
 
 GOLDEN = Path(__file__).parents[1] / "system" / "golden-drill"
 
@@ -73,3 +75,9 @@ def test_the_latency_plot_breaks_its_lines_where_nothing_was_acknowledged():
     lines = re.findall(r'class="median" points="(.*?)"', drawn)
     assert [len(set(points.split())) for points in lines] == [3, 1, 2]
     assert drawn.count('class="unanswered"') == 1
+
+
+def test_a_record_that_unpacks_to_far_more_than_a_real_one_is_refused(tmp_path):
+    (tmp_path / record.FILE_NAME).write_bytes(gzip.compress(b" " * (1 << 20)) * 101)
+    with pytest.raises(StorageError, match="100 times its packed size"):
+        record.load(tmp_path)
