@@ -132,8 +132,7 @@ def _instrument(instrument: Instrument) -> reads.InstrumentView:
 
 def _instruments(state: ShardState) -> reads.Instruments:
     listed = reads.Instruments([])
-    for symbol in sorted(state.instruments):
-        instrument = state.instruments[symbol]
+    for instrument in state.instruments.values():
         if not instrument.is_delisted:
             listed.instruments.append((instrument.terms, instrument.state))
         state.events.count_work()

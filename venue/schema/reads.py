@@ -185,7 +185,7 @@ class BookView(_Record, tag=2):
 
 
 class Instruments(_Record, tag=3):
-    """The listed symbols, in order of name."""
+    """The listed symbols, in no particular order."""
 
     instruments: list[tuple[Terms, int]]  # Each with its market state.
 
