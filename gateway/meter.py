@@ -32,8 +32,10 @@ _T = TypeVar("_T")
 class Meter:
     """Every subject's data allowance, held bytes and reads in progress."""
 
-    def __init__(self, clock: Callable[[], float] | None = None) -> None:
-        self.scheduler = Scheduler()
+    def __init__(
+        self, clock: Callable[[], float] | None = None, scheduler: Scheduler | None = None
+    ) -> None:
+        self.scheduler = scheduler or Scheduler()
         self._buckets = RateLimiter(clock)
         self._held_bytes: Counter[Key] = Counter()
         self._slots: WeakValueDictionary[Hashable, asyncio.Semaphore] = WeakValueDictionary()

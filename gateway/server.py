@@ -97,7 +97,7 @@ async def run_gateway(
     async with asyncio.TaskGroup() as tasks:  # If one of these fails, so does the process.
         shards = ShardPool(configured, tasks)
         reconciler = Reconciler(shards, read_only=feed_only)
-        outages, meter = OutageWatch(shards), Meter()
+        outages, meter = OutageWatch(shards), Meter(scheduler=shards.scheduler)
         market, orders, trading = MarketDataService(shards, outages, meter), None, None
         methods = grpc_handlers.methods_of(market, PublicReads(shards, meter), _Reflection())
         if not feed_only:

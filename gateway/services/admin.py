@@ -55,7 +55,7 @@ class AdminService:
     async def ListSymbolOrders(
         self, request: api.ListSymbolOrdersRequest, call: Call
     ) -> api.ListSymbolOrdersResponse:
-        return await list_symbol_orders(self._shards, request, call)
+        return await list_symbol_orders(self._shards, self._meter, request, call)
 
     async def GetStatus(self, request: api.GetStatusRequest, call: Call) -> api.GetStatusResponse:
         every = [shard.settings for shard in self._shards]

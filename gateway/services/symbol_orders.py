@@ -9,6 +9,8 @@ from quorumex.gateway.call import Call
 from quorumex.gateway.codec import to_api
 from quorumex.gateway.codec.to_venue import clip
 from quorumex.gateway.errors import CallError
+from quorumex.gateway.meter import Meter
+from quorumex.gateway.scheduler import extend
 from quorumex.gateway.shards.pool import ShardPool
 from quorumex.v1.admin_pb2 import ListSymbolOrdersRequest, ListSymbolOrdersResponse
 from quorumex.venue.schema import reads
@@ -19,7 +21,7 @@ _MOVED: Final = "the symbol has moved to another shard; start the list again"
 
 
 async def list_symbol_orders(
-    shards: ShardPool, request: ListSymbolOrdersRequest, call: Call
+    shards: ShardPool, meter: Meter, request: ListSymbolOrdersRequest, call: Call
 ) -> ListSymbolOrdersResponse:
     if request.page_size > reads.MAX_PAGE_ORDERS:
         raise CallError.invalid(f"page_size is at most {reads.MAX_PAGE_ORDERS}")
@@ -34,7 +36,8 @@ async def list_symbol_orders(
     )
     if token is not None and int(token[1]) != cursor.shard:
         raise CallError(grpc.StatusCode.ABORTED, "MOVED", _MOVED)
-    response = ListSymbolOrdersResponse(orders=map(to_api.order, page.orders))
+    response = ListSymbolOrdersResponse()
+    await meter.run(call.principal, extend(response.orders, map(to_api.order, page.orders)))
     if page.next_page is not None:
         response.next_page_token = ".".join(map(str, (cursor.shard, *page.next_page)))
     return response

@@ -73,12 +73,12 @@ class _QueuedCommands:
 class Batcher:
     """Sends the commands of many calls to one shard, a batch at a time."""
 
-    def __init__(self, shard: Shard) -> None:
+    def __init__(self, shard: Shard, scheduler: Scheduler) -> None:
         self._shard = shard
         self._waiting: dict[_QueuedCommands, None] = {}  # An ordered set.
         self._loop = asyncio.get_running_loop()
         self._arrived = WakeUp()
-        self._scheduler = Scheduler()
+        self._scheduler = scheduler
         self._session: SessionId | None = None
         self._last_number = 0
         self._gather_at = 0.0

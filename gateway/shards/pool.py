@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from quorumex.cluster.settings import Address, ShardSettings
 from quorumex.gateway.errors import CallError, Outcome
+from quorumex.gateway.scheduler import Scheduler
 from quorumex.gateway.shards.batcher import Batcher, OnBehalfOf
 from quorumex.gateway.shards.client import Shard
 from quorumex.v1.commands_pb2 import Result
@@ -40,6 +41,7 @@ class ShardPool:
     ) -> None:
         self.map = SymbolMap()
         self.configured = configured
+        self.scheduler = Scheduler()  # For all the long work of the process.
         self.on_shard: Callable[[Shard], None] = lambda _: None
         self._tasks = tasks
         self._carries_orders = carries_orders
@@ -171,7 +173,7 @@ class ShardPool:
 
     def _connect(self, settings: ShardSettings) -> None:
         shard = self._shards[settings.shard] = Shard(settings, carries_orders=self._carries_orders)
-        self._batchers[shard.id] = Batcher(shard)
+        self._batchers[shard.id] = Batcher(shard, self.scheduler)
         self.spawn(self._batchers[shard.id].run())
         self.on_shard(shard)
 

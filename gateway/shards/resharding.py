@@ -48,7 +48,7 @@ async def add_shard(shards: ShardPool, request: AddShardRequest, deadline: float
     # It must answer before it is in the map, since no shard can be taken out again.
     caps, _ = await shards[OWNER].read(reads.GetLimits(), reads.LimitsView, deadline)
     with closing(Shard(shards.settings_for(number, nodes))) as shard:
-        batcher = Batcher(shard)
+        batcher = Batcher(shard, shards.scheduler)
         sending = asyncio.create_task(batcher.run())
         try:
             await batcher.execute([_setting(caps)], OnBehalfOf(), deadline)

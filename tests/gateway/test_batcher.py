@@ -6,6 +6,7 @@ from types import SimpleNamespace
 from quorumex.cluster.protocol.replies import Applied, Opened
 from quorumex.engine.price import ONE
 from quorumex.gateway.codec import to_api
+from quorumex.gateway.scheduler import Scheduler
 from quorumex.gateway.shards.batcher import Batcher, OnBehalfOf
 from quorumex.gateway.shards.waiting import Deadlines
 from quorumex.v1.exchange_pb2 import TradeResponse
@@ -47,7 +48,7 @@ def test_a_call_with_many_events_gets_those_that_it_may_see_and_holds_up_no_othe
         async with TradingShard() as shard:
             bids = (c.NewOrder("ab"[n % 2], "X", str(n), 1, 1, ONE) for n in range(2500))
             shard.apply(c.AddInstrument("X"), c.AddInstrument("Y"), *bids)
-            shard.spawn((batcher := Batcher(shard)).run())
+            shard.spawn((batcher := Batcher(shard, Scheduler())).run())
             answers = await asyncio.gather(
                 call(batcher, "early", c.NewOrder("early", "Y", "1", 1, 1, ONE)),
                 call(batcher, "a", c.SetMarketState("X", c.MARKET_CLOSED)),
