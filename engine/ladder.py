@@ -153,8 +153,7 @@ class Ladder:
         """Remove a level whose change has been marked, and the branches that this leaves empty."""
         node: Node = level
         while (parent := node.parent) is not None:
-            parent.children.pop(parent.slot(level.rank))
-            node.parent = None
+            parent.remove(parent.slot(level.rank))
             if parent.children:
                 break
             node = parent

@@ -8,7 +8,8 @@ with the logarithm of the number of levels ever added.
 
 from typing import Final, final
 
-from mypy_extensions import mypyc_attr
+from librt.vecs import append, pop, vec
+from mypy_extensions import i64, mypyc_attr
 
 FANOUT: Final = 64
 
@@ -41,31 +42,43 @@ class Branch(Node):
     def __init__(self, rank: int, children: list[Node]) -> None:
         super().__init__(rank)
         self.children = children
+        # Theirs again, side by side: a search of the children themselves would miss the cache.
+        self._ranks = vec[i64]([child.rank for child in children])
         self.is_stale = True  # If so, all the branches above it are too.
         for child in children:
             child.parent = self
 
-    def slot(self, rank: int) -> int:
+    def slot(self, rank: i64) -> i64:
         """Return the index of the last child that starts at or below `rank`, or else 0."""
-        children = self.children
-        low, high = 1, len(children)
+        ranks = self._ranks
+        low: i64 = 1
+        high: i64 = len(ranks)
         while low < high:
             middle = (low + high) >> 1
-            if children[middle].rank <= rank:
+            if ranks[middle] <= rank:
                 low = middle + 1
             else:
                 high = middle
         return low - 1
 
-    def insert(self, slot: int, child: Node) -> None:
+    def insert(self, slot: i64, child: Node) -> None:
         self.children.insert(slot, child)
+        ranks = self._ranks = append(self._ranks, 0)
+        for later in range(i64(len(ranks)) - 1, slot, -1):
+            ranks[later] = ranks[later - 1]
+        ranks[slot] = child.rank
         child.parent = self
         child.changed()
+
+    def remove(self, slot: i64) -> None:
+        self.children.pop(slot).parent = None
+        self._ranks, _ = pop(self._ranks, slot)
 
     def split(self) -> "Branch":
         """Move the better half of the children to a new branch, and return it."""
         half = len(self.children) >> 1
         better, self.children = self.children[half:], self.children[:half]
+        self._ranks = self._ranks[:half]
         return Branch(better[0].rank, better)
 
     def add_up(self) -> None:

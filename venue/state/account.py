@@ -61,16 +61,22 @@ class Account(Holdings):
     def __init__(self, number: int, tenant: str, name: str) -> None:
         super().__init__()
         self.number = number  # Tells accounts apart inside this process. It is never stored.
-        self.tenant = tenant
-        self.name = name
         self.encoded_names = encode(tenant) + encode(name)
         self.enabled = True
-        self.switch_stamp = 0  # The stamp of the last change to `enabled`.
-        self.kill_stamp = 0  # The stamp of the last time that it was disabled.
-        self.credit: Credit | None = None
         self.credit_line: CreditLine | None = None  # While it has a credit limit.
         # What keeps the value of its orders: its credit line or, if it is large, one of no share.
         self.valuation: CreditLine | None = None
+        self.oldest: VenueOrder | None = None  # The ends of its list of open orders.
+        self.newest: VenueOrder | None = None
+        self.tenant_holdings = Holdings()  # Shared with the rest of its tenant.
+        self.work_paid_ns = 0  # When its work quota will have paid for all that it was charged.
+        self._index: OpenOrderIndex | None = None
+        # Every order reads the fields above, so they are kept together, in few cache lines.
+        self.tenant = tenant
+        self.name = name
+        self.switch_stamp = 0  # The stamp of the last change to `enabled`.
+        self.kill_stamp = 0  # The stamp of the last time that it was disabled.
+        self.credit: Credit | None = None
         self.positions_cost = 0
         self.high_water_ns = 0  # See forgotten_ids.py.
         self.last_move = 0  # The last move that took some of its open orders away, or brought some.
@@ -78,11 +84,6 @@ class Account(Holdings):
         self.connection_state = NO_HEARTBEAT
         self.timed_out_in_move = 0  # The move that was under way when its timer last fired.
         self.timer: TimerKey | None = None  # When it counts as disconnected.
-        self.oldest: VenueOrder | None = None  # The ends of its list of open orders.
-        self.newest: VenueOrder | None = None
-        self.tenant_holdings = Holdings()  # Shared with the rest of its tenant.
-        self.work_paid_ns = 0  # When its work quota will have paid for all that it was charged.
-        self._index: OpenOrderIndex | None = None
 
     def as_event(self) -> AccountChanged:
         """Return the event that reports its current settings."""
