@@ -69,7 +69,7 @@ def _first_row(source: Source, lines: Iterator[str]) -> str | None:
         titles += bool(line.strip())
         if titles > _MAX_TITLE_LINES:
             break
-    if titles > 1:
+    if titles:
         raise source.error(_EXPECTED, 1)
     return None
 

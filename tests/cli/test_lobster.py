@@ -75,6 +75,7 @@ def test_files_that_were_joined_have_a_header_each(read):
         ("2239500,100,2231800,100", "line 1: this is a LOBSTER order book"),
         ("5000,1,4900,3,9999999999,0,-9999999999,0", "line 1: this is a LOBSTER order book"),
         ("ask_price_1,ask_size_1,bid_price_1,bid_size_1\n1,1,1,1", "line 1: .* order book"),
+        ("op,account,symbol", "line 1: expected LOBSTER messages"),
         ("34200.1,11,1,100,5000,-1", "line 1: 11 is not a type of message"),
         ("time,type,id,price,amount,side\n1,1,1,1,1,1", "line 1: .* no columns for size"),
         ("type,time,id,size,price,side,qty\n1,1,1,1,1,1,1", "line 1: .* 2 columns for size"),
