@@ -120,6 +120,7 @@ class Order(msgspec.Struct, frozen=True):
     - `working_price`: where it rests in the book, if it does.
     - `stop_price`: where it would fire now, if it is a held stop.
     - `slice_count`: how many slices an iceberg or an algo has had.
+    - `take_profit`, `stop_loss`: as last amended. Only a bracket's entry has them, until it ends.
     """
 
     account: str
@@ -145,6 +146,9 @@ class Order(msgspec.Struct, frozen=True):
     display_qty: int | None
     group: str | None
     slice_count: int
+    take_profit: Decimal | None = None
+    stop_loss: Decimal | None = None
+    exit_tif: TimeInForce | None = None
 
 
 class OpenOrders(list[Order]):
@@ -254,6 +258,9 @@ def order_from(order: types_pb2.Order) -> Order:
         order.instructions.display_qty or None,
         order.instructions.group or None,
         order.slice_count,
+        decimal_or_none(order.take_profit),
+        decimal_or_none(order.stop_loss),
+        TimeInForce(WORDS["TimeInForce"][order.exit_tif]) if order.exit_tif else None,
     )
 
 

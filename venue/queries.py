@@ -216,13 +216,14 @@ def _view_of(order: VenueOrder) -> OrderView:
         order.hidden,
         order.post_only,
         order.order_type(),
-        None if managed is None else managed.current_instructions(),
+        None if managed is None else managed.instructions,
         order.part(),
         order.status == OPEN and not is_in_book,
         managed is not None and managed.paused,
         order.price if is_in_book else NO_PRICE,
         order.stop_price(),
         0 if managed is None else managed.slices,
+        *(() if managed is None else managed.exit_terms()),
     )
 
 

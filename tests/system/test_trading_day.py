@@ -90,6 +90,8 @@ def test_the_sdk_reads_back_what_an_operator_sets_and_a_trader_cannot_set_it(clu
         operator.execute(NewOrder("bob", "SDK", Side.SELL, 1, Decimal(10)))
         assert trader.execute(entry).filled_qty == 1
         assert not trader.execute(Amend("ann", "SDK", entry.id, take_profit=Decimal(12))).rejected
+        read_back = trader.order("ann", "SDK", entry.id)
+        assert (read_back.take_profit, read_back.stop_loss, read_back.exit_tif) == (12, 9, "gtc")
         for command in (SetBand("SDK", Decimal(5)), CancelAllOrders("SDK"), Delist("SDK")):
             assert trader.execute(command).reason == "forbidden"
         with pytest.raises(RefusedError, match="operator"):

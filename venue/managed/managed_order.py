@@ -2,7 +2,6 @@
 
 from typing import Final, final
 
-from msgspec.structs import replace
 from mypy_extensions import mypyc_attr
 
 from quorumex.engine.order import NO_PRICE
@@ -49,13 +48,12 @@ class ManagedOrder:
         display_qty: int = given.display_qty or 0
         return -(-open_qty // display_qty) if display_qty else len(given.profile or ())
 
-    def current_instructions(self) -> Instructions:
-        """Return its instructions, with the prices that amendments have given its exits."""
+    def exit_terms(self) -> tuple[int, int, int]:
+        """Return the take-profit, stop-loss and `exit_tif` of an entry's bracket, or else zeros."""
         bracket = self.bracket
         if bracket is None or self.part != ENTRY:
-            return self.instructions
-        take_profit, stop_loss = bracket.take_profit or None, bracket.stop_loss or None
-        return replace(self.instructions, take_profit=take_profit, stop_loss=stop_loss)
+            return NO_PRICE, NO_PRICE, 0
+        return bracket.take_profit, bracket.stop_loss, self.exit_tif
 
     def is_held_stop(self) -> bool:
         """Whether it is a stop that has not been released, even if it has fired."""

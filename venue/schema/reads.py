@@ -163,6 +163,9 @@ class OrderView(_Record):
     working_price: int
     stop_price: int
     slice_count: int
+    take_profit: int = 0  # These three are those of a live bracket, on its entry.
+    stop_loss: int = 0
+    exit_tif: int = 0
 
 
 class Orders(_Record, tag=1):

@@ -580,6 +580,9 @@ class Order(_message.Message):
     WORKING_PRICE_FIELD_NUMBER: _builtins.int
     STOP_PRICE_FIELD_NUMBER: _builtins.int
     SLICE_COUNT_FIELD_NUMBER: _builtins.int
+    TAKE_PROFIT_FIELD_NUMBER: _builtins.int
+    STOP_LOSS_FIELD_NUMBER: _builtins.int
+    EXIT_TIF_FIELD_NUMBER: _builtins.int
     account: _builtins.str
     symbol: _builtins.str
     client_order_id: _builtins.str
@@ -606,11 +609,15 @@ class Order(_message.Message):
     """Where it would fire now, if it is a held stop."""
     slice_count: _builtins.int
     """How many slices an iceberg or an algo has had."""
+    take_profit: _builtins.str
+    """For a bracket's entry, while it or an exit is open: the exits' prices now, and their tif if it was given."""
+    stop_loss: _builtins.str
+    exit_tif: Global___TimeInForce.ValueType
     @_builtins.property
     def expire_at(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def instructions(self) -> Global___Instructions:
-        """As they were given, but an open bracket has its current take_profit and stop_loss."""
+        """As they were given."""
 
     def __init__(
         self,
@@ -637,10 +644,13 @@ class Order(_message.Message):
         working_price: _builtins.str = ...,
         stop_price: _builtins.str = ...,
         slice_count: _builtins.int = ...,
+        take_profit: _builtins.str = ...,
+        stop_loss: _builtins.str = ...,
+        exit_tif: Global___TimeInForce.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["expire_at", b"expire_at", "instructions", b"instructions"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "client_order_id", b"client_order_id", "exit", b"exit", "expire_at", b"expire_at", "filled_qty", b"filled_qty", "held", b"held", "hidden", b"hidden", "instructions", b"instructions", "open_qty", b"open_qty", "order_id", b"order_id", "paused", b"paused", "post_only", b"post_only", "price", b"price", "side", b"side", "slice_count", b"slice_count", "status", b"status", "stop_price", b"stop_price", "stp", b"stp", "symbol", b"symbol", "tif", b"tif", "type", b"type", "working_price", b"working_price"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "client_order_id", b"client_order_id", "exit", b"exit", "exit_tif", b"exit_tif", "expire_at", b"expire_at", "filled_qty", b"filled_qty", "held", b"held", "hidden", b"hidden", "instructions", b"instructions", "open_qty", b"open_qty", "order_id", b"order_id", "paused", b"paused", "post_only", b"post_only", "price", b"price", "side", b"side", "slice_count", b"slice_count", "status", b"status", "stop_loss", b"stop_loss", "stop_price", b"stop_price", "stp", b"stp", "symbol", b"symbol", "take_profit", b"take_profit", "tif", b"tif", "type", b"type", "working_price", b"working_price"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
