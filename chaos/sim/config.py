@@ -40,7 +40,7 @@ class SimConfigFile(ConfigFile):
             posttrade=PostTrade(fees=(Fee(Decimal(FEE_BPS)),)),
             storage=Storage(_SEGMENT_BYTES),
             scrub=Scrub(bytes_per_second=64 << 20, interval_ms=2000),
-            sessions=SessionLimits(idle_timeout_ms=rng.choice((3000, 3_600_000, 3_600_000))),
+            sessions=SessionLimits(idle_timeout_ms=rng.choice(profile.session_timeouts_ms)),
             snapshots=profile.snapshots or Snapshots(2000, input_bytes),
             archive=profile.archive or Archive(wait_budget_bytes=rng.choice((0, 1 << 30))),
         )

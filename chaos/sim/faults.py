@@ -67,7 +67,7 @@ class Faults:
         self._transition_chance = rng.choice((0.0, 0.1, 0.3, 0.6))
         cluster.network.latency_s = rng.choice((0.001, 0.005, 0.02))
         cluster.disk_latency_s = rng.choice((0.001, 0.001, 0.01, 0.01, 0.04, 0.04, 0.3))
-        cluster.request_interval_s = rng.choice((0.02, 0.05, 0.3))
+        cluster.request_interval_s = rng.choice(cluster.profile.request_intervals_s)
         cluster.on_transition, cluster.on_crash = self._on_transition, self._restart_later
         cluster.aim_fault = self._aim
         world.after(0.1, self._keep_injecting)

@@ -31,6 +31,9 @@ class Profile:
     # A test that looks for one bug can name the only bots and faults that there are to be.
     only_bots: tuple[str, ...] = ()
     only_faults: tuple[str, ...] = ()
+    # It can narrow these too. A run draws one of each.
+    request_intervals_s: tuple[float, ...] = (0.02, 0.05, 0.3)
+    session_timeouts_ms: tuple[int, ...] = (3000, 3_600_000, 3_600_000)
 
     @classmethod
     def draw(cls, rng: Random) -> "Profile":

@@ -3,6 +3,7 @@
 Each scenario ends with the cluster healing, and the checker finding nothing lost or doubled.
 """
 
+import math
 from contextlib import contextmanager
 
 import pytest
@@ -18,9 +19,11 @@ from quorumex.cluster.protocol.messages import (
 from quorumex.cluster.protocol.replies import RefusalCause
 from quorumex.cluster.settings import Archive, Snapshots
 from quorumex.cluster.storage.archive import SNAPSHOT
+from quorumex.cluster.storage.compactor import Compactor
 from quorumex.cluster.storage.snapshot_transfer import SnapshotTransfer
 from quorumex.journal.errors import StorageError
 from quorumex.journal.pack_store import PackStore
+from support.planting import Bug
 from support.simulation import (
     a_follower,
     ask,
@@ -109,6 +112,21 @@ def test_a_pack_whose_name_was_never_synced_is_not_relied_on(cluster, monkeypatc
     node.start()
     archive = node.disk.folder("archive")
     assert archive._synced_files == archive._files
+
+
+@pytest.mark.parametrize("has_guard", [True, False])
+def test_a_snapshot_is_not_published_before_its_log_is_on_disk(monkeypatch, has_guard):
+    if not has_guard:
+        Bug(Compactor, "tick", " and self._is_on_disk(draft)", "").plant(monkeypatch)
+    with scenario(heals=False) as cluster:
+        node = a_follower(cluster)
+        until(cluster, lambda: not node.replica.compactor.is_busy)
+        node.disk_hung_until, replica = math.inf, node.replica
+        until(cluster, lambda: replica.machine.applied > replica.log.synced_index + 5)
+        for _ in range(2):  # An earlier one may be under way.
+            node.feed(lambda _: replica.compactor.take_snapshot(replica.machine))
+            cluster.world.run(1)
+        assert (node.packs().snapshots.last <= replica.log.synced_commit) == has_guard
 
 
 @pytest.mark.parametrize("step", range(0, 60, 3))

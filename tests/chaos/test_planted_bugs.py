@@ -20,7 +20,6 @@ from quorumex.cluster.settings import Snapshots
 from quorumex.cluster.shard_clock import ShardClock
 from quorumex.cluster.state_machine.machine import StateMachine
 from quorumex.cluster.state_machine.sessions import Sessions
-from quorumex.cluster.storage.compactor import Compactor
 from quorumex.gateway.services.unary_commands import UnaryCommands
 from quorumex.gateway.shards import credit_splits
 from quorumex.journal.journal import Journal
@@ -84,6 +83,7 @@ def with_bots(bots, *faults, **profile):
 
 
 OFTEN = Snapshots(2000, 3000)
+IDLE = (3.0,)
 
 # Each bug has the kind of run that shows it soonest. Seeds that draw their own find it too, later.
 BUGS = {
@@ -106,12 +106,12 @@ BUGS = {
     ),
     "no stickiness": (
         Bug(Raft, "_is_bound", "self.leadership is not None or now < self._promise.end", "False"),
-        with_faults("cut one way", "cut both ways"),
+        with_faults("cut one way", "cut both ways", request_intervals_s=IDLE),
     ),
     "no deduplication": (NO_DEDUPLICATION, with_faults("kill")),
     "a false not applied": (
         Bug(RoutedRequest, "was_refused_outright", "self.attempts == 1", "True"),
-        with_faults("kill", "hide from gateways", "transfer"),
+        with_faults("kill", "hide from gateways", "transfer", session_timeouts_ms=(500,)),
     ),
     "applying what is not committed": (
         Bug(Replica, "_can_apply", "raft.commit", "log.last"),
@@ -141,10 +141,6 @@ BUGS = {
     "a snapshot without its sessions": (
         Bug(Sessions, "restore", "self._open[session.number] = session", "pass"),
         with_faults("kill", snapshots=OFTEN),
-    ),
-    "a snapshot published before its log": (
-        Bug(Compactor, "tick", " and self._is_on_disk(draft)", ""),
-        with_faults("cut power", "hang disk", snapshots=OFTEN),
     ),
     "resending out of order": (
         Bug(
@@ -204,7 +200,7 @@ BUGS = {
             ),
             Bug(credit_splits, "fits", "return sum(", "return True or sum("),
         ),
-        with_bots("CreditBot", "kill", "isolate", "cut gateway off"),
+        with_bots("CreditBot", "kill", "isolate", "cut gateway off", request_intervals_s=IDLE),
     ),
     "trusting one clock": (
         Bug(ShardClock, "wall_ns", "_aged(*self._time, self.now())", "self._own.wall_ns()"),
