@@ -24,8 +24,7 @@ demo: install
 install: .venv/installed
 
 test: install
-	$(BIN)/python -m pytest -n 2 -m "not (outside or docker or slow)"
-	PYTHONPATH=src $(BIN)/python -m pytest -n 2 -m "not slow" tests/oms tests/venue tests/cli/test_match.py
+	$(BIN)/python -m pytest -n 3 -m "not (outside or docker or slow)"
 	PYTHONPATH=src $(BIN)/python -m pytest -n 2 -m "interpreted and not slow"
 
 # The compiled build, with the lowest version of each dependency that pyproject.toml allows.

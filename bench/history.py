@@ -108,6 +108,7 @@ def time_pages(settings, trades):
         gateway, random, times_ms = Gateway(cluster.address, cluster.access), Random(2), {}
         sizes = Counter()
         with gateway.channel:
+            gateway.ledger.GetTicker(api.GetTickerRequest(symbol="S0"))  # It has to connect.
             for _ in range(CALLS):
                 for name, request in requests(random, trades).items():
                     start = time.perf_counter()

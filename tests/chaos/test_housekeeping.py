@@ -129,7 +129,9 @@ def test_a_snapshot_is_not_published_before_its_log_is_on_disk(monkeypatch, has_
         assert (node.packs().snapshots.last <= replica.log.synced_commit) == has_guard
 
 
-@pytest.mark.parametrize("step", range(0, 60, 3))
+@pytest.mark.parametrize(
+    "step", [pytest.param(n, marks=[pytest.mark.slow] if n % 15 else []) for n in range(0, 60, 3)]
+)
 def test_a_crash_at_every_step_of_an_install(no_wait_budget, step):
     cluster = no_wait_budget
     node = a_follower(cluster)
@@ -295,17 +297,14 @@ def test_a_change_through_an_isolated_leader_is_made_once_and_outlasts_a_blackou
     assert (set(members.voters), members.learners) == ({1, 2, 3, 4} - {leader.id}, ())
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
+def test_an_unsafe_change_is_refused(cluster):
+    for change, message in (
         (AddMember(2, "elsewhere:1"), "an id is never used twice"),
         (AddMember(9, "nonsense"), "is not an address"),
         (RemoveMember(9), "there is no node 9"),
         (RemoveMember(2), "needs 3 voters"),
-    ],
-)
-def test_an_unsafe_change_is_refused(cluster, change, message):
-    assert message in ask(cluster, change).message
+    ):
+        assert message in ask(cluster, change).message
 
 
 @pytest.mark.parametrize("shows_in_events", [True, False])

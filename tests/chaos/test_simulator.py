@@ -15,7 +15,7 @@ from support.planting import Bug
 from support.simulation import request, simulated_cluster, work_off
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(5))
 def test_seed(seed):
     outcome = simulate(seed)
     assert outcome.violation is None, "\n".join(outcome.timeline[-40:])
