@@ -15,6 +15,7 @@ from quorumex.gateway.settings import Tier
 from quorumex.gateway.transport.request_intake import (
     MAX_BYTES_PER_SECOND,
     MAX_READING,
+    MAX_WAITING_IN_DEBT,
     RequestIntake,
 )
 from quorumex.gateway.transport.slow_requests import MAX_SLOW_REQUESTS, RequestReader
@@ -152,22 +153,21 @@ def take_in(intake, principal, message):
     return asyncio.create_task(run())
 
 
-def test_a_subject_that_has_sent_too_much_is_refused_unread():
+def test_once_a_subject_has_sent_too_much_a_few_calls_wait_and_the_rest_are_refused_unread():
     async def large():
         reads.append(None)
         return bytes(size)
 
     async def run():
-        intake = RequestIntake(lambda: clock.now)
-        assert [await take_in(intake, ANN, large) for _ in range(6)] == [size] * 5 + [
-            "RATE_LIMITED"
-        ]
+        intake = RequestIntake(lambda: 0.0)
+        assert [await take_in(intake, ANN, large) for _ in range(5)] == [size] * 5
+        waiting = [take_in(intake, ANN, large) for _ in range(MAX_WAITING_IN_DEBT)]
+        assert await take_in(intake, ANN, large) == "RATE_LIMITED"
         assert len(reads) == 5
         assert {await take_in(intake, who, large) for who in (BOB, *[ROOT] * 9)} == {size}
-        clock.now += 1
-        assert await take_in(intake, ANN, large) == size
+        assert set(await asyncio.gather(*waiting)) == {size}
 
-    clock, reads, size = SimpleNamespace(now=0.0), [], MAX_BYTES_PER_SECOND // 4
+    reads, size = [], MAX_BYTES_PER_SECOND // 4
     asyncio.run(run())
 
 
