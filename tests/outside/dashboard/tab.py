@@ -35,6 +35,7 @@ class Tab:
 
     def go(self, view):
         self.page.get_by_role("link", name=view).click()
+        self.see("nav a[aria-current]", view)  # It is drawn a frame later.
 
     def see(self, where, text=""):
         """Wait until an element that matches the selector `where` has the text."""
