@@ -94,7 +94,7 @@ $(BIN)/python:
 	touch $@
 
 .venv/lint-tools: pyproject.toml | $(BIN)/python
-	$(BIN)/python -c 'import tomllib; p = tomllib.load(open("pyproject.toml", "rb"))["project"]; print(*p["dependencies"], *p["optional-dependencies"]["lint"], sep="\n")' >.venv/lint-tools.txt
+	$(BIN)/python -c 'import tomllib; p = tomllib.load(open("pyproject.toml", "rb"))["project"]; extras = p["optional-dependencies"]; print(*p["dependencies"], *extras["lint"], *extras["test"], sep="\n")' >.venv/lint-tools.txt
 	$(PIP) -r .venv/lint-tools.txt
 	touch $@
 

@@ -23,6 +23,7 @@ from quorumex.cluster.storage.compactor import Compactor
 from quorumex.cluster.storage.snapshot_transfer import SnapshotTransfer
 from quorumex.journal.errors import StorageError
 from quorumex.journal.pack_store import PackStore
+from support.marks import slow
 from support.planting import Bug
 from support.simulation import (
     a_follower,
@@ -130,7 +131,7 @@ def test_a_snapshot_is_not_published_before_its_log_is_on_disk(monkeypatch, has_
 
 
 @pytest.mark.parametrize(
-    "step", [pytest.param(n, marks=[pytest.mark.slow] if n % 15 else []) for n in range(0, 60, 3)]
+    "step", [*range(0, 60, 15), *slow(*(n for n in range(0, 60, 3) if n % 15))]
 )
 def test_a_crash_at_every_step_of_an_install(no_wait_budget, step):
     cluster = no_wait_budget
@@ -232,6 +233,7 @@ def test_retention_waits_for_a_slow_copy_within_its_budget(budget_bytes, waits):
 
 @pytest.mark.parametrize("limit", [{"max_bytes": 0}, {"max_age_ms": 0}])
 @pytest.mark.parametrize(("budget_bytes", "waits"), [(1 << 30, True), (0, False)])
+@pytest.mark.slow
 def test_retention_waits_for_a_reader_within_its_budget(limit, budget_bytes, waits):
     def read(cluster):
         ask(cluster, ReadEvents(1))

@@ -23,6 +23,7 @@ def test_seed(seed):
     assert outcome.counts["acknowledged"] >= 20
 
 
+@pytest.mark.slow
 def test_a_seed_replays_exactly():
     here = [simulate(5), simulate(6)]
     assert here == list(simulate_all(range(5, 7), jobs=2))

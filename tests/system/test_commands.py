@@ -10,6 +10,7 @@ import pytest
 
 from quorumex.ops.local.layout import free_base_port
 from support.clusters import background, json_lines, leader_of, run, wait_for
+from support.marks import slow
 
 RULES = Path(__file__).parents[1] / "venue" / "rules"
 
@@ -101,7 +102,7 @@ def test_bench_counts_what_was_acknowledged(shared_cluster, rate, path):
     assert 0 < figures["p50_us"] <= figures["p99_us"]
 
 
-@pytest.mark.parametrize("name", ["terms", "accounts_and_caps", "pegs_outside", "auctions"])
+@pytest.mark.parametrize("name", ["terms", *slow("accounts_and_caps", "pegs_outside", "auctions")])
 def test_send_prints_what_match_does(cluster, name):
     file = RULES / f"{name}.csv"
     assert run("send", file, "--dir", cluster.root).stdout == run("match", file).stdout
@@ -122,6 +123,7 @@ def test_send_goes_on_through_a_leader_kill(cluster):
     assert json_lines(output)[-1]["bids"] == [["1", 97_000]]
 
 
+@pytest.mark.slow
 def test_send_says_how_far_it_got(cluster):
     with background("send", "-", "--dir", cluster.root, "--timeout", 3) as send:
         print('{"op": "instrument", "symbol": "X"}', file=send.stdin, flush=True)

@@ -63,6 +63,7 @@ def processes_in(folder):
     return [line for line in found.stdout.splitlines() if f"{folder}/quorumex-test-" in line]
 
 
+@slow_backends
 def test_the_examples_in_the_manual(tmp_path, backend):
     good, naive, clock, trader = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
     trader += clock

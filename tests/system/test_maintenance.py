@@ -102,6 +102,7 @@ def test_members_by_hand(cluster):
     assert members(cluster) == dict.fromkeys((1, 2, 3), "voter")
 
 
+@pytest.mark.slow
 def test_a_machine_with_a_new_disk_returns_at_its_own_address(cluster, tmp_path):
     place(cluster, "1")
     cluster.kill(cluster.nodes[3])
@@ -207,6 +208,7 @@ def test_recovery_from_the_one_node_that_is_left(cluster, tmp_path):
 
 
 @pytest.mark.parametrize("folder", ["snapshots", "archive"])
+@pytest.mark.slow
 def test_verify_covers_snapshots_and_archives(cluster, folder):
     place(cluster, "1")
     run("snapshot", "--dir", cluster.root)

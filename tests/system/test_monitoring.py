@@ -106,6 +106,7 @@ def test_a_failover_and_a_lost_quorum_show_everywhere(cluster):
     assert shard_status(cluster)["health"] == "down"
 
 
+@pytest.mark.slow
 def test_the_nodes_that_outvote_a_replica_report_it(cluster, tmp_path, monkeypatch):
     cluster.kill(cluster.nodes[3])
     monkeypatch.setenv("PYTHONPATH", environment_with("OTHER_HASHES", tmp_path)["PYTHONPATH"])

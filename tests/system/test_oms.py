@@ -129,6 +129,7 @@ def test_the_unary_calls(shared_cluster, client, symbol):
     assert [each.result.events[0].WhichOneof("kind") for each in responses] == kinds.split()
 
 
+@pytest.mark.slow
 def test_audit_gives_the_cause_of_each_reprice_and_trigger(shared_cluster, client, symbol):
     stop = {"type": OrderType.STOP, "stop_price": TEN}
     client.execute(NewOrder("ann", symbol, Side.SELL, 10, id="s", **stop))

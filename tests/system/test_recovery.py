@@ -212,6 +212,7 @@ def test_each_host_arrives_at_the_same_bytes_and_needs_every_shard(moved, tmp_pa
         restore_cluster(histories, "new", None, file, [5])
 
 
+@pytest.mark.slow
 def test_a_shard_with_no_survivor_starts_empty_only_on_request(moved, tmp_path):
     shards, _ = moved
     shards.write(tmp_path / "old", shards.ends())

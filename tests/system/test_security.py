@@ -83,6 +83,7 @@ def test_nodes_answer_only_to_the_clusters_key_and_certificate(secure, tmp_path,
     assert answered == [lacking == "nothing"] * 3
 
 
+@pytest.mark.slow
 def test_a_deployment_says_what_it_lacks(tmp_path):
     config = tmp_path / "cluster.toml"
     shutil.copy(EXAMPLE, config)

@@ -13,11 +13,12 @@ from quorumex.venue.schema import commands as c
 from quorumex.venue.schema import internal_commands, reads
 from quorumex.venue.schema.internal_commands import Credit, KillSwitch
 from quorumex.venue.schema.symbol_map import OWNER, SymbolMap
+from support.marks import slow
 from support.venues import LocalVenue
 
 from .fleet import Fleet
 
-SEEDS = [*range(8), *(pytest.param(n, marks=pytest.mark.slow) for n in range(8, 40))]
+SEEDS = [*range(8), *slow(*range(8, 40))]
 SYMBOLS = ["A", "B", "D", "E"]
 
 

@@ -14,6 +14,7 @@ from quorumex.venue.schema import commands as c
 from quorumex.venue.schema import events as e
 from quorumex.venue.schema import internal_commands, reads, snapshot_rows
 from quorumex.venue.schema.symbol_map import OWNER, Move, SymbolMap
+from support.marks import slow
 from support.venues import LocalVenue, command_of, move_symbol, two_shards
 
 from .fleet import Fleet
@@ -134,9 +135,7 @@ def assert_has_only_accounts(host):
         assert (account.credit_line.priced_value, account.credit_line.unpriced_qty) == (0, {})
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(3), *(pytest.param(n, marks=pytest.mark.slow) for n in range(3, 20))]
-)
+@pytest.mark.parametrize("seed", [*range(3), *slow(*range(3, 20))])
 def test_moves_change_nothing_that_a_symbol_does(seed):
     async def play():
         await comparison.play(moves=16)

@@ -11,6 +11,7 @@ from quorumex.venue.schema import commands as c
 from quorumex.venue.schema import events as e
 from quorumex.venue.schema import reads
 from support.blotter import Blotter
+from support.marks import slow
 from support.venues import LocalVenue, command_of
 
 from .exposure import Exposures
@@ -84,9 +85,7 @@ def check_all_or_none(legs, events, seen):
     seen["all legs" if any(filled) else "no leg"] += 1
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(6), *(pytest.param(n, marks=pytest.mark.slow) for n in range(6, 40))]
-)
+@pytest.mark.parametrize("seed", [*range(6), *slow(*range(6, 40))])
 def test_what_must_hold_of_any_mix_of_orders(seed):
     seen = play(seed, 1500, rules := 2 if seed % 3 else 1)
     if rules > 1:

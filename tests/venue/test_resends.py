@@ -133,6 +133,7 @@ def test_new_orders_are_taken_though_overtaken_or_timed_alike_or_after_a_fast_cl
     assert reasons(venue, fast, alike[0]) == ["too_old"] * 2
 
 
+@pytest.mark.slow
 def test_what_is_kept_of_forgotten_ids_is_bounded(venue):
     count = forgotten_ids._MAX_RECENT + 10
     venue.apply(*(c.Conditional(order(str(n)), NOW - count + n) for n in range(count)))
