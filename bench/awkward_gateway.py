@@ -9,6 +9,7 @@ from http.client import HTTPConnection
 
 import grpc
 from awkward_stage import Act, Stage, caller, listing, order
+from lean_grpc import Connection, UnaryCalls
 
 from quorumex.cluster.settings import Address
 from quorumex.v1 import exchange_pb2 as api
@@ -19,6 +20,7 @@ from quorumex.v1.market_data_pb2 import SubscribeRequest
 DEEP = "deep"  # A symbol, and the account that has its orders.
 LEVELS = 100_000
 STREAMS = 250
+BURST = 1000
 EXCHANGE = "/quorumex.v1.ExchangeService/"
 SUBSCRIBE = "/quorumex.v1.MarketDataService/Subscribe"
 FOLLOW_EVENTS = "/quorumex.v1.AdminService/FollowEvents"
@@ -214,13 +216,21 @@ def unknown_symbols(stage: Stage) -> Act:
 def burst(stage: Stage) -> Act:
     """Starts all the 1,000 unary orders that its tier allows at once."""
 
-    def act() -> None:
-        for call in [submit.future(request) for request in requests]:
-            call.result()
+    def act() -> str:
+        for _ in range(BURST):
+            calls.send(1, (1, 0.0, 0.0))
+        ended = []
+        while len(ended) < BURST:
+            ended += calls.poll(1.0)
+        return "" if all(has_succeeded for _, has_succeeded in ended) else "refused"
 
-    name, submit = stage.name, stage.agent.exchange.SubmitOrder
+    name = stage.name
     stage.send([listing(name)])
-    requests = [order(name, name, n, price="1").submit_order for n in range(1000)]
+    orders = (order(name, name, n, price="1").submit_order for n in range(BURST))
+    requests = [each.SerializeToString() for each in orders]
+    link = Connection(stage.cluster.address, EXCHANGE + "SubmitOrder", stage.token)
+    stage.cleanup.callback(link.close)
+    calls = UnaryCalls(link, lambda _: requests.pop(), lambda response, _: response is not None)
     return act
 
 
