@@ -37,8 +37,6 @@ TOP = 10_000_000 * ONE
 class Market(Step):
     """A venue with the symbol X, which times its calls and the gaps between their yield points."""
 
-    rules = 2
-
     def __init__(self) -> None:
         super().__init__()
         self.venue = Venue()
@@ -271,7 +269,6 @@ def report_growth(size: int, rounds: int, word: str) -> bool:
 def serve_plain_flow() -> None:
     """For each line of input, apply some of `quorumex bench`'s load and print a command's cost."""
     traders, venue, step = Traders(1, "b", symbols=SYMBOLS, accounts=ACCOUNTS), Venue(), Step()
-    step.rules = Market.rules
     venue.apply(step, encode_batch(0, traders.opening_commands()))
     for _ in sys.stdin:
         batches = [logged(traders.next_commands(1000)) for _ in range(5)]

@@ -21,6 +21,7 @@ from quorumex.gateway.codec import fast_decode
 from quorumex.ops.local.launcher import LocalCluster
 from quorumex.ops.local.layout import free_base_port
 from quorumex.venue.schema.commands import CommandBatch, encode
+from quorumex.venue.schema.rules import RULES_VERSION
 
 MIB = 1 << 20
 RESTING, SYMBOLS, ACCOUNTS = 10_000, 50, 1000  # The usual market.
@@ -92,7 +93,8 @@ def folder_mib(*folders: Path) -> int:
 class Step:
     """A stub of the cluster's `Step`, for running a venue in this process."""
 
-    time_ns = rules = next_event = 1
+    time_ns = next_event = 1
+    rules = RULES_VERSION
 
     def __init__(self, *, keeps: bool = False) -> None:
         self.payloads: deque[bytes] = deque(maxlen=None if keeps else 0)
