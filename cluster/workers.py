@@ -14,12 +14,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, NoReturn, TypeVar
 
-from quorumex.cluster.storage.compactor import Job, OnDone
+from quorumex.cluster.priority import lower_priority
+from quorumex.cluster.storage.compactor import USUAL_REST, Job, OnDone
 
 _PR_SET_PDEATHSIG = 1
-_NICENESS = 8  # Behind orders, but not starved by them.
 _WORK_S = 0.001
-_LONGEST_REST_S = 0.01
+_LONGEST_WORK_S = 0.005  # Any more was spent waiting for the disk, or for a core.
 _POLL_S = 1.0
 _MAX_IDLE_S = 30.0  # For a child that uses neither the CPU nor a file,
 _MAX_WITHOUT_IO_S = 300.0  # and for one that uses only the CPU.
@@ -88,15 +88,17 @@ class OsWorkers:
 
         self.in_background(wait, on_done)
 
-    def paced(self, items: Iterable[_Item]) -> Iterator[_Item]:
-        """Yield the items, resting for twice as long as the caller works.
+    def paced(
+        self, items: Iterable[_Item], rest_ratio: Callable[[], float] = lambda: USUAL_REST
+    ) -> Iterator[_Item]:
+        """Yield the items, resting for `rest_ratio` times as long as the caller works.
 
         A lower priority would not do: the thread could be preempted while it holds the interpreter.
         """
         resumed_at = time.monotonic()
         for item in items:
             if (worked_s := time.monotonic() - resumed_at) >= _WORK_S:
-                time.sleep(min(2 * worked_s, _LONGEST_REST_S))
+                time.sleep(rest_ratio() * min(worked_s, _LONGEST_WORK_S))
                 resumed_at = time.monotonic()
             yield item
 
@@ -171,7 +173,7 @@ def _run_as_child(job: Job, parent: int, pipe: int) -> NoReturn:
         os.closerange(pipe + 1, os.sysconf("SC_OPEN_MAX"))
         if os.getppid() == parent:
             gc.disable()
-            os.nice(_NICENESS)
+            lower_priority()
             job()
             status = 0
     except BaseException as error:

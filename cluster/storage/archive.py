@@ -6,7 +6,7 @@ which node made them, so they can be copied to a new member or to a backup as th
 An extract is what retention leaves of an event archive (extracts.py).
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from quorumex.cluster.protocol.messages import ListFiles, ReadFile
 from quorumex.cluster.protocol.replies import FileBytes, Files, RefusalCause, Refused
@@ -48,8 +48,10 @@ class NodePacks:
         """
         return [span for span in self.snapshots.sizes if span.last <= self.inputs.last]
 
-    def write_snapshot_draft(self, machine: StateMachine) -> None:
-        pieces = ((machine.applied, piece) for piece in machine.snapshot())
+    def write_snapshot_draft(
+        self, machine: StateMachine, paced: Callable[[Iterable[bytes]], Iterable[bytes]] = iter
+    ) -> None:
+        pieces = ((machine.applied, piece) for piece in paced(machine.snapshot()))
         self.snapshots.write_draft(Span(machine.applied, machine.applied), machine.time_ns, pieces)
 
     def event_stores(self, *, or_extracts: bool) -> tuple[PackStore, ...]:

@@ -39,6 +39,12 @@ from quorumex.journal.pack_store import PackStore, Span
 _RETRY_S = 2.0
 _RETENTION_INTERVAL_S = 5.0
 _MAX_STALL_S = 120.0
+_LOAD_SAMPLE_S = 0.5
+_LOADED_ENTRIES = 10  # In one sample.
+# How many times as long as it works a job rests, so that it does not show in orders' latency.
+USUAL_REST = 2.0
+_REST_UNDER_LOAD = 10.0
+_SNAPSHOT_REST_UNDER_LOAD = 6.0
 
 Job = Callable[[], None]
 OnDone = Callable[[Exception | None], None]
@@ -55,8 +61,10 @@ class Workers(Protocol):
     def in_forked_child(self, job: Job, on_done: OnDone) -> None:
         """Run a job that sees memory as it is now, however long it takes. It fails if it hangs."""
 
-    def paced(self, items: Iterable[_Item]) -> Iterator[_Item]:
-        """Yield the items to a background job, with rests that leave most of a core to orders."""
+    def paced(
+        self, items: Iterable[_Item], rest_ratio: Callable[[], float] = ...
+    ) -> Iterator[_Item]:
+        """Yield the items to a job, with rests of this many times as long as it works."""
 
 
 @dataclass
@@ -106,6 +114,8 @@ class Compactor:
         self._failing: set[str] = set()  # The kinds of step that have not worked since they failed.
         self._retry_at = -math.inf
         self._retention_at = -math.inf
+        self._is_loaded = False
+        self._sampled_at, self._sampled_index = -math.inf, 0
         self._inputs_needed_from = 0  # A position in the journal.
         self._advertise()
 
@@ -144,11 +154,20 @@ class Compactor:
                 self._draft = None
                 self._note_failure(f"snapshot {draft.index}", error)
 
-        self._workers.in_forked_child(partial(self._packs.write_snapshot_draft, machine), on_done)
+        def paced(pieces: Iterable[bytes]) -> Iterable[bytes]:
+            if not self._is_loaded:
+                return pieces
+            return self._workers.paced(pieces, lambda: _SNAPSHOT_REST_UNDER_LOAD)
+
+        write = partial(self._packs.write_snapshot_draft, machine, paced)
+        self._workers.in_forked_child(write, on_done)
 
     def tick(self, applied: int) -> None:
         """Start the next step that is due, unless one is running."""
         now, log, packs = self._clock.now(), self._store.log, self._packs
+        if now >= self._sampled_at + _LOAD_SAMPLE_S:
+            self._is_loaded = applied - self._sampled_index >= _LOADED_ENTRIES
+            self._sampled_at, self._sampled_index = now, applied
         if self._step is not None:
             self._check_progress(self._step, now)
             return
@@ -178,7 +197,11 @@ class Compactor:
                 step.has_progressed = True
 
     def _paced(self, items: Iterable[_Item]) -> Iterator[_Item]:
-        return self._with_progress(self._workers.paced(items))
+        return self._with_progress(self._workers.paced(items, self._rest_ratio))
+
+    def _rest_ratio(self) -> float:
+        """Return how long a step may rest. It hurries once the next snapshot is waiting for it."""
+        return _REST_UNDER_LOAD if self._is_loaded and self._draft is None else USUAL_REST
 
     def _warn(self, message: str) -> None:
         self._store.warnings.append(message)

@@ -1,12 +1,13 @@
 """One supervised process of a local cluster."""
 
-import os
 import signal
 import subprocess
 import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+
+from quorumex.cluster.priority import lower_priority
 
 EXIT_MUST_BE_REPLACED = 3
 
@@ -27,12 +28,12 @@ class Child:
         arguments: list[str],
         log: Path,
         module: str = "quorumex",
-        niceness: int = 0,
+        is_background: bool = False,
     ) -> None:
         self.name = name
         self.log = log
         self.started_at = 0.0
-        self._niceness = niceness
+        self._is_background = is_background
         # -P keeps the current directory, and whatever it holds, off the module path.
         self._command = [sys.executable, "-P", "-m", module, *arguments, "--supervised"]
         self._process: subprocess.Popen[bytes] | None = None
@@ -66,10 +67,8 @@ class Child:
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         self.started_at = time.monotonic()
-        if self._niceness:
-            with suppress(OSError):
-                ours = os.getpriority(os.PRIO_PROCESS, 0)
-                os.setpriority(os.PRIO_PROCESS, self.pid, ours + self._niceness)
+        if self._is_background:
+            lower_priority(self.pid)
 
     def signal(self, number: int) -> None:
         if self._process is not None:

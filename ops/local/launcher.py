@@ -36,7 +36,7 @@ _REPLACE_TIMEOUT_S = 3600.0
 _FIRST_RESTART_S = 0.25
 _SLOWEST_RESTART_S = 8.0
 _HALTED_POLL_S = 2.0
-_CONSUMER_NICENESS = 8  # When the cores are full, orders go first and these catch up later.
+_CONSUMERS = ("ledger", "publisher")  # When the cores are full, these catch up later.
 _LAUNCHER_NAME = "logs/launcher.json"
 
 
@@ -205,8 +205,8 @@ class LocalCluster:
     def _child(self, name: str, *arguments: str) -> Child:
         log = log_path(self.root, name)
         make_directory(log.parent)
-        niceness = _CONSUMER_NICENESS if name in ("ledger", "publisher") else 0
-        return Child(name, [*arguments, "--config", str(self.file.path)], log, niceness=niceness)
+        command = [*arguments, "--config", str(self.file.path)]
+        return Child(name, command, log, is_background=name in _CONSUMERS)
 
     def _supervise(self) -> None:
         published = None

@@ -1,10 +1,10 @@
-"""How the compactor reports jobs that fail or hang."""
+"""How the compactor paces its jobs, and reports those that fail or hang."""
 
 from types import SimpleNamespace
 
 import pytest
 
-from quorumex.cluster.storage.compactor import Compactor
+from quorumex.cluster.storage.compactor import USUAL_REST, Compactor
 from support.histories import config_at
 
 
@@ -12,7 +12,7 @@ class HeldJobs:
     """A clock, and workers whose jobs run only when the test says."""
 
     def __init__(self):
-        self.time_s, self.jobs = 0.0, []
+        self.time_s, self.jobs, self.rests = 0.0, [], []
 
     def now(self):
         return self.time_s
@@ -24,7 +24,10 @@ class HeldJobs:
         self.jobs.append((job, on_done))
 
     in_forked_child = in_background
-    paced = staticmethod(iter)
+
+    def paced(self, items, rest_ratio):
+        self.rests.append(rest_ratio())
+        return iter(items)
 
 
 @pytest.fixture
@@ -63,3 +66,21 @@ def test_another_attempt_does_not_end_a_failure(compactor, held):
     compactor.take_snapshot(SimpleNamespace(applied=2, next_event=1))
     assert held.jobs
     assert compactor.is_failing
+
+
+def test_jobs_rest_longer_under_load_unless_a_snapshot_waits_for_them(compactor, held):
+    def rests_of(job):
+        held.rests.clear()
+        job()
+        return held.rests[:]
+
+    compactor.tick(0)
+    [(retention, _)] = held.jobs
+    assert rests_of(retention) == [USUAL_REST]
+    held.time_s = 1
+    compactor.tick(100)
+    assert rests_of(retention)[0] > USUAL_REST
+    machine = SimpleNamespace(applied=100, next_event=1, time_ns=0, snapshot=lambda: [b"state"])
+    compactor.take_snapshot(machine)
+    assert rests_of(held.jobs[-1][0])[0] > USUAL_REST
+    assert rests_of(retention) == [USUAL_REST]
