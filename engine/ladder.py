@@ -65,6 +65,7 @@ class Ladder:
         """Yield the levels from `best_rank` down. The ladder must not change meanwhile."""
         if displayed_only:
             self._add_up(self._root)
+        best_rank = max(-_MARKET_RANK, min(best_rank, _MARKET_RANK))  # A branch's have 64 bits.
         stack: list[Node] = [self._root]
         while stack:
             node = stack.pop()

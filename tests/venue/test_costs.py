@@ -109,6 +109,8 @@ def test_pages_of_levels_make_up_the_book(markets):
     assert bids == [(TOP - n * ONE, 1) for n in range(1, SMALL + 1)]
     asks = host.ask(reads.GetBook("call", 9)).asks
     assert host.ask(reads.GetLevels("call", 0, asks[2][0], 6)).asks == asks[3:]
+    beyond = host.ask(reads.GetLevels("call", (1 << 64) - 1, (1 << 64) - 1, 1))
+    assert (len(beyond.bids), beyond.asks) == (1, [])
 
 
 def test_a_page_of_orders_ends_early_if_their_profiles_are_long():
