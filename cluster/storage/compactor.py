@@ -45,6 +45,7 @@ _LOADED_ENTRIES = 10  # In one sample.
 USUAL_REST = 2.0
 _REST_UNDER_LOAD = 10.0
 _SNAPSHOT_REST_UNDER_LOAD = 6.0
+_SLACK_INTERVAL_S = 40.0  # Snapshots that come sooner leave no time for such rests.
 
 Job = Callable[[], None]
 OnDone = Callable[[Exception | None], None]
@@ -114,7 +115,8 @@ class Compactor:
         self._failing: set[str] = set()  # The kinds of step that have not worked since they failed.
         self._retry_at = -math.inf
         self._retention_at = -math.inf
-        self._is_loaded = False
+        self._is_loaded = self._has_slack = False
+        self._snapshot_at = clock.now()
         self._sampled_at, self._sampled_index = -math.inf, 0
         self._inputs_needed_from = 0  # A position in the journal.
         self._advertise()
@@ -147,6 +149,8 @@ class Compactor:
             return
         draft = self._draft = _Draft(machine.applied, machine.next_event)
         self.housekeeping_error = ""
+        now = self._clock.now()
+        self._has_slack, self._snapshot_at = now - self._snapshot_at >= _SLACK_INTERVAL_S, now
 
         def on_done(error: Exception | None) -> None:
             draft.is_written = True
@@ -155,7 +159,7 @@ class Compactor:
                 self._note_failure(f"snapshot {draft.index}", error)
 
         def paced(pieces: Iterable[bytes]) -> Iterable[bytes]:
-            if not self._is_loaded:
+            if not (self._is_loaded and self._has_slack):
                 return pieces
             return self._workers.paced(pieces, lambda: _SNAPSHOT_REST_UNDER_LOAD)
 
@@ -201,7 +205,8 @@ class Compactor:
 
     def _rest_ratio(self) -> float:
         """Return how long a step may rest. It hurries once the next snapshot is waiting for it."""
-        return _REST_UNDER_LOAD if self._is_loaded and self._draft is None else USUAL_REST
+        can_wait = self._has_slack and self._draft is None
+        return _REST_UNDER_LOAD if self._is_loaded and can_wait else USUAL_REST
 
     def _warn(self, message: str) -> None:
         self._store.warnings.append(message)

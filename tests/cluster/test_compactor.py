@@ -68,19 +68,25 @@ def test_another_attempt_does_not_end_a_failure(compactor, held):
     assert compactor.is_failing
 
 
-def test_jobs_rest_longer_under_load_unless_a_snapshot_waits_for_them(compactor, held):
-    def rests_of(job):
+@pytest.mark.parametrize(
+    ("interval_s", "entries", "rests_longer"), [(60, 100, True), (60, 1, False), (10, 100, False)]
+)
+def test_jobs_rest_longer_under_load_if_there_is_time(
+    compactor, held, interval_s, entries, rests_longer
+):
+    def longest_rest(job):
         held.rests.clear()
         job()
-        return held.rests[:]
+        return max(held.rests, default=0)
 
     compactor.tick(0)
     [(retention, _)] = held.jobs
-    assert rests_of(retention) == [USUAL_REST]
-    held.time_s = 1
-    compactor.tick(100)
-    assert rests_of(retention)[0] > USUAL_REST
-    machine = SimpleNamespace(applied=100, next_event=1, time_ns=0, snapshot=lambda: [b"state"])
+    held.time_s = interval_s
+    compactor.tick(entries)
+    machine = SimpleNamespace(applied=entries, next_event=1, time_ns=0, snapshot=lambda: [b"state"])
     compactor.take_snapshot(machine)
-    assert rests_of(held.jobs[-1][0])[0] > USUAL_REST
-    assert rests_of(retention) == [USUAL_REST]
+    snapshot, on_done = held.jobs[-1]
+    assert (longest_rest(snapshot) > USUAL_REST) == rests_longer
+    assert longest_rest(retention) == USUAL_REST  # The snapshot is waiting for it.
+    on_done(OSError("it was killed"))
+    assert (longest_rest(retention) > USUAL_REST) == rests_longer
