@@ -11,11 +11,12 @@ from quorumex.cluster.protocol.messages import Query
 from quorumex.cluster.replica import Replica, Tuning
 from quorumex.cluster.settings import Snapshots
 from quorumex.cluster.storage import event_log
+from support.marks import slow
 from support.planting import Bug
 from support.simulation import request, simulated_cluster, work_off
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", [*range(5), *slow(*range(5, 10))])
 def test_seed(seed):
     outcome = simulate(seed)
     assert outcome.violation is None, "\n".join(outcome.timeline[-40:])

@@ -42,6 +42,11 @@ def clone(tmp_path):
     return tmp_path / "clone"
 
 
+def assert_demo_runs(sh, build):
+    assert f"({build})" in sh("quorumex", "--version")
+    assert "replicas agree  yes" in sh("quorumex", "demo", "--seconds", "2")
+
+
 def package_files(clone):
     """Return the files that a wheel must have: all of src/ through its symlinks, and the protos."""
     walk = os.walk(clone / "src" / "quorumex", followlinks=True)
@@ -60,7 +65,7 @@ def test_from_a_wheel_built_from_the_source_archive(sh, clone):
     sh("pip", "install", "build")
     expected, protos = package_files(clone), proto_files(clone)
     assert "quorumex/v1/exchange.proto" in protos
-    sh("python", "-m", "build", clone, CC="no-such-compiler")  # CI has compiled these files.
+    sh("python", "-m", "build", clone, MYPYC_OPT_LEVEL="0")
     [archive], [wheel] = clone.glob("dist/*.tar.gz"), clone.glob("dist/*.whl")
     with tarfile.open(archive) as packed:
         archived = {member.name.partition("/")[2] for member in packed if member.isfile()}
@@ -69,7 +74,7 @@ def test_from_a_wheel_built_from_the_source_archive(sh, clone):
         assert expected - set(packed.namelist()) == set()
 
     sh("pip", "install", wheel, "grpcio-tools")
-    assert "quorumex" in sh("quorumex", "--version")
+    assert_demo_runs(sh, "compiled")
     site_packages = sh("python", "-c", "import site; print(site.getsitepackages()[0])").strip()
     sh("python", "-m", "grpc_tools.protoc", f"-I{site_packages}", "-oapi.binpb", *protos)
 
@@ -86,8 +91,7 @@ def test_a_checkout_without_symlinks_fails_with_the_cause_and_the_cure(sh, tmp_p
 def test_from_a_git_url_without_a_compiler(sh, tmp_path):
     said = sh("pip", "install", "-v", f"git+{ROOT.as_uri()}", CC="no-such-compiler")
     assert "will run interpreted" in said
-    assert "(interpreted)" in sh("quorumex", "--version")
-    assert "replicas agree  yes" in sh("quorumex", "demo", "--seconds", "2")
+    assert_demo_runs(sh, "interpreted")
 
     # The test kit needs no pytest, and its plugin leaves an old one's unrelated run alone.
     sh("python", "-c", "from quorumex.testing import Cluster")
