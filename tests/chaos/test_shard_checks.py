@@ -22,7 +22,7 @@ from quorumex.client.access import Access
 from quorumex.client.gateways import Gateways
 from quorumex.ops.admin.members import get_status
 from quorumex.v1.admin_pb2 import GetStatusResponse
-from support.clusters import TIMEOUT_S, wait_for
+from support.processes import TIMEOUT_S, wait_for
 
 GOLDEN = Path(__file__).parents[1] / "system" / "golden-drill"
 

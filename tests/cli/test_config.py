@@ -7,7 +7,7 @@ import pytest
 
 from quorumex.ops.config.file import Config, ConfigError, ConfigFile, read
 from quorumex.ops.config.toml_limits import find_excess
-from support.clusters import run
+from support.processes import run
 
 GOOD = 'cluster = "prod"\n[timing]\npromise_ms = 600\n' + "".join(
     f'[[nodes]]\nid = {n}\naddress = "127.0.0.1:{n}"\ndata_dir = "data/{n}"\n' for n in (1, 2, 3)

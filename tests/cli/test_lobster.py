@@ -8,7 +8,7 @@ from quorumex.cli.errors import UsageError
 from quorumex.cli.orderfile.lobster import LobsterReader
 from quorumex.cli.orderfile.lobster_rows import Message, read_messages
 from quorumex.cli.orderfile.source import Source
-from support.clusters import json_lines, run
+from support.processes import json_lines, run
 
 
 @pytest.fixture

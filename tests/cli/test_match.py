@@ -7,7 +7,7 @@ import lzma
 import pytest
 
 from quorumex.cli.errors import UsageError
-from support.clusters import background, json_lines, run
+from support.processes import background, json_lines, run
 from support.venues import match_file
 
 CLEAN = """\

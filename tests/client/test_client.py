@@ -34,7 +34,8 @@ from quorumex.client import (
 from quorumex.client.access import by_preference
 from quorumex.ops.local.layout import free_base_port
 from quorumex.v1.exchange_pb2 import CloseSessionRequest
-from support.clusters import client_of, wait_for
+from support.clusters import client_of
+from support.processes import wait_for
 
 TEN = Decimal(10)
 

@@ -26,7 +26,8 @@ from quorumex.client.gateways import Gateways
 from quorumex.client.pipeline import Pipeline
 from quorumex.v1.commands_pb2 import Command
 from quorumex.v1.exchange_pb2 import TradeRequest
-from support.clusters import client_of, token_for, wait_for
+from support.clusters import client_of, token_for
+from support.processes import wait_for
 from support.raw import buy, connect
 
 TEN = Decimal(10)

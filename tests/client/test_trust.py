@@ -21,7 +21,8 @@ from quorumex.ops.config.file import Tunables
 from quorumex.ops.dashboard.relay import Relay
 from quorumex.ops.local.layout import LaunchError
 from quorumex.ops.security import certs
-from support.clusters import TIMEOUT_S, run, running_cluster
+from support.clusters import running_cluster
+from support.processes import TIMEOUT_S, run
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support.clusters import run, wait_for
+from support.processes import run, wait_for
 from support.runbook import sh_blocks, shell
 from support.web import fetch, query
 

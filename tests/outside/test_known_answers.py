@@ -10,15 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from support.clusters import (
-    QUORUMEX,
-    background,
-    json_lines,
-    leader_of,
-    run,
-    stop_nodes,
-    wait_until_replicas_agree,
-)
+from support.clusters import leader_of, stop_nodes, wait_until_replicas_agree
+from support.processes import QUORUMEX, background, json_lines, run
 
 pytestmark = pytest.mark.outside
 

@@ -32,8 +32,9 @@ from quorumex.ops.security import certs
 from quorumex.v1.exchange_pb2 import GetBookRequest, TradeRequest
 from quorumex.v1.market_data_pb2 import SubscribeRequest
 from support import issuer as issuers
-from support.clusters import another_gateway, client_of, run, running_cluster, wait_for
+from support.clusters import another_gateway, client_of, running_cluster
 from support.nginx import DEFAULT_TIMEOUT_S, running_nginx
+from support.processes import run, wait_for
 from support.raw import batch, buy, connect, failure
 from support.websockets import http_status, websocket
 

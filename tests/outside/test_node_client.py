@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from support.clusters import TIMEOUT_S, json_lines, leader_of, wait_for
+from support.clusters import leader_of
+from support.processes import TIMEOUT_S, json_lines, wait_for
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "node"
 MAX_UNANSWERED_BATCHES = 64

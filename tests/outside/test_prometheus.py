@@ -13,7 +13,8 @@ from quorumex.cluster.settings import Security
 from quorumex.ops.backup.settings import BackupSettings
 from quorumex.ops.config.file import Tunables
 from quorumex.ops.local.layout import free_base_port
-from support.clusters import background, run, running_cluster, wait_for
+from support.clusters import running_cluster
+from support.processes import background, run, wait_for
 from support.web import fetch, query
 
 pytestmark = [

@@ -21,15 +21,8 @@ from quorumex.cluster.settings import Archive, Snapshots, Storage
 from quorumex.ops.backup.settings import BackupSettings
 from quorumex.ops.config.file import Tunables
 from quorumex.posttrade.settings import Fee, PostTrade
-from support.clusters import (
-    background,
-    client_of,
-    move_symbol,
-    run,
-    running_cluster,
-    symbols_on,
-    wait_for,
-)
+from support.clusters import client_of, move_symbol, running_cluster, symbols_on
+from support.processes import background, run, wait_for
 from support.s3 import ACCESS_KEY, BUCKET, SECRET_KEY, S3Server
 from support.web import fetch, metric
 

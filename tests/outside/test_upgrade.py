@@ -10,8 +10,8 @@ from quorumex.chaos.load.runner import Load
 from quorumex.chaos.load.traders import Traders
 from quorumex.client.gateways import Gateway, Gateways
 from quorumex.ops.local.launcher import is_serving
-from support.clusters import wait_for
 from support.deployments import Deployment, check_out_release
+from support.processes import wait_for
 
 pytestmark = pytest.mark.outside
 

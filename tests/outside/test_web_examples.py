@@ -19,7 +19,8 @@ from quorumex.ops.config.file import Tunables, read
 from quorumex.v1.admin_pb2 import FollowEventsRequest
 from quorumex.v1.exchange_pb2 import GetBookRequest
 from support.browser import CHROMIUM, browser_page
-from support.clusters import leader_of, running_cluster, token_for, wait_for
+from support.clusters import leader_of, running_cluster, token_for
+from support.processes import wait_for
 from support.raw import connect
 
 pytestmark = pytest.mark.outside

@@ -12,8 +12,8 @@ from quorumex.posttrade.batch import Checkpoint
 from quorumex.posttrade.errors import HaltError, OutageError
 from quorumex.posttrade.settings import Kafka
 from quorumex.v1.posttrade_pb2 import Record
-from support.clusters import wait_for
 from support.ledgers import NEEDS_SERVERS
+from support.processes import wait_for
 
 pytestmark = NEEDS_SERVERS
 

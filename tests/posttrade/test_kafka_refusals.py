@@ -11,8 +11,8 @@ from quorumex.ops.security.certs import issue
 from quorumex.posttrade.batch import Checkpoint
 from quorumex.posttrade.errors import OutageError
 from quorumex.posttrade.settings import Kafka
-from support.clusters import wait_for
 from support.ledgers import NEEDS_SERVERS
+from support.processes import wait_for
 from support.refusing_kafka import TOPIC_AUTHORIZATION_FAILED, refusing_kafka
 
 pytestmark = NEEDS_SERVERS

@@ -24,9 +24,9 @@ from quorumex.posttrade.ranker import Ranker
 from quorumex.posttrade.reader import Reader
 from quorumex.posttrade.settings import Fee, PostTrade
 from quorumex.posttrade.sql_leaderboard import SqlLeaderboard
-from support.clusters import wait_for
 from support.ledger_queries import paged
 from support.ledgers import BACK_ENDS, BackEnd
+from support.processes import wait_for
 
 ACCOUNTS = ["ann", "Bob", "'); DROP TABLE fills; --", "%s ? \\N", "é☃", "{x}:y"]
 

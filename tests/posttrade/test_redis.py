@@ -9,8 +9,8 @@ from quorumex.posttrade.errors import OutageError
 from quorumex.posttrade.extras import open_redis_leaderboard
 from quorumex.posttrade.leaderboard import LeaderboardHead, sort_key
 from quorumex.posttrade.settings import PostTrade
-from support.clusters import wait_for
 from support.ledgers import NEEDS_SERVERS
+from support.processes import wait_for
 from support.redis_cluster import Node, ask, redis_cluster
 
 pytestmark = NEEDS_SERVERS

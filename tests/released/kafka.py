@@ -4,7 +4,7 @@ import json
 import logging
 from contextlib import contextmanager
 
-from support.clusters import background
+from support.processes import background
 
 TOPIC = "quorumex-events"
 

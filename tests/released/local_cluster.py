@@ -4,7 +4,8 @@ import subprocess
 from contextlib import contextmanager
 
 from quorumex.client import Client
-from support.clusters import QUORUMEX, TIMEOUT_S, free_base_port, run
+from support.clusters import free_base_port
+from support.processes import QUORUMEX, TIMEOUT_S, run
 
 
 @contextmanager

@@ -43,7 +43,7 @@ from quorumex.client import (
 from released import kafka, scenario
 from released.local_cluster import operator_client, up
 from released.scenario import MOVED, TIMED, UNMOVED
-from support.clusters import run, wait_for
+from support.processes import run, wait_for
 
 BUY, SELL = Side.BUY, Side.SELL
 YEAR_MS = 365 * 86_400_000

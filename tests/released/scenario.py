@@ -12,7 +12,7 @@ import msgspec
 
 from quorumex.client import Amend, Cancel, NewOrder, Resume, SetQuote, Side, TimeInForce
 from released.local_cluster import operator_client, up
-from support.clusters import run, wait_for
+from support.processes import run, wait_for
 
 ACCOUNTS = ("maker", "alice", "bob", "carol", "dave", "disabled", "timed", "absent", "slow")
 MOVED, UNMOVED, TIMED = "ZED", "BOLT", "TIME"

@@ -35,7 +35,7 @@ from quorumex.client import AddInstrument, NewOrder, RefusedError, Side
 from released import internals
 from released.lists import ROOT
 from released.local_cluster import operator_client, up
-from support.clusters import wait_for
+from support.processes import wait_for
 from support.web import fetch
 
 _REQUIRES = " requires at most:"

@@ -13,7 +13,7 @@ import pytest
 from quorumex.v1.posttrade_pb2 import Record
 from released import kafka, scenario
 from released.local_cluster import up
-from support.clusters import wait_for
+from support.processes import wait_for
 
 RELEASES = sorted(Path(__file__).with_name("data").iterdir())
 

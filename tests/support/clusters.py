@@ -1,10 +1,6 @@
-"""Real processes for tests: starting them, running the command, and waiting on conditions."""
+"""Local clusters for tests: starting and stopping them, and making their clients."""
 
-import json
 import signal
-import subprocess
-import sys
-import time
 from contextlib import closing, contextmanager
 from itertools import count
 from zlib import crc32
@@ -16,18 +12,7 @@ from quorumex.ops.local.child import Child
 from quorumex.ops.local.launcher import LocalCluster, is_serving
 from quorumex.ops.local.layout import free_base_port
 from quorumex.ops.security import keys
-
-QUORUMEX = [sys.executable, "-P", "-m", "quorumex"]
-TIMEOUT_S = 90
-
-
-def wait_for(condition, what="the condition"):
-    """Poll the condition, and return its first true value."""
-    deadline = time.monotonic() + TIMEOUT_S
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.02)
-    return value
+from support.processes import TIMEOUT_S, wait_for
 
 
 @contextmanager
@@ -77,42 +62,12 @@ def stop_nodes(cluster):
         child.wait()
 
 
-def run(*arguments, status=0, stdin="", **options):
-    """Run `quorumex`, and check its exit status. No failure may show a traceback."""
-    done = subprocess.run(
-        [*QUORUMEX, *map(str, arguments)],
-        input=stdin,
-        capture_output=True,
-        text=True,
-        check=False,
-        **options,
-    )
-    assert "Traceback" not in done.stderr, done.stderr
-    assert done.returncode == status, done.stderr
-    return done
-
-
-@contextmanager
-def background(*arguments, command=QUORUMEX):
-    """Yield a running process, by default `quorumex`, with pipes. Kill it afterwards."""
-    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen([*command, *map(str, arguments)], text=True, **pipes) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
 def move_symbol(cluster, client, symbol, shard):
     """Close a symbol, move it, and open it again."""
     client.execute(SetMarketState(symbol, MarketState.CLOSED))
     with closing(Gateways(cluster.access, TIMEOUT_S)) as gateways:
         move(gateways, symbol, shard)
     client.execute(SetMarketState(symbol, MarketState.OPEN))
-
-
-def json_lines(text):
-    return [json.loads(line) for line in text.splitlines()]
 
 
 def symbols_on(shard, shards, prefix):

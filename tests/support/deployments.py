@@ -12,7 +12,7 @@ import pytest
 
 from quorumex.ops.config.file import ConfigFile
 from quorumex.ops.local.layout import free_base_port
-from support.clusters import QUORUMEX, TIMEOUT_S, run, wait_for
+from support.processes import QUORUMEX, TIMEOUT_S, run, wait_for
 
 RELEASED_COMMIT = "47c2f2b"
 ROOT = Path(__file__).parents[2]

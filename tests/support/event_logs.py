@@ -15,7 +15,7 @@ from quorumex.posttrade.ledger import Ledger
 from quorumex.posttrade.merge import furthest, take
 from quorumex.venue.schema.events import decode_events
 from quorumex.venue.schema.rules import RULES_VERSION
-from support.clusters import wait_for
+from support.processes import wait_for
 from support.venues import LocalVenue, command_of
 
 SECOND_NS = 10**9

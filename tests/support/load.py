@@ -6,7 +6,8 @@ from quorumex.chaos.check.ack_audit import AckAudit, Findings
 from quorumex.chaos.load.runner import Load
 from quorumex.chaos.load.traders import Traders
 from quorumex.client.gateways import Gateways
-from support.clusters import run, start_all, stop_nodes, wait_for, wait_until_replicas_agree
+from support.clusters import start_all, stop_nodes, wait_until_replicas_agree
+from support.processes import run, wait_for
 
 
 @contextmanager

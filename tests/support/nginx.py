@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from quorumex.ops.local.layout import free_base_port
-from support.clusters import wait_for
+from support.processes import wait_for
 
 SHIPPED = Path(__file__).parents[2] / "ops" / "deploy" / "nginx.conf"
 DEFAULT_TIMEOUT_S = 1  # In place of nginx's 60 s, wherever the shipped file does not set its own.

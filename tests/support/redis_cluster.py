@@ -4,7 +4,7 @@ from contextlib import ExitStack, closing, contextmanager
 
 from quorumex.chaos.harness.backend import LOOPBACK, reserved_port
 from quorumex.chaos.harness.servers import RedisServer
-from support.clusters import wait_for
+from support.processes import wait_for
 
 SLOTS = 16384
 

@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from support.clusters import QUORUMEX
+from support.processes import QUORUMEX
 
 DOCS = Path(__file__).parents[2] / "docs"
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from quorumex.ops.local.layout import free_base_port
-from support.clusters import wait_for
+from support.processes import wait_for
 
 BUCKET = "backups"
 ACCESS_KEY, SECRET_KEY = "TESTACCESSKEY", "test-secret-that-no-log-may-show"

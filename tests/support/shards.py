@@ -11,7 +11,7 @@ from quorumex.gateway.errors import CallError
 from quorumex.v1.events_pb2 import Cursor
 from quorumex.venue.schema import reads
 from quorumex.venue.schema.events import decode_events
-from support.clusters import TIMEOUT_S
+from support.processes import TIMEOUT_S
 from support.venues import LocalVenue
 
 

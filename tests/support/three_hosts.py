@@ -9,7 +9,7 @@ from quorumex.ops.config.file import ConfigFile
 from quorumex.ops.local.child import Child
 from quorumex.ops.local.layout import free_base_port
 from quorumex.ops.security import certs, keys
-from support.clusters import wait_for
+from support.processes import wait_for
 from support.web import fetch
 
 # Runs `ssh root@HOST runuser -u USER -- COMMAND...` with that host's folder as /etc/quorumex.

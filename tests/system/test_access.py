@@ -14,8 +14,9 @@ from quorumex.client import AddInstrument, Cancel, NewOrder, NotAppliedError, Re
 from quorumex.ops.security import secret_files, signing_key
 from quorumex.v1 import admin_pb2, exchange_pb2, market_data_pb2, posttrade_pb2
 from quorumex.v1 import commands_pb2 as c
-from support.clusters import client_of, json_lines, run, running_cluster, token_for
+from support.clusters import client_of, running_cluster, token_for
 from support.connect import post
+from support.processes import json_lines, run
 from support.raw import batch, buy, connect, failure
 from support.websockets import http_status, websocket
 

@@ -24,8 +24,9 @@ from quorumex.ops.config.file import ConfigError, ConfigFile
 from quorumex.venue.schema import commands
 from quorumex.venue.service import Venue
 from support.backed_up import InProcessNode
-from support.clusters import json_lines, symbols_on
+from support.clusters import symbols_on
 from support.histories import Shards, order
+from support.processes import json_lines
 
 X, Y = (next(symbols_on(shard, 2, "X")) for shard in (0, 1))
 SECOND_NS = 10**9

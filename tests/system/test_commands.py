@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 
 from quorumex.ops.local.layout import free_base_port
-from support.clusters import background, json_lines, leader_of, run, wait_for
+from support.clusters import leader_of
 from support.marks import slow
+from support.processes import background, json_lines, run, wait_for
 
 RULES = Path(__file__).parents[1] / "venue" / "rules"
 

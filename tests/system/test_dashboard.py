@@ -6,7 +6,8 @@ import re
 import pytest
 
 from quorumex.ops.dashboard.relay import METHODS
-from support.clusters import json_lines, run, running_cluster, token_for, wait_for
+from support.clusters import running_cluster, token_for
+from support.processes import json_lines, run, wait_for
 from support.web import fetch
 
 PUBLIC = "me feed ListInstruments GetSymbolMap ListCandles GetTicker ListPublicTrades"

@@ -18,16 +18,9 @@ from quorumex.gateway.settings import GatewaySettings
 from quorumex.ops.admin.shards import add_local
 from quorumex.ops.config.file import Tunables
 from quorumex.ops.local.layout import free_base_port
-from support.clusters import (
-    TIMEOUT_S,
-    background,
-    client_of,
-    run,
-    running_cluster,
-    token_for,
-    wait_for,
-)
+from support.clusters import client_of, running_cluster, token_for
 from support.planting import environment_with
+from support.processes import TIMEOUT_S, background, run, wait_for
 
 GOLDEN = Path(__file__).parent / "golden-drill"
 ALLOWS_DRILLS = Tunables(gateway=GatewaySettings(allow_drills=True))

@@ -17,14 +17,9 @@ from quorumex.client import (
 )
 from quorumex.v1.events_pb2 import Event
 from quorumex.v1.exchange_pb2 import GetBookRequest
-from support.clusters import (
-    client_of,
-    leader_of,
-    run,
-    start_all,
-    wait_for,
-)
+from support.clusters import client_of, leader_of, start_all
 from support.load import audited_load
+from support.processes import run, wait_for
 from support.raw import batch, buy, connect, failure
 
 

@@ -32,7 +32,8 @@ from quorumex.ops.config.file import Tunables
 from quorumex.posttrade.fill_pages import SCANNED_PER_PAGE
 from quorumex.posttrade.settings import Fee, PostTrade
 from quorumex.v1 import posttrade_pb2 as api
-from support.clusters import QUORUMEX, client_of, run, running_cluster, symbols_on, token_for
+from support.clusters import client_of, running_cluster, symbols_on, token_for
+from support.processes import QUORUMEX, run
 from support.runbook import DOCS, shell
 
 pytestmark = pytest.mark.slow

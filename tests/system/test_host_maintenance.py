@@ -13,16 +13,8 @@ from msgspec.structs import replace
 from quorumex.client import AddInstrument, NewOrder, Side
 from quorumex.ops.config.file import ConfigFile
 from quorumex.ops.local import layout
-from support.clusters import (
-    client_of,
-    json_lines,
-    run,
-    running_cluster,
-    stop_nodes,
-    symbols_on,
-    token_for,
-    wait_for,
-)
+from support.clusters import client_of, running_cluster, stop_nodes, symbols_on, token_for
+from support.processes import json_lines, run, wait_for
 from support.runbook import follow_runbook
 
 pytestmark = pytest.mark.slow

@@ -36,7 +36,7 @@ from quorumex.client.gateways import Gateways
 from quorumex.testing import Cluster
 from quorumex.v1.events_pb2 import Event
 from quorumex.v1.exchange_pb2 import TradeResponse
-from support.clusters import background, wait_for
+from support.processes import background, wait_for
 from support.raw import batch, buy, connect, failure
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "test-kit.md").read_text()

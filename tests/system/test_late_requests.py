@@ -8,8 +8,9 @@ import pytest
 
 from quorumex.ops.security import revoke
 from quorumex.v1.commands_pb2 import AddInstrumentRequest
-from support.clusters import TIMEOUT_S, client_of, token_for, wait_for
+from support.clusters import client_of, token_for
 from support.connect import Answer, post
+from support.processes import TIMEOUT_S, wait_for
 from support.raw import connect, failure
 
 ADD = "/quorumex.v1.AdminService/AddInstrument"

@@ -19,16 +19,9 @@ from quorumex.ops.local.layout import free_base_port
 from quorumex.posttrade.partition import LedgerPartition, partition_count, partition_of
 from quorumex.posttrade.settings import Fee
 from quorumex.v1.posttrade_pb2 import Record
-from support.clusters import (
-    background,
-    client_of,
-    json_lines,
-    run,
-    running_cluster,
-    token_for,
-    wait_for,
-)
+from support.clusters import client_of, running_cluster, token_for
 from support.ledgers import BACK_ENDS, NEEDS_SERVERS, BackEnd
+from support.processes import background, json_lines, run, wait_for
 from support.web import fetch, metric
 
 ROOT = Path(__file__).parents[2]

@@ -11,8 +11,9 @@ from quorumex.client import AddInstrument, NewOrder, Side
 from quorumex.cluster.settings import Archive, Storage
 from quorumex.ops.config.file import Tunables
 from quorumex.posttrade.settings import Fee
-from support.clusters import client_of, run, running_cluster, wait_for
+from support.clusters import client_of, running_cluster
 from support.ledgers import BACK_ENDS, BackEnd
+from support.processes import run, wait_for
 
 pytestmark = pytest.mark.slow
 

@@ -8,7 +8,8 @@ from quorumex.chaos.harness import servers
 from quorumex.client import AddInstrument, NewOrder, Side
 from quorumex.ops.config.file import Tunables
 from quorumex.posttrade.settings import PostTrade
-from support.clusters import client_of, run, running_cluster
+from support.clusters import client_of, running_cluster
+from support.processes import run
 from support.redis_cluster import ask, redis_cluster
 
 LACKING = servers.missing("pgbouncer")

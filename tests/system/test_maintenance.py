@@ -16,18 +16,15 @@ from quorumex.ops.config.file import Tunables
 from quorumex.v1.admin_pb2 import FollowEventsRequest
 from quorumex.v1.events_pb2 import Cursor
 from support.clusters import (
-    background,
     client_of,
-    json_lines,
     leader_of,
-    run,
     running_cluster,
     stop_nodes,
     token_for,
-    wait_for,
     wait_until_replicas_agree,
 )
 from support.load import audited_load
+from support.processes import background, json_lines, run, wait_for
 from support.raw import batch, buy, connect, failure
 
 SMALL = {"storage": Storage(segment_bytes=1 << 18), "snapshots": Snapshots(input_bytes=1 << 19)}

@@ -14,14 +14,8 @@ from random import Random
 import pytest
 
 from quorumex.client import AddInstrument, NewOrder, OrderType, Side
-from support.clusters import (
-    QUORUMEX,
-    client_of,
-    leader_of,
-    running_cluster,
-    token_for,
-    wait_for,
-)
+from support.clusters import client_of, leader_of, running_cluster, token_for
+from support.processes import QUORUMEX, wait_for
 from support.runbook import sh_blocks
 
 ROOT = Path(__file__).parents[2]

@@ -18,16 +18,9 @@ from quorumex.cluster.telemetry.probes import Probes
 from quorumex.ops.backup.continuous import BackupMetrics
 from quorumex.ops.config.file import Tunables
 from quorumex.ops.process import probes
-from support.clusters import (
-    background,
-    client_of,
-    json_lines,
-    leader_of,
-    run,
-    running_cluster,
-    wait_for,
-)
+from support.clusters import client_of, leader_of, running_cluster
 from support.planting import environment_with
+from support.processes import background, json_lines, run, wait_for
 from support.web import fetch, metric
 
 DOCS = Path(__file__).parents[2] / "docs"

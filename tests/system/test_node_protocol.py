@@ -23,7 +23,7 @@ from quorumex.cluster.raft.messages import Append
 from quorumex.cluster.raft.records import Entry
 from quorumex.cluster.state_machine.inputs import Batch, SessionId
 from quorumex.venue.schema.rules import RULES_VERSION
-from support.clusters import run
+from support.processes import run
 from support.raw import buy, connect
 
 

@@ -28,7 +28,8 @@ from quorumex.client import (
 )
 from quorumex.client.gateways import Gateways
 from quorumex.v1 import commands_pb2 as api
-from support.clusters import client_of, json_lines, leader_of, run, wait_for
+from support.clusters import client_of, leader_of
+from support.processes import json_lines, run, wait_for
 from support.raw import buy, connect
 
 TEN = Decimal(10)

@@ -6,8 +6,9 @@ from decimal import Decimal
 import pytest
 
 from quorumex.client import AddInstrument, Client, NewOrder, Side, UnavailableError
-from support.clusters import client_of, run, running_cluster, wait_for, wait_until_replicas_agree
+from support.clusters import client_of, running_cluster, wait_until_replicas_agree
 from support.deployments import Deployment
+from support.processes import run, wait_for
 
 
 def order(order_id):

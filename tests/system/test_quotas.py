@@ -11,7 +11,8 @@ from quorumex.ops.config.file import Tunables
 from quorumex.v1.admin_pb2 import GetLimitsRequest
 from quorumex.v1.commands_pb2 import SetLimitsRequest
 from quorumex.v1.exchange_pb2 import CloseSessionRequest
-from support.clusters import client_of, running_cluster, token_for, wait_for
+from support.clusters import client_of, running_cluster, token_for
+from support.processes import wait_for
 from support.raw import batch, connect, failure
 
 pytestmark = pytest.mark.slow

@@ -18,8 +18,9 @@ from quorumex.ops.config.file import ConfigError
 from quorumex.posttrade import merge
 from quorumex.venue.schema import commands, internal_commands, reads
 from quorumex.venue.schema.events import Trade, decode_events
-from support.clusters import client_of, run, running_cluster, symbols_on
+from support.clusters import client_of, running_cluster, symbols_on
 from support.histories import Shards, config_at, order
+from support.processes import run
 
 X, OTHER = (next(symbols_on(0, 2, prefix)) for prefix in "XY")
 

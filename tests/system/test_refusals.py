@@ -13,8 +13,9 @@ from quorumex.client.commands import Cancel
 from quorumex.cluster.settings import Address
 from quorumex.gateway.transport.request_heads import MAX_HEAD_BYTES, MAX_TOTAL_BYTES
 from quorumex.v1.exchange_pb2 import TradeRequest
-from support.clusters import TIMEOUT_S, client_of, running_cluster, token_for
+from support.clusters import client_of, running_cluster, token_for
 from support.connect import post
+from support.processes import TIMEOUT_S
 from support.raw import connect, failure
 from support.web import fetch
 

@@ -28,7 +28,8 @@ from quorumex.client import (
 from quorumex.client.gateways import Gateways
 from quorumex.client.submissions import settle
 from quorumex.ops.admin import shards
-from support.clusters import client_of, symbols_on, wait_for
+from support.clusters import client_of, symbols_on
+from support.processes import wait_for
 from support.raw import batch, buy, connect
 
 TEN = Decimal(10)

@@ -26,7 +26,8 @@ from quorumex.cluster.settings import Address, Security
 from quorumex.ops.security import certs, keys
 from quorumex.v1.exchange_pb2 import FollowOrdersRequest
 from quorumex.v1.market_data_pb2 import SubscribeRequest
-from support.clusters import TIMEOUT_S, run, token_for, wait_for
+from support.clusters import token_for
+from support.processes import TIMEOUT_S, run, wait_for
 from support.raw import buy, connect, failure
 from support.runbook import follow_runbook
 from support.three_hosts import SSH, ThreeHosts

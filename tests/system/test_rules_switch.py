@@ -4,7 +4,8 @@ import json
 
 from quorumex.client import AddInstrument
 from quorumex.venue.schema.rules import RULES_VERSION
-from support.clusters import client_of, run, running_cluster
+from support.clusters import client_of, running_cluster
+from support.processes import run
 
 
 def test_a_new_cluster_that_is_held_trades_under_the_first_rules(tmp_path):

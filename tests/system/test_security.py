@@ -22,7 +22,8 @@ from quorumex.ops.security import certs, signing_key
 from quorumex.v1.admin_pb2 import FollowEventsRequest
 from quorumex.v1.exchange_pb2 import FollowOrdersRequest, ListInstrumentsRequest
 from quorumex.v1.market_data_pb2 import SubscribeRequest
-from support.clusters import another_gateway, client_of, run, running_cluster, token_for, wait_for
+from support.clusters import another_gateway, client_of, running_cluster, token_for
+from support.processes import run, wait_for
 from support.raw import batch, buy, connect, failure
 from support.websockets import http_status, websocket
 

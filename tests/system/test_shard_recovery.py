@@ -22,7 +22,8 @@ from quorumex.client import (
 from quorumex.ops.backup.reader import Backup
 from quorumex.ops.backup.settings import BackupSettings
 from quorumex.ops.config.file import Tunables
-from support.clusters import client_of, move_symbol, run, running_cluster, symbols_on, wait_for
+from support.clusters import client_of, move_symbol, running_cluster, symbols_on
+from support.processes import run, wait_for
 from support.runbook import follow_runbook
 
 STEADY, COMING = itertools.islice(symbols_on(0, 2, "A"), 2)

@@ -34,17 +34,14 @@ from quorumex.v1 import admin_pb2, exchange_pb2
 from quorumex.v1 import commands_pb2 as c
 from quorumex.v1.market_data_pb2 import SubscribeRequest
 from support.clusters import (
-    background,
     client_of,
-    json_lines,
     leader_of,
-    run,
     running_cluster,
     start_all,
     stop_nodes,
     symbols_on,
-    wait_for,
 )
+from support.processes import background, json_lines, run, wait_for
 from support.raw import batch, buy, connect, failure
 
 TEN = Decimal(10)

@@ -13,7 +13,8 @@ from quorumex.cluster.settings import Storage
 from quorumex.cluster.storage.event_chunk import decode_chunk
 from quorumex.ops.config.file import ConfigFile, Tunables
 from quorumex.ops.local.layout import LaunchError
-from support.clusters import client_of, run, running_cluster, stop_nodes, wait_until_replicas_agree
+from support.clusters import client_of, running_cluster, stop_nodes, wait_until_replicas_agree
+from support.processes import run
 
 ORDERS = 150
 

@@ -34,13 +34,12 @@ from support.clusters import (
     another_gateway,
     client_of,
     leader_of,
-    run,
     running_cluster,
     symbols_on,
     token_for,
-    wait_for,
 )
 from support.connect import post
+from support.processes import run, wait_for
 from support.raw import buy, connect, failure
 from support.websockets import http_status, websocket
 

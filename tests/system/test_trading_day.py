@@ -22,7 +22,8 @@ from quorumex.client import (
     TimeInForce,
     Weekday,
 )
-from support.clusters import client_of, json_lines, run, running_cluster, token_for
+from support.clusters import client_of, running_cluster, token_for
+from support.processes import json_lines, run
 from support.runbook import run_script, sh_blocks
 
 pytestmark = pytest.mark.slow

@@ -13,8 +13,9 @@ from google.protobuf.json_format import MessageToJson, ParseDict
 from quorumex.gateway.settings import MAX_MESSAGE_BYTES, GatewaySettings
 from quorumex.ops.config.file import Tunables
 from quorumex.v1.exchange_pb2 import SubmitOrderResponse, TradeResponse
-from support.clusters import another_gateway, leader_of, running_cluster, token_for, wait_for
+from support.clusters import another_gateway, leader_of, running_cluster, token_for
 from support.connect import Answer, post
+from support.processes import wait_for
 from support.raw import batch, buy, connect
 from support.web import metric
 from support.websockets import http_status, websocket

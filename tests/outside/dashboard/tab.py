@@ -3,7 +3,8 @@
 import csv
 import json
 
-from support.clusters import token_for, wait_for
+from support.clusters import token_for
+from support.processes import wait_for
 
 MARKUP = "<img/src=x/onerror=alert(1)>&amp;"
 

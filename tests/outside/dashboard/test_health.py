@@ -21,7 +21,8 @@ from quorumex.cluster.settings import Address
 from quorumex.ops.admin import members
 from quorumex.ops.config.file import ConfigFile
 from quorumex.ops.local.child import Child
-from support.clusters import TIMEOUT_S, leader_of
+from support.clusters import leader_of
+from support.processes import TIMEOUT_S
 
 pytestmark = pytest.mark.outside
 

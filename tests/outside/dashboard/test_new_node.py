@@ -7,7 +7,8 @@ import pytest
 from quorumex.client import NewOrder, Side
 from quorumex.cluster.settings import Bootstrap
 from quorumex.ops.config.file import Tunables
-from support.clusters import background, run, running_cluster
+from support.clusters import running_cluster
+from support.processes import background, run
 
 pytestmark = pytest.mark.outside
 
