@@ -119,6 +119,7 @@ class Replica:
         self._events_fit_at = self._started_at = now
 
     def status(self) -> Status:
+        is_snapshot_due = self._snapshot_at is not None
         return Status(
             self.raft.role.value,
             self.log.term,
@@ -129,8 +130,9 @@ class Replica:
             self.log.members,
             self.machine.epoch,
             self.log.snapshot_index,
-            self.compactor.is_busy or self._snapshot_at is not None,
-            self.compactor.housekeeping_error,
+            self.compactor.is_busy or is_snapshot_due,
+            # Whoever waits for this snapshot would take an earlier one's error for its own.
+            "" if is_snapshot_due else self.compactor.housekeeping_error,
             members_committed=self.raft.commit >= self.log.members_index,
             rules=self.machine.rules,
             newest_rules=self.machine.newest_rules,

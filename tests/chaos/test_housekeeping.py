@@ -18,17 +18,20 @@ from quorumex.cluster.protocol.messages import (
 )
 from quorumex.cluster.protocol.replies import RefusalCause
 from quorumex.cluster.settings import Archive, Snapshots
+from quorumex.cluster.state_machine.inputs import TakeSnapshot
 from quorumex.cluster.storage.archive import SNAPSHOT
 from quorumex.cluster.storage.compactor import Compactor
 from quorumex.cluster.storage.snapshot_transfer import SnapshotTransfer
 from quorumex.journal.errors import StorageError
 from quorumex.journal.pack_store import PackStore
+from quorumex.ops.admin.backup import take_snapshot
 from support.marks import slow
 from support.planting import Bug
 from support.simulation import (
     a_follower,
     ask,
     more_snapshots,
+    request,
     restart,
     simulated_cluster,
     stop,
@@ -202,6 +205,21 @@ def test_a_full_disk_fails_snapshots_and_archives_until_there_is_space(cluster, 
             assert leader.packs().complete_snapshots()  # A peer can still be brought up.
         more_snapshots(cluster, 2)
         until(cluster, lambda: not leader.replica.status().housekeeping_error)
+
+
+def test_a_snapshot_on_demand_does_not_fail_with_the_error_of_the_last(monkeypatch):
+    def no_space(*_):
+        raise OSError(28, "No space left on device")
+
+    with simulated_cluster(3) as cluster:
+        cluster.set_up()
+        with monkeypatch.context() as patch:
+            patch.setattr(PackStore, "write_draft", no_space)
+            request(cluster.leader(), TakeSnapshot())
+            nodes = cluster.nodes.values()
+            until(cluster, lambda: all(n.replica.status().housekeeping_error for n in nodes))
+        index = cluster.as_operator("a snapshot", take_snapshot)
+        assert [node.replica.log.snapshot_index for node in nodes] == [index] * 3
 
 
 def test_a_deposed_leaders_tail_gives_way_to_one_installed_snapshot():
