@@ -11,6 +11,7 @@ from quorumex.client.client import DEFAULT_ADDRESS, Client
 from quorumex.client.commands import Command, Schedule
 from quorumex.client.errors import QuorumexError
 from quorumex.client.fast_encode import request_of
+from quorumex.client.first_sends import FIRST_SENDS, record_of
 from quorumex.client.history import Candle, FinishedOrder, PublicTrade, Ticker
 from quorumex.client.instruments import Band
 from quorumex.client.ledger import Execution, Portfolio, Position, Standing
@@ -26,7 +27,7 @@ _T = TypeVar("_T")
 class AsyncClient:
     """`Client` for asyncio, with the same methods and guarantees. It never blocks the event loop.
 
-    Cancelling a task does not withdraw a command that it has sent.
+    Cancelling a task does not withdraw a command that it has sent, whose outcome is then unknown.
     """
 
     def __init__(
@@ -53,7 +54,12 @@ class AsyncClient:
         `OutcomeUnknownError` if no result comes, and `TypeError` or `ValueError` for a field that
         cannot be sent, such as a float price.
         """
-        return await (await self.send(command))
+        future = await self.send(command)
+        try:
+            return await future
+        except asyncio.CancelledError:  # It can come after the result, which is then lost.
+            FIRST_SENDS.abandon(record_of(command))
+            raise
 
     def execute_many(
         self, commands: Iterable[Command] | AsyncIterable[Command]

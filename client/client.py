@@ -14,7 +14,7 @@ from quorumex.client.access import Access, Tls, Token
 from quorumex.client.clock import datetime_of
 from quorumex.client.commands import CancelOnDisconnect, Command, Schedule
 from quorumex.client.errors import QuorumexError, RefusedError
-from quorumex.client.first_sends import FIRST_SENDS
+from quorumex.client.first_sends import FIRST_SENDS, record_of
 from quorumex.client.futures import RunningFuture
 from quorumex.client.gateways import Gateways
 from quorumex.client.history import Candle, FinishedOrder, PublicTrade, Ticker
@@ -88,7 +88,11 @@ class Client:
         cannot be sent, such as a float price. It must not be called from a future's callback.
         """
         _refuse_in_callback()
-        return self.send(command).result()
+        try:
+            return self.send(command).result()
+        except KeyboardInterrupt:
+            FIRST_SENDS.abandon(record_of(command))
+            raise
 
     def execute_many(self, commands: Iterable[Command]) -> Iterator[Result | QuorumexError]:
         """Send many commands, and iterate over their outcomes, in the same order.

@@ -102,6 +102,12 @@ class FirstSends:
                     if not (record.was_in_doubt or record.was_carried_out):
                         record.is_void = True
 
+    def abandon(self, record: FirstSend | None) -> None:
+        """Record that the caller will never learn how a send ends, which puts it in doubt."""
+        with self._lock:
+            if record is not None and not record.is_void:
+                self._doubt(record, time.monotonic())
+
     def _doubt(self, record: FirstSend, now: float) -> None:
         record.was_in_doubt, record.doubted_at = True, now
         if record.key:
@@ -126,9 +132,13 @@ class FirstSends:
         return record or self._under_way.get(key)
 
 
+def record_of(command: Command) -> FirstSend | None:
+    return vars(command).get(RECORD)
+
+
 def first_sent_at_of(order: NewOrder) -> datetime | None:
     """Return the first-send time with which an order has been sent, if any."""
-    record: FirstSend | None = vars(order).get(RECORD)
+    record = record_of(order)
     if record is None or record.is_void or not record.time_ns:
         return order.first_sent_at
     return datetime_of(record.time_ns)

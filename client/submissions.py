@@ -24,7 +24,7 @@ Outcomes = Sequence[commands_pb2.Result] | BaseException
 """A result for each of some commands, or the error with which all of them have failed."""
 
 AnyFuture = RunningFuture[Result] | asyncio.Future[Result]
-_Settled = tuple[asyncio.Future[Result], Result | BaseException]
+_Settled = tuple[asyncio.Future[Result], FirstSend | None, Result | BaseException]
 
 
 class Submission(msgspec.Struct, gc=False):
@@ -64,7 +64,7 @@ def settle(submissions: Sequence[Submission], outcomes: Outcomes, conditions: Co
     for submission, end in zip(submissions, ends, strict=True):
         future = submission.future
         if not isinstance(future, RunningFuture):
-            by_loop.setdefault(future.get_loop(), []).append((future, end))
+            by_loop.setdefault(future.get_loop(), []).append((future, submission.first_send, end))
         elif isinstance(end, Result):
             future.finish(end, None)
         else:
@@ -90,10 +90,10 @@ def _converted(result: commands_pb2.Result, conditions: Conditions) -> Result | 
 
 
 def _resolve_on_loop(settled: list[_Settled]) -> None:
-    for future, end in settled:
+    for future, first_send, end in settled:
         if future.done():  # Its task has been cancelled.
-            continue
-        if isinstance(end, Result):
+            FIRST_SENDS.abandon(first_send)
+        elif isinstance(end, Result):
             future.set_result(end)
         else:
             future.set_exception(end)

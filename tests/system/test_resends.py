@@ -1,5 +1,6 @@
 """Resends, deadlines and delayed commands, through the SDK and unary calls on two shards."""
 
+import asyncio
 from contextlib import closing
 from copy import copy
 from datetime import timedelta
@@ -10,6 +11,7 @@ import pytest
 
 from quorumex.client import (
     AddInstrument,
+    AsyncClient,
     MarketState,
     MassCancel,
     NewOrder,
@@ -65,6 +67,12 @@ def execute_unanswered(client, command, monkeypatch):
         client.execute(command)
 
 
+def resend_once_forgotten(client, order):
+    for _ in range(3):
+        assert not client.execute(bid("other", order.symbol, TimeInForce.IOC)).rejected
+    return client.execute(order)
+
+
 def test_a_resend_never_executes_from_any_client(sharded, client, symbol, monkeypatch):
     client.execute(AddInstrument(symbol))
     client.execute(bid(symbol, symbol, id="rests"))
@@ -78,6 +86,44 @@ def test_a_resend_never_executes_from_any_client(sharded, client, symbol, monkey
         again = [client.execute(each) for each in lost] + [other.execute(copy(e)) for e in lost]
     assert [result.reason for result in again] == ["too_old"] * 4
     assert client.order(symbol, symbol, "rests").open_qty == 9
+
+
+@pytest.mark.parametrize("cancelled", ["future", "task", "task that has its result"])
+def test_an_order_whose_caller_gave_up_is_in_doubt(sharded, client, symbol, cancelled):
+    async def give_up():
+        async with AsyncClient(sharded.address, token=sharded.access.token) as other:
+            if cancelled == "future":
+                (await other.send(order)).cancel()
+                return
+            task = asyncio.create_task(other.execute(order))
+            await asyncio.sleep(0)
+            if cancelled == "task":
+                task.cancel()
+            else:
+                other._client._router.wait_until_idle()
+                asyncio.get_running_loop().call_soon(task.cancel)
+            with pytest.raises(asyncio.CancelledError):
+                await task
+
+    client.execute(AddInstrument(symbol))
+    order = bid(symbol, symbol, TimeInForce.IOC, id="1")
+    asyncio.run(give_up())
+    assert resend_once_forgotten(client, copy(order)).reason == "too_old"
+
+
+def test_an_order_whose_wait_was_interrupted_is_in_doubt(client, symbol, monkeypatch):
+    def interrupt(future):
+        future.exception()
+        raise KeyboardInterrupt
+
+    client.execute(AddInstrument(symbol))
+    order = bid(symbol, symbol, TimeInForce.IOC, id="1")
+    with monkeypatch.context() as patch:
+        send = client.send
+        patch.setattr(client, "send", lambda command: interrupt(send(command)))
+        with pytest.raises(KeyboardInterrupt):
+            client.execute(order)
+    assert resend_once_forgotten(client, copy(order)).reason == "too_old"
 
 
 def test_an_id_is_free_the_next_day_but_not_for_a_resend(client, symbol):
