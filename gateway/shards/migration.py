@@ -42,7 +42,7 @@ async def advance_move(shards: ShardPool, moving: SymbolMap) -> None:
     elif reason != BAD_MOVE:
         raise CallError.gave_up(reason)
     await _run(shards, OWNER, [internal_commands.EndMove(move.number, has_arrived=not reason)])
-    await shards.pending_sync(shards[OWNER], _deadline())
+    await shards.read_newest_map(_deadline())
     _log.info("%a is on shard %d", move.symbol, move.source if reason else move.target)
 
 

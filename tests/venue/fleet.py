@@ -137,6 +137,9 @@ class _Gateway:
             if task.done():
                 task.result()
 
+    async def read_newest_map(self, deadline):
+        await self.pending_sync(self[OWNER], deadline)
+
     async def pending_sync(self, shard, deadline, skip=0):
         pending, _ = await shard.read(reads.GetPendingSync(self.map.version, skip), None, deadline)
         if pending.map is not None and pending.map.version > self.map.version:
