@@ -16,7 +16,7 @@ LOWEST_TESTS ?= tests/client
 # The commit of each release. The gRPC API must stay compatible with all of them.
 RELEASES := 47c2f2bb800b1e59ddaeaf4a1b504b8eff3ec229
 
-.PHONY: demo install test test-lowest test-python bench lint generate check-generated check-breaking record-released clean
+.PHONY: demo install test test-lowest test-python test-first-release bench lint generate check-generated check-breaking record-released clean
 
 demo: install
 	$(BIN)/quorumex demo
@@ -43,6 +43,14 @@ test-python:
 	build/python/bin/quorumex --version | grep '(compiled)'
 	build/python/bin/quorumex demo
 	build/python/bin/python -m pytest -n 2 -m "not (outside or slow)" tests/venue tests/oms tests/client
+
+# Shows that the tests in tests/promise/ can fail: the first release has each of their faults.
+test-first-release: install
+	rm -rf build/first-release && mkdir -p build/first-release
+	git archive $(firstword $(RELEASES)) | tar -x -C build/first-release
+	PYTHONPATH=$(abspath build/first-release/src) $(BIN)/python -m pytest -n 3 --tb=line -rp \
+		--confcutdir tests/promise tests/promise | tee build/first-release.log
+	grep -q '^=* [0-9]* failed in ' build/first-release.log
 
 bench: install
 	$(PIP) "$$(echo build/wheel/*.whl)[bench]"

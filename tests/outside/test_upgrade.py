@@ -9,6 +9,7 @@ from quorumex.chaos.check.ack_audit import AckAudit, Findings
 from quorumex.chaos.load.runner import Load
 from quorumex.chaos.load.traders import Traders
 from quorumex.client.gateways import Gateway, Gateways
+from quorumex.ops.config.file import ConfigFile
 from quorumex.ops.local.launcher import is_serving
 from support.deployments import Deployment, check_out_release
 from support.processes import wait_for
@@ -35,8 +36,12 @@ def site(tmp_path, released):
         yield site
 
 
+def access_to(site):
+    return ConfigFile(site.config).operator(site.gateways)
+
+
 def wait_for_gateway(site, number):
-    gateway = Gateway(site.gateways[number - 1], site.access)
+    gateway = Gateway(site.gateways[number - 1], access_to(site))
     with gateway.channel:
         wait_for(lambda: is_serving(gateway), f"gateway {number}")
 
@@ -68,7 +73,7 @@ def test_a_released_cluster_is_upgraded_under_load_with_no_failed_call(site, rel
         site.wait_until_healthy()
         keep_trading()
 
-    with closing(Gateways(site.access, timeout_s=90)) as gateways:
+    with closing(Gateways(access_to(site), timeout_s=90)) as gateways:
         traders = Traders(7, "t", symbols=3, accounts=20)
         with Load(
             gateways, traders, batch=50, in_flight=8, rate=200, observer=audit.observe
@@ -143,7 +148,7 @@ def test_nodes_that_the_release_restored_from_different_backups_refuse_each_othe
     for backup in ("early", "late"):
         site.call("backup", tmp_path / backup, env=released)
     site.stop("gateway 1", *NODES)
-    site.config.write_text(site.config.read_text().replace("deployed", "restored"))
+    site.config.write_text(site.config.read_text().replace('"site"', '"restored"'))
     for node, backup in ((1, "early"), (2, "early"), (3, "late")):
         shutil.rmtree(site.root / f"node-{node}")
         site.run("restore", tmp_path / backup, "--id", node, env=released)

@@ -35,10 +35,10 @@ def run(*arguments, status=0, stdin="", **options):
 
 
 @contextmanager
-def background(*arguments, command=QUORUMEX):
+def background(*arguments, command=QUORUMEX, env=None):
     """Yield a running process, by default `quorumex`, with pipes. Kill it afterwards."""
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen([*command, *map(str, arguments)], text=True, **pipes) as process:
+    with subprocess.Popen([*command, *map(str, arguments)], text=True, env=env, **pipes) as process:
         try:
             yield process
         finally:
