@@ -6,18 +6,24 @@ from typing import Final
 from quorumex.v1.commands_pb2 import Result
 
 _REPORTED_BY_EVERY_SHARD: Final = ("account_changed", "limits_changed")
+# A shard that rejects a command for one of these has left nothing undone.
+_HARMLESS_REASONS: Final = ("duplicate", "unknown_symbol")
 
 
 def merge_results(results: Sequence[Result]) -> Result:
     """Return one result for a command, given each shard's result for it.
 
-    The command counts as rejected only if every shard rejected it. Otherwise the first success is
-    returned, extended in place with the events of the other successes. An event that every shard
-    reports alike is kept once.
+    That is the first rejection that leaves something undone, or else the first success. It is
+    extended in place with the events of the other successes. An event that every shard reports
+    alike is kept once.
     """
     if len(results) == 1:
         return results[0]
-    first, *others = [result for result in results if not result.reason] or results[:1]
+    done = [result for result in results if not result.reason]
+    refusals = [each for each in results if each.reason and each.reason not in _HARMLESS_REASONS]
+    if refusals and done:
+        refusals[0].message += "; other shards have carried it out"
+    first, *others = refusals[:1] + done or results[:1]
     for result in others:
         first.events_omitted |= result.events_omitted
         first.events.extend(

@@ -101,7 +101,7 @@ class Result(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def rejected(self) -> bool:
-        """Whether the command was rejected, and so changed nothing."""
+        """Whether the command was rejected, and so changed nothing on a shard that rejected it."""
         return self.reason is not None
 
     @property

@@ -1,11 +1,22 @@
 """Merging the results of a command that went to several shards."""
 
+import pytest
+
 from quorumex.api.results import merge_results
 from quorumex.v1.commands_pb2 import Result
 
 
-def test_a_command_is_rejected_only_if_every_shard_rejects_it():
+@pytest.mark.parametrize("other", ["", "duplicate"])
+@pytest.mark.parametrize("step", [1, -1])
+def test_one_shards_refusal_is_not_hidden(other, step):
+    merged = merge_results([Result(reason=other), Result(reason="too_old")][::step])
+    assert merged.reason == "too_old"
+    assert ("other shards have carried it out" in merged.message) == (not other)
+
+
+def test_a_duplicate_on_some_shards_is_no_refusal():
     assert merge_results([Result(reason="duplicate"), Result(order_id=1)]) == Result(order_id=1)
+    assert merge_results([Result(reason="duplicate")] * 2) == Result(reason="duplicate")
     assert merge_results([Result(reason="first"), Result(reason="second")]).reason == "first"
 
 
