@@ -22,7 +22,7 @@ from quorumex.client.enums import (
 )
 
 RECORD: Final = "_first_send"  # This and the next are keys of a command's `__dict__`.
-PICKLED_TIME: Final = "_first_sent_ns"
+PICKLED: Final = "_pickled_first_send"
 
 _ID_BYTES = 16
 _IDS_AT_ONCE = 256  # Asking the system for each id would hand the GIL to another thread each time.
@@ -44,11 +44,10 @@ class _Command(msgspec.Struct, frozen=True, dict=True):
     """The base of the commands. An instance's `__dict__` has its record in first_sends.py."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickle a command whose outcome is unknown with its first-send time."""
-        record, time_ns = vars(self).get(RECORD), vars(self).get(PICKLED_TIME)
-        if record is not None:
-            time_ns = record.time_in_doubt_ns
-        state = None if time_ns is None else {PICKLED_TIME: time_ns}
+        """Pickle a command whose outcome is unknown with its first-send time or version."""
+        record = vars(self).get(RECORD)
+        conditions = vars(self).get(PICKLED) if record is None else record.conditions_in_doubt
+        state = None if conditions is None else {PICKLED: conditions}
         return type(self), msgspec.structs.astuple(self), state
 
 

@@ -17,7 +17,7 @@ import msgspec
 
 from quorumex.api.conditions import AccountVersion
 from quorumex.client.clock import datetime_of
-from quorumex.client.commands import PICKLED_TIME, RECORD, Command, MultiLeg, NewOrder, SetAccount
+from quorumex.client.commands import PICKLED, RECORD, Command, MultiLeg, NewOrder, SetAccount
 from quorumex.client.errors import NotAppliedError
 from quorumex.client.results import Result
 
@@ -43,9 +43,11 @@ class FirstSend(msgspec.Struct, gc=False):
     settled_at: float | None = None  # When the outcome became known, after it had been in doubt.
 
     @property
-    def time_in_doubt_ns(self) -> int | None:
-        """Its time, unless the outcome is known."""
-        return None if self.is_void or self.was_carried_out else self.time_ns
+    def conditions_in_doubt(self) -> tuple[int | None, str] | None:
+        """Its time and version, unless it has neither or the outcome is known."""
+        if self.is_void or self.was_carried_out or (self.time_ns is None and not self.version):
+            return None
+        return self.time_ns, str(self.version or "")
 
 
 class FirstSends:
@@ -70,12 +72,16 @@ class FirstSends:
             record: FirstSend | None = attributes.get(RECORD)
             if record is None or record.is_void:
                 record = self._find(key, name)
-            if record is None and PICKLED_TIME in attributes:
-                record = FirstSend(key, name, attributes[PICKLED_TIME], was_in_doubt=True)
+            if record is None and PICKLED in attributes:
+                time_ns, version = attributes.pop(PICKLED)
+                record = FirstSend(key, name, time_ns, AccountVersion.parse(version))
+                self._doubt(record, time.monotonic())
             if record is None or not (key or record.was_in_doubt):
                 record = FirstSend(key, name)
             else:
                 record.is_resent = True
+                if key != record.key:  # Its terms have been changed.
+                    _remember(self._in_doubt, key, record)
             record.senders += 1
             attributes[RECORD] = record
             if key:
@@ -111,13 +117,9 @@ class FirstSends:
     def _doubt(self, record: FirstSend, now: float) -> None:
         record.was_in_doubt, record.doubted_at = True, now
         if record.key:
-            self._in_doubt[record.key] = record
-            if len(self._in_doubt) > _MAX_IN_DOUBT:
-                self._in_doubt.popitem(last=False)
+            _remember(self._in_doubt, record.key, record)
         if record.name and record.time_ns:
-            self._in_doubt_by_name[record.name] = record
-            if len(self._in_doubt_by_name) > _MAX_IN_DOUBT:
-                self._in_doubt_by_name.popitem(last=False)
+            _remember(self._in_doubt_by_name, record.name, record)
 
     def _find(self, key: bytes, name: _Name | None) -> FirstSend | None:
         record = self._in_doubt.get(key)
@@ -142,6 +144,12 @@ def first_sent_at_of(order: NewOrder) -> datetime | None:
     if record is None or record.is_void or not record.time_ns:
         return order.first_sent_at
     return datetime_of(record.time_ns)
+
+
+def _remember(records: OrderedDict[Any, FirstSend], key: bytes | _Name, record: FirstSend) -> None:
+    records[key] = record
+    if len(records) > _MAX_IN_DOUBT:
+        records.popitem(last=False)
 
 
 def _name_of(command: Any) -> _Name | None:

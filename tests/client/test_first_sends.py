@@ -8,7 +8,8 @@ from itertools import count
 import pytest
 from msgspec.structs import replace
 
-from quorumex.client import NewOrder, OutcomeUnknownError, Reduce, Side, first_sends
+from quorumex.api.conditions import AccountVersion
+from quorumex.client import NewOrder, OutcomeUnknownError, Reduce, SetAccount, Side, first_sends
 from quorumex.client.fast_encode import encode
 from quorumex.client.first_sends import FirstSends
 from quorumex.client.results import result_from
@@ -80,3 +81,28 @@ def test_a_command_in_doubt_takes_its_time_to_another_process(sends, order):
 def test_a_command_whose_outcome_is_known_is_pickled_as_a_new_one(sends, order):
     first_ns = send(sends, order, DONE)
     assert send(FirstSends(), pickle.loads(pickle.dumps(order)), DONE) != first_ns
+
+
+def test_an_unpickled_order_is_resent_with_other_terms_too(sends, order):
+    first_ns, elsewhere = send(sends, order, LOST), FirstSends()
+    too_old = result_from(commands_pb2.Result(reason="too_old"))
+    assert send(elsewhere, pickle.loads(pickle.dumps(order)), too_old) == first_ns
+    assert send(elsewhere, replace(order, qty=2), DONE) == first_ns
+
+
+def test_every_form_in_which_an_order_was_resent_is_remembered(sends, order):
+    first_ns = send(sends, order, LOST)
+    assert send(sends, replace(order, qty=2), DONE) == first_ns
+    assert send(sends, replace(order, qty=2), DONE) == first_ns
+
+
+def test_an_account_change_is_pickled_with_its_version_while_it_is_in_doubt(sends):
+    enable = SetAccount("ann", enabled=True)
+    record = sends.begin(enable, b"")
+    record.version = AccountVersion(1, 2)
+    sends.end([(record, LOST)])
+    unpickled, elsewhere = pickle.loads(pickle.dumps(enable)), FirstSends()
+    record = elsewhere.begin(unpickled, b"")
+    assert (record.version, record.is_resent) == ((1, 2), True)
+    elsewhere.end([(record, DONE)])
+    assert elsewhere.begin(unpickled, b"").version is None
