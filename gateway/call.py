@@ -13,7 +13,7 @@ _WIND_DOWN_S: Final = 2.0
 
 
 class Call:
-    """A call's principal and deadline and, for a stream, the means to end it."""
+    """A call's principal and deadline and, for a stream or a command, the means to end it."""
 
     def __init__(
         self,
@@ -22,8 +22,8 @@ class Call:
         remaining_s: Callable[[], float | None],
     ) -> None:
         self.principal = principal
-        self.end_reason: CallError | None = None  # Why a stream is being ended.
-        self.cutoff: asyncio.Timeout | None = None  # Cancels a stream's handler when it fires.
+        self.end_reason: CallError | None = None  # Why it is being ended.
+        self.cutoff: asyncio.Timeout | None = None  # Cancels its handler when it fires.
         # If set, `end` calls it, and gives the stream a moment to send its remaining answers.
         self.wind_down: Callable[[], object] | None = None
         self._default_timeout_s = default_timeout_s
@@ -48,7 +48,7 @@ class Call:
         return self._loop.time() + self.time_allowed_s(wanted_s)
 
     def end(self, reason: CallError) -> None:
-        """End a stream, even one that is stuck writing to a client who does not read."""
+        """End the call, even a stream that is stuck writing to a client who does not read."""
         if self.end_reason is None and self.cutoff is not None:
             self.end_reason = reason
             grace_s = 0.0 if self.wind_down is None else _WIND_DOWN_S

@@ -7,10 +7,10 @@ served. The entries for commands come from the table in api/command_table.py.
 import asyncio
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from typing import Final
+from typing import Final, TypeVar
 
 from quorumex.api import command_table
 from quorumex.gateway.auth import tokens
@@ -18,7 +18,7 @@ from quorumex.gateway.auth.jwks import KeySet
 from quorumex.gateway.auth.principal import FEED, OPERATOR, ROLES, TRADER, VIEWER, Principal
 from quorumex.gateway.auth.rate_limits import RateLimiter
 from quorumex.gateway.call import Call
-from quorumex.gateway.errors import CallError
+from quorumex.gateway.errors import CallError, Outcome
 from quorumex.gateway.settings import OWN_ISSUER, GatewaySettings
 from quorumex.venue.schema.commands import MAX_TEXT_LENGTH
 
@@ -53,6 +53,7 @@ ACCESS: Final[dict[str, tuple[str, ...]]] = {
     for method in methods.split()
 }
 
+_T = TypeVar("_T")
 _EXPIRY_CHECK_S: Final = 0.25
 _NO_ROLES: Final = ", and the token has none; see roles_claim in [[gateway.issuers]]"
 
@@ -65,6 +66,7 @@ class Authorizer:
         self._settings = settings
         self._verifier = verifier
         self._streams: dict[Call, None] = {}  # An ordered set.
+        self._commands: dict[Call, None] = {}  # The unary ones that are under way.
         self._stream_counts: Counter[str] = Counter()
         self._is_draining = False
 
@@ -102,6 +104,26 @@ class Authorizer:
         if error := self._lapse(call.principal, time.time()):
             raise error
 
+    async def run_unary(self, method: str, call: Call, work: Awaitable[_T]) -> _T:
+        """Await a unary call's work. A command is given up if its token is revoked meanwhile.
+
+        Its caller chooses the deadline, so it could otherwise wait out an outage and then trade.
+        """
+        if method not in COMMANDS:
+            return await work
+        self._commands[call] = None
+        try:
+            async with asyncio.timeout(None) as call.cutoff:
+                return await work
+        except TimeoutError:
+            if call.end_reason is None:
+                raise
+        finally:
+            call.cutoff = None
+            del self._commands[call]
+        call.end_reason.outcome = Outcome.UNKNOWN
+        raise call.end_reason
+
     @asynccontextmanager
     async def streaming(self, call: Call) -> AsyncIterator[None]:
         """Count a stream against its subject's limit for as long as the block runs.
@@ -132,7 +154,7 @@ class Authorizer:
             raise call.end_reason
 
     async def run(self) -> None:
-        """End the streams whose tokens have expired or been revoked, until cancelled.
+        """End the calls whose tokens are revoked, and the streams whose tokens expire, for ever.
 
         It polls, because tokens expire by the wall clock, which a timer does not follow.
         """
@@ -140,9 +162,10 @@ class Authorizer:
             await asyncio.sleep(_EXPIRY_CHECK_S)
             now_s = time.time()
             key_sets: dict[KeySet, None] = {}
-            for call in list(self._streams):
-                principal = call.principal
-                if error := self._lapse(principal, now_s):
+            for call in [*self._streams, *self._commands]:
+                principal, is_stream = call.principal, call in self._streams
+                error = self._lapse(principal, now_s) if is_stream else self._revoked(principal)
+                if error is not None:
                     call.end(error)
                 elif principal.signing_key is not None:
                     key_sets[principal.signing_key.key_set] = None
@@ -159,6 +182,9 @@ class Authorizer:
         """Return why a token that was admitted is no longer valid, if it is not."""
         if principal.expires_s <= now_s:
             return tokens.expired()
+        return self._revoked(principal)
+
+    def _revoked(self, principal: Principal) -> CallError | None:
         if principal.is_key_withdrawn or self._verifier.is_revoked(principal):
             return tokens.revoked(principal)
         return None

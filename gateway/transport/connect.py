@@ -107,7 +107,8 @@ class ConnectRoutes:
                 message = await _read(request, GetMessageClass(method.input_type), call, meter)
                 self._guard.authorizer.confirm(call)
                 has_started = True
-                answer = await self._handlers[method.name](message, call)
+                work = self._handlers[method.name](message, call)
+                answer = await self._guard.authorizer.run_unary(method.name, call, work)
                 response = await _respond(request, method, answer, call, meter)
         except CallError as error:
             if not has_started and request.path.rpartition("/")[2] in COMMANDS:

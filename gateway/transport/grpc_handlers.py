@@ -84,7 +84,7 @@ class GrpcHandlers:
         try:
             call = await self._admit(name, context)
             request = await self._only_request(kind, call, context)
-            return await run(request, call)
+            return await self._authorizer.run_unary(name, call, run(request, call))
         except CallError as error:
             if request is None and name in COMMANDS:
                 error.outcome = Outcome.NOT_APPLIED

@@ -6,11 +6,12 @@ from decimal import Decimal
 import grpc
 import pytest
 
-from promise.orders import ON_1, bid
+from promise.orders import ACME, ON_1, bid, open_ids
 from quorumex.client import QuorumexError, SetAccount
 from quorumex.v1.admin_pb2_grpc import AdminServiceStub
-from quorumex.v1.commands_pb2 import SetLimitsRequest
-from support.processes import wait_for
+from quorumex.v1.commands_pb2 import SetLimitsRequest, SubmitOrderRequest
+from quorumex.v1.exchange_pb2_grpc import ExchangeServiceStub
+from support.processes import TIMEOUT_S, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -41,6 +42,23 @@ def test_a_stream_stops_trading_once_its_key_is_revoked(site):
     assert not is_refused()
     site.run("keys", "--revoke")
     wait_for(is_refused, "the stream to end")
+
+
+def test_a_unary_order_that_waits_out_an_outage_does_not_outlive_its_key(site):
+    site.kill(*site.nodes.values())
+    order = SubmitOrderRequest(account="ann", symbol=ACME, side="SIDE_BUY", qty=1, price="1")
+    order.client_order_id = "waiting"
+    with grpc.insecure_channel(site.gateways[0]) as channel:
+        submit = ExchangeServiceStub(channel).SubmitOrder
+        waiting = submit.future(order, metadata=site.metadata, timeout=600)
+        with pytest.raises(grpc.RpcError):  # The first call has been admitted by then.
+            submit(order, metadata=site.metadata, timeout=1)
+        site.run("keys", "--revoke")
+        assert waiting.exception(TIMEOUT_S).code() == grpc.StatusCode.UNAUTHENTICATED
+    for name in site.nodes.values():
+        site.start(name)
+    token = site.run("token", "ann").stdout.strip()
+    assert open_ids(site.client(token=token)) == []
 
 
 def test_a_command_for_all_shards_is_audited_though_the_first_loses_its_leader(two_shards):
