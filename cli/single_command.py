@@ -9,7 +9,7 @@ import msgspec
 
 from quorumex.cli import connection
 from quorumex.cli.errors import UsageError
-from quorumex.cli.terminal import printable
+from quorumex.cli.terminal import note, printable
 
 if TYPE_CHECKING:
     from quorumex.client import Command, Result
@@ -27,8 +27,12 @@ def execute(
             raise UsageError(str(error)) from None
 
 
-def show_result(result: "Result", summary: str, *, as_json: bool, **extra: str) -> None:
+def show_result(result: "Result", summary: str, *, as_json: bool, **extra: object) -> None:
     """Print a command's result: as JSON, as its rejection, or as its effects and then `summary`."""
+    if result.events_omitted:
+        note("its trades and cancellations could not be fetched, and are not shown")
+        result = msgspec.structs.replace(result, trades=(), cancelled=())
+        extra["events_omitted"] = True
     if as_json:
         print(msgspec.json.encode(extra | msgspec.to_builtins(result)).decode())
     elif result.rejected:

@@ -127,14 +127,21 @@ class Sender:
             with ThreadPoolExecutor(_ACCOUNTS_AT_ONCE) as threads:
                 results = list(threads.map(self._router.set_account, commands))
             if starts and not results[0].reason:
-                caused = _order_events(self._events(self._new_ranges(starts)))
-                del results[0].events[1:]
-                results[0].events.extend(caused)
+                self._add_caused_events(results[0], commands[0].set_account.account, starts)
             future.set_result(results)
         except QuorumexError as error:
             future.set_exception(OutcomeUnknownError(str(error)))
             raise
         self._to_print.put(partial(self._print_results, lines, future))
+
+    def _add_caused_events(self, result: Result, account: str, starts: dict[int, int]) -> None:
+        """Give a kill switch's result the change itself, and then what it caused on any shard."""
+        events = list(self._events(self._new_ranges(starts)))
+        if result.events_omitted:
+            result.events.extend(each for each in events if each.account_changed.account == account)
+            result.events_omitted = False
+        del result.events[1:]
+        result.events.extend(_order_events(events))
 
     def _fetch(self, step: Show) -> Callable[[], None]:
         """Read what a step asks to be shown, and return a function that prints it."""

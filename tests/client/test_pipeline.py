@@ -1,5 +1,6 @@
 """The SDK's order of commands and its results, when gateways, tokens and reads fail."""
 
+import json
 from contextlib import closing, suppress
 from dataclasses import replace
 from decimal import Decimal
@@ -9,6 +10,7 @@ import pytest
 
 from quorumex.cli.orderfile.send import Sender
 from quorumex.cli.orderfile.steps import Commands
+from quorumex.cli.single_command import show_result
 from quorumex.client import (
     AddInstrument,
     Cancel,
@@ -24,7 +26,8 @@ from quorumex.client import (
 from quorumex.client.encoding import to_api
 from quorumex.client.gateways import Gateways
 from quorumex.client.pipeline import Pipeline
-from quorumex.v1.commands_pb2 import Command
+from quorumex.client.results import result_from
+from quorumex.v1.commands_pb2 import Command, Result
 from quorumex.v1.exchange_pb2 import TradeRequest
 from support.clusters import client_of, token_for
 from support.processes import wait_for
@@ -202,6 +205,15 @@ def test_send_says_that_lines_without_their_events_were_applied(shared_cluster, 
     with pytest.raises(Exception, match="lines 1 to 1 were applied"):
         sender.run([Commands([1], request)], progress.append)
     assert "may" not in progress[0]
+
+
+@pytest.mark.parametrize("as_json", [False, True])
+def test_a_verb_prints_a_result_whose_events_are_omitted(capsys, as_json):
+    result = result_from(Result(order_id=7, filled_qty=9000, events_omitted=True))
+    show_result(result, "filled", as_json=as_json)
+    out, err = capsys.readouterr()
+    assert "could not be fetched" in err
+    assert json.loads(out)["events_omitted"] if as_json else out == "filled\n"
 
 
 def test_a_unary_result_says_that_its_events_are_omitted(shared_cluster, operator, symbol):

@@ -111,6 +111,14 @@ def test_send_prints_for_each_symbol_what_match_does(sharded, tmp_path):
     }
 
 
+def test_send_prints_a_kill_switch_whose_events_are_too_many_for_its_reply(sharded, tmp_path):
+    path = tmp_path / "orders.csv"
+    lines = ["op,account,id,symbol,side,qty,price,enabled", "instrument,,,MANY"]
+    lines += (f"new,many,{number:064},MANY,buy,1,1" for number in range(9000))
+    path.write_text("\n".join([*lines, "account,many,,,,,,false"]))
+    assert run("send", path, "--dir", sharded.root).stdout == run("match", path).stdout
+
+
 def test_account_wide_commands_reach_every_shard(sharded, client, symbol):
     pair = list_pair(client, symbol)
     assert [each.shard for each in client.instruments() if each.symbol in pair] in ([0, 1], [1, 0])
