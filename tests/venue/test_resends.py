@@ -117,6 +117,24 @@ def test_a_mass_cancel_is_not_repeated_on_a_shard_that_has_got_its_first_symbol_
     assert reasons(source, sent) == reasons(target, sent, map_version=99) == ["duplicate"]
 
 
+@pytest.mark.parametrize("is_timed", [False, True])
+@pytest.mark.parametrize("done_at", ["source", "target", "both"])
+def test_a_mass_cancel_that_only_one_end_of_a_move_has_done_is_too_old(done_at, is_timed):
+    source, target = two_shards(rules=2)
+    plain, target.time_ns = c.MassCancel("ann", side=BUY, request_id="r"), NOW
+    sent = c.Conditional(plain, NOW) if is_timed else plain
+    set_up(source)
+    move_symbol(source, target, "Y")
+    for name, shard in (("source", source), ("target", target)):
+        if done_at in (name, "both"):
+            assert reasons(shard, sent, map_version=99) == [""]
+    move_symbol(source, target, "X")
+    expected = ["duplicate" if done_at == "both" else "too_old"]
+    assert reasons(target, sent, map_version=99) == expected
+    target.restore()
+    assert reasons(target, sent, map_version=99) == expected
+
+
 def test_a_shard_on_old_rules_takes_no_symbol_from_one_on_new_rules():
     source, target = two_shards(rules=2)
     set_up(source).apply(c.Conditional(order("1"), NOW))

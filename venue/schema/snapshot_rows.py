@@ -1,5 +1,7 @@
 """The rows of a snapshot of the venue. Released shapes never change; add a new tag instead."""
 
+from typing import Final
+
 import msgspec
 
 from quorumex.venue.schema.commands import Instructions, SetSchedule
@@ -155,11 +157,15 @@ class OrderRow(_Record, tag=4):
     managed: ManagedRow | None
 
 
+PARTLY_DONE: Final = -1
+"""Marks a mass cancel that has reached only some of this shard's symbols. It needs rules 2."""
+
+
 class RequestRow(_Record, tag=5):
     """A request id that has been used, keyed by tenant, account, symbol and id."""
 
     key: tuple[str, str, str, str]
-    order_id: int
+    order_id: int  # Or `PARTLY_DONE`.
 
 
 class PositionRow(_Record, tag=6):

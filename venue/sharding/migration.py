@@ -17,6 +17,7 @@ from quorumex.venue.risk import cancel_on_disconnect, credit, credit_shares
 from quorumex.venue.schema import cancel_reasons
 from quorumex.venue.schema.rules import CONDITIONS_VERSION
 from quorumex.venue.schema.snapshot_rows import (
+    PARTLY_DONE,
     Firing,
     ForgottenRow,
     MigrationHeader,
@@ -34,7 +35,7 @@ from quorumex.venue.state.account import CONNECTED, NO_HEARTBEAT, TIMED_OUT, Acc
 from quorumex.venue.state.finished_orders import FinishedOrders
 from quorumex.venue.state.instrument import Instrument
 from quorumex.venue.state.order import VenueOrder
-from quorumex.venue.state.shard_state import ShardState
+from quorumex.venue.state.shard_state import RequestKey, ShardState
 
 
 def pack(state: ShardState, instrument: Instrument, move: Move) -> list[bytes]:
@@ -79,7 +80,10 @@ def pack(state: ShardState, instrument: Instrument, move: Move) -> list[bytes]:
 def unpack(state: ShardState, move: Move, chunks: list[bytes]) -> None:
     """List an arriving symbol from its chunks, with its orders and positions."""
     owners: dict[Account, OwnerRow] = {}
-    codec.load(state, _unpacked_rows(state, chunks, owners))
+    mass_cancels: dict[RequestKey, RequestRow] = {}
+    codec.load(state, _unpacked_rows(state, chunks, owners, mass_cancels))
+    if state.events.rules >= CONDITIONS_VERSION:
+        _mark_partly_done(state, owners, mass_cancels)
     instrument = state.instruments[move.symbol]
     pegs.sample(instrument)
     state.forget_excess()
@@ -132,16 +136,21 @@ def _request_rows(state: ShardState, symbol: str) -> Iterator[Row]:
 
 
 def _unpacked_rows(
-    state: ShardState, chunks: list[bytes], owners: dict[Account, OwnerRow]
+    state: ShardState,
+    chunks: list[bytes],
+    owners: dict[Account, OwnerRow],
+    mass_cancels: dict[RequestKey, RequestRow],
 ) -> Iterator[Row]:
     """Yield the chunks' snapshot rows. The header is applied, and owner rows go into `owners`.
 
-    The source's mass cancels with no symbol count as done here only if this shard has no symbols:
-    otherwise it has had, or still needs, a copy of its own.
+    The source's mass cancels with no symbol go into `mass_cancels`. They count as done here only
+    if this shard has no symbols: otherwise it has had, or still needs, a copy of its own.
     """
     has_symbols = bool(state.instruments)
     for block in migration_chunks.join(chunks):
         for row in decode_rows(block):
+            if isinstance(row, RequestRow) and _is_for_all_symbols(row):
+                mass_cancels[row.key] = row
             if isinstance(row, MigrationHeader):
                 state.skip_order_ids_past(row.last_order_id)
             elif isinstance(row, OwnerRow):
@@ -153,6 +162,28 @@ def _unpacked_rows(
                 if isinstance(row, TimedRequestRow):
                     state.ensure_account(row.key[0], row.key[1])  # It will need a mark.
                 yield row
+
+
+def _mark_partly_done(
+    state: ShardState, owners: dict[Account, OwnerRow], at_source: dict[RequestKey, RequestRow]
+) -> None:
+    """Mark the owners' mass cancels that only one end of the move has carried out.
+
+    Here a resend could be neither a duplicate, which would leave orders open, nor carried out,
+    which would reach some symbols twice.
+    """
+    partly_done: list[RequestKey] = []
+    for key in chain(state.requests, at_source):
+        if not key[2] and state.find_account(key[0], key[1]) in owners:
+            row = at_source.get(key)
+            if row is None or row.order_id == PARTLY_DONE or key not in state.requests:
+                partly_done.append(key)
+        state.events.count_work()
+    for key in partly_done:
+        state.requests[key] = PARTLY_DONE
+        if isinstance(row := at_source.get(key), TimedRequestRow):
+            state.request_times[key] = row.first_sent_ns
+        state.events.count_work()
 
 
 def _is_for_all_symbols(row: Row) -> bool:

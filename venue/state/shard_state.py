@@ -18,11 +18,12 @@ from quorumex.venue.schema.events import Limits, Quotas, Terms
 from quorumex.venue.schema.reject_reasons import (
     DUPLICATE,
     TOO_MANY_ACCOUNTS,
+    TOO_OLD,
     UNKNOWN_SYMBOL,
     WRONG_SHARD,
     Rejection,
 )
-from quorumex.venue.schema.snapshot_rows import ForgottenRow
+from quorumex.venue.schema.snapshot_rows import PARTLY_DONE, ForgottenRow
 from quorumex.venue.schema.symbol_map import MAX_SHARDS, OWNER, SymbolMap, unique_after
 from quorumex.venue.state.account import Account
 from quorumex.venue.state.event_writer import EventWriter
@@ -222,6 +223,9 @@ class ShardState:
         """Reject a request id that has been used, or is not a valid name."""
         order_id = self.requests.get(key)
         if order_id is not None:
+            if order_id == PARTLY_DONE:
+                message = f"request {key[3]} was done on some shards, and orders have since moved"
+                raise Rejection(TOO_OLD, message)
             raise Rejection(DUPLICATE, f"request {key[3]} has already been done", order_id)
         check_name("request_id", key[3], self.max_text_length)
 
