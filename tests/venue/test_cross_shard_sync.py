@@ -372,3 +372,34 @@ def test_the_default_limit_holds_across_shards_and_gives_way_to_an_operators(see
         assert [view.credit_limit for view in scenario.views()] == ["3000", "3000"]
 
     scenario.fleet.run(play())
+
+
+@pytest.mark.parametrize("then", ["nothing", "a move", "a new shard"])
+def test_the_default_limit_counts_the_exposure_that_an_account_had_before(then):
+    scenario = Scenario(0, rules=2)
+    fleet = scenario.fleet
+
+    async def play():
+        await scenario.open()
+        here, there = scenario.symbol_on(0), scenario.symbol_on(1)
+        scenario.buy(there, 900 if then == "nothing" else 450)
+        if then != "nothing":
+            scenario.buy(here, 450)
+        for shard in range(2):
+            fleet.apply(shard, c.Conditional(c.SetQuotas(default_credit_limit="1000")))
+        if then == "a new shard":
+            fleet.apply(OWNER, internal_commands.AddShard(2, []))
+            await fleet.settle()
+            fleet.apply(2, c.Conditional(c.SetQuotas(default_credit_limit="1000")))
+        if then != "nothing":
+            moved, target = (here, 1) if then == "a move" else (SYMBOLS[-1], 2)
+            scenario.on_symbol(c.SetMarketState(moved, c.MARKET_CLOSED))
+            fleet.apply(OWNER, internal_commands.BeginMove(moved, target))
+            await fleet.settle()
+            scenario.on_symbol(c.SetMarketState(moved, c.MARKET_OPEN))
+        await fleet.settle()
+        for symbol in reversed(SYMBOLS):
+            scenario.fill(symbol)
+        assert 990 < scenario.exposure() <= 1000
+
+    fleet.run(play())

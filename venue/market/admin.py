@@ -13,7 +13,7 @@ from quorumex.venue.market.phases import move_to
 from quorumex.venue.market.schedules import set_schedule
 from quorumex.venue.orders.mass_cancel import cancel_in_symbol
 from quorumex.venue.orders.validation import check_choice, check_name, check_range
-from quorumex.venue.risk.credit_shares import checked_limit
+from quorumex.venue.risk.credit_shares import checked_limit, give_default_if_over_share
 from quorumex.venue.schema import cancel_reasons, reject_reasons
 from quorumex.venue.schema.commands import (
     MARKET_AUCTION,
@@ -136,6 +136,9 @@ def set_limits(state: ShardState, command: SetLimits) -> None:
     state.set_limits(limits)
     state.events.report(event)
     state.forget_excess()
+    if isinstance(command, SetQuotas) and command.default_credit_limit:
+        for account in state.accounts():
+            give_default_if_over_share(state, account)
 
 
 def _changed_quotas(old: Quotas, command: SetQuotas) -> Quotas:

@@ -70,6 +70,16 @@ def give_default(state: ShardState, account: Account, credit_line: CreditLine) -
     state.events.report(account.as_event())
 
 
+def give_default_if_over_share(state: ShardState, account: Account) -> None:
+    """Give an account the default limit now, if its exposure here is above an equal share.
+
+    Otherwise another shard would grant its own equal share, and the total would pass the limit.
+    """
+    credit_line = None if state.is_only_shard() else default_credit_line(state, account)
+    if credit_line is not None and credit.exposure(account, credit_line) > credit_line.share:
+        give_default(state, account, credit_line)
+
+
 def rebalance(state: ShardState, account: Account) -> None:
     """Start a pending sync that splits the account's limit afresh."""
     old = account.credit

@@ -134,6 +134,7 @@ def _adopt(state: ShardState, new: SymbolMap) -> None:
             if account.switch_stamp:
                 state.pending_switches[account] = None
             credit_shares.rebalance(state, account)
+            credit_shares.give_default_if_over_share(state, account)
 
 
 def _current(state: ShardState, number: int) -> Move:

@@ -94,6 +94,7 @@ def unpack(state: ShardState, move: Move, chunks: list[bytes]) -> None:
     for account in chain(owners, instrument.positions):
         if account.credit_line is not None:
             credit_shares.rebalance(state, account)
+        credit_shares.give_default_if_over_share(state, account)
         state.events.count_work()
     for row in owners.values():
         _catch_up(state, instrument, row, move.number)
