@@ -133,8 +133,11 @@ class Damage:
             return
         offset, size = place(contents.end)
         data = self._other_bytes(stored[offset : offset + size])
-        # Zeros over the last write cannot be told from a torn one.
-        if size > 1 and offset + size <= max((at for at, _ in contents.records), default=0) - 1024:
+        # Zeros over the last write cannot be told from a torn one. A power loss may take that
+        # write away, so the one before it is spared too.
+        sectors = range(SECTOR_BYTES, contents.end, SECTOR_BYTES)
+        writes = [at for at in sectors if segment.read_block_header(stored[at:], at)]
+        if size > 1 and offset + size <= min(writes[-2:], default=0):
             data = self._rng.choice((data, bytes(size)))
         entries = [
             record
