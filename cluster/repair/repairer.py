@@ -188,13 +188,31 @@ class Repairer:
                 return _Result.INTACT, "it is intact again"
             repair_pack(sources, store, span, self._workers.paced)
         except UnavailableError as error:
-            failures = sources.failures()
-            return (_Result.WAITING, failures[0]) if failures else (_Result.LOST, str(error))
+            if failures := sources.failures():
+                return _Result.WAITING, failures[0]
+            if store is self._store.packs.events and self._replace_by_extract(span, sources):
+                return _Result.REPAIRED, "peers have kept only its extract, which has replaced it"
+            return _Result.LOST, str(error)
         except FileNotFoundError:
             return _Result.GONE, "it is no longer needed"
         except OSError as error:
             return _Result.WAITING, str(error)
         return _Result.REPAIRED, "what it lacked was copied from peers"
+
+    def _replace_by_extract(self, span: Span, sources: Sources) -> bool:
+        """Set aside a pack of events that peers' retention has deleted, and copy their extract."""
+        events, extracts = self._store.packs.events, self._store.packs.extracts
+        if span not in events.sizes or span.last == events.last:  # That marks the archive's end.
+            return False
+        try:
+            if not extracts.covers(span):
+                repair_pack(sources, extracts, span, self._workers.paced)
+                extracts.refresh()  # A reader must find one of the two at every moment.
+            events.set_aside(span)
+            events.refresh()
+        except (UnavailableError, OSError):
+            return False
+        return True
 
     def _mend(self, name: str, number: int, sources: Sources) -> tuple[_Result, str]:
         journal, uncopied = self._store.journals[name], list[ReadCopies]()

@@ -14,9 +14,11 @@ from quorumex.cluster.repair.sources import Peer
 from quorumex.cluster.settings import Archive, Snapshots
 from quorumex.cluster.state_machine.inputs import TakeSnapshot
 from quorumex.cluster.storage.archive import NodePacks
+from quorumex.cluster.storage.extracts import extract_pack
 from quorumex.journal import pack
 from quorumex.ops.admin.backup import take_snapshot
 from quorumex.ops.admin.members import get_status
+from quorumex.venue.service import Venue
 from support.simulation import (
     a_follower,
     ask,
@@ -296,6 +298,26 @@ def test_an_archive_that_no_peer_has_is_reported_and_stops_nobody():
         cluster.disk_latency_s = 0.1  # So that the nodes are seen to be busy with the snapshot.
         assert cluster.as_operator("a snapshot", lambda gateways: take_snapshot(gateways, 0))
         cluster.expect_progress(5)
+
+
+def test_damaged_events_that_peers_have_trimmed_give_way_to_their_extract():
+    with scenario(snapshots=3) as cluster:
+        rest(cluster)
+        leader = cluster.leader()
+        span = list(leader.packs().events.sizes)[1]
+        for node in (node for node in cluster.living() if node is not leader):
+            stop(node)
+            extract_pack(node.packs(), span, Venue.extract_events)
+            node.packs().events.remove(span)
+            restart(node)
+            cluster.world.run(0.5)
+        pack_file(leader, leader.packs().events, span).overwrite(20, GARBAGE)
+        request(leader, ReadEvents(span.first))
+        until(cluster, lambda: said(cluster, "only its extract"))
+        assert not problems(cluster)
+        answer = ask(cluster, ReadEvents(span.first, or_extracts=True))
+        assert cluster.leader() is leader
+        assert answer.chunks[0].first == span.first
 
 
 @pytest.mark.parametrize("copies", [1, 2])
