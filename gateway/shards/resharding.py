@@ -6,7 +6,6 @@ from contextlib import closing
 from typing import Final
 
 import grpc
-from msgspec.structs import astuple
 
 from quorumex.cluster.settings import MAX_NODE_ID, Address
 from quorumex.gateway.codec.to_venue import clip
@@ -17,8 +16,8 @@ from quorumex.gateway.shards.pool import RETRY_S, ShardPool
 from quorumex.gateway.shards.reconciler import Reconciler
 from quorumex.v1.admin_pb2 import AddShardRequest, MoveSymbolRequest
 from quorumex.venue.schema import internal_commands, reads
-from quorumex.venue.schema.commands import MARKET_CLOSED, Conditional, SetLimits, SetQuotas
-from quorumex.venue.schema.events import Quotas
+from quorumex.venue.schema.caps import command_setting
+from quorumex.venue.schema.commands import MARKET_CLOSED
 from quorumex.venue.schema.symbol_map import MAX_SHARDS, OWNER, Nodes
 
 _MAX_NODES: Final = 16
@@ -51,7 +50,9 @@ async def add_shard(shards: ShardPool, request: AddShardRequest, deadline: float
         batcher = Batcher(shard, shards.scheduler)
         sending = asyncio.create_task(batcher.run())
         try:
-            await batcher.execute([_setting(caps)], OnBehalfOf(), deadline)
+            await batcher.execute(
+                [command_setting(caps.limits, caps.quotas)], OnBehalfOf(), deadline
+            )
             await batcher.close_session()
         except CallError as error:
             raise CallError.gave_up(str(error)) from None
@@ -125,10 +126,3 @@ def _checked_nodes(request: AddShardRequest) -> Nodes:
         return sorted((node, str(Address.parse(at[:1000]))) for node, at in request.nodes.items())
     except ValueError as error:
         raise CallError.invalid(str(error)) from None
-
-
-def _setting(caps: reads.LimitsView) -> SetLimits | Conditional:
-    """Return the command that gives another shard these caps and quotas."""
-    if caps.quotas is None or caps.quotas == Quotas():
-        return SetLimits(*astuple(caps.limits))
-    return Conditional(SetQuotas(*astuple(caps.limits), *astuple(caps.quotas)))

@@ -1,8 +1,8 @@
 """Makes shards' histories that end at different times consistent, by adding entries to them.
 
-The entries hold only commands that gateways send too, so they replay under any version of the
-rules. They follow from the histories alone, so every host that is given the same ones adds the
-same bytes. Histories that are consistent already get none.
+The entries hold commands that gateways send too, after a switch to the newest rules that any shard
+is on, which those commands may need. They follow from the histories alone, so every host that is
+given the same ones adds the same bytes. Histories that are consistent already get none.
 
 A *placeholder* is a closed listing with no orders. It stands for a symbol in a move that a shard
 missed, and its arrival raises the shard's order ids past all that the histories have issued. A move
@@ -12,7 +12,7 @@ from a shard to itself only removes or adds a listing there.
 from collections.abc import Callable, Mapping, Sequence
 from typing import Final
 
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from quorumex.cluster.offline.history import StoredHistory
 from quorumex.journal.errors import StorageError
@@ -26,13 +26,13 @@ from quorumex.ops.admin.shard_summary import (
     newest_map,
     summarize_venue,
 )
+from quorumex.venue.schema.caps import command_setting
 from quorumex.venue.schema.commands import (
     MARKET_CLOSED,
     MARKET_HALTED,
     MAX_TEXT_LENGTH,
     AddInstrument,
     Command,
-    SetLimits,
     SetMarketState,
     encode,
 )
@@ -101,15 +101,20 @@ class Repair:
     def apply(self, progress: Progress) -> dict[int, StoredHistory]:
         """Return the repaired histories. Raises `StorageError` unless they are consistent."""
         repaired, summaries = dict(self._histories), dict(self._summaries)
+        rules = max(summary.rules for summary in summaries.values())
         for shard, entries in self.entries.items():
             if entries:
                 replay = Replay(shard, repaired[shard], progress=progress)
+                replay.use_rules(rules)
                 for commands in entries:
                     _execute(replay, commands)
                 repaired[shard] = ExtendedHistory(repaired[shard], replay.added)
                 summaries[shard] = summarize_venue(replay.venue)
         if problems := listing_problems(summaries):
             raise _beyond_repair(problems[0])
+        first, *others = ((each.limits, each.quotas) for each in summaries.values())
+        if any(other != first for other in others):  # Nothing says which are the newer.
+            self.notes.append("the shards' caps or quotas differ: set them again")
         return repaired
 
     def _copy_accounts(self) -> None:
@@ -126,10 +131,11 @@ class Repair:
                     limits[key] = credit
                 if key in summary.pending_credits:
                     pending.add((key, credit.version))
-        caps = max(self._summaries.values(), key=lambda summary: summary.map.version).limits
+        caps = max(self._summaries.values(), key=lambda summary: summary.map.version)
         for shard, summary in self._summaries.items():
-            if not summary.map.version and summary.limits != caps:
-                self.entries[shard].append([SetLimits(*astuple(caps))])
+            differs = (summary.limits, summary.quotas) != (caps.limits, caps.quotas)
+            if differs and not summary.map.version:
+                self.entries[shard].append([command_setting(caps.limits, caps.quotas)])
             missed: list[Command] = [
                 CopyKillSwitch(switch)
                 for key, switch in switches.items()

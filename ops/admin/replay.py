@@ -59,7 +59,7 @@ class Replay:
     ) -> None:
         """Replay up to `index`, or to the end. Raises `StorageError` if that cannot be reached."""
         self.venue = Venue(shard)
-        self.added: list[Entry] = []  # The entries that `execute` has made.
+        self.added: list[Entry] = []  # The entries that have been made here.
         self._shard = shard
         self.machine = machine = StateMachine(self.venue, on_chunk, lambda: None)
         self._session: inputs.SessionId | None = None
@@ -80,6 +80,11 @@ class Replay:
         self._batches += 1
         batch = inputs.Batch(self._session, _OWNER, self._batches, self._batches - 1, request)
         return decode_results(cast(Applied, self._append(batch)).reply)
+
+    def use_rules(self, version: int) -> None:
+        """Switch to this version of the rules by one more entry, if it is newer."""
+        if version > self.machine.rules:
+            self._append(inputs.UseRules(version))
 
     def migration_chunks(self) -> list[bytes]:
         """Return the chunks that the shard holds of the symbol that is moving."""

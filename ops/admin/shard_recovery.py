@@ -25,7 +25,7 @@ from quorumex.ops.admin.shard_summary import (
     ShardSummary,
     newest_map,
     summarize_history,
-    summarize_venue,
+    summarize_replay,
 )
 from quorumex.ops.config.file import ConfigError, ConfigFile
 from quorumex.venue.schema.commands import Command
@@ -78,7 +78,7 @@ def _plan(
     """Return the repair, and the version of the newest map that it knows of."""
 
     def state_of(number: int, history: StoredHistory) -> ShardSummary:
-        return summarize_venue(Replay(number, history, progress=progress).venue)
+        return summarize_replay(Replay(number, history, progress=progress))
 
     def with_own(*, with_archive: bool) -> dict[int, StoredHistory]:
         others = live.histories(with_archive=with_archive, progress=progress)

@@ -10,7 +10,7 @@ from quorumex.cluster.storage.event_chunk import EventChunk
 from quorumex.ops.admin.replay import Progress, Replay, no_progress
 from quorumex.venue.schema import snapshot_rows as rows
 from quorumex.venue.schema.commands import encode
-from quorumex.venue.schema.events import Limits, SymbolMoved
+from quorumex.venue.schema.events import Limits, Quotas, SymbolMoved
 from quorumex.venue.schema.extracts import skim_events
 from quorumex.venue.schema.internal_commands import Credit, KillSwitch
 from quorumex.venue.schema.symbol_map import SymbolMap
@@ -36,6 +36,8 @@ class ShardSummary:
 
     map: SymbolMap = field(default_factory=SymbolMap)
     limits: Limits = field(default_factory=Limits)
+    quotas: Quotas = field(default_factory=Quotas)
+    rules: int = 0  # The version in force, if it is known.
     last_order_id: int = 0
     listed: dict[str, int] = field(default_factory=dict)  # Each symbol's market state.
     holds_chunks: bool = False
@@ -59,6 +61,8 @@ def summarize_venue(venue: Venue) -> ShardSummary:
     for row in chain.from_iterable(map(rows.decode_rows, venue.snapshot())):
         if isinstance(row, rows.Counters):
             found.map, found.limits, found.last_order_id = row.map, row.limits, row.last_order_id
+        elif isinstance(row, rows.QuotasRow):
+            found.quotas = row.quotas
         elif isinstance(row, rows.AccountRow):
             key = row.tenant, row.name
             if row.switch_stamp:
@@ -78,13 +82,20 @@ def summarize_venue(venue: Venue) -> ShardSummary:
     return found
 
 
+def summarize_replay(replay: Replay) -> ShardSummary:
+    """Summarize the state that a replay has reached, and the rules that it is on."""
+    found = summarize_venue(replay.venue)
+    found.rules = replay.machine.rules
+    return found
+
+
 def summarize_history(
     shard: int, history: StoredHistory, progress: Progress = no_progress
 ) -> ShardSummary:
     """Summarize a shard as all of its history leaves it, committed or not."""
     recent = ShardSummary()
     replay = Replay(shard, history, progress=progress, on_chunk=recent.note_moves)
-    found, due = summarize_venue(replay.venue), 1
+    found, due = summarize_replay(replay), 1
     for chunk in history.chunks(1, or_extracts=True):
         if chunk.first >= replay.first_event:
             break

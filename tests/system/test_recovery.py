@@ -195,6 +195,28 @@ def test_a_shard_is_given_the_split_of_its_own_limit_that_it_missed():
     assert summarize_venue(replays[0].venue).credits["", "ann"] == split
 
 
+def test_a_lost_shard_is_given_the_rules_the_quotas_and_the_symbol_that_had_moved_to_it():
+    shards = Shards(2)
+    for shard, log in enumerate(shards.logs):
+        log.use_rules(2)
+        shards.run(shard, commands.Conditional(commands.SetQuotas(default_credit_limit="5")))
+    shards.run(0, commands.AddInstrument(X))
+    shards.on(X, order(X, "kept"))
+    shards.move(X, 1)
+    _, replays, _ = repaired({0: shards.history(0, None), 1: shards.history(1, 0)})
+    assert [each.client_id for each in open_orders(replays[1])] == ["kept"]
+    assert summarize_venue(replays[1].venue).quotas.default_credit_limit == "5"
+
+
+def test_an_operator_is_told_of_a_shard_that_has_missed_new_caps():
+    shards = Shards(2)
+    shards.run(0, commands.SetLimits(max_pegs=5))
+    histories = {shard: shards.history(shard, None) for shard in (0, 1)}
+    summaries = {shard: summarize_history(shard, each) for shard, each in histories.items()}
+    (repair := Repair(histories, summaries, lambda _: [])).apply(no_progress)
+    assert repair.notes == ["the shards' caps or quotas differ: set them again"]
+
+
 def test_each_host_arrives_at_the_same_bytes_and_needs_every_shard(moved, tmp_path):
     shards, ends = moved
     histories = {shard: shards.history(shard, end) for shard, end in enumerate(ends)}
