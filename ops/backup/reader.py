@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from quorumex.cluster.offline.history import StoredHistory
-from quorumex.cluster.offline.log_times import end_time, index_at, time_from
+from quorumex.cluster.offline.log_times import earliest_time, end_time, index_at, time_from
 from quorumex.journal.errors import StorageError
 from quorumex.journal.pack_store import Span
 from quorumex.ops.admin.times import format_time
@@ -76,11 +76,18 @@ class Backup:
             raise NotInBackupError(f"{self.name} has no shard {shard}")
         return self.latest[shard]
 
-    def time_range(self) -> tuple[int, int]:
-        """Return the earliest and the latest time to which every shard can be restored."""
+    def time_range(self, wanted_ns: int | None = None) -> tuple[int, int]:
+        """Return the earliest and the latest time to which every shard can be restored.
+
+        Looking for a reset of log time reads every pack, so that is done only if the range would
+        otherwise start after its end, or after `wanted_ns`.
+        """
         firsts = [histories[0] for histories in self.histories]
-        oldest_ns = max(each.oldest_ns for each in firsts) or time_from(firsts[0].history, 1)
-        return oldest_ns, min(each.complete_ns for each in self.latest)
+        starts = [(each.history, each.oldest_ns) for each in firsts if each.oldest_ns]
+        starts = starts or [(firsts[0].history, time_from(firsts[0].history, 1))]
+        end_ns = min(each.complete_ns for each in self.latest)
+        limit_ns = end_ns if wanted_ns is None else wanted_ns
+        return max(ns if ns <= limit_ns else earliest_time(each, ns) for each, ns in starts), end_ns
 
     def describe_range(self) -> str:
         oldest_ns, end_ns = self.time_range()
@@ -90,7 +97,7 @@ class Backup:
 
     def at(self, time_ns: int) -> list[tuple[BackedUp, int]]:
         """Return each shard's history at a time, and its last entry by then."""
-        oldest_ns, end_ns = self.time_range()
+        oldest_ns, end_ns = self.time_range(time_ns)
         if not oldest_ns <= time_ns <= end_ns:
             cause = (
                 "is after the backup's end" if time_ns > end_ns else "is before its oldest point"

@@ -125,7 +125,8 @@ class ShardSource:
         self._packs.inputs.add(span, stamp_ns, ((entry.index, encode(entry)) for entry in entries))
         self._packs.inputs.refresh()
         self._backup.tail.add(span)
-        copy.time_ns = max(copy.time_ns, stamp_ns - 1)  # The next entry may have the same stamp.
+        if newest:  # Its stamp counts even if it is earlier, since log time can be set back.
+            copy.time_ns = stamp_ns - 1  # The next entry may have the same stamp.
 
     def _copy_packs(self, node: "_Node", at_least: int, wants_snapshot: bool) -> None:
         packs, listing = self._packs, node.ask(ListFiles())
@@ -138,7 +139,7 @@ class ShardSource:
         newest = max(offered[packs.snapshots], default=Span(0, 0))
         if newest.last < at_least:
             raise TransferError(f"it has no snapshot from index {at_least} on")
-        is_first = not packs.snapshots.sizes
+        is_first, reached = not packs.snapshots.sizes, self._backup.reach
         # A backup that keeps up asks so often that its holds would stop retention for good.
         hold = newest.last if at_least or self._backup.reach < newest.last else _NO_HOLD
         total, done = sum(sum(sizes.values()) for sizes in offered.values()), 0
@@ -160,8 +161,10 @@ class ShardSource:
             for span in offered[packs.snapshots]:
                 if (is_first or span == newest) and span.last > packs.snapshots.last:
                     copy(packs.snapshots, span)
-                    time_ns = packs.snapshots.time_ns(span)
-                    self._backup.copy.time_ns = max(self._backup.copy.time_ns, time_ns - 1)
+        if newest in packs.snapshots.sizes and (
+            newest.last > reached or not self._backup.copy.time_ns
+        ):
+            self._backup.copy.time_ns = packs.snapshots.time_ns(newest) - 1
 
     def _lacks(self, pack_store: PackStore, span: Span, *, is_newest: bool) -> bool:
         """Whether a node's pack of the archive is worth copying."""

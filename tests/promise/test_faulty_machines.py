@@ -4,14 +4,11 @@ import pytest
 
 from promise.orders import ACME, bid, offer
 from quorumex.client import OrderType
+from support.deployments import CLOCK_AN_HOUR_FAST
 from support.processes import TIMEOUT_S, wait_for
 
 pytestmark = pytest.mark.slow
 
-AN_HOUR_FAST = """
-import time
-time.time_ns = lambda right=time.time_ns: right() + 3600 * 10**9
-"""
 FIRST_CHILD_HANGS = """
 import os, signal
 def fork(right=os.fork):
@@ -25,7 +22,7 @@ os.fork = fork
 
 def test_timers_go_on_after_a_leader_whose_clock_is_an_hour_fast(site):
     client = site.client()
-    site.start("node 1", prelude=AN_HOUR_FAST)
+    site.start("node 1", prelude=CLOCK_AN_HOUR_FAST)
     site.wait_for_status(lambda shard: shard["nodes"][0]["agreement"], "node 1")
     site.call("transfer", "--to", 1)
     client.execute(offer(2))

@@ -21,6 +21,10 @@ from support.processes import TIMEOUT_S, run, wait_for
 
 RELEASED_COMMIT = "47c2f2b"
 ROOT = Path(__file__).parents[2]
+CLOCK_AN_HOUR_FAST = """
+import time
+time.time_ns = lambda right=time.time_ns: right() + 3600 * 10**9
+"""
 
 
 def check_out_release(folder):
