@@ -56,6 +56,8 @@ class ShardClient:
         self.statuses: dict[int, Status] = {}  # The latest of each node that is connected.
         self.heard_at: dict[int, float] = {}
         self.last_statuses: dict[int, Status] = {}  # The last status of each node that was lost.
+        # Returns why a node with this status must not be followed, whatever its peers hold, or "".
+        self.objection: Callable[[Status], str] = lambda _: ""
         self._introduction = Introduction(FEATURES, rules)
         self._lineage: Lineage | None = None  # The latest leader's.
         self._foreign: dict[int, str] = {}  # Why each node of another history is ignored.
@@ -146,6 +148,10 @@ class ShardClient:
 
     def _on_message(self, node: int, message: Response | Status) -> None:
         if isinstance(message, Status):
+            if cause := self.objection(message):
+                self._foreign[node] = cause
+                self._lost(node)
+                return
             last = self.statuses.get(node)
             is_checked = last is not None and last.lineage and last.lineage == message.lineage
             if not is_checked and self._ignores(node, message):

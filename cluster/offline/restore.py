@@ -7,13 +7,12 @@ session and marks every later event, so that nothing can mistake the new history
 from collections.abc import Callable, Iterator
 from itertools import chain
 
-from xxhash import xxh3_64_intdigest
-
 from quorumex.cluster.offline.history import StoredHistory
+from quorumex.cluster.protocol.epochs import own_epoch
 from quorumex.cluster.raft.records import DATA, Entry
 from quorumex.cluster.service import Service
 from quorumex.cluster.state_machine.inputs import BeginEpoch, Proposal, encode
-from quorumex.cluster.state_machine.machine import FIRST_EPOCH, StateMachine
+from quorumex.cluster.state_machine.machine import StateMachine
 from quorumex.cluster.storage.archive import NodePacks
 from quorumex.cluster.storage.event_chunk import EventChunk
 from quorumex.cluster.storage.extracts import copy_extracts
@@ -24,24 +23,24 @@ from quorumex.journal.pack_store import PackStore, Span, earliest_start
 _PACK_BYTES = 64 << 20
 
 
-def _epoch_of(cluster: str, index: int) -> int:
-    """Derive the new epoch's number from the cluster's name and the index restored to.
-
-    A restored cluster has a new name, and its nodes, restored one by one, must agree.
-    """
-    return FIRST_EPOCH + 1 + xxh3_64_intdigest(cluster.encode(), index) % (1 << 31)
-
-
 class Restore:
     """Replays stored history once, and writes the result to each node of the new cluster."""
 
     def __init__(
-        self, source: StoredHistory, index: int | None, cluster: str, service: Service
+        self,
+        source: StoredHistory,
+        index: int | None,
+        cluster: str,
+        service: Service,
+        epoch: int = 0,
     ) -> None:
-        """Prepare to restore up to `index`; with None, all that is held, committed or not."""
+        """Prepare to restore up to `index`; with None, all that is held, committed or not.
+
+        Unless an `epoch` is given, the shard gets one of its own.
+        """
         self.index = max(source.commit, source.log.last) if index is None else index
         self._source = source
-        self._epoch = _epoch_of(cluster, self.index)
+        self._epoch = epoch or own_epoch(cluster, self.index)
         self._chunks: list[EventChunk] = []
         self.machine = StateMachine(service, self._chunks.append, lambda: None)
         self._first: NodePacks | None = None

@@ -7,6 +7,7 @@ import msgspec
 
 from quorumex import __version__
 from quorumex.cluster.net.probe import probe
+from quorumex.cluster.protocol.epochs import restored_apart
 from quorumex.cluster.settings import NodeSettings, ShardSettings
 from quorumex.gateway.services.shard_health import describe
 from quorumex.gateway.settings import GatewaySettings
@@ -27,7 +28,13 @@ def cluster_status(
 
 
 async def shard_statuses(shards: Iterable[ShardSettings]) -> list[ShardStatus]:
-    return await asyncio.gather(*map(_shard_status, shards))
+    found = await asyncio.gather(*map(_shard_status, shards))
+    epochs = {each.id: n.epoch for each in found for n in each.nodes if n.id == each.leader}
+    if problem := restored_apart(epochs):
+        for each in found:
+            each.problems.append(problem)
+            each.health = "down"
+    return found
 
 
 async def _shard_status(settings: ShardSettings) -> ShardStatus:

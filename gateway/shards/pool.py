@@ -3,10 +3,13 @@
 import asyncio
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, Final, TypeVar
 
 from msgspec.structs import replace
 
+from quorumex.cluster.protocol.epochs import restored_apart
+from quorumex.cluster.protocol.messages import Status
 from quorumex.cluster.settings import Address, ShardSettings
 from quorumex.gateway.errors import CallError, Outcome
 from quorumex.gateway.scheduler import Scheduler
@@ -48,6 +51,7 @@ class ShardPool:
         self._running: list[asyncio.Task[None]] = []
         self._shards: dict[int, Shard] = {}
         self._batchers: dict[int, Batcher] = {}
+        self._epochs: dict[int, int] = {}  # By shard: that of its last leader.
         self._has_map = asyncio.Event()
         self._refreshing: asyncio.Task[None] | None = None
 
@@ -175,7 +179,15 @@ class ShardPool:
         shard = self._shards[settings.shard] = Shard(settings, carries_orders=self._carries_orders)
         self._batchers[shard.id] = Batcher(shard, self.scheduler)
         self.spawn(self._batchers[shard.id].run())
+        if self._carries_orders:
+            shard.objection = partial(self._check_epochs, shard.id)
         self.on_shard(shard)
+
+    def _check_epochs(self, shard: int, status: Status) -> str:
+        """Take note of a leader's epoch, and return why no shard may trade, if none may."""
+        if status.serving:
+            self._epochs[shard] = status.epoch
+        return restored_apart(self._epochs)
 
 
 async def from_each(*works: Coroutine[Any, Any, _T]) -> list[_T | CallError]:

@@ -6,10 +6,17 @@ from typing import NamedTuple
 
 from quorumex.cluster.offline.history import StoredHistory
 from quorumex.cluster.offline.restore import Restore
+from quorumex.cluster.protocol.epochs import joint_epoch
 from quorumex.cluster.storage.archive import NodePacks
 from quorumex.journal.errors import StorageError
 from quorumex.ops.admin.repair import Repair
-from quorumex.ops.admin.replay import Progress, TruncatedHistory, empty_history, no_progress
+from quorumex.ops.admin.replay import (
+    Progress,
+    TruncatedHistory,
+    empty_history,
+    last_index,
+    no_progress,
+)
 from quorumex.ops.admin.shard_summary import newest_map, summarize_history, summarize_venue
 from quorumex.ops.config.file import ConfigError, ConfigFile
 from quorumex.venue.schema.symbol_map import Nodes
@@ -71,10 +78,12 @@ def restore_cluster(
         return end
 
     sources, notes = _consistent(histories, file, progress)
+    ends = [last_index(histories[shard] or empty_history()) for shard in sorted(histories)]
+    epoch = joint_epoch(file.config.cluster, ends) if len(ends) > 1 else 0
     shards = {}
     for shard, ids in nodes.items():
         venue = Venue(shard)
-        restore = Restore(sources[shard], None, file.config.cluster, venue)
+        restore = Restore(sources[shard], None, file.config.cluster, venue, epoch)
         for node in ids:
             file.node_files(node).create(founding=True, fill=partial(fill, restore, venue))
         machine = restore.machine

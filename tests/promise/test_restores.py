@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from promise.orders import ACME, bid, open_ids
-from quorumex.client import Cancel, MarketState, SetMarketState
+from quorumex.client import Cancel, MarketState, SetMarketState, UnavailableError
 from support.deployments import Deployment
 from support.processes import wait_for
 
@@ -41,6 +41,35 @@ def test_a_node_restored_from_a_later_backup_is_refused_and_loses_no_order(site,
         assert "different origin" in new.log("node 3")
         new.stop("gateway 1", *new.nodes.values())
         assert "different origin" in new.run("verify", status=1).stderr
+
+
+def test_shards_restored_from_different_backups_do_not_trade(two_shards, tmp_path):
+    old = two_shards
+    with old.client() as client:
+        client.execute(bid("cancelled"))
+        old.call("backup", tmp_path / "early")
+        client.execute(SetMarketState(ACME, MarketState.CLOSED))
+        old.call("move", ACME, "--to", 1)
+        client.execute(Cancel("ann", ACME, "cancelled"))
+    old.call("backup", tmp_path / "late")
+    old.close()
+
+    def refusal():
+        try:
+            assert open_ids(client) == []
+        except UnavailableError as error:
+            return "restored from different histories" in str(error)
+
+    with Deployment(tmp_path / "new", shards=2) as new:
+        new.run("restore", tmp_path / "early", "--id=1", "--id=2", "--id=3")
+        new.run("restore", tmp_path / "late", "--id=4", "--id=5", "--id=6")
+        for name in new.nodes.values():
+            new.start(name)
+        wait_for(lambda: all(shard["leader"] for shard in new.shards()), "both leaders")
+        new.start("gateway 1")
+        client = new.client(timeout_s=1)
+        wait_for(refusal, "the gateway to say why")
+        assert "restored from different histories" in new.status()["problems"][0]
 
 
 def test_a_voter_that_is_wiped_and_founded_again_does_not_rejoin(site):
