@@ -1,7 +1,9 @@
 """Where the ledger's batches come from: the event logs, or Kafka beside them."""
 
+import math
 from contextlib import ExitStack, closing
 from functools import partial
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -12,9 +14,11 @@ from quorumex.ops.consumers.log_reader import WAIT_S
 from quorumex.ops.consumers.runner import Runner
 from quorumex.ops.consumers.tail import LogTail
 from quorumex.posttrade.batch import Batch, Checkpoint
+from quorumex.posttrade.errors import HaltError
 from quorumex.posttrade.extras import require
 from quorumex.posttrade.history import decode_for_ledger
 from quorumex.posttrade.merge import Cut, Places, Run, furthest, has_reached, next_event
+from quorumex.posttrade.pnl import Fill
 
 if TYPE_CHECKING:
     from quorumex.posttrade.kafka import KafkaSource
@@ -62,6 +66,8 @@ class TopicSource(LogSource):
     ) -> None:
         require("confluent_kafka", "kafka")
         self._ends: Places = {}
+        # A new ledger has no checkpoint that would show the topic to be another cluster's.
+        self._checked_from_ns = -math.inf if start.complete else math.inf
         if start.is_off_topic or not start.complete:
             ends = runner.logs().ends
             if start.is_off_topic or any(epoch != FIRST_EPOCH for epoch, _ in ends.values()):
@@ -90,6 +96,8 @@ class TopicSource(LogSource):
             self._topic = self._cleanup.enter_context(closing(source))
         batch = self._topic.read(WAIT_S)
         self._runner.worked("kafka")
+        if batch is not None and batch.fills:
+            self._check_is_logged(min(batch.fills, key=attrgetter("time_ns")))
         runs, cut = self._log.read() if self._log.is_ready else ([], self._last.cut)
         if batch is None and not runs:
             return None
@@ -98,6 +106,24 @@ class TopicSource(LogSource):
         batch.add_runs(runs, cut.places)
         self._last = batch.checkpoint
         return batch
+
+    def _check_is_logged(self, fill: Fill) -> None:
+        """Raise `HaltError` if the oldest fill so far is not in the logs.
+
+        A cluster that is made anew under its old name numbers its events as the old one did.
+        """
+        if fill.time_ns >= self._checked_from_ns:
+            return
+        logs = self._runner.logs()
+        epoch, end = logs.ends.get(fill.shard, (fill.epoch, 0))
+        chunk = logs.chunk_at(fill.shard, fill.sequence) if fill.sequence < end else None
+        is_other = fill.sequence >= end or (chunk is not None and chunk.time_ns != fill.time_ns)
+        if is_other and epoch == fill.epoch:
+            raise HaltError(
+                f"the topic has a trade as event {fill.sequence} of shard {fill.shard}, which this "
+                "cluster has not logged. Set another kafka.topic, and publish again"
+            )
+        self._checked_from_ns = fill.time_ns
 
     def _takes_fills_from_log(self, start: Checkpoint) -> bool:
         return start.is_off_topic

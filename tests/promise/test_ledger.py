@@ -9,8 +9,8 @@ from contextlib import suppress
 import pytest
 from msgspec.structs import replace
 
-from promise.orders import bid, offer
-from quorumex.client import QuorumexError
+from promise.orders import ACME, bid, offer
+from quorumex.client import AddInstrument, QuorumexError
 from support.deployments import ROOT
 from support.processes import background, wait_for
 
@@ -42,32 +42,41 @@ def pooled_database():
         pooler.communicate()
 
 
-def trade(client, numbers):
-    for number in numbers:
-        client.execute(offer(1))
-        client.execute(bid(str(number)))
+@pytest.fixture
+def use_new_brokers(site):
+    """A function that starts a publisher on empty brokers, which are librdkafka's mock."""
 
-
-def test_the_ledger_skips_no_fill_of_a_topic_that_was_recreated(site):
-    def use_new_brokers():
+    def use():
         hosts.append(kafka.Producer({"test.mock.num.brokers": 1, "logger": logging.Logger("mock")}))
         [broker] = hosts[-1].list_topics(timeout=60).brokers.values()
         brokers = f'[posttrade.kafka]\nbrokers = "{broker.host}:{broker.port}"\n'
         site.config.write_text(config + brokers)
         site.start("publisher")
 
-    def position():
-        with suppress(QuorumexError):
-            return impatient.positions("ann")[0].qty
-
     kafka = pytest.importorskip("confluent_kafka")
     config, hosts = site.config.read_text(), []
+    return use
+
+
+def trade(client, numbers):
+    for number in numbers:
+        client.execute(offer(1))
+        client.execute(bid(str(number)))
+
+
+def position(client):
+    """Return what ann has bought, or None if the ledger does not answer."""
+    with suppress(QuorumexError):
+        return sum(each.qty for each in client.positions("ann"))
+
+
+def test_the_ledger_skips_no_fill_of_a_topic_that_was_recreated(site, use_new_brokers):
     client, impatient = site.client(), site.client(timeout_s=1)
     use_new_brokers()
     site.start("ledger")
     for number in range(1, 6):
         trade(client, [number])
-        assert client.positions("ann")[0].qty == number
+        assert position(client) == number
     site.stop("ledger", "publisher")
     trade(client, range(6, 41))
     for number in range(100):  # So that every partition has more records than it had before.
@@ -77,9 +86,28 @@ def test_the_ledger_skips_no_fill_of_a_topic_that_was_recreated(site):
     use_new_brokers()
     wait_for((site.root / "posttrade/publisher/quorumex-events.json").exists, "a checkpoint")
     site.start("ledger")
-    wait_for(lambda: site.has_ended("ledger") or position(), "the ledger")
-    assert position() in (None, 40)
+    wait_for(lambda: site.has_ended("ledger") or position(impatient), "the ledger")
+    assert position(impatient) in (None, 40)
     assert "has been recreated" in site.log("ledger")
+
+
+def test_a_new_ledger_takes_no_fill_of_an_earlier_cluster_of_its_name(site, use_new_brokers):
+    use_new_brokers()
+    site.start("ledger")
+    with site.client() as client:
+        trade(client, range(5))
+        assert position(client) == 5
+    site.kill(*site.processes)
+    for name in ("node-1", "node-2", "node-3", "posttrade"):
+        shutil.rmtree(site.root / name)
+    site.form()
+    site.start_all()
+    site.client().execute(AddInstrument(ACME))
+    site.start("ledger")
+    impatient = site.client(timeout_s=1)
+    wait_for(lambda: site.has_ended("ledger") or position(impatient), "the ledger")
+    assert not position(impatient)
+    assert "which this cluster has not logged" in site.log("ledger")
 
 
 def test_two_ledgers_behind_a_pooler_count_each_fill_once(pooled_database, site):
@@ -90,4 +118,4 @@ def test_two_ledgers_behind_a_pooler_count_each_fill_once(pooled_database, site)
     client = site.client()
     for number in range(1, 41):
         trade(client, [number])
-        assert client.positions("ann")[0].qty == number
+        assert position(client) == number
