@@ -32,7 +32,7 @@ from quorumex.posttrade.schema import (
     POSITIONS,
 )
 from quorumex.posttrade.settings import SQLITE_NAME, PostTrade
-from quorumex.posttrade.sql import Connection, Row, Sqlite
+from quorumex.posttrade.sql import Connection, Row, Sqlite, Table
 
 _Document = TypeVar("_Document")
 
@@ -50,6 +50,11 @@ class PartitionState(msgspec.Struct):
     stamp: str = ""
     mark_volume: int = 0  # The setting by which the stored marks were made.
     history: Places = {}  # In the first database: how far the history goes.
+
+    @property
+    def is_first_release(self) -> bool:
+        """Whether release 0.1.0 wrote last. It stores no stamp, and keeps no history."""
+        return not self.stamp and self.checkpoint != Checkpoint()
 
 
 def partition_count(settings: PostTrade) -> int:
@@ -75,7 +80,7 @@ class LedgerPartition:
         allows_slow_queries: bool = False,
         upgrade: Callable[["LedgerPartition"], None] = lambda _: None,
     ) -> None:
-        """A writer migrates the schema, and calls `upgrade` if the data is the first release's."""
+        """A writer migrates the schema, and calls `upgrade` if the first release wrote last."""
         self._blank = PartitionState(cluster, number, partition_count(settings))
         self._writes = writes
         self.db: Connection
@@ -91,17 +96,26 @@ class LedgerPartition:
             self.db = Sqlite(Path(settings.dir, SQLITE_NAME), writes=writes)
         try:
             with self.db.transaction():
-                if not writes:
-                    schema.check(self.db)
-                elif schema.migrate(self.db) == 1:
+                if writes:
+                    schema.migrate(self.db)
+                self._version = schema.version_of(self.db)
+                if not self._version:
+                    raise self._waiting_for("set it up")
+                if self.state().is_first_release and writes:
                     upgrade(self)
-                self.state()
         except BaseException:
             self.close()
             raise
 
     def close(self) -> None:
         self.db.close()
+
+    def check_schema(self, *, needs_history: bool) -> None:
+        """Notice a migration. Raise `OutageError` if the history is needed, and is not kept."""
+        if self._version == 1:
+            self._version = schema.version_of(self.db)
+        if needs_history and (self._version == 1 or self.state().is_first_release):
+            raise self._waiting_for("be upgraded")
 
     def state(self) -> PartitionState:
         """Read the stored state. Raise `HaltError` if it is another partition's.
@@ -170,7 +184,7 @@ class LedgerPartition:
         return marks
 
     def positions(self, where: str = "", *values: object) -> Iterator[tuple[Holding, Position]]:
-        for row in self.db.rows(f"SELECT {POSITIONS.columns} FROM positions {where}", *values):
+        for row in self.db.rows(f"{self._select(POSITIONS)} {where}", *values):
             yield row[:3], Position(*map(int, row[3:]))
 
     def put_changes(self, changes: Changes) -> None:
@@ -179,13 +193,11 @@ class LedgerPartition:
         self.db.upsert(LATE_PERIODS, changes.late_periods)
 
     def fills(self, where: str = "", *values: object) -> Iterator[Fill]:
-        return map(_fill_of, self.db.rows(f"SELECT {FILLS.columns} FROM fills {where}", *values))
+        return map(_fill_of, self.db.rows(f"{self._select(FILLS)} {where}", *values))
 
     def few_fills(self, where: str, *values: object) -> list[Fill]:
         """Return the fills of a query with a limit. It is faster than streaming them."""
-        return list(
-            map(_fill_of, self.db.run(f"SELECT {FILLS.columns} FROM fills {where}", *values))
-        )
+        return list(map(_fill_of, self.db.run(f"{self._select(FILLS)} {where}", *values)))
 
     def add_fills(self, fills: list[Fill]) -> list[Fill]:
         """Insert the fills that are not stored yet, and return those."""
@@ -194,6 +206,12 @@ class LedgerPartition:
     def put_liquidity(self, fills: list[Fill]) -> None:
         """Set the liquidity of fills that are stored."""
         self.db.upsert(LIQUIDITY, list({(*astuple(f)[:6], f.liquidity): 0 for f in fills}))
+
+    def _select(self, table: Table) -> str:
+        return f"SELECT {schema.columns_of(table, self._version)} FROM {table.name}"
+
+    def _waiting_for(self, what: str) -> OutageError:
+        return OutageError("database", f"{self.db.name} is waiting for `quorumex ledger` to {what}")
 
 
 def _fill_of(row: Row) -> Fill:

@@ -59,14 +59,15 @@ class Reader:
         self._redis: Leaderboard | None = None
 
     def holdings(self, tenant: str, account: str) -> Holdings:
-        with self._partition(self._number(tenant, account)) as partition:
+        with self._partition(self._number(tenant, account), needs_history=False) as partition:
             return _holdings(partition, tenant, account)
 
     def page(
         self, tenant: str, account: str, symbol: str, window: Window
     ) -> Found[list[tuple[Key, Fill]]]:
         """Return a page of an account's fills, in one symbol or in all, newest first."""
-        with self._partition(self._number(tenant, account)) as partition:
+        number = self._number(tenant, account)
+        with self._partition(number, needs_history=bool(symbol)) as partition:
             fills, scanned_to = (
                 fill_pages.newest_in_symbol(partition, (tenant, account, symbol), window)
                 if symbol
@@ -157,7 +158,7 @@ class Reader:
         return self._history(lambda db, at: query(db, at) if last_day(db, symbol) else None)
 
     @contextmanager
-    def _partition(self, number: int) -> Iterator[LedgerPartition]:
+    def _partition(self, number: int, *, needs_history: bool = True) -> Iterator[LedgerPartition]:
         """Yield a database inside a transaction. After an error, its next use reconnects."""
         if number in self._partitions and self._partitions[number].db.is_stale:
             self._partitions.pop(number).close()
@@ -166,6 +167,7 @@ class Reader:
         )
         try:
             with partition.db.transaction():
+                partition.check_schema(needs_history=needs_history)
                 yield partition
         except BaseException:
             partition.close()
@@ -178,7 +180,7 @@ class Reader:
             self._redis = self._redis or open_redis_leaderboard(self._settings, self._cluster)
             yield _with_head(self._redis)
         else:
-            with self._partition(0) as partition:
+            with self._partition(0, needs_history=False) as partition:
                 yield _with_head(SqlLeaderboard(partition))
 
 

@@ -9,7 +9,7 @@ from quorumex.posttrade.marks import MAX_SALES, Sale, latest
 from quorumex.posttrade.merge import Cut
 from quorumex.posttrade.partition import LedgerPartition
 from quorumex.posttrade.pnl import BUY, Changes, Fill, Holder, Holding, Position, add_fills
-from quorumex.posttrade.schema import FILLS
+from quorumex.posttrade.schema import FILLS, HISTORY_TABLES
 
 MovesAt = Callable[[str, int, int], int]  # As `Cut.counter_of_moves` returns.
 
@@ -76,7 +76,13 @@ def recount_marks(
 
 
 def upgrade(partition: LedgerPartition) -> None:
-    """Add what the first release did not store: from the fills now, and from the logs later."""
+    """Add what the first release did not store: from the fills now, and from the logs later.
+
+    After a rollback to that release, what was added before is out of date, and is dropped first.
+    """
+    for table in HISTORY_TABLES:
+        partition.db.run(f"DELETE FROM {table}")
+    partition.db.run("UPDATE marks SET sales = NULL")
     stored, counted = dict(partition.positions()), dict[Holding, Position]()
     fills = partition.fills(f"ORDER BY {FILLS.key}")
     while some := list(islice(fills, _FILLS_AT_ONCE)):

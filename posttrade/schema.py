@@ -1,11 +1,16 @@
 """The ledger's tables. A migration that has been released never changes: add another.
 
+A migration that only adds tables and columns is *compatible*: earlier releases can still read and
+write the database, so that an upgrade can roll and be rolled back. It is recorded in a table of its
+own, since they refuse a version in `migrations` that they do not know.
+
 blocks.py explains the tables `orders`, `amendments` and `trades`.
 """
 
+import re
 from typing import Final
 
-from quorumex.posttrade.errors import HaltError, OutageError
+from quorumex.posttrade.errors import HaltError
 from quorumex.posttrade.sql import Connection, Table
 
 FILLS: Final = Table(
@@ -105,29 +110,39 @@ MIGRATIONS: Final = (
     )
     """,
 )
+_COMPATIBLE: Final = frozenset({2})
+_VERSION_TABLES: Final = "migrations", "compatible_migrations"  # By whether they are compatible.
+
+HISTORY_TABLES: Final[list[str]] = re.findall(r"CREATE TABLE (\w+)", MIGRATIONS[1])
+"""The tables that the first release does not keep."""
 
 
-def migrate(db: Connection) -> int:
-    """Apply the migrations that the database lacks, in one transaction. Return its old version."""
+def migrate(db: Connection) -> None:
+    """Apply the migrations that the database lacks, in one transaction."""
     with db.transaction():
-        db.run("CREATE TABLE IF NOT EXISTS migrations (version INT PRIMARY KEY)")
-        done = _version(db)
+        for table in _VERSION_TABLES:
+            db.run(f"CREATE TABLE IF NOT EXISTS {table} (version INT PRIMARY KEY)")
+        done = version_of(db)
         for version, script in enumerate(MIGRATIONS[done:], done + 1):
             for statement in script.format_map(db.TYPES).split(";"):
                 db.run(statement)
-            db.run("INSERT INTO migrations VALUES (?)", version)
-    return done
+            db.run(f"INSERT INTO {_VERSION_TABLES[version in _COMPATIBLE]} VALUES (?)", version)
 
 
-def check(db: Connection) -> None:
-    """Raise unless the schema is this release's. Readers call this, since they cannot migrate."""
-    if not db.has_table("migrations") or _version(db) < len(MIGRATIONS):
-        raise OutageError("database", f"{db.name} is waiting for `quorumex ledger` to set it up")
-
-
-def _version(db: Connection) -> int:
-    version = int(db.run("SELECT max(version) FROM migrations")[0][0] or 0)
-    if version > len(MIGRATIONS):
+def version_of(db: Connection) -> int:
+    """Return the last migration, or 0. Raises `HaltError` if this release cannot use the schema."""
+    needed, compatible = (
+        db.has_table(table) and db.run(f"SELECT max(version) FROM {table}")[0][0]
+        for table in _VERSION_TABLES
+    )
+    if (needed or 0) > len(MIGRATIONS):
         known = f"this release knows only up to {len(MIGRATIONS)}"
-        raise HaltError(f"{db.name} has schema version {version}, and {known}")
-    return version
+        raise HaltError(f"{db.name} has schema version {needed}, and {known}")
+    return int(max(needed or 0, compatible or 0))
+
+
+def columns_of(table: Table, version: int) -> str:
+    """Return what to select for a table's columns: zero for one that the schema still lacks."""
+    if version > 1:
+        return table.columns
+    return re.sub(r"\b(liquidity|fill_count|period)\b", "0", table.columns)

@@ -2,12 +2,15 @@
 
 import shutil
 from contextlib import closing
+from itertools import count
 
 import pytest
 
+from promise.orders import ACME, bid, offer
 from quorumex.chaos.check.ack_audit import AckAudit, Findings
 from quorumex.chaos.load.runner import Load
 from quorumex.chaos.load.traders import Traders
+from quorumex.client import AddInstrument, UnavailableError
 from quorumex.client.gateways import Gateway, Gateways
 from quorumex.ops.config.file import ConfigFile
 from quorumex.ops.local.launcher import is_serving
@@ -44,6 +47,16 @@ def wait_for_gateway(site, number):
     gateway = Gateway(site.gateways[number - 1], access_to(site))
     with gateway.channel:
         wait_for(lambda: is_serving(gateway), f"gateway {number}")
+
+
+def assert_ledger_answers(site, bought):
+    """Trade once more, and read the result through each gateway."""
+    for gateway in site.gateways:
+        with site.client(gateway) as client:
+            client.execute(offer(1))
+            client.execute(bid(str(qty := next(bought))))
+            assert client.positions("ann")[0].qty == len(list(client.executions("ann"))) == qty
+            assert client.rank("ann").account == "ann"
 
 
 def wait_until_held_only_by(site, cause):
@@ -115,6 +128,28 @@ def test_a_released_cluster_is_upgraded_under_load_with_no_failed_call(site, rel
     site.wait_until_healthy()
     site.stop(*NODES)
     assert "3 replicas are identical" in site.run("verify").stdout
+
+
+def test_the_ledger_and_the_gateways_are_upgraded_in_any_order_and_rolled_back(site, released):
+    bought = count(1)
+    site.start("gateway 1", released)
+    site.start("ledger", released)
+    site.start("gateway 2")
+    site.client().execute(AddInstrument(ACME))
+    assert_ledger_answers(site, bought)
+    for env in (None, released, None):
+        site.start("ledger", env)
+        site.start("gateway 1", released)  # It looks at the schema only when it connects.
+        assert_ledger_answers(site, bought)
+        if env is released:
+            with pytest.raises(UnavailableError):
+                site.client(site.gateways[1], timeout_s=1).portfolio("ann")
+            assert "to be upgraded" in site.log("gateway 2")
+    with site.client(site.gateways[1]) as client:
+        assert len(list(client.finished_orders("ann"))) == 8
+        assert sum(candle.volume for candle in client.candles(ACME)) == 8
+        assert client.portfolio("ann").positions[0].qty == 8
+    assert "ok: " in site.run("reconcile").stdout
 
 
 @pytest.mark.parametrize("peers", ["released", "upgraded"])
