@@ -5,4 +5,4 @@ Start with `quorumex.client`, the SDK. docs/architecture.md lists what else is p
 PYTEST_DONT_REWRITE: pytest would warn in every run that begins after this package was imported.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
