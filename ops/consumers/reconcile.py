@@ -103,6 +103,7 @@ async def _wait_for_partition(file: ConfigFile, number: int, due: Places, deadli
 
     def state() -> PartitionState:
         with closing(LedgerPartition(file.posttrade, file.config.cluster, number)) as partition:
+            partition.check_schema(needs_history=True)
             return partition.state()
 
     while asyncio.get_running_loop().time() < deadline:
@@ -131,4 +132,5 @@ def _read_partition(file: ConfigFile, number: int, kept: dict[int, int]) -> Part
     with closing(
         LedgerPartition(file.posttrade, file.config.cluster, number, allows_slow_queries=True)
     ) as partition:
+        partition.check_schema(needs_history=True)
         return PartitionReconciliation(partition, Fees(file.posttrade.fees), kept)
