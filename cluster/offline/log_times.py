@@ -2,12 +2,15 @@
 
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import takewhile
 from typing import Final
 
 from quorumex.cluster.offline.history import StoredHistory
 from quorumex.cluster.raft.records import DATA
 from quorumex.cluster.state_machine.inputs import Batch, OpenSession, ResetTime, decode_proposal
+from quorumex.journal.errors import DamageError
+from quorumex.journal.pack_store import Span
 
 _LOOK_BACK_ENTRIES: Final = 256  # An entry without a stamp takes that of one so near before it.
 
@@ -55,15 +58,20 @@ def _resets(history: StoredHistory, after: int) -> Iterator[tuple[int, int]]:
     One comes between the start of an epoch, where a pack ends, and the first entry for a client.
     """
     for span in history.entry_spans():
-        entries = history.entries(span.first) if span.first > after else ()
-        for entry in takewhile(lambda entry: entry.index <= span.last, entries):  # noqa: B023
-            if entry.kind == DATA:
-                proposal = decode_proposal(entry.data)
-                kinds = set(map(type, proposal.inputs))
-                if ResetTime in kinds:
-                    yield entry.index, proposal.time_ns
-                if kinds & {OpenSession, Batch}:
-                    break
+        if span.first > after:
+            with suppress(DamageError):  # It may lie beyond the time that is wanted.
+                yield from _resets_at_start(history, span)
+
+
+def _resets_at_start(history: StoredHistory, span: Span) -> Iterator[tuple[int, int]]:
+    for entry in takewhile(lambda entry: entry.index <= span.last, history.entries(span.first)):
+        if entry.kind == DATA:
+            proposal = decode_proposal(entry.data)
+            kinds = set(map(type, proposal.inputs))
+            if ResetTime in kinds:
+                yield entry.index, proposal.time_ns
+            if kinds & {OpenSession, Batch}:
+                return
 
 
 def _stamps(history: StoredHistory, first: int) -> Iterator[int]:
