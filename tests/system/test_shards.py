@@ -116,7 +116,8 @@ def test_send_prints_a_kill_switch_whose_events_are_too_many_for_its_reply(shard
     lines = ["op,account,id,symbol,side,qty,price,enabled", "instrument,,,MANY"]
     lines += (f"new,many,{number:064},MANY,buy,1,1" for number in range(9000))
     path.write_text("\n".join([*lines, "account,many,,,,,,false"]))
-    assert run("send", path, "--dir", sharded.root).stdout == run("match", path).stdout
+    expected = by_symbol(run("match", path).stdout)
+    assert by_symbol(run("send", path, "--dir", sharded.root).stdout) == expected
 
 
 def test_account_wide_commands_reach_every_shard(sharded, client, symbol):
