@@ -4,6 +4,7 @@ import threading
 import time
 from dataclasses import dataclass
 
+from quorumex.api.results import has_changed_nothing
 from quorumex.client.commands import CancelOnDisconnect
 from quorumex.client.encoding import to_api
 from quorumex.client.jobs import Answer
@@ -53,8 +54,8 @@ class Heartbeats:
             self._changed.notify()
 
     def _undo_if_rejected(self, new: _Armed, old: _Armed | None, answer: Answer) -> None:
-        """Go back to repeating the account's earlier command, if the new one was rejected."""
-        if answer.exception() is not None or not answer.result()[0].reason:
+        """Go back to repeating the account's earlier command, if no shard took the new one."""
+        if answer.exception() is not None or not has_changed_nothing(answer.result()[0]):
             return
         with self._changed:
             if self._armed.get(new.command.account) is new:

@@ -23,6 +23,7 @@ from quorumex.client import (
     OutcomeUnknownError,
     Reduce,
     SetAccount,
+    SetLimits,
     SetMarketState,
     Side,
     TimeInForce,
@@ -118,6 +119,22 @@ def test_send_prints_a_kill_switch_whose_events_are_too_many_for_its_reply(shard
     path.write_text("\n".join([*lines, "account,many,,,,,,false"]))
     expected = by_symbol(run("match", path).stdout)
     assert by_symbol(run("send", path, "--dir", sharded.root).stdout) == expected
+
+
+def test_heartbeats_go_on_while_any_shard_has_taken_them(sharded, client, symbol):
+    first, second = (next(symbols_on(shard, 2, symbol)) for shard in (0, 1))
+    with client_of(sharded, tenant=symbol) as other:
+        for name, account in ((first, "ann"), (second, "bob")):
+            client.execute(AddInstrument(name))
+            other.execute(bid(account, name))
+        with connect(sharded) as raw:
+            quota = raw.admin.GetLimits(admin_pb2.GetLimitsRequest()).limits.quotas.tenant_accounts
+        client.execute(SetLimits(tenant_accounts=1))
+        result = other.execute(CancelOnDisconnect("ann", 60_000))
+        client.execute(SetLimits(tenant_accounts=quota))
+        assert result.reason == "quota_exceeded"
+        assert "other shards have carried it out" in result.message
+        assert list(other._heartbeats._armed) == ["ann"]
 
 
 def test_account_wide_commands_reach_every_shard(sharded, client, symbol):
