@@ -20,6 +20,7 @@ from quorumex.journal.pack_store import Span
 from quorumex.journal.segment import RECORD_HEADER_BYTES, SECTOR_BYTES
 
 _ARCHIVE = "archive"
+_PART_BYTES = 16
 KINDS = (INPUTS, INPUTS, EVENTS, SNAPSHOT, _ARCHIVE)  # As often as each is to be drawn.
 
 _Place = Callable[[int], tuple[int, int]]  # From a file's used bytes to an offset and a size.
@@ -34,6 +35,7 @@ class _Mark:
     name: str
     file: SimFile
     offset: int
+    original: bytes
     data: bytes
     kind: str  # "journal", or a pack's kind,
     keys: Span  # and the entries, events or snapshot that it may have destroyed.
@@ -41,10 +43,13 @@ class _Mark:
 
     @property
     def remains(self) -> bool:
+        """Whether any part of it is left. A node may mend some records, and not the rest."""
         if self.node.is_gone or self.name not in self.folder.names():
             return False
         stored = self.file.read_device()[self.offset : self.offset + len(self.data)]
-        return self.folder.open(self.name) is self.file and stored == self.data
+        parts = (slice(at, at + _PART_BYTES) for at in range(0, len(self.data), _PART_BYTES))
+        is_left = any(stored[part] == self.data[part] != self.original[part] for part in parts)
+        return self.folder.open(self.name) is self.file and is_left
 
     def clashes_with(self, other: "_Mark") -> bool:
         if (self.node.shard, self.kind) != (other.node.shard, other.kind):
@@ -132,7 +137,7 @@ class Damage:
         except DamageError:
             return
         offset, size = place(contents.end)
-        data = self._other_bytes(stored[offset : offset + size])
+        data = self._other_bytes(old := stored[offset : offset + size])
         # Zeros over the last write cannot be told from a torn one. A power loss may take that
         # write away, so the one before it is spared too.
         sectors = range(SECTOR_BYTES, contents.end, SECTOR_BYTES)
@@ -150,9 +155,9 @@ class Damage:
         is_simple = size == 1 and all(_is_committed(node, entry) for entry in entries)
         needs_witnesses = name == INPUTS and not is_simple
         kind = "journal" if name == INPUTS else "events journal"
-        if data != stored[offset : offset + size]:
+        if data != old:
             self._do(
-                _Mark(node, folder, file_name, file, offset, data, kind, keys, needs_witnesses)
+                _Mark(node, folder, file_name, file, offset, old, data, kind, keys, needs_witnesses)
             )
 
     def _damage_pack(self, node: SimNode, kind: str, place: _Place) -> None:
@@ -173,8 +178,8 @@ class Damage:
             folder_name, _, name = store.path(span).partition("/")
             file = (folder := node.disk.folder(folder_name)).open(name)
             offset, size = place(file.size())
-            data = self._other_bytes(file.read(offset, size))
-            self._do(_Mark(node, folder, name, file, offset, data, store.kind, span))
+            data = self._other_bytes(old := file.read(offset, size))
+            self._do(_Mark(node, folder, name, file, offset, old, data, store.kind, span))
 
     def _other_bytes(self, data: bytes) -> bytes:
         if len(data) == 1:

@@ -90,6 +90,19 @@ def problems(cluster):
     return "; ".join(cluster.as_operator("status", get_status).shards[0].problems)
 
 
+def test_damage_that_is_partly_mended_keeps_the_simulator_from_harming_a_second_node():
+    with scenario() as cluster:
+        rest(cluster)
+        first, second, _ = cluster.living()
+        first.kill()
+        second.kill()
+        cluster.damage.destroy_last_writes(first)
+        [mark] = cluster.damage._marks
+        mark.file.overwrite(mark.offset, mark.original[:100])
+        cluster.damage.destroy_last_writes(second)
+        assert (cluster.damage.is_on(first), cluster.damage.is_on(second)) == (True, False)
+
+
 def test_every_node_is_mended_while_it_runs():
     with scenario() as cluster:
         processes, term = [n.process for n in cluster.living()], cluster.leader().replica.log.term
