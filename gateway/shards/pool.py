@@ -52,6 +52,7 @@ class ShardPool:
         self._shards: dict[int, Shard] = {}
         self._batchers: dict[int, Batcher] = {}
         self._epochs: dict[int, int] = {}  # By shard: that of its last leader.
+        self._is_closed = False
         self._has_map = asyncio.Event()
         self._refreshing: asyncio.Task[None] | None = None
 
@@ -74,8 +75,11 @@ class ShardPool:
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         """Run a background task until `close`. If it fails, so does the gateway."""
         self._running.append(self._tasks.create_task(work))
+        if self._is_closed:  # A call that is still under way has heard of a new shard.
+            self._running[-1].cancel()
 
     async def close(self) -> None:
+        self._is_closed = True
         for task in self._running:
             task.cancel()
         await asyncio.gather(*(batcher.close_session() for batcher in self._batchers.values()))
