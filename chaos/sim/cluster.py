@@ -273,6 +273,7 @@ class SimCluster:
         self.request_interval_s = None
         until(self._has_preferred_leaders, what="the return of the preferred leaders")
         until(lambda: self.workload.is_idle and all(b.is_idle for b in self.bots), what="quiet")
+        until(self._have_gateways_restarted, what="the gateways' restarts")
         self.as_operator("the last cancels", self.workload.cancel_everything)
         self.as_operator("reconciliation", lambda _: run_on_new_loop(self._await_reconcilers()))
         for bot in self.bots:
@@ -385,6 +386,10 @@ class SimCluster:
                     break
                 await asyncio.sleep(0.1)
             await pool.close()
+
+    def _have_gateways_restarted(self) -> bool:
+        """Whether no gateway is still to be stopped or started: the last checks do not retry."""
+        return all(each.process and not each.is_stopping for each in self.gateways)
 
     def _has_preferred_leaders(self) -> bool:
         """Whether each shard has a leader that no voter outranks."""

@@ -27,8 +27,14 @@ class SimServer:
         self._site = site
         self._world = world = site.world
         self._program = program
+        self._terminated: Process | None = None
         drift = world.rng.choice((-1.0, 1.0, world.rng.uniform(-1, 1))) * MAX_CLOCK_DRIFT
         self.clock = SimClock(world, 1 + drift)
+
+    @property
+    def is_stopping(self) -> bool:
+        """Whether it has been asked to stop, and has yet to."""
+        return self.process is not None and self.process is self._terminated
 
     def start(self) -> None:
         if self.process is None and not self.is_gone:
@@ -39,6 +45,7 @@ class SimServer:
 
     def terminate(self) -> None:
         """Ask the program to stop gracefully."""
+        self._terminated = self.process
         self.call_soon(self._stop.set)
 
     def call_soon(self, action: Callable[[], object]) -> None:
